@@ -1,0 +1,1 @@
+"""The benchmark: Baracuda beside each installed peer, on one card in one run. It needs PyTorch."""

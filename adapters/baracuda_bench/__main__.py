@@ -1,0 +1,92 @@
+"""Runs the benchmark, and prints a table. `baracuda bench` calls it."""
+
+import json
+import os
+import re
+import statistics
+import traceback
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+from baracuda_bench.measure import Row, measure
+from baracuda_bench.overhead import costs
+from baracuda_bench.timing import copy_rate
+from baracuda_bench.workload import all_workloads
+
+_PACKAGES = ("torch", "jax", "cupy-cuda13x", "cupy-cuda12x", "liger-kernel", "flashinfer-python")
+
+
+def _versions() -> dict[str, str]:
+    installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
+    return {name: installed[name] for name in _PACKAGES if name in installed}
+
+
+def _line(row: Row) -> str:
+    verdict = (
+        ""
+        if row.target is None
+        else f"{row.target:4.2f} {'met' if row.speedup >= row.target else 'MISSED'}"
+    )
+    return (
+        f"{row.name[:58]:58} {row.ours_us:8.1f} {row.floor_us / row.ours_us:5.0%} "
+        f"{row.best_peer:>13} {row.peers_us[row.best_peer]:8.1f} {row.speedup:5.2f} {verdict}"
+    )
+
+
+def main(
+    match: Annotated[str, typer.Argument(help="A regular expression over name and family.")] = "",
+    sweeps: Annotated[
+        bool, typer.Option(help="The sweeps, and not the rows with targets.")
+    ] = False,
+    only_eager: Annotated[bool, typer.Option(help="Leave out the peers that compile.")] = False,
+    overheads: Annotated[bool, typer.Option(help="Host costs too.")] = True,
+    output: Annotated[Path | None, typer.Option(help="Write the figures as JSON.")] = None,
+) -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if not torch.cuda.is_available():
+        raise SystemExit("the benchmark needs a GPU, and a CUDA build of PyTorch")
+    rate, rows, failures = copy_rate(), [], []
+    report: dict[str, Any] = {
+        "card": torch.cuda.get_device_name(),
+        "copy_rate": rate,
+        "versions": _versions(),
+    }
+    report.update(rows=[], overheads=[], failures=failures)
+    print(f"{report['card']}: copies at {rate / 1e12:.2f} TB/s; {report['versions']}")
+
+    def save() -> None:
+        if output:
+            output.write_text(json.dumps(report, indent=1))
+
+    for cost in costs() if overheads and not sweeps else ():
+        peer = f" (peer {cost.peer_us:.1f})" if cost.peer_us else ""
+        verdict = "met" if cost.ours_us <= cost.limit_us else "MISSED"
+        print(f"{cost.name:40} {cost.ours_us:10.1f} us, limit {cost.limit_us:.1f}{peer} {verdict}")
+        report["overheads"].append(cost._asdict())
+    print(f"{'workload':58} {'ours us':>8} {'copy':>5} {'best peer':>13} {'us':>8} ratio target")
+    for workload in all_workloads():
+        if (workload.target is None) != sweeps or not re.search(
+            match, f"{workload.name} {workload.family}"
+        ):
+            continue
+        try:
+            rows.append(measure(workload, rate, only_eager))
+        except Exception:
+            failures.append(workload.name)
+            print(f"{workload.name}: FAILED\n{traceback.format_exc(limit=-3)[-900:]}", flush=True)
+        else:
+            print(_line(rows[-1]), *rows[-1].notes, sep="\n    ", flush=True)
+            report["rows"].append(rows[-1]._asdict())
+        save()
+    save()
+    if rows:
+        print(f"geometric mean: {statistics.geometric_mean(row.speedup for row in rows):.2f}")
+    raise typer.Exit(bool(failures))
+
+
+if __name__ == "__main__":
+    typer.run(main)

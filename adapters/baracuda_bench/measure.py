@@ -1,0 +1,129 @@
+"""Checks one workload's results, then times it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from baracuda_bench.timing import gpu_seconds, host_seconds
+from baracuda_bench.workload import Case, Function, Workload
+
+_ROTATED_BYTES = 200 << 20  # four times an H100's L2
+_RELATIVE_ERROR = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # of the norm, by the size of an element
+
+
+class Row(NamedTuple):
+    name: str
+    family: str
+    target: float | None
+    ours_us: float
+    peers_us: dict[str, float]
+    floor_us: float
+    notes: list[str]
+
+    @property
+    def best_peer(self) -> str:
+        return min(self.peers_us, key=self.peers_us.__getitem__)
+
+    @property
+    def speedup(self) -> float:
+        return self.peers_us[self.best_peer] / self.ours_us
+
+
+def _tensors(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def agree(ours: Any, reference: Any) -> None:
+    for a, b in zip(_tensors(ours), _tensors(reference), strict=True):
+        if a.shape != b.shape:
+            raise AssertionError(f"shape {a.shape}, not {b.shape}")
+        if not (a.is_floating_point() or a.is_complex()):
+            wrong = not torch.equal(a, b)
+        else:
+            x, y = (t.float() if t.element_size() < 4 else t for t in (a, b))
+            limit = _RELATIVE_ERROR.get(a.element_size(), 1e-1) * torch.linalg.vector_norm(y)
+            wrong = not torch.linalg.vector_norm(x - y) <= limit
+        if wrong:
+            raise AssertionError("the result differs from the reference's")
+
+
+def _with_backward(function: Function, cotangents: list[torch.Tensor]) -> Function:
+    def both(*inputs: Any) -> Any:
+        # Fresh leaves tie no gradient accumulator to another stream than the capturing one.
+        inputs = tree_map_only(
+            torch.Tensor, lambda t: t.detach().requires_grad_(t.is_floating_point()), inputs
+        )
+        output = _tensors(function(*inputs))[0]
+        if not cotangents:
+            cotangents.append(torch.randn_like(output))
+        sources = [tensor for tensor in _tensors(inputs) if tensor.requires_grad]
+        return output.detach(), torch.autograd.grad(output, sources, cotangents)
+
+    return both
+
+
+def _cloned(inputs: Any) -> Any:
+    return tree_map_only(torch.Tensor, torch.clone, inputs)
+
+
+def _jax_seconds(function: Function, inputs: tuple[Any, ...]) -> float:
+    import jax
+
+    arrays, jitted = tree_map_only(torch.Tensor, jax.dlpack.from_dlpack, inputs), jax.jit(function)
+    latest: list[Any] = [None]
+
+    def call() -> None:
+        latest[0] = jitted(*arrays)
+
+    return host_seconds(call, lambda: jax.block_until_ready(latest[0]), 30)
+
+
+def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> Row:
+    torch.manual_seed(0)
+    case: Case = workload.build()
+    cotangents: list[torch.Tensor] = []
+
+    def whole(function: Function) -> Function:
+        return _with_backward(function, cotangents) if case.backward else function
+
+    reference = next(iter(case.peers.values()))
+    expected, actual = (
+        whole(function)(*_cloned(case.inputs)) for function in (reference, case.ours)
+    )
+    (case.check or agree)(actual, expected)
+    read = sum(tensor.nbytes for tensor in _tensors(case.inputs))
+    traffic = case.traffic or read + sum(t.nbytes for t in _tensors((actual, cotangents)))
+    del expected, actual
+    copies = min(_ROTATED_BYTES // max(read, 1), 15)
+    sets = [case.inputs, *(_cloned(case.inputs) for _ in range(copies))]
+
+    def timed(function: Function) -> float:
+        return gpu_seconds(whole(function), sets)
+
+    others: dict[str, Callable[[], float]] = {}
+    if case.compiles:
+        torch.compiler.reset()
+        others["torch.compile"] = lambda: timed(torch.compile(reference, dynamic=False))
+    if jax_peer := case.jax:
+        others["jax.jit"] = lambda: _jax_seconds(jax_peer, case.inputs)
+    for name, load in case.optional.items():
+        others[name] = lambda load=load: timed(load())  # type: ignore[misc]
+
+    peers, notes = {name: 1e6 * timed(function) for name, function in case.peers.items()}, []
+    ours = 1e6 * timed(case.ours)
+    for name, seconds in () if only_eager else others.items():
+        try:
+            peers[name] = 1e6 * seconds()
+        except Exception as error:  # a peer that is missing or broken is reported, and left out
+            notes.append(f"{name}: {type(error).__name__}: {str(error)[:200]}")
+    return Row(
+        workload.name,
+        workload.family,
+        workload.target,
+        ours,
+        peers,
+        1e6 * traffic / copy_rate,
+        notes,
+    )

@@ -1,0 +1,106 @@
+"""Host costs: small calls, the first call, a new shape and the import."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+import baracuda_torch as bt
+from baracuda_bench.timing import host_seconds
+from baracuda_bench.workload import randn
+
+
+class Cost(NamedTuple):
+    name: str
+    ours_us: float
+    limit_us: float
+    peer_us: float | None = None
+
+
+_IMPORT = (
+    "import time; t = time.perf_counter(); import baracuda_core; print(time.perf_counter() - t)"
+)
+_FIRST_CALL = """
+import time, torch, baracuda_torch as bt
+x = torch.randn(64, 4096, device="cuda", dtype=torch.bfloat16)
+torch.cuda.synchronize()
+t = time.perf_counter()
+bt.rms_norm(x, (4096,), x[0], 1e-6)
+torch.cuda.synchronize()
+print(time.perf_counter() - t)"""
+
+
+def _in_new_process(code: str) -> float:
+    with tempfile.TemporaryDirectory() as empty_cache:
+        environment = {**os.environ, "BARACUDA_CACHE_DIR": empty_cache, "CUDA_CACHE_DISABLE": "1"}
+        return 1e6 * float(subprocess.check_output([sys.executable, "-c", code], env=environment))
+
+
+def _against(name: str, ours: Callable[[], Any], peer: Callable[[], Any], share: float) -> Cost:
+    """Turn about, so that a drift in the host's speed meets both."""
+    pairs = [
+        [1e6 * host_seconds(f, torch.cuda.synchronize, 500) for f in (ours, peer)] for _ in range(5)
+    ]
+    ours_us, peer_us = map(statistics.median, zip(*pairs))
+    return Cost(name, ours_us, share * peer_us, peer_us)
+
+
+def _further_jax_op() -> Cost:
+    import jax
+
+    import baracuda_jax as bj
+
+    x, y = jax.random.normal(jax.random.key(0), (2, 1024))
+
+    def chain(length: int) -> float:
+        def run(a: Any, b: Any) -> Any:
+            for _ in range(length):
+                a = bj.add(a, b)
+            return a
+
+        jitted = jax.jit(run)
+        return host_seconds(lambda: jitted(x, y).block_until_ready(), lambda: None, 50)
+
+    return Cost("each further op under jax.jit", 1e6 * (chain(110) - chain(10)) / 100, 6)
+
+
+def _new_row_count() -> Cost:
+    x, w, times = randn(600, 4096), randn(4096), []
+    for rows in range(100, 600):
+        part, start = x[:rows], time.perf_counter()
+        bt.rms_norm(part, (4096,), w, 1e-6)
+        times.append(time.perf_counter() - start)
+    return Cost("rms_norm with a new row count", 1e6 * statistics.median(times), 200)
+
+
+def costs() -> Iterator[Cost]:
+    a, b = randn(1024, dtype=torch.float32), randn(1024, dtype=torch.float32)
+    x, w, m = randn(8, 1024), randn(1024), randn(256, 1024)
+    yield _against("small bt.add", lambda: bt.add(a, b), lambda: torch.add(a, b), 0.85)
+    yield _against(
+        "small bt.rms_norm",
+        lambda: bt.rms_norm(x, (1024,), w, 1e-6),
+        lambda: F.rms_norm(x, (1024,), w, 1e-6),
+        0.7,
+    )
+    yield _against("small bt.linear", lambda: bt.linear(x, m), lambda: F.linear(x, m), 0.7)
+    with suppress(ImportError):
+        import cupy
+
+        import baracuda_cupy as bcp
+
+        c, d = cupy.asarray(a), cupy.asarray(b)
+        yield _against("small bcp.add", lambda: bcp.add(c, d), lambda: cupy.add(c, d), 1)
+    with suppress(ImportError):
+        yield _further_jax_op()
+    yield _new_row_count()
+    yield Cost("first call, cold cache", _in_new_process(_FIRST_CALL), 5e5)
+    yield Cost("import baracuda_core", min(_in_new_process(_IMPORT) for _ in range(3)), 4e5)

@@ -1,0 +1,65 @@
+"""What the benchmark measures."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+Function = Callable[..., Any]
+
+
+@dataclass
+class Case:
+    """Functions of the same `inputs` that give the same result. The first peer is the reference."""
+
+    inputs: tuple[Any, ...]
+    ours: Function
+    peers: Mapping[str, Function]
+    traffic: int | None = None  # the fewest bytes moved; by default, of the inputs and the result
+    compiles: bool = True  # time torch.compile of the first peer too
+    backward: bool = False  # include the gradients of the floating-point inputs
+    jax: Function | None = None  # a peer on JAX arrays
+    # (ours, the reference's) -> raises, for results that differ by chance or by design
+    check: Callable[[Any, Any], None] | None = None
+    optional: Mapping[str, Callable[[], Function]] = field(default_factory=dict)  # may not import
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    family: str
+    target: float | None  # the least allowed best peer's time / our time
+    build: Callable[[], Case]
+
+
+_workloads: list[Workload] = []
+
+
+def workload(
+    name: str, family: str, target: float | None = None
+) -> Callable[[Callable[[], Case]], Callable[[], Case]]:
+    """One with no target belongs to the sweeps."""
+
+    def register(build: Callable[[], Case]) -> Callable[[], Case]:
+        _workloads.append(Workload(name, family, target, build))
+        return build
+
+    return register
+
+
+def all_workloads() -> list[Workload]:
+    package = importlib.import_module("baracuda_bench.workloads")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return list(_workloads)
+
+
+def randn(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+def randint(high: int, *shape: int) -> torch.Tensor:
+    return torch.randint(high, shape, device="cuda")

@@ -1,0 +1,6 @@
+"""Baracuda's ops on CuPy arrays, on CuPy's current stream and from its memory pool."""
+
+from baracuda_cupy import front as _front
+from baracuda_cupy.front import vjp as vjp
+
+_front.CUPY.serve(globals())

@@ -1,0 +1,98 @@
+"""The way of a call from CuPy."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import cupy
+
+from baracuda_core import Generator, Preference, _native, stream
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op
+from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.front import Front, Maker, Values, needs_preparing
+from baracuda_core.planning.flat import flatten_arguments
+from baracuda_core.planning.namespace import leaves
+from baracuda_core.plans import differentiable_call
+from baracuda_core.spec import Spec, View, ordinal_of
+
+
+@cache
+def _has_one_gpu() -> bool:
+    return bool(cupy.cuda.runtime.getDeviceCount() == 1)
+
+
+def _strided(spec: Spec, memory: Any) -> Any:
+    strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
+    return cupy.ndarray(spec.shape, spec.dtype.numpy, memory, strides)
+
+
+def _empty(spec: Spec) -> Any:
+    with cupy.cuda.Device(ordinal_of(spec.device)):
+        return _strided(spec, cupy.cuda.alloc(spec.nbytes))
+
+
+class CupyFront(Front):
+    module = "baracuda_cupy"
+    tensor_type = "ndarray"
+    framework = _native.Framework(
+        types=[cupy.ndarray], stream=lambda ordinal: cupy.cuda.get_current_stream(ordinal).ptr
+    )
+
+    def spec(self, tensor: Any) -> Spec:
+        if not isinstance(tensor, cupy.ndarray):
+            raise ArgumentTypeError(f"a {type(tensor).__name__} is not a cupy.ndarray")
+        strides = [stride // tensor.itemsize for stride in tensor.strides]
+        return Spec(tensor.shape, tensor.dtype, strides, tensor.device.id)
+
+    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker:
+        if spec.is_contiguous and _has_one_gpu():
+            return -1, cupy.ndarray, (spec.shape, spec.dtype.numpy), ()
+        return -1, _empty, (Spec.copied(spec),), ()
+
+    def view(self, base: Any, view: View) -> Any:
+        return _strided(view, base.data + view.offset)
+
+    def default_device(self) -> Any:
+        return cupy.cuda.runtime.getDevice()
+
+    def random_key(self, generator: Any, device: str) -> Any:
+        if isinstance(generator, cupy.ndarray):
+            return generator
+        with cupy.cuda.Device(ordinal_of(device)):
+            if isinstance(generator, Generator):
+                with stream(cupy.cuda.get_current_stream()):
+                    return cupy.from_dlpack(generator.next_key(device))
+            if generator is None:
+                return cupy.random.random_sample(2).view(cupy.int32)
+            raise ArgumentTypeError(f"'generator' must be a bc.Generator, not {generator!r}")
+
+    def body(self, op: Op, values: str) -> list[str]:
+        general = f"general(({values}), prefer, out)"
+        if needs_preparing(op):
+            return [f"return {general}"]
+        return [
+            f"result = dispatch({values}prefer, out)",
+            f"return {general} if result is NotImplemented else result",
+        ]
+
+    def results(
+        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+    ) -> list[Any]:
+        flat = flatten_arguments(op, values)
+        for owner, array in (*zip(flat.owners, flat.tensors), *(("out", a) for a in leaves(out))):
+            if type(array) is not cupy.ndarray:
+                raise ArgumentTypeError(
+                    f"{op.name}: '{owner}' is not a cupy.ndarray; use cupy.asarray"
+                )
+        return super().results(op, values, prefer, saved, out)
+
+
+CUPY = CupyFront()
+
+
+def vjp(
+    op: str, /, *args: Any, prefer: Preference | None = None, **kwargs: Any
+) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
+    """As `baracuda_core.vjp`, on CuPy arrays."""
+    return CUPY.vjp(*differentiable_call(op, args, kwargs), prefer)

@@ -1,0 +1,99 @@
+"""The way of a call from JAX: a view as JAX's own ops, anything else as a custom call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from baracuda_core import Generator, Preference, geometry
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import STATIC, Parameter
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.front import Front, Values
+from baracuda_core.planning.flat import flatten_arguments
+from baracuda_core.planning.inference import infer
+from baracuda_core.spec import Spec, View
+from baracuda_jax import autodiff, custom_call
+
+
+class JaxFront(Front):
+    module = "baracuda_jax"
+    tensor_type = "Array"
+    keywords = ("prefer",)
+
+    def spec(self, tensor: Any) -> Spec:
+        return custom_call.spec_of(tensor)
+
+    def default_device(self) -> str:
+        return "cpu"  # XLA places the computation
+
+    def random_key(self, generator: Any, device: str) -> Any:
+        if isinstance(generator, Generator):
+            if isinstance(jnp.zeros(()), jax.core.Tracer):
+                raise ArgumentTypeError("a bc.Generator would repeat under jit; pass key=")
+            return jnp.asarray(generator.next_key("cpu").numpy())
+        if not isinstance(generator, jax.Array | np.ndarray):
+            raise ArgumentTypeError("'key' is required; pass key=jax.random.key(seed)")
+        typed = jnp.issubdtype(generator.dtype, jax.dtypes.prng_key)
+        words = jax.random.key_data(generator) if typed else generator
+        return jnp.pad(words, (0, 2)) if words.shape == (2,) else words
+
+    def item(self, tensor: Any) -> Any:
+        if isinstance(tensor, jax.core.Tracer):
+            raise ArgumentValueError("its size depends on the data; under jit, pass a static size=")
+        return tensor.item()
+
+    def parameters(self, op: Op) -> tuple[Parameter, ...]:
+        key = [Parameter("key", (), "None", True, STATIC)] if op.of_type("Generator") else []
+        return (*super().parameters(op), *key)
+
+    def body(self, op: Op, values: str) -> list[str]:
+        keyed = [f"if key is not None: {p.name} = key" for p in op.of_type("Generator")]
+        return [*keyed, f"return general(({values}), prefer)"]
+
+    def scope(self, op: Op) -> dict[str, Any]:
+        def general(values: Values, prefer: Preference | None) -> Any:
+            if not isinstance(prefer, Preference | None):
+                raise ArgumentTypeError(f"{op.name}: 'prefer' must be a bc.Preference")
+            flat = flatten_arguments(op, values)
+            for owner, array in zip(flat.owners, flat.tensors):
+                if not isinstance(array, jax.Array | np.ndarray | Generator):
+                    raise ArgumentTypeError(f"{op.name}: '{owner}' is not a JAX array")
+            *results, updated = self.results(op, self.prepared(op, values, prefer), prefer, False)
+            if not updated:
+                return op.public(results)
+            returned = (*(r for r in results[: len(op.entry.outputs)] if r is not None), *updated)
+            return returned[0] if len(returned) == 1 else returned
+
+        return {"general": general}
+
+    def results(
+        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+    ) -> list[Any]:
+        if op.entry.view:
+            view = infer(op, values, self.spec).results[0]
+            if isinstance(view, View) and (made := _as_jax_ops(values[0], view)) is not None:
+                return [made, []]
+        if op.differentiable:
+            return autodiff.call(self, op, values, prefer, saved)
+        return autodiff.constant_call(op, values, prefer)
+
+
+def _as_jax_ops(base: Any, view: View) -> Any:
+    """A view that only reshapes, permutes and broadcasts, in ops that XLA can fuse away."""
+    distinct = tuple(1 if stride == 0 and n else n for n, stride in zip(view.shape, view.strides))
+    order: Sequence[int] = geometry.memory_order(distinct, view.strides)
+    dense = Spec(distinct, view.dtype, geometry.strides_in_order(distinct, order))
+    if (
+        dense.size != base.size
+        or not dense.has_strides(view.strides)
+        or view.dtype.numpy != base.dtype
+    ):
+        return None
+    stored = jnp.reshape(base, [distinct[d] for d in order])
+    return jnp.broadcast_to(stored.transpose([*map(order.index, range(view.ndim))]), view.shape)
+
+
+JAX = JaxFront()

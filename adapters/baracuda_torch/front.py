@@ -1,0 +1,157 @@
+"""The way of a call from PyTorch.
+
+Plain tensors that need no gradient go straight to the native dispatcher. It declines anything else,
+which then passes through autograd and, under tracing, modes and transforms, PyTorch's dispatcher.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+
+from baracuda_core import Generator, Preference, _native, catalog
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.front import Front, Maker, Values, needs_preparing
+from baracuda_core.planning.flat import flatten_arguments
+from baracuda_core.planning.inference import infer
+from baracuda_core.planning.namespace import leaves
+from baracuda_core.spec import Spec, View
+from baracuda_torch import autograd, library
+from baracuda_torch.tensors import TORCH_DTYPES, spec_of
+
+_AMBIENT = {(d, t): Preference(None, d, t) for d in (False, True) for t in (False, True)}
+
+
+def _ambient_preference() -> Preference:
+    """What torch.use_deterministic_algorithms and torch.backends.cuda.matmul say."""
+    tf32 = torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
+    return _AMBIENT[torch._C._get_deterministic_algorithms(), tf32]
+
+
+def _has_choices(op: Op) -> bool:
+    """Asking PyTorch costs time, so it is left out where no SKU depends on the answer."""
+    own = any(sku.entry.math == "tf32" or not sku.entry.deterministic for sku in op.skus)
+    return own or "composite" in op.backends
+
+
+class TorchFront(Front):
+    module = "baracuda_torch"
+    tensor_type = "Tensor"
+    framework = _native.Framework(
+        types=[torch.Tensor, torch.nn.Parameter],
+        busy=[torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active],
+        records_gradients=torch.is_grad_enabled,
+        wrote=torch._C._increment_version,
+    )
+
+    def spec(self, tensor: Any) -> Spec:
+        return spec_of(tensor)
+
+    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker:
+        for ref in inputs:  # empty_like has the fewest arguments to parse
+            same = ref.shape == spec.shape and ref.strides == spec.strides and ref.ndim
+            if same and ref.dtype is spec.dtype:
+                return ref.slot, torch.empty_like, (), ()
+        arguments = spec.shape, spec.strides, TORCH_DTYPES[spec.dtype], torch.device(spec.device)
+        return -1, torch.empty_strided, arguments, ("dtype", "device")
+
+    def view(self, base: Any, view: View) -> Any:
+        offset = base.storage_offset() + view.offset // view.dtype.itemsize
+        return base.as_strided(view.shape, view.strides, offset)
+
+    def default_device(self) -> Any:
+        return torch.get_default_device()
+
+    def random_key(self, generator: Any, device: str) -> Any:
+        if isinstance(generator, Generator):
+            return torch.from_dlpack(generator.next_key(device))
+        if isinstance(generator, torch.Tensor):
+            return generator
+        if not isinstance(generator, torch.Generator | None):
+            raise ArgumentTypeError(f"'generator' must be a torch.Generator, not {generator!r}")
+        given: dict[str, Any] = {} if generator is None else {"generator": generator}
+        return torch.randint(-(2**31), 2**31, (4,), dtype=torch.int32, device=device, **given)
+
+    def body(self, op: Op, values: str) -> list[str]:
+        general = f"return general({op.name!r}, ({values}), prefer and tuple(prefer), out)"
+        if needs_preparing(op) or op.entry.view:
+            return [general]
+        prefer = "prefer or ambient()" if _has_choices(op) else "prefer"
+        return [
+            "if not is_compiling():",
+            f"    result = dispatch({values}{prefer}, out)",
+            "    if result is not NotImplemented:",
+            "        return result",
+            general,
+        ]
+
+    def scope(self, op: Op) -> dict[str, Any]:
+        return {
+            "dispatch": self.dispatcher(op),
+            "general": _general,
+            "ambient": _ambient_preference,
+            "is_compiling": torch.compiler.is_dynamo_compiling,
+        }
+
+    def results(
+        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+    ) -> list[Any]:
+        if op.entry.view and out is None and (view := self._as_view(op, values)) is not None:
+            return [view]
+        flat = flatten_arguments(op, values)
+        if torch.is_grad_enabled() and any(
+            getattr(t, "requires_grad", False) for t in leaves([flat.tensors, out])
+        ):
+            if out is None:
+                return autograd.apply(self, op, flat, prefer)
+            # The gradient may need the values that `out` is about to replace.
+            kept = [t.clone() if any(t is o for o in leaves(out)) else t for t in flat.tensors]
+            return _copied_to(op, out, self.results(op, flat.filled(kept), prefer, saved))
+        prefer = prefer or _ambient_preference()
+        results = super().results(op, values, prefer, saved, out)
+        if results is NotImplemented:
+            results = library.call(self, op, values, prefer, saved)
+            return results if out is None else _copied_to(op, out, results)
+        return results
+
+    def _as_view(self, op: Op, values: Values) -> Any:
+        call = infer(op, values, spec_of)
+        view, base = call.results[0], values[0]
+        if not isinstance(view, View):
+            return None
+        if view.is_all_of(call.tensors[0][1]):
+            return base
+        # PyTorch's own view op, so that autograd and the compiler know the two share memory.
+        function = reduce(getattr, str(op.entry.reference).split(".")[1:], torch)
+        given = [call.arguments[name] for name in op.names[1:]]
+        return function(base, *(value for value in given if value is not None))  # type: ignore[operator]
+
+
+def _copied_to(op: Op, out: Any, results: list[Any]) -> list[Any]:
+    made, targets = list(leaves(results[: len(op.entry.outputs)])), list(leaves(out))
+    if [t.shape for t in targets] != [t.shape for t in made]:
+        raise ArgumentValueError(
+            f"{op.name}: 'out' must have shape {[tuple(t.shape) for t in made]}"
+        )
+    if not all(torch.can_cast(a.dtype, b.dtype) for a, b in zip(made, targets)):
+        raise ArgumentTypeError(f"{op.name}: 'out' cannot hold {[t.dtype for t in made]}")
+    copies = {id(source): target.copy_(source) for source, target in zip(made, targets)}
+    return [
+        [copies[id(t)] for t in r] if type(r) is list else copies.get(id(r), r) for r in results
+    ]
+
+
+TORCH = TorchFront()
+
+
+# Dynamo leaves this to AOTAutograd, which runs it on fake tensors as ordinary Python.
+@torch.compiler.allow_in_graph
+def _general(name: str, values: Values, prefer: Any, out: Any) -> Any:
+    try:
+        preference = prefer and Preference(*prefer)
+    except TypeError:
+        raise ArgumentTypeError(f"{name}: 'prefer' must be a bc.Preference") from None
+    return TORCH.call(catalog.find(name), values, preference, out)

@@ -1,0 +1,106 @@
+"""Ops as PyTorch's dispatcher sees them, for tracing, modes and transforms.
+
+Each has one of two schemas, whatever its signature: tensors and symbolic sizes go in lists, and the
+other arguments in a string. `baracuda::NAME` is functional, and returns the op's results followed
+by the new values of what it mutates. An op with no gradient mutates through `baracuda::NAME_`.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from baracuda_core import Preference
+from baracuda_core.catalog.op import Op
+from baracuda_core.front import Front, Values
+from baracuda_core.planning import call_text
+from baracuda_core.planning.flat import flatten, flatten_arguments
+from baracuda_core.planning.inference import infer
+from baracuda_core.planning.namespace import leaves, map_leaves
+from baracuda_core.spec import Spec
+from baracuda_torch.tensors import empty, spec_of
+
+_LIBRARY = torch.library.Library("baracuda", "DEF")
+Tensors = Sequence[torch.Tensor]
+
+
+def _result_specs(op: Op, values: Values, saved: bool) -> tuple[list[Any], list[int]]:
+    """And the positions, among the flat tensors, of those that the call mutates."""
+    call = infer(op, values, spec_of)
+    kept = len(op.results if saved else op.entry.outputs)
+    specs = call.results[:kept] + [None] * (len(op.results) - kept)
+    mutated = op.mutated(call.arguments)
+    return specs, [i for i, (name, _) in enumerate(call.tensors) if name in mutated]
+
+
+def _run(front: Front, op: Op, values: Values, prefer: Any, saved: bool, out: Any = None) -> Any:
+    with torch.no_grad():
+        results = front.dispatcher(op, True, saved)(*values, Preference(*prefer), out)
+    if results is NotImplemented:  # a subclass that left the call to us, and holds its own data
+        flat = flatten_arguments(op, values)
+        with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
+            plain = [tensor.as_subclass(torch.Tensor) for tensor in flat.tensors]
+        with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
+            results = front.dispatcher(op, True, saved)(
+                *flat.filled(plain), Preference(*prefer), out
+            )
+    return results
+
+
+def _define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    _LIBRARY.define(name + schema)
+    _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"baracuda::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.baracuda, name).default
+
+
+@cache
+def _functional(front: Front, op: Op) -> Any:
+    def real(tensors: Tensors, sizes: Sequence[int], text: str) -> Tensors:
+        _, _, _, mutated = call_text.read(text, tensors, sizes)
+        tensors = [t.clone() if i in mutated else t for i, t in enumerate(tensors)]
+        values, prefer, saved, _ = call_text.read(text, tensors, sizes)
+        results = leaves(_run(front, op, values, prefer, saved))
+        # An op that is a view only for some strides may meet other strides here.
+        fresh = [t.clone() if t._is_view() else t for t in results]
+        return [*fresh, *(tensors[i] for i in mutated)]
+
+    def fake(tensors: Tensors, sizes: Sequence[int], text: str) -> Tensors:
+        values, _, saved, mutated = call_text.read(text, tensors, sizes)
+        meta = "meta" if any(t.device.type == "meta" for t in tensors) else None
+        specs: list[Spec] = list(leaves(_result_specs(op, values, saved)[0]))
+        return [*(empty(s, meta) for s in specs), *(torch.empty_like(tensors[i]) for i in mutated)]
+
+    return _define(op.name, "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]", real, fake)
+
+
+@cache
+def _mutating(front: Front, op: Op) -> Any:
+    def real(reads: Tensors, writes: Tensors, sizes: Sequence[int], text: str) -> None:
+        count = len(reads) + len(writes)
+        mutated = call_text.read(text, range(count), sizes)[3]
+        unread, unwritten = iter(reads), iter(writes)
+        inputs = range(len(reads) + len(mutated))
+        tensors = [next(unwritten if i in mutated else unread) for i in inputs]
+        values, prefer, _, _ = call_text.read(text, tensors, sizes)
+        _run(front, op, values, prefer, False, list(unwritten) or None)
+
+    schema = "(Tensor[] reads, Tensor(a!)[] writes, SymInt[] sizes, str call) -> ()"
+    return _define(f"{op.name}_", schema, real, lambda *_: None)
+
+
+def call(front: Front, op: Op, values: Values, prefer: Preference, saved: bool) -> list[Any]:
+    specs, mutated = _result_specs(op, values, saved and op.differentiable)
+    template, tensors, sizes = call_text.abstracted(op, values)
+    text = call_text.write([template, tuple(prefer), saved and op.differentiable, mutated])
+    if mutated and not op.differentiable:
+        results: list[Any] = map_leaves(empty, specs)
+        reads = [t for i, t in enumerate(tensors) if i not in mutated]
+        _mutating(front, op)(reads, [*(tensors[i] for i in mutated), *leaves(results)], sizes, text)
+        return results
+    made = _functional(front, op)(tensors, sizes, text)
+    layout = flatten(op.results, specs)
+    for i, new in zip(mutated, made[len(layout.tensors) :]):
+        tensors[i].copy_(new)
+    return layout.filled(made)

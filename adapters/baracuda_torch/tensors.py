@@ -1,0 +1,30 @@
+"""PyTorch's tensors and dtypes, in the core's terms."""
+
+from typing import Any
+
+import torch
+
+from baracuda_core import dtypes
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.spec import Spec
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.numpy.name) for d in dtypes.ALL}
+_OUR_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+def spec_of(tensor: Any) -> Spec:
+    """Of a real, fake or meta tensor. Sizes may be symbolic."""
+    if not isinstance(tensor, torch.Tensor):
+        raise ArgumentTypeError(
+            f"a {type(tensor).__name__} is not a torch.Tensor; use baracuda_core"
+        )
+    if tensor.layout is not torch.strided or tensor.dtype not in _OUR_DTYPES:
+        raise ArgumentTypeError(f"{tensor.layout} {tensor.dtype} is not supported; convert it")
+    device = f"cuda:{tensor.get_device()}" if tensor.is_cuda else "cpu"
+    return Spec(tensor.shape, _OUR_DTYPES[tensor.dtype], tensor.stride(), device)
+
+
+def empty(spec: Spec, device: Any = None) -> torch.Tensor:
+    dtype = TORCH_DTYPES[spec.dtype]
+    return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device or spec.device)

@@ -1,0 +1,51 @@
+"""GPU ops for any DLPack tensor."""
+
+from baracuda_core import ops
+from baracuda_core.backends import devices
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    BackendError,
+    BaracudaError,
+    CompileError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    RegistryError,
+    UnsupportedError,
+)
+from baracuda_core.generator import Generator
+from baracuda_core.plans import Plan, can_implement, plan, vjp
+from baracuda_core.preference import Precision, Preference
+from baracuda_core.spec import Spec
+from baracuda_core.streams import stream, synchronize
+from baracuda_core.tensor import Tensor
+from baracuda_core.transfer import asarray
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArgumentTypeError",
+    "ArgumentValueError",
+    "BackendError",
+    "BaracudaError",
+    "CompileError",
+    "DType",
+    "Generator",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "Plan",
+    "Precision",
+    "Preference",
+    "RegistryError",
+    "Spec",
+    "Tensor",
+    "UnsupportedError",
+    "asarray",
+    "can_implement",
+    "devices",
+    "ops",
+    "plan",
+    "stream",
+    "synchronize",
+    "vjp",
+]

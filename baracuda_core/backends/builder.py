@@ -1,0 +1,148 @@
+"""What a planner writes its steps with."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from baracuda_core.backends import faults
+from baracuda_core.backends.arguments import (
+    Argument,
+    Packed,
+    i32,
+    number,
+    packed,
+    pointer,
+    struct,
+)
+from baracuda_core.backends.faults import Fault
+from baracuda_core.backends.protocol import Backend, Gpu
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import (
+    CURRENT_STREAM,
+    Call,
+    Callback,
+    Calls,
+    Frame,
+    Kernel,
+    Launch,
+    Step,
+)
+from baracuda_core.dtypes import DType, uint8
+from baracuda_core.errors import BaracudaError, OutOfRangeError
+from baracuda_core.preference import Preference
+from baracuda_core.spec import VECTOR_BYTES, Number, Spec
+from baracuda_core.value import Ops
+
+_WORKSPACE_ALIGNMENT = 256  # what NVIDIA's libraries ask for
+
+
+class Builder:
+    """Collects a plan's steps and workspace. `ops` adds the steps of other ops to the same plan."""
+
+    ops: Ops
+
+    def __init__(self, backend: Backend, device: str, prefer: Preference, name: str) -> None:
+        self.backend, self.device, self.prefer, self.name = backend, device, prefer, name
+        self.on_host = backend.gpu is None
+        self.steps: list[Step] = []
+        self.slots: list[Ref] = []
+        self.given = 0  # slots; the rest are allocated for each call
+        self.resources: list[object] = []  # kept alive with the plan
+        self.workspace_bytes = 0
+        self.workspace_top = 0
+        self._workspace: Ref | None = None
+
+    @property
+    def gpu(self) -> Gpu:
+        assert self.backend.gpu is not None
+        return self.backend.gpu
+
+    def add_slot(self, ref: Ref, writable: bool) -> Ref:
+        ref.ops, ref.slot, ref.offset, ref.writable = self.ops, len(self.slots), 0, writable
+        self.slots.append(ref)
+        return ref
+
+    def empty(
+        self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None = None
+    ) -> Ref:
+        """Dense workspace, which lasts until this op's planner returns."""
+        if self._workspace is None:
+            self._workspace = self.add_slot(Ref((0,), uint8, None, self.device), writable=True)
+        ref = self._workspace.view(shape, strides, self.workspace_top, dtype)
+        # Even an empty tensor takes room, so that no two share an offset.
+        self.workspace_top += (ref.nbytes // _WORKSPACE_ALIGNMENT + 1) * _WORKSPACE_ALIGNMENT
+        self.workspace_bytes = max(self.workspace_bytes, self.workspace_top)
+        self._workspace.shape = (self.workspace_bytes,)
+        return ref
+
+    def empty_like(self, spec: Spec) -> Ref:
+        return self.empty(spec.shape, spec.dtype, spec.like().strides)
+
+    def zeros(self, shape: Sequence[int], dtype: DType) -> Ref:
+        return self.clear(self.empty(shape, dtype))
+
+    def clear(self, ref: Ref) -> Ref:
+        """Sets a dense tensor's bytes to zero."""
+        if self.on_host:
+            self.host(lambda array: array.fill(0), ref)
+        elif ref.size:
+            self.call(Call("driver", "cuMemsetD8Async", (ref, 0, ref.nbytes, CURRENT_STREAM)))
+        return ref
+
+    def copy(self, target: Ref, source: Ref) -> Ref:
+        """Converts and broadcasts as needed."""
+        self.ops.astype(source.broadcast_to(target.shape), target.dtype, out=target)
+        return target
+
+    def dense(self, ref: Ref, dtype: DType | None = None) -> Ref:
+        """`ref` if it is row-major, 16-byte aligned and of `dtype`; else such a copy."""
+        dtype = dtype or ref.dtype
+        if ref.is_contiguous and ref.align == VECTOR_BYTES and dtype is ref.dtype:
+            return ref
+        return self.copy(self.empty(ref.shape, dtype), ref)
+
+    def scalar(self, value: Ref | Number | complex, dtype: DType) -> Packed:
+        """The kernel argument Scalar<dtype>, for i64, f32, f64, c64 or c128."""
+        if isinstance(value, Ref):
+            return struct(value.to(dtype), number(0, dtype))
+        return struct(None, number(value, dtype))
+
+    def fault(self, message: str, error: type[BaracudaError] = OutOfRangeError) -> Fault:
+        return Fault(error, f"{self.name}: {message}")
+
+    def bad_index(self, argument: str) -> Fault:
+        return self.fault(f"'{argument}' holds the index {{}}, which is out of range")
+
+    def raising(self, fault: Fault) -> Packed:
+        """The kernel argument Fault."""
+        return struct(pointer(self.backend.fault_address), i32(faults.code_of(fault)))
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: int | tuple[int, ...],
+        block: int | tuple[int, ...],
+        *arguments: Argument,
+        shared_bytes: int = 0,
+        cluster: int = 1,
+    ) -> None:
+        """An empty grid launches nothing."""
+        grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
+        block = (block, 1, 1) if isinstance(block, int) else (*block, 1, 1)[:3]
+        if 0 not in grid:
+            members = [packed(argument) for argument in arguments]
+            self.steps.append(Launch(kernel, grid, block, shared_bytes, cluster, members))
+
+    def call(self, *calls: Call, mutex: Any = None) -> None:
+        self.steps.append(Calls(calls, mutex))
+        self.resources.append(mutex)
+
+    def callback(self, function: Callable[[Frame], None]) -> None:
+        self.steps.append(Callback(function))
+
+    def host(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Calls `function` when the plan runs, with host Refs as arrays and Numbers as numbers."""
+
+        def run(frame: Frame) -> None:
+            function(*frame.value(arguments))
+
+        self.callback(run)

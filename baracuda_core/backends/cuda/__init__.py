@@ -1,0 +1,1 @@
+"""The CUDA backend. Importing any of it leaves the driver untouched."""

@@ -1,0 +1,38 @@
+"""A GPU that is not there. Plans can be made for it, to explain or to compile ahead, but not run."""
+
+import re
+from collections.abc import Collection
+
+from baracuda_core import _native
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.cpu import CpuBackend
+from baracuda_core.backends.protocol import Gpu
+from baracuda_core.errors import ArgumentValueError, BackendError
+
+# The largest card of each architecture.
+TYPICAL = {
+    "sm_80": Gpu(80, 108, 163 << 10),
+    "sm_89": Gpu(89, 142, 99 << 10),
+    "sm_90a": Gpu(90, 132, 227 << 10),
+    "sm_100": Gpu(100, 148, 227 << 10),
+}
+
+
+def typical_gpu(arch: str) -> Gpu:
+    if not (match := re.fullmatch(r"sm_(\d{2,3})a?", arch)):
+        raise ArgumentValueError(f"'arch' is {arch!r}; use a name such as {', '.join(TYPICAL)}")
+    known = {gpu.capability: gpu for gpu in TYPICAL.values()}
+    return known.get(int(match[1]), TYPICAL["sm_89"]._replace(capability=int(match[1])))
+
+
+class AbsentGpu(CpuBackend):
+    name = "absent"
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+
+    def runs(self, sku_backend: str, siblings: Collection[str]) -> bool:
+        return sku_backend != "numpy"
+
+    def program(self, built: Builder) -> _native.Program:
+        raise BackendError("this plan was made for a GPU that is not present")

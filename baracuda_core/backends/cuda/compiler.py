@@ -1,0 +1,98 @@
+"""Kernel source to cubin, through NVRTC. It needs no GPU."""
+
+import logging
+import re
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from baracuda_core import paths
+from baracuda_core.backends.cuda import cache as disk
+from baracuda_core.backends.cuda.libraries import bindings, checked, load
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import CompileError
+
+log = logging.getLogger("baracuda")
+FLAGS = ("--std=c++20", "-default-device")
+_INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)
+
+
+class Cubin(NamedTuple):
+    symbol: str
+    image: bytes
+    log: str = ""
+
+
+@cache
+def source_digest(path: Path, include: tuple[Path, ...] = (paths.INCLUDE,)) -> str:
+    """Of a file and all that it includes. Paths play no part, so a cache can be moved."""
+    texts: dict[Path, str] = {}
+
+    def visit(file: Path) -> None:
+        if file in texts:
+            return
+        texts[file] = file.read_text()
+        for name in _INCLUDE.findall(texts[file]):
+            found = (folder / name for folder in (*include, file.parent))
+            if header := next(filter(Path.is_file, found), None):
+                visit(header.resolve())
+
+    visit(path)
+    return disk.key_of(*texts.values())
+
+
+def translation_unit(kernel: Kernel, source: object) -> str:
+    return f'#include "{source}"\nnamespace bc {{\n{kernel.prelude}\n}}\nusing namespace bc;\n'
+
+
+@cache
+def nvrtc_version() -> tuple[int, int]:
+    load("nvrtc")
+    major, minor = checked(bindings("cuda.bindings.nvrtc").nvrtcVersion(), "loading NVRTC")
+    return major, minor
+
+
+def cache_key(kernel: Kernel, arch: str) -> str:
+    digest = source_digest(paths.KERNELS / kernel.source)
+    return disk.key_of(digest, kernel.name, kernel.prelude, FLAGS, arch, nvrtc_version())
+
+
+def cubin_for(kernel: Kernel, arch: str) -> Cubin:
+    key = cache_key(kernel, arch)
+    if stored := disk.read(key):
+        symbol, _, image = stored.partition(b"\0")
+        return Cubin(symbol.decode(), image)
+    cubin = compile_kernel(kernel, arch)
+    disk.write(key, cubin.symbol.encode() + b"\0" + cubin.image)
+    return cubin
+
+
+def compile_kernel(kernel: Kernel, arch: str, extra_flags: Sequence[str] = ()) -> Cubin:
+    """Machine code, not PTX: a driver cannot read the PTX of a newer NVRTC."""
+    started = time.perf_counter()
+    nvrtc_version()
+    nvrtc = bindings("cuda.bindings.nvrtc")
+    text = translation_unit(kernel, paths.KERNELS / kernel.source)
+    flags = [*FLAGS, f"-arch={arch}", f"-I{paths.INCLUDE}", *extra_flags]
+    name = kernel.name.encode()
+    program = checked(nvrtc.nvrtcCreateProgram(text.encode(), b"generated.cu", 0, [], []), "NVRTC")
+
+    def fetch(what: str) -> bytes:
+        buffer = bytearray(checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program), "NVRTC"))
+        checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer), "NVRTC")
+        return bytes(buffer)
+
+    try:
+        if name:
+            checked(nvrtc.nvrtcAddNameExpression(program, name), "NVRTC")
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
+        messages = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise CompileError(f"{kernel.name} does not compile for {arch}:\n{messages}")
+        symbol = checked(nvrtc.nvrtcGetLoweredName(program, name), "NVRTC") if name else b""
+        log.info("compiled %s for %s in %.2f s", kernel.name, arch, time.perf_counter() - started)
+        return Cubin(symbol.decode(), fetch("CUBIN"), messages)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

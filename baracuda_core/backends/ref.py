@@ -1,0 +1,55 @@
+"""A tensor inside a plan: a view of a slot, whose address is known only when the plan runs."""
+
+from collections.abc import Sequence
+
+from baracuda_core import geometry
+from baracuda_core.dtypes import DType
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.value import Value
+
+
+class Ref(Value):
+    __slots__ = ("offset", "slot", "writable")
+    slot: int
+    offset: int  # in bytes
+    writable: bool
+
+    def view(
+        self,
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+        offset: int = 0,
+        dtype: DType | None = None,
+    ) -> "Ref":
+        """The same memory from `offset` bytes on. Strides are row-major by default."""
+        ref = Ref.copied(self)
+        ref.ops, ref.slot, ref.writable = self.ops, self.slot, self.writable
+        ref.shape, ref.dtype, ref.offset = tuple(shape), dtype or self.dtype, self.offset + offset
+        ref.strides = geometry.contiguous_strides(shape) if strides is None else tuple(strides)
+        if offset % VECTOR_BYTES:
+            ref.align = min(self.align, offset & -offset)
+        return ref
+
+    # The views below skip the registry, because planning time counts.
+
+    def reshape(self, *shape: int) -> "Ref":
+        """A view if the strides allow one, else a copy."""
+        strides = (
+            None if -1 in shape else geometry.reshaped_strides(self.shape, self.strides, shape)
+        )
+        return super().reshape(*shape) if strides is None else self.view(shape, strides)
+
+    def broadcast_to(self, shape: Shape) -> "Ref":
+        return self.view(shape, geometry.broadcast_strides(self.shape, self.strides, shape))
+
+    def permute(self, *dims: int) -> "Ref":
+        return self.view([self.shape[d] for d in dims], [self.strides[d] for d in dims])
+
+    def narrow(self, dim: int, start: int, length: int) -> "Ref":
+        dim %= self.ndim
+        offset = start * self.strides[dim] * self.dtype.itemsize
+        return self.view(geometry.replaced(self.shape, dim, length), self.strides, offset)
+
+    def select(self, dim: int, index: int) -> "Ref":
+        return self.narrow(dim, index, 1).squeeze(dim)

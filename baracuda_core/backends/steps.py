@@ -1,0 +1,127 @@
+"""The three kinds of step that a plan is made of."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baracuda_core import _native
+from baracuda_core.backends.arguments import (
+    OWN_DATA,
+    PER_STREAM,
+    STREAM,
+    WORD,
+    Argument,
+    Hole,
+    Packed,
+    lay_out,
+    packed,
+)
+from baracuda_core.backends.ref import Ref
+from baracuda_core.spec import Number
+from baracuda_core.tensor import array_at
+
+_CLUSTER_DIMENSION = 4  # CUlaunchAttributeID
+
+
+class Kernel(NamedTuple):
+    source: str  # under kernels_cu/, or an absolute path
+    name: str  # an instantiation in namespace bc, such as "softmax<Row<...>, bf16>"
+    prelude: str = ""  # generated declarations that the name uses
+
+    @property
+    def template(self) -> str:
+        return self.name.partition("<")[0]
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    cluster: int
+    arguments: Sequence[Packed]
+
+    def add_to(self, program: _native.Program, function: int) -> None:
+        (data, _, holes, _), offsets = lay_out(self.arguments)
+        attributes = [(_CLUSTER_DIMENSION, self.cluster, 1, 1)] if self.cluster > 1 else []
+        sizes = self.grid, self.block, self.shared_bytes
+        program.add_launch(self.kernel.template, function, *sizes, attributes, data, holes, offsets)
+
+
+class ByAddress(NamedTuple):
+    """An argument of a library call that is passed as a host pointer to its value."""
+
+    value: Packed
+
+
+CURRENT_STREAM = Packed(WORD, 8, [(0, STREAM, 0, 0)])
+
+
+def per_stream(values: _native.PerStream) -> Packed:
+    return Packed(WORD, 8, [(0, PER_STREAM, values.address, 0)])
+
+
+class Call(NamedTuple):
+    """A C function that takes integers and pointers, and returns 0 for success."""
+
+    library: str  # as cuda.pathfinder names it, or "driver"
+    symbol: str
+    arguments: Sequence[Argument | ByAddress]
+
+    def encoded(self, address: int) -> tuple[str, int, int, bytes, Sequence[Hole]]:
+        words = [
+            Packed(WORD, 8)
+            if isinstance(argument, ByAddress)
+            else packed(argument)._replace(align=8)
+            for argument in self.arguments
+        ]
+        pointed = [(i, a.value) for i, a in enumerate(self.arguments) if isinstance(a, ByAddress)]
+        (data, _, holes, _), offsets = lay_out([*words, *(value for _, value in pointed)])
+        own = [(8 * i, OWN_DATA, 0, at) for (i, _), at in zip(pointed, offsets[len(words) :])]
+        return self.symbol, address, len(words), data, [*holes, *own]
+
+
+class Calls(NamedTuple):
+    calls: Sequence[Call]
+    mutex: _native.Mutex | None = None  # held across them all
+
+
+class Frame(NamedTuple):
+    """What a callback learns when its plan runs."""
+
+    addresses: Sequence[int]
+    numbers: Sequence[tuple[int, float, float]]
+    stream: int
+
+    def address(self, ref: Ref) -> int:
+        return self.addresses[ref.slot] + ref.offset
+
+    def value(self, argument: Any) -> Any:
+        """Refs to host memory as arrays, and Numbers as numbers, in lists too."""
+        if isinstance(argument, Ref):
+            return array_at(self.address(argument), argument, readonly=not argument.writable)
+        if isinstance(argument, Number):
+            if argument.index is None:
+                return argument.value
+            integer, real, imaginary = self.numbers[argument.index]
+            whole = integer % 2**64 if real >= 2**63 else integer
+            forms = {"bool": bool(integer), "int": whole, "float": real}
+            return forms.get(argument.dtype.kind, complex(real, imaginary))
+        if type(argument) in (list, tuple):
+            return type(argument)(map(self.value, argument))
+        return argument
+
+
+class Callback(NamedTuple):
+    function: Callable[[Frame], None]
+
+    def add_to(self, program: _native.Program) -> None:
+        def run(*frame: Any) -> None:
+            with np.errstate(all="ignore"):
+                self.function(Frame(*frame))
+
+        program.add_callback(run)
+
+
+Step = Launch | Calls | Callback

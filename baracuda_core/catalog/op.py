@@ -1,0 +1,162 @@
+"""An entry, resolved: its parameters, its hooks and its SKUs."""
+
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.catalog import signature
+from baracuda_core.catalog.hooks import Hook
+from baracuda_core.catalog.schema import Entry, SkuEntry
+from baracuda_core.catalog.signature import Parameter
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import RegistryError
+
+_FORMULA_SKU = {
+    "backend": ["numpy", "kernel"],
+    "planner": "map.entry:plan",
+    "strided_outputs": True,
+    "bit_stable": True,
+}
+
+
+def expand_dtypes(names: Iterable[str]) -> tuple[DType, ...]:
+    chosen = {d for name in names for d in dtypes.GROUPS.get(name) or [dtypes.BY_NAME[name]]}
+    return tuple(dtype for dtype in dtypes.ALL if dtype in chosen)
+
+
+class Sku:
+    """One way to run an op, for each of its dtypes."""
+
+    def __init__(self, op: "Op", backend: str, entry: SkuEntry) -> None:
+        self.op, self.backend, self.entry = op, backend, entry
+        self.dtypes = expand_dtypes(entry.dtypes) if entry.dtypes else op.dtypes
+        self.capability = int(entry.arch[3:].rstrip("a"))
+
+    @cached_property
+    def hook(self) -> Hook:
+        with self.op.field("skus"):
+            path = self.entry.planner or self.entry.function
+            if not path or (self.entry.function and self.backend != "numpy"):
+                raise RegistryError("each SKU needs a planner or, for numpy alone, a function")
+            return Hook(path, self.op.entry.module)
+
+    @property
+    def archs(self) -> tuple[str, ...]:
+        on_gpu = (self.entry.arch,)
+        return {"numpy": ("cpu",), "composite": ("cpu", *on_gpu)}.get(self.backend, on_gpu)
+
+    def serves(self, capability: int) -> bool:
+        """An arch with an `a` serves that capability alone; others serve all newer ones too."""
+        exact = self.entry.arch.endswith("a")
+        return capability == self.capability if exact else capability >= self.capability
+
+
+class Op:
+    def __init__(self, name: str, family: str, entry: Entry, path: Path) -> None:
+        self.name, self.family, self.entry, self.path = name, family, entry, path
+        self.dtypes = expand_dtypes(entry.dtypes)
+        with self.field(None):
+            self.parameters = signature.parse(entry.signature)
+        self.names = tuple(parameter.name for parameter in self.parameters)
+        self.dynamic = tuple(p.name for p in self.parameters if p.keying != signature.STATIC)
+        self.results = (*entry.outputs, *entry.saved)
+        self.traits = entry.traits
+        self.formula = entry.formula
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+    @contextmanager
+    def field(self, name: str | None) -> Iterator[None]:
+        """Says where a registry error arose."""
+        try:
+            yield
+        except RegistryError as error:
+            where = f"{self.path}: {self.name}: {name + ': ' if name else ''}"
+            raise RegistryError(f"{where}{error}") from None
+
+    def of_type(self, *types: str) -> list[Parameter]:
+        return [p for p in self.parameters if not set(types).isdisjoint(p.types)]
+
+    @cached_property
+    def operands(self) -> tuple[str, ...]:
+        """The parameters that broadcast and promote, in a formula op."""
+        return tuple(parameter.name for parameter in self.of_type("Tensor", "Operand"))
+
+    @cached_property
+    def skus(self) -> tuple[Sku, ...]:
+        """In order of preference, with those for the CPU last."""
+        entries = list(self.entry.skus)
+        if self.formula:
+            entries.append(SkuEntry.model_validate({**_FORMULA_SKU, "in_place": self.operands}))
+        elif not entries and self.entry.composite:
+            entries.append(SkuEntry(backend=["composite"], planner=self.entry.composite))
+        skus = [Sku(self, backend, entry) for entry in entries for backend in entry.backend]
+        return tuple(sorted(skus, key=lambda sku: sku.backend == "numpy"))
+
+    @cached_property
+    def backends(self) -> frozenset[str]:
+        return frozenset(sku.backend for sku in self.skus)
+
+    def hook(self, field: str, path: str) -> Hook:
+        with self.field(field):
+            return Hook(path, self.entry.module)
+
+    @cached_property
+    def infer(self) -> Hook | None:
+        """None where the composite's own ops say what it gives."""
+        if "infer" in self.entry.model_fields_set:
+            return self.hook("infer", self.entry.infer)
+        if self.formula:
+            return self.hook("infer", "map.entry:infer")
+        return None if self.entry.composite and not self.entry.skus else self.hook("infer", "infer")
+
+    @cached_property
+    def composite(self) -> Hook:
+        return self.hook("composite", self.entry.composite or "composite")
+
+    @cached_property
+    def gradient(self) -> Hook:
+        return self.hook("gradient", str(self.entry.gradient))
+
+    @cached_property
+    def count(self) -> Hook:
+        assert self.entry.dynamic_size
+        return self.hook("dynamic_size", self.entry.dynamic_size.count)
+
+    @property
+    def differentiable(self) -> bool:
+        return self.entry.gradient is not None
+
+    def is_stateful(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether this call writes to what the op `mutates`, and draws random numbers."""
+        return self.entry.stateful_if is None or bool(arguments[self.entry.stateful_if])
+
+    def mutated(self, arguments: Mapping[str, Any]) -> Sequence[str]:
+        return self.entry.mutates if self.is_stateful(arguments) else ()
+
+    @cached_property
+    def arguments(self) -> Callable[..., tuple[Any, ...]]:
+        """Binds a Python call: its arguments in the order of `parameters`, with the defaults."""
+        declared = signature.declaration(self.parameters, lambda _: "")
+        values = "".join(f"{name}, " for name in self.names)
+        scope: dict[str, Any] = {}
+        exec(f"def {self.name}({declared}): return ({values})", scope)
+        function: Callable[..., tuple[Any, ...]] = scope[self.name]
+        return function
+
+    @cached_property
+    def _result_type(self) -> Any:
+        return namedtuple(self.name, self.entry.outputs)  # type: ignore[misc]
+
+    def public(self, results: Sequence[Any]) -> Any:
+        """What a caller gets of the op's results: the outputs that are not None."""
+        outputs = [tuple(r) if type(r) is list else r for r in results[: len(self.entry.outputs)]]
+        present = [output for output in outputs if output is not None]
+        if len(present) <= 1:
+            return present[0] if present else None
+        return self._result_type(*outputs) if len(present) == len(outputs) else tuple(present)

@@ -1,0 +1,102 @@
+"""The format of a registry file. docs/adding-an-op.md explains each field."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from baracuda_core import dtypes
+
+
+def _known_dtype(name: str) -> str:
+    if name not in dtypes.GROUPS and name not in dtypes.BY_NAME:
+        raise ValueError(f"{name!r} is neither a dtype nor one of {', '.join(dtypes.GROUPS)}")
+    return name
+
+
+_listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+DTypes = Annotated[list[Annotated[str, AfterValidator(_known_dtype)]], _listed]
+Names = Annotated[list[str], _listed]
+SkuBackend = Literal[
+    "numpy", "kernel", "composite", "cublaslt", "cusolver", "cufft", "cusparselt", "cudnn"
+]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class SkuEntry(Model):
+    backend: Annotated[list[SkuBackend], _listed]
+    planner: str | None = None
+    function: str | None = None
+    arch: str = Field("sm_80", pattern=r"^sm_\d+a?$")
+    dtypes: DTypes | None = None
+    strided_outputs: bool = False
+    in_place: Names = []
+    widen: bool = True
+    math: str = "ieee"
+    accumulator: str | None = None
+    deterministic: bool = True
+    bit_stable: bool = False
+
+
+class DynamicSize(Model):
+    parameter: str
+    count: str
+
+
+class Tolerance(Model):
+    dtypes: DTypes = ["all"]
+    gradient_only: bool = False
+    rtol: float = 0
+    atol: float = 0
+    ulps_of_largest: float = 0
+    reason: str
+
+
+class Skip(Model):
+    when: str
+    reason: str
+
+
+class Entry(Model):
+    signature: str
+    doc: str
+    dtypes: DTypes
+    dtype_from: str | None = None
+    outputs: Names = ["output"]
+    saved: Names = []
+    mutates: Names = []
+    stateful_if: str | None = None
+    view: bool = False
+    dynamic_size: DynamicSize | None = None
+    synchronizes: bool = False
+    departures: Names = []
+    serves: Names = []
+
+    module: str | None = None
+    infer: str = "infer"
+    traits: dict[str, Any] = {}
+    formula: str | None = None
+    composite: str | None = None
+    skus: list[SkuEntry] = []
+    gradient: str | dict[str, str] | None = None
+    constants: Names = []
+
+    reference: str | None = None
+    opinfo: Names | None = None
+    opinfo_call: str | None = None
+    samples: list[str] = []
+    sampler: str | None = None
+    canonical: str | None = None
+    upcast: bool = True
+    domain: dict[str, tuple[float, float]] = {}
+    tolerances: list[Tolerance] = []
+    skips: list[Skip] = []
+
+
+class Family(Model):
+    version: Literal[1]
+    family: str
+    defaults: dict[str, Any] = {}
+    ops: dict[str, dict[str, Any]]

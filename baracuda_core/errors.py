@@ -1,0 +1,48 @@
+"""Every error derives from BaracudaError and from the built-in that a caller would catch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class BaracudaError(Exception):
+    """The base of all of Baracuda's errors."""
+
+
+class ArgumentTypeError(BaracudaError, TypeError):
+    """An argument has the wrong type or dtype."""
+
+
+class ArgumentValueError(BaracudaError, ValueError):
+    """An argument has the wrong value, shape or device."""
+
+
+class OutOfRangeError(BaracudaError, IndexError, ValueError):
+    """An index or an axis is out of range."""
+
+
+class OutOfMemoryError(BaracudaError, MemoryError):
+    """An allocation failed."""
+
+
+class UnsupportedError(BaracudaError, NotImplementedError, ValueError):
+    """The call is valid, but no SKU serves it here."""
+
+    verdicts: Sequence[tuple[Any, str | None]] = ()  # each SKU, and why it was refused
+
+
+class BackendError(BaracudaError, RuntimeError):
+    """The driver or a library is missing, or reported a failure."""
+
+
+class CompileError(BackendError):
+    """A kernel did not compile."""
+
+
+class RegistryError(BaracudaError, ValueError):
+    """A registry file is malformed."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raises ArgumentValueError unless `condition` holds. The op's name is added further up."""
+    if not condition:
+        raise ArgumentValueError(message)

@@ -1,0 +1,1 @@
+"""Ops that address one tensor by another."""

@@ -1,0 +1,33 @@
+"""Copies that change dtype or layout. Every other op's copies end up here."""
+
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType
+from baracuda_core.families.map.planner import elementwise
+from baracuda_core.spec import Spec, View
+from baracuda_core.value import Value
+
+
+def infer_astype(input: Spec, dtype: DType) -> Spec:
+    return input.like(dtype)
+
+
+def infer_contiguous(input: Spec) -> Spec:
+    if input.is_contiguous:
+        return View(input.shape, input.dtype, input.strides)
+    return Spec(input.shape, input.dtype)
+
+
+def plan(p: Builder, input: Ref, output: Ref) -> None:
+    if input.dtype is output.dtype:
+        # Moving bits keeps NaN payloads, and lets all dtypes of one size share a kernel.
+        raw = dtypes.UINT_OF_SIZE.get(input.dtype.itemsize, input.dtype)
+        input, output = (ref.view(ref.shape, ref.strides, 0, raw) for ref in (input, output))
+    elementwise(p, "x", output, input.dtype.wide, x=input)
+
+
+def gradient(grad: Value) -> Any:
+    return grad

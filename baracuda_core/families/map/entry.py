@@ -1,0 +1,132 @@
+"""Ops whose registry entry is a `formula`, and `ops.map`, which takes one from its caller.
+
+Traits: `result` is "promoted" (the default), "float", "real" or "bool"; `promotes` lists the
+operands that decide the dtype, and the others keep their own.
+"""
+
+import ast
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.families.map.operands import Exact, common_compute
+from baracuda_core.families.map.planner import elementwise
+from baracuda_core.formula.parse import Statics, parse, statements
+from baracuda_core.spec import Spec
+from baracuda_core.value import Value
+
+if TYPE_CHECKING:
+    from baracuda_core.catalog.op import Op
+
+
+def broadcast_like(dtype: DType, operands: Mapping[str, Any]) -> Spec:
+    """A result that lies in memory as the first operand of full size does."""
+    tensors = {name: value for name, value in operands.items() if isinstance(value, Spec)}
+    shape = geometry.broadcast_shapes(**{name: tensor.shape for name, tensor in tensors.items()})
+    for tensor in tensors.values():
+        if tensor.ndim == len(shape) and tensor.shape == shape:
+            return tensor.like(dtype)
+    return Spec(shape, dtype)
+
+
+def _common_dtype(op: "Op", arguments: Mapping[str, Any]) -> DType:
+    common = dtypes.result_type(arguments[name] for name in op.traits.get("promotes", op.operands))
+    return dtypes.float32 if op.traits.get("result") == "float" and not common.inexact else common
+
+
+def infer(op: "Op", arguments: dict[str, Any]) -> Spec:
+    operands = {name: arguments[name] for name in op.operands}
+    if not any(isinstance(operand, Spec) for operand in operands.values()):
+        raise ArgumentTypeError(f"'{op.operands[0]}' must be a tensor if no other operand is")
+    common = _common_dtype(op, arguments)
+    for name in op.dynamic:
+        scalar = None if name in operands else arguments[name]
+        if scalar and not dtypes.can_cast(
+            scalar.dtype, dtypes.int64 if common == "bool" else common
+        ):
+            raise ArgumentTypeError(
+                f"'{name}' is {scalar.dtype.kind}, but the tensors are {common}"
+            )
+    by_trait = {"bool": dtypes.bool_, "real": common.real}
+    return broadcast_like(by_trait.get(op.traits.get("result", ""), common), operands)
+
+
+def _statics(op: "Op", arguments: Mapping[str, Any]) -> Statics:
+    return tuple((name, value) for name, value in arguments.items() if name not in op.dynamic)
+
+
+def plan(p: Builder, op: "Op", arguments: dict[str, Any], output: Ref) -> None:
+    assert op.formula
+    values = {name: arguments[name] for name in op.dynamic}
+    if "promotes" in op.traits:
+        exact = [n for n in op.operands if n not in op.traits["promotes"] and values[n] is not None]
+        values.update({name: Exact(values[name]) for name in exact})
+    compute = _common_dtype(op, arguments).wide
+    elementwise(p, op.formula, output, compute, _statics(op, arguments), **values)
+
+
+@lru_cache(maxsize=4096)
+def _joined(texts: tuple[str, ...]) -> str:
+    """One formula that gives the result of each. Their assignments must not clash."""
+    parts = [statements(text) for text in texts]
+    lines = [f"{name} = {ast.unparse(value)}" for assigned, _ in parts for name, value in assigned]
+    results = "".join(f"({ast.unparse(result)}), " for _, result in parts)
+    return "\n".join([*dict.fromkeys(lines), results])
+
+
+@lru_cache(maxsize=4096)
+def gradient_reads(op: "Op", needs: frozenset[str]) -> Collection[str]:
+    assert isinstance(op.entry.gradient, dict)
+    trees = [ast.parse(op.entry.gradient[name].strip()) for name in needs]
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def gradient(scope: Mapping[str, Any]) -> dict[str, Value]:
+    """All the needed derivatives in one kernel. They may read `grad`, `output` and the arguments."""
+    op, grad, arguments = scope["op"], scope["grad"], scope["arguments"]
+    statics = _statics(op, arguments)
+    # Compiling in a factor that is 1 by default, and is 1, often leaves no kernel to run.
+    statics += tuple(
+        (p.name, 1) for p in op.of_type("Scalar") if p.default == "1" == repr(arguments[p.name])
+    )
+    statics += tuple((name, None) for name in op.dynamic if arguments[name] is None)
+    probe = (("kind", grad.dtype.kind), *statics)
+    found: dict[str, Value] = {}
+    for name in op.dynamic:
+        if (
+            name in scope["needs"]
+            and ast.unparse(parse(op.entry.gradient[name], probe).results[0]) == "grad"
+        ):
+            found[name] = grad
+    names = [name for name in op.dynamic if name in scope["needs"] and name not in found]
+    if not names:
+        return found
+    reads = gradient_reads(op, frozenset(names)) - dict(statics).keys()  # type: ignore[operator]
+    operands = {"grad": grad, **{n: scope[n] for n in (*op.dynamic, "output") if n in reads}}
+    # What is still to be summed over a broadcast is kept wide, so that it is rounded once.
+    inputs = [arguments[name] for name in names]
+    stored = tuple((x.dtype if x.shape == grad.shape else x.dtype.wide).name for x in inputs)
+    text = _joined(tuple(op.entry.gradient[name] for name in names))
+    made = scope["ops"].apply_formula(text, tuple(operands), [*operands.values()], stored, statics)
+    return {**found, **dict(zip(names, made))}
+
+
+def infer_applied(names: tuple[str, ...], operands: list[Any], dtypes: Sequence[str]) -> list[Spec]:
+    like = broadcast_like(common_compute(operands), dict(zip(names, operands)))
+    return [Spec(like.shape, dtype, like.strides) for dtype in dtypes]
+
+
+def plan_applied(
+    p: Builder,
+    formula: str,
+    names: tuple[str, ...],
+    operands: list[Any],
+    statics: Statics,
+    output: list[Ref],
+) -> None:
+    elementwise(p, formula, output, common_compute(operands), statics, **dict(zip(names, operands)))

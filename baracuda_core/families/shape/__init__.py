@@ -1,0 +1,1 @@
+"""Views, copies and tensors made from nothing."""

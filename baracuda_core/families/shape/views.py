@@ -1,0 +1,93 @@
+"""Ops that only describe their input anew, and are copies where a framework has no views."""
+
+from math import prod
+from typing import Any
+
+from baracuda_core import geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentValueError, OutOfRangeError
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec, View
+from baracuda_core.value import Ops, Value
+
+
+def plan(p: Builder, op: Any, input: Ref, arguments: dict[str, Any], output: Ref) -> None:
+    """Reached only where the result is not a view."""
+    view = op.infer(arguments)
+    if isinstance(view, View):
+        p.copy(output, input.view(view.shape, view.strides, view.offset, view.dtype))
+    else:
+        p.copy(output.view(input.shape), input)
+
+
+def permute(input: Spec, dims: Shape) -> View:
+    if len(dims) != input.ndim:
+        raise ArgumentValueError(f"'dims' is {dims}; it must name all {input.ndim} axes")
+    order = geometry.axes(dims, input.ndim, "dims")
+    return View([input.shape[d] for d in order], input.dtype, [input.strides[d] for d in order])
+
+
+def permute_gradient(grad: Value, dims: Shape) -> Value:
+    order = geometry.axes(dims, grad.ndim)
+    return grad.permute(*map(order.index, range(grad.ndim)))
+
+
+def transpose(input: Spec, dim0: int, dim1: int) -> View:
+    a, b = geometry.axis(dim0, input.ndim, "dim0"), geometry.axis(dim1, input.ndim, "dim1")
+    return permute(input, tuple({a: b, b: a}.get(d, d) for d in range(input.ndim)))
+
+
+def transpose_gradient(ops: Ops, grad: Value, dim0: int, dim1: int) -> Any:
+    return ops.transpose(grad, dim0, dim1)
+
+
+def reshape(input: Spec, shape: Shape) -> Spec:
+    unknown = [d for d, size in enumerate(shape) if type(size) is int and size < 0]
+    known = prod(size for d, size in enumerate(shape) if d not in unknown)
+    resolved = shape
+    if len(unknown) == 1 and shape[unknown[0]] == -1 and known != 0:
+        resolved, unknown = geometry.replaced(shape, unknown[0], input.size // known), []
+    if unknown or prod(resolved) != input.size:
+        raise ArgumentValueError(f"'shape' is {shape}, which does not hold {input.size} elements")
+    strides = geometry.reshaped_strides(input.shape, input.strides, resolved)
+    return Spec(resolved, input.dtype) if strides is None else View(resolved, input.dtype, strides)
+
+
+def reshape_gradient(grad: Value, input_spec: Spec) -> Value:
+    return grad.reshape(*input_spec.shape)
+
+
+def broadcast_to(input: Spec, size: Shape) -> View:
+    extra = len(size) - input.ndim
+    shape = tuple(
+        input.shape[d - extra] if n == -1 and d >= extra >= 0 else n for d, n in enumerate(size)
+    )
+    pairs = zip(input.shape, shape[max(extra, 0) :])
+    if extra < 0 or any(n < 0 for n in shape) or any(a != 1 and a != b for a, b in pairs):
+        raise ArgumentValueError(f"'size' is {size}, to which {input.shape} does not broadcast")
+    return View(shape, input.dtype, geometry.broadcast_strides(input.shape, input.strides, shape))
+
+
+def narrow(input: Spec, dim: int, start: int, length: int) -> View:
+    if not input.ndim:
+        raise ArgumentValueError("'input' is 0-d, and has no axis to narrow")
+    dim = geometry.axis(dim, input.ndim)
+    size = input.shape[dim]
+    first = start + size if start < 0 else start
+    if first < 0 or length < 0 or first + length > size:
+        raise OutOfRangeError(f"'start' {start} and 'length' {length} leave an axis of size {size}")
+    offset = first * input.strides[dim] * input.dtype.itemsize
+    return View(geometry.replaced(input.shape, dim, length), input.dtype, input.strides, offset)
+
+
+def narrow_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, start: int) -> Any:
+    dim %= grad.ndim
+    size = input_spec.shape[dim]
+    before = start + size if start < 0 else start
+    zero = ops.full((), 0, dtype=grad.dtype, device=grad.device)
+    head, tail = (
+        zero.broadcast_to(geometry.replaced(grad.shape, dim, n))
+        for n in (before, size - before - grad.shape[dim])
+    )
+    return ops.cat([head, grad, tail], dim)

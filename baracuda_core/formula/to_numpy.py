@@ -1,0 +1,57 @@
+"""A formula evaluated on whole arrays."""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from baracuda_core.dtypes import DType
+from baracuda_core.formula.functions import FUNCTIONS, cast
+from baracuda_core.formula.parse import Formula
+
+_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: np.divide},
+    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert},
+    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
+    **{ast.LShift: operator.lshift, ast.RShift: operator.rshift},
+    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
+    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
+    **{ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not},
+}
+
+
+def evaluate(formula: Formula, operands: Mapping[str, Any], compute: DType) -> list[Any]:
+    values = dict(operands)
+
+    # `live` marks where C++ would evaluate the node: a subscript faults only there.
+    def visit(node: ast.expr, live: Callable[[], Any]) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name):
+                return values[name]
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](visit(operand, live))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return _OPERATORS[type(op)](visit(left, live), visit(right, live))
+            case ast.BoolOp(op, terms):
+                first = isinstance(op, ast.And)
+                return reduce(_OPERATORS[type(op)], (visit(t, live) for t in terms), first)
+            case ast.IfExp(test, body, orelse):
+                holds = np.asarray(visit(test, live), bool)
+                chosen = visit(body, lambda: live() & holds)
+                return np.where(holds, chosen, visit(orelse, lambda: live() & ~holds))
+            case ast.Call(ast.Name("cast"), [value]):
+                return cast(visit(value, live), compute)
+            case ast.Call(ast.Name(name), arguments):
+                return FUNCTIONS[name](*(visit(argument, live) for argument in arguments))
+            case ast.Subscript(table, index):
+                return visit(table, live)(visit(index, live), live())
+        raise AssertionError(ast.dump(node))
+
+    for name, value in formula.assignments:
+        values[name] = visit(value, lambda: True)
+    return [visit(result, lambda: True) for result in formula.results]

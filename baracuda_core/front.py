@@ -1,0 +1,256 @@
+"""What the core and each adapter share: a Python function for every op, over the native call path."""
+
+import linecache
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from baracuda_core import _native, catalog
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog import signature
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import Leaves, Parameter
+from baracuda_core.errors import BaracudaError
+from baracuda_core.planning.blueprint import Blueprint, Seen
+from baracuda_core.planning.flat import flatten, flatten_arguments
+from baracuda_core.planning.gradients import Backward
+from baracuda_core.planning.inference import as_value, bind, blame
+from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
+from baracuda_core.preference import Preference
+from baracuda_core.spec import Spec, View, ordinal_of
+from baracuda_core.value import Value
+
+Values = Sequence[Any]
+# make(tensor argument `source` unless it is -1, *arguments); the last arguments go by `keywords`.
+Maker = tuple[int, Callable[..., Any] | None, tuple[Any, ...], tuple[str, ...]]
+SUBMODULES = ("linalg", "fft")
+
+
+class Front:
+    """One framework's way into the core. A subclass says how its tensors are made and read."""
+
+    module: str
+    tensor_type: str  # in signatures
+    framework: _native.Framework | None = None
+    keywords: tuple[str, ...] = ("out", "prefer")  # that every op takes
+
+    def __init__(self) -> None:
+        self._dispatchers: dict[tuple[Op, bool, bool], Callable[..., Any]] = {}
+
+    def spec(self, tensor: Any) -> Spec:
+        raise NotImplementedError
+
+    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker | None:
+        """How to allocate a result. None asks for a bc.Tensor."""
+        raise NotImplementedError
+
+    def view(self, base: Any, view: View) -> Any:
+        raise NotImplementedError
+
+    def default_device(self) -> Any:
+        raise NotImplementedError
+
+    def random_key(self, generator: Any, device: str) -> Any:
+        """Four fresh 32-bit words on `device`."""
+        raise NotImplementedError
+
+    def item(self, tensor: Any) -> Any:
+        return tensor.item()
+
+    def results(
+        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+    ) -> list[Any]:
+        """One entry for each of `op.results`, for arguments that are `prepared`."""
+        results: list[Any] = self.dispatcher(op, True, saved)(*values, prefer, out)
+        return results
+
+    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        """The general path, which any call may take."""
+        return op.public(self.results(op, self.prepared(op, values, prefer), prefer, False, out))
+
+    def prepared(self, op: Op, values: Values, prefer: Preference | None) -> Values:
+        """Settles what a plan cannot: the default device, a random key, a size from the data."""
+        if not needs_preparing(op):
+            return values
+        named = dict(zip(op.names, values))
+        generators = [parameter.name for parameter in op.of_type("Generator")]
+        ops, size = self.namespace(prefer), op.entry.dynamic_size
+        try:
+            others = [None if name in generators else value for name, value in named.items()]
+            bound = bind(op, others, Leaves(ops.wrap, lambda number: number))
+            devices = [v.device for v in leaves([*bound.values()]) if isinstance(v, Value)]
+            device = max(devices, key=len, default=None) or bound.get("device")
+            if device is None:
+                device = named["device"] = signature.as_device(self.default_device())
+            for name in generators:
+                named[name] = (
+                    self.random_key(named[name], device) if op.is_stateful(bound) else None
+                )
+            if size and named[size.parameter] is None:
+                counted = op.count({**bound, "op": op, "ops": ops})
+                named[size.parameter] = (
+                    self.item(counted.data) if isinstance(counted, Value) else counted
+                )
+        except BaracudaError as error:
+            raise blame(op, error) from None
+        return [named[name] for name in op.names]
+
+    def namespace(self, prefer: Preference | None) -> "FrontOps":
+        return FrontOps(self, prefer and prefer._replace(backend=None))
+
+    def vjp(
+        self, op: Op, values: Values, prefer: Preference | None
+    ) -> tuple[Any, Callable[..., Any]]:
+        """For fronts with no autograd of their own."""
+        from baracuda_core.pullback import Pullback
+
+        values = self.prepared(op, values, prefer)
+        made = self.results(op, values, prefer, True)
+        arguments, results = flatten_arguments(op, values), flatten(op.results, made)
+        every = arguments.tensors + results.tensors
+        specs = [self.spec(tensor) for tensor in every]
+        backward = Backward(op, arguments, results, specs, [True] * len(arguments.tensors))
+        kept = [every[i] for i in backward.keeps]
+        return op.public(made), Pullback(backward, kept, self.namespace(prefer))
+
+    def dispatcher(self, op: Op, listed: bool = False, saved: bool = False) -> Callable[..., Any]:
+        """(*values, prefer, out) -> the public result or, if `listed`, all of `op.results`."""
+        key = op, listed, saved
+        if key not in self._dispatchers:
+            self._dispatchers[key] = self.new_dispatcher(op, partial(self.resolve, *key))
+        return self._dispatchers[key]
+
+    def new_dispatcher(self, op: Op, resolve: Callable[..., _native.Plan]) -> Callable[..., Any]:
+        keyings = [*(p.keying for p in op.parameters), signature.STATIC, signature.RUNTIME]
+        names = [*op.names, "prefer", "out"]
+        return _native.Dispatcher(op.name, names, keyings, resolve, self.framework).builtin()
+
+    def resolve(
+        self, op: Op, listed: bool, saved: bool, arguments: Values, described: Values
+    ) -> _native.Plan:
+        """Called by the native dispatcher on a cache miss."""
+        *values, prefer, out = arguments
+        unseen = (Seen(Ref.described(layout), *flags) for layout, *flags in described)
+        blueprint = Blueprint(op, values, lambda _: next(unseen), prefer, out, saved)
+        results, inputs = flatten(op.results, blueprint.results), blueprint.inputs
+
+        gather: Callable[..., Any] | None = None
+        if listed or len(results.tensors) != 1 or list in map(type, results.template):
+            rebuild = results.emptied().filled
+            gather = (lambda *t: rebuild(t)) if listed else (lambda *t: op.public(rebuild(t)))
+        ordinal = ordinal_of(blueprint.call.device)
+        plan = _native.Plan(
+            blueprint.program(), ordinal, blueprint.written, len(results.tensors), gather
+        )
+        for result in leaves([results.tensors, blueprint.workspace]):
+            if isinstance(result, View):
+                plan.add_result(0, self.view, (result,), (), False)
+            elif result.slot < len(inputs):
+                plan.add_result(result.slot, None, (), (), False)
+            elif maker := self.maker(result, inputs):
+                plan.add_result(*maker, True)
+            else:
+                plan.add_tensor(result.shape, result.strides, result.dtype.code)
+        return plan
+
+    def body(self, op: Op, values: str) -> list[str]:
+        """The lines of an op's function. `dispatch` and `general` are in scope."""
+        if needs_preparing(op):
+            return [f"return general(({values}), prefer, out)"]
+        return [f"return dispatch({values}prefer, out)"]
+
+    def scope(self, op: Op) -> dict[str, Any]:
+        return {"dispatch": self.dispatcher(op), "general": partial(self.call, op)}
+
+    def parameters(self, op: Op) -> tuple[Parameter, ...]:
+        shared = (Parameter(name, (), "None", True, signature.STATIC) for name in self.keywords)
+        return (*op.parameters, *shared)
+
+    def annotation(self, parameter: Parameter) -> str:
+        if not parameter.types:
+            return "Preference | None" if parameter.name == "prefer" else "Any"
+        kinds = sorted(parameter.types, key=lambda kind: kind == "None")
+        forms = [signature.TYPES[kind][0].format(tensor=self.tensor_type) for kind in kinds]
+        parts = dict.fromkeys(
+            part for form in forms for part in form.replace("] | ", "]\0").split("\0")
+        )
+        return "Any" if "Any" in " | ".join(parts).split(" | ") else " | ".join(parts)
+
+    def function(self, op: Op) -> Callable[..., Any]:
+        parameters = self.parameters(op)
+        lines = self.body(op, "".join(f"{name}, " for name in op.names))
+        if "inplace" in op.names and "out" in self.keywords:
+            lines.insert(0, f"if inplace: out = {op.dynamic[0]}")
+        source = f"def {op.name}({signature.declaration(parameters, lambda _: '')}):\n"
+        source += "".join(f"    {line}\n" for line in lines)
+        filename = f"<{self.module}.{op.name}>"
+        linecache.cache[filename] = len(source), None, source.splitlines(True), filename
+        scope = self.scope(op)
+        exec(compile(source, filename, "exec"), scope)
+        function: Callable[..., Any] = scope[op.name]
+        function.__module__, function.__doc__ = self.module, docstring(op)
+        function.__annotations__ = {p.name: self.annotation(p) for p in parameters}
+        return function
+
+    def serve(self, module: dict[str, Any]) -> None:
+        """Makes every op an attribute of a module, built at its first use."""
+
+        def attribute(name: str) -> Any:
+            if name in SUBMODULES:
+                members = [n for n in catalog.names() if n.startswith(f"{name}_")]
+                made: Any = SimpleNamespace(**{n.partition("_")[2]: attribute(n) for n in members})
+            elif name in module:
+                return module[name]
+            elif name.startswith("_"):
+                raise AttributeError(f"module {self.module!r} has no attribute {name!r}")
+            else:
+                try:
+                    made = self.function(catalog.find(name))
+                except BaracudaError as error:
+                    if name in catalog.names():
+                        raise
+                    raise AttributeError(f"{self.module}: {error}") from None
+            return module.setdefault(name, made)
+
+        def listing() -> list[str]:
+            own = (name for name in module if not name.startswith("_"))
+            return sorted({*own, *SUBMODULES, *(op.name for op in catalog.all_ops())})
+
+        module.update(__getattr__=attribute, __dir__=listing)
+
+
+class FrontOps(Namespace):
+    """Ops on a framework's tensors, wrapped as Values."""
+
+    def __init__(self, front: Front, prefer: Preference | None) -> None:
+        self.front, self.prefer = front, prefer
+
+    def wrap(self, tensor: Any) -> Value:
+        return as_value(self.front.spec(tensor), self, tensor)
+
+    def apply(self, op: Op, values: Values, saved: bool, out: Any = None) -> list[Any]:
+        arguments = flatten_arguments(op, values)
+        values = arguments.filled([value.data for value in arguments.tensors])
+        values = self.front.prepared(op, values, self.prefer)
+        results = self.front.results(op, values, self.prefer, saved)
+        wrapped: list[Any] = map_leaves(self.wrap, results[: len(op.results)])
+        return wrapped
+
+
+def needs_preparing(op: Op) -> bool:
+    return bool(op.entry.dynamic_size or op.of_type("Generator", "device"))
+
+
+def docstring(op: Op) -> str:
+    entry = op.entry
+    parts = [entry.doc.strip(), f"Dtypes: {', '.join(map(str, op.dtypes))}."]
+    if entry.mutates:
+        parts.append(f"Writes to: {', '.join(entry.mutates)}.")
+    if (
+        entry.reference
+        and entry.reference.startswith(("torch.", "jax."))
+        and "(" not in entry.reference
+    ):
+        parts.append(f"Follows {entry.reference}.")
+    return "\n\n".join([*parts, *entry.departures])

@@ -1,0 +1,42 @@
+"""The state behind random ops."""
+
+import secrets
+from threading import Lock
+
+import numpy as np
+
+from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.tensor import Tensor
+
+
+class Generator:
+    """A seed, and on each device a count of the calls made so far.
+
+    The count lives on the device, so a captured graph draws anew on each replay. A seed gives the
+    same random bits on every device.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._lock = Lock()
+        self.manual_seed(secrets.randbits(64) if seed is None else seed)
+
+    def manual_seed(self, seed: int) -> None:
+        if not isinstance(seed, int | np.integer):
+            raise ArgumentTypeError(f"Generator: 'seed' must be an int, not {seed!r}")
+        self.seed = int(seed) % 2**64
+        self._states: dict[str, Tensor] = {}
+
+    def next_key(self, device: str) -> Tensor:
+        """int32[4]: the seed, then the count, which advances."""
+        from baracuda_core import ops
+        from baracuda_core.transfer import asarray
+
+        with self._lock:
+            if device not in self._states:
+                words = np.array([self.seed, 0], np.uint64).view(np.int32)
+                self._states[device] = asarray(words, device=device)
+            key: Tensor = ops.next_random_key(self._states[device])
+            return key
+
+
+default_generator = Generator()

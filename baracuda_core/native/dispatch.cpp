@@ -1,0 +1,297 @@
+#include "dispatch.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "cache.h"
+#include "call.h"
+
+using namespace nb::literals;
+
+namespace bc {
+namespace {
+
+// How a framework wants to be called. The core has none, and orders streams itself.
+struct Framework {
+  std::vector<nb::object> types;  // any other tensor type declines the call
+  std::vector<nb::object> busy;   // a true result declines the call
+  nb::object records_gradients;   // if true, a tensor with requires_grad declines the call
+  nb::object stream;              // (ordinal) -> stream, for those with no exchange API
+  nb::object wrote;               // told of arguments that were written
+};
+
+// How one result comes to be: make(source, *arguments), the source itself, or a new bc.Tensor.
+struct Result {
+  int source;  // a tensor argument, or -1
+  nb::object make, arguments, keywords;
+  std::unique_ptr<Layout> layout;
+  bool has_slot;
+};
+
+struct Plan {
+  nb::object program_owner;
+  const Program* program;
+  int ordinal;  // -1 on the CPU
+  std::vector<int> written;
+  size_t visible;     // the results after these are workspace
+  nb::object gather;  // (*results) -> what the caller gets; None for a single result
+  std::vector<Result> results;
+
+  Plan(nb::object program, int ordinal, std::vector<int> written, size_t visible, nb::object gather)
+      : program_owner(program),
+        program(nb::cast<const Program*>(program)),
+        ordinal(ordinal),
+        written(std::move(written)),
+        visible(visible),
+        gather(std::move(gather)) {}
+  Plan(const Plan&) = delete;
+};
+
+bool is_true(const nb::object& function) {
+  return PyObject_IsTrue(checked(PyObject_CallNoArgs(function.ptr())).ptr());
+}
+
+nb::object make_result(const Result& result, const Call& call, Stream stream) {
+  if (result.layout) return Array::allocate(*result.layout, stream).wrap();
+  if (result.make.is_none()) return nb::borrow(call.tensors[result.source].object);
+  PyObject* arguments[16];
+  size_t count = 0;
+  if (result.source >= 0) arguments[count++] = call.tensors[result.source].object.ptr();
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(result.arguments.ptr()); ++i)
+    arguments[count++] = PyTuple_GET_ITEM(result.arguments.ptr(), i);
+  size_t named = PyTuple_GET_SIZE(result.keywords.ptr());
+  return checked(PyObject_Vectorcall(result.make.ptr(), arguments, count - named,
+                                     named ? result.keywords.ptr() : nullptr));
+}
+
+void run(const Plan& plan, const Call& call, Stream stream) {
+  nb::gil_scoped_release released;
+  plan.program->run({call.addresses, call.numbers, stream});
+}
+
+// Runs a plan of the core on a GPU, after the work that its tensors wait for, and keeps other
+// libraries' memory alive until it is done.
+void run_ordered(const Plan& plan, Call& call, size_t given, Stream stream) {
+  const Target& target = *plan.program->target;
+  ContextScope context(&target);
+  auto writes = [&](size_t i) { return i >= given || std::ranges::count(plan.written, i); };
+  auto on_gpu = [](const Operand& t) { return t.layout.device.device_type == kDLCUDA; };
+  nb::list held;
+
+  if (void* graph = target.capturing(stream)) {
+    run(plan, call, stream);
+    for (const Operand& t : call.tensors) held.append(t.owner);
+    return hold_for_graph(target, graph, held);
+  }
+  for (size_t i = 0; i < given; ++i) {
+    const Operand& t = call.tensors[i];
+    if (!on_gpu(t)) continue;
+    if (t.array) t.array->storage->acquire(stream, writes(i));
+    if (Stream producer = t.producer_stream(); producer && producer != stream)
+      Mark::record(target, producer).precede(target, stream);
+    if (!t.array || t.array->storage->foreign()) held.append(t.owner);
+  }
+  run(plan, call, stream);
+  Mark done = Mark::record(target, stream, held.size());
+  if (held.size()) hold_until(target, done, held);
+  for (size_t i = 0; i < call.tensors.size(); ++i) {
+    const Operand& t = call.tensors[i];
+    if (t.array && on_gpu(t)) t.array->storage->note_use(done, writes(i));
+    if (Stream producer = writes(i) ? t.producer_stream() : nullptr) done.precede(target, producer);
+  }
+}
+
+class Dispatcher {
+ public:
+  // The last parameter is out=. `resolve(arguments, tensor descriptions)` returns a Plan.
+  Dispatcher(std::string name, std::vector<std::string> parameters, std::vector<int> keyings,
+             nb::object resolve, nb::object framework)
+      : name_(std::move(name)),
+        parameters_(std::move(parameters)),
+        keyings_(std::move(keyings)),
+        resolve_(std::move(resolve)),
+        framework_owner_(framework),
+        framework_(framework.is_none() ? nullptr : nb::cast<const Framework*>(framework)) {}
+
+  // Returns NotImplemented where the framework has to see the call.
+  nb::object operator()(std::span<PyObject* const> arguments) const {
+    if (arguments.size() != parameters_.size()) throw type_error(name_ + ": wrong argument count");
+    if (framework_ && std::ranges::any_of(framework_->busy, is_true)) return declined();
+
+    Call call(id_);
+    size_t first_out = 0;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      first_out = call.tensors.size();
+      blame(i, [&] { call.add(arguments[i], static_cast<Keying>(keyings_[i]), i); });
+    }
+    if (framework_ && !accepts(call)) return declined();
+    Stream stream = read_tensors(call);
+
+    nb::object key = call.key(first_out);
+    nb::object found = PlanCache::instance().find(key);
+    if (!found) {
+      nb::list values;
+      for (PyObject* argument : arguments) values.append(nb::handle(argument));
+      found = resolve_(values, call.descriptions(first_out));
+      PlanCache::instance().insert(key, found);
+    }
+    try {
+      return execute(*nb::inst_ptr<Plan>(found), call, stream);
+    } catch (const Error& error) {
+      throw error.within(name_);
+    }
+  }
+
+ private:
+  static nb::object declined() { return nb::borrow(Py_NotImplemented); }
+
+  template <class Action>
+  void blame(int parameter, Action action) const {
+    try {
+      action();
+    } catch (const Error& error) {
+      throw Error(error.python_class, name_ + ": '" + parameters_[parameter] + "' " + error.what());
+    }
+  }
+
+  bool accepts(const Call& call) const {
+    static PyObject* requires_grad = interned("requires_grad");
+    bool differentiates = !framework_->records_gradients.is_none();
+    for (const Operand& t : call.tensors) {
+      if (std::ranges::none_of(framework_->types,
+                               [&](auto& type) { return t.object.type().is(type); }))
+        return false;
+      if (differentiates && checked(PyObject_GetAttr(t.object.ptr(), requires_grad)).is(Py_True)) {
+        if (is_true(framework_->records_gradients)) return false;
+        differentiates = false;
+      }
+    }
+    return true;
+  }
+
+  // Returns the core's stream. Capsules come last, because their producers must be told it.
+  Stream read_tensors(Call& call) const {
+    Stream stream = framework_ ? nullptr : thread_stream;
+    for (bool capsules : {false, true}) {
+      if (capsules && !framework_ && !stream) stream = kLegacyStream;
+      for (size_t i = 0; i < call.tensors.size(); ++i) {
+        Operand& t = call.tensors[i];
+        if (capsules == (t.producer.ours || t.producer.exchange)) continue;
+        blame(call.parameters[i], [&] { t.read(stream); });
+        if (!framework_ && !stream) stream = t.producer_stream();
+      }
+    }
+    return stream;
+  }
+
+  Stream framework_stream(const Call& call, int ordinal) const {
+    if (!framework_->stream.is_none())
+      return to_stream(nb::cast<uintptr_t>(framework_->stream(ordinal)));
+    for (const Operand& t : call.tensors)
+      if (Stream stream = t.producer_stream()) return stream;
+    return kLegacyStream;
+  }
+
+  nb::object execute(const Plan& plan, Call& call, Stream stream) const {
+    bool ordered = plan.ordinal >= 0 && !framework_;
+    if (ordered) release_finished();
+    size_t given = call.tensors.size();
+    nb::object results = checked(PyTuple_New(plan.visible));
+    for (size_t i = 0; i < plan.results.size(); ++i) {
+      nb::object made = make_result(plan.results[i], call, stream);
+      if (plan.results[i].has_slot) {
+        Operand& t = call.tensors.emplace_back(made);
+        t.producer.has_lazy_bits = false;
+        t.read(stream);
+      }
+      if (i < plan.visible) PyTuple_SET_ITEM(results.ptr(), i, made.release().ptr());
+    }
+    for (const Operand& t : call.tensors) call.addresses.push_back(t.layout.data);
+
+    if (ordered)
+      run_ordered(plan, call, given, stream);
+    else
+      run(plan, call, plan.ordinal >= 0 ? framework_stream(call, plan.ordinal) : nullptr);
+
+    if (framework_ && !framework_->wrote.is_none() && !plan.written.empty()) {
+      nb::list written;
+      for (int i : plan.written) written.append(call.tensors[i].object);
+      framework_->wrote(written);
+    }
+    if (plan.gather.is_none()) return nb::borrow(PyTuple_GET_ITEM(results.ptr(), 0));
+    return checked(PyObject_Call(plan.gather.ptr(), results.ptr(), nullptr));
+  }
+
+  static inline int64_t count_ = 0;
+  int64_t id_ = count_++;
+  std::string name_;
+  std::vector<std::string> parameters_;
+  std::vector<int> keyings_;
+  nb::object resolve_, framework_owner_;
+  const Framework* framework_;
+};
+
+// A plain fastcall builtin: its arguments arrive with no tuple built.
+PyObject* fastcall(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  try {
+    return (*nb::inst_ptr<Dispatcher>(self))({arguments, static_cast<size_t>(count)})
+        .release()
+        .ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    error.raise();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    backend_error(error.what()).raise();
+  }
+  return nullptr;
+}
+
+PyMethodDef fastcall_definition{"dispatch", reinterpret_cast<PyCFunction>((void (*)())fastcall),
+                                METH_FASTCALL, nullptr};
+
+}  // namespace
+
+void bind_dispatch(nb::module_& module) {
+  using Objects = std::vector<nb::object>;
+  nb::class_<Framework>(module, "Framework")
+      .def(nb::init<Objects, Objects, nb::object, nb::object, nb::object>(), "types"_a,
+           "busy"_a = Objects(), "records_gradients"_a = nb::none(), "stream"_a = nb::none(),
+           "wrote"_a = nb::none());
+
+  nb::class_<Plan>(module, "Plan")
+      .def(nb::init<nb::object, int, std::vector<int>, size_t, nb::object>(), "program"_a,
+           "ordinal"_a, "written"_a, "visible"_a, "gather"_a.none())
+      .def("add_tensor",
+           [](Plan& plan, nb::handle shape, nb::handle strides, int dtype_code) {
+             auto layout = make_layout(shape, strides, dtype_code, plan.ordinal);
+             plan.results.push_back({-1, {}, {}, {}, std::make_unique<Layout>(layout), true});
+           })
+      .def(
+          "add_result",
+          [](Plan& plan, int source, nb::object make, nb::tuple arguments, nb::tuple keywords,
+             bool has_slot) {
+            plan.results.push_back({source, make, arguments, keywords, nullptr, has_slot});
+          },
+          "source"_a, "make"_a.none(), "arguments"_a, "keywords"_a, "has_slot"_a);
+
+  nb::class_<Dispatcher>(module, "Dispatcher")
+      .def(nb::init<std::string, std::vector<std::string>, std::vector<int>, nb::object,
+                    nb::object>(),
+           "name"_a, "parameters"_a, "keyings"_a, "resolve"_a, "framework"_a.none())
+      .def("builtin", [](nb::handle self) {
+        return checked(PyCFunction_New(&fastcall_definition, self.ptr()));
+      });
+
+  module.def("cached_plans", [] { return PlanCache::instance().size(); });
+  module.def("clear_plans", [] {
+    PlanCache::instance().clear();
+    clear_xla_plans();
+  });
+}
+
+}  // namespace bc

@@ -1,0 +1,165 @@
+"""Running planners: the op's own, and those of the ops that it calls, into one list of steps."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Backend, NeedsDevice, Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import BaracudaError
+from baracuda_core.formula.functions import cast
+from baracuda_core.planning.inference import Inferred, blame
+from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
+from baracuda_core.planning.selection import refusal
+from baracuda_core.preference import Preference
+from baracuda_core.spec import VECTOR_BYTES, Spec, View
+
+# id(target) -> the arguments that are the very same elements; None if it overlaps any in part.
+Aliases = Mapping[int, Collection[str] | None]
+
+
+class NoSku(Refused):
+    pass
+
+
+class Assembly(Namespace):
+    """The ops namespace of a plan that is being built."""
+
+    def __init__(self, backend: Backend, device: str, prefer: Preference, name: str) -> None:
+        self.builder = Builder(backend, device, prefer, name)
+        self.builder.ops = self
+        self.chosen: list[tuple[Sku, DType]] = []
+        self.verdicts: list[tuple[Sku, str | None]] = []  # on the outermost op's SKUs
+
+    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+        call, p = Inferred(op, values), self.builder
+        if isinstance(view := call.results[0], View) and out is None:
+            return [call.tensors[0][1].view(view.shape, view.strides, view.offset, view.dtype)]
+        given = leaves(out)
+        targets = map_leaves(
+            lambda spec: next(given, None) or p.empty(spec.shape, spec.dtype, spec.strides),
+            call.results if saved else call.results[: len(op.entry.outputs)],
+        )
+        targets += [None] * (len(op.results) - len(targets))
+        aliases = {
+            id(ref): [n for n, t in call.tensors if (t.slot, t.offset) == (ref.slot, ref.offset)]
+            for ref in leaves(out)
+        }
+        self.write(call, targets, aliases, p.prefer._replace(backend=None))
+        results: list[Any] = targets
+        return results
+
+    def write(
+        self, call: Inferred, targets: list[Any], aliases: Aliases, prefer: Preference
+    ) -> None:
+        """Adds steps that leave the call's results in `targets`, by the first SKU that can."""
+        p, verdicts = self.builder, [] if self.chosen else self.verdicts
+        for sku in call.op.skus:
+            reason = refusal(sku, call.dtype, p.backend, prefer)
+            reason = reason or self._attempt(sku, call, targets, aliases)
+            verdicts.append((sku, reason))
+            if reason is None:
+                return
+        reasons = "; ".join(f"{sku.backend}: {reason}" for sku, reason in verdicts)
+        raise NoSku(f"no SKU of {call.op.name} serves {call.dtype} on {call.device} ({reasons})")
+
+    def _attempt(
+        self, sku: Sku, call: Inferred, targets: list[Any], aliases: Aliases
+    ) -> str | None:
+        p = self.builder
+        steps, chosen, top, peak = (
+            len(p.steps),
+            len(self.chosen),
+            p.workspace_top,
+            p.workspace_bytes,
+        )
+        self.chosen.append((sku, call.dtype))
+        try:
+            if call.op.entry.mutates or any(ref.size for ref in leaves(targets)):
+                self._add_steps(sku, call, targets, aliases)
+            cap = p.prefer.max_workspace_bytes
+            if cap is not None and p.workspace_bytes > cap:
+                raise Refused(f"it needs {p.workspace_bytes} bytes of workspace, over {cap}")
+        except NeedsDevice:
+            pass  # an absent GPU: the SKU qualifies, though its steps stay unknown
+        except Refused as refused:
+            del p.steps[steps:], self.chosen[chosen:]
+            p.workspace_bytes = peak
+            return str(refused)
+        except BaracudaError as error:
+            raise blame(call.op, error) from None
+        finally:
+            p.workspace_top = top
+        return None
+
+    def _add_steps(self, sku: Sku, call: Inferred, targets: list[Any], aliases: Aliases) -> None:
+        p, op = self.builder, call.op
+        if isinstance(view := call.results[0], View):
+            source = call.tensors[0][1].view(view.shape, view.strides, view.offset, view.dtype)
+            overlaps = aliases.get(id(targets[0]), ()) not in ((), [])
+            p.copy(targets[0], p.copy(p.empty_like(source), source) if overlaps else source)
+            return
+
+        detours: list[tuple[Ref, Ref]] = []
+
+        def reachable(spec: Any, target: Any) -> Any:
+            """The target, or workspace in its place if the SKU cannot write there."""
+            if type(target) is list:
+                return [reachable(*pair) for pair in zip(spec, target)]
+            if target is None or _can_write(sku, spec, target, aliases.get(id(target), ())):
+                return target
+            detours.append((target, p.empty(spec.shape, spec.dtype, spec.strides)))
+            return detours[-1][1]
+
+        outputs = [reachable(*pair) for pair in zip(call.results, targets)]
+        # An argument named `p` is reached through `arguments` here.
+        scope = {**call.scope(), "p": p, "ops": self, "sku": sku}
+        if sku.entry.function:
+            self._add_function(sku, call, outputs)
+        elif sku.backend == "composite":
+            made = sku.hook(scope)
+            for target, value in zip(outputs, made if len(outputs) > 1 else [made]):
+                for pair in zip(leaves(target), leaves(value)):
+                    p.copy(*pair)
+        else:
+            sku.hook({**scope, **dict(zip(op.results, outputs)), "outputs": outputs})
+        for target, temporary in detours:
+            p.copy(target, temporary)
+
+    def _add_function(self, sku: Sku, call: Inferred, outputs: list[Any]) -> None:
+        op, names = call.op, tuple(call.arguments)
+
+        def widened(value: Any, given: Any) -> Any:
+            if type(given) is list:
+                return [widened(*pair) for pair in zip(value, given)]
+            return cast(value, given.dtype.wide) if isinstance(given, Spec) else value
+
+        def run(arrays: list[Any], *values: Any) -> None:
+            arguments = {
+                name: widened(value, call.arguments[name])
+                if sku.entry.widen and name not in op.entry.mutates
+                else value
+                for name, value in zip(names, values)
+            }
+            made = sku.hook({**arguments, "op": op, "arguments": arguments, "specs": call.results})
+            for refs, targets, results in zip(
+                outputs, arrays, made if len(outputs) > 1 else [made]
+            ):
+                for ref, target, result in zip(leaves(refs), leaves(targets), leaves(results)):
+                    np.copyto(target, cast(result, ref.dtype).reshape(ref.shape))
+
+        self.builder.host(run, outputs, *call.arguments.values())
+
+
+def _can_write(sku: Sku, spec: Spec, target: Ref, same: Collection[str] | None) -> bool:
+    if same is None or target.dtype is not spec.dtype:
+        return False
+    if same and not set(same) <= set(sku.entry.in_place):
+        return False
+    if sku.entry.strided_outputs or sku.entry.function or sku.backend == "composite":
+        return True
+    return target.align == VECTOR_BYTES and target.has_strides(spec.strides)

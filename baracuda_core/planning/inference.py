@@ -1,0 +1,128 @@
+"""Checking a call and inferring its results. It is pure, and takes symbolic sizes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import Leaves, constant
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, BaracudaError, RegistryError
+from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
+from baracuda_core.spec import Spec, View
+from baracuda_core.value import Value
+
+AS_GIVEN = Leaves(lambda tensor: tensor, constant)
+
+
+def blame(op: Op, error: BaracudaError) -> BaracudaError:
+    """Puts the op's name before the message."""
+    if not isinstance(error, RegistryError) and not str(error).startswith(f"{op.name}: "):
+        error.args = (f"{op.name}: {error}",)
+    return error
+
+
+def bind(op: Op, values: Sequence[Any], make: Leaves) -> dict[str, Any]:
+    return {p.name: p.bind(value, make) for p, value in zip(op.parameters, values)}
+
+
+class Inferred:
+    """A valid call: `arguments` by name, and a Spec, a list or None for each of `op.results`."""
+
+    __slots__ = ("arguments", "device", "dtype", "op", "results", "tensors")
+
+    def __init__(self, op: Op, values: Sequence[Any], make: Leaves = AS_GIVEN) -> None:
+        self.op = op
+        self.tensors: list[tuple[str, Any]] = []
+        try:
+            self.arguments = bind(op, values, make)
+            self.device = self._common_device()
+            source = op.entry.dtype_from
+            if source != "output":
+                self.dtype = self._checked_dtype(source)
+            self.results = self._infer()
+            if source == "output":
+                self.dtype = self._served("the result", next(leaves(self.results)).dtype)
+        except BaracudaError as error:
+            raise blame(op, error) from None
+
+    def scope(self) -> dict[str, Any]:
+        """What a hook may ask for."""
+        return {**self.arguments, "op": self.op, "arguments": self.arguments}
+
+    def _common_device(self) -> str:
+        device, first = None, ""
+        for name in self.op.dynamic:
+            value = self.arguments[name]
+            for tensor in value if type(value) is list else (value,):
+                if not isinstance(tensor, Spec):
+                    continue
+                self.tensors.append((name, tensor))
+                # As in PyTorch, a 0-d tensor on the CPU may join tensors on a GPU.
+                if tensor.device == device or (tensor.device == "cpu" and not tensor.shape):
+                    continue
+                if device is not None:
+                    raise ArgumentValueError(
+                        f"'{name}' is on {tensor.device} but '{first}' is on {device}; "
+                        "move them to one device"
+                    )
+                device, first = tensor.device, name
+        asked = self.arguments.get("device")
+        if device and asked and asked != device:
+            raise ArgumentValueError(f"'device' is {asked} but '{first}' is on {device}")
+        return device or asked or "cpu"
+
+    def _checked_dtype(self, source: str | None) -> DType:
+        if source == "promoted" or (source is None and self.op.formula):
+            names = self.op.traits.get("promotes", self.op.operands)
+            operands = [leaf for name in names for leaf in leaves(self.arguments[name])]
+            if not operands:
+                raise ArgumentValueError(f"'{names[0]}' is empty; pass at least one tensor")
+            return self._served(" with ".join(map(repr, names)), dtypes.result_type(operands))
+        name = source or self.op.dynamic[0]
+        if (tensor := next(leaves(self.arguments[name]), None)) is None:
+            raise ArgumentValueError(f"'{name}' is empty; pass at least one tensor")
+        return self._served(repr(name), tensor.dtype)
+
+    def _served(self, what: str, dtype: DType) -> DType:
+        if dtype not in self.op.dtypes:
+            served = ", ".join(map(str, self.op.dtypes))
+            raise ArgumentTypeError(f"{what} has dtype {dtype}; convert it to one of {served}")
+        return dtype
+
+    def _infer(self) -> list[Any]:
+        if self.op.infer:
+            results = self.op.infer(self.scope())
+        else:
+            shapes = _ShapesOnly()
+            arguments = {n: shapes.adopt(value) for n, value in self.arguments.items()}
+            made = self.op.composite({**arguments, "op": self.op, "ops": shapes})
+            results = map_leaves(lambda value: Spec(value.shape, value.dtype), made)
+        results = list(results) if len(self.op.results) > 1 else [results]
+        if isinstance(results[0], View) and any(stride < 0 for stride in results[0].strides):
+            results[0] = Spec(results[0].shape, results[0].dtype)  # PyTorch aborts on such a view
+        for spec in leaves(results):
+            spec.device = self.device
+        return results
+
+
+class _ShapesOnly(Namespace):
+    def adopt(self, tree: Any) -> Any:
+        if type(tree) is list:
+            return [self.adopt(item) for item in tree]
+        return as_value(tree, self) if isinstance(tree, Spec) else tree
+
+    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+        results: list[Any] = self.adopt(Inferred(op, values).results)
+        return results
+
+
+def as_value(spec: Spec, ops: Namespace, data: Any = None) -> Value:
+    value = Value.copied(spec)
+    value.ops, value.data = ops, data
+    return value
+
+
+def infer(op: Op, values: Sequence[Any], describe: Callable[[Any], Spec]) -> Inferred:
+    """For a framework's own tensors, which may be fake or traced."""
+    return Inferred(op, values, Leaves(describe, constant))

@@ -1,0 +1,47 @@
+"""The common part of the ops namespaces that gradients, composites and planners are handed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from baracuda_core import catalog
+from baracuda_core.catalog.op import Op
+from baracuda_core.dtypes import DType
+from baracuda_core.formula.parse import split_statics
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    """The items of nested lists, but for None."""
+    if isinstance(tree, list | tuple):
+        for item in tree:
+            yield from leaves(item)
+    elif tree is not None:
+        yield tree
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, list | tuple):
+        return [map_leaves(function, item) for item in tree]
+    return None if tree is None else function(tree)
+
+
+class Namespace:
+    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+        """One entry for each of `op.results`. Those that are only saved may be None unless asked."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        op = catalog.find(name)
+
+        def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+            return op.public(self.apply(op, op.arguments(*args, **kwargs), False, out))
+
+        return call
+
+    def map(self, formula: str, dtype: DType | Sequence[DType], /, **operands: Any) -> Any:
+        statics, dynamic = split_statics(operands)
+        dtypes = [dtype] if isinstance(dtype, DType) else dtype
+        names = tuple(d.name for d in dtypes)
+        results = self.apply_formula(formula, tuple(dynamic), [*dynamic.values()], names, statics)
+        return results[0] if isinstance(dtype, DType) else results

@@ -1,0 +1,183 @@
+// The operands of a formula, shared by the map and reduce kernels. A kernel asks every operand to
+// load and to store a pack that starts at some coordinates and runs along axis 0; each ignores what
+// is not its business. C is the type that the formula sees.
+#pragma once
+
+#include <pack.cuh>
+#include <philox.cuh>
+#include <shape.cuh>
+
+namespace bc {
+
+// How neighbours along axis 0 lie in memory.
+enum Access { kDense, kBroadcast, kStrided };
+
+// Kept as stored until used, so that a load in flight takes few registers.
+template <class C, class T, int N>
+struct Loaded {
+  Pack<T, N> pack;
+  BC_INLINE C operator[](int i) const { return convert<C>(pack[i]); }
+};
+
+template <class T>
+struct Uniform {
+  T value;
+  BC_INLINE T operator[](int) const { return value; }
+};
+
+// The defaults are a macro: as an empty base class they would complicate the argument layout.
+#define BC_NO_STORE \
+  BC_INLINE void store(const auto&, const auto&) const {}
+#define BC_NO_CONSTANT \
+  BC_INLINE Nothing constant() const { return {}; }
+
+template <class T, class C, Access A, class Strides>
+struct Input {
+  const T* data;
+  Strides strides;
+
+  template <int N>
+  BC_INLINE auto load(const Strides& at) const {
+    if constexpr (A == kBroadcast) {
+      return Uniform<C>{convert<C>(data[dot(at, strides, 1)])};
+    } else if constexpr (A == kDense) {
+      return Loaded<C, T, N>{bc::load<N>(data + (at[0] + dot(at, strides, 1)))};
+    } else {
+      Loaded<C, T, N> loaded;
+      const T* first = data + dot(at, strides);
+      BC_UNROLL for (int i = 0; i < N; ++i) loaded.pack[i] = first[i * strides[0]];
+      return loaded;
+    }
+  }
+  BC_NO_STORE BC_NO_CONSTANT
+};
+
+// Takes result K of the formula.
+template <class T, int K, Access A, class Strides>
+struct Output {
+  T* data;
+  Strides strides;
+
+  template <int N>
+  BC_INLINE Uniform<Nothing> load(const Strides&) const {
+    return {};
+  }
+  template <class Results, int N>
+  BC_INLINE void store(const Strides& at, const Array<Results, N>& results) const {
+    Pack<decltype(get<K>(results[0])), N> picked;
+    BC_UNROLL for (int i = 0; i < N; ++i) picked[i] = get<K>(results[i]);
+    Pack<T, N> pack = convert_pack<T>(picked);
+    if constexpr (A == kDense) {
+      bc::store(data + (at[0] + dot(at, strides, 1)), pack);
+    } else {
+      BC_UNROLL for (int i = 0; i < N; ++i) data[dot(at, strides) + i * strides[0]] = pack[i];
+    }
+  }
+  BC_NO_CONSTANT
+};
+
+// A number, passed as Stored.
+template <class Stored, class C>
+struct Constant {
+  Stored value;
+
+  template <int N>
+  BC_INLINE Uniform<C> load(const auto&) const {
+    return {constant()};
+  }
+  BC_INLINE C constant() const { return convert<C>(value); }
+  BC_NO_STORE
+};
+
+// An offset with no memory behind it: a coordinate, or a flat position.
+template <class Strides>
+struct Iota {
+  Strides strides;
+
+  template <int N>
+  BC_INLINE auto load(const Strides& at) const {
+    Pack<decltype(dot(at, strides)), N> offsets;
+    BC_UNROLL for (int i = 0; i < N; ++i) offsets[i] = dot(at, strides) + i * strides[0];
+    return offsets;
+  }
+  BC_NO_STORE BC_NO_CONSTANT
+};
+
+// 32 random bits for each position.
+template <Access A, class Strides>
+struct Random {
+  RandomKey key;
+  Strides strides;
+
+  template <int N>
+  BC_INLINE Pack<u32, N> load(const Strides& at) const {
+    u64 first = dot(at, strides);
+    if constexpr (A == kDense && N % 4 == 0) {
+      Pack<u32, 4> blocks[N / 4];
+      BC_UNROLL for (int i = 0; i < N / 4; ++i) blocks[i] = key.block(first / 4 + i);
+      return bit_cast<Pack<u32, N>>(blocks);
+    } else {
+      Pack<u32, N> bits;
+      BC_UNROLL for (int i = 0; i < N; ++i) bits[i] = key.word(first + i * strides[0]);
+      return bits;
+    }
+  }
+  BC_NO_STORE BC_NO_CONSTANT
+};
+
+// A tensor with one axis left for the formula to subscript: table[i]. A subscript out of range
+// reads 0 and raises the fault.
+template <class T, class C, class Strides>
+struct Table {
+  const T* data;
+  Strides strides;
+  i64 size, step;
+  Fault fault;
+
+  struct Line {
+    const T* first;
+    i64 size, step;
+    Fault fault;
+    BC_INLINE C operator[](i64 i) const {
+      if (u64(i) < u64(size)) return convert<C>(first[i * step]);
+      fault.raise(i);
+      return convert<C>(0);
+    }
+  };
+  struct Lines {
+    Line line;
+    i64 stride;
+    BC_INLINE Line operator[](int i) const {
+      return {line.first + i * stride, line.size, line.step, line.fault};
+    }
+  };
+
+  template <int N>
+  BC_INLINE Lines load(const Strides& at) const {
+    return {{data + dot(at, strides), size, step, fault}, strides[0]};
+  }
+  BC_NO_STORE BC_NO_CONSTANT
+};
+
+// Loads U packs of N elements from every operand, and only then calls visit(u, results of the
+// formula on pack u), so that all the loads are in flight together. `load` is (operand, u) -> pack.
+template <class Formula, int N, int U>
+BC_INLINE void evaluate(const bool (&live)[U], auto load, auto visit, const auto&... operands) {
+  auto load_all = [&](const auto& operand) {
+    Array<decltype(load(operand, 0)), U> packs;
+    BC_UNROLL for (int u = 0; u < U; ++u) {
+      if (live[u]) packs[u] = load(operand, u);
+    }
+    return packs;
+  };
+  [&](const auto&... packs) {
+    BC_UNROLL for (int u = 0; u < U; ++u) {
+      if (!live[u]) continue;
+      Array<decltype(Formula::apply(packs[u][0]...)), N> results;
+      BC_UNROLL for (int i = 0; i < N; ++i) results[i] = Formula::apply(packs[u][i]...);
+      visit(u, results);
+    }
+  }(load_all(operands)...);
+}
+
+}  // namespace bc

@@ -1,0 +1,18 @@
+// Single instructions of the special function unit, good to about 2 ulp. Subnormals flush to zero.
+#pragma once
+
+#include <base.cuh>
+
+namespace bc::ptx {
+
+BC_INLINE f32 exp2_approx(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+BC_INLINE f32 reciprocal_approx(f32 x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+}  // namespace bc::ptx

@@ -1,0 +1,1 @@
+"""The conformance harness: any op of the registry against its outside reference."""

@@ -1,0 +1,49 @@
+import os
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("BARACUDA_CACHE_DIR", str(Path(__file__).parents[1] / ".cache"))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="every sample in every dtype and layout")
+    parser.addoption("--ops", help="only these ops or families, separated by commas")
+    parser.addoption("--nvrtc", action="store_true", help="NVRTC on every simulated kernel")
+
+
+def pytest_collection_modifyitems(items):
+    import baracuda_core as bc
+
+    if len(bc.devices()) == 1:
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+@contextmanager
+def using(backend, config):
+    """Gives the device on which "cpu", "simulator", "simulator80" or "cuda" computes."""
+    from baracuda_core.backends import serving_host
+    from simulator import AMPERE, HOPPER, Simulator
+
+    gpu = {"simulator": HOPPER, "simulator80": AMPERE}.get(backend)
+    nvrtc = "all" if config.getoption("--nvrtc") else "templates"
+    with serving_host(Simulator(gpu, nvrtc)) if gpu else nullcontext():
+        yield "cuda:0" if backend == "cuda" else "cpu"
+
+
+@pytest.fixture(params=["cpu", "simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def device(backend, request):
+    """Runs a test on each backend. Narrow them with `parametrize("backend", ...)`."""
+    with using(backend, request.config) as name:
+        yield name

@@ -1,0 +1,1 @@
+"""References and samples that are too long for a registry entry, a module for each family."""

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <base.cuh>
+
+namespace bc::ptx {
+
+template <class T>
+T* dynamic_shared() {
+  return reinterpret_cast<T*>(sim::dynamic_shared());
+}
+
+inline void cluster_arrive() { sim::cluster_arrive(); }
+inline void cluster_wait() { sim::cluster_wait(); }
+
+SIM_UNCHECKED inline u32 load_from_block(const u32* local, u32 rank) {
+  return *static_cast<const u32*>(sim::in_block(local, rank));
+}
+
+}  // namespace bc::ptx

@@ -209,7 +209,7 @@ def access(stride: int) -> str:
 
 
 def pack_width(operands: Sequence[Operand]) -> int:
-    return VECTOR_BYTES // max(1, *(operand.itemsize for operand in operands))
+    return VECTOR_BYTES // max([1, *(operand.itemsize for operand in operands)])
 
 
 def arguments(

@@ -87,7 +87,8 @@ def _plan_host(
 def _plan_packs(
     p: Builder, prelude: str, operands: list[Operand], sizes: list[int], steps: list[list[int]]
 ) -> None:
-    vec = layout.aligned_width(kinds.pack_width(operands), sizes[0] if len(sizes) > 1 else 0)
+    moved = [operand for operand, strides in zip(operands, steps) if strides[0]]
+    vec = layout.aligned_width(kinds.pack_width(moved), sizes[0] if len(sizes) > 1 else 0)
     for operand, strides in zip(operands, steps):
         if operand.itemsize and strides[0] == 1:
             vec = layout.aligned_width(vec, operand.align, *strides[1:])

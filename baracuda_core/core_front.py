@@ -29,9 +29,9 @@ class CoreFront(Front):
     def default_device(self) -> str:
         return backends.default_device()
 
-    def random_key(self, generator: Any, device: str) -> Any:
+    def random_key(self, generator: Any, device: str, beside: Any) -> Any:
         if generator is None or isinstance(generator, Generator):
-            return (generator or default_generator).next_key(device)
+            return (generator or default_generator).next_key(device, beside)
         if not isinstance(generator, Spec) and not hasattr(generator, "__dlpack__"):
             raise ArgumentTypeError(f"'generator' must be a bc.Generator, not {generator!r}")
         return generator

@@ -51,8 +51,8 @@ class Front:
     def default_device(self) -> Any:
         raise NotImplementedError
 
-    def random_key(self, generator: Any, device: str) -> Any:
-        """Four fresh 32-bit words on `device`."""
+    def random_key(self, generator: Any, device: str, beside: Any) -> Any:
+        """Four fresh 32-bit words on `device`. `beside` is one of the call's tensors, or None."""
         raise NotImplementedError
 
     def item(self, tensor: Any) -> Any:
@@ -79,13 +79,14 @@ class Front:
         try:
             others = [None if name in generators else value for name, value in named.items()]
             bound = bind(op, others, Leaves(ops.wrap, lambda number: number))
-            devices = [v.device for v in leaves([*bound.values()]) if isinstance(v, Value)]
-            device = max(devices, key=len, default=None) or bound.get("device")
+            tensors = [v for v in leaves([*bound.values()]) if isinstance(v, Value)]
+            first = min(tensors, key=lambda tensor: tensor.device == "cpu", default=None)
+            device, beside = (first.device, first.data) if first else (bound.get("device"), None)
             if device is None:
                 device = named["device"] = signature.as_device(self.default_device())
             for name in generators:
                 named[name] = (
-                    self.random_key(named[name], device) if op.is_stateful(bound) else None
+                    self.random_key(named[name], device, beside) if op.is_stateful(bound) else None
                 )
             if size and named[size.parameter] is None:
                 counted = op.count({**bound, "op": op, "ops": ops})

@@ -26,8 +26,8 @@ class Generator:
         self.seed = int(seed) % 2**64
         self._states: dict[str, Tensor] = {}
 
-    def next_key(self, device: str) -> Tensor:
-        """int32[4]: the seed, then the count, which advances."""
+    def next_key(self, device: str, beside: object = None) -> Tensor:
+        """int32[4]: the seed, then the count, which advances on the stream of `beside`'s owner."""
         from baracuda_core import ops
         from baracuda_core.transfer import asarray
 
@@ -35,7 +35,7 @@ class Generator:
             if device not in self._states:
                 words = np.array([self.seed, 0], np.uint64).view(np.int32)
                 self._states[device] = asarray(words, device=device)
-            key: Tensor = ops.next_random_key(self._states[device])
+            key: Tensor = ops.next_random_key(self._states[device], beside)
             return key
 
 

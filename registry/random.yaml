@@ -17,8 +17,8 @@ ops:
     samples: ["t(33, 40), 0.3", "t(1001), 0.9"]
 
   next_random_key:
-    signature: "state: Tensor"
-    doc: A generator's state as a key; the state moves on.
+    signature: "state: Tensor, beside: Tensor = None"
+    doc: A generator's state as a key; the state moves on. `beside` only lends its stream.
     serves: [dropout]
     dtypes: [int32]
     mutates: [state]

@@ -56,7 +56,7 @@ class CupyFront(Front):
     def default_device(self) -> Any:
         return cupy.cuda.runtime.getDevice()
 
-    def random_key(self, generator: Any, device: str) -> Any:
+    def random_key(self, generator: Any, device: str, beside: Any) -> Any:
         if isinstance(generator, cupy.ndarray):
             return generator
         with cupy.cuda.Device(ordinal_of(device)):

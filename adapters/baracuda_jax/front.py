@@ -29,7 +29,7 @@ class JaxFront(Front):
     def default_device(self) -> str:
         return "cpu"  # XLA places the computation
 
-    def random_key(self, generator: Any, device: str) -> Any:
+    def random_key(self, generator: Any, device: str, beside: Any) -> Any:
         if isinstance(generator, Generator):
             if isinstance(jnp.zeros(()), jax.core.Tracer):
                 raise ArgumentTypeError("a bc.Generator would repeat under jit; pass key=")

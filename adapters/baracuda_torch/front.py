@@ -65,9 +65,9 @@ class TorchFront(Front):
     def default_device(self) -> Any:
         return torch.get_default_device()
 
-    def random_key(self, generator: Any, device: str) -> Any:
+    def random_key(self, generator: Any, device: str, beside: Any) -> Any:
         if isinstance(generator, Generator):
-            return torch.from_dlpack(generator.next_key(device))
+            return torch.from_dlpack(generator.next_key(device, torch.empty(0, device=device)))
         if isinstance(generator, torch.Tensor):
             return generator
         if not isinstance(generator, torch.Generator | None):

@@ -27,7 +27,7 @@ _CLUSTER_DIMENSION = 4  # CUlaunchAttributeID
 class Kernel(NamedTuple):
     source: str  # under kernels_cu/, or an absolute path
     name: str  # an instantiation in namespace bc, such as "softmax<Row<...>, bf16>"
-    prelude: str = ""  # generated declarations that the name uses
+    prelude: str = ""  # generated #includes and declarations that the name uses
 
     @property
     def template(self) -> str:

@@ -6,13 +6,31 @@ from collections.abc import Sequence
 
 from baracuda_core.dtypes import DType, float64
 from baracuda_core.errors import RegistryError
+from baracuda_core.formula.functions import lookup
 from baracuda_core.formula.parse import Formula
 
 _SYMBOLS: dict[type[ast.AST], str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.USub: "-", ast.UAdd: "+"},
-    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
-    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-    **{ast.And: "&&", ast.Or: "||", ast.Not: "!", ast.Invert: "~"},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.USub: "-",
+    ast.UAdd: "+",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.And: "&&",
+    ast.Or: "||",
+    ast.Not: "!",
+    ast.Invert: "~",
 }
 
 
@@ -61,6 +79,11 @@ def function(name: str, formula: Formula, parameters: Sequence[str], compute: DT
         variables[assigned] = f"{assigned}_{number}"
     lines.append(f"    return tuple({', '.join(map(emit, formula.results))});\n")
     return f"  static BC_INLINE auto {name}({', '.join(parameters)}) {{\n{''.join(lines)}  }}\n"
+
+
+def includes(*formulas: Formula) -> str:
+    called = {name for formula in formulas for name in formula.functions} - {"cast"}
+    return "".join(sorted({f"#include <{lookup(name)[0]}>\n" for name in called}))
 
 
 def variable(name: str) -> str:

@@ -9,17 +9,31 @@ from typing import Any
 import numpy as np
 
 from baracuda_core.dtypes import DType
-from baracuda_core.formula.functions import FUNCTIONS, cast
+from baracuda_core.formula.functions import cast, lookup
 from baracuda_core.formula.parse import Formula
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: np.divide},
-    **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert},
-    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
-    **{ast.LShift: operator.lshift, ast.RShift: operator.rshift},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
-    **{ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not},
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: np.divide,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.And: np.logical_and,
+    ast.Or: np.logical_or,
+    ast.Not: np.logical_not,
 }
 
 
@@ -47,7 +61,7 @@ def evaluate(formula: Formula, operands: Mapping[str, Any], compute: DType) -> l
             case ast.Call(ast.Name("cast"), [value]):
                 return cast(visit(value, live), compute)
             case ast.Call(ast.Name(name), arguments):
-                return FUNCTIONS[name](*(visit(argument, live) for argument in arguments))
+                return lookup(name)[1](*(visit(argument, live) for argument in arguments))
             case ast.Subscript(table, index):
                 return visit(table, live)(visit(index, live), live())
         raise AssertionError(ast.dump(node))

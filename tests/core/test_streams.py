@@ -18,7 +18,7 @@ DELAY = 200_000_000  # cycles: about 0.1 s
 def warmed(size=1024):
     """Loading a kernel waits for the GPU, which would hide a missing dependency."""
     x = torch.zeros(size, device="cuda")
-    bc.ops.add(x, 1), x.fill_(0), x + 1  # noqa: B018
+    bc.ops.add(x, 1), x.fill_(0), x + 1
     bc.synchronize()
     return x
 
@@ -88,10 +88,11 @@ def test_dropped_input_is_not_reused_while_it_is_read(own):
 
 @pytest.mark.parametrize("ops", [bc.ops, bt])
 def test_replay_uses_new_values(ops):
+    """The ops are planned and compiled inside the capture."""
     x, w = torch.ones(8, 96, device="cuda"), torch.ones(96, 96, device="cuda")
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
-    with torch.cuda.graph(graph):  # planned and compiled inside the capture
+    with torch.cuda.graph(graph), bc.stream(torch.cuda.current_stream()):
         y = ops.sum(ops.linear(ops.mul(x, 2.5), w), 1)
     for value in (1, 3):
         x.fill_(value)

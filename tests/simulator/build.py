@@ -8,7 +8,7 @@ from pathlib import Path
 
 from baracuda_core import CompileError, paths
 from baracuda_core.backends.cuda.cache import folder, key_of
-from baracuda_core.backends.cuda.compiler import source_digest, translation_unit
+from baracuda_core.backends.cuda.compiler import kernel_digest, source_digest, translation_unit
 
 HERE = Path(__file__).parent
 CACHE = folder() / "simulator"
@@ -53,16 +53,16 @@ class Entry(ctypes.Structure):
 
 @cache
 def entry(kernel):
-    source, library = paths.KERNELS / kernel.source, runtime()._name
-    text = f'#include "{HERE / "shim.h"}"\n{translation_unit(kernel, source)}'
+    library = runtime()._name
+    text = f'#include "{HERE / "shim.h"}"\n{translation_unit(kernel)}'
     text += f"""
 namespace bc {{
 constexpr auto kSimulated = static_cast<decltype(&{kernel.name})>(&{kernel.name});
 extern "C" __attribute__((visibility("default")))
 constinit const sim::Entry entry = sim::entry<kSimulated>(kSimulated);
 }}"""
-    digests = source_digest(HERE / "shim.h", ()), source_digest(source, INCLUDE)
-    key = key_of(digests, kernel.name, kernel.prelude, KERNEL_FLAGS, library)
+    digests = source_digest(HERE / "shim.h", ()), kernel_digest(kernel, INCLUDE)
+    key = key_of(digests, KERNEL_FLAGS, library)
     includes = (f"-I{path}" for path in INCLUDE)
     return Entry.in_dll(
         ctypes.CDLL(str(_compiled(key, text, *KERNEL_FLAGS, *includes, library))), "entry"

@@ -43,8 +43,22 @@ def source_digest(path: Path, include: tuple[Path, ...] = (paths.INCLUDE,)) -> s
     return disk.key_of(*texts.values())
 
 
-def translation_unit(kernel: Kernel, source: object) -> str:
-    return f'#include "{source}"\nnamespace bc {{\n{kernel.prelude}\n}}\nusing namespace bc;\n'
+def kernel_digest(kernel: Kernel, include: tuple[Path, ...] = (paths.INCLUDE,)) -> str:
+    files = (
+        paths.KERNELS / kernel.source,
+        *(paths.INCLUDE / h for h in _INCLUDE.findall(kernel.prelude)),
+    )
+    return disk.key_of(
+        kernel.name, kernel.prelude, *(source_digest(file, include) for file in files)
+    )
+
+
+def translation_unit(kernel: Kernel) -> str:
+    headers = "".join(f"#include <{name}>\n" for name in _INCLUDE.findall(kernel.prelude))
+    return (
+        f'#include "{paths.KERNELS / kernel.source}"\n{headers}'
+        f"namespace bc {{\n{_INCLUDE.sub('', kernel.prelude)}\n}}\nusing namespace bc;\n"
+    )
 
 
 @cache
@@ -55,8 +69,7 @@ def nvrtc_version() -> tuple[int, int]:
 
 
 def cache_key(kernel: Kernel, arch: str) -> str:
-    digest = source_digest(paths.KERNELS / kernel.source)
-    return disk.key_of(digest, kernel.name, kernel.prelude, FLAGS, arch, nvrtc_version())
+    return disk.key_of(kernel_digest(kernel), FLAGS, arch, nvrtc_version())
 
 
 def cubin_for(kernel: Kernel, arch: str) -> Cubin:
@@ -74,7 +87,7 @@ def compile_kernel(kernel: Kernel, arch: str, extra_flags: Sequence[str] = ()) -
     started = time.perf_counter()
     nvrtc_version()
     nvrtc = bindings("cuda.bindings.nvrtc")
-    text = translation_unit(kernel, paths.KERNELS / kernel.source)
+    text = translation_unit(kernel)
     flags = [*FLAGS, f"-arch={arch}", f"-I{paths.INCLUDE}", *extra_flags]
     name = kernel.name.encode()
     program = checked(nvrtc.nvrtcCreateProgram(text.encode(), b"generated.cu", 0, [], []), "NVRTC")

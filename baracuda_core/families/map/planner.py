@@ -63,7 +63,7 @@ def elementwise(
 @lru_cache(maxsize=4096)
 def _functor(formula: Formula, outputs: int, names: tuple[str, ...], compute: DType) -> str:
     apply = to_cuda.function("apply", formula, kinds.parameters(outputs, names), compute)
-    return f"struct Formula {{\n{apply}}};"
+    return f"{to_cuda.includes(formula)}struct Formula {{\n{apply}}};"
 
 
 def _plan_host(

@@ -90,7 +90,7 @@ def _functor(
         "  static BC_INLINE auto finish(auto fields, auto... rest) {\n"
         f"    return finish_with({gets}rest...);\n  }}\n"
     )
-    return f"struct Formula {{\n{apply}{unpacked}{forward}}};"
+    return f"{to_cuda.includes(term, finish)}struct Formula {{\n{apply}{unpacked}{forward}}};"
 
 
 def _plan_host(

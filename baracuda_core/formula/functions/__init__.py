@@ -1,31 +1,37 @@
-"""The NumPy twins of kernels_cu/include/math.cuh, and of its casts."""
+"""The functions that formulas may call.
 
+Each module here names a HEADER under kernels_cu/include/, and maps the FUNCTIONS that it defines to
+their NumPy twins. A kernel includes only the headers that its formula needs.
+"""
+
+import pkgutil
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from baracuda_core.dtypes import DType, e4m3
+from baracuda_core.errors import RegistryError
 
 Array = NDArray[Any]
 _E4M3_MAX = 448
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "conj": np.conj,
-    "exp": np.exp,
-    "exp_approx": np.exp,
-    "fmax": np.fmax,
-    "isnan": np.isnan,
-    "log": np.log,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "real": np.real,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "sqrt": np.sqrt,
-    "unit_interval": lambda bits: (bits >> 8).astype(np.float32) * np.float32(2**-24),
-}
+
+@cache
+def _modules() -> list[Any]:
+    return [import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+
+
+@cache
+def lookup(name: str) -> tuple[str, Callable[..., Any]]:
+    """The header that defines a function, and its twin."""
+    for module in _modules():
+        if name in module.FUNCTIONS:
+            return module.HEADER, module.FUNCTIONS[name]
+    raise RegistryError(f"a formula calls {name}, which is no known function")
 
 
 def cast(value: Any, dtype: DType) -> Array:

@@ -18,7 +18,7 @@ from baracuda_core.planning.gradients import Backward
 from baracuda_core.planning.inference import as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.preference import Preference
-from baracuda_core.spec import Spec, View, ordinal_of
+from baracuda_core.spec import Spec, View, as_device, ordinal_of
 from baracuda_core.value import Value
 
 Values = Sequence[Any]
@@ -83,7 +83,7 @@ class Front:
             first = min(tensors, key=lambda tensor: tensor.device == "cpu", default=None)
             device, beside = (first.device, first.data) if first else (bound.get("device"), None)
             if device is None:
-                device = named["device"] = signature.as_device(self.default_device())
+                device = named["device"] = as_device(self.default_device())
             for name in generators:
                 named[name] = (
                     self.random_key(named[name], device, beside) if op.is_stateful(bound) else None

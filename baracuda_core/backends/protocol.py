@@ -1,6 +1,6 @@
 """What planning asks of a backend."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -34,7 +34,7 @@ class NeedsDevice(Refused):
     """A library's plan cannot be made without a real GPU."""
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     """One device. Its tensors are allocated by `tensor.empty`, or by the caller's framework."""
 
     name: str

@@ -151,7 +151,7 @@ class Op:
 
     @cached_property
     def _result_type(self) -> Any:
-        return namedtuple(self.name, self.entry.outputs)  # type: ignore[misc]
+        return namedtuple(self.name, self.entry.outputs)
 
     def public(self, results: Sequence[Any]) -> Any:
         """What a caller gets of the op's results: the outputs that are not None."""

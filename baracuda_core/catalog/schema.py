@@ -29,7 +29,7 @@ class SkuEntry(Model):
     backend: Annotated[list[SkuBackend], _listed]
     planner: str | None = None
     function: str | None = None
-    arch: str = Field("sm_80", pattern=r"^sm_\d+a?$")
+    arch: str = Field(default="sm_80", pattern=r"^sm_\d+a?$")
     dtypes: DTypes | None = None
     strided_outputs: bool = False
     in_place: Names = []

@@ -17,7 +17,7 @@ _MIN_BLOCK_THREADS = 128
 
 
 def as_rows(p: Builder, ref: Ref, trailing: int = 1) -> Ref:
-    """A matrix whose rows are the last axes, and lie against 16-byte boundaries as a dense one's."""
+    """The last axes as rows, which lie against 16-byte boundaries as a dense matrix's do."""
     lead = max(ref.ndim - trailing, 0)
     matrix = ref.reshape(prod(ref.shape[:lead]), prod(ref.shape[lead:]))
     (rows, columns), (row_stride, step) = matrix.shape, matrix.strides

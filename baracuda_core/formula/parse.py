@@ -130,7 +130,7 @@ def parse(text: str, statics: Statics = ()) -> Formula:
 
 
 def split_statics(operands: Mapping[str, Any]) -> tuple[Statics, dict[str, Any]]:
-    """None, strings and bools are compiled in. Numbers and tensors are read when the kernel runs."""
+    """None, strings and bools are compiled in. Numbers and tensors are kernel arguments."""
     statics, dynamic = [], {}
     for name, value in operands.items():
         if value is None or type(value) in (str, bool):

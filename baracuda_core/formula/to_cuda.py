@@ -51,7 +51,7 @@ def function(name: str, formula: Formula, parameters: Sequence[str], compute: DT
             case ast.Constant(float(value)):
                 bits = "0x7fc00000" if math.isnan(value) else "0x7f800000"
                 return f"{real}({'-' if value < 0 else ''}bit_cast<f32>({bits}))"
-            case ast.Constant(complex(value)):
+            case ast.Constant(complex() as value):
                 return f"Complex<{real}>({value.real!r}, {value.imag!r})"
             case ast.Name(known):
                 return variables[known]

@@ -15,7 +15,7 @@ CACHE = folder() / "simulator"
 INCLUDE = HERE / "include", paths.INCLUDE
 COMMON = "g++", "-std=c++20", "-shared", "-fPIC", "-pipe", "-w"
 KERNEL_FLAGS = (
-    *("-O0", "-nostdlib", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-exceptions"),
+    *("-Og", "-nostdlib", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-exceptions"),
     *("-fno-strict-aliasing", "-fwrapv", "-fno-asynchronous-unwind-tables", "-s"),
     "-fsanitize=kernel-address,alignment",
     "--param=asan-instrumentation-with-call-threshold=0",

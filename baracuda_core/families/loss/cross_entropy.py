@@ -79,7 +79,7 @@ def plan(
     peak, log_total, mass = (statistics.select(0, i) for i in range(3))
     losses = output.unsqueeze(axis) if reduction == "none" else p.empty(shape, wide)
     values = _operands(input, target, weight, label_smoothing)
-    logits = {"x": input, "peak": peak, "log_total": log_total}
+    logits: dict[str, Any] = {"x": input, "peak": peak, "log_total": log_total}
     every_axis = range(input.ndim)
 
     reduce(p, SUM_EXP, "x", [axis], [peak, log_total], finish="peak, log(total)", x=input)
@@ -100,7 +100,7 @@ def plan(
         logits["x"], values["w"] = (
             Table(input, axis, fault),
             weight and Table(weight, 0, fault, wide),
-        )  # type: ignore[assignment]
+        )
         formula = """
 kept = t != ignored
 own = (1 if w is None else w[t]) if kept else 0

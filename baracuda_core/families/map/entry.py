@@ -72,7 +72,7 @@ def plan(p: Builder, op: "Op", arguments: dict[str, Any], output: Ref) -> None:
 
 @lru_cache(maxsize=4096)
 def _joined(texts: tuple[str, ...]) -> str:
-    """One formula that gives the result of each. Their assignments must not clash."""
+    """One formula with the result of each. Their assignments must not clash."""
     parts = [statements(text) for text in texts]
     lines = [f"{name} = {ast.unparse(value)}" for assigned, _ in parts for name, value in assigned]
     results = "".join(f"({ast.unparse(result)}), " for _, result in parts)
@@ -87,7 +87,7 @@ def gradient_reads(op: "Op", needs: frozenset[str]) -> Collection[str]:
 
 
 def gradient(scope: Mapping[str, Any]) -> dict[str, Value]:
-    """All the needed derivatives in one kernel. They may read `grad`, `output` and the arguments."""
+    """All the needed derivatives, in one kernel."""
     op, grad, arguments = scope["op"], scope["grad"], scope["arguments"]
     statics = _statics(op, arguments)
     # Compiling in a factor that is 1 by default, and is 1, often leaves no kernel to run.
@@ -106,7 +106,7 @@ def gradient(scope: Mapping[str, Any]) -> dict[str, Value]:
     names = [name for name in op.dynamic if name in scope["needs"] and name not in found]
     if not names:
         return found
-    reads = gradient_reads(op, frozenset(names)) - dict(statics).keys()  # type: ignore[operator]
+    reads = gradient_reads(op, frozenset(names)) - dict(statics).keys()
     operands = {"grad": grad, **{n: scope[n] for n in (*op.dynamic, "output") if n in reads}}
     # What is still to be summed over a broadcast is kept wide, so that it is rounded once.
     inputs = [arguments[name] for name in names]

@@ -18,7 +18,7 @@ from baracuda_core.families.map import operands as kinds
 from baracuda_core.families.map.operands import Input, Operand, Output
 from baracuda_core.formula import to_cuda, to_numpy
 from baracuda_core.formula.functions import cast
-from baracuda_core.formula.parse import Formula, Statics
+from baracuda_core.formula.parse import Formula
 
 _SOURCE = "map/map.cu"
 _THREADS = 256
@@ -32,8 +32,8 @@ def elementwise(
     formula: str,
     outputs: Ref | Sequence[Ref | None],
     /,
-    compute: DType | None = None,
-    statics: Statics = (),
+    compute: Any = None,
+    statics: Any = (),
     **values: Any,
 ) -> None:
     """outputs = formula(values), all broadcast to the outputs' shape. A None output is dropped.

@@ -14,7 +14,7 @@ _LOW = 0xFFFFFFFF
 
 def philox(counter: list[Array], key0: int, key1: int) -> Array:
     """Philox4x32-10 on four arrays of counter words. The result's last axis holds four words."""
-    c = [np.asarray(word, np.uint64) for word in np.broadcast_arrays(*counter)]
+    c: list[Array] = [np.asarray(word, np.uint64) for word in np.broadcast_arrays(*counter)]
     for _ in range(10):
         p0, p1 = _MULTIPLIERS[0] * c[0], _MULTIPLIERS[1] * c[2]
         c = [p1 >> 32 ^ c[1] ^ key0, p1 & _LOW, p0 >> 32 ^ c[3] ^ key1, p0 & _LOW]

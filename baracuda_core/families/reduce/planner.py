@@ -19,7 +19,7 @@ from baracuda_core.families.map.operands import Constant, Operand, Output
 from baracuda_core.families.reduce.reducers import Reducer
 from baracuda_core.formula import to_cuda, to_numpy
 from baracuda_core.formula.functions import cast
-from baracuda_core.formula.parse import Formula, Statics
+from baracuda_core.formula.parse import Formula
 from baracuda_core.geometry import Shape, ceil_div, next_power_of_two
 
 _SOURCE = "reduce/reduce.cu"
@@ -37,9 +37,9 @@ def reduce(
     dims: Sequence[int],
     outputs: Ref | Sequence[Ref | None],
     /,
-    finish: str | None = None,
-    compute: DType | None = None,
-    statics: Statics = (),
+    finish: Any = None,
+    compute: Any = None,
+    statics: Any = (),
     **values: Any,
 ) -> None:
     """outputs = finish(the reduction over `dims` of term(values)), accumulated in `compute`.
@@ -212,7 +212,8 @@ class _Launches:
             Kernel(_SOURCE, name, self.prelude),
             ceil_div(outputs * sharing, _THREADS),
             _THREADS,
-            *(kept, partials, i32(splits), i32(sharing), *operands),
+            *(kept, partials, i32(splits), i32(sharing)),
+            *operands,
         )
 
     def _inner_packs(self, limit: int) -> tuple[int, list[Any]]:

@@ -28,7 +28,11 @@ BC_LIBM_1(rsqrt)
 // The larger part comes from a sum and the smaller from a quotient, so nothing cancels.
 template <class T>
 BC_INLINE Complex<T> sqrt(Complex<T> z) {
-  T larger = sqrt((hypot(z.re, z.im) + fabs(z.re)) / 2), smaller = larger ? z.im / (2 * larger) : 0;
+  if (fabs(z.im) == highest<T>()) return {highest<T>(), z.im};
+  // Scaling keeps the sum from overflowing, and a subnormal from losing its digits.
+  T scale = fmax(fabs(z.re), fabs(z.im)) > 1 ? 0.5 : 0x1p32, re = z.re * scale * scale;
+  T larger = sqrt((hypot(re, z.im * scale * scale) + fabs(re)) / 2) / scale;
+  T smaller = larger ? z.im / (2 * larger) : z.im;
   return z.re >= 0 ? Complex<T>(larger, smaller)
                    : Complex<T>(fabs(smaller), copysign(larger, z.im));
 }

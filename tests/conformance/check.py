@@ -11,6 +11,8 @@ from conformance import runners, samples
 from conformance.runners import is_inexact
 from conformance.samples import SCOPE, imported, torch_dtype
 
+UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)  # PyTorch has few ops on these
+
 
 def reference_of(op):
     """A dotted name is called as the op is. Anything else is an expression over the parameters."""
@@ -25,7 +27,7 @@ def reference_of(op):
 
 
 def _upcast(tensor):
-    if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64):  # PyTorch has few ops on these
+    if tensor.dtype in UNSIGNED:
         return tensor.long()
     if not is_inexact(tensor):
         return tensor.clone()
@@ -48,6 +50,8 @@ def _run_reference(op, sample):
 def _close(op, what, actual, expected, dtype, gradient=False):
     assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, not {expected.shape}"
     rtol, atol = default_tolerances(dtype)
+    if dtype in UNSIGNED:  # the reference ran in int64, and did not wrap
+        expected = expected.to(dtype)
     actual, expected = _upcast(actual.detach()), _upcast(expected.detach())
     if is_inexact(expected) and dtype.is_floating_point:
         # Overflow is right, and FP8 is held to the correctly rounded value.

@@ -46,6 +46,21 @@ SIM_LIBM(fmod, SIM_2)
 SIM_LIBM(copysign, SIM_2)
 SIM_LIBM(nextafter, SIM_2)
 SIM_LIBM(fma, SIM_3)
+#define SIM_SCALED(T) T, int
+SIM_LIBM(ldexp, SIM_SCALED)
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+// Newton's method on log(erfc), which is concave, or on erf near 0, where 1 - |y| loses digits.
+inline double erfinv(double y) {
+  double a = fabs(y), x = sqrt(-log1p(-a));
+  if (!(a < 1)) return copysign(x, y);
+  if (a < 0.5) x = a;
+  for (int step = 0; step < 12; ++step) {
+    double slope = 1.1283791670955126 * exp(-x * x);
+    x += (a < 0.5 ? a - erf(x) : log(erfc(x) / (1 - a)) * erfc(x)) / slope;
+  }
+  return copysign(x, y);
+}
+inline float erfinvf(float y) { return erfinv(y); }

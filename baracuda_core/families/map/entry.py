@@ -52,7 +52,7 @@ def infer(op: "Op", arguments: dict[str, Any]) -> Spec:
             raise ArgumentTypeError(
                 f"'{name}' is {scalar.dtype.kind}, but the tensors are {common}"
             )
-    by_trait = {"bool": dtypes.bool_, "real": common.real}
+    by_trait = {"bool": dtypes.bool_, "real": common.real, "complex": common.complex}
     return broadcast_like(by_trait.get(op.traits.get("result", ""), common), operands)
 
 

@@ -1,0 +1,51 @@
+"""How values that meet at one place are combined. Each way is a struct of combine.cuh."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, number_dtype
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType
+from baracuda_core.spec import Number
+
+
+class Combine(NamedTuple):
+    ctype: str
+    ufunc: np.ufunc | None
+
+    def identity(self, dtype: DType) -> float:
+        if self not in (MAX, MIN):
+            return int(self is PRODUCT)
+        if dtype.kind == "bool":
+            return int(self is MIN)
+        if dtype.inexact:
+            return -np.inf if self is MAX else np.inf
+        limits = np.iinfo(dtype.numpy)
+        return limits.min if self is MAX else limits.max
+
+    def depends_on_order(self, dtype: DType) -> bool:
+        return self is ASSIGN or (dtype.inexact and self in (SUM, PRODUCT))
+
+
+ASSIGN = Combine("Assign", None)
+SUM = Combine("Add", np.add)
+PRODUCT = Combine("Multiply", np.multiply)
+MAX = Combine("Extreme<true>", np.maximum)
+MIN = Combine("Extreme<false>", np.minimum)
+BY_NAME = {"sum": SUM, "mean": SUM, "prod": PRODUCT, "amax": MAX, "amin": MIN}
+
+
+def total_dtype(dtype: DType) -> DType:
+    """In which values are combined. Atomics are at least 32 bits wide."""
+    return dtypes.int32 if not dtype.inexact and dtype.itemsize < 4 else dtype.wide
+
+
+def scale_argument(p: Builder, scale: Ref | Number | None, dtype: DType) -> tuple[str, Packed]:
+    """The type and the value of a kernel's Scale."""
+    if scale is None:
+        return "Nothing", Packed(bytes(1), 1)
+    stored = number_dtype(dtype)
+    return f"Scalar<{stored.ctype}>", p.scalar(scale, stored)

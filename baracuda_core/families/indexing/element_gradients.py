@@ -1,0 +1,103 @@
+"""The gradients of scatter, scatter_add and scatter_reduce."""
+
+from collections.abc import Collection
+from typing import Any
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.catalog.op import Op
+from baracuda_core.families.indexing.elements import filled, reduction_of
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+Gradients = dict[str, Value | None]
+
+
+def _read(ops: Ops, src: Any, index: Value, dtype: dtypes.DType) -> Value:
+    """The part of `src`, or the number, that each index stands beside."""
+    if not isinstance(src, Value) or src.weak:
+        src = ops.full((), src, dtype=dtype, device=index.device).broadcast_to(index.shape)
+    part: Value = src
+    for d, size in enumerate(index.shape if part.ndim == index.ndim else ()):
+        part = part if size == part.shape[d] else part.narrow(d, 0, size)
+    return part.reshape(*index.shape)
+
+
+def _for_src(ops: Ops, grad: Value, src: Spec) -> Value:
+    """Undoes `_read`."""
+    if grad.size == 0:
+        return filled(ops, src, 0)
+    if grad.ndim != src.ndim:
+        return grad.reshape(*src.shape) if src.ndim else grad
+    for d, size in enumerate(src.shape):
+        if grad.shape[d] != size:
+            unread = geometry.replaced(grad.shape, d, size - grad.shape[d])
+            grad = ops.cat([grad, filled(ops, Spec(unread, grad.dtype, None, grad.device), 0)], d)
+    return grad
+
+
+def add_gradient(
+    ops: Ops, needs: Collection[str], grad: Value, dim: int, index: Value, src_spec: Spec
+) -> Gradients:
+    for_src = _for_src(ops, ops.gather(grad, dim, index), src_spec) if "src" in needs else None
+    return {"input": grad, "src": for_src}
+
+
+def gradient(
+    ops: Ops,
+    op: Op,
+    needs: Collection[str],
+    grad: Value,
+    input: Value,
+    dim: int,
+    index: Value,
+    src: Any,
+    value: Any = None,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Gradients:
+    reduction, dtype = reduction_of(op, reduce), grad.dtype
+    if index.size == 0:
+        return {"input": grad}
+
+    def gathered(table: Value) -> Any:
+        return ops.gather(table, dim, index)
+
+    def counted(start: Value, flags: Value) -> Any:
+        return ops.scatter_add(start, dim, index, flags)
+
+    def reduced(start: Value, values: Value) -> Any:
+        if op.name == "scatter":
+            return ops.scatter(start, dim, index, values, reduce=reduce)
+        return ops.scatter_reduce(start, dim, index, values, reduce, include_self=include_self)
+
+    int32 = dtypes.int32
+    for_input, spread = grad, grad
+    if reduction == "mean":
+        n = counted(filled(ops, grad, include_self, int32), filled(ops, index, 1, int32))
+        for_input = spread = ops.map("g / maximum(n, 1)", dtype, g=grad, n=n)
+    if reduction in ("amax", "amin"):
+        # Ties share the gradient.
+        values = _read(ops, value if src is None else src, index, dtype)
+        result = reduced(input, values)
+        own = ops.map("x == y", int32, x=input, y=result)
+        wins = ops.map("x == y", int32, x=values, y=gathered(result))
+        spread = ops.map("g / n", dtype, g=grad, n=counted(own, wins))
+        for_input = ops.map("g * w", dtype, g=spread, w=own)
+        for_src = ops.map("g * w", dtype, g=gathered(spread), w=wins)
+    elif reduction == "prod":
+        # The product of the others is that of all nonzero factors over one's own, if no other is 0.
+        values = _read(ops, value if src is None else src, index, dtype)
+        split = "cast(1) if x == cast(0) else x, x == cast(0)"
+        own, own_zero = ops.map(split, (dtype.wide, int32), x=input)
+        factors, is_zero = ops.map(split, (dtype.wide, int32), x=values)
+        product = reduced(own, factors)
+        zeros = counted(own_zero if include_self else ops.scatter(own_zero, dim, index, 0), is_zero)
+        others = "g * conj(p / x) if n == z else cast(0)"
+        for_input = ops.map(others, dtype, g=grad, p=product, x=own, n=zeros, z=own_zero)
+        g, p, n = map(gathered, (grad, product, zeros))
+        for_src = ops.map(others, dtype, g=g, p=p, x=factors, n=n, z=is_zero)
+    else:
+        for_src = gathered(spread) if "src" in needs else None
+    if "input" in needs and (reduction is None or not include_self):
+        for_input = ops.scatter(for_input, dim, index, 0)
+    return {"input": for_input, "src": _for_src(ops, for_src, src) if "src" in needs else None}

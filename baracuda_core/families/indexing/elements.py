@@ -1,0 +1,132 @@
+"""Ops with an index for each element: gather, scatter, scatter_add and scatter_reduce."""
+
+from typing import Any
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.indexing import combining
+from baracuda_core.families.indexing.combining import ASSIGN, SUM
+from baracuda_core.families.indexing.gathering import gather
+from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
+from baracuda_core.families.indexing.scattering import scatter
+from baracuda_core.families.map import Exact, elementwise
+from baracuda_core.spec import Number, Spec
+from baracuda_core.value import Ops, Value
+
+
+def filled(ops: Ops, like: Spec, value: float, dtype: dtypes.DType | None = None) -> Value:
+    """A constant of `like`'s shape that takes no memory."""
+    one: Value = ops.full((), value, dtype=dtype or like.dtype, device=like.device)
+    return one.broadcast_to(like.shape)
+
+
+def at_least_1d(ref: Ref) -> Ref:
+    return ref if ref.ndim else ref.view((1,))
+
+
+def reduction_of(op: Op, reduce: str | None) -> str | None:
+    """In scatter_reduce's terms; None assigns."""
+    names: dict[str | None, str | None] = op.traits["reductions"]
+    if reduce not in names:
+        raise ArgumentValueError(
+            f"'reduce' is {reduce!r}; use one of {', '.join(map(repr, names))}"
+        )
+    return names[reduce]
+
+
+def _require_within(index: Spec, other: Spec, name: str, free: int | None) -> None:
+    ours, theirs = index.shape or (1,), other.shape or (1,)
+    if index.size != 0 and (
+        len(ours) != len(theirs)
+        or any(d != free and a > b for d, (a, b) in enumerate(zip(ours, theirs)))
+    ):
+        raise ArgumentValueError(
+            f"'index' has shape {index.shape} and '{name}' {other.shape}; 'index' needs the same "
+            f"rank, and may be longer on no axis{'' if free is None else ' but `dim`'}"
+        )
+
+
+def infer_gather(input: Spec, dim: int, index: Spec, sparse_grad: bool) -> Spec:
+    require(not sparse_grad, "'sparse_grad' is not offered; leave it False")
+    require_indices(index)
+    _require_within(index, input, "input", geometry.axis(dim, input.ndim))
+    return Spec(index.shape, input.dtype)
+
+
+def plan_gather(p: Builder, input: Ref, dim: int, index: Ref, output: Ref) -> None:
+    lookup = Lookup(at_least_1d(index), geometry.axis(dim, input.ndim), p.bad_index("index"))
+    gather(p, at_least_1d(output), at_least_1d(input), lookup)
+
+
+def gather_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Value) -> Any:
+    return ops.scatter_add(filled(ops, input_spec, 0), dim, index, grad)
+
+
+def infer_scatter(
+    op: Op,
+    input: Spec,
+    dim: int,
+    index: Spec,
+    src: Spec | Number | None,
+    value: Spec | Number | None = None,
+    reduce: str | None = None,
+) -> Spec:
+    reduction = reduction_of(op, reduce)
+    if (reduction == "mean" and input.dtype.kind == "bool") or (
+        reduction in ("amax", "amin") and input.dtype.kind == "complex"
+    ):
+        raise ArgumentTypeError(f"'reduce' is {reduce!r}, which {input.dtype} does not have")
+    require((src is None) != (value is None), "pass either 'src' or 'value'")
+    require_indices(index)
+    _require_within(index, input, "input", geometry.axis(dim, input.ndim))
+    if isinstance(src, Spec) and not src.weak:
+        require_dtype_of(input, src, "src")
+        _require_within(index, src, "src", None)
+    return Spec(input.shape, input.dtype)
+
+
+def constant_like(p: Builder, index: Ref, value: Any, dtype: dtypes.DType) -> Ref:
+    one = p.empty((), dtype)
+    elementwise(p, "value", one, dtype.wide, value=value)
+    return one.broadcast_to(index.shape)
+
+
+def plan_scatter(
+    p: Builder,
+    op: Op,
+    sku: Sku,
+    input: Ref,
+    dim: int,
+    index: Ref,
+    src: Ref | Number | None,
+    output: Ref,
+    value: Ref | Number | None = None,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> None:
+    input, index, output = map(at_least_1d, (input, index, output))
+    if isinstance(src, Ref) and not src.weak:
+        source = src.view(index.shape, src.strides if src.ndim == index.ndim else None)
+    else:
+        source = constant_like(p, index, value if src is None else src, input.dtype)
+    lookup = Lookup(index, geometry.axis(dim, input.ndim), p.bad_index("index"))
+    reduction, deterministic = reduction_of(op, reduce), sku.entry.deterministic
+    combine = combining.BY_NAME[reduction] if reduction else ASSIGN
+    if not include_self:
+        # Where the same value is assigned, order cannot matter.
+        identity = constant_like(p, index, combine.identity(input.dtype), input.dtype)
+        scatter(p, output, input, identity, lookup, ASSIGN, deterministic=False)
+        input = output
+    if reduction != "mean":
+        scatter(p, output, input, source, lookup, combine, deterministic)
+        return
+    sums = p.empty(output.shape, input.dtype.wide)
+    counts = p.empty(output.shape, dtypes.int32 if index.size < 2**31 else dtypes.int64)
+    scatter(p, sums, input, source, lookup, SUM, deterministic)
+    ones = constant_like(p, index, 1, counts.dtype)
+    scatter(p, counts, int(include_self), ones, lookup, SUM, deterministic)
+    mean = "x / cast(maximum(n, 1))" if input.dtype.inexact else "x // maximum(n, 1)"
+    elementwise(p, mean, output, x=sums, n=Exact(counts))

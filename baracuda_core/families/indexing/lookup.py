@@ -1,0 +1,113 @@
+"""How indices pair the elements of a plain tensor with those of a table."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.faults import Fault
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.families import layout
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+
+THREADS = 256
+
+
+def require_indices(index: Spec, name: str = "index") -> None:
+    if index.dtype not in (dtypes.int32, dtypes.int64) and index.size != 0:
+        raise ArgumentTypeError(f"'{name}' is {index.dtype}; indices must be int32 or int64")
+
+
+def require_dtype_of(input: Spec, other: Spec, name: str) -> None:
+    if other.dtype is not input.dtype:
+        raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {input.dtype}")
+
+
+class Lookup(NamedTuple):
+    """plain[..., i, ...] pairs with table[..., indices[..., i, ...], ...], with i along `dim`.
+
+    All three have one rank, and `indices` broadcast to the plain tensor. On the other axes the
+    table is at least as long.
+    """
+
+    indices: Ref
+    dim: int
+    fault: Fault | None  # None drops an index that is out of range
+    wraps: bool = False  # a negative index counts from the end
+
+    @classmethod
+    def of_slices(
+        cls, index: Ref, dim: int, rank: int, fault: Fault | None, wraps: bool = False
+    ) -> "Lookup":
+        """Each index stands for a whole slice across `dim`."""
+        return cls(
+            index.reshape(*geometry.replaced((1,) * rank, dim, index.size)), dim, fault, wraps
+        )
+
+    def on_host(self, index: Array, shape: Shape, size: int) -> tuple[Any, tuple[Array, ...]]:
+        """Which of the plain tensor's elements have a partner, and the partners' coordinates."""
+        position = np.where(index < 0, index.astype(np.int64) + size * self.wraps, index)
+        inside = (position >= 0) & (position < size)
+        grids = list(np.indices(shape, sparse=True))
+        grids[self.dim] = position
+        if inside.all():
+            return ..., tuple(grids)
+        if self.fault:
+            raise self.fault.exception(index[~inside][0])
+        inside = np.broadcast_to(inside, shape)
+        return inside, tuple(np.broadcast_to(grid, shape)[inside] for grid in grids)
+
+
+class Walk(NamedTuple):
+    """A Lookup of lookup.cuh, and how to launch over it."""
+
+    ctype: str
+    argument: Packed
+    width: int  # of a pack, in elements
+    packs: int
+
+    def blocks(self, unroll: int) -> int:
+        return geometry.ceil_div(self.packs, THREADS * unroll)
+
+
+def walk(p: Builder, lookup: Lookup, table: Ref, plain: Ref, widest: int) -> Walk:
+    """Packs are wider than one element where both tensors are dense along an index's row."""
+    shape, (size, step) = plain.shape, (table.shape[lookup.dim], table.strides[lookup.dim])
+    strides = [
+        plain.strides,
+        geometry.replaced(table.strides, lookup.dim, 0),
+        lookup.indices.broadcast_to(shape).strides,
+    ]
+    moving = plain.strides if any(plain.strides) else strides[2]
+    sizes, steps = layout.merge_axes(
+        shape, strides, layout.fastest_first(moving, range(len(shape)))
+    )
+    width = 1
+    if [s[0] for s in steps] == [1, 1, 0]:
+        aligns = (ref.align // ref.dtype.itemsize for ref in (table, plain))
+        width = layout.aligned_width(widest, sizes[0], step, *aligns, *steps[0][1:], *steps[1][1:])
+        sizes[0], step = sizes[0] // width, step // width
+        for s in steps[:2]:
+            s[1:] = [stride // width for stride in s[1:]]
+
+    wide = "i64" in (
+        layout.index_type(sizes, steps),
+        layout.index_type(
+            [1], [[abs(step) * size + sum(abs(s) * n for s, n in zip(steps[1], sizes))]]
+        ),
+    )
+    index = "i64" if wide else "i32"
+    argument = struct(
+        layout.shape_argument(index, sizes),
+        *(layout.index_array(index, s) for s in steps),
+        *(lookup.indices, size, step, size * lookup.wraps),
+        p.raising(lookup.fault) if lookup.fault else struct(None, i32(0)),
+    )
+    ctype = f"Lookup<{lookup.indices.dtype.ctype}, Shape<{index}, {len(sizes)}>>"
+    return Walk(ctype, argument, width, prod(sizes))

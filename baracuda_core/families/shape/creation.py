@@ -1,22 +1,91 @@
-"""full."""
+"""Tensors made from numbers alone: full, zeros, ones, eye, arange and linspace."""
 
+import math
 from typing import Any
 
 from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.signature import is_symbolic
 from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError
-from baracuda_core.families.map import elementwise
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.map import Exact, Position, elementwise
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 
 
-def infer_full(size: Shape, fill_value: Any, dtype: DType | None) -> Spec:
+def sized(size: Shape, dtype: DType, name: str = "size") -> Spec:
     if any(n < 0 for n in size):
-        raise ArgumentValueError(f"'size' is {size}; sizes cannot be negative")
-    return Spec(size, dtype or dtypes.result_type([fill_value]))
+        raise ArgumentValueError(f"'{name}' gives the shape {size}; sizes cannot be negative")
+    return Spec(size, dtype)
 
 
-def plan_full(p: Builder, fill_value: Any, output: Ref) -> None:
-    elementwise(p, "value", output, output.dtype.wide, value=fill_value)
+def infer_full(size: Shape, dtype: DType | None, fill_value: Any = None) -> Spec:
+    default = dtypes.float32 if fill_value is None else dtypes.result_type([fill_value])
+    return sized(size, dtype or default)
+
+
+def plan_full(p: Builder, op: Any, output: Ref, fill_value: Any = None) -> None:
+    value = op.traits.get("fill_value", fill_value)
+    elementwise(p, "value", output, output.dtype.wide, value=value)
+
+
+def infer_eye(n: int, m: int | None, dtype: DType | None) -> Spec:
+    return sized((n, n if m is None else m), dtype or dtypes.float32, "n" if n < 0 else "m")
+
+
+def plan_eye(p: Builder, output: Ref) -> None:
+    row, column = Position(output.shape, 0), Position(output.shape, 1)
+    elementwise(p, "cast(row == column)", output, row=row, column=column)
+
+
+def _bounds(start: Any, end: Any) -> tuple[Any, Any]:
+    if start is None and end is None:
+        raise ArgumentTypeError("'end' is required")
+    return (0, start) if end is None else (0 if start is None else start, end)
+
+
+def infer_arange(start: Any, end: Any, step: Any, dtype: DType | None) -> Spec:
+    start, end = _bounds(start, end)
+    for name, value in ("start", start), ("end", end), ("step", step):
+        require(is_symbolic(value) or math.isfinite(value), f"'{name}' must be finite")
+    require(step != 0, "'step' must not be 0")
+    if (end < start) if step > 0 else (end > start):
+        raise ArgumentValueError(f"'step' is {step}, which leads from {start} away from {end}")
+    if any(isinstance(value, float) for value in (start, end, step)):
+        return Spec((math.ceil((end - start) / step),), dtype or dtypes.float32)
+    return Spec((-((start - end) // step),), dtype or dtypes.int64)
+
+
+def plan_arange(p: Builder, start: Any, end: Any, step: Any, output: Ref) -> None:
+    # float32 cannot count past 2^24.
+    compute = dtypes.float64 if output.dtype.inexact else dtypes.int64
+    first, i = _bounds(start, end)[0], Position(output.shape)
+    elementwise(p, "first + step * cast(i)", output, compute, first=first, step=step, i=i)
+
+
+def infer_linspace(start: Any, end: Any, steps: int, dtype: DType | None) -> Spec:
+    is_complex = "complex" in (start.dtype.kind, end.dtype.kind)
+    if is_complex and dtype and dtype.kind != "complex":
+        raise ArgumentTypeError(f"'dtype' is {dtype}, which cannot hold complex bounds")
+    return sized((steps,), dtype or (dtypes.complex64 if is_complex else dtypes.float32), "steps")
+
+
+def plan_linspace(p: Builder, start: Any, end: Any, steps: int, output: Ref) -> None:
+    """Each half counts from its own bound, so that both are met exactly."""
+    if not output.dtype.inexact:  # as in PyTorch, the bounds are cut to integers first
+        bounds = [p.empty((), dtypes.int64) for _ in range(2)]
+        elementwise(p, "start, end", bounds, dtypes.int64, start=start, end=end)
+        start, end = bounds
+    elementwise(
+        p,
+        "step = (end - start) / gaps\n"
+        "start + step * cast(i) if i < half else end - step * (gaps - cast(i))",
+        output,
+        dtypes.complex128 if output.dtype.kind == "complex" else dtypes.float64,
+        start=start,
+        end=end,
+        gaps=max(steps - 1, 1),
+        half=Exact(max(steps // 2, 1)),
+        i=Position(output.shape),
+    )

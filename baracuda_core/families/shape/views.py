@@ -1,12 +1,14 @@
 """Ops that only describe their input anew, and are copies where a framework has no views."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, OutOfRangeError
+from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.families.shape.padding import pad_axis
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec, View
 from baracuda_core.value import Ops, Value
@@ -85,9 +87,33 @@ def narrow_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, start: in
     dim %= grad.ndim
     size = input_spec.shape[dim]
     before = start + size if start < 0 else start
-    zero = ops.full((), 0, dtype=grad.dtype, device=grad.device)
-    head, tail = (
-        zero.broadcast_to(geometry.replaced(grad.shape, dim, n))
-        for n in (before, size - before - grad.shape[dim])
-    )
-    return ops.cat([head, grad, tail], dim)
+    return pad_axis(ops, grad, dim, before, size - before - grad.shape[dim])
+
+
+def _without(input: Spec, dims: Sequence[int]) -> tuple[list[int], list[int]]:
+    kept = [d for d in range(input.ndim) if d not in dims]
+    return [input.shape[d] for d in kept], [input.strides[d] for d in kept]
+
+
+def squeeze(input: Spec, dim: Shape | None) -> View:
+    named = range(input.ndim) if dim is None else geometry.axes(dim, input.ndim)
+    shape, strides = _without(input, [d for d in named if input.ndim and input.shape[d] == 1])
+    return View(shape, input.dtype, strides)
+
+
+def unsqueeze(input: Spec, dim: int) -> View:
+    d = geometry.axis(dim, input.ndim + 1)
+    stride = input.strides[d] * input.shape[d] if d < input.ndim else 1
+    shape = (*input.shape[:d], 1, *input.shape[d:])
+    return View(shape, input.dtype, (*input.strides[:d], stride, *input.strides[d:]))
+
+
+def diagonal(input: Spec, offset: int, dim1: int, dim2: int) -> View:
+    a, b = geometry.axis(dim1, input.ndim, "dim1"), geometry.axis(dim2, input.ndim, "dim2")
+    require(a != b, "'dim1' and 'dim2' must name two different axes")
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(input.shape[a] - row, input.shape[b] - column), 0)
+    down, across = input.strides[a], input.strides[b]
+    first = (row * down + column * across) * input.dtype.itemsize if length > 0 else 0
+    shape, strides = _without(input, (a, b))
+    return View((*shape, length), input.dtype, (*strides, down + across), first)

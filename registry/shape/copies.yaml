@@ -1,0 +1,129 @@
+version: 1
+family: shape
+defaults:
+  dtypes: [all]
+ops:
+  cat:
+    signature: "tensors: Tensors, dim: int = 0"
+    doc: Joins tensors along an axis that they have. If all are channels-last, so is the result.
+    <<: &joining
+      dtype_from: promoted
+      traits: {promotes: [tensors]}
+      module: shape.joining
+    infer: infer_cat
+    skus: [{backend: [numpy, kernel], planner: plan_cat, strided_outputs: true, bit_stable: true}]
+    gradient: cat_gradient
+    reference: torch.cat
+    samples:
+      - "[t(3, 16), t(3, 0), t(3, 32), t(3, 48)], 1"
+      - "[t(n % 7, 3) for n in range(90)]"
+      - "[t(2, 4, 5, c).permute(0, 3, 1, 2) for c in (3, 8)], 1"
+      - "[t(40, 33).T, t(2, 40), t(5, 40, dtype=torch.int8), t(0)]"
+      - "[t(700, 9), t(700, 1)], -1"
+
+  stack:
+    signature: "tensors: Tensors, dim: int = 0"
+    doc: Joins tensors of one shape along a new axis.
+    <<: *joining
+    infer: infer_stack
+    skus: [{backend: [numpy, kernel], planner: plan_stack, strided_outputs: true, bit_stable: true}]
+    gradient: stack_gradient
+    reference: torch.stack
+    samples: ["[t(3, 16), t(3, 16)], 1", "[t(), t(), t()]", "[t(50, 50), t(50, 50)], -1"]
+
+  flip:
+    signature: "input: Tensor, dims: ints"
+    doc: The positions along some axes, in reverse.
+    module: shape.shifting
+    infer: infer_flip
+    skus: [{backend: [numpy, kernel], planner: plan_flip, bit_stable: true}]
+    gradient: flip_gradient
+    reference: torch.flip
+    samples: ["t(3, 5, 16), (0, 2)", "t(5, 16), (0,)", "t(), (0,)"]
+
+  roll:
+    signature: "input: Tensor, shifts: ints, dims: ints = None"
+    doc: Shifts positions along some axes, or in row-major order. What leaves one end enters the other.
+    module: shape.shifting
+    infer: infer_roll
+    skus: [{backend: [numpy, kernel], planner: plan_roll, bit_stable: true}]
+    gradient: roll_gradient
+    reference: torch.roll
+    samples: ["t(5, 16), (2, -3), (0, 1)", "t(5, 16), 8, 1", "t(7, 6).T, 5", "t(9), (1, 3), (0, 0)"]
+
+  pad:
+    signature: "input: Tensor, pad: ints, mode: str = 'constant', value: Scalar = None"
+    doc: >
+      Adds positions before and after the last axis, then the one before it, and so on; a negative
+      count removes them. `mode` is 'constant', 'reflect', 'replicate' or 'circular'.
+    departures: ["Every mode pads any number of axes, at any rank."]
+    module: shape.padding
+    skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+    gradient: gradient
+    reference: torch.nn.functional.pad
+    samples:
+      - "t(2, 5, 13), (1, 2, 0, 3), value=1"
+      - "t(5, 16), (8, -4, -1, 2)"
+      - "t(2, 5, 4, 8).permute(0, 3, 1, 2), (1, 2, 3, 0), 'reflect'"
+      - "t(2, 3, 6), (-2, 5), 'reflect'"
+      - "t(2, 3, 4, 5), (3, 4, 2, -1), 'replicate'"
+      - "t(2, 3, 4, 5), (5, 2, -1, 3), 'circular'"
+      - "t(2, 0), (1, 2), value=3"
+      - "t(), ()"
+
+  pad_backward:
+    signature: "grad: Tensor, pad: ints, mode: str"
+    doc: Adds each element of a padded tensor to the one that it is a copy of.
+    serves: [pad]
+    dtypes: [floats, complex]
+    module: shape.padding
+    infer: infer_backward
+    skus:
+      - {backend: numpy, function: backward_on_host}
+      - {backend: kernel, planner: plan_backward}
+    gradient: backward_gradient
+
+  tril:
+    signature: &triangle_signature "input: Tensor, diagonal: int = 0"
+    doc: Zeroes each matrix above a diagonal.
+    traits: {side: -1}
+    <<: &triangle
+      module: shape.triangles
+      skus:
+        - {backend: kernel, planner: plan_dense, in_place: input, bit_stable: true}
+        - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
+      gradient: gradient
+      samples: ["t(2, 19, 32), 3", "t(24, 9).T, -2", "t(4, 4), 2**40", "t(3, 5, 4).permute(2, 1, 0)"]
+    reference: torch.tril
+
+  triu:
+    signature: *triangle_signature
+    doc: Zeroes each matrix below a diagonal.
+    traits: {side: 1}
+    <<: *triangle
+    reference: torch.triu
+
+  diag:
+    signature: "input: Tensor, diagonal: int = 0"
+    doc: A square matrix with a vector on one diagonal, or a copy of one diagonal of a matrix.
+    module: shape.diagonals
+    composite: diag
+    gradient: composite
+    reference: torch.diag
+
+  diagflat:
+    signature: "input: Tensor, offset: int = 0"
+    doc: A square matrix with the input's elements on one diagonal.
+    module: shape.diagonals
+    composite: diagflat
+    gradient: composite
+    reference: torch.diagflat
+
+  diagonal_backward:
+    signature: "grad: Tensor, size: ints, offset: int, dim1: int, dim2: int"
+    doc: Zeros of a given size, but for one diagonal.
+    serves: [diagonal, diag, diagflat]
+    module: shape.diagonals
+    infer: infer_backward
+    skus: [{backend: [numpy, kernel], planner: plan_backward, bit_stable: true}]
+    gradient: backward_gradient

@@ -11,20 +11,78 @@
 
 namespace bc {
 
-template <class T, class Index>
-struct Sum {
+// One value, combined by a commutative Monoid.
+template <class Monoid, class T>
+struct Fold {
   T total;
-  static BC_INLINE Sum identity() { return {T(0)}; }
+  static BC_INLINE Fold identity() { return {Monoid::template unit<T>()}; }
   template <int N>
-  BC_INLINE void add(Pack<T, N> values, Index) {
-    // Pairwise within the pack: less rounding, and a shorter chain of dependent adds.
+  BC_INLINE void add(Pack<T, N> values, auto) {
+    // Pairwise within the pack: less rounding, and a shorter chain of dependent operations.
     BC_UNROLL for (int half = N / 2; half; half /= 2) {
-      BC_UNROLL for (int i = 0; i < half; ++i) values[i] = values[i] + values[i + half];
+      BC_UNROLL for (int i = 0; i < half; ++i) values[i] = Monoid::of(values[i], values[i + half]);
     }
-    total = total + values[0];
+    total = Monoid::of(total, values[0]);
   }
-  static BC_INLINE Sum merge(Sum a, Sum b) { return {T(a.total + b.total)}; }
+  static BC_INLINE Fold merge(Fold a, Fold b) { return {T(Monoid::of(a.total, b.total))}; }
   BC_INLINE auto result() const { return tuple(total); }
+};
+
+#define BC_FOLD(Name, neutral, combined)                          \
+  struct Name##Monoid {                                           \
+    template <class T>                                            \
+    static BC_INLINE T unit() {                                   \
+      return neutral;                                             \
+    }                                                             \
+    static BC_INLINE auto of(auto a, auto b) { return combined; } \
+  };                                                              \
+  template <class T, class Index = i32>                           \
+  using Name = Fold<Name##Monoid, T>;
+
+BC_FOLD(Sum, T(0), a + b)
+BC_FOLD(Prod, T(1), (a * b))
+BC_FOLD(Amax, lowest<T>(), maximum(a, b))
+BC_FOLD(Amin, highest<T>(), minimum(a, b))
+
+// count, mean and m2 = sum(|x - mean|^2), by Welford's update a pack at a time. The mean is kept as
+// an offset from a pivot, one of the values: on its own, a large mean would round its updates away.
+template <class T, class Index = i32>
+struct Moments {
+  using Real = decltype(real(T()));
+  T pivot, offset;
+  Real count, m2;
+  static BC_INLINE Moments identity() { return {T(0), T(0), 0, 0}; }
+  static BC_INLINE Real inner(T a, T b) { return real(conj(a) * b); }
+  static BC_INLINE f32 inverse(f32 n) { return ptx::reciprocal_approx(n); }
+  static BC_INLINE f64 inverse(f64 n) { return 1 / n; }
+  template <int N>
+  BC_INLINE void add(Pack<T, N> values, Index = 0) {
+    if (count == 0) pivot = values[0];
+    T sum = values[0] - pivot - offset;
+    Real squares = inner(sum, sum);
+    BC_UNROLL for (int i = 1; i < N; ++i) {
+      T deviation = values[i] - pivot - offset;
+      sum = sum + deviation;
+      squares += inner(deviation, deviation);
+    }
+    count += N;
+    T step = sum * inverse(count);
+    offset = offset + step;
+    m2 += squares - inner(sum, step);
+  }
+  // Chan's formula. Choosing the side by its pivot gives both partners of a shuffle the same bits.
+  static BC_INLINE Moments merge(Moments a, Moments b) {
+    bool ordered = a.count != b.count   ? a.count > b.count
+                   : a.pivot != b.pivot ? real(a.pivot) < real(b.pivot)
+                                        : real(a.offset) < real(b.offset);
+    Moments base = ordered ? a : b, other = ordered ? b : a;
+    if (other.count == 0) return base;
+    Real count = a.count + b.count;
+    T gap = (other.pivot - base.pivot) + (other.offset - base.offset);
+    T step = gap * (other.count * inverse(count));
+    return {base.pivot, base.offset + step, count, a.m2 + b.m2 + inner(gap, step) * base.count};
+  }
+  BC_INLINE auto result() const { return tuple(count, T(pivot + offset), m2); }
 };
 
 // The greatest or least value and its first position. NaN beats every number.
@@ -51,13 +109,16 @@ using Max = Extremum<true, T, Index>;
 template <class T, class Index>
 using Min = Extremum<false, T, Index>;
 
-// total = sum(exp(x - peak)), in one pass. NaN, or +inf among the values, makes the total NaN.
-template <class T, class Index = i32>
+// total = sum(exp(x - peak)), in one pass. NaN among the values makes the total NaN. So does +inf,
+// as softmax wants, unless it Saturates: the total is then +inf, as logsumexp wants.
+template <class T, class Index = i32, bool Saturates = false>
 struct SumExp {
   T peak, total;
   static BC_INLINE SumExp identity() { return {lowest<T>(), 0}; }
   // With -inf as the shift, -inf - -inf would be NaN where the term should be 0.
-  static BC_INLINE T shift(T peak) { return peak == lowest<T>() ? 0 : peak; }
+  static BC_INLINE T shift(T peak) {
+    return (Saturates ? -fabs(peak) : peak) == lowest<T>() ? 0 : peak;
+  }
   template <int N>
   BC_INLINE void add(Pack<T, N> values, Index = 0) {
     T before = peak;
@@ -73,6 +134,8 @@ struct SumExp {
   }
   BC_INLINE auto result() const { return tuple(peak, total); }
 };
+template <class T, class Index = i32>
+using SaturatingSumExp = SumExp<T, Index, true>;
 
 template <class Reducer>
 struct Merge {

@@ -145,7 +145,7 @@ class _Launches:
         self.index = layout.index_type(self.sizes, self.steps)
         self.packed = [k for k in read if operands[k].itemsize and self.steps[k][0]]
         self.reducer = f"{reducer.ctype}<{compute.ctype}, {self.index}>"
-        self.state_bytes = len(reducer.fields) * max(compute.itemsize, 8)
+        self.state_bytes = reducer.state_bytes(compute)
 
     def _width(self, limit: int) -> int:
         """Of packs that are aligned wherever they start."""

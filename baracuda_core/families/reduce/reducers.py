@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from baracuda_core.dtypes import DType
 from baracuda_core.formula.functions import Array
 
 
@@ -12,11 +13,16 @@ class Reducer(NamedTuple):
     ctype: str
     fields: tuple[str, ...]  # which a `finish` formula may read
     host: Callable[[Array], tuple[Any, ...]]  # over the last axis
+    private: int = 0  # members of its state besides the fields
 
     @property
     def ordered(self) -> bool:
         """Whether it reports positions, so that the reduced axes must keep their order."""
         return "index" in self.fields
+
+    def state_bytes(self, compute: DType) -> int:
+        """An upper bound."""
+        return (len(self.fields) + self.private) * max(compute.itemsize, 8 * self.ordered)
 
 
 def _extremum(find: Callable[..., Any]) -> Callable[[Array], tuple[Any, ...]]:
@@ -27,12 +33,32 @@ def _extremum(find: Callable[..., Any]) -> Callable[[Array], tuple[Any, ...]]:
     return host
 
 
-def _sum_exp(terms: Array) -> tuple[Any, ...]:
-    peak = np.fmax.reduce(terms, -1, keepdims=True, initial=-np.inf)
-    return peak[..., 0], np.exp(terms - np.where(peak == -np.inf, 0, peak)).sum(-1)
+def _fold(combine: np.ufunc) -> Callable[[Array], tuple[Any, ...]]:
+    return lambda terms: (combine.reduce(terms, -1, dtype=terms.dtype),)
 
 
-SUM = Reducer("Sum", ("total",), lambda terms: (terms.sum(-1, dtype=terms.dtype),))
+def _sum_exp(*unshifted: float) -> Callable[[Array], tuple[Any, ...]]:
+    def host(terms: Array) -> tuple[Any, ...]:
+        peak = np.fmax.reduce(terms, -1, keepdims=True, initial=-np.inf)
+        return peak[..., 0], np.exp(terms - np.where(np.isin(peak, unshifted), 0, peak)).sum(-1)
+
+    return host
+
+
+def _moments(terms: Array) -> tuple[Any, ...]:
+    count = terms.real.dtype.type(terms.shape[-1])
+    pivot = terms[..., :1].sum(-1, keepdims=True)
+    shifted = terms - pivot
+    offset = shifted.sum(-1, keepdims=True) / max(count, 1)
+    return count, (pivot + offset)[..., 0], np.square(np.abs(shifted - offset)).sum(-1)
+
+
+SUM = Reducer("Sum", ("total",), _fold(np.add))
+PROD = Reducer("Prod", ("total",), _fold(np.multiply))
+AMAX = Reducer("Amax", ("total",), _fold(np.maximum))
+AMIN = Reducer("Amin", ("total",), _fold(np.minimum))
 MAX = Reducer("Max", ("value", "index"), _extremum(np.argmax))
 MIN = Reducer("Min", ("value", "index"), _extremum(np.argmin))
-SUM_EXP = Reducer("SumExp", ("peak", "total"), _sum_exp)
+MOMENTS = Reducer("Moments", ("count", "mean", "m2"), _moments, private=1)
+SUM_EXP = Reducer("SumExp", ("peak", "total"), _sum_exp(-np.inf))
+SATURATING_SUM_EXP = Reducer("SaturatingSumExp", ("peak", "total"), _sum_exp(-np.inf, np.inf))

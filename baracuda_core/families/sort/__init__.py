@@ -1,0 +1,1 @@
+"""The sort family: sorting, selection, and what builds on order."""

@@ -1,0 +1,73 @@
+"""sort, argsort, msort and topk."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import require
+from baracuda_core.families.sort.ranks import take_ranks
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_THREADS = 256
+
+
+def length_along(input: Spec, dim: int) -> int:
+    return (input.shape or (1,))[geometry.axis(dim, input.ndim)]
+
+
+def infer(input: Spec, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
+    dim = geometry.axis(arguments.get("dim", 0), input.ndim)
+    length = length_along(input, dim)
+    k = arguments.get("k", length)
+    require(0 <= k <= length, f"'k' is {k}; it must lie in [0, {length}], the length of the axis")
+    shape = geometry.replaced(input.shape, dim, k) if input.ndim else ()
+    return Spec(shape, input.dtype), Spec(shape, dtypes.int64)
+
+
+def infer_indices(input: Spec, arguments: dict[str, Any]) -> Spec:
+    return infer(input, arguments)[1]
+
+
+def plan(p: Builder, input: Ref, arguments: dict[str, Any], outputs: list[Ref | None]) -> None:
+    values, indices = (None, *outputs)[-2:]
+    descending = arguments.get("descending") or arguments.get("largest", False)
+    take_ranks(p, input, arguments.get("dim", 0), values, indices, descending=descending)
+
+
+def gradient(ops: Ops, grad: Value, indices: Value, input_spec: Spec, dim: int) -> Any:
+    return ops.unsort(grad, indices, input_spec.shape, dim)
+
+
+def gradient_of_msort(ops: Ops, grad: Value, indices: Value, input_spec: Spec) -> Any:
+    return gradient(ops, grad, indices, input_spec, 0)
+
+
+def infer_unsorted(input: Spec, shape: Shape) -> Spec:
+    return Spec(shape, input.dtype)
+
+
+def unsorted_on_host(input: Array, indices: Array, shape: Shape, dim: int) -> Array:
+    output = np.zeros(shape or (1,), input.dtype)
+    np.put_along_axis(output, np.atleast_1d(indices), input, dim)
+    return output
+
+
+def plan_unsorted(p: Builder, input: Ref, indices: Ref, dim: int, output: Ref) -> None:
+    k, n = length_along(input, dim), length_along(output, dim)
+    if k < n:
+        p.clear(output)
+    p.launch(
+        Kernel("sort/unsort.cu", f"unsort<Word<{input.dtype.itemsize}>>"),
+        geometry.ceil_div(input.size, _THREADS),
+        _THREADS,
+        *(p.dense(input), p.dense(indices), output, input.size, k, n),
+        prod(input.shape[geometry.axis(dim, input.ndim) + 1 :]),
+    )

@@ -35,6 +35,7 @@ class PerStream:
 
 class Program:
     def __init__(self, target: Target | None, resources: object, synchronous: bool) -> None: ...
+    def rehearse(self, addresses: Sequence[int], numbers: int, stream: int, /) -> None: ...
     def add_launch(
         self,
         name: str,
@@ -60,7 +61,7 @@ class Framework:
         busy: Sequence[Callable[[], object]] = ...,
         records_gradients: Callable[[], bool] | None = ...,
         stream: Callable[[int], int] | None = ...,
-        wrote: Callable[[Any], None] | None = ...,
+        address: Callable[[Any], int] | None = ..., wrote: Callable[[Any], None] | None = ...,
     ) -> None: ...
 
 class Plan:

@@ -5,6 +5,7 @@ from typing import Any
 
 from baracuda_core import _native, backends
 from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog import surface
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.front import Front
 from baracuda_core.generator import Generator, default_generator
@@ -13,8 +14,7 @@ from baracuda_core.tensor import Tensor
 
 
 class CoreFront(Front):
-    module = "baracuda_core.ops"
-    tensor_type = "Any"
+    surface = surface.CORE
 
     def spec(self, tensor: Any) -> Spec:
         return tensor if isinstance(tensor, Spec) else _native.import_array(tensor).spec

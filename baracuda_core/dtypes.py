@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from typing import Any, Literal, Protocol
 
-import ml_dtypes
 import numpy as np
 
 from baracuda_core.errors import ArgumentTypeError
@@ -22,7 +23,7 @@ class DType:
     kind: Kind
     itemsize: int
     code: int  # DLPack's type code << 8 | bits
-    numpy: np.dtype[Any]
+    numpy_name: str  # which PyTorch uses too
 
     def __repr__(self) -> str:
         return self.name
@@ -35,6 +36,10 @@ class DType:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _numpy_dtype(self.numpy_name)
 
     @property
     def inexact(self) -> bool:
@@ -55,37 +60,48 @@ class DType:
 
     @property
     def eps(self) -> float:
-        return float(ml_dtypes.finfo(self.numpy).eps)
+        return 2.0 ** -_MANTISSA_BITS[self.real.ctype]
+
+
+_MANTISSA_BITS = {"f64": 52, "f32": 23, "f16": 10, "bf16": 7, "e4m3": 3, "e5m2": 2}
+
+
+@cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    """ml_dtypes can take a second to import, and calls on a GPU never need it."""
+    found: np.dtype[Any] = np.dtype(
+        getattr(np, name, None) or getattr(import_module("ml_dtypes"), name)
+    )
+    return found
 
 
 BY_NAME: dict[str, DType] = {}
 BY_CODE: dict[int, DType] = {}
 
 
-def _define(name: str, ctype: str, kind: Kind, type_code: int, scalar: Any) -> DType:
-    numpy = np.dtype(scalar)
-    dtype = DType(name, ctype, kind, numpy.itemsize, type_code << 8 | 8 * numpy.itemsize, numpy)
-    BY_NAME[name] = BY_NAME[ctype] = BY_NAME[numpy.name] = BY_CODE[dtype.code] = dtype
+def _define(name: str, ctype: str, kind: Kind, type_code: int, bits: int, alias: str = "") -> DType:
+    dtype = DType(name, ctype, kind, bits // 8, type_code << 8 | bits, alias or name)
+    BY_NAME[name] = BY_NAME[ctype] = BY_NAME[dtype.numpy_name] = BY_CODE[dtype.code] = dtype
     return dtype
 
 
-bool_ = _define("bool", "bool", "bool", 6, np.bool_)
-int8 = _define("int8", "i8", "int", 0, np.int8)
-int16 = _define("int16", "i16", "int", 0, np.int16)
-int32 = _define("int32", "i32", "int", 0, np.int32)
-int64 = _define("int64", "i64", "int", 0, np.int64)
-uint8 = _define("uint8", "u8", "uint", 1, np.uint8)
-uint16 = _define("uint16", "u16", "uint", 1, np.uint16)
-uint32 = _define("uint32", "u32", "uint", 1, np.uint32)
-uint64 = _define("uint64", "u64", "uint", 1, np.uint64)
-float16 = _define("float16", "f16", "float", 2, np.float16)
-bfloat16 = _define("bfloat16", "bf16", "float", 4, ml_dtypes.bfloat16)
-float32 = _define("float32", "f32", "float", 2, np.float32)
-float64 = _define("float64", "f64", "float", 2, np.float64)
-complex64 = _define("complex64", "c64", "complex", 5, np.complex64)
-complex128 = _define("complex128", "c128", "complex", 5, np.complex128)
-e4m3 = _define("e4m3", "e4m3", "float", 10, ml_dtypes.float8_e4m3fn)
-e5m2 = _define("e5m2", "e5m2", "float", 12, ml_dtypes.float8_e5m2)
+bool_ = _define("bool", "bool", "bool", 6, 8)
+int8 = _define("int8", "i8", "int", 0, 8)
+int16 = _define("int16", "i16", "int", 0, 16)
+int32 = _define("int32", "i32", "int", 0, 32)
+int64 = _define("int64", "i64", "int", 0, 64)
+uint8 = _define("uint8", "u8", "uint", 1, 8)
+uint16 = _define("uint16", "u16", "uint", 1, 16)
+uint32 = _define("uint32", "u32", "uint", 1, 32)
+uint64 = _define("uint64", "u64", "uint", 1, 64)
+float16 = _define("float16", "f16", "float", 2, 16)
+bfloat16 = _define("bfloat16", "bf16", "float", 4, 16)
+float32 = _define("float32", "f32", "float", 2, 32)
+float64 = _define("float64", "f64", "float", 2, 64)
+complex64 = _define("complex64", "c64", "complex", 5, 64)
+complex128 = _define("complex128", "c128", "complex", 5, 128)
+e4m3 = _define("e4m3", "e4m3", "float", 10, 8, "float8_e4m3fn")
+e5m2 = _define("e5m2", "e5m2", "float", 12, 8, "float8_e5m2")
 
 ALL = tuple(BY_CODE.values())
 GROUPS: dict[str, tuple[DType, ...]] = {

@@ -1,4 +1,4 @@
-"""What the core and each adapter share: a Python function for every op, over the native call path."""
+"""What the core and each adapter share: a function for every op, over the native call path."""
 
 import linecache
 from collections.abc import Callable, Sequence
@@ -6,11 +6,12 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from baracuda_core import _native, catalog
+from baracuda_core import _native, catalog, tuning
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.op import Op
-from baracuda_core.catalog.signature import Leaves, Parameter
+from baracuda_core.catalog.signature import Leaves
+from baracuda_core.catalog.surface import SUBMODULES, Surface, docstring
 from baracuda_core.errors import BaracudaError
 from baracuda_core.planning.blueprint import Blueprint, Seen
 from baracuda_core.planning.flat import flatten, flatten_arguments
@@ -24,16 +25,13 @@ from baracuda_core.value import Value
 Values = Sequence[Any]
 # make(tensor argument `source` unless it is -1, *arguments); the last arguments go by `keywords`.
 Maker = tuple[int, Callable[..., Any] | None, tuple[Any, ...], tuple[str, ...]]
-SUBMODULES = ("linalg", "fft")
 
 
 class Front:
     """One framework's way into the core. A subclass says how its tensors are made and read."""
 
-    module: str
-    tensor_type: str  # in signatures
+    surface: Surface
     framework: _native.Framework | None = None
-    keywords: tuple[str, ...] = ("out", "prefer")  # that every op takes
 
     def __init__(self) -> None:
         self._dispatchers: dict[tuple[Op, bool, bool], Callable[..., Any]] = {}
@@ -98,7 +96,7 @@ class Front:
         return [named[name] for name in op.names]
 
     def namespace(self, prefer: Preference | None) -> "FrontOps":
-        return FrontOps(self, prefer and prefer._replace(backend=None))
+        return FrontOps(self, prefer and prefer._replace(backend=None, choice=None))
 
     def vjp(
         self, op: Op, values: Values, prefer: Preference | None
@@ -132,8 +130,12 @@ class Front:
     ) -> _native.Plan:
         """Called by the native dispatcher on a cache miss."""
         *values, prefer, out = arguments
-        unseen = (Seen(Ref.described(layout), *flags) for layout, *flags in described)
-        blueprint = Blueprint(op, values, lambda _: next(unseen), prefer, out, saved)
+
+        def plan_with(prefer: Preference | None) -> Blueprint:
+            unseen = (Seen(Ref.described(layout), *flags) for layout, *flags in described)
+            return Blueprint(op, values, lambda _: next(unseen), prefer, out, saved)
+
+        blueprint = tuning.tuned(plan_with, prefer)
         results, inputs = flatten(op.results, blueprint.results), blueprint.inputs
 
         gather: Callable[..., Any] | None = None
@@ -164,34 +166,20 @@ class Front:
     def scope(self, op: Op) -> dict[str, Any]:
         return {"dispatch": self.dispatcher(op), "general": partial(self.call, op)}
 
-    def parameters(self, op: Op) -> tuple[Parameter, ...]:
-        shared = (Parameter(name, (), "None", True, signature.STATIC) for name in self.keywords)
-        return (*op.parameters, *shared)
-
-    def annotation(self, parameter: Parameter) -> str:
-        if not parameter.types:
-            return "Preference | None" if parameter.name == "prefer" else "Any"
-        kinds = sorted(parameter.types, key=lambda kind: kind == "None")
-        forms = [signature.TYPES[kind][0].format(tensor=self.tensor_type) for kind in kinds]
-        parts = dict.fromkeys(
-            part for form in forms for part in form.replace("] | ", "]\0").split("\0")
-        )
-        return "Any" if "Any" in " | ".join(parts).split(" | ") else " | ".join(parts)
-
     def function(self, op: Op) -> Callable[..., Any]:
-        parameters = self.parameters(op)
+        parameters = self.surface.parameters(op)
         lines = self.body(op, "".join(f"{name}, " for name in op.names))
-        if "inplace" in op.names and "out" in self.keywords:
+        if "inplace" in op.names and "out" in self.surface.keywords:
             lines.insert(0, f"if inplace: out = {op.dynamic[0]}")
         source = f"def {op.name}({signature.declaration(parameters, lambda _: '')}):\n"
         source += "".join(f"    {line}\n" for line in lines)
-        filename = f"<{self.module}.{op.name}>"
+        filename = f"<{self.surface.module}.{op.name}>"
         linecache.cache[filename] = len(source), None, source.splitlines(True), filename
         scope = self.scope(op)
         exec(compile(source, filename, "exec"), scope)
         function: Callable[..., Any] = scope[op.name]
-        function.__module__, function.__doc__ = self.module, docstring(op)
-        function.__annotations__ = {p.name: self.annotation(p) for p in parameters}
+        function.__module__, function.__doc__ = self.surface.module, docstring(op)
+        function.__annotations__ = {p.name: self.surface.annotation(p) for p in parameters}
         return function
 
     def serve(self, module: dict[str, Any]) -> None:
@@ -204,14 +192,14 @@ class Front:
             elif name in module:
                 return module[name]
             elif name.startswith("_"):
-                raise AttributeError(f"module {self.module!r} has no attribute {name!r}")
+                raise AttributeError(f"module {self.surface.module!r} has no attribute {name!r}")
             else:
                 try:
                     made = self.function(catalog.find(name))
                 except BaracudaError as error:
                     if name in catalog.names():
                         raise
-                    raise AttributeError(f"{self.module}: {error}") from None
+                    raise AttributeError(f"{self.surface.module}: {error}") from None
             return module.setdefault(name, made)
 
         def listing() -> list[str]:
@@ -241,17 +229,3 @@ class FrontOps(Namespace):
 
 def needs_preparing(op: Op) -> bool:
     return bool(op.entry.dynamic_size or op.of_type("Generator", "device"))
-
-
-def docstring(op: Op) -> str:
-    entry = op.entry
-    parts = [entry.doc.strip(), f"Dtypes: {', '.join(map(str, op.dtypes))}."]
-    if entry.mutates:
-        parts.append(f"Writes to: {', '.join(entry.mutates)}.")
-    if (
-        entry.reference
-        and entry.reference.startswith(("torch.", "jax."))
-        and "(" not in entry.reference
-    ):
-        parts.append(f"Follows {entry.reference}.")
-    return "\n\n".join([*parts, *entry.departures])

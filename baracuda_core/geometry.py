@@ -117,3 +117,11 @@ def axes(dims: Sequence[int], rank: int, name: str = "dim") -> Shape:
 def replaced(shape: Shape, dim: int, *sizes: int) -> Shape:
     """`shape` with entry `dim` replaced by `sizes`, of which there may be none."""
     return (*shape[:dim], *sizes, *shape[dim + 1 :])
+
+
+def extent(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """The offsets of the lowest element, and of the end of the highest."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [stride * (size - 1) for size, stride in zip(shape, strides)]
+    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1

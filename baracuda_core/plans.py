@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
-from baracuda_core import _native, catalog, streams
+from baracuda_core import _native, catalog, streams, tuning
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op
@@ -39,7 +40,7 @@ def _arguments(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]
 def draft(
     op: Op, values: Sequence[Any], prefer: Preference | None, backend: Backend | None = None
 ) -> Blueprint:
-    """Plans a call on tensors or Specs, and runs nothing: no key is drawn and nothing is counted."""
+    """Plans a call on tensors or Specs. Nothing runs: no key is drawn, no size is counted."""
     named = dict(zip(op.names, values))
     generators = [parameter.name for parameter in op.of_type("Generator")]
     flat = flatten_arguments(op, [None if n in generators else v for n, v in named.items()])
@@ -65,7 +66,7 @@ class Plan:
     """An op, compiled for tensors of one shape, dtype, layout and device."""
 
     def __init__(self, op: Op, values: list[Any], prefer: Preference | None) -> None:
-        blueprint = draft(op, values, prefer)
+        blueprint = tuning.tuned(partial(draft, op, values), prefer)
         blueprint.program()
         chosen, call = blueprint.assembly.chosen, blueprint.call
         sku, dtype = chosen[0]
@@ -115,7 +116,7 @@ class Plan:
             )
             if not same or not spec.has_strides(expected.strides):
                 raise ArgumentValueError(
-                    f"{self._op.name}: '{name}' is {spec}, but the plan is for {expected}; plan again"
+                    f"{self._op.name}: '{name}' is {spec}, not {expected}; plan again"
                 )
         return CORE.resolve(self._op, False, False, arguments, described)
 

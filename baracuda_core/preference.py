@@ -10,6 +10,8 @@ class Preference(NamedTuple):
     deterministic: bool = False
     allow_tf32: bool = False
     max_workspace_bytes: int | None = None
+    autotune: bool = False  # race what qualifies, and remember the winner on disk
+    choice: tuple[str, int] | None = None  # one SKU, as `baracuda explain` names it, and algorithm
 
 
 class Precision(NamedTuple):

@@ -75,7 +75,7 @@ def frameworks(device: str) -> dict[str, tuple[Any, Callable[..., Any]]]:
         if not find_spec(name):
             continue
         module = importlib.import_module(holder)
-        has_gpu = {
+        has_gpu: Callable[[], bool] = {
             "torch": lambda: sys.modules["torch"].cuda.is_available(),
             "jax": lambda: sys.modules["jax"].default_backend() == "gpu",
             "cupy": lambda: True,

@@ -49,7 +49,8 @@ def main(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not torch.cuda.is_available():
         raise SystemExit("the benchmark needs a GPU, and a CUDA build of PyTorch")
-    rate, rows, failures = copy_rate(), [], []
+    rate, rows = copy_rate(), []
+    failures: list[str] = []
     report: dict[str, Any] = {
         "card": torch.cuda.get_device_name(),
         "copy_rate": rate,
@@ -81,6 +82,8 @@ def main(
         else:
             print(_line(rows[-1]), *rows[-1].notes, sep="\n    ", flush=True)
             report["rows"].append(rows[-1]._asdict())
+        if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] // 3:
+            torch.cuda.empty_cache()
         save()
     save()
     if rows:

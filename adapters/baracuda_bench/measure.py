@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from baracuda_bench.timing import gpu_seconds, host_seconds
+from baracuda_bench.timing import gpu_timer, host_seconds, in_turns
 from baracuda_bench.workload import Case, Function, Workload
 
+Timer = Callable[[], float]
 _ROTATED_BYTES = 200 << 20  # four times an H100's L2
 _RELATIVE_ERROR = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # of the norm, by the size of an element
 
@@ -68,7 +69,7 @@ def _cloned(inputs: Any) -> Any:
     return tree_map_only(torch.Tensor, torch.clone, inputs)
 
 
-def _jax_seconds(function: Function, inputs: tuple[Any, ...]) -> float:
+def _jax_timer(function: Function, inputs: tuple[Any, ...]) -> Timer:
     import jax
 
     arrays, jitted = tree_map_only(torch.Tensor, jax.dlpack.from_dlpack, inputs), jax.jit(function)
@@ -77,7 +78,8 @@ def _jax_seconds(function: Function, inputs: tuple[Any, ...]) -> float:
     def call() -> None:
         latest[0] = jitted(*arrays)
 
-    return host_seconds(call, lambda: jax.block_until_ready(latest[0]), 30)
+    call()
+    return lambda: host_seconds(call, lambda: jax.block_until_ready(latest[0]), 30)
 
 
 def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> Row:
@@ -99,25 +101,27 @@ def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> R
     copies = min(_ROTATED_BYTES // max(read, 1), 15)
     sets = [case.inputs, *(_cloned(case.inputs) for _ in range(copies))]
 
-    def timed(function: Function) -> float:
-        return gpu_seconds(whole(function), sets)
+    def timer(function: Function) -> Timer:
+        return gpu_timer(whole(function), sets)
 
-    others: dict[str, Callable[[], float]] = {}
+    others: dict[str, Callable[[], Timer]] = {}
     if case.compiles:
         torch.compiler.reset()
-        others["torch.compile"] = lambda: timed(torch.compile(reference, dynamic=False))
+        others["torch.compile"] = lambda: timer(torch.compile(reference, dynamic=False))
     if jax_peer := case.jax:
-        others["jax.jit"] = lambda: _jax_seconds(jax_peer, case.inputs)
+        others["jax.jit"] = lambda: _jax_timer(jax_peer, case.inputs)
     for name, load in case.optional.items():
-        others[name] = lambda load=load: timed(load())  # type: ignore[misc]
+        others[name] = lambda load=load: timer(load())  # type: ignore[misc]
 
-    peers, notes = {name: 1e6 * timed(function) for name, function in case.peers.items()}, []
-    ours = 1e6 * timed(case.ours)
-    for name, seconds in () if only_eager else others.items():
+    timers, notes = {name: timer(f) for name, f in {"ours": case.ours, **case.peers}.items()}, []
+    for name, make in () if only_eager else others.items():
         try:
-            peers[name] = 1e6 * seconds()
+            timers[name] = make()
         except Exception as error:  # a peer that is missing or broken is reported, and left out
             notes.append(f"{name}: {type(error).__name__}: {str(error)[:200]}")
+    rounds = 2 if workload.target is None else 6
+    peers = {name: 1e6 * seconds for name, seconds in in_turns(timers, rounds).items()}
+    ours = peers.pop("ours")
     return Row(
         workload.name,
         workload.family,

@@ -2,12 +2,14 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import torch
 
-_BUDGET_SECONDS = 0.06
+_BUDGET_SECONDS = 0.015  # of one turn
 _MIN_SPAN_SECONDS = 1e-3  # of one replay, so that the cost of starting it does not count
 
 
@@ -19,10 +21,12 @@ def _median(run: Callable[[], object], repeats: int) -> float:
         if event is not events[-1]:
             run()
     torch.cuda.synchronize()
-    return statistics.median(a.elapsed_time(b) for a, b in zip(events, events[1:])) / 1e3
+    return float(statistics.median(a.elapsed_time(b) for a, b in pairwise(events))) / 1e3
 
 
-def gpu_seconds(function: Callable[..., Any], input_sets: Sequence[tuple[Any, ...]]) -> float:
+def gpu_timer(
+    function: Callable[..., Any], input_sets: Sequence[tuple[Any, ...]]
+) -> Callable[[], float]:
     """Rotates through `input_sets`. A function that cannot be captured is timed as it is."""
     calls = len(input_sets)
 
@@ -30,17 +34,36 @@ def gpu_seconds(function: Callable[..., Any], input_sets: Sequence[tuple[Any, ..
         for i in range(calls):
             function(*input_sets[i % len(input_sets)])
 
-    estimate = _median(run, 2)
+    estimate = _median(run, 1)
     if estimate < _MIN_SPAN_SECONDS:
         rounds = min(int(_MIN_SPAN_SECONDS / estimate) + 1, 8)
         calls, estimate = calls * rounds, estimate * rounds
-    repeats = min(max(int(_BUDGET_SECONDS / estimate), 5), 50)
-    if not _reads_back(function, input_sets[0]):
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+    repeats = min(max(int(_BUDGET_SECONDS / estimate), 1), 20)
+    if estimate > _BUDGET_SECONDS or _reads_back(function, input_sets[0]):
+        return lambda: _median(run, repeats) / calls
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(_capture_stream()):  # torch.cuda.graph would empty the allocator's cache
+        torch.cuda.synchronize()
+        graph.capture_begin()
+        try:
             run()
-        return _median(graph.replay, repeats) / calls
-    return _median(run, repeats) / calls
+        finally:
+            graph.capture_end()
+    return lambda: _median(graph.replay, repeats) / calls
+
+
+@cache
+def _capture_stream() -> Any:
+    return torch.cuda.Stream()
+
+
+def in_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The order flips each round: a card slows down as it heats, and must do so for all alike."""
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for turn in range(rounds):
+        for name in list(timers)[:: -1 if turn % 2 else 1]:
+            times[name].append(timers[name]())
+    return {name: statistics.median(found) for name, found in times.items()}
 
 
 def _reads_back(function: Callable[..., Any], inputs: tuple[Any, ...]) -> bool:

@@ -8,6 +8,7 @@ import cupy
 
 from baracuda_core import Generator, Preference, _native, stream
 from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.front import Front, Maker, Values, needs_preparing
@@ -33,8 +34,7 @@ def _empty(spec: Spec) -> Any:
 
 
 class CupyFront(Front):
-    module = "baracuda_cupy"
-    tensor_type = "ndarray"
+    surface = surface.CUPY
     framework = _native.Framework(
         types=[cupy.ndarray], stream=lambda ordinal: cupy.cuda.get_current_stream(ordinal).ptr
     )

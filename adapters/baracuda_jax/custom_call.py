@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from baracuda_core import Preference, _native, catalog, dtypes
+from baracuda_core import Preference, _native, catalog, dtypes, tuning
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import RUNTIME
@@ -91,13 +91,18 @@ def _trace(
         operands,
         tuple(prefer),
         saved,
-        bool(jax.config.jax_enable_x64),
-    ]  # type: ignore[attr-defined]
+        jax.dtypes.canonicalize_dtype("int64") == "int64",
+    ]
     usual, *others = _devices()
-    blueprint = _plan(description, usual)
+    blueprint = tuning.tuned(
+        lambda p: _plan([*description[:3], p, *description[4:]], usual), prefer
+    )
+    description[3] = tuple(blueprint.builder.prefer)  # with the tuned choice, which XLA then keeps
     blueprint.program()  # compiles now, so that an error surfaces here and not inside XLA
     workspace_bytes = blueprint.builder.workspace_bytes
-    for device in others if prefer.backend is None else ():
+    for device in (
+        others if prefer.backend is None and not prefer.autotune and not prefer.choice else ()
+    ):
         workspace_bytes = max(workspace_bytes, _plan(description, device).builder.workspace_bytes)
 
     results = flatten(op.results, blueprint.results)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from baracuda_core import Generator, Preference, geometry
+from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
-from baracuda_core.catalog.signature import STATIC, Parameter
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.front import Front, Values
 from baracuda_core.planning.flat import flatten_arguments
@@ -19,9 +19,7 @@ from baracuda_jax import autodiff, custom_call
 
 
 class JaxFront(Front):
-    module = "baracuda_jax"
-    tensor_type = "Array"
-    keywords = ("prefer",)
+    surface = surface.JAX
 
     def spec(self, tensor: Any) -> Spec:
         return custom_call.spec_of(tensor)
@@ -44,10 +42,6 @@ class JaxFront(Front):
         if isinstance(tensor, jax.core.Tracer):
             raise ArgumentValueError("its size depends on the data; under jit, pass a static size=")
         return tensor.item()
-
-    def parameters(self, op: Op) -> tuple[Parameter, ...]:
-        key = [Parameter("key", (), "None", True, STATIC)] if op.of_type("Generator") else []
-        return (*super().parameters(op), *key)
 
     def body(self, op: Op, values: str) -> list[str]:
         keyed = [f"if key is not None: {p.name} = key" for p in op.of_type("Generator")]

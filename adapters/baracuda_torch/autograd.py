@@ -56,5 +56,5 @@ def apply(front: Front, op: Op, arguments: Flat, prefer: Preference | None) -> l
         with torch.no_grad():
             return front.results(op, arguments.filled(arguments.tensors), prefer, True)
     call = _Call(front, op, arguments.emptied(), prefer)
-    tensors = BaracudaOp.apply(call, *arguments.tensors)
+    tensors = BaracudaOp.apply(call, *arguments.tensors)  # type: ignore[no-untyped-call]
     return call.results.filled(tensors)

@@ -12,6 +12,7 @@ import torch
 
 from baracuda_core import Generator, Preference, _native, catalog
 from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.front import Front, Maker, Values, needs_preparing
@@ -38,12 +39,12 @@ def _has_choices(op: Op) -> bool:
 
 
 class TorchFront(Front):
-    module = "baracuda_torch"
-    tensor_type = "Tensor"
+    surface = surface.TORCH
     framework = _native.Framework(
         types=[torch.Tensor, torch.nn.Parameter],
         busy=[torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active],
         records_gradients=torch.is_grad_enabled,
+        address=torch.Tensor.data_ptr,
         wrote=torch._C._increment_version,
     )
 
@@ -51,12 +52,14 @@ class TorchFront(Front):
         return spec_of(tensor)
 
     def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker:
-        for ref in inputs:  # empty_like has the fewest arguments to parse
-            same = ref.shape == spec.shape and ref.strides == spec.strides and ref.ndim
-            if same and ref.dtype is spec.dtype:
-                return ref.slot, torch.empty_like, (), ()
-        arguments = spec.shape, spec.strides, TORCH_DTYPES[spec.dtype], torch.device(spec.device)
-        return -1, torch.empty_strided, arguments, ("dtype", "device")
+        # Inductor's allocators give ordinary tensors, and skip argument parsing and the dispatcher.
+        allocators: Any = torch._C._dynamo.guards
+        arguments = spec.shape, spec.strides, TORCH_DTYPES[spec.dtype]
+        if spec.device == "cpu":
+            return -1, allocators._empty_strided_cpu, arguments, ()
+        if torch.cuda.device_count() == 1 and torch.cuda.is_initialized():
+            return -1, allocators._empty_strided_cuda, arguments, ()
+        return -1, torch.empty_strided, (*arguments, torch.device(spec.device)), ("dtype", "device")
 
     def view(self, base: Any, view: View) -> Any:
         offset = base.storage_offset() + view.offset // view.dtype.itemsize
@@ -67,7 +70,9 @@ class TorchFront(Front):
 
     def random_key(self, generator: Any, device: str, beside: Any) -> Any:
         if isinstance(generator, Generator):
-            return torch.from_dlpack(generator.next_key(device, torch.empty(0, device=device)))
+            return torch.utils.dlpack.from_dlpack(
+                generator.next_key(device, torch.empty(0, device=device))
+            )
         if isinstance(generator, torch.Tensor):
             return generator
         if not isinstance(generator, torch.Generator | None):
@@ -148,7 +153,7 @@ TORCH = TorchFront()
 
 
 # Dynamo leaves this to AOTAutograd, which runs it on fake tensors as ordinary Python.
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _general(name: str, values: Values, prefer: Any, out: Any) -> Any:
     try:
         preference = prefer and Preference(*prefer)

@@ -9,7 +9,7 @@ from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.spec import Spec
 
-TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.numpy.name) for d in dtypes.ALL}
+TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.numpy_name) for d in dtypes.ALL}
 _OUR_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 

@@ -45,6 +45,7 @@ class Builder:
         self.on_host = backend.gpu is None
         self.steps: list[Step] = []
         self.slots: list[Ref] = []
+        self.algorithms = 1  # the most that any planner had to pick from
         self.given = 0  # slots; the rest are allocated for each call
         self.resources: list[object] = []  # kept alive with the plan
         self.workspace_bytes = 0
@@ -55,6 +56,12 @@ class Builder:
     def gpu(self) -> Gpu:
         assert self.backend.gpu is not None
         return self.backend.gpu
+
+    def algorithm(self, count: int) -> int:
+        """Which of a library's `count` algorithms, best guess first, to use. Autotuning tries all;
+        a planner need look past the first only if `prefer.choice` is set."""
+        self.algorithms = max(self.algorithms, count)
+        return min(self.prefer.choice[1], count - 1) if self.prefer.choice else 0
 
     def add_slot(self, ref: Ref, writable: bool) -> Ref:
         ref.ops, ref.slot, ref.offset, ref.writable = self.ops, len(self.slots), 0, writable

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
@@ -18,6 +19,10 @@ class CpuBackend:
     name = "cpu"
     gpu: Gpu | None = None
     fault_address = 0  # callbacks raise at once
+
+    @property
+    def model(self) -> str:
+        return f"{self.name} {platform.machine()}"
 
     def runs(self, sku_backend: str, siblings: Collection[str]) -> bool:
         return sku_backend in ("numpy", "composite")

@@ -41,6 +41,10 @@ class Backend(Hashable, Protocol):
     gpu: Gpu | None
     fault_address: int  # of the two words that a kernel's Fault writes
 
+    @property
+    def model(self) -> str:
+        """The product's name."""
+
     def runs(self, sku_backend: str, siblings: Collection[str]) -> bool:
         """Whether it can run a SKU of this backend, among an op's SKUs of `siblings`."""
 

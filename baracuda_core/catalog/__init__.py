@@ -7,12 +7,10 @@ from pathlib import Path
 
 from baracuda_core import paths
 from baracuda_core.catalog.op import Op
-from baracuda_core.catalog.reading import read_entry, read_file
 from baracuda_core.errors import ArgumentValueError
 
 _ENTRY = re.compile(r"^  (\w+):", re.MULTILINE)
 _ops: dict[str, Op] = {}
-_read_file = cache(read_file)
 
 
 @cache
@@ -37,8 +35,11 @@ def find(name: str) -> Op:
         close = difflib.get_close_matches(str(name), names(), 3)
         hint = f"did you mean {' or '.join(close)}?" if close else "`baracuda list` shows them all"
         raise ArgumentValueError(f"there is no op named {name!r}; {hint}")
+    # Imported here, since pydantic and PyYAML would double the time of importing the core.
+    from baracuda_core.catalog.reading import read_entry, read_own_file
+
     path = _files_by_op()[flat]
-    family = _read_file(path)
+    family = read_own_file(path)
     return _ops.setdefault(flat, Op(flat, family.family, read_entry(path, family, flat), path))
 
 

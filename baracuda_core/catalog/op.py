@@ -5,22 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from baracuda_core import dtypes
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.hooks import Hook
-from baracuda_core.catalog.schema import Entry, SkuEntry
 from baracuda_core.catalog.signature import Parameter
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import RegistryError
 
-_FORMULA_SKU = {
-    "backend": ["numpy", "kernel"],
-    "planner": "map.entry:plan",
-    "strided_outputs": True,
-    "bit_stable": True,
-}
+if TYPE_CHECKING:
+    from baracuda_core.catalog.schema import Entry, SkuEntry
 
 
 def expand_dtypes(names: Iterable[str]) -> tuple[DType, ...]:
@@ -31,7 +26,7 @@ def expand_dtypes(names: Iterable[str]) -> tuple[DType, ...]:
 class Sku:
     """One way to run an op, for each of its dtypes."""
 
-    def __init__(self, op: "Op", backend: str, entry: SkuEntry) -> None:
+    def __init__(self, op: "Op", backend: str, entry: "SkuEntry") -> None:
         self.op, self.backend, self.entry = op, backend, entry
         self.dtypes = expand_dtypes(entry.dtypes) if entry.dtypes else op.dtypes
         self.capability = int(entry.arch[3:].rstrip("a"))
@@ -45,6 +40,14 @@ class Sku:
             return Hook(path, self.op.entry.module)
 
     @property
+    def name(self) -> str:
+        """Unique within the op, and what a stored tuning result refers to."""
+        path = str(self.entry.planner or self.entry.function).rpartition(":")[2]
+        marks = [self.entry.math] * (self.entry.math != "ieee")
+        marks += ["unordered"] * (not self.entry.deterministic)
+        return ":".join([self.backend, path, *marks])
+
+    @property
     def archs(self) -> tuple[str, ...]:
         on_gpu = (self.entry.arch,)
         return {"numpy": ("cpu",), "composite": ("cpu", *on_gpu)}.get(self.backend, on_gpu)
@@ -56,7 +59,7 @@ class Sku:
 
 
 class Op:
-    def __init__(self, name: str, family: str, entry: Entry, path: Path) -> None:
+    def __init__(self, name: str, family: str, entry: "Entry", path: Path) -> None:
         self.name, self.family, self.entry, self.path = name, family, entry, path
         self.dtypes = expand_dtypes(entry.dtypes)
         with self.field(None):
@@ -90,11 +93,7 @@ class Op:
     @cached_property
     def skus(self) -> tuple[Sku, ...]:
         """In order of preference, with those for the CPU last."""
-        entries = list(self.entry.skus)
-        if self.formula:
-            entries.append(SkuEntry.model_validate({**_FORMULA_SKU, "in_place": self.operands}))
-        elif not entries and self.entry.composite:
-            entries.append(SkuEntry(backend=["composite"], planner=self.entry.composite))
+        entries = self.entry.all_skus(self.operands)
         skus = [Sku(self, backend, entry) for entry in entries for backend in entry.backend]
         return tuple(sorted(skus, key=lambda sku: sku.backend == "numpy"))
 

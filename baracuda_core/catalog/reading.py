@@ -1,6 +1,7 @@
 """From YAML text to validated entries. Every error names the file, the entry and the field."""
 
 from collections.abc import Hashable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,6 +47,9 @@ def read_file(path: Path) -> Family:
     except (OSError, yaml.YAMLError) as error:
         raise RegistryError(f"{path}: {error}") from None
     return _validated(Family, data, str(path))
+
+
+read_own_file = cache(read_file)
 
 
 def read_entry(path: Path, family: Family, name: str) -> Entry:

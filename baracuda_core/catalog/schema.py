@@ -1,5 +1,6 @@
 """The format of a registry file. docs/adding-an-op.md explains each field."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -93,6 +94,21 @@ class Entry(Model):
     domain: dict[str, tuple[float, float]] = {}
     tolerances: list[Tolerance] = []
     skips: list[Skip] = []
+
+    def all_skus(self, operands: Sequence[str]) -> list[SkuEntry]:
+        """With the one that a formula, or a composite alone, implies."""
+        if self.formula:
+            mapped = SkuEntry(
+                backend=["numpy", "kernel"],
+                planner="map.entry:plan",
+                strided_outputs=True,
+                in_place=list(operands),
+                bit_stable=True,
+            )
+            return [*self.skus, mapped]
+        if self.composite and not self.skus:
+            return [SkuEntry(backend=["composite"], planner=self.composite)]
+        return self.skus
 
 
 class Family(Model):

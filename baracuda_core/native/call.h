@@ -34,6 +34,7 @@ class Call {
   std::pmr::vector<Operand> tensors{&memory_};
   std::pmr::vector<int> parameters{&memory_};  // of each tensor
   std::pmr::vector<Number> numbers{&memory_};
+  std::pmr::vector<nb::object> results{&memory_};
   std::pmr::vector<char*> addresses{&memory_};
 
  private:

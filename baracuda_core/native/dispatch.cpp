@@ -19,7 +19,8 @@ struct Framework {
   std::vector<nb::object> busy;   // a true result declines the call
   nb::object records_gradients;   // if true, a tensor with requires_grad declines the call
   nb::object stream;              // (ordinal) -> stream, for those with no exchange API
-  nb::object wrote;               // told of arguments that were written
+  nb::object address;  // (tensor) -> its data, which is quicker than reading a whole new result
+  nb::object wrote;    // told of arguments that were written
 };
 
 // How one result comes to be: make(source, *arguments), the source itself, or a new bc.Tensor.
@@ -194,21 +195,28 @@ class Dispatcher {
     return kLegacyStream;
   }
 
+  // The core orders streams by its results too, and a call with no GPU tensor finds its stream
+  // there.
+  char* address_of(nb::handle result, Call& call, Stream stream) const {
+    if (framework_ && !framework_->address.is_none() && !call.tensors.empty() &&
+        call.tensors[0].layout.rank) {
+      nb::object address = checked(PyObject_CallOneArg(framework_->address.ptr(), result.ptr()));
+      return static_cast<char*>(PyLong_AsVoidPtr(address.ptr()));
+    }
+    Operand& tensor = call.tensors.emplace_back(result);
+    tensor.read(stream);
+    return tensor.layout.data;
+  }
+
   nb::object execute(const Plan& plan, Call& call, Stream stream) const {
     bool ordered = plan.ordinal >= 0 && !framework_;
     if (ordered) release_finished();
     size_t given = call.tensors.size();
-    nb::object results = checked(PyTuple_New(plan.visible));
-    for (size_t i = 0; i < plan.results.size(); ++i) {
-      nb::object made = make_result(plan.results[i], call, stream);
-      if (plan.results[i].has_slot) {
-        Operand& t = call.tensors.emplace_back(made);
-        t.producer.has_lazy_bits = false;
-        t.read(stream);
-      }
-      if (i < plan.visible) PyTuple_SET_ITEM(results.ptr(), i, made.release().ptr());
-    }
     for (const Operand& t : call.tensors) call.addresses.push_back(t.layout.data);
+    for (const Result& result : plan.results) {
+      nb::handle made = call.results.emplace_back(make_result(result, call, stream));
+      if (result.has_slot) call.addresses.push_back(address_of(made, call, stream));
+    }
 
     if (ordered)
       run_ordered(plan, call, given, stream);
@@ -220,8 +228,10 @@ class Dispatcher {
       for (int i : plan.written) written.append(call.tensors[i].object);
       framework_->wrote(written);
     }
-    if (plan.gather.is_none()) return nb::borrow(PyTuple_GET_ITEM(results.ptr(), 0));
-    return checked(PyObject_Call(plan.gather.ptr(), results.ptr(), nullptr));
+    if (plan.gather.is_none()) return std::move(call.results[0]);
+    nb::list visible;
+    for (size_t i = 0; i < plan.visible; ++i) visible.append(call.results[i]);
+    return plan.gather(*visible);
   }
 
   static inline int64_t count_ = 0;
@@ -259,9 +269,9 @@ PyMethodDef fastcall_definition{"dispatch", reinterpret_cast<PyCFunction>((void 
 void bind_dispatch(nb::module_& module) {
   using Objects = std::vector<nb::object>;
   nb::class_<Framework>(module, "Framework")
-      .def(nb::init<Objects, Objects, nb::object, nb::object, nb::object>(), "types"_a,
+      .def(nb::init<Objects, Objects, nb::object, nb::object, nb::object, nb::object>(), "types"_a,
            "busy"_a = Objects(), "records_gradients"_a = nb::none(), "stream"_a = nb::none(),
-           "wrote"_a = nb::none());
+           "address"_a = nb::none(), "wrote"_a = nb::none());
 
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<nb::object, int, std::vector<int>, size_t, nb::object>(), "program"_a,

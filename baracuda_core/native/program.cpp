@@ -180,6 +180,15 @@ void bind_program(nb::module_& module) {
             new (self) Program{target, {}, std::move(resources), synchronous};
           },
           "target"_a.none(), "resources"_a, "synchronous"_a)
+      .def("rehearse",
+           [](const Program& self, const std::vector<uintptr_t>& slots, size_t numbers,
+              uintptr_t stream) {
+             std::vector<char*> addresses;
+             for (uintptr_t address : slots) addresses.push_back(reinterpret_cast<char*>(address));
+             std::vector<Number> ones(numbers, {1, 1, 0});
+             nb::gil_scoped_release released;
+             self.run({addresses, ones, to_stream(stream)});
+           })
       .def("add_launch", add_launch)
       .def("add_calls", add_calls, "calls"_a, "mutex"_a.none())
       .def("add_callback",

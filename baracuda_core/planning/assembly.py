@@ -49,7 +49,7 @@ class Assembly(Namespace):
             id(ref): [n for n, t in call.tensors if (t.slot, t.offset) == (ref.slot, ref.offset)]
             for ref in leaves(out)
         }
-        self.write(call, targets, aliases, p.prefer._replace(backend=None))
+        self.write(call, targets, aliases, p.prefer._replace(backend=None, choice=None))
         results: list[Any] = targets
         return results
 

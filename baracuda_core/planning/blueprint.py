@@ -59,6 +59,7 @@ class Blueprint:
         numbers = count()
         make = Leaves(self._add_tensor, lambda value: Number(constant(value).dtype, next(numbers)))
         self.call = call = Inferred(op, values, make)
+        self.number_count = next(numbers)
         try:
             if not isinstance(prefer, Preference | None):
                 raise ArgumentTypeError(f"'prefer' must be a bc.Preference, not {prefer!r}")

@@ -26,7 +26,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 class Namespace:
     def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
-        """One entry for each of `op.results`. Those that are only saved may be None unless asked."""
+        """One entry for each of `op.results`. Saved ones may be None unless asked for."""
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Callable[..., Any]:

@@ -17,6 +17,8 @@ def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str
         return "it runs on the CPU" if sku.backend == "numpy" else "it needs a GPU"
     if prefer.backend not in (None, sku.backend, backend.name):
         return f"the preference asks for backend {prefer.backend!r}"
+    if prefer.choice and prefer.choice[0] != sku.name:
+        return f"the choice is {prefer.choice[0]}"
     if backend.gpu and sku.backend != "numpy" and not sku.serves(backend.gpu.capability):
         return f"it needs {sku.entry.arch}, and the GPU is {backend.gpu.arch}"
     if dtype not in sku.dtypes:

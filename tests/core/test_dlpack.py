@@ -167,6 +167,8 @@ def test_deleter_runs_during_an_exception():
 
 
 def test_tensors_alive_at_exit():
-    code = "import numpy as np, baracuda_core as bc; np.kept = np.from_dlpack(bc.asarray(np.ones(3))), bc.ops.add(np.ones(3), 1).__dlpack__()"
+    code = """
+import numpy as np, baracuda_core as bc
+np.kept = np.from_dlpack(bc.asarray(np.ones(3))), bc.ops.add(np.ones(3), 1).__dlpack__()"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

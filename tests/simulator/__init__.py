@@ -9,6 +9,7 @@ from baracuda_core.backends.cuda.compiler import cubin_for
 from baracuda_core.backends.cuda.device import add_calls
 from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.steps import Callback, Launch
+from baracuda_core.geometry import extent
 from simulator import build
 
 # Few processors, so that small tests reach the paths that split work.
@@ -18,13 +19,8 @@ POISON = 0xFF  # NaN in every float type
 _checked_templates = set()
 
 
-def extent(ref):
-    """Byte offsets of the lowest element and of the end of the highest."""
-    if not ref.size:
-        return 0, 0
-    reaches = [stride * (size - 1) for size, stride in zip(ref.shape, ref.strides)]
-    low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
-    return low * ref.dtype.itemsize, high * ref.dtype.itemsize
+def byte_extent(ref):
+    return (end * ref.dtype.itemsize for end in extent(ref.shape, ref.strides))
 
 
 class Simulator(CpuBackend):
@@ -48,7 +44,7 @@ class Simulator(CpuBackend):
 
     def program(self, built):
         program = _native.Program(self._target, (self, built.resources), True)
-        slots = [(*extent(ref), ref.writable, ref.slot >= built.given) for ref in built.slots]
+        slots = [(*byte_extent(ref), ref.writable, ref.slot >= built.given) for ref in built.slots]
 
         def guard(frame):
             regions = [self.fault_address, self.fault_address + 8, True]

@@ -1,4 +1,4 @@
-"""A GPU that is not there. Plans can be made for it, to explain or to compile ahead, but not run."""
+"""A GPU that is not there. Plans for it can be explained or compiled, but not run."""
 
 import re
 from collections.abc import Collection

@@ -35,20 +35,25 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
-    """Publishes by rename, so that no process sees half a file."""
     with suppress(OSError):
-        folder().mkdir(parents=True, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=folder())
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(hashlib.sha256(content).digest() + content)
-            os.chmod(temporary, 0o644)
-            os.replace(temporary, folder() / f"{key}{_SUFFIX}")
-        except OSError:
-            os.unlink(temporary)
+        publish(folder() / f"{key}{_SUFFIX}", hashlib.sha256(content).digest() + content)
         # Listing the folder is slow, so one write in 16 does it.
         if key.startswith("0"):
             trim(size_limit())
+
+
+def publish(path: Path, content: bytes) -> None:
+    """By rename, so that no process sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        os.chmod(temporary, 0o644)
+        os.replace(temporary, path)
+    except OSError:
+        os.unlink(temporary)
+        raise
 
 
 def size_limit() -> int:

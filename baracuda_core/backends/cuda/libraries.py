@@ -10,6 +10,8 @@ from typing import Any
 from baracuda_core.errors import BackendError
 
 DRIVER = "libcuda.so.1"
+# The libraries whose version is CUDA's own.
+_VERSIONED = re.compile(r"/\S*/lib(?:cudart|nvrtc|cublasLt|cublas)\.so\.(\d+)\S*")
 
 
 def driver_version() -> int | None:
@@ -25,14 +27,29 @@ def driver_version() -> int | None:
 def loaded_libraries() -> dict[int, str]:
     """A file of each CUDA major version that this process has loaded."""
     maps = Path("/proc/self/maps").read_text()
-    found = re.finditer(r"/\S*/lib(?:cudart|nvrtc|cublasLt)\.so\.(\d+)\S*", maps)
+    found = _VERSIONED.finditer(maps)
     return {int(match[1]): match[0] for match in found}
 
 
-def install_command() -> str:
-    """For the major version that a framework has loaded, or else the driver's."""
+def cuda_major() -> int:
+    """The one that a framework has loaded, or else the driver's."""
     major = max(loaded_libraries(), default=(driver_version() or 13000) // 1000)
-    return f"pip install '.[cu{min(max(major, 12), 13)}]' in Baracuda's source folder"
+    return min(max(major, 12), 13)
+
+
+def install_command(wanted: str) -> str:
+    extra = f"cu{cuda_major()}" + (f",cudnn-cu{cuda_major()}" if wanted.startswith("cudnn") else "")
+    return f"pip install '.[{extra}]' in Baracuda's source folder"
+
+
+def require_one_major(path: str, loaded: dict[int, str]) -> None:
+    """Two CUDA runtimes in one process fail in obscure ways, so a mismatch is refused."""
+    match = _VERSIONED.fullmatch(path)
+    if match and loaded and int(match[1]) not in loaded:
+        raise BackendError(
+            f"{path} is from CUDA {match[1]}, but this process has loaded {loaded[max(loaded)]}; "
+            f"uninstall the first, and run pip install '.[cu{max(loaded)}]'"
+        )
 
 
 @cache
@@ -40,7 +57,9 @@ def bindings(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise BackendError(f"{module} is missing ({error}); run {install_command()}") from None
+        raise BackendError(
+            f"{module} is missing ({error}); run {install_command(module)}"
+        ) from None
 
 
 @cache
@@ -49,12 +68,15 @@ def load(name: str) -> ctypes.CDLL:
     if name == "driver":
         return ctypes.CDLL(DRIVER)
     try:
-        return ctypes.CDLL(bindings("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path)
+        loaded = loaded_libraries()
+        path = bindings("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path
+        require_one_major(path, loaded)
+        return ctypes.CDLL(path)
     except BackendError:
         raise
     except (RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0][:200]
-        raise BackendError(f"cannot load {name} ({reason}); run {install_command()}") from None
+        raise BackendError(f"cannot load {name} ({reason}); run {install_command(name)}") from None
 
 
 def function_address(library: ctypes.CDLL, symbol: str) -> int:

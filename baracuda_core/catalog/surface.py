@@ -1,0 +1,43 @@
+"""How an op looks from Python: its parameters, annotations and docstring in each package."""
+
+from typing import NamedTuple
+
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import STATIC, TYPES, Parameter
+
+SUBMODULES = ("linalg", "fft")  # linalg_x is also linalg.x
+
+
+class Surface(NamedTuple):
+    module: str
+    tensor_type: str
+    result_type: str
+    keywords: tuple[str, ...] = ("out", "prefer")  # that every op takes
+    random_keywords: tuple[str, ...] = ()
+
+    def parameters(self, op: Op) -> tuple[Parameter, ...]:
+        names = self.keywords + (self.random_keywords if op.of_type("Generator") else ())
+        return (*op.parameters, *(Parameter(name, (), "None", True, STATIC) for name in names))
+
+    def annotation(self, parameter: Parameter) -> str:
+        if not parameter.types:
+            return "Preference | None" if parameter.name == "prefer" else "Any"
+        kinds = sorted(parameter.types, key=lambda kind: kind == "None")
+        forms = dict.fromkeys(TYPES[kind][0].format(tensor=self.tensor_type) for kind in kinds)
+        return "Any" if any(form.startswith("Any") for form in forms) else " | ".join(forms)
+
+
+CORE = Surface("baracuda_core.ops", "Any", "Tensor")
+TORCH = Surface("baracuda_torch", "Tensor", "Tensor")
+JAX = Surface("baracuda_jax", "Array", "Array", ("prefer",), ("key",))
+CUPY = Surface("baracuda_cupy", "ndarray", "ndarray")
+
+
+def docstring(op: Op) -> str:
+    entry, reference = op.entry, op.entry.reference or ""
+    parts = [entry.doc.strip(), f"Dtypes: {', '.join(map(str, op.dtypes))}."]
+    if entry.mutates:
+        parts.append(f"Writes to: {', '.join(entry.mutates)}.")
+    if reference.startswith(("torch.", "jax.")) and "(" not in reference:
+        parts.append(f"Follows {reference}.")
+    return "\n\n".join([*parts, *entry.departures])

@@ -1,0 +1,3 @@
+from baracuda_core.cli import main
+
+main()

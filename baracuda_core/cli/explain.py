@@ -1,0 +1,103 @@
+"""`explain`: which SKU serves a call, and why each other does not."""
+
+import ast
+import re
+from typing import Annotated, Any
+
+import typer
+
+from baracuda_core import backends, catalog, dtypes, tuning
+from baracuda_core.backends.cuda.absent import AbsentGpu, typical_gpu
+from baracuda_core.backends.steps import Calls, Launch
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.planning.namespace import leaves
+from baracuda_core.planning.selection import precision, refusal
+from baracuda_core.plans import draft
+from baracuda_core.preference import Preference
+from baracuda_core.spec import Spec, View
+
+
+def _value(text: str, device: str) -> Any:
+    def visit(node: ast.expr) -> Any:
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+            shape = ast.literal_eval(node.slice)
+            shape = shape if isinstance(shape, tuple) else (shape,)
+            if not all(type(size) is int and size >= 0 for size in shape):
+                raise ValueError
+            return Spec(shape, dtypes.as_dtype(node.value.id), None, device)
+        if isinstance(node, ast.List | ast.Tuple):
+            return [visit(item) for item in node.elts]
+        return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
+
+    try:
+        return visit(ast.parse(re.sub(r"(?<=\w)\[\]", "[()]", text), mode="eval").body)
+    except (SyntaxError, ValueError):
+        raise ArgumentValueError(
+            f"cannot read {text!r}; write a tensor as 'bf16[32,4096]'"
+        ) from None
+
+
+def explain(
+    op: Annotated[str, typer.Argument(help="Such as rms_norm.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(help="Tensors as 'bf16[32,4096]', literals, name=value.")
+    ] = None,
+    arch: Annotated[str | None, typer.Option(help="cpu, or a GPU that need not be here.")] = None,
+    backend: Annotated[str | None, typer.Option(help="Allow only this backend.")] = None,
+    deterministic: Annotated[bool, typer.Option("--deterministic")] = False,
+    allow_tf32: Annotated[bool, typer.Option("--allow-tf32")] = False,
+) -> None:
+    """Say which SKU serves a call, and why each other was refused."""
+    found = catalog.find(op)
+    device = backends.default_device() if arch is None else "cpu" if arch == "cpu" else "cuda:0"
+    absent = None if arch in (None, "cpu") else AbsentGpu(typical_gpu(str(arch)))
+    args, kwargs = [], {}
+    for text in arguments or ():
+        if match := re.fullmatch(r"(\w+)=(.*)", text):
+            kwargs[match[1]] = _value(match[2], device)
+        else:
+            args.append(_value(text, device))
+    if "device" in found.names:
+        kwargs["device"] = device
+    if "normalized_shape" in found.names and len(args) == 1 and isinstance(args[0], Spec):
+        kwargs.setdefault("normalized_shape", args[0].shape[-1:])
+    try:
+        values = found.arguments(*args, **kwargs)
+    except TypeError as error:
+        raise ArgumentTypeError(f"{error}; see `baracuda show {found.name}`") from None
+
+    prefer = Preference(backend, deterministic, allow_tf32)
+    try:
+        blueprint = draft(found, values, prefer, absent)
+    except UnsupportedError as error:
+        for sku, reason in error.verdicts:
+            print(f"refused  {sku.name}: {reason}")
+        raise
+    call, built, verdicts = blueprint.call, blueprint.builder, dict(blueprint.assembly.verdicts)
+    outputs = leaves(call.results[: len(found.entry.outputs)])
+    target = built.backend.gpu.arch if built.backend.gpu else "cpu"
+    print(f"{found.name} in {call.dtype} on {target} gives", ", ".join(map(repr, outputs)))
+    for sku in found.skus:
+        reason = verdicts.get(
+            sku, refusal(sku, call.dtype, built.backend, prefer) or "an earlier SKU serves"
+        )
+        print(f"chosen   {sku.name}" if reason is None else f"refused  {sku.name}: {reason}")
+    if isinstance(call.results[0], View):
+        print("the result is a view, so nothing runs")
+    print(
+        "precision:",
+        ", ".join(f"{k} {v}" for k, v in precision(blueprint.assembly.chosen)._asdict().items()),
+    )
+    print(f"workspace: {built.workspace_bytes} bytes")
+    for step in built.steps:
+        if isinstance(step, Launch):
+            name = (
+                step.kernel.name if len(step.kernel.name) < 70 else f"{step.kernel.name[:66]}...>"
+            )
+            print(f"launch {name} grid {step.grid} block {step.block} cluster {step.cluster}")
+        elif isinstance(step, Calls):
+            print("call", *(made.symbol for made in step.calls))
+    if result := tuning.stored(blueprint):
+        print(f"with autotune: {result['sku']}, algorithm {result['algorithm']}")
+        for candidate, seconds in result.get("seconds", {}).items():
+            print(f"  {candidate}: {1e6 * seconds:.1f} us")

@@ -1,0 +1,82 @@
+"""The files of a checkout that are derived from the registry: type stubs and the op reference."""
+
+from itertools import groupby
+from pathlib import Path
+
+from baracuda_core import catalog, paths
+from baracuda_core.catalog import signature
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.surface import CORE, CUPY, JAX, SUBMODULES, TORCH, Surface
+from baracuda_core.cli.browse import coverage_rows, heading
+
+_NOTICE = "Generated from the registry by scripts/generate."
+_PREFERENCE = "from baracuda_core.preference import Preference"
+_IMPORTS = {
+    CORE: [_PREFERENCE, "from baracuda_core.tensor import Tensor"],
+    TORCH: ["from torch import Tensor", "", _PREFERENCE],
+    JAX: ["from jax import Array", "", _PREFERENCE],
+    CUPY: [
+        "from cupy import ndarray",
+        "",
+        _PREFERENCE,
+        "from baracuda_cupy.front import vjp as vjp",
+    ],
+}
+
+
+def _definition(surface: Surface, op: Op, name: str) -> str:
+    parameters = signature.declaration(surface.parameters(op), surface.annotation)
+    result = surface.result_type if op.formula and len(op.results) == 1 else "Any"
+    return f"def {name}({parameters}) -> {result}: ..."
+
+
+def stub(surface: Surface) -> str:
+    ops = sorted(catalog.all_ops(internal=surface is CORE), key=lambda op: op.name)
+    lines = [
+        f"# {_NOTICE}",
+        "import builtins",
+        "from collections.abc import Sequence",
+        "from typing import Any",
+    ]
+    lines += ["", *_IMPORTS[surface], ""]
+    # An op may take the name of a built-in type.
+    lines += [
+        _definition(surface, op, op.name).replace("| complex", "| builtins.complex") for op in ops
+    ]
+    for prefix in SUBMODULES:
+        lines += ["", f"class {prefix}:"]
+        members = (
+            op.name for op in ops if op.name.startswith(f"{prefix}_") and not op.entry.serves
+        )
+        lines += [f"    {name.partition('_')[2]} = staticmethod({name})" for name in members] or [
+            "    ..."
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def reference() -> str:
+    header, rows = coverage_rows()
+    lines = ["# Ops", "", f"{_NOTICE} `baracuda show OP` adds an op's SKUs.", ""]
+    lines += ["Ops served, by family, architecture and dtype:", ""]
+    lines += [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]
+    ordered = sorted(catalog.all_ops(), key=lambda op: (op.family, op.name))
+    for family, ops in groupby(ordered, lambda op: op.family):
+        lines += ["", f"## {family}", ""]
+        for op in ops:
+            notes = [op.entry.doc, *op.entry.departures]
+            notes += [f"Writes to {', '.join(op.entry.mutates)}."] * bool(op.entry.mutates)
+            notes += ["It waits for the device."] * op.entry.synchronizes
+            notes += ["No gradient."] * (not op.differentiable)
+            lines += [f"- `{heading(op)}`  ", f"  {' '.join(' '.join(notes).split())}"]
+    return "\n".join(lines) + "\n"
+
+
+def generated_files() -> dict[Path, str]:
+    root = paths.REGISTRY.parent
+    files = {root / "adapters" / s.module / "__init__.pyi": stub(s) for s in (TORCH, JAX, CUPY)}
+    return {**files, root / "baracuda_core/ops.pyi": stub(CORE), root / "docs/ops.md": reference()}
+
+
+if __name__ == "__main__":
+    for path, text in generated_files().items():
+        path.write_text(text)

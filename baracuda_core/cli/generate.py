@@ -1,5 +1,6 @@
 """The files of a checkout that are derived from the registry: type stubs and the op reference."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -56,9 +57,10 @@ def stub(surface: Surface) -> str:
 
 def reference() -> str:
     header, rows = coverage_rows()
+    cells: list[Sequence[object]] = [header, ["---"] * len(header), *rows]
     lines = ["# Ops", "", f"{_NOTICE} `baracuda show OP` adds an op's SKUs.", ""]
     lines += ["Ops served, by family, architecture and dtype:", ""]
-    lines += [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]
+    lines += [f"| {' | '.join(map(str, row))} |" for row in cells]
     ordered = sorted(catalog.all_ops(), key=lambda op: (op.family, op.name))
     for family, ops in groupby(ordered, lambda op: op.family):
         lines += ["", f"## {family}", ""]

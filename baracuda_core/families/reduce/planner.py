@@ -67,12 +67,12 @@ def reduce(
     if p.on_host:
         _plan_host(p, reducer, formulas, compute, shape, dims, written, operands)
     else:
-        prelude = _functor(*formulas, reducer.fields, len(written), tuple(operands), compute)
+        prelude = functor(*formulas, reducer.fields, len(written), tuple(operands), compute)
         _Launches(p, reducer, prelude, compute, shape, dims, [*written, *operands.values()]).add()
 
 
 @lru_cache(maxsize=4096)
-def _functor(
+def functor(
     term: Formula,
     finish: Formula,
     fields: tuple[str, ...],

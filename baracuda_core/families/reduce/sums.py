@@ -11,15 +11,22 @@ from baracuda_core.spec import Spec
 from baracuda_core.value import Value
 
 
+def accumulated(input: Spec, dtype: DType | None) -> DType:
+    """The dtype of a sum or a product."""
+    return dtype or (input.dtype if input.dtype.inexact else dtypes.int64)
+
+
+def elements(input: Ref, dtype: DType) -> Ref:
+    """`dtype` applies before accumulating. A load can convert to any but a narrow float."""
+    return input if dtype.wide is dtype else input.to(dtype)
+
+
 def infer(input: Spec, dim: Dims, keepdim: bool, dtype: DType | None) -> Spec:
-    default = input.dtype if input.dtype.inexact else dtypes.int64
-    return Spec(reduced_shape(input, dim, keepdim), dtype or default)
+    return Spec(reduced_shape(input, dim, keepdim), accumulated(input, dtype))
 
 
 def plan(p: Builder, input: Ref, dim: Dims, output: Ref) -> None:
-    # `dtype` applies to the elements before they are summed.
-    if output.dtype.wide is not output.dtype:
-        input = input.to(output.dtype)
+    input = elements(input, output.dtype)
     reduce(p, SUM, "x", reduced_axes(input, dim), output, compute=output.dtype.wide, x=input)
 
 

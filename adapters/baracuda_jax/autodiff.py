@@ -63,8 +63,12 @@ def call(front: Front, op: Op, values: Values, prefer: Preference | None, saved:
             for c in leaves(cotangents[:outputs])
         ]
         grads += [None] * (len(rule.results.owners) - len(grads))
-        return tuple(grad and _conjugated(grad.data) for grad in rule(ops, kept, grads))
+        return tuple(
+            grad and custom_call.varying_over(axes, _conjugated(grad.data))
+            for grad in rule(ops, kept, grads)
+        )
 
     function = jax.custom_vjp(lambda *arrays: run(arrays, saved))
     function.defvjp(forward, backward, symbolic_zeros=True)
-    return function(*flat.tensors)
+    axes = custom_call.varying_axes(flat.tensors)
+    return function(*(custom_call.varying_over(axes, array) for array in flat.tensors))

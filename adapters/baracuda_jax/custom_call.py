@@ -39,6 +39,17 @@ def spec_of(array: Any) -> Spec:
     return spec
 
 
+def varying_axes(arrays: Sequence[Any]) -> frozenset[str]:
+    """The mesh axes over which any of the arrays differs, inside shard_map."""
+    return frozenset().union(*(jax.typeof(array).manual_axis_type.varying for array in arrays))
+
+
+def varying_over(axes: frozenset[str], array: Any) -> Any:
+    """The transpose of this cast is the psum that a replicated input's gradient needs."""
+    missing = tuple(sorted(axes - varying_axes([array]), key=str)) if axes else ()
+    return jax.lax.pcast(array, missing, to="varying") if missing else array
+
+
 def _plan(description: Sequence[Any], device: str) -> Blueprint:
     name, values, operands, prefer, saved, x64 = description
 
@@ -105,6 +116,8 @@ def _trace(
     ):
         workspace_bytes = max(workspace_bytes, _plan(description, device).builder.workspace_bytes)
 
+    axes = varying_axes(arrays)
+    arrays = [varying_over(axes, array) for array in arrays]
     results = flatten(op.results, blueprint.results)
     scratch = [Spec((workspace_bytes,), dtypes.uint8)] if workspace_bytes else []
     mutated = [blueprint.inputs[slot] for slot in blueprint.written]
@@ -118,6 +131,7 @@ def _trace(
         input_output_aliases={slot: first_alias + i for i, slot in enumerate(blueprint.written)},
         vmap_method="sequential",
     )(*arrays, call=call_text.write([*description, workspace_bytes]))
+    made = [varying_over(axes, array) for array in made]
 
     updated = dict(zip(blueprint.written, made[first_alias:]))
     arguments = blueprint.call.arguments

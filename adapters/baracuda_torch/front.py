@@ -9,12 +9,13 @@ from functools import reduce
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from baracuda_core import Generator, Preference, _native, catalog
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.front import Front, Maker, Values, needs_preparing
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
@@ -36,6 +37,15 @@ def _has_choices(op: Op) -> bool:
     """Asking PyTorch costs time, so it is left out where no SKU depends on the answer."""
     own = any(sku.entry.math == "tf32" or not sku.entry.deterministic for sku in op.skus)
     return own or "composite" in op.backends
+
+
+def _needs_gradient(tensor: Any) -> bool:
+    """A tensor under vmap does not report what the one inside it needs."""
+    while isinstance(tensor, torch.Tensor) and not tensor.requires_grad:
+        if not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return False
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return isinstance(tensor, torch.Tensor)
 
 
 class TorchFront(Front):
@@ -86,7 +96,7 @@ class TorchFront(Front):
             return [general]
         prefer = "prefer or ambient()" if _has_choices(op) else "prefer"
         return [
-            "if not is_compiling():",
+            "if not is_compiling() and forward_ad._current_level < 0:",
             f"    result = dispatch({values}{prefer}, out)",
             "    if result is not NotImplemented:",
             "        return result",
@@ -96,6 +106,7 @@ class TorchFront(Front):
     def scope(self, op: Op) -> dict[str, Any]:
         return {
             "dispatch": self.dispatcher(op),
+            "forward_ad": forward_ad,
             "general": _general,
             "ambient": _ambient_preference,
             "is_compiling": torch.compiler.is_dynamo_compiling,
@@ -106,10 +117,10 @@ class TorchFront(Front):
     ) -> list[Any]:
         if op.entry.view and out is None and (view := self._as_view(op, values)) is not None:
             return [view]
+        if forward_ad._current_level >= 0:
+            raise UnsupportedError(f"{op.name}: it has no forward-mode derivative; use backward")
         flat = flatten_arguments(op, values)
-        if torch.is_grad_enabled() and any(
-            getattr(t, "requires_grad", False) for t in leaves([flat.tensors, out])
-        ):
+        if torch.is_grad_enabled() and any(map(_needs_gradient, leaves([flat.tensors, out]))):
             if out is None:
                 return autograd.apply(self, op, flat, prefer)
             # The gradient may need the values that `out` is about to replace.

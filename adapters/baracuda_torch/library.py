@@ -72,7 +72,19 @@ def _functional(front: Front, op: Op) -> Any:
         specs: list[Spec] = list(leaves(_result_specs(op, values, saved)[0]))
         return [*(empty(s, meta) for s in specs), *(torch.empty_like(tensors[i]) for i in mutated)]
 
-    return _define(op.name, "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]", real, fake)
+    def each_in_turn(
+        batch: Any, axes: Any, tensors: Tensors, *rest: Any
+    ) -> tuple[Tensors, list[int]]:
+        def element(i: int) -> list[torch.Tensor]:
+            return [t if axis is None else t.select(axis, i) for t, axis in zip(tensors, axes[0])]
+
+        made = [function(element(i), *rest) for i in range(batch.batch_size)]
+        return [torch.stack(results) for results in zip(*made)], [0] * len(made[0])
+
+    schema = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
+    function = _define(op.name, schema, real, fake)
+    torch.library.register_vmap(function, each_in_turn, lib=_LIBRARY)
+    return function
 
 
 @cache

@@ -107,3 +107,41 @@ def test_a_custom_call_names_its_op():
     text = jax.jit(lambda x: bj.softmax(x, 0)).lower(jnp.ones(2)).as_text()
     assert "custom_call @baracuda" in text
     assert "'softmax'" in text
+
+
+def test_torch_func_transforms():
+    x, w = torch.randn(3, 4, 8), torch.randn(8)
+
+    def transformed(ops):
+        def loss(x, w):
+            return ops.rms_norm(x, (8,), w).sin().sum()
+
+        each = torch.vmap(torch.func.grad(loss, (0, 1)), (0, None))(x, w)
+        summed = torch.func.grad(lambda w: torch.vmap(loss, (1, None))(x, w).sum())(w)
+        return each, summed
+
+    torch.testing.assert_close(transformed(bt), transformed(F))
+
+
+def test_forward_mode_is_an_error_and_not_zero():
+    x = torch.ones(3)
+    with pytest.raises(bc.UnsupportedError, match="mul: it has no forward-mode"):
+        torch.func.jvp(lambda x: bt.mul(x, x), (x,), (x,))
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_shard_map_sums_a_replicated_weights_gradient(check_vma):
+    mesh, P = jax.sharding.Mesh(jax.devices("cpu"), ("batch",)), jax.sharding.PartitionSpec
+    assert mesh.size > 1
+    x, w = np.random.default_rng(0).normal(size=(2, 8, 16)).astype(np.float32)
+
+    def gradient(layer):
+        mapped = jax.shard_map(
+            layer, mesh=mesh, in_specs=(P("batch"), P()), out_specs=P("batch"), check_vma=check_vma
+        )
+        return jax.jit(jax.grad(lambda w: jnp.sin(mapped(x, w)).sum()))(w[0])
+
+    expected = gradient(lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w)
+    np.testing.assert_allclose(
+        gradient(lambda x, w: bj.rms_norm(x, (16,), w, 1e-6)), expected, atol=1e-5
+    )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 
 class BaracudaError(Exception):
     """The base of all of Baracuda's errors."""
@@ -36,6 +38,10 @@ class BackendError(BaracudaError, RuntimeError):
 
 class CompileError(BackendError):
     """A kernel did not compile."""
+
+
+class LinAlgError(BaracudaError, RuntimeError, np.linalg.LinAlgError):
+    """A matrix is singular, indefinite or not finite, or a solver did not converge."""
 
 
 class RegistryError(BaracudaError, ValueError):

@@ -79,7 +79,8 @@ def test_entry_is_tested(op):
 
 def test_op(op, backend, device, request):
     full, simulated = request.config.getoption("--full"), backend == "simulator"
-    if simulated and op.backends.isdisjoint({"kernel", "composite"}) and not full:
+    planned = (s.entry.planner for s in op.skus if s.backend in ("numpy", "kernel", "composite"))
+    if simulated and not any(planned) and not full:
         pytest.skip("a library call")
     seeded = random.Random(op.name)
     for dtype in op.dtypes:

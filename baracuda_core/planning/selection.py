@@ -8,7 +8,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.dtypes import DType, float32
 from baracuda_core.preference import Precision, Preference
 
-_MAY_USE_TF32 = ("cublaslt", "cusolver", "cudnn")
+_MAY_USE_TF32 = ("cublas", "cublaslt", "cusolver", "cudnn")
 
 
 def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str | None:

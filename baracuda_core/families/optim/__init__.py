@@ -1,0 +1,1 @@
+"""The optim family: optimizer steps and loss scaling, over lists of tensors."""

@@ -1,0 +1,79 @@
+"""Loss scaling and gradient clipping, with every decision on the device."""
+
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.families.map import Exact, elementwise
+from baracuda_core.families.optim.foreach import foreach, widest
+from baracuda_core.families.optim.steps import check_floats
+from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.spec import Spec
+
+
+def infer_unscaled(grads: list[Spec]) -> tuple[list[Spec], Spec, Spec]:
+    check_floats("grads", grads)
+    return [grad.like() for grad in grads], Spec((), widest(grads)), Spec((), dtypes.float32)
+
+
+def plan_unscaled(
+    p: Builder,
+    grads: list[Ref],
+    scale: Any,
+    max_norm: Any,
+    gradients: list[Ref],
+    norm: Ref,
+    found_inf: Ref,
+) -> None:
+    length, factor = p.empty((), norm.dtype), p.empty((), norm.dtype)
+    squares = foreach(p, "g = grads * (1 / scale)", {}, sums=["g * g"], grads=grads, scale=scale)
+    reduce(p, SUM, "x", (0, 1), length, finish="sqrt(total)", compute=dtypes.float64, x=squares)
+    elementwise(
+        p,
+        "clip = 1.0 if limit is None else minimum(limit / (n + 1e-6), 1.0) if isfinite(n) else 1.0\n"
+        "n, not isfinite(n), clip / scale",
+        [norm, found_inf, factor],
+        norm.dtype,
+        n=length,
+        limit=max_norm,
+        scale=scale,
+    )
+    foreach(p, "", {"output": "grads * factor"}, grads=grads, output=gradients, factor=factor)
+
+
+def infer_scale(scale: Spec, growth_tracker: Spec, found_inf: Spec, growth_interval: int) -> None:
+    given = {"scale": scale, "growth_tracker": growth_tracker, "found_inf": found_inf}
+    for name, tensor in given.items():
+        require(tensor.size == 1, f"'{name}' has shape {tensor.shape}; it must hold one number")
+    if growth_tracker.dtype is not dtypes.int32:
+        raise ArgumentTypeError(f"'growth_tracker' is {growth_tracker.dtype}; it must be int32")
+    require(growth_interval > 0, f"'growth_interval' is {growth_interval}; it must be positive")
+
+
+def plan_scale(
+    p: Builder,
+    scale: Ref,
+    growth_tracker: Ref,
+    found_inf: Ref,
+    growth_factor: Any,
+    backoff_factor: Any,
+    growth_interval: int,
+) -> None:
+    scale, tracker = scale.view(()), growth_tracker.view(())
+    elementwise(
+        p,
+        "due = tracker + 1 == interval\n"
+        "grown = scale * growth\n"
+        "kept = grown if due and abs(grown) <= 3.4028234663852886e38 else scale\n"
+        "scale * backoff if found != 0 else kept, 0 if found != 0 or due else tracker + 1",
+        [scale, tracker],
+        dtypes.float64,
+        scale=scale,
+        tracker=Exact(tracker),
+        found=found_inf.view(()),
+        growth=growth_factor,
+        backoff=backoff_factor,
+        interval=Exact(growth_interval),
+    )

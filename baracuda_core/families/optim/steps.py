@@ -1,0 +1,130 @@
+"""The optimizers' update rules."""
+
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op
+from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.families.optim.foreach import foreach, widest
+from baracuda_core.spec import Spec
+
+# Every rule starts from these. A formula knows a list by the name of the op's parameter.
+_START = """
+w = params if master_params is None else master_params
+g = grads if grad_scale is None else grads * (1 / grad_scale)
+g = -g if maximize else g
+"""
+_L2_PENALTY = "g = g + weight_decay * w if weight_decay != 0 else g\n"
+_MOMENTS = """
+m = exp_avgs + cast(1 - beta1) * (g - exp_avgs)
+v = cast(beta2) * exp_avg_sqs + cast(1 - beta2) * g * g
+"""
+_DIRECTION = "u = m * first_correction / (sqrt(v) * second_correction + eps)\n"
+_CORRECTIONS = {
+    "first_correction": "1 / (1 - pow(beta1, t))",
+    "second_correction": "1 / sqrt(1 - pow(beta2, t))",
+}
+_WEIGHTS = {"params": "w", "master_params": "w"}
+_NEW_MOMENTS = {"exp_avgs": "m", "exp_avg_sqs": "v"}
+_PRECISE = ("beta1", "beta2", "dampening")  # in float32, 1 - 0.999 is off by 1e-5 of itself
+_COUNTERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
+
+
+def check_floats(name: str, tensors: list[Spec]) -> None:
+    for i, tensor in enumerate(tensors):
+        if tensor.dtype not in dtypes.GROUPS["floats"]:
+            raise ArgumentTypeError(f"'{name}[{i}]' is {tensor.dtype}; it must be a real float")
+
+
+def infer(params: list[Spec], arguments: dict[str, Any]) -> None:
+    for name, tensors in arguments.items():
+        if type(tensors) is not list:
+            continue
+        require(
+            len(tensors) == len(params),
+            f"'{name}' has {len(tensors)} tensors; it needs one for each of {len(params)} 'params'",
+        )
+        if name != "steps":
+            check_floats(name, tensors)
+        for i, (tensor, param) in enumerate(zip(tensors, params)):
+            shape = () if name == "steps" else param.shape
+            if tensor.shape != shape:
+                require(False, f"'{name}[{i}]' has shape {tensor.shape}; it must be {shape}")
+            if name == "steps" and tensor.dtype not in _COUNTERS:
+                raise ArgumentTypeError(f"'steps[{i}]' is {tensor.dtype}; use float32 or wider")
+
+
+def infer_sgd(params: list[Spec], nesterov: bool, arguments: dict[str, Any]) -> None:
+    require(not nesterov or arguments["momentum_buffers"], "'nesterov' needs 'momentum_buffers'")
+    infer(params, arguments)
+
+
+def _count_step(p: Builder, arguments: dict[str, Any], terms: dict[str, str]) -> dict[str, Ref]:
+    """Advances the counters, and gives each tensor's `terms` of its new count t, from float64."""
+    params = arguments["params"]
+    dtype = widest(params, arguments["master_params"] or ())
+    vectors = {name: p.empty((len(params),), dtype) for name in terms}
+    entries = {name: [v.select(0, i) for i in range(len(params))] for name, v in vectors.items()}
+    foreach(
+        p,
+        "t = steps + one",
+        {"steps": "t", **terms},
+        skip=arguments["found_inf"],
+        precise=("one", *arguments),
+        one=1.0,
+        **arguments,
+        **entries,
+    )
+    return vectors
+
+
+def _update(
+    p: Builder, arguments: dict[str, Any], rule: str, writes: dict[str, str], **more: Any
+) -> Ref | None:
+    return foreach(
+        p, rule, writes, skip=arguments["found_inf"], precise=_PRECISE, **arguments, **more
+    )
+
+
+def plan_adam(p: Builder, op: Op, arguments: dict[str, Any]) -> None:
+    decay = "w = w * (1 - lr * weight_decay)\n" if op.traits.get("decoupled") else _L2_PENALTY
+    amsgrad = "moment = v\nv = v if max_exp_avg_sqs is None else maximum(v, max_exp_avg_sqs)\n"
+    rule = _START + decay + _MOMENTS + amsgrad + _DIRECTION + "w = w - lr * u"
+    writes = {**_WEIGHTS, **_NEW_MOMENTS, "exp_avg_sqs": "moment", "max_exp_avg_sqs": "v"}
+    _update(p, arguments, rule, writes, **_count_step(p, arguments, _CORRECTIONS))
+
+
+def plan_lamb(p: Builder, arguments: dict[str, Any]) -> None:
+    """The second pass makes u again from the moments, which costs less than storing it."""
+    terms = _count_step(p, arguments, _CORRECTIONS)
+    direction = _DIRECTION + "u = u + weight_decay * w\n"
+    rule = _START + _MOMENTS + direction
+    squares = _update(p, arguments, rule, _NEW_MOMENTS, sums=["w * w", "u * u"], **terms)
+    assert squares
+    rule = (
+        "w = params if master_params is None else master_params\n"
+        f"m = exp_avgs\nv = exp_avg_sqs\n{direction}"
+        "trust = sqrt(ww) / sqrt(uu) if ww > 0 and uu > 0 else 1.0\n"
+        "w = w - lr * trust * u"
+    )
+    _update(p, arguments, rule, _WEIGHTS, ww=squares.select(1, 0), uu=squares.select(1, 1), **terms)
+
+
+def plan_sgd(p: Builder, arguments: dict[str, Any]) -> None:
+    rule = _START + _L2_PENALTY
+    if arguments["momentum_buffers"]:
+        rule += (
+            "b = momentum * momentum_buffers + cast(1 - dampening) * g\n"
+            "b = b if count is None else g if count == 1 else b\n"
+            "g = g + momentum * b if nesterov else b\n"
+        )
+    terms = _count_step(p, arguments, {"count": "t"}) if arguments["steps"] else {"count": None}
+    _update(p, arguments, rule + "w = w - lr * g", {**_WEIGHTS, "momentum_buffers": "b"}, **terms)
+
+
+def plan_adagrad(p: Builder, arguments: dict[str, Any]) -> None:
+    rule = _START + _L2_PENALTY + "s = state_sums + g * g\nw = w - rate * g / (sqrt(s) + eps)"
+    terms = _count_step(p, arguments, {"rate": "lr / (1 + (t - 1) * lr_decay)"})
+    _update(p, arguments, rule, {**_WEIGHTS, "state_sums": "s"}, **terms)

@@ -86,7 +86,7 @@ class Front:
                 named[name] = (
                     self.random_key(named[name], device, beside) if op.is_stateful(bound) else None
                 )
-            if size and named[size.parameter] is None:
+            if size and size.is_open(named[size.parameter]):
                 counted = op.count({**bound, "op": op, "ops": ops})
                 named[size.parameter] = (
                     self.item(counted.data) if isinstance(counted, Value) else counted

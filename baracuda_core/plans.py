@@ -46,7 +46,7 @@ def draft(
     flat = flatten_arguments(op, [None if n in generators else v for n, v in named.items()])
     if "device" in named and named["device"] is None and not flat.tensors:
         named["device"] = CORE.default_device()
-    if (size := op.entry.dynamic_size) and named[size.parameter] is None:
+    if (size := op.entry.dynamic_size) and size.is_open(named[size.parameter]):
         raise ArgumentValueError(f"{op.name}: its size depends on the data; pass {size.parameter}=")
 
     def see(tensor: Any) -> Seen:
@@ -141,7 +141,8 @@ def can_implement(
     try:
         found = catalog.find(op)
         values = _arguments(found, args, kwargs)
-        if (size := found.entry.dynamic_size) and values[found.names.index(size.parameter)] is None:
+        size = found.entry.dynamic_size
+        if size and size.is_open(values[found.names.index(size.parameter)]):
             values[found.names.index(size.parameter)] = 1
         draft(found, values, prefer)
     except BaracudaError as error:

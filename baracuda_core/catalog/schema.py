@@ -44,6 +44,10 @@ class SkuEntry(Model):
 class DynamicSize(Model):
     parameter: str
     count: str
+    unknown: int | None = None  # a value that stands for None, such as -1
+
+    def is_open(self, value: Any) -> bool:
+        return value is None or (type(value) is int and value == self.unknown)
 
 
 class Tolerance(Model):

@@ -148,7 +148,7 @@ def jitted(op, sample, device):
     flat, function = flat_arguments(op, sample), getattr(bj, op.name)
     named = dict(zip(op.names, flat.filled(flat.tensors)))
     sizes = {}
-    if (dynamic := op.entry.dynamic_size) and named[dynamic.parameter] is None:
+    if (dynamic := op.entry.dynamic_size) and dynamic.is_open(named[dynamic.parameter]):
         prepared = bc.core_front.CORE.prepared(op, [*named.values()], None)
         sizes = {dynamic.parameter: prepared[op.names.index(dynamic.parameter)]}
     written = [

@@ -10,11 +10,12 @@ ops:
       float32, or of float64 for such input.
     dtypes: [floats, complex]
     saved: [rstd]
-    module: norm.rms
-    skus:
-      - {backend: kernel, planner: plan, dtypes: floats, in_place: input}
-      - {backend: [numpy, kernel], planner: plan_in_passes}
-    gradient: gradient
+    <<: &last_axes
+      module: norm.layer
+      skus:
+        - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
+        - {backend: [numpy, kernel], planner: plan_in_passes}
+      gradient: norm.layer_backward:gradient
     reference: torch.nn.functional.rms_norm
     tolerances:
       - {dtypes: complex, ulps_of_largest: 32, reason: a mean of complex squares cancels}
@@ -25,17 +26,103 @@ ops:
       - t(2, 36000), (36000,), t(36000), 1e-6
       - t(3, 0, 8), (8,), t(8), 1e-6
 
-  rms_norm_backward:
-    signature: "grad: Tensor, input: Tensor, weight: Tensor | None, rstd: Tensor, for_weight: bool"
-    doc: The gradients of rms_norm.
-    serves: [rms_norm]
+  layer_norm:
+    signature: >
+      input: Tensor, normalized_shape: ints, weight: Tensor = None, bias: Tensor = None,
+      eps: Scalar = 1e-05
+    doc: (input - mean) / sqrt(variance + eps) * weight + bias, over the last axes.
+    saved: [mean, rstd]
+    <<: *last_axes
+    reference: torch.nn.functional.layer_norm
+    samples:
+      - t(37, 64), (64,), t(64), t(64)
+      - t(29, 1001), (1001,), t(1001), t(1001)
+      - t(19, 4096), (4096,), t(4096), t(4096)
+      - t(2, 36000), (36000,), None, t(36000)
+      - t(3, 0, 8), (8,), t(8), t(8)
+
+  add_rms_norm:
+    signature: "x: Tensor, residual: Tensor, weight: Tensor = None, eps: Scalar = None"
+    doc: (rms_norm(h), h) with h = x + residual, over the axes that `weight` covers, or the last.
+    saved: [rstd]
+    <<: &added
+      outputs: [output, sum]
+      module: norm.layer
+      infer: infer_added
+      skus:
+        - {backend: kernel, planner: plan_rows, in_place: [x, residual]}
+        - {backend: [numpy, kernel], planner: plan_in_passes}
+      gradient: norm.layer_backward:added_gradient
+      tolerances:
+        - {dtypes: halves, ulps_of_largest: 1, reason: "h is normalised as it is returned, rounded"}
+    reference: references.norm.add_rms_norm
+    samples:
+      - t(37, 64), t(37, 64), t(64), 1e-6
+      - t(5, 1001), t(5, 1001), None, 1e-6
+      - t(3, 2, 2048), t(3, 2, 2048), t(2, 2048), 1e-6
+
+  add_layer_norm:
+    signature: >
+      x: Tensor, residual: Tensor, weight: Tensor = None, bias: Tensor = None, eps: Scalar = 1e-05
+    doc: (layer_norm(h), h) with h = x + residual, over the axes that `weight` covers, or the last.
+    saved: [mean, rstd]
+    <<: *added
+    reference: references.norm.add_layer_norm
+    samples:
+      - t(37, 64), t(37, 64), t(64), t(64)
+      - t(5, 1001), t(5, 1001), t(1001)
+      - t(3, 4096), t(3, 4096)
+
+  layer_norm_backward:
+    signature: >
+      grad: Tensor, grad_sum: Tensor | None, input: Tensor, weight: Tensor | None,
+      mean: Tensor | None, rstd: Tensor, weight_dtype: dtype | None, bias_dtype: dtype | None
+    doc: The gradients of a norm over the last axes. A parameter with no dtype gets none.
+    serves: [rms_norm, layer_norm, add_rms_norm, add_layer_norm]
     dtypes: [floats, complex]
-    outputs: [grad_input, grad_weight]
-    module: norm.rms
-    infer: infer_backward
+    outputs: [grad_input, grad_weight, grad_bias]
+    module: norm.layer_backward
     skus:
-      - {backend: kernel, planner: plan_backward, dtypes: floats}
-      - {backend: [numpy, kernel], planner: plan_backward_in_passes}
+      - {backend: kernel, planner: plan_rows, dtypes: floats}
+      - {backend: [numpy, kernel], planner: plan_in_passes}
+
+  group_norm:
+    signature: >
+      input: Tensor, num_groups: int, weight: Tensor = None, bias: Tensor = None, eps: Scalar = 1e-05
+    doc: Normalises each group of channels (axis 1) in each sample. The result lies as the input does.
+    <<: &by_channel
+      saved: [mean, rstd]
+      module: norm.channel
+      skus:
+        - {backend: kernel, planner: plan_rows, in_place: input}
+        - {backend: [numpy, kernel], planner: plan_in_passes}
+      gradient: norm.channel_backward:gradient
+    infer: infer_group
+    reference: torch.nn.functional.group_norm
+    samples:
+      - t(3, 12, 4, 4), 4, t(12), t(12)
+      - t(2, 6, 7, 7), 2, t(6), t(6)
+      - t(3, 5, 5, 12).permute(0, 3, 1, 2), 3, t(12), t(12)
+      - t(1, 5, 5, 12).permute(0, 3, 1, 2), 3
+      - t(1, 5, 64, 64), 1, t(5)
+
+  instance_norm:
+    signature: >
+      input: Tensor, running_mean: Tensor = None, running_var: Tensor = None, weight: Tensor = None,
+      bias: Tensor = None, use_input_stats: bool = True, momentum: Scalar = 0.1, eps: Scalar = 1e-05
+    doc: >
+      Normalises each channel (axis 1) of each sample by its own statistics, whose mean over the
+      batch it blends into any running ones. Without `use_input_stats` it uses the running ones.
+    <<: *by_channel
+    mutates: [running_mean, running_var]
+    stateful_if: use_input_stats
+    infer: infer_instance
+    reference: torch.nn.functional.instance_norm
+    samples:
+      - t(3, 4, 24), t(4), t(4).abs() + 1, t(4), t(4)
+      - t(3, 4, 5, 5), None, None, t(4), t(4)
+      - t(3, 5, 5, 8).permute(0, 3, 1, 2), None, None, t(8)
+      - t(3, 4, 9), t(4), t(4).abs() + 1, t(4), t(4), False
 
   batch_norm:
     signature: >
@@ -44,21 +131,51 @@ ops:
     doc: >
       Normalises each channel (axis 1): in training by the batch's statistics, which it blends into
       the running ones, and otherwise by the running ones.
-    saved: [mean, rstd]
+    <<: *by_channel
     mutates: [running_mean, running_var]
     stateful_if: training
-    module: norm.batch
-    skus: [{backend: [numpy, kernel], planner: plan}]
-    gradient: gradient
+    traits: {across_batch: true}
+    infer: infer_batch
+    skus: [{backend: [numpy, kernel], planner: plan_in_passes}]
     reference: torch.nn.functional.batch_norm
-    samples: ["t(4, 3, 5), t(3), t(3).abs() + 1, t(3), t(3), True"]
+    samples:
+      - t(4, 3, 5), t(3), t(3).abs() + 1, t(3), t(3), True
+      - t(4, 5, 5, 8).permute(0, 3, 1, 2), t(8), t(8).abs() + 1, t(8), t(8), True
+      - t(4, 3, 8), t(3), t(3).abs() + 1, t(3), t(3)
 
-  batch_norm_backward:
+  channel_norm_backward:
     signature: >
-      grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor, training: bool
-    doc: The gradients of batch_norm.
-    serves: [batch_norm]
+      grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor, measured: bool
+    doc: The gradients of a norm by channels. `measured` statistics came from the input.
+    serves: [batch_norm, instance_norm, group_norm]
     outputs: [grad_input, grad_weight, grad_bias]
-    module: norm.batch
+    module: norm.channel_backward
+    skus: [{backend: [numpy, kernel], planner: plan}]
+
+  normalize:
+    signature: "input: Tensor, p: float = 2.0, dim: ints | None = 1, eps: Scalar = 1e-12"
+    doc: input / max(its p-norm along some axes, eps).
+    dtypes: [floats, complex]
+    saved: [length]
+    module: norm.unit
+    skus:
+      - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
+      - {backend: [numpy, kernel], planner: plan_in_passes}
+    gradient: gradient
+    reference: torch.nn.functional.normalize
+    samples:
+      - t(37, 65)
+      - t(4, 9, 3), 1.0
+      - (index(7, 4, 9) - 3).to(dtype), inf
+      - t(4, 9), 3.0, 0
+      - t(4, 9) * (torch.arange(4) > 1)[:, None], eps=0.5
+
+  normalize_backward:
+    signature: >
+      grad: Tensor, input: Tensor, length: Tensor, order: float, dim: ints | None, eps: Scalar
+    doc: The gradient of normalize.
+    serves: [normalize]
+    dtypes: [floats, complex]
+    module: norm.unit
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]

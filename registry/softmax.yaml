@@ -5,30 +5,72 @@ defaults:
   module: softmax.softmax
 ops:
   softmax:
-    signature: "input: Tensor, dim: int = None, _stacklevel: int = 3, dtype: dtype = None"
+    <<: &softmax
+      signature: "input: Tensor, dim: int = None, _stacklevel: int = 3, dtype: dtype = None"
+      dtype_from: output
+      skus:
+        - {backend: kernel, planner: plan_rows, in_place: input}
+        - {backend: [numpy, kernel], planner: plan_any_axis}
+      gradient: softmax.backward:gradient
+      samples:
+        - t(37, 64), -1
+        - t(5, 1001), 1
+        - t(2, 4096), 1
+        - t(2, 40001), 1
+        - t(40, 3, 17), 0
+        - t(3, 8).masked_fill(torch.arange(8) < 5, -inf), 1
     doc: exp(input) / sum(exp(input)) along an axis. `dtype` converts the input first.
-    dtype_from: output
-    skus:
-      - {backend: kernel, planner: plan_rows, in_place: input}
-      - {backend: [numpy, kernel], planner: plan_any_axis}
-    gradient: gradient
+    traits: {log: false}
     reference: torch.nn.functional.softmax
     opinfo: softmax
     tolerances:
       - {dtypes: halves, gradient_only: true, ulps_of_largest: 1, reason: it starts from the rounded result}
+
+  log_softmax:
+    <<: *softmax
+    doc: input - log(sum(exp(input))) along an axis. `dtype` converts the input first.
+    traits: {log: true}
+    reference: torch.nn.functional.log_softmax
+    opinfo: log_softmax
+    tolerances:
+      - {dtypes: halves, gradient_only: true, ulps_of_largest: 2, reason: it starts from the rounded result}
+
+  sparsemax:
+    signature: "input: Tensor, dim: int = -1"
+    doc: max(input - tau, 0) along an axis, with tau such that the results sum to 1.
+    skus:
+      - {backend: kernel, planner: "softmax.sparsemax:plan"}
+      - {backend: numpy, function: "softmax.sparsemax:on_host"}
+    gradient: softmax.backward:gradient
+    reference: references.softmax.sparsemax
     samples:
-      - t(37, 64), -1
-      - t(5, 1001), 1
-      - t(2, 4096), 1
-      - t(2, 40001), 1
-      - t(40, 3, 17), 0
-      - t(3, 8).masked_fill(torch.arange(8) < 5, -inf), 1
+      - t(37, 64)
+      - t(5, 1001) / 50
+      - t(1, 20000) / 8
+      - t(9, 3, 5), 0
+      - torch.full((2, 7), 3e4, dtype=dtype)
+      - t(3, 8).masked_fill(torch.arange(8) < 5, -inf)
+
+  gumbel_softmax:
+    signature: >
+      logits: Tensor, tau: Scalar = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1, *,
+      generator: Generator = None
+    doc: >
+      softmax((logits + Gumbel noise) / tau). With `hard` the result is one-hot at its greatest
+      entry, and has the gradient of the soft one. `eps` has no effect.
+    departures: ["`tau` gets no gradient."]
+    saved: [soft]
+    module: softmax.gumbel
+    skus: [{backend: [numpy, kernel], planner: plan}]
+    gradient: gradient
+    reference: references.softmax.gumbel_softmax
+    samples: ["t(9, 40), 0.7", "t(9, 40), 2.0, True", "t(5, 3, 4), hard=True, dim=0"]
 
   softmax_backward:
-    signature: "grad: Tensor, input: Tensor, dim: int | None"
-    doc: The gradient of softmax; `input` is softmax's result.
-    serves: [softmax]
-    infer: infer_backward
+    signature: "grad: Tensor, result: Tensor, dim: int | None, of: str, dtype: dtype"
+    doc: The gradient of the op that `of` names, from its result.
+    serves: [softmax, log_softmax, sparsemax, gumbel_softmax]
+    module: softmax.backward
     skus:
-      - {backend: kernel, planner: plan_backward_rows}
-      - {backend: [numpy, kernel], planner: plan_backward_any_axis}
+      - {backend: kernel, planner: plan_rows}
+      - {backend: [numpy, kernel], planner: plan_any_axis}

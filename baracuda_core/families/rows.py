@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from baracuda_core.backends.arguments import Argument, Packed, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.dtypes import DType
 from baracuda_core.geometry import ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.spec import VECTOR_BYTES, Spec
 
 _USUAL_PACKS = 4  # a thread, over all the tensors that it keeps: 64 bytes in flight
 _MOST_PACKS = 8  # 32 registers of data, which leaves room for four blocks of 256 on an SM
@@ -26,9 +28,25 @@ def as_rows(p: Builder, ref: Ref, trailing: int = 1) -> Ref:
     return matrix if usable else p.dense(matrix)
 
 
-def matrix(ref: Ref) -> Packed:
+def matrix(ref: Ref | None) -> Packed:
     """The kernel argument Matrix<T>."""
-    return struct(ref, ref.strides[0])
+    return struct(ref, ref.strides[0] if ref else 0)
+
+
+def trailing_from(spec: Spec, axis: int) -> int:
+    """How many axes make a row that runs along `axis`. Refuses where none does."""
+    if any(size != 1 for size in spec.shape[axis + 1 :]):
+        raise Refused("the axis is not the last")
+    return spec.ndim - axis
+
+
+def row_kernel(source: str, name: str, *arguments: str | int | DType) -> Kernel:
+    """name<arguments>"""
+    texts = [
+        a.ctype if isinstance(a, DType) else a if isinstance(a, str) else str(a).lower()
+        for a in arguments
+    ]
+    return Kernel(source, f"{name}<{', '.join(texts)}>")
 
 
 class RowLayout(NamedTuple):
@@ -46,10 +64,14 @@ class RowLayout(NamedTuple):
     def rows_per_block(self) -> int:
         return max(_MIN_BLOCK_THREADS // self.threads, 1)
 
+    @property
+    def block_threads(self) -> int:
+        return self.threads * self.rows_per_block
+
     def launch(self, p: Builder, kernel: Kernel, rows: int, *arguments: Argument) -> None:
         """With one group of threads for each of `rows`."""
         grid = ceil_div(rows, self.rows_per_block) * self.blocks
-        p.launch(kernel, grid, self.threads * self.rows_per_block, *arguments, cluster=self.blocks)
+        p.launch(kernel, grid, self.block_threads, *arguments, cluster=self.blocks)
 
 
 def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:
@@ -57,12 +79,14 @@ def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:
     columns, vec = rows.shape[1], VECTOR_BYTES // rows.dtype.itemsize
     ragged = columns % vec != 0
     packs = ceil_div(columns + (vec - 1) * ragged, vec)
+    # A ragged row's ends cost a thread one more pack; twice the threads would be half idle.
+    whole = columns // vec
     usual, most = max(_USUAL_PACKS // kept, 1), max(_MOST_PACKS // kept, 1)
     # Eight threads cover a 128-byte line.
-    threads = max(next_power_of_two(ceil_div(packs, usual)), min(next_power_of_two(packs), 8))
+    threads = max(next_power_of_two(ceil_div(whole, usual)), min(next_power_of_two(whole), 8))
     blocks = 1
     if threads > 256:
-        threads = max(next_power_of_two(ceil_div(packs, most)), 256)
+        threads = max(next_power_of_two(ceil_div(whole, most)), 256)
         if p.gpu.has_clusters and threads > 512:
             blocks = min(threads // 256, _MOST_BLOCKS)
             threads //= blocks

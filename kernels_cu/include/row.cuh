@@ -56,6 +56,10 @@ class Row {
 
   BC_INLINE bool leads() const { return thread() == 0 && columns_; }
   BC_INLINE bool holds(Column column) const { return column >= 0 && column < columns_; }
+  BC_INLINE bool whole(Slot slot) const {
+    return !Ragged || (slot.column >= 0 && slot.column + Vec <= columns_);
+  }
+  BC_INLINE bool holds(Slot slot, int i) const { return !Ragged || holds(slot.column + i); }
 
   // Calls visit(slot) for this thread's packs.
   BC_INLINE void each(auto visit) const {
@@ -69,13 +73,9 @@ class Row {
     }
   }
 
-  // Returns slot -> widened pack. Columns outside the row read as `fill`.
+  // Returns slot -> widened fetch(slot), which is fetched once if the row fits in registers.
   template <class T>
-  BC_INLINE auto read(Matrix<const T> matrix, Wide<T> fill = 0) const {
-    const T* data = matrix.data + index * matrix.row_stride;
-    auto fetch = [=, this](Slot slot) {
-      return whole(slot) ? load<Vec>(data + slot.column) : gather(data, slot, convert<T>(fill));
-    };
+  BC_INLINE auto keep(auto fetch) const {
     if constexpr (Packs > 0) {
       Array<Words<T, Vec>, Packs> kept;
       each([&](Slot slot) { kept[slot.k] = bit_cast<Words<T, Vec>>(fetch(slot)); });
@@ -85,12 +85,24 @@ class Row {
     }
   }
 
+  // Keeps this row of a matrix. Columns outside the row read as `fill`.
+  template <class T>
+  BC_INLINE auto read(Matrix<const T> matrix, Wide<T> fill = 0) const {
+    const T* data = matrix.data + index * matrix.row_stride;
+    return keep<T>([=, this](Slot slot) {
+      return whole(slot) ? load<Vec>(data + slot.column) : gather(data, slot, convert<T>(fill));
+    });
+  }
+
   // A pack of a vector that all rows share, such as a weight. A null vector reads as `fill`.
   template <class C, class T>
   BC_INLINE Pack<C, Vec> shared(const T* vector, Slot slot, C fill) const {
     if (!vector) return splat<Vec>(fill);
-    return convert_pack<C>(Ragged ? gather(vector, slot, convert<T>(fill))
-                                  : load<Vec>(vector + slot.column));
+    if constexpr (!Ragged) return convert_pack<C>(load<Vec>(vector + slot.column));
+    if (!whole(slot)) return convert_pack<C>(gather(vector, slot, convert<T>(fill)));
+    Pack<C, Vec> pack;  // the vector is out of phase with the row
+    BC_UNROLL for (int i = 0; i < Vec; ++i) pack[i] = convert<C>(vector[slot.column + i]);
+    return pack;
   }
 
   template <class T, class C>
@@ -115,14 +127,17 @@ class Row {
     return value;
   }
 
+  // Two sums for the barriers of one.
+  template <class T>
+  BC_INLINE void sum_both(T& a, T& b) {
+    Complex<T> both = reduce(Complex<T>(a, b));
+    a = both.re, b = both.im;
+  }
+
   const i64 index;
 
  private:
   static BC_INLINE int thread() { return blockIdx.x % Blocks * Threads + threadIdx.x % Threads; }
-
-  BC_INLINE bool whole(Slot slot) const {
-    return !Ragged || (slot.column >= 0 && slot.column + Vec <= columns_);
-  }
 
   template <class T>
   BC_INLINE Pack<T, Vec> gather(const T* data, Slot slot, T fill) const {

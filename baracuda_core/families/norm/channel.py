@@ -1,0 +1,161 @@
+"""Norms with a weight and a bias for each channel: batch_norm, instance_norm and group_norm.
+
+Statistics have the shape (samples, groups): (N, G) in group_norm, (N, C) in instance_norm, and
+(1, C) in batch_norm and wherever running statistics stand in. The passes first reduce each channel
+on its own, which reads NCHW and channels-last alike in memory order; what follows, up to the last
+map, works on one number a channel.
+"""
+
+from math import prod
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.layout import index_type
+from baracuda_core.families.map import elementwise
+from baracuda_core.families.norm.kernel import by_channel, check_parameters, normalize_rows
+from baracuda_core.families.paired_sums import paired_sums
+from baracuda_core.families.reduce import MOMENTS, SUM, reduce
+from baracuda_core.families.rows import as_rows
+from baracuda_core.spec import Spec
+
+_RUNNING = ("running_mean", "running_var")
+
+
+def _results(input: Spec, arguments: dict[str, Any], samples: int, groups: int) -> list[Spec]:
+    parameters = {name: arguments.get(name) for name in (*_RUNNING, "weight", "bias")}
+    check_parameters(input, input.shape[:2][-1:], parameters)
+    return [input.like(), *(Spec((samples, groups), input.dtype.wide) for _ in range(2))]
+
+
+def _check_running(arguments: dict[str, Any], measures: bool) -> None:
+    tracked = [arguments[name] is not None for name in _RUNNING]
+    require(
+        all(tracked) or (measures and not any(tracked)),
+        "'running_mean' and 'running_var' go together, and evaluation needs both",
+    )
+
+
+def infer_batch(input: Spec, training: bool, arguments: dict[str, Any]) -> list[Spec]:
+    require(input.ndim >= 2 or input.size == 0, "'input' needs a batch axis and a channel axis")
+    _check_running(arguments, training)
+    channels = input.shape[:2][-1]
+    require(
+        not training or input.size != channels or not channels,
+        "training needs 'input' to have more than one value a channel",
+    )
+    return _results(input, arguments, 1, channels)
+
+
+def infer_instance(input: Spec, use_input_stats: bool, arguments: dict[str, Any]) -> list[Spec]:
+    require(input.ndim >= 2, "'input' needs a batch axis and a channel axis")
+    _check_running(arguments, use_input_stats)
+    require(
+        not use_input_stats or prod(input.shape[2:]) != 1,
+        "'input' needs more than one position a channel to take statistics from",
+    )
+    return _results(input, arguments, input.shape[0] if use_input_stats else 1, input.shape[1])
+
+
+def infer_group(input: Spec, num_groups: int, arguments: dict[str, Any]) -> list[Spec]:
+    require(input.ndim >= 2, "'input' needs a batch axis and a channel axis")
+    if num_groups <= 0 or input.shape[1] % num_groups != 0:
+        raise ArgumentValueError(
+            f"'num_groups' is {num_groups}; it must divide the {input.shape[1]} channels"
+        )
+    return _results(input, arguments, input.shape[0], num_groups)
+
+
+class Channels:
+    """Views of small tensors as (samples, groups, channels of a group), and back."""
+
+    def __init__(self, p: Builder, x: Ref, samples: int, groups: int) -> None:
+        self.p, self.x, self.wide = p, x, x.dtype.wide
+        self.shape = (samples, groups, x.shape[1] // groups)
+        self.grouped = self.shape[2] > 1
+        self.axes = [*([0] if samples == 1 else []), *range(2, x.ndim)]  # within a channel
+        self.count = x.size // (samples * groups)  # of the values behind one statistic
+
+    def empty(self) -> Ref:
+        return self.p.empty(self.shape, self.wide)
+
+    def statistic(self, ref: Ref | None = None) -> Ref:
+        shape = (*self.shape[:2], 1)
+        return ref.reshape(*shape) if ref else self.p.empty(shape, self.wide)
+
+    def parameter(self, ref: Ref | None) -> Ref | None:
+        return ref and ref.reshape(1, *self.shape[1:])
+
+    def spread(self, **refs: Ref | None) -> dict[str, Any]:
+        """As operands beside the input."""
+        tail = (self.x.shape[1], *(1,) * (self.x.ndim - 2))
+        return {name: ref and ref.reshape(ref.shape[0], *tail) for name, ref in refs.items()}
+
+
+def plan_rows(
+    p: Builder, input: Ref, eps: Any, arguments: dict[str, Any], outputs: list[Any]
+) -> None:
+    if arguments.get("running_mean") or not input.size or not outputs[0].is_contiguous:
+        raise Refused("it tracks no running statistics, and needs each group to be one dense run")
+    groups = arguments.get("num_groups", input.shape[1])
+    shape = (input.shape[0] * groups, input.size // (input.shape[0] * groups))
+    if index_type(shape[1:]) != "i32":
+        raise Refused("a group is too long")
+    x, y = (as_rows(p, ref.reshape(*shape)) for ref in (input, outputs[0]))
+    parameters = arguments["weight"], arguments["bias"]
+    affine = by_channel(p, x, *parameters, groups, input.shape[1] // groups)
+    normalize_rows(p, "Standardized", x, y, affine, eps, *outputs[1:])
+
+
+def _measure(p: Builder, channels: Channels, mean: Ref, variance: Ref) -> None:
+    own = [channels.empty(), channels.empty()] if channels.grouped else [mean, variance]
+    reduce(p, MOMENTS, "x", channels.axes, own, finish="mean, m2 / count", x=channels.x)
+    if channels.grouped:  # a group's variance: that between its channels, plus that within them
+        between, n = channels.statistic(), channels.shape[2]
+        reduce(p, MOMENTS, "x", [2], [mean, between], finish="mean, m2 / count", x=own[0])
+        reduce(p, SUM, "v + b", [2], variance, finish="total / n", v=own[1], b=between, n=n)
+
+
+def _track(p: Builder, channels: Channels, mean: Ref, variance: Ref, arguments: Any) -> None:
+    """Blends the mean over the samples, with the variance unbiased, into the running statistics."""
+    m, v = (channels.parameter(arguments[name]) for name in _RUNNING)
+    if (samples := channels.shape[0]) > 1:
+        means = [p.empty((1, *channels.shape[1:]), channels.wide) for _ in range(2)]
+        finish, values = "first / n, second / n", {"a": mean, "b": variance, "n": samples}
+        paired_sums(p, "complex(a, b)", [0], means, channels.wide, finish, **values)
+        mean, variance = means
+    formula = "m + k * (mean - m), v + k * (variance * n / (n - 1) - v)"
+    values = {"m": m, "v": v, "k": arguments["momentum"], "n": channels.count}
+    elementwise(p, formula, [m, v], channels.wide, mean=mean, variance=variance, **values)
+
+
+def plan_in_passes(
+    p: Builder, op: Any, input: Ref, eps: Any, arguments: dict[str, Any], outputs: list[Any]
+) -> None:
+    if not input.size:
+        for ref in filter(None, outputs):
+            p.clear(ref)
+        return
+    measures, wide = op.is_stateful(arguments), input.dtype.wide
+    samples = input.shape[0] if measures and not op.traits.get("across_batch") else 1
+    channels = Channels(p, input, samples, arguments.get("num_groups", input.shape[1]))
+    mean, rstd = map(channels.statistic, outputs[1:])
+    w, b = (channels.parameter(arguments[name]) for name in ("weight", "bias"))
+    if measures:
+        m, v = mean, channels.statistic()
+        _measure(p, channels, m, v)
+        if arguments.get("running_mean"):
+            _track(p, channels, m, v, arguments)
+    else:
+        m, v = (channels.statistic(arguments[name]) for name in _RUNNING)
+
+    scale, centre = channels.empty(), channels.empty() if channels.grouped else mean
+    formula = "r = rsqrt(v + eps); r, m, r if w is None else r * w"
+    if channels.grouped:
+        elementwise(p, "rsqrt(v + eps)", rstd, wide, v=v, eps=eps)
+    results = [None if channels.grouped else rstd, centre, scale]
+    elementwise(p, formula, results, wide, m=m, v=v, w=w, eps=eps)
+    formula = "y = (x - m) * s; y if b is None else y + b"
+    elementwise(p, formula, outputs[0], wide, x=input, **channels.spread(m=centre, s=scale, b=b))

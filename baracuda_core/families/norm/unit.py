@@ -1,0 +1,83 @@
+"""normalize: y = x / max(length, eps), where length is x's p-norm."""
+
+from math import inf
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.families.map import Exact, elementwise
+from baracuda_core.families.norm.kernel import by_column, normalize_rows
+from baracuda_core.families.paired_sums import paired_sums
+from baracuda_core.families.reduce import AMAX, AMIN, SUM, reduce
+from baracuda_core.families.reduce.axes import Dims, reduced_axes, reduced_shape
+from baracuda_core.families.rows import as_rows
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+# p -> the reducer, its term, the length, and the length's derivative. Tied extremes share theirs.
+_NORMS = {
+    2.0: (SUM, "real(conj(x) * x)", "sqrt(total)", "x / length"),
+    1.0: (SUM, "abs(x)", "total", "x / abs(x)"),
+    0.0: (SUM, "x != 0", "total", "0 * x"),
+    inf: (AMAX, "abs(x)", "total", "x / length * (1.0 if abs(x) == length else 0.0) / ties"),
+}
+_NORMS[-inf] = (AMIN, *_NORMS[inf][1:])
+_ANY_NORM = (SUM, "abs(x) ** q", "total ** (1 / q)", "x / abs(x) * (abs(x) / length) ** (q - 1)")
+
+
+def infer(input: Spec, dim: Dims) -> tuple[Spec, Spec]:
+    lengths = Spec(reduced_shape(input, dim, True), input.dtype.wide.real)
+    return Spec(input.shape, input.dtype), lengths
+
+
+def plan_rows(
+    p: Builder, input: Ref, dim: Dims, arguments: dict[str, Any], output: Ref, length: Ref | None
+) -> None:
+    axes = sorted(reduced_axes(input, dim))
+    if (
+        arguments["p"] != 2
+        or not input.size
+        or axes != [*range(input.ndim - len(axes), input.ndim)]
+    ):
+        raise Refused("it serves p = 2 over the last axes")
+    x, y = (as_rows(p, ref, len(axes)) for ref in (input, output))
+    normalize_rows(p, "UnitLength", x, y, by_column(p, x), arguments["eps"], None, length)
+
+
+def plan_in_passes(
+    p: Builder, input: Ref, dim: Dims, arguments: dict[str, Any], output: Ref, length: Ref | None
+) -> None:
+    order, real = arguments["p"], input.dtype.wide.real
+    length = length or p.empty(reduced_shape(input, dim, True), real)
+    (reducer, term, finish, _), x = _NORMS.get(order, _ANY_NORM), Exact(input)
+    reduce(p, reducer, term, reduced_axes(input, dim), length, finish, real, x=x, q=order)
+    formula = "x / maximum(length, eps)"
+    elementwise(p, formula, output, real, x=x, length=length, eps=arguments["eps"])
+
+
+def gradient(
+    ops: Ops, grad: Value, input: Value, length: Value, p: float, dim: Dims, eps: Any
+) -> Any:
+    return ops.normalize_backward(grad, input, length, p, dim, eps)
+
+
+def infer_backward(input: Spec) -> Spec:
+    return Spec(input.shape, input.dtype)
+
+
+def plan_backward(
+    p: Builder, grad: Ref, input: Ref, length: Ref, order: float, dim: Dims, eps: Any, output: Ref
+) -> None:
+    along, ties = p.empty_like(length), p.empty_like(length)
+    values: dict[str, Any] = {"dy": Exact(grad), "x": Exact(input), "length": length}
+    tie = "1.0 if abs(x) == length else 0.0" if abs(order) == inf else "0.0"
+    term = f"complex(real(conj(dy) * x), {tie})"
+    paired_sums(p, term, reduced_axes(input, dim), [along, ties], length.dtype, **values)
+    formula = f"""
+r = 1 / maximum(length, eps)
+slope = {_NORMS.get(order, _ANY_NORM)[3]}
+(dy - slope * (along * r) if length >= eps and x != 0 else dy) * r"""
+    elementwise(
+        p, formula, output, length.dtype, along=along, ties=ties, q=order, eps=eps, **values
+    )

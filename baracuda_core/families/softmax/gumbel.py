@@ -1,0 +1,52 @@
+"""gumbel_softmax."""
+
+from typing import Any
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.families.map import Exact, Position, RandomBits, elementwise
+from baracuda_core.families.random.keys import check_key
+from baracuda_core.families.reduce import MAX, reduce
+from baracuda_core.families.softmax.softmax import statistic
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+# u is the middle of one of 2^23 equal cells: never 0 or 1, so the noise is finite.
+_NOISY = f"u = (cast(bits >> 9) + 0.5) * {2.0**-23}; (x - log(-log(u))) / tau"
+
+
+def infer(logits: Spec, dim: int, generator: Spec) -> tuple[Spec, Spec]:
+    geometry.axis(dim, logits.ndim)
+    check_key(generator)
+    return Spec(logits.shape, logits.dtype), Spec(logits.shape, logits.dtype.wide)
+
+
+def plan(
+    p: Builder,
+    logits: Ref,
+    tau: Any,
+    hard: bool,
+    dim: int,
+    generator: Ref,
+    output: Ref,
+    soft: Ref | None,
+) -> None:
+    wide, axis = logits.dtype.wide, geometry.axis(dim, logits.ndim)
+    noisy, bits = p.empty(logits.shape, wide), RandomBits(generator, logits.shape)
+    elementwise(p, _NOISY, noisy, wide, x=logits, bits=bits, tau=tau)
+    if soft or not hard:
+        soft = p.ops.softmax(noisy, dim, out=soft or (output if output.dtype is wide else None))
+    if hard:
+        winner = statistic(p, logits, axis, dtypes.int64)
+        reduce(p, MAX, "x", [axis], [None, winner], x=noisy)
+        at = Position(logits.shape, axis if logits.ndim else None)
+        elementwise(p, "cast(at == winner)", output, wide, at=at, winner=Exact(winner))
+    elif soft and soft is not output:
+        p.copy(output, soft)
+
+
+def gradient(ops: Ops, grad: Value, soft: Value, tau: Any, dim: int) -> Any:
+    """A hard sample takes the soft one's gradient: the straight-through estimator."""
+    scaled = ops.map("g / tau", soft.dtype, g=grad, tau=tau)
+    return ops.softmax_backward(scaled, soft, dim, "softmax", grad.dtype)

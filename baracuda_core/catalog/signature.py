@@ -119,6 +119,8 @@ class Parameter(NamedTuple):
         raise ArgumentTypeError(f"'{self.name}' must be {expected}, not {found[:60]}")
 
     def _bind_as(self, kind: str, value: Any, leaves: Leaves) -> Any:
+        if kind == "bool" and type(value) is int and not {"int", "ints"}.isdisjoint(self.types):
+            return _NO
         if kind not in _DYNAMIC:
             return _STATIC_TYPES[kind](value)
         if kind in ("Tensors", "Operands"):

@@ -146,6 +146,7 @@ class _Launches:
         self.packed = [k for k in read if operands[k].itemsize and self.steps[k][0]]
         self.reducer = f"{reducer.ctype}<{compute.ctype}, {self.index}>"
         self.state_bytes = reducer.state_bytes(compute)
+        self.costly_merge = len(reducer.fields) > 1
 
     def _width(self, limit: int) -> int:
         """Of packs that are aligned wherever they start."""
@@ -168,6 +169,11 @@ class _Launches:
 
         if self.inner:
             sharing = min(next_power_of_two(ceil_div(length, vec * unroll)), _THREADS)
+            # Merging states costs as much as several rounds, so long rows get fewer threads while
+            # that leaves blocks for several waves.
+            plenty = 4 * p.gpu.processors * _BLOCKS_PER_SM * _THREADS
+            while self.costly_merge and sharing > _WARP and outputs * sharing >= 2 * plenty:
+                sharing //= 2
             # Up to 8 threads with one pack each keep the reads of a short row coalesced.
             sharing = max(sharing, min(next_power_of_two(ceil_div(length, vec)), 8))
             blocks, per_round = ceil_div(outputs * sharing, _THREADS), sharing * vec * unroll

@@ -1,0 +1,138 @@
+"""cdist and pdist. Differences are taken before they are squared, so near points lose no digits."""
+
+from typing import Any
+
+from baracuda_core import geometry
+from baracuda_core.backends.arguments import number
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families import layout
+from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.families.reduce.norms import Norm, norm_of_order
+from baracuda_core.formula import to_cuda
+from baracuda_core.formula.parse import parse
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_MODES = (
+    "use_mm_for_euclid_dist_if_necessary",
+    "use_mm_for_euclid_dist",
+    "donot_use_mm_for_euclid_dist",
+)
+_TILE = 64
+_THREADS = 256
+_MIN_TILED_ROWS = 16
+
+
+def _check_order(order: float) -> None:
+    require(order >= 0, f"'p' is {order}; it must be 0 or more")
+
+
+def infer(x1: Spec, x2: Spec, compute_mode: str, arguments: dict[str, Any]) -> Spec:
+    _check_order(arguments["p"])
+    require(compute_mode in _MODES, f"'compute_mode' is {compute_mode!r}; use one of {_MODES}")
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise ArgumentValueError(
+            f"'x1' has shape {x1.shape} and 'x2' {x2.shape}; both must hold rows of one length"
+        )
+    if x2.dtype is not x1.dtype:
+        raise ArgumentTypeError(f"'x2' has dtype {x2.dtype}; convert it to {x1.dtype}, as 'x1'")
+    batch = geometry.broadcast_shapes(x1=x1.shape[:-2], x2=x2.shape[:-2])
+    return Spec((*batch, x1.shape[-2], x2.shape[-2]), x1.dtype)
+
+
+def plan(p: Builder, x1: Ref, x2: Ref, arguments: dict[str, Any], output: Ref) -> None:
+    order = arguments["p"]
+    norm = norm_of_order(order)
+    if not x1.shape[-1]:
+        p.clear(output)
+    elif p.on_host or min(output.shape[-2:]) < _MIN_TILED_ROWS:
+        values: dict[str, Any] = {"a": x1.unsqueeze(-2), "b": x2.unsqueeze(-3), "p": order}
+        reduce(p, norm.reducer, f"x = a - b; {norm.term}", [-1], output, norm.finish, **values)
+    else:
+        _plan_tiles(p, norm, order, x1, x2, output)
+
+
+def _plan_tiles(p: Builder, norm: Norm, order: float, x1: Ref, x2: Ref, output: Ref) -> None:
+    *batch, rows, columns = output.shape
+    wide, length = output.dtype.wide, x1.shape[-1]
+    a, b = (p.dense(x.broadcast_to((*batch, *x.shape[-2:]))) for x in (x1, x2))
+    term, finish = parse(norm.term), parse(norm.finish)
+    prelude = (
+        f"{to_cuda.includes(term, finish)}struct Formula {{\n"
+        f"{to_cuda.function('apply', term, ['auto x_', 'auto p_'], wide)}"
+        f"{to_cuda.function('finish', finish, ['auto total_', 'auto p_'], wide)}}};"
+    )
+    name = f"distances<Formula, {norm.reducer.ctype}<{wide.ctype}>, {output.dtype.ctype}>"
+    tiles = ceil_div(columns, _TILE), ceil_div(rows, _TILE), output.size // (rows * columns)
+    p.launch(
+        Kernel("reduce/distances.cu", name, prelude),
+        tiles[0] * tiles[1] * tiles[2],
+        _THREADS,
+        layout.shape_argument("i32", tiles),
+        *(a, b, output, rows, columns, length, number(order, wide)),
+    )
+
+
+def gradient(
+    ops: Ops, needs: frozenset[str], grad: Value, x1: Value, x2: Value, output: Value, p: float
+) -> dict[str, Value]:
+    sides = {"x1": (grad, x1, x2, output), "x2": (grad.mT, x2, x1, output.mT)}
+    return {name: ops.cdist_backward(*sides[name], p) for name in sides if name in needs}
+
+
+def infer_backward(grad: Spec, x1: Spec) -> Spec:
+    return Spec((*grad.shape[:-1], x1.shape[-1]), x1.dtype)
+
+
+def plan_backward(
+    p: Builder, grad: Ref, x1: Ref, x2: Ref, distances: Ref, order: float, output: Ref
+) -> None:
+    term = f"x = a - b; g * ({norm_of_order(order).slope})"
+    points: dict[str, Any] = {"a": x1.unsqueeze(-2), "b": x2.unsqueeze(-3), "p": order}
+    pairs = {"g": grad.unsqueeze(-1), "y": distances.unsqueeze(-1)}
+    reduce(p, SUM, term, [-2], output, **points, **pairs)
+
+
+def infer_pairs(input: Spec, arguments: dict[str, Any]) -> Spec:
+    _check_order(arguments["p"])
+    if input.ndim != 2:
+        raise ArgumentValueError(f"'input' has shape {input.shape}; it must be a matrix")
+    return Spec((input.shape[0] * (input.shape[0] - 1) // 2,), input.dtype)
+
+
+# Pair (i, j) of n rows, with i < j, has the place i * n - (i + 1) * (i + 2) / 2 + j.
+
+
+def plan_pairs(p: Builder, input: Ref, arguments: dict[str, Any], output: Ref) -> None:
+    square = p.ops.cdist(input, input, arguments["p"])
+    formula = (
+        "i = floor(n - 0.5 - sqrt((n - 0.5) * (n - 0.5) - 2 * place - 1));"
+        "square[place + (i + 1) * (i + 2) / 2]"
+    )
+    table = Table(square.reshape(square.size), 0, p.bad_index("input"))
+    rows = Exact(float(input.shape[0]))  # a float64, whose square roots tell the rows apart
+    elementwise(p, formula, output, square=table, place=Position(output.shape), n=rows)
+
+
+def pairs_gradient(ops: Ops, grad: Value, input: Value, output: Value, p: float) -> Any:
+    grad, output = (ops.pdist_square(value, input.shape[0]) for value in (grad, output))
+    return ops.cdist_backward(grad, input, input, output, p)
+
+
+def infer_square(input: Spec, rows: int) -> Spec:
+    return Spec((rows, rows), input.dtype)
+
+
+def plan_square(p: Builder, input: Ref, rows: int, output: Ref) -> None:
+    formula = (
+        "i = minimum(row, column); j = maximum(row, column);"
+        "0 if i == j else pairs[((i * (2 * n - i - 3)) >> 1) + j - 1]"
+    )
+    row, column = (Position(output.shape, axis) for axis in range(2))
+    pairs = Table(input, 0, p.bad_index("input"))
+    elementwise(p, formula, output, pairs=pairs, row=row, column=column, n=Exact(rows))

@@ -1,0 +1,93 @@
+version: 1
+family: reduce
+defaults:
+  module: reduce.extrema
+  dtypes: [bool, ints, floats]
+ops:
+  amax:
+    <<: &value
+      signature: "input: Tensor, dim: ints = None, keepdim: bool = False"
+      infer: infer_value
+      skus: [{backend: [numpy, kernel], planner: plan_value}]
+      gradient: value_gradient
+      sampler: references.reduce.ties
+    doc: The greatest element over some axes, or all. NaN is greatest, and ties share the gradient.
+    traits: {greatest: true}
+    reference: torch.amax
+
+  amin:
+    <<: *value
+    doc: The least element over some axes, or all. NaN is least, and ties share the gradient.
+    traits: {greatest: false}
+    reference: torch.amin
+
+  amax_to_size:
+    <<: *value
+    signature: "input: Tensor, size: ints"
+    doc: amax over the axes along which `size` broadcasts to the input's shape.
+    traits: {greatest: true}
+    reference: references.reduce.amax_to_size
+    sampler: references.reduce.sizes
+
+  amin_to_size:
+    <<: *value
+    signature: "input: Tensor, size: ints"
+    doc: amin over the axes along which `size` broadcasts to the input's shape.
+    traits: {greatest: false}
+    reference: references.reduce.amin_to_size
+    sampler: references.reduce.sizes
+
+  amax_backward:
+    signature: "grad: Tensor, input: Tensor, extreme: Tensor, nan_ties: bool"
+    doc: The gradient of an extreme over the axes along which `grad` broadcasts.
+    serves: [amax, amin, amax_to_size, amin_to_size, max, min]
+    dtypes: [floats]
+    infer: infer_backward
+    skus: [{backend: [numpy, kernel], planner: plan_backward}]
+
+  argmax:
+    <<: &index
+      signature: "input: Tensor, dim: int = None, keepdim: bool = False"
+      dtypes: [ints, floats]
+      infer: infer_index
+      skus: [{backend: [numpy, kernel], planner: plan_index, bit_stable: true}]
+    doc: The position of the first greatest element, along an axis or in all. NaN is greatest.
+    traits: {greatest: true}
+    reference: torch.argmax
+    sampler: references.reduce.long_axes
+
+  argmin:
+    <<: *index
+    doc: The position of the first least element, along an axis or in all. NaN is least.
+    traits: {greatest: false}
+    reference: torch.argmin
+    sampler: references.reduce.ties
+
+  max:
+    <<: &either
+      signature: "input: Tensor, dim: int | Tensor = None, keepdim: bool = False"
+      outputs: [values, indices]
+      skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+      gradient: gradient
+      sampler: references.reduce.ties
+    doc: >
+      The greatest element; with an axis, (values, indices) along it; with a second tensor, the
+      greater of each pair.
+    traits: {greatest: true}
+    reference: torch.max
+
+  min:
+    <<: *either
+    doc: >
+      The least element; with an axis, (values, indices) along it; with a second tensor, the lesser
+      of each pair.
+    traits: {greatest: false}
+    reference: torch.min
+
+  place_along_axis:
+    signature: "input: Tensor, indices: Tensor, shape: ints, dim: int"
+    doc: Zeros, with one value put at each index along an axis.
+    serves: [max, min]
+    dtypes: [floats]
+    infer: infer_placed
+    skus: [{backend: [numpy, kernel], planner: plan_placed, bit_stable: true}]

@@ -1,0 +1,57 @@
+version: 1
+family: reduce
+defaults:
+  module: reduce.distances
+  dtypes: [float32, float64]
+ops:
+  linalg_vector_norm:
+    signature: >
+      x: Tensor, ord: float = 2, dim: ints = None, keepdim: bool = False, *, dtype: dtype = None
+    doc: The norm of order `ord` over some axes, or all. Order 0 counts what is not zero.
+    dtypes: [floats, complex]
+    saved: [unrounded]
+    module: reduce.norms
+    skus: [{backend: [numpy, kernel], planner: plan}]
+    gradient: gradient
+    reference: torch.linalg.vector_norm
+    samples: ["t(5, 72), 2, 1", "index(4, 9, 16).to(dtype), inf, 0", "t(3, 2001), 2.5"]
+
+  cdist:
+    signature: >
+      x1: Tensor, x2: Tensor, p: float = 2.0,
+      compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
+    doc: The p-norm distance between each row of `x1` and each row of `x2`.
+    skus: [{backend: [numpy, kernel], planner: plan}]
+    gradient: gradient
+    reference: torch.cdist
+    samples:
+      - t(5, 8), t(7, 8)
+      - t(2, 70, 19), t(17, 19), 2, "donot_use_mm_for_euclid_dist"
+      - t(16, 5), t(66, 5), inf
+      - t(20, 5), t(16, 5), 1.5
+    departures:
+      - No `compute_mode` uses a matrix product, so near points keep their accuracy in each.
+
+  cdist_backward:
+    signature: "grad: Tensor, x1: Tensor, x2: Tensor, distances: Tensor, order: float"
+    doc: The gradient of cdist for `x1`, before a broadcast is undone.
+    serves: [cdist, pdist]
+    infer: infer_backward
+    skus: [{backend: [numpy, kernel], planner: plan_backward}]
+
+  pdist:
+    signature: "input: Tensor, p: float = 2.0"
+    doc: The p-norm distance between each pair of rows, as the upper triangle of cdist, row by row.
+    infer: infer_pairs
+    skus: [{backend: [numpy, kernel], planner: plan_pairs}]
+    gradient: pairs_gradient
+    reference: torch.nn.functional.pdist
+    samples: ["t(6, 8)", "t(40, 3), 1"]
+    skips: [{when: "layout == 'empty'", reason: "with no rows, PyTorch's backward pass crashes"}]
+
+  pdist_square:
+    signature: "input: Tensor, rows: int"
+    doc: The symmetric matrix with `input` as its upper triangle, and zeros on its diagonal.
+    serves: [pdist]
+    infer: infer_square
+    skus: [{backend: [numpy, kernel], planner: plan_square, bit_stable: true}]

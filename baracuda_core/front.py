@@ -3,6 +3,7 @@
 import linecache
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -191,6 +192,8 @@ class Front:
                 made: Any = SimpleNamespace(**{n.partition("_")[2]: attribute(n) for n in members})
             elif name in module:
                 return module[name]
+            elif name in self.surface.lazy_modules:
+                made = import_module(f"{self.surface.module}.{name}")
             elif name.startswith("_"):
                 raise AttributeError(f"module {self.surface.module!r} has no attribute {name!r}")
             else:
@@ -204,7 +207,14 @@ class Front:
 
         def listing() -> list[str]:
             own = (name for name in module if not name.startswith("_"))
-            return sorted({*own, *SUBMODULES, *(op.name for op in catalog.all_ops())})
+            return sorted(
+                {
+                    *own,
+                    *SUBMODULES,
+                    *self.surface.lazy_modules,
+                    *(op.name for op in catalog.all_ops()),
+                }
+            )
 
         module.update(__getattr__=attribute, __dir__=listing)
 

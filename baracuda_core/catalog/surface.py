@@ -14,6 +14,7 @@ class Surface(NamedTuple):
     result_type: str
     keywords: tuple[str, ...] = ("out", "prefer")  # that every op takes
     random_keywords: tuple[str, ...] = ()
+    lazy_modules: tuple[str, ...] = ()  # that are imported at their first use
 
     def parameters(self, op: Op) -> tuple[Parameter, ...]:
         names = self.keywords + (self.random_keywords if op.of_type("Generator") else ())
@@ -28,7 +29,7 @@ class Surface(NamedTuple):
 
 
 CORE = Surface("baracuda_core.ops", "Any", "Tensor")
-TORCH = Surface("baracuda_torch", "Tensor", "Tensor")
+TORCH = Surface("baracuda_torch", "Tensor", "Tensor", lazy_modules=("optim",))
 JAX = Surface("baracuda_jax", "Array", "Array", ("prefer",), ("key",))
 CUPY = Surface("baracuda_cupy", "ndarray", "ndarray")
 

@@ -39,7 +39,8 @@ def stub(surface: Surface) -> str:
         "from collections.abc import Sequence",
         "from typing import Any",
     ]
-    lines += ["", *_IMPORTS[surface], ""]
+    modules = (f"from {surface.module} import {name} as {name}" for name in surface.lazy_modules)
+    lines += ["", *_IMPORTS[surface], *modules, ""]
     # An op may take the name of a built-in type.
     lines += [
         _definition(surface, op, op.name).replace("| complex", "| builtins.complex") for op in ops

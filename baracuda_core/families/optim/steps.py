@@ -66,7 +66,9 @@ def _count_step(p: Builder, arguments: dict[str, Any], terms: dict[str, str]) ->
     params = arguments["params"]
     dtype = widest(params, arguments["master_params"] or ())
     vectors = {name: p.empty((len(params),), dtype) for name in terms}
-    entries = {name: [v.select(0, i) for i in range(len(params))] for name, v in vectors.items()}
+    entries: dict[str, Any] = {
+        name: [v.select(0, i) for i in range(len(params))] for name, v in vectors.items()
+    }
     foreach(
         p,
         "t = steps + one",
@@ -97,19 +99,14 @@ def plan_adam(p: Builder, op: Op, arguments: dict[str, Any]) -> None:
 
 
 def plan_lamb(p: Builder, arguments: dict[str, Any]) -> None:
-    """The second pass makes u again from the moments, which costs less than storing it."""
+    """The first pass only measures. The second makes u again, so it needs no workspace."""
     terms = _count_step(p, arguments, _CORRECTIONS)
-    direction = _DIRECTION + "u = u + weight_decay * w\n"
-    rule = _START + _MOMENTS + direction
-    squares = _update(p, arguments, rule, _NEW_MOMENTS, sums=["w * w", "u * u"], **terms)
+    rule = _START + _MOMENTS + _DIRECTION + "u = u + weight_decay * w\n"
+    squares = _update(p, arguments, rule, {}, sums=["w * w", "u * u"], **terms)
     assert squares
-    rule = (
-        "w = params if master_params is None else master_params\n"
-        f"m = exp_avgs\nv = exp_avg_sqs\n{direction}"
-        "trust = sqrt(ww) / sqrt(uu) if ww > 0 and uu > 0 else 1.0\n"
-        "w = w - lr * trust * u"
-    )
-    _update(p, arguments, rule, _WEIGHTS, ww=squares.select(1, 0), uu=squares.select(1, 1), **terms)
+    terms.update(ww=squares.select(1, 0), uu=squares.select(1, 1))
+    rule += "w = w - lr * (sqrt(ww) / sqrt(uu) if ww > 0 and uu > 0 else 1.0) * u"
+    _update(p, arguments, rule, {**_WEIGHTS, **_NEW_MOMENTS}, **terms)
 
 
 def plan_sgd(p: Builder, arguments: dict[str, Any]) -> None:

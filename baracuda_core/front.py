@@ -149,7 +149,7 @@ class Front:
         )
         for result in leaves([results.tensors, blueprint.workspace]):
             if isinstance(result, View):
-                plan.add_result(0, self.view, (result,), (), False)
+                plan.add_result(result.base, self.view, (result,), (), False)
             elif result.slot < len(inputs):
                 plan.add_result(result.slot, None, (), (), False)
             elif maker := self.maker(result, inputs):

@@ -111,15 +111,20 @@ class Spec:
 
 
 class View(Spec):
-    """A result that shares the memory of the op's first argument, from `offset` bytes on."""
+    """A result that shares the memory of the op's tensor number `base`, from `offset` bytes on."""
 
-    __slots__ = ("offset",)
+    __slots__ = ("base", "offset")
 
     def __init__(
-        self, shape: Sequence[int], dtype: DType, strides: Sequence[int], offset: int = 0
+        self,
+        shape: Sequence[int],
+        dtype: DType,
+        strides: Sequence[int],
+        offset: int = 0,
+        base: int = 0,
     ) -> None:
         super().__init__(shape, dtype, strides)
-        self.offset = offset
+        self.offset, self.base = offset, base
 
     def is_all_of(self, base: Spec) -> bool:
         same_shape = self.ndim == base.ndim and self.shape == base.shape

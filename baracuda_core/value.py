@@ -101,4 +101,7 @@ class Value(Spec):
         """Undoes a broadcast."""
         extra = self.ndim - len(shape)
         dims = [d for d in range(self.ndim) if d < extra or shape[d - extra] != self.shape[d]]
-        return self._call("sum", self, dims, True).reshape(*shape) if dims else self
+        if not dims:
+            return self
+        terms = self.to(self.dtype.wide) if self.dtype.itemsize == 1 else self  # FP8 has no sum
+        return self._call("sum", terms, dims, True).reshape(*shape)

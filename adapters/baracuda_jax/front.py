@@ -14,6 +14,7 @@ from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.front import Front, Values
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
+from baracuda_core.planning.namespace import leaves, map_leaves
 from baracuda_core.spec import Spec, View
 from baracuda_jax import autodiff, custom_call
 
@@ -67,9 +68,11 @@ class JaxFront(Front):
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
     ) -> list[Any]:
         if op.entry.view:
-            view = infer(op, values, self.spec).results[0]
-            if isinstance(view, View) and (made := _as_jax_ops(values[0], view)) is not None:
-                return [made, []]
+            call, bases = infer(op, values, self.spec), flatten_arguments(op, values).tensors
+            if call.gives_views:
+                made = map_leaves(lambda view: _as_jax_ops(bases[view.base], view), call.results[0])
+                if len([*leaves(made)]) == len([*leaves(call.results)]):
+                    return [made, []]
         if op.differentiable:
             return autodiff.call(self, op, values, prefer, saved)
         return autodiff.constant_call(op, values, prefer)

@@ -136,14 +136,17 @@ class TorchFront(Front):
     def _as_view(self, op: Op, values: Values) -> Any:
         call = infer(op, values, spec_of)
         view, base = call.results[0], values[0]
-        if not isinstance(view, View):
+        if not call.gives_views:
             return None
-        if view.is_all_of(call.tensors[0][1]):
+        if isinstance(view, View) and view.is_all_of(call.tensors[0][1]):
             return base
         # PyTorch's own view op, so that autograd and the compiler know the two share memory.
         function = reduce(getattr, str(op.entry.reference).split(".")[1:], torch)
-        given = [call.arguments[name] for name in op.names[1:]]
-        return function(base, *(value for value in given if value is not None))  # type: ignore[operator]
+        given = [p for p in op.parameters[1:] if call.arguments[p.name] is not None]
+        args = [call.arguments[p.name] for p in given if not p.keyword_only]
+        kwargs = {p.name: call.arguments[p.name] for p in given if p.keyword_only}
+        made = function(base, *args, **kwargs)  # type: ignore[operator]
+        return list(made) if type(made) is tuple else made
 
 
 def _copied_to(op: Op, out: Any, results: list[Any]) -> list[Any]:

@@ -31,6 +31,10 @@ class Ref(Value):
             ref.align = min(self.align, offset & -offset)
         return ref
 
+    def coincides(self, other: "Ref") -> bool:
+        """For a result and an input that its SKU lists as `in_place`: whether they are one."""
+        return self.slot == other.slot and self.offset == other.offset
+
     # The views below skip the registry, because planning time counts.
 
     def reshape(self, *shape: int) -> "Ref":

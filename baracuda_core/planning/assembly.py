@@ -16,7 +16,7 @@ from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.planning.selection import refusal
 from baracuda_core.preference import Preference
-from baracuda_core.spec import VECTOR_BYTES, Spec, View
+from baracuda_core.spec import VECTOR_BYTES, Spec
 
 # id(target) -> the arguments that are the very same elements; None if it overlaps any in part.
 Aliases = Mapping[int, Collection[str] | None]
@@ -37,18 +37,15 @@ class Assembly(Namespace):
 
     def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
         call, p = Inferred(op, values), self.builder
-        if isinstance(view := call.results[0], View) and out is None:
-            return [call.tensors[0][1].view(view.shape, view.strides, view.offset, view.dtype)]
+        if call.gives_views and out is None:
+            return [map_leaves(call.viewed, call.results[0])]
         given = leaves(out)
         targets = map_leaves(
             lambda spec: next(given, None) or p.empty(spec.shape, spec.dtype, spec.strides),
             call.results if saved else call.results[: len(op.entry.outputs)],
         )
         targets += [None] * (len(op.results) - len(targets))
-        aliases = {
-            id(ref): [n for n, t in call.tensors if (t.slot, t.offset) == (ref.slot, ref.offset)]
-            for ref in leaves(out)
-        }
+        aliases = {id(ref): [n for n, t in call.tensors if t.coincides(ref)] for ref in leaves(out)}
         self.write(call, targets, aliases, p.prefer._replace(backend=None, choice=None))
         results: list[Any] = targets
         return results
@@ -98,10 +95,12 @@ class Assembly(Namespace):
 
     def _add_steps(self, sku: Sku, call: Inferred, targets: list[Any], aliases: Aliases) -> None:
         p, op = self.builder, call.op
-        if isinstance(view := call.results[0], View):
-            source = call.tensors[0][1].view(view.shape, view.strides, view.offset, view.dtype)
-            overlaps = aliases.get(id(targets[0]), ()) not in ((), [])
-            p.copy(targets[0], p.copy(p.empty_like(source), source) if overlaps else source)
+        if call.gives_views:
+            sources = [call.viewed(view) for view in leaves(call.results)]
+            if any(same is None or same for same in aliases.values()):
+                sources = [p.copy(p.empty_like(source), source) for source in sources]
+            for pair in zip(leaves(targets), sources):
+                p.copy(*pair)
             return
 
         detours: list[tuple[Ref, Ref]] = []

@@ -39,7 +39,7 @@ class Seen(NamedTuple):
 class Blueprint:
     """Slots are the tensor arguments, then out=, then `fresh` results, then the workspace.
 
-    `results` has, for each of the op's, a Ref, a list of them, a View of slot 0, or None.
+    `results` has, for each of the op's, a Ref, a View, a list of either, or None.
     `adapt` gives the layout and dtype that the caller needs a result in.
     """
 
@@ -111,9 +111,13 @@ class Blueprint:
             id(ref): None if same is None else tuple(call.tensors[slot][0] for slot in same)
             for ref, _, same in given
         }
+        for ref, _, same in given:  # so that a planner can tell when it works in place
+            for slot in same or ():
+                if (input := call.tensors[slot][1]).dtype is ref.dtype:
+                    input.slot = ref.slot
         if call.device != "cpu":
             self._upload_host_scalars()
-        if isinstance(self.results[0], View):
+        if isinstance(next(leaves(self.results), None), View):
             self.assembly.write(call, [None], {}, prefer)
         else:
             self.assembly.write(call, self.results, aliases, prefer)

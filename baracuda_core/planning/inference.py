@@ -50,6 +50,15 @@ class Inferred:
         """What a hook may ask for."""
         return {**self.arguments, "op": self.op, "arguments": self.arguments}
 
+    @property
+    def gives_views(self) -> bool:
+        """Either all results are views, or none is."""
+        return isinstance(next(leaves(self.results), None), View)
+
+    def viewed(self, view: View) -> Any:
+        """A result of a call on Refs."""
+        return self.tensors[view.base][1].view(view.shape, view.strides, view.offset, view.dtype)
+
     def _common_device(self) -> str:
         device, first = None, ""
         for name in self.op.dynamic:
@@ -99,8 +108,9 @@ class Inferred:
             made = self.op.composite({**arguments, "op": self.op, "ops": shapes})
             results = map_leaves(lambda value: Spec(value.shape, value.dtype), made)
         results = list(results) if len(self.op.results) > 1 else [results]
-        if isinstance(results[0], View) and any(stride < 0 for stride in results[0].strides):
-            results[0] = Spec(results[0].shape, results[0].dtype)  # PyTorch aborts on such a view
+        if self.op.entry.view and any(s < 0 for view in leaves(results) for s in view.strides):
+            # PyTorch aborts on such a view.
+            results[:] = map_leaves(lambda view: Spec(view.shape, view.dtype), results)
         for spec in leaves(results):
             spec.device = self.device
         return results

@@ -56,7 +56,7 @@ def scatter(
 def start_from(p: Builder, output: Ref, initial: Ref | float) -> None:
     if not isinstance(initial, Ref):
         elementwise(p, "value", output, value=initial)
-    elif (initial.slot, initial.offset) != (output.slot, output.offset):
+    elif not output.coincides(initial):
         p.copy(output, initial)
 
 

@@ -28,6 +28,7 @@ class Operand:
     shape: Shape = ()
     strides: Shape = ()
     itemsize = 0  # of the elements that are moved in packs; 0 if none are
+    header: str | None = None  # that defines its struct, if operands.cuh does not
     align = 2**30  # of the first of them, in elements
 
     def ctype(self, access: str, strides: str) -> str:
@@ -155,6 +156,30 @@ class Table(Operand):
             grids = list(np.indices(self.shape, sparse=True))
             grids[self.axis] = np.where(inside, index, 0)
             return cast(table[tuple(grids)], self.seen_as)
+
+        return subscript
+
+
+class Alarm(Operand):
+    """`alarm[n]` raises a fault with the value n, and reads False. It belongs under an `if`."""
+
+    header = "alarm.cuh"
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+    def ctype(self, access: str, strides: str) -> str:
+        return "Alarm"
+
+    def argument(self, p: Builder, strides: Packed) -> Packed:
+        return p.raising(self.fault)
+
+    def array(self, frame: Frame) -> Any:
+        def subscript(value: Any, live: Any) -> bool:
+            value, live = np.broadcast_arrays(value, live)
+            if live.any():
+                raise self.fault.exception(value[live][0])
+            return False
 
         return subscript
 

@@ -53,7 +53,8 @@ def elementwise(
     strides = [geometry.broadcast_strides(o.shape, o.strides, shape) for o in every]
     order = layout.fastest_first(strides[0], range(len(shape)))
     sizes, steps = layout.merge_axes(shape, strides, order)
-    prelude = _functor(settled, len(written), tuple(operands), compute)
+    prelude = "".join(f"#include <{o.header}>\n" for o in every if o.header)
+    prelude += _functor(settled, len(written), tuple(operands), compute)
     if tiled := _transposed_inputs(every, sizes, steps):
         _plan_tiled(p, prelude, every, sizes, steps, *tiled)
     else:
@@ -94,7 +95,9 @@ def _plan_packs(
             vec = layout.aligned_width(vec, operand.align, *strides[1:])
         elif operand.itemsize and strides[0]:
             vec = 1  # neighbouring threads should then read neighbouring elements
-    streamed = sum(o.itemsize for o, s in zip(operands, steps) if type(o) is Input and all(s))
+    inputs = [(o.itemsize, s) for o, s in zip(operands, steps) if type(o) is Input]
+    # Where every input is broadcast, threads still wait for those that are more than a number.
+    streamed = sum(n for n, s in inputs if all(s)) or sum(n for n, s in inputs if any(s))
     unroll = min(geometry.ceil_div(_BYTES_IN_FLIGHT, vec * streamed), 8) if streamed else 1
 
     index = layout.index_type(sizes, steps)

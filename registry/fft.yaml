@@ -3,19 +3,88 @@ family: fft
 defaults:
   signature: "input: Tensor, n: int = None, dim: int = -1, norm: str = None"
   dtypes: [bool, ints, floats, complex]
-  module: fft.complex
-  skus:
-    - {backend: numpy, function: on_host}
-    - {backend: cufft, planner: plan}
+  module: fft.transforms
+  skus: [{backend: [numpy, cufft], planner: plan, strided_outputs: true}]
   gradient: gradient
-  departures: ["float16 and bfloat16 input gives complex64."]
+  departures: ["float16 and bfloat16 are transformed as float32, and the result is as for that."]
+  tolerances:
+    - {ulps_of_largest: 4, reason: "each result sums all the inputs, so its error follows the largest"}
 ops:
   fft_fft:
     doc: The discrete Fourier transform along an axis, cut or zero-padded to n points.
-    traits: {inverse: false}
+    traits: {inverse: false, onesided: false}
     reference: torch.fft.fft
+    samples: &one_axis ["t(3, 12)", "t(4, 7, 3), 9, 1, 'forward'", "t(8, 3), 5, 0", "t(3, 5), 1"]
 
   fft_ifft:
     doc: The inverse of fft_fft.
-    traits: {inverse: true}
+    traits: {inverse: true, onesided: false}
     reference: torch.fft.ifft
+    samples: *one_axis
+
+  fft_rfft:
+    doc: The first n // 2 + 1 frequencies of a real signal, of which the rest are conjugates.
+    dtypes: [bool, ints, floats]
+    traits: {inverse: false, onesided: true}
+    reference: torch.fft.rfft
+    samples: *one_axis
+
+  fft_irfft:
+    doc: >
+      The inverse of fft_rfft: a real signal of n points, by default an even number. What no real
+      signal's spectrum could hold, such as an imaginary part at frequency 0, is ignored.
+    traits: {inverse: true, onesided: true}
+    reference: torch.fft.irfft
+    samples: *one_axis
+
+  fft_fftn:
+    signature: &axes "input: Tensor, s: ints = None, dim: ints = None, norm: str = None"
+    doc: fft_fft along several axes, by default all, or the last len(s). A size of -1 keeps an axis.
+    traits: {inverse: false, onesided: false}
+    reference: torch.fft.fftn
+    samples: &several_axes
+      - "t(3, 4, 6), dim=(1, 2)"
+      - "t(4, 5, 3), (6, -1), (1, 0), 'forward'"
+      - "t(2, 3, 4, 2, 5), (3, 3, 2, 5)"
+      - "t(3, 2, 2, 3, 2, 2, 3).transpose(0, 5), norm='ortho'"
+
+  fft_ifftn:
+    signature: *axes
+    doc: The inverse of fft_fftn.
+    traits: {inverse: true, onesided: false}
+    reference: torch.fft.ifftn
+    samples: *several_axes
+
+  fft_rfftn:
+    signature: *axes
+    doc: fft_rfft along the last of several axes, and fft_fft along the others.
+    dtypes: [bool, ints, floats]
+    traits: {inverse: false, onesided: true}
+    reference: torch.fft.rfftn
+    samples: *several_axes
+
+  fft_irfftn:
+    signature: *axes
+    doc: The inverse of fft_rfftn.
+    traits: {inverse: true, onesided: true}
+    reference: torch.fft.irfftn
+    samples: *several_axes
+
+  fft_fftshift:
+    doc: Rolls some axes, by default all, so that frequency 0 is in the middle.
+    traits: {sign: 1}
+    <<: &shift
+      signature: "input: Tensor, dim: ints = None"
+      dtypes: [all]
+      module: fft.shifts
+      skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+      departures: []
+      tolerances: []
+      samples: ["t(5, 16)", "t(4, 7, 3), (1, -1)"]
+    reference: torch.fft.fftshift
+
+  fft_ifftshift:
+    doc: The inverse of fft_fftshift.
+    traits: {sign: -1}
+    <<: *shift
+    reference: torch.fft.ifftshift

@@ -1,0 +1,121 @@
+"""The eight transforms: their arguments, their results and their gradients.
+
+Traits: `inverse`, and `onesided` where the spectrum holds half of the last transformed axis.
+"""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+from baracuda_core import geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.fft import cufft, host
+from baracuda_core.families.fft.passes import Passes, signal_order, signal_strides
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+# The norm under which the opposite transform is this one's adjoint.
+_ADJOINT = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+
+
+def _signal(op: Any, input: Spec, arguments: Mapping[str, Any]) -> tuple[Shape, Shape]:
+    """The transformed axes, and the signal's length along each."""
+    dim, name = arguments["dim"], "n" if "n" in arguments else "s"
+    sizes = arguments[name]
+    if name == "n":
+        dim, sizes = (dim,), None if sizes is None else (sizes,)
+    elif dim is None:
+        require(len(sizes or ()) <= input.ndim, "'s' has more entries than 'input' has axes")
+        dim = tuple(range(0 if sizes is None else input.ndim - len(sizes), input.ndim))
+    require(input.ndim or not dim, "'input' is 0-d, and has no axis to transform")
+    require(sizes is None or len(sizes) == len(dim), "'s' needs one entry for each of 'dim'")
+    require(dim or not op.traits["onesided"], "'dim' must name at least one axis")
+    axes = geometry.axes(dim, input.ndim)
+    lengths = [input.shape[d] for d in axes]
+    if op.traits["onesided"] and op.traits["inverse"]:
+        lengths[-1] = 2 * (lengths[-1] - 1)
+    for k, size in enumerate(sizes or ()):
+        lengths[k] = lengths[k] if size == -1 and name == "s" else size
+    if any(length < 1 for length in lengths):
+        raise ArgumentValueError(
+            f"'{name}', or else the input's shape, gives {tuple(lengths)} points; use at least 1"
+        )
+    return axes, tuple(lengths)
+
+
+def _resized(shape: Shape, axes: Shape, lengths: Shape) -> Shape:
+    return tuple(dict(zip(axes, lengths)).get(d, size) for d, size in enumerate(shape))
+
+
+def infer(op: Any, input: Spec, norm: str | None, arguments: dict[str, Any]) -> Spec:
+    if norm not in _ADJOINT:
+        raise ArgumentValueError(f"'norm' is {norm!r}; use 'backward', 'forward' or 'ortho'")
+    axes, lengths = _signal(op, input, arguments)
+    dtype, onesided = input.dtype.complex, op.traits["onesided"]
+    if onesided and op.traits["inverse"]:
+        dtype = dtype.real
+    elif onesided:
+        lengths = (*lengths[:-1], lengths[-1] // 2 + 1)
+    shape = _resized(input.shape, axes, lengths)
+    return Spec(shape, dtype, signal_strides(shape, input, signal_order(input, axes, onesided)))
+
+
+def plan(
+    p: Builder,
+    op: Any,
+    sku: Any,
+    input: Ref,
+    norm: str | None,
+    arguments: dict[str, Any],
+    output: Ref,
+) -> None:
+    axes, lengths = _signal(op, input, arguments)
+    inverse, onesided = op.traits["inverse"], op.traits["onesided"]
+    power = 0.5 if norm == "ortho" else (norm == "forward") != inverse
+    engine = cufft.execute if sku.backend == "cufft" else host.execute
+    passes = Passes(p, engine, signal_order(input, axes, onesided), prod(lengths) ** -power)
+    shape = _resized(input.shape, axes, lengths)
+    if onesided:
+        (passes.to_real if inverse else passes.from_real)(output, input, shape)
+    elif input.dtype.kind == "complex" or not axes:
+        passes.complex(output, input, inverse)
+    else:
+        passes.whole_from_real(output, input, inverse)
+
+
+def _multiplicities(ops: Ops, spectrum: Value, axis: int, length: int) -> Any:
+    """How many frequencies of the whole spectrum each of the one-sided stands for."""
+    paired = (length - 1) // 2
+    twos = ops.full((paired,), 2, dtype=spectrum.dtype.real, device=spectrum.device)
+    counts = ops.pad(twos, (1, length // 2 - paired), value=1)
+    return counts.reshape(counts.size, *[1] * (spectrum.ndim - 1 - axis))
+
+
+def gradient(
+    ops: Ops,
+    op: Any,
+    grad: Value,
+    input_spec: Spec,
+    norm: str | None,
+    s: Any = None,
+    n: Any = None,
+    dim: Any = None,
+) -> Any:
+    axes, lengths = _signal(
+        op, input_spec, {"n": n, "dim": dim} if type(dim) is int else {"s": s, "dim": dim}
+    )
+    options = lengths, axes, _ADJOINT[norm]
+    if not op.traits["onesided"]:
+        whole = (ops.fft_fftn if op.traits["inverse"] else ops.fft_ifftn)(grad, *options)
+    elif op.traits["inverse"]:
+        whole = ops.fft_rfftn(grad, *options)
+        whole = whole * _multiplicities(ops, whole, axes[-1], lengths[-1])
+    else:
+        whole = ops.fft_irfftn(grad / _multiplicities(ops, grad, axes[-1], lengths[-1]), *options)
+    missing = [had - has for had, has in zip(input_spec.shape, whole.shape)]
+    if all(count == 0 for count in missing):
+        return whole
+    return ops.pad(whole, [side for count in missing[::-1] for side in (0, count)])

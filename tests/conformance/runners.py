@@ -84,7 +84,7 @@ def core(op, sample, device):
         tensors, keywords = placed()
         result = function(**keywords, out=[room[..., 0] for room in rooms])
         assert not any(
-            room[..., 1].cpu().contiguous().view(-1).view(torch.uint8).any() for room in rooms
+            room.cpu().view(torch.uint8)[..., room.element_size() :].any() for room in rooms
         )
 
     def pullback(cotangents):

@@ -1,0 +1,80 @@
+"""linalg_det and linalg_slogdet, from the diagonal of an LU factorisation."""
+
+from typing import Any
+
+import numpy as np
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.families.linalg import lu
+from baracuda_core.families.linalg.matrices import diagonal, grid, identity, square
+from baracuda_core.families.map import Exact, Position, elementwise
+from baracuda_core.families.reduce import MAX, PROD, SUM, reduce
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def _signed_product(p: Builder, term: str, LU: Ref, pivots: Ref, output: Ref) -> None:
+    """Of `term` over the elements d of U's diagonal. Each row swap changes the sign."""
+    formula, j = f"x = {term}; x if row == j + 1 else -x", Position(pivots.shape, -1)
+    reduce(p, PROD, formula, [-1], output, d=diagonal(LU), row=Exact(pivots), j=j)
+
+
+def infer(A: Spec) -> tuple[Spec, ...]:
+    return Spec(square(A)[0], A.dtype), *lu.infer(A)
+
+
+def plan(p: Builder, A: Ref, output: Ref, LU: Ref | None, pivots: Ref | None) -> None:
+    LU, pivots, _ = lu.factored(p, A, LU, pivots)
+    _signed_product(p, "d", LU, pivots, output)
+
+
+def gradient(ops: Ops, grad: Value, A: Value, LU: Value, pivots: Value) -> Any:
+    return grad.reshape(*grad.shape, 1, 1) * ops.adjugate(A, LU, pivots).mH
+
+
+def plan_adjugate(p: Builder, A: Ref, LU: Ref, pivots: Ref, output: Ref) -> None:
+    """det(A) A^-1 is a polynomial in U, so a zero pivot may be moved by a rounding error."""
+    largest, det = p.empty((*A.shape[:-2], 1, 1), A.dtype.real), p.empty(A.shape[:-2], A.dtype)
+    reduce(p, MAX, "abs(x)", (-2, -1), largest, "value", A.dtype.real, x=Exact(LU))
+    regular, limits = p.empty_like(LU), np.finfo(A.dtype.numpy)
+    elementwise(
+        p,
+        "(largest * eps if largest != 0 else tiny) if i == j and x == 0 else x",
+        regular,
+        x=LU,
+        largest=largest,
+        eps=float(limits.eps),
+        tiny=float(limits.tiny) ** 0.5,
+        **grid(A),
+    )
+    _signed_product(p, "d", regular, pivots, det)
+    scaled = det.reshape(*largest.shape) * identity(p.ops, A, A.shape[-1])
+    p.ops.solve_factored(A, regular, pivots, scaled, out=output)
+
+
+def infer_logarithm(A: Spec) -> tuple[Spec, ...]:
+    sign, *factors = infer(A)
+    return sign, Spec(sign.shape, A.dtype.real), *factors
+
+
+def plan_logarithm(
+    p: Builder, A: Ref, sign: Ref, logabsdet: Ref, LU: Ref | None, pivots: Ref | None
+) -> None:
+    LU, pivots, _ = lu.factored(p, A, LU, pivots)
+    _signed_product(
+        p, "d if d == 0 else (d / abs(d) if kind == 'complex' else sign(d))", LU, pivots, sign
+    )
+    reduce(p, SUM, "log(abs(d))", [-1], logabsdet, None, logabsdet.dtype, d=Exact(diagonal(LU)))
+
+
+def logarithm_gradient(
+    ops: Ops, grad: Value, grad_logabsdet: Value, A: Value, sign: Value, LU: Value, pivots: Value
+) -> Any:
+    """log det(A) has the gradient A^-H. Its real part is logabsdet, and sign's angle the other."""
+    weight = grad_logabsdet
+    if A.dtype.kind == "complex":
+        formula = "z = grad * conj(phase); weight + z - real(z)"
+        weight = ops.map(formula, A.dtype, grad=grad, phase=sign, weight=weight)
+    inverse = ops.solve_factored(A, LU, pivots, identity(ops, A, A.shape[-1]))
+    return weight.reshape(*weight.shape, 1, 1) * inverse.mH

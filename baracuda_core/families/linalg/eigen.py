@@ -1,0 +1,87 @@
+"""linalg_eigh and linalg_eig."""
+
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentValueError
+from baracuda_core.families.linalg.matrices import column_major, grid, identity, square, workspace
+from baracuda_core.families.linalg.status import NO_CONVERGENCE, raise_for, require_finite
+from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def hermitian_pairs(p: Builder, A: Ref, vectors: bool) -> tuple[Ref, Ref]:
+    """Eigenvalues and, if asked, eigenvectors, from the lower triangle of A."""
+    V = workspace(p, A.shape, A.dtype)
+    elementwise(p, "x if i > j else (real(x) if i == j else 0)", V, x=A, **grid(A))
+    require_finite(p, V)
+    w, _, status = p.ops.heevd(V, vectors, out=[p.empty(A.shape[:-1], A.dtype.real), V])
+    raise_for(p, status, NO_CONVERGENCE)
+    return w, V
+
+
+def infer_hermitian(A: Spec, UPLO: str) -> tuple[Spec, Spec]:
+    square(A)
+    if UPLO.upper() not in ("L", "U"):
+        raise ArgumentValueError(f"'UPLO' is {UPLO!r}; use 'L' or 'U'")
+    return Spec(A.shape[:-1], A.dtype.real), column_major(A.shape, A.dtype)
+
+
+def plan_hermitian(p: Builder, A: Ref, UPLO: str, outputs: list[Ref]) -> None:
+    for pair in zip(outputs, hermitian_pairs(p, A if UPLO.upper() == "L" else A.mH, True)):
+        p.copy(*pair)
+
+
+def _over_gaps(ops: Ops, turn: str, grad: Value, w: Value, **operands: Value) -> Any:
+    """turn / conj(w_j - w_i), with `grad` on the diagonal. No turn gives 0 even with no gap."""
+    formula = f"x = {turn}; grad if diagonal else (0 if x == 0 else x / conj(w_j - w_i))"
+    values = {"grad": grad.unsqueeze(-2), "w_i": w.unsqueeze(-1), "w_j": w.unsqueeze(-2)}
+    dtype, diagonal = operands["moved"].dtype, identity(ops, w, w.shape[-1])
+    return ops.map(formula, dtype, **operands, **values, diagonal=diagonal)
+
+
+def hermitian_gradient(
+    ops: Ops, grad: Value, grad_eigenvectors: Value, eigenvalues: Value, eigenvectors: Value
+) -> Any:
+    V, adjoint = eigenvectors, eigenvectors.mH
+    moved = adjoint @ grad_eigenvectors
+    skew = "(moved - conj(mirrored)) / 2"
+    return V @ _over_gaps(ops, skew, grad, eigenvalues, moved=moved, mirrored=moved.mT) @ adjoint
+
+
+def infer(A: Spec) -> tuple[Spec, Spec]:
+    square(A)
+    return Spec(A.shape[:-1], A.dtype.complex), column_major(A.shape, A.dtype.complex)
+
+
+# For a real matrix, a conjugate pair shares two columns: the real part, then the imaginary.
+_UNPACKED = """
+side = imag(w)
+V[j] + 1j * V[j + 1] if side > 0 else (V[j - 1] - 1j * V[j] if side < 0 else V[j])
+"""
+
+
+def plan(p: Builder, A: Ref, eigenvalues: Ref, eigenvectors: Ref) -> None:
+    require_finite(p, A)
+    w, V, status = p.ops.geev(A)
+    raise_for(p, status, NO_CONVERGENCE)
+    p.copy(eigenvalues, w)
+    if A.dtype.kind == "complex":
+        p.copy(eigenvectors, V)
+    else:
+        columns, j = Table(V, -1, p.bad_index("A"), w.dtype), Position(V.shape[-1:])
+        elementwise(p, _UNPACKED, eigenvectors, V=columns, w=Exact(w.unsqueeze(-2)), j=j)
+
+
+def gradient(
+    ops: Ops, grad: Value, grad_eigenvectors: Value, eigenvalues: Value, eigenvectors: Value
+) -> Any:
+    """V^-H M V^H. The vectors keep unit length, so the part of a move along its own is dropped."""
+    adjoint = eigenvectors.mH
+    moved, overlaps = adjoint @ grad_eigenvectors, adjoint @ eigenvectors
+    along = ops.diagonal(moved, 0, -2, -1).unsqueeze(-2)
+    operands = {"moved": moved, "overlaps": overlaps, "along": along}
+    middle = _over_gaps(ops, "moved - overlaps * real(along)", grad, eigenvalues, **operands)
+    return ops.linalg_solve(adjoint, middle @ adjoint)

@@ -1,0 +1,65 @@
+"""Products of Householder reflectors: linalg_householder_product and ormqr.
+
+cuSOLVER has no batched routine for them. A batch, and every gradient, uses the compact form
+H_1 ... H_k = I - V T V^H, with T = (I + D triu(V^H V, 1))^-1 D and D = diag(tau).
+"""
+
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.products import require_same_dtype
+from baracuda_core.families.linalg.matrices import column_major, identity, sides, without_tf32
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def _check_reflectors(A: Spec, tau: Spec, name: str) -> None:
+    require_same_dtype(A, tau=tau)
+    batch, m, n = sides(A, name)
+    if not tau.ndim or tau.shape[:-1] != batch or tau.shape[-1] > min(m, n):
+        raise ArgumentValueError(
+            f"'tau' has shape {tau.shape}; for '{name}' {A.shape} it needs the batch axes {batch}, "
+            f"then at most {min(m, n)} values"
+        )
+
+
+def _compact_form(ops: Ops, A: Value, tau: Value) -> tuple[Value, Value]:
+    m, k, scales = A.shape[-2], tau.shape[-1], tau.unsqueeze(-1)
+    V = ops.tril(A.narrow(-1, 0, k), -1) + identity(ops, A, m, k)
+    overlaps, D = scales * (V.mH @ V), scales * identity(ops, A, k)
+    return V, ops.linalg_solve_triangular(overlaps, D, upper=True, unitriangular=True)
+
+
+def plan_compact(p: Builder, op: Any, arguments: dict[str, Any]) -> Any:
+    with without_tf32(p):
+        return op.composite({**arguments, "ops": p.ops})
+
+
+def infer_product(A: Spec, tau: Spec) -> Spec:
+    _check_reflectors(A, tau, "A")
+    require(A.shape[-2] >= A.shape[-1], "'A' needs at least as many rows as columns")
+    return column_major(A.shape, A.dtype)
+
+
+def product(ops: Ops, A: Value, tau: Value) -> Value:
+    (V, T), (m, n) = _compact_form(ops, A, tau), A.shape[-2:]
+    return identity(ops, A, m, n) - V @ (T @ V.narrow(-2, 0, n).mH)
+
+
+def infer_applied(input: Spec, tau: Spec, other: Spec, left: bool) -> Spec:
+    _check_reflectors(input, tau, "input")
+    require_same_dtype(input, other=other)
+    batch, rows, columns = sides(other, "other")
+    if batch != input.shape[:-2] or (rows if left else columns) != input.shape[-2]:
+        raise ArgumentValueError(
+            f"'other' has shape {other.shape}; it needs the batch axes {input.shape[:-2]} and "
+            f"{input.shape[-2]} {'rows' if left else 'columns'}"
+        )
+    return column_major(other.shape, other.dtype)
+
+
+def applied(ops: Ops, input: Value, tau: Value, other: Value, left: bool, transpose: bool) -> Value:
+    V, T = _compact_form(ops, input, tau)
+    T = T.mH if transpose else T
+    return other - (V @ (T @ (V.mH @ other)) if left else other @ V @ T @ V.mH)

@@ -1,0 +1,100 @@
+"""Checks, layouts and small steps that the ops on batches of matrices share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+from baracuda_core import geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentValueError
+from baracuda_core.families.gemm.products import require_same_dtype
+from baracuda_core.families.map import Position
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def sides(matrices: Spec, name: str = "A") -> tuple[Shape, int, int]:
+    """The batch axes, the rows and the columns."""
+    if matrices.ndim < 2:
+        raise ArgumentValueError(f"'{name}' has shape {matrices.shape}; it needs at least 2 axes")
+    return matrices.shape[:-2], matrices.shape[-2], matrices.shape[-1]
+
+
+def square(matrices: Spec, name: str = "A") -> tuple[Shape, int]:
+    batch, rows, columns = sides(matrices, name)
+    if rows != columns:
+        raise ArgumentValueError(
+            f"'{name}' has shape {matrices.shape}; its last two axes must be equal"
+        )
+    return batch, rows
+
+
+def solution_shape(A: Spec, B: Spec, left: bool) -> Shape:
+    """Of X in A X = B, or in X A = B."""
+    require_same_dtype(A, B=B)
+    (batch, m, n), (others, rows, columns) = sides(A), sides(B, "B")
+    if (m != rows) if left else (n != columns):
+        raise ArgumentValueError(
+            f"'B' has shape {B.shape}; for 'A' {A.shape} it needs "
+            + (f"{m} rows" if left else f"{n} columns")
+        )
+    batch = geometry.broadcast_shapes(A=batch, B=others)
+    return (*batch, n, columns) if left else (*batch, rows, m)
+
+
+def holds_vectors(A: Spec, B: Spec) -> bool:
+    """Whether the right-hand side B is one vector, or one for each matrix of A."""
+    return B.ndim == 1 or (B.ndim == A.ndim - 1 and B.shape == A.shape[:-1])
+
+
+def column_major(shape: Shape, dtype: DType) -> Spec:
+    """The layout in which the libraries work."""
+    rank = len(shape)
+    order = [*range(rank - 2), rank - 1, rank - 2]
+    return Spec(shape, dtype, geometry.strides_in_order(shape, order))
+
+
+def workspace(p: Builder, shape: Shape, dtype: DType) -> Ref:
+    return p.empty(shape, dtype, column_major(shape, dtype).strides)
+
+
+def filled(p: Builder, target: Ref, source: Ref) -> Ref:
+    """For a routine that overwrites its operand, which may be in `target` already."""
+    in_place = (target.slot, target.offset) == (source.slot, source.offset)
+    return target if in_place else p.copy(target, source)
+
+
+def stacked(ref: Ref, axes: int = 2) -> Ref:
+    """With one batch axis before the last `axes`."""
+    batch = ref.ndim - axes
+    return ref.reshape(prod(ref.shape[:batch]), *ref.shape[batch:])
+
+
+def diagonal(ref: Ref) -> Ref:
+    batch, rows, columns = sides(ref)
+    return ref.view((*batch, min(rows, columns)), (*ref.strides[:-2], sum(ref.strides[-2:])))
+
+
+def grid(matrices: Spec) -> dict[str, Any]:
+    """The operands `i` and `j` of a formula: an element's row and column."""
+    return {"i": Position(matrices.shape[-2:], 0), "j": Position(matrices.shape[-2:], 1)}
+
+
+def identity(ops: Ops, like: Spec, rows: int, columns: int | None = None) -> Value:
+    columns = rows if columns is None else columns
+    eye: Value = ops.eye(rows, columns, dtype=like.dtype, device=like.device)
+    return eye
+
+
+@contextmanager
+def without_tf32(p: Builder) -> Iterator[None]:
+    """Allowing TF32 is about a model's products, not about those inside a solver."""
+    prefer, p.prefer = p.prefer, p.prefer._replace(allow_tf32=False)
+    try:
+        yield
+    finally:
+        p.prefer = prefer

@@ -1,0 +1,42 @@
+"""linalg_matrix_norm."""
+
+from math import inf
+from typing import Any
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.linalg.matrices import sides
+from baracuda_core.geometry import Shape
+from baracuda_core.value import Ops, Value
+
+_ORDERS = ("fro", "nuc", 1, -1, 2, -2, inf, -inf)
+
+
+def composite(
+    ops: Ops, A: Value, ord: float | str, dim: Shape, keepdim: bool, dtype: DType | None
+) -> Any:
+    sides(A)
+    require(len(dim) == 2, f"'dim' is {dim}; it must name two axes")
+    if ord not in _ORDERS:
+        raise ArgumentValueError(f"'ord' is {ord!r}; use one of {_ORDERS}")
+    dtype, dim = dtype or A.dtype, geometry.axes(dim, A.ndim)
+    if dtype.kind != A.dtype.kind or dtypes.promote_types(A.dtype, dtype) is not dtype:
+        raise ArgumentTypeError(
+            f"'dtype' is {dtype}; it must be {A.dtype} or a wider {A.dtype.kind}"
+        )
+    if ord == "fro":
+        return ops.linalg_vector_norm(A, 2, dim, keepdim, dtype=dtype)
+
+    matrices = A.permute(*(d for d in range(A.ndim) if d not in dim), *dim)
+    if ord in ("nuc", 2, -2):
+        terms = ops.singular_values(matrices.to(dtype.wide))
+    else:
+        terms = ops.linalg_vector_norm(matrices, 1, -2 if ord in (1, -1) else -1, dtype=dtype.wide)
+    if ord in (-1, -2, -inf):
+        require(terms.shape[-1], f"'A' has shape {A.shape}; an empty matrix has no norm {ord}")
+        norm = ops.amin(terms, -1)
+    else:
+        norm = ops.sum(terms, -1) if ord == "nuc" or terms.shape[-1] == 0 else ops.amax(terms, -1)
+    kept = [1 if d in dim else size for d, size in enumerate(A.shape)]
+    return (norm.reshape(*kept) if keepdim else norm).to(dtype.real)

@@ -1,0 +1,45 @@
+"""Waiting for a solver's status, and raising LinAlgError from the call that caused it."""
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Frame
+from baracuda_core.errors import BackendError, LinAlgError
+from baracuda_core.families.map import Exact
+from baracuda_core.families.reduce import MAX, reduce
+
+NO_CONVERGENCE = "the iteration did not converge; the matrix may be too ill-conditioned"
+
+
+def raise_for(p: Builder, status: Ref, problem: str) -> None:
+    """`status` has an int32 for each matrix: 0, or a number that replaces "{0}" in `problem`.
+
+    It is copied to the calling thread. The device's fault flag could hand it to another.
+    """
+    backend, name = p.backend, p.name
+
+    def read(frame: Frame) -> None:
+        codes = np.empty(status.shape, np.int32)
+        backend.copy(codes.ctypes.data, frame.address(status), codes.nbytes, frame.stream)
+        if not codes.any():
+            return
+        first = np.argwhere(codes)[0].tolist()
+        code = int(codes[tuple(first)])
+        if code < 0:
+            raise BackendError(f"{name}: the solver rejected its argument {-code}")
+        where = f"batch element {first}: " if first else ""
+        raise LinAlgError(f"{name}: {where}{problem.format(code)}")
+
+    if status.size:
+        p.callback(read)
+
+
+def require_finite(p: Builder, matrices: Ref) -> None:
+    """Iterative routines promise neither a status nor an end on other input."""
+    if matrices.size:
+        status = p.empty(matrices.shape[:-2], dtypes.int32)
+        term = "0 if isfinite(x) else 1"
+        reduce(p, MAX, term, (-2, -1), status, "value", dtypes.int32, x=Exact(matrices))
+        raise_for(p, status, "the matrix holds non-finite values; remove its NaNs and infinities")

@@ -1,0 +1,149 @@
+version: 1
+family: linalg
+defaults:
+  dtypes: [float32, float64, complex]
+  skus: [{backend: [numpy, cusolver], planner: plan}]
+  tolerances:
+    - {ulps_of_largest: 32, reason: "a factorisation is stable in norm, not element by element"}
+ops:
+  linalg_cholesky:
+    signature: "A: Tensor, *, upper: bool = False"
+    doc: >
+      The lower triangular L with L @ L.mH = A, or its adjoint. Only that triangle of A is read.
+      A matrix that is not positive-definite raises LinAlgError, which names the failing minor.
+    synchronizes: true
+    module: linalg.cholesky
+    gradient: gradient
+    reference: torch.linalg.cholesky
+    sampler: references.linalg.cholesky_samples
+
+  linalg_lu_factor:
+    signature: "A: Tensor, *, pivot: bool = True"
+    doc: >
+      L and U of A = P @ L @ U in one matrix, and the rows that were swapped, counted from 1.
+      A zero pivot raises LinAlgError.
+    outputs: [LU, pivots]
+    synchronizes: true
+    module: linalg.lu
+    gradient: gradient
+    reference: torch.linalg.lu_factor
+    departures: ["pivot=False works on the CPU too."]
+    sampler: references.linalg.general_samples
+    canonical: references.linalg.canonical_lu
+
+  geqrf:
+    signature: "input: Tensor"
+    doc: A QR factorisation as R with the Householder vectors below it, and their scales.
+    outputs: [a, tau]
+    module: linalg.primitives
+    infer: infer_geqrf
+    skus:
+      - {backend: numpy, function: geqrf, in_place: input}
+      - {backend: cusolver, planner: "linalg.routines:geqrf", in_place: input}
+    reference: torch.geqrf
+    sampler: references.linalg.general_samples
+    canonical: references.linalg.canonical_reflectors
+
+  linalg_householder_product:
+    signature: "A: Tensor, tau: Tensor"
+    doc: The first columns of the product of the reflectors that geqrf gives.
+    module: linalg.householder
+    infer: infer_product
+    composite: product
+    skus:
+      - {backend: cusolver, planner: "linalg.routines:orgqr", in_place: A}
+      - {backend: composite, planner: plan_compact, in_place: A}
+    gradient: composite
+    reference: torch.linalg.householder_product
+    sampler: references.linalg.reflector_samples
+
+  ormqr:
+    signature: "input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False"
+    doc: Q @ other or other @ Q, for the Q that geqrf's reflectors make, or for its adjoint.
+    module: linalg.householder
+    infer: infer_applied
+    composite: applied
+    skus:
+      - {backend: cusolver, planner: "linalg.routines:ormqr"}
+      - {backend: composite, planner: plan_compact}
+    gradient: composite
+    reference: torch.ormqr
+    sampler: references.linalg.ormqr_samples
+
+  linalg_qr:
+    signature: "A: Tensor, mode: str = 'reduced'"
+    doc: >
+      A = Q @ R, with orthonormal columns in Q and R upper triangular. 'complete' makes Q square,
+      and 'r' leaves it empty. The gradient needs full rank and, for a tall A, mode 'reduced'.
+    outputs: [Q, R]
+    module: linalg.qr
+    gradient: gradient
+    reference: torch.linalg.qr
+    sampler: references.linalg.qr_samples
+    canonical: references.linalg.canonical_qr
+
+  linalg_svd:
+    signature: "A: Tensor, full_matrices: bool = True, *, driver: str = None"
+    doc: >
+      A = U @ diag(S) @ Vh, with S falling. A GPU uses Jacobi's method, or QR iteration for
+      driver='gesvd'. A NaN or an infinity raises LinAlgError.
+    outputs: [U, S, Vh]
+    synchronizes: true
+    module: linalg.svd
+    gradient: gradient
+    reference: references.linalg.svd
+    opinfo: linalg.svd
+    departures:
+      - Every driver is accepted on the CPU, and 'gesvda' is served by the exact 'gesvdj'.
+      - Where Jacobi's method does not converge, LinAlgError is raised; 'gesvd' is not tried.
+      - &phase A gradient that depends on the phase of a complex vector is not detected.
+    sampler: references.linalg.svd_samples
+    canonical: references.linalg.canonical_svd
+    tolerances: &vectors
+      - {ulps_of_largest: 256, reason: "a vector's error is the matrix's over the gap to the next value"}
+      - {gradient_only: true, ulps_of_largest: 2048, reason: "the gradient divides by that gap again"}
+
+  svd_lowrank:
+    signature: "a: Tensor, q: int"
+    doc: The q leading singular triplets, as linalg_svd gives them. They are exact, not sampled.
+    outputs: [U, S, Vh]
+    synchronizes: true
+    composite: "linalg.svd:truncated"
+    skus: []
+    gradient: composite
+    reference: references.linalg.svd_lowrank
+    sampler: references.linalg.lowrank_samples
+    canonical: references.linalg.canonical_svd
+    tolerances: *vectors
+
+  linalg_eigh:
+    signature: "A: Tensor, UPLO: str = 'L'"
+    doc: >
+      The rising eigenvalues and the eigenvectors of a Hermitian matrix, of which one triangle is
+      read. A NaN or an infinity there raises LinAlgError.
+    outputs: [eigenvalues, eigenvectors]
+    synchronizes: true
+    module: linalg.eigen
+    infer: infer_hermitian
+    skus: [{backend: [numpy, cusolver], planner: plan_hermitian}]
+    gradient: hermitian_gradient
+    reference: torch.linalg.eigh
+    departures: [*phase]
+    sampler: references.linalg.eigh_samples
+    canonical: references.linalg.canonical_eigen
+    tolerances: *vectors
+
+  linalg_eig:
+    signature: "A: Tensor"
+    doc: >
+      The complex eigenvalues, in no set order, and right eigenvectors of unit length. A NaN or an
+      infinity raises LinAlgError.
+    outputs: [eigenvalues, eigenvectors]
+    synchronizes: true
+    module: linalg.eigen
+    gradient: gradient
+    reference: torch.linalg.eig
+    departures: [*phase]
+    sampler: references.linalg.eig_samples
+    canonical: references.linalg.canonical_eigen
+    tolerances: *vectors

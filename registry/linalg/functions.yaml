@@ -1,0 +1,70 @@
+version: 1
+family: linalg
+defaults:
+  signature: "A: Tensor"
+  dtypes: [float32, float64, complex]
+ops:
+  linalg_det:
+    doc: The determinant.
+    saved: [LU, pivots]
+    module: linalg.determinant
+    skus: [{backend: [numpy, cusolver], planner: plan}]
+    gradient: gradient
+    reference: torch.linalg.det
+    departures: ["At a singular matrix the gradient is the true one, the matrix of cofactors."]
+    sampler: references.linalg.square_samples
+    tolerances: &conditioned
+      - dtypes: [float32, float64, complex]
+        ulps_of_largest: 64
+        reason: the error is bounded in norm, by the condition number times eps
+
+  linalg_slogdet:
+    doc: The determinant's sign or phase, and the logarithm of its magnitude; 0 and -inf if it is 0.
+    outputs: [sign, logabsdet]
+    saved: [LU, pivots]
+    module: linalg.determinant
+    infer: infer_logarithm
+    skus: [{backend: [numpy, cusolver], planner: plan_logarithm}]
+    gradient: logarithm_gradient
+    reference: torch.linalg.slogdet
+    sampler: references.linalg.square_samples
+    tolerances: *conditioned
+
+  linalg_matrix_exp:
+    doc: The matrix exponential. A matrix with a NaN or an infinity gives NaNs.
+    dtypes: [floats, complex]
+    synchronizes: true
+    module: linalg.exponential
+    skus: [{backend: [numpy, cublas], planner: plan}]
+    gradient: gradient
+    reference: torch.linalg.matrix_exp
+    opinfo: matrix_exp
+    sampler: references.linalg.exponential_samples
+    tolerances: *conditioned
+
+  linalg_matrix_norm:
+    signature: >
+      A: Tensor, ord: float | str = 'fro', dim: ints = (-2, -1), keepdim: bool = False, *,
+      dtype: dtype = None
+    doc: >
+      'fro' or 'nuc'; the greatest sum of magnitudes in a column (1) or a row (inf), or the greatest
+      singular value (2); the least for a negative ord. 'nuc', 2 and -2 wait for the device.
+    dtypes: [floats, complex]
+    composite: "linalg.norm:composite"
+    gradient: composite
+    reference: torch.linalg.matrix_norm
+    departures: ["float16 and bfloat16 are served for every ord."]
+    samples: ["t(3, 9, 7), 1", "t(40, 3, 33), -inf, (2, 0), True", "t(2, 40, 35), 'nuc'", "t(0, 3), 'nuc'"]
+    tolerances: *conditioned
+
+  kron:
+    signature: "input: Tensor, other: Tensor"
+    doc: The Kronecker product, along every axis.
+    dtypes: [bool, ints, floats, complex]
+    dtype_from: output
+    module: linalg.kron
+    skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true, bit_stable: true}]
+    gradient: gradient
+    reference: torch.kron(input.contiguous(), other.contiguous())
+    opinfo: kron
+    samples: ["t(3, 2, 5), t(4, 8)", "t(), t(3)", "t(), t()", "t(2, 0), t(3, 3)", "t(3), t(2, 2, dtype=torch.float64)"]

@@ -1,0 +1,105 @@
+# The internal ops that the public ones are built on. A `status` is LAPACK's `info`, for each matrix.
+version: 1
+family: linalg
+defaults:
+  dtypes: [float32, float64, complex]
+  module: linalg.primitives
+ops:
+  potrf:
+    signature: "A: Tensor"
+    doc: The Cholesky factor of the lower triangle. What lies above its diagonal is undefined.
+    serves: [linalg_cholesky]
+    outputs: [factor, status]
+    infer: infer_potrf
+    skus:
+      - {backend: numpy, function: potrf}
+      - {backend: kernel, planner: "linalg.small:potrf"}
+      - {backend: cusolver, planner: "linalg.routines:potrf"}
+
+  getrf:
+    signature: "A: Tensor, pivot: bool = True"
+    doc: The LU factorisation, which goes on past a zero pivot.
+    serves: [linalg_lu_factor, linalg_solve, linalg_inv, linalg_det, linalg_slogdet]
+    outputs: [LU, pivots, status]
+    infer: infer_getrf
+    skus:
+      - {backend: numpy, function: getrf}
+      - {backend: kernel, planner: "linalg.small:getrf"}
+      - {backend: cusolver, planner: "linalg.routines:getrf"}
+
+  gesvd:
+    signature: "A: Tensor, vectors: str, jacobi: bool"
+    doc: The SVD of finite matrices that are not wide.
+    serves: [linalg_svd, linalg_matrix_rank]
+    outputs: [U, S, Vh, status]
+    infer: infer_gesvd
+    skus:
+      - {backend: numpy, function: gesvd}
+      - {backend: cusolver, planner: "linalg.routines:gesvd"}
+
+  heevd:
+    signature: "A: Tensor, vectors: bool"
+    doc: Eigenpairs from a finite lower triangle. Without `vectors`, V is undefined.
+    serves: [linalg_eigh, linalg_matrix_rank]
+    outputs: [w, V, status]
+    infer: infer_heevd
+    skus:
+      - {backend: numpy, function: heevd, in_place: A}
+      - {backend: cusolver, planner: "linalg.routines:heevd", in_place: A}
+
+  geev:
+    signature: "A: Tensor"
+    doc: Eigenpairs of finite matrices. V has A's dtype, with conjugate pairs packed as in LAPACK.
+    serves: [linalg_eig]
+    outputs: [w, V, status]
+    infer: infer_geev
+    skus:
+      - {backend: numpy, function: geev}
+      - {backend: cusolver, planner: "linalg.routines:geev"}
+
+  square_repeatedly:
+    signature: "A: Tensor, times: Tensor"
+    doc: Each matrix to the power 2^times.
+    serves: [linalg_matrix_exp]
+    synchronizes: true
+    infer: infer_squared
+    skus:
+      - {backend: numpy, function: square_repeatedly}
+      - {backend: cublas, planner: "linalg.routines:square_repeatedly"}
+
+  swap_rows:
+    signature: "input: Tensor, pivots: Tensor, undo: bool = False"
+    doc: P^T input for the P of an LU factorisation; with `undo`, P input.
+    serves: [linalg_lu_factor, linalg_solve]
+    module: linalg.lu
+    infer: infer_swapped
+    skus: [{backend: [numpy, kernel], planner: plan_swapped, strided_outputs: true, bit_stable: true}]
+    gradient: swapped_gradient
+
+  solve_factored:
+    signature: "A: Tensor, LU: Tensor, pivots: Tensor, B: Tensor, left: bool = True"
+    doc: linalg_solve from the factors of A, which is itself passed only to receive the gradient.
+    serves: [linalg_solve, linalg_slogdet]
+    module: linalg.solve
+    infer: infer_factored
+    skus: [{backend: [numpy, cublas], planner: plan_factored}]
+    gradient: factored_gradient
+    constants: [LU]
+
+  adjugate:
+    signature: "A: Tensor, LU: Tensor, pivots: Tensor"
+    doc: det(A) times the inverse, from the factors of A, which may be singular.
+    serves: [linalg_det]
+    module: linalg.determinant
+    infer: "linalg.solve:infer_inverse"
+    skus: [{backend: [numpy, cublas], planner: plan_adjugate}]
+
+  singular_values:
+    signature: "A: Tensor"
+    doc: The singular values, greatest first.
+    serves: [linalg_matrix_norm, linalg_matrix_rank]
+    synchronizes: true
+    module: linalg.svd
+    infer: infer_values
+    skus: [{backend: [numpy, cusolver], planner: plan_values}]
+    gradient: values_gradient

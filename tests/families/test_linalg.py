@@ -1,0 +1,218 @@
+"""What the harness cannot check of linalg: errors, singular and non-finite input, large sizes."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import baracuda_core as bc
+import baracuda_torch as bt
+
+# Our kernels; a library's batched routine; its routine for one matrix.
+PATHS = pytest.mark.parametrize("shape", [(3, 4, 4), (3, 40, 40), (40, 40)], ids=str)
+
+
+def randn(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(len(shape)))
+
+
+def spoiled(shape, value, device):
+    """Identities, the last of which has `value` as its third diagonal element."""
+    A = torch.eye(shape[-1]).expand(shape).clone()
+    A.view(-1, *shape[-2:])[-1, 2, 2] = value
+    return A.to(device)
+
+
+def in_batch(shape):
+    return rf"batch element \[{shape[0] - 1}\]: .*" if len(shape) > 2 else ""
+
+
+def test_cholesky_names_the_failing_minor(device):
+    A, out = torch.tensor([[1.0, 2], [2, 1]], device=device), torch.ones(2, 2, device=device)
+    for caught in (bc.LinAlgError, bc.BaracudaError, RuntimeError, np.linalg.LinAlgError):
+        with pytest.raises(caught, match=r"linalg_cholesky: .*minor of order 2"):
+            bt.linalg.cholesky(A, upper=True, out=out)
+    assert out.eq(1).all()
+
+
+@PATHS
+@pytest.mark.parametrize("value", [0, -1, math.nan])
+def test_cholesky_rejects(device, shape, value):
+    with pytest.raises(bc.LinAlgError, match=in_batch(shape) + "minor of order 3"):
+        bt.linalg_cholesky(spoiled(shape, value, device))
+
+
+@PATHS
+def test_singular_matrices(device, shape):
+    A = spoiled(shape, 0, device)
+    for function in (bt.linalg_inv, bt.linalg_lu_factor, lambda A: bt.linalg_solve(A, A)):
+        with pytest.raises(bc.LinAlgError, match=in_batch(shape) + "singular: diagonal element 3"):
+            function(A)
+    with pytest.raises(bc.LinAlgError, match="full rank"):
+        bt.linalg_lstsq(A, A)
+    for name in ("det", "slogdet", "pinv", "matrix_rank"):
+        expected = getattr(torch.linalg, name)(A.cpu())
+        assert_close(getattr(bt.linalg, name)(A), expected, check_device=False)
+    solved = bt.linalg_solve_triangular(A, torch.ones_like(A), upper=False)
+    assert not solved.view(-1, *shape[-2:])[-1, 2].isfinite().any()
+
+
+@PATHS
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_iterative_solvers_reject_non_finite_matrices(device, shape, value):
+    for name in ("svd", "eig", "eigh", "pinv", "matrix_rank"):
+        with pytest.raises(bc.LinAlgError, match=in_batch(shape) + "non-finite"):
+            getattr(bt.linalg, name)(spoiled(shape, value, device))
+
+
+@PATHS
+def test_direct_methods_pass_nan_on(device, shape):
+    A = spoiled(shape, math.nan, device)
+    for result in (bt.linalg_det(A), bt.linalg_inv(A), bt.linalg_qr(A).R, bt.linalg_matrix_exp(A)):
+        spoilt = result.isnan().reshape(math.prod(shape[:-2]), -1).any(1)
+        assert spoilt[-1] and not spoilt[:-1].any()
+
+
+def test_the_other_triangle_may_hold_anything(device):
+    A = torch.tensor([[4.0, math.nan], [2, 4]], device=device)
+    assert_close(bt.linalg_eigh(A).eigenvalues.tolist(), [2.0, 6.0], atol=1e-5, rtol=0)
+    assert_close(bt.linalg_cholesky(A).cpu(), torch.tensor([[2, 0], [1, 3**0.5]]))
+    assert bt.linalg_solve_triangular(A, A[:, :1], upper=False).tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 4), (3, 40, 40), (36, 40)], ids=str)
+def test_lu_without_pivoting(device, shape):
+    A = randn(*shape) + 9 * torch.eye(*shape[-2:])
+    A[..., 1, 0] = 20  # which pivoting would choose
+    LU, pivots = (x.cpu() for x in bt.linalg_lu_factor(A.to(device), pivot=False))
+    _, L, U = torch.lu_unpack(LU, pivots)
+    assert_close(L @ U, A)
+    assert (pivots == torch.arange(1, min(shape[-2:]) + 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("matrix", "cofactors"),
+    [([[1.0, 2], [2, 4]], [[4.0, -2], [-2, 1]]), ([[0.0]], [[1.0]]), ([[0.0] * 2] * 2,) * 2],
+)
+def test_determinant_gradient_at_a_singular_matrix(device, matrix, cofactors):
+    A = torch.tensor(matrix, device=device, requires_grad=True)
+    bt.linalg_det(A).backward()
+    assert_close(A.grad.cpu(), torch.tensor(cofactors))
+
+
+def test_gradients_ignore_unused_equal_values(device):
+    A = torch.diag(torch.tensor([3.0, 0, 0], device=device)).requires_grad_()
+    U, S, Vh = bt.svd_lowrank(A, 1)
+    (grad,) = torch.autograd.grad((U * S @ Vh).sum(), A)
+    assert_close(grad.cpu(), torch.tensor([[1.0, 1, 1], [1, 0, 0], [1, 0, 0]]))
+    (grad,) = torch.autograd.grad(bt.linalg_eigh(A).eigenvalues.sum(), A)
+    assert_close(grad.cpu(), torch.eye(3))
+
+
+@pytest.mark.parametrize("name", ["solve", "inv", "slogdet", "cholesky", "qr"])
+def test_second_derivatives(name):
+    def second(library):
+        A = (randn(4, 4) + 5 * torch.eye(4)).requires_grad_()
+        result = getattr(library, name)(A @ A.mT, *[A] * (name == "solve"))
+        last = result[-1] if isinstance(result, tuple) else result
+        (first,) = torch.autograd.grad(last.sum(), A, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), A)
+
+    assert_close(second(bt.linalg), second(torch.linalg))
+
+
+@pytest.mark.parametrize("mode", ["r", "complete"])
+def test_qr_says_when_it_has_no_gradient(mode):
+    with pytest.raises(bc.UnsupportedError, match="use 'reduced'"):
+        bt.linalg_qr(randn(4, 2).requires_grad_(), mode).R.sum().backward()
+
+
+def test_least_squares_of_deficient_rank(device):
+    A, B = randn(2, 7, 2) @ randn(2, 4), randn(2, 7, 3)
+    found = bt.linalg_lstsq(A.to(device), B.to(device), 1e-9, driver="gelsd")
+    expected = torch.linalg.lstsq(A, B, 1e-9, driver="gelsd").solution
+    assert_close(found.solution.cpu(), expected)
+    assert_close(found.residuals.cpu(), (A @ expected - B).square().sum(1))
+    assert found.rank.tolist() == [2, 2]
+
+
+def test_exponential_is_accurate_for_each_matrix_of_a_batch(device):
+    angles = torch.tensor([0, 1e-9, 1.09, 7, 1e4], dtype=torch.float64)
+    generator = torch.tensor([[0.0, -1], [1, 0]])
+    found = bt.linalg_matrix_exp((angles.view(-1, 1, 1) * generator).to(device)).cpu()
+    assert ((found[:, 1, 0] - angles.sin()).abs() <= 2e-15 * angles).all()
+    decayed = bt.linalg_matrix_exp(torch.tensor([[-50.0, 0], [0, -40]], device=device).double())
+    assert_close(decayed.diagonal().tolist(), [math.exp(-50), math.exp(-40)], rtol=1e-12, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "options", "message"),
+    [
+        ("linalg_inv", [(3,)], {}, "'A' has shape .* at least 2 axes"),
+        ("linalg_det", [(3, 4)], {}, "'A' has shape .* must be equal"),
+        ("linalg_solve", [(3, 3), (4, 2)], {}, "'B' has shape .* 3 rows"),
+        ("linalg_solve", [(3, 3), (3,)], {"left": False}, "'B' holds vectors"),
+        ("linalg_solve", [(2, 3, 3), (4, 3, 1)], {}, "does not broadcast"),
+        ("linalg_qr", [(3, 3)], {"mode": "full"}, "'mode' is 'full'"),
+        ("linalg_svd", [(3, 3)], {"driver": "qr"}, "'driver' is 'qr'"),
+        ("linalg_eigh", [(3, 3)], {"UPLO": "X"}, "'UPLO' is 'X'"),
+        ("linalg_lstsq", [(3, 2), (3, 1)], {"driver": "qr"}, "'driver' is 'qr'"),
+        ("linalg_pinv", [(3, 2)], {"hermitian": True}, "must be equal"),
+        ("linalg_pinv", [(3, 2)], {"rcond": 0.1, "rtol": 0.1}, "not both"),
+        ("linalg_matrix_norm", [(3, 2)], {"ord": 3}, "'ord' is 3"),
+        ("linalg_matrix_norm", [(3, 2)], {"dim": (0, 0)}, "each axis once"),
+        ("linalg_householder_product", [(3, 2), (3,)], {}, "'tau' has shape"),
+        ("ormqr", [(3, 2), (2,), (2, 3)], {}, "'other' has shape"),
+        ("svd_lowrank", [(3, 2)], {"q": 3}, "'q' is 3"),
+    ],
+)
+def test_bad_arguments(name, shapes, options, message):
+    with pytest.raises(bc.ArgumentValueError, match=f"{name}: .*{message}"):
+        getattr(bt, name)(*map(torch.ones, shapes), **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64], ids=str)
+@pytest.mark.parametrize("shape", [(70000, 3, 3), (40, 48, 48), (2, 300, 300)], ids=str)
+def test_large_factorisations_reconstruct(shape, dtype):
+    A = randn(*shape, dtype=dtype).cuda()
+    eye = torch.eye(shape[-1], dtype=dtype, device="cuda")
+    H = A @ A.mH / shape[-1] + eye
+
+    def same(found, expected):
+        errors = torch.linalg.matrix_norm(found - expected) / torch.linalg.matrix_norm(expected)
+        assert errors.max() < 16 * shape[-1] * torch.finfo(dtype).eps
+
+    L = bt.linalg_cholesky(H)
+    same(L @ L.mH, H)
+    P, L, U = torch.lu_unpack(*bt.linalg_lu_factor(A))
+    same(P @ L @ U, A)
+    Q, R = bt.linalg_qr(A)
+    same(Q @ R, A)
+    same(Q.mH @ Q, eye)
+    U, S, Vh = bt.linalg_svd(A)
+    same(U * S.unsqueeze(-2) @ Vh, A)
+    w, V = bt.linalg_eigh(H)
+    same(V * w.unsqueeze(-2) @ V.mH, H)
+    w, V = bt.linalg_eig(A[:2])
+    same(V * w.unsqueeze(-2), A[:2].to(V.dtype) @ V)
+    same(H @ bt.linalg_solve(H, A), A)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("own_streams", [True, False])
+def test_threads_get_their_own_results_and_errors(own_streams):
+    def work(k):
+        A = randn(64, 64) + (20 + k) * torch.eye(64)
+        with torch.cuda.stream(torch.cuda.Stream() if own_streams else None):
+            for _ in range(10):
+                assert_close(bt.linalg_inv(A.cuda()).cpu(), torch.linalg.inv(A))
+                A_with_zero_column = A.cuda().index_fill(1, torch.tensor([k]).cuda(), 0)
+                with pytest.raises(bc.LinAlgError, match=f"element {k + 1} of"):
+                    bt.linalg_inv(A_with_zero_column)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))

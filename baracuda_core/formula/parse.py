@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from baracuda_core.errors import RegistryError
+from baracuda_core.formula import definitions
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 _OPERATOR_FUNCTIONS = {ast.Pow: "pow", ast.Mod: "remainder", ast.FloorDiv: "floor_divide"}
@@ -18,18 +19,35 @@ class Formula(NamedTuple):
     results: tuple[ast.expr, ...]
     names: frozenset[str]  # the operands that it reads
     functions: frozenset[str]
+    kind: str | None  # of the numbers that it was settled for
 
 
 def _is_one(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and type(node.value) is int and node.value == 1
 
 
+def _number(node: ast.expr) -> float | None:
+    value = node.value if isinstance(node, ast.Constant) else None
+    return value if isinstance(value, int | float) else None
+
+
 class _Settle(ast.NodeTransformer):
-    def __init__(self, statics: Mapping[str, Any]) -> None:
-        self.known = {**CONSTANTS, **statics}
+    def __init__(self, known: Mapping[str, Any], bound: Mapping[str, ast.expr]) -> None:
+        self.known, self.bound = dict(known), bound  # values, and a definition's arguments
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self.bound:
+            return self.bound[node.id]
         return ast.Constant(self.known[node.id]) if node.id in self.known else node
+
+    def _expanded(self, name: str, arguments: list[ast.expr]) -> ast.expr:
+        parameters, body = definitions.read(name)
+        if len(arguments) != len(parameters):
+            raise RegistryError(f"{name} takes {', '.join(parameters)}")
+        options = {key: self.known.get(key, usual) for key, usual in definitions.OPTIONS.items()}
+        settle = _Settle({**CONSTANTS, **options}, dict(zip(parameters, arguments)))
+        expanded: ast.expr = settle.visit(body)
+        return expanded
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         if not isinstance(node.func, ast.Name) or node.keywords:
@@ -37,6 +55,10 @@ class _Settle(ast.NodeTransformer):
         arguments = [self.visit(argument) for argument in node.args]
         if node.func.id == "conj" and _is_one(arguments[0]):
             return ast.Constant(1)
+        if node.func.id in definitions.BODIES:
+            return self._expanded(node.func.id, arguments)
+        if node.func.id == "promoted":
+            return ast.Call(ast.Name(self.known["promoted"], ast.Load()), arguments, [])
         return ast.Call(node.func, arguments, [])
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
@@ -44,6 +66,11 @@ class _Settle(ast.NodeTransformer):
         right = self.visit(node.right)
         if isinstance(node.op, ast.Mult) and _is_one(right):
             return left
+        if isinstance(node.op, ast.Pow) and (exponent := _number(right)) is not None:
+            if (base := _number(left)) is not None:
+                return ast.Constant(base**exponent)
+            if type(exponent) is int and exponent >= 0:
+                return ast.Call(ast.Name("integer_pow", ast.Load()), [left, right], [])
         if function := _OPERATOR_FUNCTIONS.get(type(node.op)):
             return ast.Call(ast.Name(function, ast.Load()), [left, right], [])
         return ast.BinOp(left, node.op, right)
@@ -52,6 +79,8 @@ class _Settle(ast.NodeTransformer):
         operand = self.visit(node.operand)
         if isinstance(node.op, ast.Not) and isinstance(operand, ast.Constant):
             return ast.Constant(not operand.value)
+        if isinstance(node.op, ast.USub) and (number := _number(operand)) is not None:
+            return ast.Constant(-number)
         return ast.UnaryOp(node.op, operand)
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
@@ -109,8 +138,10 @@ def statements(text: str) -> tuple[list[tuple[str, ast.expr]], ast.expr]:
 
 
 @lru_cache(maxsize=4096)
-def parse(text: str, statics: Statics = ()) -> Formula:
-    settle = _Settle(dict(statics))
+def parse(text: str, statics: Statics = (), operands: tuple[str, ...] = ()) -> Formula:
+    """An operand hides a constant of the same name."""
+    constants = {name: value for name, value in CONSTANTS.items() if name not in operands}
+    settle = _Settle({**constants, **dict(statics)}, {})
     lines, last = statements(text)
     settled = []
     for name, value in lines:
@@ -126,7 +157,8 @@ def parse(text: str, statics: Statics = ()) -> Formula:
             names, functions = names - {name} | more_names, functions | more_functions
             needed.insert(0, (name, value))
     results = result.elts if isinstance(result, ast.Tuple) else [result]
-    return Formula(tuple(needed), tuple(results), frozenset(names), frozenset(functions))
+    kind = dict(statics).get("kind")
+    return Formula(tuple(needed), tuple(results), frozenset(names), frozenset(functions), kind)
 
 
 def split_statics(operands: Mapping[str, Any]) -> tuple[Statics, dict[str, Any]]:

@@ -4,9 +4,9 @@ import ast
 import math
 from collections.abc import Sequence
 
-from baracuda_core.dtypes import DType, float64
+from baracuda_core.dtypes import BY_NAME, DType, float64
 from baracuda_core.errors import RegistryError
-from baracuda_core.formula.functions import lookup
+from baracuda_core.formula.functions import COMPLEX_HEADER, lookup
 from baracuda_core.formula.parse import Formula
 
 _SYMBOLS: dict[type[ast.AST], str] = {
@@ -45,7 +45,7 @@ def function(name: str, formula: Formula, parameters: Sequence[str], compute: DT
             case ast.Constant(bool(value)):
                 return str(value).lower()
             case ast.Constant(int(value)):
-                return str(value) if abs(value) < 2**31 else f"{value}ll"
+                return str(value) if abs(value) < 2**31 else f"{value}{'u' * (value >= 2**63)}ll"
             case ast.Constant(float(value)) if math.isfinite(value):
                 return f"{real}({value!r})"
             case ast.Constant(float(value)):
@@ -65,8 +65,8 @@ def function(name: str, formula: Formula, parameters: Sequence[str], compute: DT
                 )
             case ast.IfExp(test, body, orelse):
                 return f"({emit(test)} ? {emit(body)} : {emit(orelse)})"
-            case ast.Call(ast.Name("cast"), [value]):
-                return f"convert<{compute.ctype}>({emit(value)})"
+            case ast.Call(ast.Name(called), [value]) if called == "cast" or called in BY_NAME:
+                return f"convert<{BY_NAME.get(called, compute).ctype}>({emit(value)})"
             case ast.Call(ast.Name(called), arguments):
                 return f"bc::{called}({', '.join(map(emit, arguments))})"
             case ast.Subscript(value, index):
@@ -82,8 +82,11 @@ def function(name: str, formula: Formula, parameters: Sequence[str], compute: DT
 
 
 def includes(*formulas: Formula) -> str:
-    called = {name for formula in formulas for name in formula.functions} - {"cast"}
-    return "".join(sorted({f"#include <{lookup(name)[0]}>\n" for name in called}))
+    called = {name for formula in formulas for name in formula.functions} - {"cast", *BY_NAME}
+    headers = {lookup(name)[0] for name in called}
+    if called and any(formula.kind == "complex" for formula in formulas):
+        headers.add(COMPLEX_HEADER)
+    return "".join(f"#include <{header}>\n" for header in sorted(headers))
 
 
 def variable(name: str) -> str:

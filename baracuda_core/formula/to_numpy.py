@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core.dtypes import DType
+from baracuda_core.dtypes import BY_NAME, DType
 from baracuda_core.formula.functions import cast, lookup
 from baracuda_core.formula.parse import Formula
 
@@ -58,8 +58,8 @@ def evaluate(formula: Formula, operands: Mapping[str, Any], compute: DType) -> l
                 holds = np.asarray(visit(test, live), bool)
                 chosen = visit(body, lambda: live() & holds)
                 return np.where(holds, chosen, visit(orelse, lambda: live() & ~holds))
-            case ast.Call(ast.Name("cast"), [value]):
-                return cast(visit(value, live), compute)
+            case ast.Call(ast.Name(name), [value]) if name == "cast" or name in BY_NAME:
+                return cast(visit(value, live), BY_NAME.get(name, compute))
             case ast.Call(ast.Name(name), arguments):
                 return lookup(name)[1](*(visit(argument, live) for argument in arguments))
             case ast.Subscript(table, index):

@@ -1,5 +1,8 @@
 version: 1
 family: elementwise
+defaults:
+  signature: "input: Operand, other: Operand"
+  dtypes: [ints, floats, complex]
 ops:
   add:
     signature: "input: Operand, other: Operand, *, alpha: Scalar = 1"
@@ -9,55 +12,6 @@ ops:
     gradient: {input: grad, other: grad * conj(alpha)}
     reference: torch.add
 
-  mul:
-    signature: "input: Operand, other: Operand"
-    doc: input * other.
-    dtypes: [bool, ints, uints, floats, complex]
-    formula: input * other
-    gradient: {input: grad * conj(other), other: grad * conj(input)}
-    reference: torch.mul
-
-  silu_mul:
-    signature: "a: Tensor, b: Tensor"
-    doc: silu(a) * b, the gate of a SwiGLU layer.
-    dtypes: [floats]
-    formula: a * sigmoid(a) * b
-    gradient:
-      a: s = sigmoid(a); grad * b * s * (1 + a * (1 - s))
-      b: s = sigmoid(a); grad * a * s
-    reference: F.silu(a) * b
-
-  conj_physical:
-    signature: "input: Tensor"
-    doc: The complex conjugate.
-    dtypes: [bool, ints, floats, complex]
-    formula: conj(input)
-    gradient: {input: conj(grad)}
-    reference: torch.conj_physical
-
-  astype:
-    signature: "input: Tensor, dtype: dtype"
-    doc: A copy in another dtype, rounded to nearest even. e4m3 saturates at 448.
-    dtypes: [all]
-    module: map.copies
-    infer: infer_astype
-    skus:
-      - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
-    gradient: gradient
-    reference: input.to(dtype)
-    sampler: references.elementwise.astype_samples
-
-  apply_formula:
-    signature: "formula: str, names: Any, operands: Operands, dtypes: Any, statics: Any"
-    doc: Evaluates a formula in one kernel. It is what ops.map calls.
-    serves: [mul]
-    dtypes: [all]
-    dtype_from: output
-    module: map.entry
-    infer: infer_applied
-    skus:
-      - {backend: [numpy, kernel], planner: plan_applied, strided_outputs: true, bit_stable: true}
-
   sub:
     signature: "input: Operand, other: Operand, *, alpha: Scalar = 1"
     doc: input - alpha * other.
@@ -66,61 +20,138 @@ ops:
     gradient: {input: grad, other: -grad * conj(alpha)}
     reference: torch.sub
 
+  rsub:
+    signature: "input: Tensor, other: Operand, *, alpha: Scalar = 1"
+    doc: other - alpha * input.
+    formula: other - alpha * input
+    gradient: {input: -grad * conj(alpha), other: grad}
+    reference: torch.rsub
+
+  mul:
+    doc: input * other.
+    dtypes: [bool, ints, uints, floats, complex]
+    formula: input * other
+    gradient: {input: grad * conj(other), other: grad * conj(input)}
+    reference: torch.mul
+
   div:
     signature: "input: Operand, other: Operand, *, rounding_mode: str = None"
-    doc: input / other.
+    doc: input / other, rounded towards zero if rounding_mode is 'trunc', and down if it is 'floor'.
+    departures: &by_zero An integer divided by zero gives 0, on every device.
     dtypes: [bool, ints, floats, complex]
-    traits: {result: float}
-    formula: input / other
-    gradient: {input: grad / conj(other), other: -grad * conj(input / other / other)}
+    traits:
+      result: float
+      keeps_integers_if: rounding_mode
+      checks:
+        rounding_mode in (None, 'trunc', 'floor'): >-
+          'rounding_mode' is {rounding_mode!r}; use None, 'trunc' or 'floor'
+      type_checks:
+        not rounding_mode or kind not in ('bool', 'complex'): >-
+          a {kind} quotient cannot be rounded; leave out 'rounding_mode'
+    formula: >-
+      floor_divide(input, other) if rounding_mode == 'floor'
+      else trunc_divide(input, other) if rounding_mode == 'trunc'
+      else input / other
+    gradient:
+      input: 0 if rounding_mode else grad / conj(other)
+      other: 0 if rounding_mode else -grad * conj(input / other / other)
     reference: torch.div
-    opinfo: div.no_rounding_mode
+
+  floor_divide:
+    doc: input // other, as in Python.
+    departures: *by_zero
+    dtypes: [ints, uints, floats]
+    formula: input // other
+    reference: torch.floor_divide
+    domain: &divisor {other: [1, 5]}
+
+  remainder:
+    doc: input % other, as in Python, with the sign of other.
+    departures: *by_zero
+    dtypes: [ints, uints, floats]
+    traits: {rounds_operands: true}
+    formula: input % other
+    gradient: {input: grad, other: -grad * (input // other)}
+    reference: torch.remainder
+    domain: *divisor
+
+  fmod:
+    doc: The remainder of a division rounded towards zero, with the sign of input.
+    departures: *by_zero
+    dtypes: [ints, uints, floats]
+    traits: {rounds_operands: true}
+    formula: fmod(input, other)
+    gradient: {input: grad, other: -grad * trunc(input / other)}
+    reference: torch.fmod
+    domain: *divisor
 
   neg:
     signature: "input: Tensor"
     doc: -input.
-    dtypes: [ints, floats, complex]
     formula: -input
     gradient: {input: -grad}
     reference: torch.neg
 
-  where:
-    signature: "condition: Tensor, input: Operand, other: Operand"
-    doc: input where the condition holds, and other elsewhere.
-    dtypes: [bool, ints, uints, floats, complex]
-    dtype_from: output
-    traits: {promotes: [input, other]}
-    formula: input if condition else other
-    gradient: {input: grad if condition else cast(0), other: cast(0) if condition else grad}
-    reference: torch.where
-    opinfo_call: args[1], args[0], args[2]
-    samples: ["t(7, 149, dtype=torch.bool), t(7, 149), t(7, 149)", "t(3, 1, dtype=torch.bool), t(16), 2"]
-
-  real:
+  reciprocal:
     signature: "input: Tensor"
-    doc: The real part.
+    doc: 1 / input.
     dtypes: [bool, ints, floats, complex]
-    traits: {result: real}
-    formula: real(input)
-    gradient: {input: grad}
-    reference: torch.real
+    traits: {result: float}
+    formula: 1 / input
+    gradient: {input: -grad / conj(input) / conj(input)}
+    reference: torch.reciprocal
 
-  imag:
-    signature: "input: Tensor"
-    doc: The imaginary part.
-    dtypes: [complex]
-    traits: {result: real}
-    formula: imag(input)
-    gradient: {input: "complex(0, grad)"}
-    reference: torch.imag
+  affine:
+    signature: "x: Tensor, a: Scalar, b: Scalar"
+    doc: a * x + b, for numbers a and b.
+    formula: a * x + b
+    gradient: {x: grad * conj(a)}
+    reference: a * x + b
+    samples: ["t(7, 149), 3, 2", "t(5), -1, 0"]
 
-  complex:
-    signature: "real: Tensor, imag: Tensor"
-    doc: The complex numbers with these parts.
+  fma:
+    signature: "a: Tensor, b: Tensor, c: Tensor"
+    doc: >
+      a * b + c, rounded once. On the CPU, float64 is rounded twice where a factor is above 1e300 or
+      the product below 1e-290.
     dtypes: [floats]
-    traits: {result: complex}
-    formula: complex(real, imag)
-    gradient: {real: real(grad), imag: imag(grad)}
-    reference: torch.complex(*(x.float() if x.itemsize == 2 else x for x in (real, imag)))
-    opinfo: complex
-    departures: There is no complex32, so 16-bit parts give complex64.
+    formula: |
+      odd = add_to_odd(a * b, c)  # the product of 16-bit floats is exact, unless it overflows
+      odd if narrow and isfinite(odd) else fma(a, b, c)
+    gradient: {a: grad * b, b: grad * a, c: grad}
+    reference: a * b + c
+
+  addcmul:
+    signature: "input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1"
+    doc: input + value * tensor1 * tensor2.
+    formula: input + value * tensor1 * tensor2
+    gradient:
+      input: grad
+      tensor1: grad * conj(tensor2 * value)
+      tensor2: grad * conj(tensor1 * value)
+    reference: torch.addcmul
+
+  addcdiv:
+    signature: "input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1"
+    doc: input + value * tensor1 / tensor2.
+    dtypes: [floats, complex]
+    formula: input + value * (tensor1 / tensor2)
+    gradient:
+      input: grad
+      tensor1: grad * conj(value / tensor2)
+      tensor2: -grad * conj(tensor1 / tensor2 / tensor2 * value)
+    reference: torch.addcdiv
+    domain: {tensor2: [0.5, 4]}
+
+  lerp:
+    signature: "input: Tensor, end: Tensor, weight: Operand"
+    doc: input + weight * (end - input), which is exactly end where weight is 1.
+    dtypes: [floats, complex]
+    formula: |
+      span = end - input
+      input + weight * span if abs(weight) < 0.5 else end - (1 - weight) * span
+    gradient:
+      input: grad * conj(1 - weight)
+      end: grad * conj(weight)
+      weight: grad * conj(end - input)
+    reference: torch.lerp

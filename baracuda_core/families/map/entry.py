@@ -1,8 +1,4 @@
-"""Ops whose registry entry is a `formula`, and `ops.map`, which takes one from its caller.
-
-Traits: `result` is "promoted" (the default), "float", "real" or "bool"; `promotes` lists the
-operands that decide the dtype, and the others keep their own.
-"""
+"""Ops whose registry entry is a `formula`, and `ops.map`, which takes one from its caller."""
 
 import ast
 from collections.abc import Collection, Mapping, Sequence
@@ -14,6 +10,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.families.map import traits
 from baracuda_core.families.map.operands import Exact, common_compute
 from baracuda_core.families.map.planner import elementwise
 from baracuda_core.formula.parse import Statics, parse, statements
@@ -34,16 +31,12 @@ def broadcast_like(dtype: DType, operands: Mapping[str, Any]) -> Spec:
     return Spec(shape, dtype)
 
 
-def _common_dtype(op: "Op", arguments: Mapping[str, Any]) -> DType:
-    common = dtypes.result_type(arguments[name] for name in op.traits.get("promotes", op.operands))
-    return dtypes.float32 if op.traits.get("result") == "float" and not common.inexact else common
-
-
 def infer(op: "Op", arguments: dict[str, Any]) -> Spec:
     operands = {name: arguments[name] for name in op.operands}
     if not any(isinstance(operand, Spec) for operand in operands.values()):
         raise ArgumentTypeError(f"'{op.operands[0]}' must be a tensor if no other operand is")
-    common = _common_dtype(op, arguments)
+    common = traits.common_dtype(op, arguments)
+    traits.check(op, arguments, common)
     for name in op.dynamic:
         scalar = None if name in operands else arguments[name]
         if scalar and not dtypes.can_cast(
@@ -52,22 +45,16 @@ def infer(op: "Op", arguments: dict[str, Any]) -> Spec:
             raise ArgumentTypeError(
                 f"'{name}' is {scalar.dtype.kind}, but the tensors are {common}"
             )
-    by_trait = {"bool": dtypes.bool_, "real": common.real, "complex": common.complex}
-    return broadcast_like(by_trait.get(op.traits.get("result", ""), common), operands)
-
-
-def _statics(op: "Op", arguments: Mapping[str, Any]) -> Statics:
-    return tuple((name, value) for name, value in arguments.items() if name not in op.dynamic)
+    return broadcast_like(traits.result_dtype(op, common), operands)
 
 
 def plan(p: Builder, op: "Op", arguments: dict[str, Any], output: Ref) -> None:
     assert op.formula
-    values = {name: arguments[name] for name in op.dynamic}
-    if "promotes" in op.traits:
-        exact = [n for n in op.operands if n not in op.traits["promotes"] and values[n] is not None]
-        values.update({name: Exact(values[name]) for name in exact})
-    compute = _common_dtype(op, arguments).wide
-    elementwise(p, op.formula, output, compute, _statics(op, arguments), **values)
+    common, values = traits.common_dtype(op, arguments), traits.kernel_arguments(op, arguments)
+    exact = set(op.operands) - set(op.traits.get("promotes", op.operands))
+    values = {name: Exact(value) if name in exact else value for name, value in values.items()}
+    text = traits.preamble(op, arguments, common) + op.formula
+    elementwise(p, text, output, common.wide, traits.statics(op, arguments, common), **values)
 
 
 @lru_cache(maxsize=4096)
@@ -89,12 +76,12 @@ def gradient_reads(op: "Op", needs: frozenset[str]) -> Collection[str]:
 def gradient(scope: Mapping[str, Any]) -> dict[str, Value]:
     """All the needed derivatives, in one kernel."""
     op, grad, arguments = scope["op"], scope["grad"], scope["arguments"]
-    statics = _statics(op, arguments)
+    common = traits.common_dtype(op, arguments)
+    statics = traits.statics(op, arguments, common)
     # Compiling in a factor that is 1 by default, and is 1, often leaves no kernel to run.
     statics += tuple(
         (p.name, 1) for p in op.of_type("Scalar") if p.default == "1" == repr(arguments[p.name])
     )
-    statics += tuple((name, None) for name in op.dynamic if arguments[name] is None)
     probe = (("kind", grad.dtype.kind), *statics)
     found: dict[str, Value] = {}
     for name in op.dynamic:
@@ -107,11 +94,12 @@ def gradient(scope: Mapping[str, Any]) -> dict[str, Value]:
     if not names:
         return found
     reads = gradient_reads(op, frozenset(names)) - dict(statics).keys()
-    operands = {"grad": grad, **{n: scope[n] for n in (*op.dynamic, "output") if n in reads}}
+    operands = {"grad": grad, **{n: scope[n] for n in (*op.names, "output") if n in reads}}
     # What is still to be summed over a broadcast is kept wide, so that it is rounded once.
     inputs = [arguments[name] for name in names]
     stored = tuple((x.dtype if x.shape == grad.shape else x.dtype.wide).name for x in inputs)
-    text = _joined(tuple(op.entry.gradient[name] for name in names))
+    text = traits.preamble(op, arguments, common)
+    text += _joined(tuple(op.entry.gradient[name] for name in names))
     made = scope["ops"].apply_formula(text, tuple(operands), [*operands.values()], stored, statics)
     return {**found, **dict(zip(names, made))}
 

@@ -189,7 +189,8 @@ def settle(
 ) -> tuple[list[Formula], dict[str, Operand]]:
     """The formulas with their static parts settled, and the operands that any of them reads."""
     more, dynamic = split_statics(values)
-    formulas = [parse(text, (("kind", compute.kind), *statics, *more)) for text in texts]
+    statics = (("kind", compute.kind), *statics, *more)
+    formulas = [parse(text, statics, tuple(dynamic)) for text in texts]
     operands: dict[str, Operand] = {}
     for name, value in dynamic.items():
         if not any(name in formula.names for formula in formulas):

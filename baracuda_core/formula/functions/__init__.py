@@ -17,6 +17,7 @@ from baracuda_core.dtypes import DType, e4m3
 from baracuda_core.errors import RegistryError
 
 Array = NDArray[Any]
+COMPLEX_HEADER = "functions/complex.cuh"  # overloads, which share their twins with the real ones
 _E4M3_MAX = 448
 
 
@@ -32,6 +33,11 @@ def lookup(name: str) -> tuple[str, Callable[..., Any]]:
         if name in module.FUNCTIONS:
             return module.HEADER, module.FUNCTIONS[name]
     raise RegistryError(f"a formula calls {name}, which is no known function")
+
+
+def from_scipy(name: str) -> Callable[..., Any]:
+    """Imported on first use, which a process that only launches kernels never reaches."""
+    return lambda *arguments: getattr(import_module("scipy.special"), name)(*arguments)
 
 
 def cast(value: Any, dtype: DType) -> Array:

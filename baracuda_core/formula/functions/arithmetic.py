@@ -30,6 +30,9 @@ def _trunc_divide(a: Any, b: Any) -> Any:
 
 
 def _pow(base: Any, exponent: Any) -> Any:
+    if np.result_type(base, exponent).kind == "c":
+        wide = np.power(base, exponent, dtype=np.complex128)
+        return wide.astype(np.result_type(base, exponent))
     if not _is_integer(base, exponent):
         # Given a lone 0.5, NumPy takes a square root, which differs at -inf and -0.
         power = np.power(base, exponent)

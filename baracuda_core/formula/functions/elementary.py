@@ -5,6 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from baracuda_core.formula.functions import from_scipy
+
+
+def _near_zero(name: str) -> Callable[..., Any]:
+    """NumPy's complex expm1 and log1p lose the digits that they exist to keep."""
+    return lambda x: (from_scipy(name) if np.iscomplexobj(x) else getattr(np, name))(x)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    if np.result_type(a, b).kind != "c":
+        return np.logaddexp(a, b)
+    swapped = np.real(a) < np.real(b)
+    high, low = np.where(swapped, b, a), np.where(swapped, a, b)
+    return high + _near_zero("log1p")(np.exp(np.where(high == low, 0, low - high)))
+
+
 HEADER = "functions/elementary.cuh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "acos": np.arccos,
@@ -18,11 +34,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cos": np.cos,
     "cosh": np.cosh,
     "exp2": np.exp2,
-    "expm1": np.expm1,
+    "expm1": _near_zero("expm1"),
     "log10": np.log10,
-    "log1p": np.log1p,
+    "log1p": _near_zero("log1p"),
     "log2": np.log2,
-    "logaddexp": np.logaddexp,
+    "logaddexp": _logaddexp,
     "sin": np.sin,
     "sinh": np.sinh,
     "softplus": lambda x: np.logaddexp(x, 0),

@@ -1,19 +1,28 @@
 """The error and gamma functions, and their kin."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
+import numpy as np
 
-def _scipy(name: str) -> Callable[..., Any]:
-    """Imported on first use, which a process that only launches kernels never reaches."""
-    return lambda *arguments: getattr(import_module("scipy.special"), name)(*arguments)
+from baracuda_core.formula.functions import basic, from_scipy
+
+
+def _trigamma(x: Any) -> Any:
+    x = np.asarray(x, np.float64)
+    series = from_scipy("zeta")(2, np.where(x < 0, 1 - x, x))
+    return np.where(x < 0, (np.pi / np.sin(np.pi * (x - np.rint(x)))) ** 2 - series, series)
 
 
 HEADER = "functions/special.cuh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "erf": _scipy("erf"),
-    "erfc": _scipy("erfc"),
-    "erfinv": _scipy("erfinv"),
-    "lgamma": _scipy("gammaln"),
+    "digamma": from_scipy("digamma"),
+    "erf": from_scipy("erf"),
+    "erfc": from_scipy("erfc"),
+    "erfinv": from_scipy("erfinv"),
+    "lgamma": lambda x: np.where(np.isinf(x), np.inf, from_scipy("gammaln")(x)),
+    "normal_cdf": from_scipy("ndtr"),
+    "normal_cdf_approx": from_scipy("ndtr"),
+    "sigmoid_approx": basic.FUNCTIONS["sigmoid"],
+    "trigamma": _trigamma,
 }

@@ -1,0 +1,25 @@
+version: 1
+family: elementwise
+ops:
+  astype:
+    signature: "input: Tensor, dtype: dtype"
+    doc: A copy in another dtype, rounded to nearest even. e4m3 saturates at 448.
+    dtypes: [all]
+    module: map.copies
+    infer: infer_astype
+    skus:
+      - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
+    gradient: gradient
+    reference: input.to(dtype)
+    sampler: references.elementwise.astype_samples
+
+  apply_formula:
+    signature: "formula: str, names: Any, operands: Operands, dtypes: Any, statics: Any"
+    doc: Evaluates a formula in one kernel. It is what ops.map calls.
+    serves: [mul]
+    dtypes: [all]
+    dtype_from: output
+    module: map.entry
+    infer: infer_applied
+    skus:
+      - {backend: [numpy, kernel], planner: plan_applied, strided_outputs: true, bit_stable: true}

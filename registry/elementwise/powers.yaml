@@ -1,0 +1,167 @@
+version: 1
+family: elementwise
+defaults:
+  signature: "input: Tensor"
+  dtypes: [bool, ints, floats, complex]
+  traits: {result: float}
+ops:
+  square:
+    doc: input * input.
+    traits: {result: number}
+    formula: input * input
+    gradient: {input: 2 * grad * conj(input)}
+    reference: torch.square
+
+  cube:
+    doc: input * input * input.
+    dtypes: [ints, floats, complex]
+    traits: {}
+    formula: input * input * input
+    gradient: {input: 3 * grad * conj(input * input)}
+    reference: input * input * input
+
+  sqrt:
+    doc: The square root.
+    formula: sqrt(input)
+    gradient: {input: grad / conj(2 * output)}
+    reference: torch.sqrt
+    domain: &positive {input: [0.05, 9]}
+
+  rsqrt:
+    doc: 1 / sqrt(input).
+    formula: rsqrt(input)
+    gradient: {input: r = rsqrt(input); -0.5 * grad * conj(r * r * r)}
+    reference: torch.rsqrt
+    domain: *positive
+
+  cbrt:
+    signature: "x: Tensor"
+    doc: The real cube root.
+    dtypes: [floats]
+    formula: cbrt(x)
+    gradient: {x: grad / (3 * cbrt(x) ** 2)}
+    reference: references.elementwise.cbrt
+
+  pow:
+    signature: "input: Operand, exponent: Operand"
+    doc: input to the power of exponent.
+    departures: >-
+      An integer to a negative power is truncated, to 0 unless the base is 1 or -1, whether the
+      exponent is a tensor or a number.
+    dtypes: [ints, floats, complex]
+    traits: {}
+    formula: >-
+      uniform_pow(input, exponent) if kind == 'float' and 'exponent' in numbers
+      else pow(input, exponent)
+    gradient:
+      input: >-
+        lower = uniform_pow(input, exponent - 1) if kind == 'float' and 'exponent' in numbers
+        else pow(input, exponent - 1);
+        0 if exponent == 0 else grad * conj(exponent * lower)
+      exponent: >-
+        0 if input == 0 and imag(exponent) == 0 and real(exponent) >= 0
+        else grad * conj(pow(input, exponent) * log(input))
+    reference: torch.pow
+    samples:
+      - t(7, 149, domain=(0.1, 3)), t(7, 149, domain=(-2, 3))
+      - 2, t(5, 16, domain=(0, 5))
+    sampler: references.elementwise.uniform_powers
+
+  integer_pow:
+    signature: "x: Tensor, y: int"
+    doc: x to the fixed power y, by repeated multiplication.
+    dtypes: [ints, uints, floats, complex]
+    traits:
+      checks:
+        y >= 0 or kind in ('float', 'complex'): >-
+          'y' is {y}, but integers have no negative powers; convert 'x' to a float
+    formula: integer_pow(x, y)
+    gradient: {x: "0 if y == 0 else y * grad * conj(integer_pow(x, y - 1))"}
+    reference: references.elementwise.integer_pow
+    sampler: references.elementwise.integer_powers
+
+  hypot:
+    signature: "input: Tensor, other: Tensor"
+    doc: sqrt(input^2 + other^2), with no overflow on the way.
+    dtypes: [floats]
+    formula: hypot(input, other)
+    gradient:
+      input: h = hypot(input, other); grad * (input / h)
+      other: h = hypot(input, other); grad * (other / h)
+    reference: torch.hypot
+
+  exp:
+    doc: e to the power of input.
+    formula: exp(input)
+    gradient: {input: grad * conj(output)}
+    reference: torch.exp
+
+  exp2:
+    doc: 2 to the power of input.
+    formula: exp2(input)
+    gradient: {input: grad * conj(output) * 0.6931471805599453}
+    reference: torch.exp2
+
+  expm1:
+    doc: exp(input) - 1, accurate near 0.
+    formula: expm1(input)
+    gradient: {input: grad * conj(exp(input))}
+    reference: torch.expm1
+
+  ldexp:
+    signature: "input: Tensor, other: Tensor"
+    doc: input * 2^other.
+    formula: input * exp2(other) if kind == 'complex' else ldexp(input, other)
+    gradient:
+      input: grad * conj(exp2(other))
+      other: grad * conj(input * exp2(other)) * 0.6931471805599453
+    reference: torch.ldexp
+
+  log:
+    doc: The natural logarithm.
+    formula: log(input)
+    gradient: {input: grad / conj(input)}
+    reference: torch.log
+    domain: *positive
+
+  log2:
+    doc: The logarithm to base 2.
+    formula: log2(input)
+    gradient: {input: grad / conj(input * 0.6931471805599453)}
+    reference: torch.log2
+    domain: *positive
+
+  log10:
+    doc: The logarithm to base 10.
+    formula: log10(input)
+    gradient: {input: grad / conj(input * 2.302585092994046)}
+    reference: torch.log10
+    domain: *positive
+
+  log1p:
+    doc: log(1 + input), accurate near 0.
+    formula: log1p(input)
+    gradient: {input: grad / conj(1 + input)}
+    reference: torch.log1p
+    domain: {input: [-0.9, 3]}
+
+  logaddexp:
+    signature: "input: Tensor, other: Tensor"
+    doc: log(exp(input) + exp(other)), with no overflow on the way.
+    dtypes: [floats, complex]
+    formula: logaddexp(input, other)
+    gradient:
+      input: grad * conj(sigmoid(input - other))
+      other: grad * conj(sigmoid(other - input))
+    reference: torch.logaddexp
+
+  xlogy:
+    signature: "input: Operand, other: Operand"
+    doc: input * log(other), and 0 where input is 0 and other is not NaN.
+    dtypes: [bool, ints, floats]
+    formula: xlogy(input, other)
+    gradient:
+      input: 0 if input == 0 and other <= 0 else xlogy(grad, other)
+      other: grad * input / other
+    reference: torch.xlogy
+    domain: {other: [0.05, 9]}

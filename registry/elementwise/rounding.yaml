@@ -1,0 +1,96 @@
+version: 1
+family: elementwise
+defaults:
+  signature: "input: Tensor"
+  dtypes: [ints, floats]
+ops:
+  abs:
+    doc: The magnitude.
+    dtypes: [bool, ints, floats, complex]
+    traits: {result: real}
+    formula: abs(input)
+    gradient: {input: grad * sign(input)}
+    reference: input if input.dtype == torch.bool else torch.abs(input)
+    opinfo: abs
+
+  sign:
+    doc: -1, 0 or 1. NaN gives 0.
+    dtypes: [bool, ints, floats]
+    formula: sign(input)
+    gradient: {input: "0"}
+    reference: torch.sign
+
+  copysign:
+    signature: "input: Tensor, other: Operand"
+    doc: The magnitude of input with the sign of other.
+    dtypes: [bool, ints, floats]
+    traits: {result: float}
+    formula: copysign(input, other)
+    gradient: {input: "grad * sign(input) * copysign(1.0, other)", other: "0"}
+    reference: torch.copysign
+
+  floor:
+    doc: Rounds down.
+    formula: floor(input) if kind == 'float' else input
+    gradient: {input: "0"}
+    reference: torch.floor
+
+  ceil:
+    doc: Rounds up.
+    formula: ceil(input) if kind == 'float' else input
+    gradient: {input: "0"}
+    reference: torch.ceil
+
+  trunc:
+    doc: Rounds towards zero.
+    formula: trunc(input) if kind == 'float' else input
+    gradient: {input: "0"}
+    reference: torch.trunc
+
+  round:
+    signature: "input: Tensor, *, decimals: int = 0"
+    doc: Rounds to the nearest multiple of 10^-decimals, and ties to the even one.
+    traits:
+      checks:
+        -308 <= decimals <= 308: "'decimals' is {decimals}; it must lie in [-308, 308]"
+      type_checks:
+        decimals >= 0 or kind == 'float': "a negative 'decimals' needs a floating-point 'input'"
+    formula: >-
+      input if kind != 'float'
+      else rint(input) if decimals == 0
+      else rint(input * 10.0 ** decimals) / 10.0 ** decimals if decimals > 0
+      else rint(input / 10.0 ** -decimals) * 10.0 ** -decimals
+    gradient: {input: "0"}
+    reference: torch.round
+    upcast: false
+
+  frac:
+    doc: input - trunc(input).
+    dtypes: [floats]
+    formula: input - trunc(input)
+    gradient: {input: grad}
+    reference: torch.frac
+
+  nextafter:
+    signature: "input: Tensor, other: Tensor"
+    doc: The next number of the dtype after input, in the direction of other.
+    dtypes: [floats]
+    formula: nextafter(promoted(input), promoted(other))
+    gradient: {input: grad if input != other else 0, other: "0"}
+    reference: references.elementwise.nextafter
+    opinfo: nextafter
+    upcast: false
+
+  nan_to_num:
+    signature: "input: Tensor, nan: float | None = 0.0, posinf: float = None, neginf: float = None"
+    doc: Replaces NaN and the infinities; these by the dtype's extremes, unless values are given.
+    dtypes: [bool, ints, floats]
+    formula: >-
+      input if kind != 'float'
+      else (0 if nan is None else nan) if isnan(input)
+      else (largest if posinf is None else posinf) if input == inf
+      else (-largest if neginf is None else neginf) if input == -inf
+      else input
+    gradient: {input: grad if isfinite(input) else 0}
+    reference: torch.nan_to_num
+    upcast: false

@@ -1,0 +1,92 @@
+version: 1
+family: elementwise
+defaults:
+  signature: "input: Tensor"
+  dtypes: [bool, ints, floats, complex]
+  traits: {result: float}
+ops:
+  sin:
+    doc: The sine.
+    formula: sin(input)
+    gradient: {input: grad * conj(cos(input))}
+    reference: torch.sin
+
+  cos:
+    doc: The cosine.
+    formula: cos(input)
+    gradient: {input: -grad * conj(sin(input))}
+    reference: torch.cos
+
+  tan:
+    doc: The tangent.
+    formula: tan(input)
+    gradient: {input: grad / conj(cos(input) ** 2)}
+    reference: torch.tan
+
+  asin:
+    doc: The inverse sine.
+    formula: asin(input)
+    gradient: {input: grad * conj(rsqrt((1 - input) * (1 + input)))}
+    reference: torch.asin
+    domain: {input: [-0.98, 0.98]}
+
+  acos:
+    doc: The inverse cosine.
+    formula: acos(input)
+    gradient: {input: -grad * conj(rsqrt((1 - input) * (1 + input)))}
+    reference: torch.acos
+    domain: {input: [-0.98, 0.98]}
+
+  atan:
+    doc: The inverse tangent.
+    formula: atan(input)
+    gradient: {input: grad / conj(1 + input * input)}
+    reference: torch.atan
+
+  atan2:
+    signature: "input: Tensor, other: Tensor"
+    doc: The angle of the point (other, input), in [-pi, pi].
+    dtypes: [bool, ints, floats]
+    formula: atan2(input, other)
+    gradient:
+      input: h = hypot(input, other); 0 if h == 0 else grad * (other / h) / h
+      other: h = hypot(input, other); 0 if h == 0 else -grad * (input / h) / h
+    reference: torch.atan2
+
+  sinh:
+    doc: The hyperbolic sine.
+    formula: sinh(input)
+    gradient: {input: grad * conj(cosh(input))}
+    reference: torch.sinh
+
+  cosh:
+    doc: The hyperbolic cosine.
+    formula: cosh(input)
+    gradient: {input: grad * conj(sinh(input))}
+    reference: torch.cosh
+
+  tanh:
+    doc: The hyperbolic tangent.
+    formula: tanh(input)
+    gradient: {input: grad * conj(1 - tanh(input) ** 2)}
+    reference: torch.tanh
+
+  asinh:
+    doc: The inverse hyperbolic sine.
+    formula: asinh(input)
+    gradient: {input: grad * conj(rsqrt(1 + input * input))}
+    reference: torch.asinh
+
+  acosh:
+    doc: The inverse hyperbolic cosine.
+    formula: acosh(input)
+    gradient: {input: grad * conj(rsqrt(input - 1) * rsqrt(input + 1))}
+    reference: torch.acosh
+    domain: {input: [1.05, 9]}
+
+  atanh:
+    doc: The inverse hyperbolic tangent.
+    formula: atanh(input)
+    gradient: {input: grad / conj((1 - input) * (1 + input))}
+    reference: torch.atanh
+    domain: {input: [-0.98, 0.98]}

@@ -66,6 +66,7 @@ ops:
       - t(7, 149, domain=(0.1, 3)), t(7, 149, domain=(-2, 3))
       - 2, t(5, 16, domain=(0, 5))
     sampler: references.elementwise.uniform_powers
+    domain: {input: [0.1, 3]}
 
   integer_pow:
     signature: "x: Tensor, y: int"

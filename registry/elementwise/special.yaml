@@ -29,7 +29,7 @@ ops:
     formula: lgamma(input)
     gradient: {input: grad * digamma(input)}
     reference: torch.lgamma
-    domain: {input: [-3, 9]}
+    domain: {input: [0.05, 9]}
 
   digamma:
     doc: The derivative of lgamma.

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
-
 from baracuda_core import dtypes
 from baracuda_core.catalog.signature import constant
 from baracuda_core.dtypes import DType
@@ -16,6 +14,12 @@ if TYPE_CHECKING:
     from baracuda_core.catalog.op import Op
 
 Arguments = Mapping[str, Any]
+_LARGEST = {
+    dtypes.float16: (2 - 2.0**-10) * 2.0**15,
+    dtypes.bfloat16: (2 - 2.0**-7) * 2.0**127,
+    dtypes.float32: (2 - 2.0**-23) * 2.0**127,
+    dtypes.float64: (2 - 2.0**-52) * 2.0**1023,
+}
 
 
 def _holds(condition: str, scope: Arguments) -> bool:
@@ -62,7 +66,7 @@ def kernel_arguments(op: "Op", arguments: Arguments) -> dict[str, Any]:
 
 
 def dtype_statics(common: DType) -> Statics:
-    largest = float(ml_dtypes.finfo(common.numpy).max) if common.kind == "float" else None
+    largest = _LARGEST.get(common)
     return ("promoted", common.name), ("narrow", common.wide is not common), ("largest", largest)
 
 

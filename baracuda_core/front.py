@@ -97,7 +97,7 @@ class Front:
         return [named[name] for name in op.names]
 
     def namespace(self, prefer: Preference | None) -> "FrontOps":
-        return FrontOps(self, prefer and prefer._replace(backend=None, choice=None))
+        return FrontOps(self, prefer and prefer._replace(choice=None))
 
     def vjp(
         self, op: Op, values: Values, prefer: Preference | None
@@ -231,8 +231,11 @@ class FrontOps(Namespace):
     def apply(self, op: Op, values: Values, saved: bool, out: Any = None) -> list[Any]:
         arguments = flatten_arguments(op, values)
         values = arguments.filled([value.data for value in arguments.tensors])
-        values = self.front.prepared(op, values, self.prefer)
-        results = self.front.results(op, values, self.prefer, saved)
+        prefer = self.prefer
+        # A forced backend binds a fused backward pass that has it, and none of the other ops.
+        if prefer and not (op.entry.serves and prefer.backend in op.backends):
+            prefer = prefer._replace(backend=None)
+        results = self.front.results(op, self.front.prepared(op, values, prefer), prefer, saved)
         wrapped: list[Any] = map_leaves(self.wrap, results[: len(op.results)])
         return wrapped
 

@@ -1,0 +1,272 @@
+"""Plans the flash kernels of kernels_cu/attention/flash.cu, or their NumPy twins."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, i32, number, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Frame, Kernel
+from baracuda_core.families.attention import host
+from baracuda_core.families.attention.problem import UNBOUNDED, Problem
+from baracuda_core.families.layout import aligned_width
+from baracuda_core.families.map import elementwise
+from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import VECTOR_BYTES
+
+_SOURCE = "attention/flash.cu"
+_MAX_HEAD_SIZE = 256
+_NO_BOUND = 2**29  # sums of a few such, and of lengths, fit in 32 bits
+
+
+class _Tiling(NamedTuple):
+    warps: int
+    warp_rows: int
+    step: int
+    qk: int
+    v: int
+
+    @property
+    def rows(self) -> int:
+        return self.warps * self.warp_rows
+
+
+def _rows(ref: Ref | None, layout: str = "dense") -> Packed:
+    """The kernel argument Rows<T>."""
+    if ref is None:
+        return struct(None, 0, 0, 0)
+    first, second, third = (*ref.strides, 0, 0)[:3]
+    orders = {
+        "dense": (first, second, third),
+        "packed": (0, second, first),
+        "paged": (first, third, second),
+    }
+    return struct(ref, *orders[layout])
+
+
+def _padded_shape(ref: Ref) -> tuple[int, ...]:
+    vec = VECTOR_BYTES // ref.dtype.itemsize
+    return (*ref.shape[:-1], ceil_div(ref.shape[-1], vec) * vec)
+
+
+def _in_packs(ref: Ref) -> bool:
+    steps = (s * ref.dtype.itemsize for n, s in zip(ref.shape[:-1], ref.strides) if n > 1)
+    aligned = aligned_width(ref.align, *steps) == VECTOR_BYTES
+    return aligned and ref.strides[-1] == 1 and _padded_shape(ref) == ref.shape
+
+
+def _readable(p: Builder, ref: Ref) -> Ref:
+    """Rows of whole, aligned packs. Zero padding changes no product."""
+    if _in_packs(ref):
+        return ref
+    padded = (p.empty if _padded_shape(ref) == ref.shape else p.zeros)(
+        _padded_shape(ref), ref.dtype
+    )
+    p.copy(padded.narrow(-1, 0, ref.shape[-1]), ref)
+    return padded
+
+
+class _Launcher:
+    def __init__(self, p: Builder, problem: Problem) -> None:
+        q, k, v = problem[:3]
+        if max(q.shape[-1], v.shape[-1]) > _MAX_HEAD_SIZE:
+            raise Refused(f"its heads are at most {_MAX_HEAD_SIZE} wide")
+        self.p, self.problem, self.itemsize = p, problem, q.dtype.itemsize
+        self.layout = "packed" if problem.packed else "dense"
+        self.key_layout = "paged" if problem.page_table else self.layout
+        options, wide, mask = problem.options, q.dtype.wide, problem.mask
+        q, k, v = (_readable(p, ref) for ref in (q, k, v))
+        self.sizes = q.shape[-1], v.shape[-1]
+        offsets, key_offsets, lengths, table = (
+            ref and p.dense(ref, dtypes.int32) for ref in problem[6:10]
+        )
+        query_rows, key_rows = (ref.shape[0 if problem.packed else 2] for ref in (q, k))
+        pages, page_size = k.shape[:2] if table else (0, 1)
+        key_rows = table.shape[1] * page_size if table else key_rows
+        if max(query_rows, key_rows) > _NO_BOUND:
+            raise Refused(f"its sequences are at most {_NO_BOUND} long")
+        self.longest = [
+            min(rows, bound or rows)
+            for rows, bound in ((query_rows, options.max_queries), (key_rows, options.max_keys))
+        ]
+        mask = mask and mask.broadcast_to(problem.mask_shape())
+        slopes = problem.slopes and problem.slopes.to(wide).broadcast_to(
+            (problem.batch, problem.heads)
+        )
+
+        scale = problem.scale
+        if scale <= 0:  # the kernel takes the greatest score before it scales
+            flipped = p.empty(q.shape, q.dtype)
+            elementwise(p, "sign * q", flipped, q=q, sign=-1 if scale else 0)
+            q, scale = flipped, -scale or 1
+        traits = [
+            bool(options.tile),
+            bool(table),
+            bool(options.softcap),
+            bool(slopes),
+            bool(options.drop_rate),
+        ]
+        self.simple = not mask and not any(traits[2:])
+        self.ctype = f"Attention<{q.dtype.ctype}, {mask.dtype.ctype if mask else 'Nothing'}, {', '.join(map(str, traits)).lower()}>"
+        bounds = (
+            _NO_BOUND if n == UNBOUNDED else min(n, _NO_BOUND)
+            for n in (options.left, options.right)
+        )
+        self.argument = struct(
+            *(_rows(q, self.layout), _rows(k, self.key_layout), _rows(v, self.key_layout)),
+            struct(offsets, None, i32(query_rows)),
+            struct(None if table else key_offsets, lengths, i32(key_rows)),
+            i32(
+                problem.heads,
+                problem.heads // problem.key_heads,
+                *self.sizes,
+                *bounds,
+                options.from_end,
+            ),
+            *(number(value, wide) for value in (scale, options.softcap, options.drop_rate)),
+            *(_rows(mask), mask.strides[3] if mask else 0, i32(*options.tile or (1, 1))),
+            *(_rows(slopes), problem.generator, _rows(table and table.unsqueeze(1))),
+            *(
+                i32(page_size, pages),
+                p.raising(p.fault("the page table holds {}, which is no page")),
+            ),
+        )
+        self.widest = max(self.sizes)
+
+    def tiling(self, tall: bool, step: int, held: int, staged: int) -> tuple[_Tiling, int]:
+        """The largest that fits, and its shared bytes. A block holds `held` tiles of its own rows
+        (queries or keys, then values or their gradient), and `staged` pairs of the other side's."""
+        qk, v = (ceil_div(size, 32) * 32 or 32 for size in self.sizes)
+        on_tensor_cores = self.itemsize == 2
+        # Two row tiles a warp halve its reads of shared memory, and take twice the registers.
+        warp_rows = 32 if tall and on_tensor_cores and self.simple else 16
+        pitches = [size * self.itemsize + VECTOR_BYTES for size in (qk, v)]
+        for warps in (4, 2, 1):
+            for tried in (
+                n for n in (64, 32, 16) if n <= (min(step, 32 * warps) if on_tensor_cores else 16)
+            ):
+                shared = warps * warp_rows * sum(pitches[:held]) + staged * tried * (
+                    sum(pitches) + 16
+                )
+                if shared <= self.p.gpu.shared_bytes:
+                    return _Tiling(warps, warp_rows, tried, qk, v), shared
+        raise Refused("its tiles do not fit in this GPU's shared memory")
+
+    def launch(
+        self,
+        name: str,
+        flags: Sequence[bool],
+        tiling: tuple[_Tiling, int],
+        over_keys: bool,
+        *arguments: Packed,
+    ) -> None:
+        (tiles, shared), problem = tiling, self.problem
+        row_blocks = ceil_div(self.longest[over_keys], tiles.rows)
+        parts = [
+            self.ctype,
+            f"Tiling<{', '.join(map(str, tiles))}>",
+            *(str(flag).lower() for flag in flags),
+        ]
+        grid = row_blocks * problem.batch * (problem.key_heads if over_keys else problem.heads)
+        kernel = Kernel(_SOURCE, f"{name}<{', '.join(parts)}>")
+        self.p.launch(
+            kernel,
+            grid,
+            32 * tiles.warps,
+            self.argument,
+            i32(row_blocks),
+            *arguments,
+            shared_bytes=shared,
+        )
+
+
+def _writable(p: Builder, ref: Ref, sparse: bool) -> Ref:
+    """`sparse`: some rows belong to no sequence, and are left zero."""
+    target = ref if _in_packs(ref) else p.empty(_padded_shape(ref), ref.dtype)
+    return p.clear(target) if sparse else target
+
+
+def _deliver(p: Builder, ref: Ref, target: Ref) -> None:
+    if target is not ref:
+        p.copy(ref, target.narrow(-1, 0, ref.shape[-1]))
+
+
+def _on_host(p: Builder, function: Any, problem: Problem, *refs: Any) -> None:
+    bad_page = p.fault("the page table holds {}, which is no page")
+
+    def run(frame: Frame) -> None:
+        function(Problem(*map(frame.value, problem)), bad_page, *frame.value(refs))
+
+    p.callback(run)
+
+
+def forward(p: Builder, problem: Problem, output: Ref, lse: Ref | None) -> None:
+    if problem.packed and lse:
+        p.clear(lse)
+    if p.on_host:
+        _on_host(p, host.forward, problem, p.clear(output), lse)
+        return
+    launcher = _Launcher(p, problem)
+    target = _writable(p, output, problem.packed)
+    tall = launcher.widest <= 128 and launcher.longest[0] > 64
+    rows = _rows(target, launcher.layout), _rows(lse, launcher.layout)
+    launcher.launch("flash_forward", (), launcher.tiling(tall, 64, 1, 1), False, *rows)
+    _deliver(p, output, target)
+
+
+def backward(
+    p: Builder,
+    problem: Problem,
+    grad: Ref,
+    grad_lse: Ref | None,
+    output: Ref,
+    lse: Ref,
+    grads: Sequence[Any],
+) -> None:
+    """`grads` are for the queries, the keys, the values and, unless None, the mask."""
+    wide = lse.dtype
+    if not grad.size:
+        for ref in filter(None, grads):
+            p.clear(ref)
+        return
+    delta = p.empty(lse.shape, wide)
+    reduce(p, SUM, "dy * y", [-1], delta, dy=grad, y=output)
+    if grad_lse:
+        elementwise(p, "delta - g", delta, delta=delta, g=grad_lse)
+    grad_scores = grads[3] and p.zeros(problem.mask_shape(), wide)
+    if p.on_host:
+        _on_host(
+            p, host.backward, problem, grad, lse, delta, [*map(p.clear, grads[:3]), grad_scores]
+        )
+    else:
+        launcher, flips = _Launcher(p, problem), problem.scale <= 0
+        layout, widest = launcher.layout, launcher.widest
+        targets = [
+            _writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]
+        ]
+        dq, dk, dv = (_rows(ref, layout) for ref in targets)
+        upstream = struct(*(_rows(ref, layout) for ref in (_readable(p, grad), lse, delta)))
+        tiling = launcher.tiling(widest <= 128, 32, 2, 2)
+        launcher.launch(
+            "flash_backward_queries",
+            [bool(grad_scores)],
+            tiling,
+            False,
+            upstream,
+            dq,
+            _rows(grad_scores),
+        )
+        tiling = launcher.tiling(
+            widest <= 64, 64 if 64 < widest <= 128 and launcher.simple else 32, 2, 2
+        )
+        for flags in [(True, True)] if widest <= 128 else [(True, False), (False, True)]:
+            launcher.launch("flash_backward_keys", flags, tiling, True, upstream, dk, dv)
+        if flips:
+            elementwise(p, "sign * dq", targets[0], dq=targets[0], sign=-1 if problem.scale else 0)
+        for ref, target in zip(grads, targets):
+            _deliver(p, ref, target)
+    if grad_scores:
+        p.copy(grads[3], grad_scores.sum_to(grads[3].shape))

@@ -1,0 +1,133 @@
+"""One description for every kind of prefill attention.
+
+Queries, keys and values are [batch, heads, length, size]. With offsets they are packed instead, as
+[tokens, heads, size], and with a page table keys and values are [pages, page size, heads, size].
+"""
+
+from typing import Any, NamedTuple
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.spec import Spec
+
+UNBOUNDED = -1
+
+
+class Options(NamedTuple):
+    scale: float | None = None
+    left: int = UNBOUNDED  # how far before and after its own position a query sees
+    right: int = UNBOUNDED
+    from_end: bool = True  # the last query stands at the last key, and not the first at the first
+    softcap: float = 0.0
+    drop_rate: float = 0.0
+    max_queries: int | None = None  # in one packed sequence
+    max_keys: int | None = None
+    tile: tuple[int, ...] = ()  # (queries, keys) that one element of the mask stands for
+
+
+class Problem(NamedTuple):
+    query: Any
+    key: Any
+    value: Any
+    options: Options
+    mask: Any = None
+    slopes: Any = None
+    query_offsets: Any = None
+    key_offsets: Any = None
+    key_lengths: Any = None
+    page_table: Any = None
+    generator: Any = None
+
+    @property
+    def packed(self) -> bool:
+        return self.query_offsets is not None
+
+    @property
+    def batch(self) -> int:
+        size: int = self.query_offsets.shape[0] - 1 if self.packed else self.query.shape[0]
+        return size
+
+    @property
+    def heads(self) -> int:
+        size: int = self.query.shape[1]
+        return size
+
+    @property
+    def key_heads(self) -> int:
+        size: int = self.key.shape[1 if self.page_table is None else 2]
+        return size
+
+    @property
+    def scale(self) -> float:
+        given = self.options.scale
+        return float(max(self.query.shape[-1], 1) ** -0.5) if given is None else given
+
+    def mask_shape(self) -> tuple[int, ...]:
+        sizes = self.query.shape[2], self.key.shape[2]
+        return (self.batch, self.heads, *map(geometry.ceil_div, sizes, self.options.tile or (1, 1)))
+
+
+def window(causal: bool, sizes: tuple[int, ...], name: str = "window") -> tuple[int, int]:
+    if len(sizes) != 2 or min(sizes) < UNBOUNDED:
+        raise ArgumentValueError(f"'{name}' is {sizes}; pass (left, right), with -1 for no bound")
+    return sizes[0], 0 if causal else sizes[1]
+
+
+def require_broadcasts(name: str, tensor: Spec | None, shape: tuple[int, ...]) -> None:
+    if tensor and geometry.broadcast_shapes(scores=shape, **{name: tensor.shape}) != shape:
+        raise ArgumentValueError(f"'{name}' has shape {tensor.shape}, which exceeds {shape}")
+
+
+def require_same_dtype(query: Spec, **others: Spec) -> None:
+    for name, other in others.items():
+        if other.dtype is not query.dtype:
+            raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {query.dtype}")
+
+
+def require_mask_dtype(name: str, mask: Spec | None) -> None:
+    if mask and mask.dtype.kind not in ("bool", "float"):
+        raise ArgumentTypeError(f"'{name}' is {mask.dtype}; pass bools, or floats to add")
+
+
+def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
+    """The output and the log-sum-exp. Errors use the names that the op gives its tensors."""
+
+    def name(tensor: Spec) -> str:
+        return next(known for known, value in arguments.items() if value is tensor)
+
+    query, key, value, options = problem[:4]
+    ranks = 3 if problem.packed else 4, 3 if problem.packed and not problem.page_table else 4
+    for tensor, rank in zip((query, key, value), (*ranks, ranks[1])):
+        require(tensor.ndim == rank, f"'{name(tensor)}' must have {rank} axes")
+    require_same_dtype(query, **{name(key): key, name(value): value})
+    if problem.packed:
+        offsets = problem.query_offsets
+        require(offsets.ndim == 1 and offsets.size, f"'{name(offsets)}' needs batch + 1 offsets")
+    same_batch = problem.packed or key.shape[0] == query.shape[0]
+    if key.shape[:-1] != value.shape[:-1] or key.shape[-1] != query.shape[-1] or not same_batch:
+        raise ArgumentValueError(
+            f"'{name(key)}' {key.shape} and '{name(value)}' {value.shape} do not go with "
+            f"'{name(query)}' {query.shape}"
+        )
+    divides = problem.heads % problem.key_heads == 0 if problem.key_heads else not problem.heads
+    require(divides, f"the heads of '{name(query)}' must be a multiple of those of '{name(key)}'")
+    require(options.softcap >= 0, "'softcap' cannot be negative")
+    require(0 <= options.drop_rate <= 1, "'dropout_p' must lie in [0, 1]")
+
+    batch = problem.batch
+    indices = problem.query_offsets, problem.key_offsets, problem.key_lengths, problem.page_table
+    for tensor, rows, rank in zip(indices, (batch + 1, batch + 1, batch, batch), (1, 1, 1, 2)):
+        if tensor and tensor.dtype not in (dtypes.int32, dtypes.int64):
+            raise ArgumentTypeError(f"'{name(tensor)}' is {tensor.dtype}; pass int32 or int64")
+        if tensor and (tensor.ndim != rank or tensor.shape[0] != rows):
+            raise ArgumentValueError(
+                f"'{name(tensor)}' has shape {tensor.shape}; it needs {rows} rows"
+            )
+    if problem.mask:
+        require_mask_dtype(name(problem.mask), problem.mask)
+        require_broadcasts(name(problem.mask), problem.mask, problem.mask_shape())
+    if problem.slopes:
+        require_broadcasts(name(problem.slopes), problem.slopes, (batch, problem.heads))
+    return Spec((*query.shape[:-1], value.shape[-1]), query.dtype), Spec(
+        query.shape[:-1], query.dtype.wide
+    )

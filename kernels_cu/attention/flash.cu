@@ -1,0 +1,295 @@
+// Flash attention: softmax(score(q k^T)) v, a tile at a time, with no score matrix in memory.
+//
+// A block owns Warps * WarpRows rows of one head, and meets the other side Step rows at a time. The
+// grid is flat: row blocks vary fastest, so that those which share keys run together and hit in L2.
+// The backward pass has one kernel for dq and one for dk and dv. That computes the scores twice,
+// and in return needs no atomics: its results repeat bit for bit.
+#include "problem.cuh"
+#include "tiles.cuh"
+
+namespace bc {
+
+template <int Warps, int WarpRows, int Step, int QkSize, int VSize>
+struct Tiling {
+  static constexpr int kThreads = Warps * kWarp, kWarpRows = WarpRows, kRows = Warps * WarpRows;
+  static constexpr int kStep = Step, kQk = QkSize, kV = VSize;
+  static BC_INLINE int warp_row() { return threadIdx.x / kWarp * WarpRows; }
+};
+
+// Replaces each product with its score, or with -inf. `place` maps (row, column) to (query, key).
+template <class Head, class S>
+BC_INLINE void to_scores(const Head& head, S& sums, bool all_seen, auto place) {
+  auto pass = [&](auto sees) {
+    S::each([&](int slot, int n, int i) {
+      auto [query, key] = place(S::row(slot), S::column(n) + i).items;
+      auto& x = sums.at(slot, n, i);
+      x = sees(query, key) ? head.score(x, query, key) : lowest<decltype(+x)>();
+    });
+  };
+  if (all_seen)
+    pass([](int, int) { return true; });
+  else
+    pass([&](int query, int key) { return head.sees(query, key); });
+}
+
+// The block's head and first query. Late queries come first: under a causal mask they take longest.
+template <class L, class A>
+BC_INLINE auto query_block(const A& a, int row_blocks, int& first) {
+  first = (row_blocks - 1 - blockIdx.x % row_blocks) * L::kRows;
+  const int n = blockIdx.x / row_blocks;
+  return typename A::Head{a, n / a.heads, n % a.heads};
+}
+
+template <class A, class L>
+__global__ void __launch_bounds__(L::kThreads)
+    flash_forward(const __grid_constant__ A a, i32 row_blocks, Rows<typename A::Element> output,
+                  Rows<typename A::C> lse) {
+  using T = typename A::Element;
+  using C = typename A::C;
+  using Scores = Sums<C, L::kWarpRows, L::kStep>;
+  struct Shared {
+    Tile<T, L::kRows, L::kQk> q;
+    Tile<T, L::kStep, L::kQk> k;
+    Tile<T, L::kStep, L::kV> v;
+  };
+  Shared& tiles = *ptx::dynamic_shared<Shared>();
+  int i0;
+  const auto head = query_block<L>(a, row_blocks, i0);
+  if (i0 >= head.queries.length) return;
+  const int end = head.end_key(i0, L::kRows), own = i0 + L::warp_row();
+  auto unskipped = [&](int j) {
+    while (j < end && head.skips(i0, L::kRows, j, L::kStep)) j += L::kStep;
+    return j;
+  };
+  auto fetch_keys = [&](auto& tile, const Rows<const T>& rows, int size, int j) {
+    tile.template fetch<L::kThreads>(size, [&](int r) { return head.key_row(rows, j + r); });
+    ptx::commit_copies();
+  };
+
+  Sums<C, L::kWarpRows, L::kV> sums;
+  C peak[Scores::kSlots], total[Scores::kSlots] = {};
+  BC_UNROLL for (C& value : peak) value = lowest<C>();
+  int j = unskipped(head.first_key(i0) / L::kStep * L::kStep);
+  if (j < end) {
+    tiles.q.template fetch<L::kThreads>(a.qk_size,
+                                        [&](int r) { return head.query_row(a.q, i0 + r); });
+    fetch_keys(tiles.k, a.k, a.qk_size, j);
+  }
+  // Values load while the scores are made, and the next keys while the values are summed.
+  while (j < end) {
+    ptx::wait_for_copies<0>();
+    __syncthreads();
+    fetch_keys(tiles.v, a.v, a.v_size, j);
+    Scores s;
+    add_product_transposed(s, tiles.q, L::warp_row(), tiles.k);
+    ptx::wait_for_copies<0>();
+    __syncthreads();
+    const int next = unskipped(j + L::kStep);
+    if (next < end) fetch_keys(tiles.k, a.k, a.qk_size, next);
+
+    auto place = [&](int row, int column) { return Array<int, 2>{{own + row, j + column}}; };
+    to_scores(head, s, head.sees_all(own, L::kWarpRows, j, L::kStep), place);
+    BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
+      const C before = peak[slot];
+      BC_UNROLL for (int n = 0; n < Scores::kN; ++n) {
+        peak[slot] = fmax(peak[slot], fmax(s.at(slot, n, 0), s.at(slot, n, 1)));
+      }
+      peak[slot] = warp_reduce(peak[slot], [](C x, C y) { return fmax(x, y); }, 4);
+      const C offset = peak[slot] == lowest<C>() ? 0 : a.natural(peak[slot]);
+      const C shrink = a.weight(before, offset);
+      total[slot] *= shrink;
+      BC_UNROLL for (int n = 0; n < 2 * sums.kN; ++n) sums.at(slot, n / 2, n % 2) *= shrink;
+      BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
+        C& x = s.at(slot, n / 2, n % 2);
+        total[slot] += x = a.weight(x, offset);
+        x *= head.keep(own + Scores::row(slot), j + Scores::column(n / 2) + n % 2);
+      }
+    }
+    add_product(sums, s, tiles.v);
+    j = next;
+  }
+
+  // A query that sees no key gives zeros, and a log-sum-exp of -inf.
+  BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
+    total[slot] = warp_reduce(total[slot], Plus(), 4);
+    C* to = lse.data ? head.query_row(lse, own + Scores::row(slot)) : nullptr;
+    if (to && threadIdx.x % 4 == 0) *to = a.natural(peak[slot]) + log(total[slot]);
+  }
+  sums.write(
+      a.v_size, [&](int row) { return head.query_row(output, own + row); },
+      [&](int slot) { return total[slot] == 0 ? 0 : 1 / total[slot]; });
+}
+
+// With p = exp(score - lse):  ds = p * (keep * (dy v^T) - delta),  delta = sum(dy * y) - d lse.
+template <class A>
+struct Upstream {
+  Rows<const typename A::Element> grad;
+  Rows<const typename A::C> lse, delta;
+
+  struct Statistics {
+    typename A::C lse, delta;
+  };
+  BC_INLINE Statistics of(const typename A::Head& head, int i) const {
+    if (i >= head.queries.length) return {};
+    auto value = *head.query_row(lse, i);
+    return {value == lowest<decltype(value)>() ? 0 : value, *head.query_row(delta, i)};
+  }
+};
+
+// Turns products into kept weights, and dy v^T into the gradient of the scaled product.
+// `statistics` takes (slot, n, i), and `report` each gradient of a score.
+template <class A, class S>
+BC_INLINE void to_gradients(const A& a, const typename A::Head& head, S& p, S& ds, bool all_seen,
+                            auto place, auto statistics, auto report) {
+  S products = p;
+  to_scores(head, p, all_seen, place);
+  S::each([&](int slot, int n, int i) {
+    auto [query, key] = place(S::row(slot), S::column(n) + i).items;
+    auto [lse, delta] = statistics(slot, n, i);
+    const auto weight = a.weight(p.at(slot, n, i), lse), keep = head.keep(query, key);
+    const auto of_score = weight * (keep * ds.at(slot, n, i) - delta);
+    report(query, key, of_score);
+    p.at(slot, n, i) = weight * keep;
+    ds.at(slot, n, i) = of_score * head.slope_of_cap(products.at(slot, n, i));
+  });
+}
+
+// dq = scale * ds k. With ForMask, ds is written to `grad_scores` too.
+template <class A, class L, bool ForMask>
+__global__ void __launch_bounds__(L::kThreads)
+    flash_backward_queries(const __grid_constant__ A a, i32 row_blocks, Upstream<A> up,
+                           Rows<typename A::Element> grad_q, Rows<typename A::C> grad_scores) {
+  using T = typename A::Element;
+  using C = typename A::C;
+  using Scores = Sums<C, L::kWarpRows, L::kStep>;
+  struct Shared {
+    Tile<T, L::kRows, L::kQk> q;
+    Tile<T, L::kRows, L::kV> dy;
+    Tile<T, L::kStep, L::kQk> k[2];
+    Tile<T, L::kStep, L::kV> v[2];
+  };
+  Shared& tiles = *ptx::dynamic_shared<Shared>();
+  int i0;
+  const auto head = query_block<L>(a, row_blocks, i0);
+  if (i0 >= head.queries.length) return;
+  const int end = head.end_key(i0, L::kRows), own = i0 + L::warp_row();
+  auto fetch = [&](int stage, int j) {
+    tiles.k[stage].template fetch<L::kThreads>(a.qk_size,
+                                               [&](int r) { return head.key_row(a.k, j + r); });
+    tiles.v[stage].template fetch<L::kThreads>(a.v_size,
+                                               [&](int r) { return head.key_row(a.v, j + r); });
+    ptx::commit_copies();
+  };
+
+  Sums<C, L::kWarpRows, L::kQk> dq;
+  typename Upstream<A>::Statistics statistics[Scores::kSlots];
+  BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
+    statistics[slot] = up.of(head, own + Scores::row(slot));
+  }
+  int j = head.first_key(i0) / L::kStep * L::kStep;
+  if (j < end) {
+    tiles.q.template fetch<L::kThreads>(a.qk_size,
+                                        [&](int r) { return head.query_row(a.q, i0 + r); });
+    tiles.dy.template fetch<L::kThreads>(a.v_size,
+                                         [&](int r) { return head.query_row(up.grad, i0 + r); });
+    fetch(0, j);
+  }
+  for (int stage = 0; j < end; j += L::kStep, stage ^= 1) {
+    ptx::wait_for_copies<0>();
+    __syncthreads();
+    if (j + L::kStep < end) fetch(stage ^ 1, j + L::kStep);
+    Scores p, ds;
+    add_product_transposed(p, tiles.q, L::warp_row(), tiles.k[stage]);
+    add_product_transposed(ds, tiles.dy, L::warp_row(), tiles.v[stage]);
+    to_gradients(
+        a, head, p, ds, head.sees_all(own, L::kWarpRows, j, L::kStep),
+        [&](int row, int column) { return Array<int, 2>{{own + row, j + column}}; },
+        [&](int slot, int, int) { return statistics[slot]; },
+        [&](int query, int key, C value) {
+          if (ForMask && head.sees(query, key)) head.query_row(grad_scores, query)[key] = value;
+        });
+    add_product(dq, ds, tiles.k[stage]);
+  }
+  dq.write(
+      a.qk_size, [&](int row) { return head.query_row(grad_q, own + row); },
+      [&](int) { return a.scale; });
+}
+
+// dk = scale * ds^T q and dv = p^T dy, summed over the query heads that share the keys. Scores are
+// made transposed, so that they are left operands as they stand. Wide heads take one launch for
+// each of the two, since both would not fit in registers.
+template <class A, class L, bool ForK, bool ForV>
+__global__ void __launch_bounds__(L::kThreads)
+    flash_backward_keys(const __grid_constant__ A a, i32 row_blocks, Upstream<A> up,
+                        Rows<typename A::Element> grad_k, Rows<typename A::Element> grad_v) {
+  using T = typename A::Element;
+  using C = typename A::C;
+  using Head = typename A::Head;
+  using Scores = Sums<C, L::kWarpRows, L::kStep>;
+  struct Shared {
+    Tile<T, L::kRows, L::kQk> k;
+    Tile<T, L::kRows, L::kV> v;
+    Tile<T, L::kStep, L::kQk> q[2];
+    Tile<T, L::kStep, L::kV> dy[2];
+    typename Upstream<A>::Statistics statistics[2][L::kStep];
+  };
+  Shared& tiles = *ptx::dynamic_shared<Shared>();
+  const int j0 = blockIdx.x % row_blocks * L::kRows, n = blockIdx.x / row_blocks * a.group;
+  const Head first{a, n / a.heads, n % a.heads};
+  if (j0 >= first.keys.length) return;
+  const int begin = first.first_query(j0) / L::kStep * L::kStep, own = j0 + L::warp_row();
+  const int end = first.end_query(j0, L::kRows);
+  auto head_at = [&](int member) {
+    return Head{a, first.batch, first.head + member, first.queries, first.keys};
+  };
+  auto fetch = [&](int stage, const Head& head, int i) {
+    tiles.q[stage].template fetch<L::kThreads>(a.qk_size,
+                                               [&](int r) { return head.query_row(a.q, i + r); });
+    tiles.dy[stage].template fetch<L::kThreads>(
+        a.v_size, [&](int r) { return head.query_row(up.grad, i + r); });
+    ptx::commit_copies();
+    return up.of(head, i + threadIdx.x % L::kStep);
+  };
+
+  Sums<C, L::kWarpRows, L::kQk> dk;
+  Sums<C, L::kWarpRows, L::kV> dv;
+  typename Upstream<A>::Statistics arriving{};
+  if (begin < end) {
+    tiles.k.template fetch<L::kThreads>(a.qk_size,
+                                        [&](int r) { return first.key_row(a.k, j0 + r); });
+    tiles.v.template fetch<L::kThreads>(a.v_size,
+                                        [&](int r) { return first.key_row(a.v, j0 + r); });
+    arriving = fetch(0, first, begin);
+  }
+  for (int member = 0, stage = 0; member < a.group; ++member) {
+    const Head head = head_at(member);
+    for (int i = begin; i < end; i += L::kStep, stage ^= 1) {
+      if (threadIdx.x < L::kStep) tiles.statistics[stage][threadIdx.x] = arriving;
+      ptx::wait_for_copies<0>();
+      __syncthreads();
+      const bool more = i + L::kStep < end;
+      if (more || member + 1 < a.group)
+        arriving = fetch(stage ^ 1, head_at(member + !more), more ? i + L::kStep : begin);
+      Scores p, ds;
+      add_product_transposed(p, tiles.k, L::warp_row(), tiles.q[stage]);
+      if constexpr (ForK) add_product_transposed(ds, tiles.v, L::warp_row(), tiles.dy[stage]);
+      to_gradients(
+          a, head, p, ds, head.sees_all(i, L::kStep, own, L::kWarpRows),
+          [&](int row, int column) { return Array<int, 2>{{i + column, own + row}}; },
+          [&](int, int n, int k) { return tiles.statistics[stage][Scores::column(n) + k]; },
+          [](int, int, C) {});
+      if constexpr (ForV) add_product(dv, p, tiles.dy[stage]);
+      if constexpr (ForK) add_product(dk, ds, tiles.q[stage]);
+    }
+  }
+  if constexpr (ForK)
+    dk.write(
+        a.qk_size, [&](int row) { return first.key_row(grad_k, own + row); },
+        [&](int) { return a.scale; });
+  if constexpr (ForV)
+    dv.write(
+        a.v_size, [&](int row) { return first.key_row(grad_v, own + row); },
+        [](int) { return C(1); });
+}
+
+}  // namespace bc

@@ -1,0 +1,140 @@
+version: 1
+family: attention
+defaults:
+  dtypes: [floats]
+  module: attention.prefill
+  skus: [{backend: [numpy, kernel], planner: plan}]
+  opinfo: []
+  departures: ["On a GPU, head sizes are at most 256."]
+  tolerances:
+    - {dtypes: halves, ulps_of_largest: 1, reason: tensor cores take the weights rounded to 16 bits}
+    - {dtypes: halves, gradient_only: true, ulps_of_largest: 2, reason: so too the scores' gradient}
+ops:
+  scaled_dot_product_attention:
+    signature: >
+      query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor = None, dropout_p: float = 0.0,
+      is_causal: bool = False, *, scale: float = None, enable_gqa: bool = False,
+      generator: Generator = None
+    doc: >
+      softmax(query @ key.mT * scale + mask) @ value, with no score matrix in memory. A query that
+      sees no key gives zeros.
+    saved: [lse]
+    stateful_if: dropout_p
+    infer: infer_scaled
+    gradient: scaled_gradient
+    reference: references.attention_prefill.scaled_dot_product_attention
+    opinfo: nn.functional.scaled_dot_product_attention
+    tolerances:
+      - {dtypes: halves, ulps_of_largest: 1, reason: tensor cores take the weights rounded to 16 bits}
+      - {dtypes: halves, gradient_only: true, ulps_of_largest: 2, reason: so too the scores' gradient}
+      - {dtypes: float32, ulps_of_largest: 512, reason: OpInfo's scores reach hundreds and exp magnifies their rounding}
+    samples:
+      - t(1, 4, 70, 40), t(1, 2, 75, 40), t(1, 2, 75, 24), is_causal=True, enable_gqa=True
+      - t(2, 2, 5, 7), t(2, 1, 9, 7), t(2, 1, 9, 3), t(2, 1, 5, 9), scale=-0.3
+      - t(2, 3, 2, 5, 8), t(3, 2, 9, 8), t(3, 2, 9, 8), t(3, 1, 5, 9)
+      - t(5, 8), t(9, 8), t(9, 8), torch.arange(5)[:, None] > torch.arange(9)
+      - t(1, 2, 5, 8), t(1, 2, 0, 8), t(1, 2, 0, 8)
+
+  flash_attention:
+    signature: >
+      q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, scale: float = None,
+      window: ints = (-1, -1), softcap: float = 0.0, alibi_slopes: Tensor = None,
+      mask: Tensor = None, lengths: Tensor = None, dropout_p: float = 0.0,
+      generator: Generator = None
+    doc: >
+      Attention on [batch, heads, length, size], returning (output, lse), the natural log-sum-exp of
+      the scores. k and v may have fewer heads, and v another size. The last query stands at the last
+      of a sequence's `lengths` keys, and sees `window` = (left, right) keys around it. A score is
+      softcap * tanh(s / softcap), less alibi_slopes[head] * distance, plus `mask`; a boolean mask
+      says which keys are seen. A query that sees none gives zeros and -inf.
+    outputs: [output, lse]
+    stateful_if: dropout_p
+    constants: [alibi_slopes]
+    gradient: flash_gradient
+    reference: references.attention_prefill.flash_attention
+    canonical: references.attention_prefill.finite
+    samples:
+      - t(1, 4, 70, 32), t(1, 2, 90, 32), t(1, 2, 90, 32), True
+      - t(2, 2, 20, 16), t(2, 2, 50, 16), t(2, 2, 50, 8), window=(9, 3), lengths=torch.tensor([50, 7])
+      - t(1, 2, 9, 8), t(1, 1, 20, 8), t(1, 1, 20, 8), softcap=1.5, alibi_slopes=t(2).abs(), mask=t(9, 20)
+      - t(1, 1, 9, 8), t(1, 1, 20, 8), t(1, 1, 20, 8), dropout_p=0.3
+
+  varlen_attn:
+    signature: >
+      query: Tensor, key: Tensor, value: Tensor, cu_seq_q: Tensor, cu_seq_k: Tensor | None,
+      max_q: int, max_k: int, *, return_aux: Any = None, scale: float = None,
+      window_size: ints = (-1, -1), enable_gqa: bool = False, seqused_k: Tensor = None,
+      block_table: Tensor = None, num_splits: int = None
+    doc: >
+      Attention within sequences that are packed as [tokens, heads, size], from the offsets in
+      cu_seq_q and cu_seq_k. window_size=(-1, 0) is causal. return_aux=AuxRequest(lse=True), or
+      (True,), adds the log-sum-exp as [tokens, heads]. Keys are never split, whatever num_splits is.
+    outputs: [output, lse]
+    saved: [kept_lse]
+    infer: infer_varlen
+    gradient: varlen_gradient
+    reference: references.attention_prefill.varlen_attn
+    canonical: references.attention_prefill.finite
+    samples:
+      - >
+        t(90, 2, 16), t(99, 2, 16), t(99, 2, 16), torch.tensor([0, 70, 70, 88]).int(),
+        torch.tensor([0, 75, 78, 99]).int(), 70, 75, window_size=(-1, 0)
+      - >
+        t(9, 4, 8), t(12, 2, 8), t(12, 2, 8), torch.tensor([0, 4, 9]), torch.tensor([0, 6, 12]), 5, 6,
+        enable_gqa=True, seqused_k=torch.tensor([3, 6]), return_aux=(True,)
+
+  attention_backward:
+    signature: >
+      grad: Tensor, grad_lse: Tensor | None, output: Tensor, lse: Tensor, query: Tensor, key: Tensor,
+      value: Tensor, options: Any, mask: Tensor | None, slopes: Tensor | None,
+      query_offsets: Tensor | None, key_offsets: Tensor | None, key_lengths: Tensor | None,
+      for_mask: bool, *, generator: Tensor = None
+    doc: The gradients of prefill attention.
+    serves: [scaled_dot_product_attention, flash_attention, varlen_attn]
+    outputs: [grad_query, grad_key, grad_value, grad_mask]
+    infer: infer_backward
+    skus: [{backend: [numpy, kernel], planner: plan_backward}]
+
+  paged_attention:
+    signature: >
+      q: Tensor, query_offsets: Tensor, k_pages: Tensor, v_pages: Tensor, page_table: Tensor,
+      lengths: Tensor, causal: bool = False, *, scale: float = None, window: ints = (-1, -1),
+      softcap: float = 0.0, max_queries: int = None
+    doc: >
+      flash_attention of packed queries [tokens, heads, size] to pages [pages, page size, key heads,
+      size]. Sequence b has the queries from query_offsets[b], and lengths[b] keys in the pages
+      page_table[b]. max_queries, the most in one sequence, saves launching idle blocks.
+    outputs: [output, lse]
+    reference: references.attention_prefill.paged_attention
+    samples:
+      - >
+        t(30, 4, 16), torch.tensor([0, 21, 30]), t(20, 5, 2, 16), t(20, 5, 2, 16),
+        torch.randperm(20).view(2, 10), torch.tensor([47, 9]), True
+
+  block_sparse_attention:
+    signature: >
+      q: Tensor, k: Tensor, v: Tensor, block_mask: Tensor, block_size: ints = 64,
+      causal: bool = False, *, scale: float = None
+    doc: >
+      Attention on [batch, heads, length, size] within the tiles that block_mask [batch, heads,
+      query blocks, key blocks] enables. block_size is one size, or (queries, keys). Keys that no
+      query of a block sees are not read.
+    reference: references.attention_prefill.block_sparse_attention
+    samples:
+      - t(1, 2, 70, 16), t(1, 1, 200, 16), t(1, 1, 200, 16), index(2, 1, 2, 2, 4) > 0
+      - t(2, 1, 20, 8), t(2, 1, 20, 8), t(2, 1, 20, 8), index(2, 4, 7) > 0, (5, 3), True
+
+  cascade_attention:
+    signature: >
+      q: Tensor, prefix_k: Tensor, prefix_v: Tensor, k: Tensor, v: Tensor, lengths: Tensor = None,
+      *, scale: float = None
+    doc: >
+      One query a sequence, [batch, heads, size], attends to a prefix [key heads, length, size] that
+      the batch shares and reads together, then to its own `lengths` keys of [batch, key heads, length,
+      size].
+    infer: infer_cascade
+    skus: [{backend: [numpy, kernel], planner: plan_cascade}]
+    reference: references.attention_prefill.cascade_attention
+    samples:
+      - t(3, 4, 16), t(2, 70, 16), t(2, 70, 8), t(3, 2, 9, 16), t(3, 2, 9, 8), torch.tensor([9, 0, 4])
+      - t(2, 2, 8), t(2, 0, 8), t(2, 0, 8), t(2, 2, 3, 8), t(2, 2, 3, 8)

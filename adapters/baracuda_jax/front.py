@@ -45,7 +45,8 @@ class JaxFront(Front):
         return tensor.item()
 
     def body(self, op: Op, values: str) -> list[str]:
-        keyed = [f"if key is not None: {p.name} = key" for p in op.of_type("Generator")]
+        generators = () if "key" in op.names else op.of_type("Generator")
+        keyed = [f"if key is not None: {p.name} = key" for p in generators]
         return [*keyed, f"return general(({values}), prefer)"]
 
     def scope(self, op: Op) -> dict[str, Any]:

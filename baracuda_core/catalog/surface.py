@@ -18,7 +18,10 @@ class Surface(NamedTuple):
 
     def parameters(self, op: Op) -> tuple[Parameter, ...]:
         names = self.keywords + (self.random_keywords if op.of_type("Generator") else ())
-        return (*op.parameters, *(Parameter(name, (), "None", True, STATIC) for name in names))
+        return (
+            *op.parameters,
+            *(Parameter(name, (), "None", True, STATIC) for name in names if name not in op.names),
+        )
 
     def annotation(self, parameter: Parameter) -> str:
         if not parameter.types:

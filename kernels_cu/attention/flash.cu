@@ -240,7 +240,8 @@ __global__ void __launch_bounds__(L::kThreads)
   const int begin = first.first_query(j0) / L::kStep * L::kStep, own = j0 + L::warp_row();
   const int end = first.end_query(j0, L::kRows);
   auto head_at = [&](int member) {
-    return Head{a, first.batch, first.head + member, first.queries, first.keys};
+    return Head{a,          first.batch, first.head + member, first.queries,
+                first.keys, first.shift, first.key_head};
   };
   auto fetch = [&](int stage, const Head& head, int i) {
     tiles.q[stage].template fetch<L::kThreads>(a.qk_size,

@@ -67,6 +67,7 @@ struct Attention {
     const int batch, head;
     const Span::Run queries = all.queries.of(batch), keys = all.keys.of(batch);
     const int shift = all.from_end ? keys.length - queries.length : 0;
+    const int key_head = head / all.group;
     const C slope = Alibi ? *all.slopes.at(batch, head, 0) : 0;
 
     // Row i of a tensor that is laid out as the queries are; null past the end.
@@ -78,9 +79,9 @@ struct Attention {
     template <class U>
     BC_INLINE U* key_row(const Rows<U>& rows, int j) const {
       if (j >= keys.length) return nullptr;
-      if constexpr (!Paged) return rows.at(batch, head / all.group, keys.first + j);
+      if constexpr (!Paged) return rows.at(batch, key_head, keys.first + j);
       const i32 page = *all.page_table.at(batch, 0, j / all.page_size);
-      if (u32(page) < u32(all.pages)) return rows.at(page, head / all.group, j % all.page_size);
+      if (u32(page) < u32(all.pages)) return rows.at(page, key_head, j % all.page_size);
       all.bad_page.raise(page);
       return nullptr;
     }

@@ -28,6 +28,7 @@ ops:
       - {dtypes: halves, ulps_of_largest: 1, reason: tensor cores take the weights rounded to 16 bits}
       - {dtypes: halves, gradient_only: true, ulps_of_largest: 2, reason: so too the scores' gradient}
       - {dtypes: float32, ulps_of_largest: 512, reason: OpInfo's scores reach hundreds and exp magnifies their rounding}
+      - {dtypes: float32, gradient_only: true, atol: 1e-4, reason: "where one weight is 1, dy.v - dy.y cancels at the size of v times k"}
     samples:
       - t(1, 4, 70, 40), t(1, 2, 75, 40), t(1, 2, 75, 24), is_causal=True, enable_gqa=True
       - t(2, 2, 5, 7), t(2, 1, 9, 7), t(2, 1, 9, 3), t(2, 1, 5, 9), scale=-0.3

@@ -110,7 +110,8 @@ class _Launcher:
             bool(options.drop_rate),
         ]
         self.simple = not mask and not any(traits[2:])
-        self.ctype = f"Attention<{q.dtype.ctype}, {mask.dtype.ctype if mask else 'Nothing'}, {', '.join(map(str, traits)).lower()}>"
+        types = [q.dtype.ctype, mask.dtype.ctype if mask else "Nothing"]
+        self.ctype = f"Attention<{', '.join([*types, *(str(t).lower() for t in traits)])}>"
         bounds = (
             _NO_BOUND if n == UNBOUNDED else min(n, _NO_BOUND)
             for n in (options.left, options.right)

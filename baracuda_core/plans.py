@@ -76,12 +76,13 @@ class Plan:
         self.workspace_bytes = blueprint.builder.workspace_bytes
 
         self._op, self._prefer = op, prefer
-        self._expected = [(name, Spec.copied(ref)) for name, ref in call.tensors]
+        planned_for = [(name, Spec.copied(ref)) for name, ref in call.tensors]
         self._runtime = {p.name: i for i, p in enumerate(op.parameters) if p.keying == RUNTIME}
         self._generators = {p.name: values[op.names.index(p.name)] for p in op.of_type("Generator")}
         plain = [None if n in self._generators else v for n, v in zip(op.names, values)]
         self._flat = flatten_arguments(op, plain).emptied()
-        self._dispatch = CORE.new_dispatcher(op, self._resolve)
+        # Not a method: the collector cannot see a cycle that passes through the dispatcher.
+        self._dispatch = CORE.new_dispatcher(op, partial(_resolve_if_planned, op, planned_for))
 
     def __repr__(self) -> str:
         return f"Plan({self.sku}, workspace_bytes={self.workspace_bytes})"
@@ -102,23 +103,27 @@ class Plan:
         with nullcontext() if stream is None else streams.stream(stream):
             return self._dispatch(*CORE.prepared(op, values, self._prefer), self._prefer, out)
 
-    def _resolve(self, arguments: Sequence[Any], described: Sequence[Any]) -> _native.Plan:
-        owners = flatten_arguments(self._op, arguments).owners
-        planned = {name for name, _ in self._expected}
-        given = [Spec.described(d[0]) for owner, d in zip(owners, described) if owner in planned]
-        if len(given) != len(self._expected):
-            raise ArgumentTypeError(f"{self._op.name}: run takes tensors only")
-        for (name, expected), spec in zip(self._expected, given):
-            same = (spec.shape, spec.dtype, spec.device) == (
-                expected.shape,
-                expected.dtype,
-                expected.device,
-            )
-            if not same or not spec.has_strides(expected.strides):
-                raise ArgumentValueError(
-                    f"{self._op.name}: '{name}' is {spec}, not {expected}; plan again"
-                )
-        return CORE.resolve(self._op, False, False, arguments, described)
+
+def _resolve_if_planned(
+    op: Op,
+    planned_for: Sequence[tuple[str, Spec]],
+    arguments: Sequence[Any],
+    described: Sequence[Any],
+) -> _native.Plan:
+    owners = flatten_arguments(op, arguments).owners
+    planned = {name for name, _ in planned_for}
+    given = [Spec.described(d[0]) for owner, d in zip(owners, described) if owner in planned]
+    if len(given) != len(planned_for):
+        raise ArgumentTypeError(f"{op.name}: run takes tensors only")
+    for (name, expected), spec in zip(planned_for, given):
+        same = (spec.shape, spec.dtype, spec.device) == (
+            expected.shape,
+            expected.dtype,
+            expected.device,
+        )
+        if not same or not spec.has_strides(expected.strides):
+            raise ArgumentValueError(f"{op.name}: '{name}' is {spec}, not {expected}; plan again")
+    return CORE.resolve(op, False, False, arguments, described)
 
 
 def plan(op: str, /, *args: Any, prefer: Preference | None = None, **kwargs: Any) -> Plan:

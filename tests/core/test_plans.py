@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -35,6 +36,11 @@ def test_run_checks_its_arguments():
         plan.run(x, dim=0)
     with pytest.raises(TypeError, match=r"run takes the tensors \(input\)"):
         plan.run(x, x)
+
+
+def test_a_dropped_plan_is_freed():
+    alive = weakref.ref(bc.plan("sum", bc.Spec((4,))))
+    assert alive() is None
 
 
 def test_can_implement():

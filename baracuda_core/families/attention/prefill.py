@@ -223,7 +223,7 @@ def scaled_gradient(
 
 
 def backward_problem(arguments: Arguments) -> Problem:
-    fields = {name: arguments.get(name) for name in Problem._fields}
+    fields: Arguments = {name: arguments.get(name) for name in Problem._fields}
     return Problem(**{**fields, "options": Options(*arguments["options"])})
 
 

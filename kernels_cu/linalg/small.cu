@@ -84,8 +84,7 @@ __global__ void __launch_bounds__(kSmallThreads)
 
   i32 place = team.lane, swapped = 0, failed = 0;
   BC_UNROLL for (int k = 0; k < N; ++k) {
-    if (k >= steps) continue;
-    const bool eligible = pivoting ? place >= k && place < m : place == k;
+    const bool eligible = place == k || (pivoting && place > k && place < m && k < steps);
     const Candidate own{eligible ? pivot_key(row[k]) : -1, place * N + team.lane};
     const auto better = [](Candidate x, Candidate y) {
       return x.key > y.key || (x.key == y.key && x.row < y.row) ? x : y;
@@ -96,13 +95,11 @@ __global__ void __launch_bounds__(kSmallThreads)
     if (team.lane == k) swapped = chosen + 1;
 
     const T pivot = team.from(source, row[k]);
-    if (pivot == T(0) && !failed) failed = k + 1;
-    const bool below = place > k && pivot != T(0);
-    if (below) row[k] = row[k] / pivot;
-    BC_UNROLL for (int j = k + 1; j < N; ++j) {
-      const T u = team.from(source, row[j]);
-      if (below) row[j] = row[j] - row[k] * u;
-    }
+    if (pivot == T(0) && !failed && k < steps) failed = k + 1;
+    const bool below = place > k && pivot != T(0) && k < steps;
+    const T l = (below ? row[k] : T(0)) / (below ? pivot : T(1));
+    if (below) row[k] = l;
+    BC_UNROLL for (int j = k + 1; j < N; ++j) row[j] = row[j] - l * team.from(source, row[j]);
   }
 
   if (!team.stores) return;

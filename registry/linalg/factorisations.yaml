@@ -85,8 +85,8 @@ ops:
   linalg_svd:
     signature: "A: Tensor, full_matrices: bool = True, *, driver: str = None"
     doc: >
-      A = U @ diag(S) @ Vh, with S falling. A GPU uses Jacobi's method, or QR iteration for
-      driver='gesvd'. A NaN or an infinity raises LinAlgError.
+      A = U @ diag(S) @ Vh, with S falling. A GPU uses Jacobi's method, and QR iteration where that
+      stalls or for driver='gesvd'. A NaN or an infinity raises LinAlgError.
     outputs: [U, S, Vh]
     synchronizes: true
     module: linalg.svd
@@ -95,7 +95,6 @@ ops:
     opinfo: linalg.svd
     departures:
       - Every driver is accepted on the CPU, and 'gesvda' is served by the exact 'gesvdj'.
-      - Where Jacobi's method does not converge, LinAlgError is raised; 'gesvd' is not tried.
       - &phase A gradient that depends on the phase of a complex vector is not detected.
     sampler: references.linalg.svd_samples
     canonical: references.linalg.canonical_svd

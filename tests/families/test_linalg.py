@@ -203,6 +203,16 @@ def test_large_factorisations_reconstruct(shape, dtype):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(3, 27, 23), (2, 75, 61)], ids=str)
+def test_svd_recovers_when_jacobi_stalls(shape, monkeypatch):
+    monkeypatch.setattr("baracuda_core.families.linalg.routines._JACOBI_SWEEPS", 1)
+    A = randn(*shape, dtype=torch.complex128)
+    U, S, Vh = (x.cpu() for x in bt.linalg_svd(A.cuda(), False))
+    assert_close(S, torch.linalg.svdvals(A))
+    assert_close(U * S.unsqueeze(-2) @ Vh, A)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("own_streams", [True, False])
 def test_threads_get_their_own_results_and_errors(own_streams):
     def work(k):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.protocol import Backend, Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Call, per_stream
+from baracuda_core.backends.steps import Call, Frame, per_stream
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import BackendError
 from baracuda_core.families.gemm.cublaslt import DATA_TYPES
+from baracuda_core.families.linalg.status import fetched
 from baracuda_core.families.map import Position, elementwise
 from baracuda_core.families.map.operands import Operand
 
@@ -58,6 +60,12 @@ class Library:
 
 
 library = cache(Library)
+
+
+@cache
+def callback_library(backend: Backend, name: str) -> tuple[Library, Lock]:
+    """Callbacks have handles of their own, since Python cannot take the others' mutex."""
+    return Library(backend, name), Lock()
 
 
 @cache
@@ -124,6 +132,25 @@ def solve(
     status = status or p.empty(matrices.shape[:1], dtypes.int32)
     every = *_numbers(p, routine, arguments), *room, status, *after
     call(p, "cusolver", routine, *every, batch=batch)
+
+
+def solve_again(p: Builder, routine: str, *arguments: Any, status: Ref) -> None:
+    """Waits for `status`, and gives an X routine just the matrices for which it is not 0."""
+    backend, (solver, lock) = p.backend, callback_library(p.backend, "cusolver")
+    gpu_bytes, host_bytes = workspace_size(p, routine, arguments)
+    on_gpu, given = p.empty((gpu_bytes,), dtypes.uint8), _numbers(p, routine, arguments)
+
+    def run(frame: Frame) -> None:
+        for i in np.flatnonzero(fetched(backend, frame, status)).tolist():
+            *own, report = (
+                frame.address(a.select(0, i)) if isinstance(a, Ref) else a for a in (*given, status)
+            )
+            on_host = np.empty(host_bytes, np.uint8)
+            room = frame.address(on_gpu), gpu_bytes, on_host.ctypes.data, host_bytes
+            with lock:
+                solver.invoke(routine.lower(), solver.handle(frame.stream), *own, *room, report)
+
+    p.callback(run)
 
 
 class _Address(Operand):

@@ -4,7 +4,6 @@ Results are dense and column-major, so a matrix's leading dimension is its numbe
 """
 
 from functools import cache
-from threading import Lock
 
 import numpy as np
 
@@ -22,18 +21,20 @@ from baracuda_core.families.linalg.libraries import (
     MAX_BATCH,
     MAX_SIDE,
     TRANSPOSED,
-    Library,
     addresses,
     call,
+    callback_library,
     library,
     solve,
+    solve_again,
     workspace_size,
 )
 from baracuda_core.families.linalg.matrices import filled, stacked, workspace
+from baracuda_core.families.linalg.status import fetched
 from baracuda_core.families.map import Position, elementwise
 
 _JACOBI_BATCHED_SIDE = 32  # the most that gesvdjBatched takes
-_JACOBI_SWEEPS = 400
+_JACOBI_SWEEPS = 100
 _EIGH_WORKSPACE_BYTES = 1 << 30
 
 
@@ -139,36 +140,46 @@ def ormqr(
 
 
 @cache
-def _jacobi_options(backend: Backend) -> int:
+def _jacobi_options(backend: Backend, sweeps: int) -> int:
     solver = library(backend, "cusolver")
     options: int = solver.invoke("create_gesvdj_info")
-    solver.invoke("xgesvdj_set_max_sweeps", options, _JACOBI_SWEEPS)
+    solver.invoke("xgesvdj_set_max_sweeps", options, sweeps)
     return options
 
 
-def gesvd(
-    p: Builder, A: Ref, vectors: str, jacobi: bool, U: Ref, S: Ref, Vh: Ref, status: Ref
-) -> None:
-    a = stacked(p.copy(workspace(p, A.shape, A.dtype), A))
-    U, S, Vh, status = stacked(U), stacked(S, 1), stacked(Vh), stacked(p.clear(status), 0)
+def _jacobi_svd(p: Builder, a: Ref, vectors: str, U: Ref, S: Ref, Vh: Ref, status: Ref) -> None:
+    """Both routines need room for the vectors even if none are wanted, and give V, not V^H."""
     (count, m, n), kind, wanted = a.shape, a.dtype, int(vectors != "none")
-    if not jacobi:
-        job = ord({"none": "N", "reduced": "S", "full": "A"}[vectors])
-        results = kind.real, S, kind, U, m, kind, Vh, n
-        solve(p, "Xgesvd", job, job, m, n, kind, a, m, *results, kind, status=status)
-        return
-    # Both routines need room for the vectors even if none are wanted, and give V, not V^H.
-    batched, options = m <= _JACOBI_BATCHED_SIDE, [_jacobi_options(p.backend)]
+    batched, options = m <= _JACOBI_BATCHED_SIDE, [_jacobi_options(p.backend, _JACOBI_SWEEPS)]
     columns = m if batched or vectors == "full" else n
     u = U if U.shape[2] == columns else workspace(p, (count, m, columns), kind)
     v = workspace(p, (count, n, n), kind)
     routine = f"{_letter(a)}gesvdj{'Batched' if batched else ''}"
     job_and_size = [wanted] if batched else [wanted, int(vectors != "full")]
-    operands = *job_and_size, m, n, a, m, S, u, m, v, n
+    operands = *job_and_size, m, n, p.copy(workspace(p, a.shape, kind), a), m, S, u, m, v, n
     solve(p, routine, *operands, status=status, after=options, batch=batched * MAX_BATCH)
     if wanted:
         filled(p, U, u.narrow(2, 0, U.shape[2]))
         elementwise(p, "conj(v)", Vh, v=v.mT)
+
+
+def gesvd(
+    p: Builder, A: Ref, vectors: str, jacobi: bool, U: Ref, S: Ref, Vh: Ref, status: Ref
+) -> None:
+    """Jacobi's method is the faster. QR iteration takes the matrices on which it stalls."""
+    a = stacked(p.copy(workspace(p, A.shape, A.dtype), A))
+    U, S, Vh, status = stacked(U), stacked(S, 1), stacked(Vh), stacked(p.clear(status), 0)
+    (_, m, n), kind, job = (
+        a.shape,
+        a.dtype,
+        ord({"none": "N", "reduced": "S", "full": "A"}[vectors]),
+    )
+    operands = job, job, m, n, kind, a, m, kind.real, S, kind, U, m, kind, Vh, n, kind
+    if jacobi:
+        _jacobi_svd(p, a, vectors, U, S, Vh, status)
+        solve_again(p, "Xgesvd", *operands, status=status)
+    else:
+        solve(p, "Xgesvd", *operands, status=status)
 
 
 def heevd(p: Builder, A: Ref, vectors: bool, w: Ref, V: Ref, status: Ref) -> None:
@@ -192,27 +203,20 @@ def geev(p: Builder, A: Ref, w: Ref, V: Ref, status: Ref) -> None:
     solve(p, "Xgeev", 0, 1, n, kind, a, n, *results, kind, status=status)
 
 
-@cache
-def _squaring_library(backend: Backend) -> tuple[Library, Lock]:
-    """Handles of its own, since Python cannot take the mutex that guards the others."""
-    return Library(backend, "cublas"), Lock()
-
-
 def square_repeatedly(p: Builder, A: Ref, times: Ref, output: Ref) -> None:
     """The data decides how many products there are, so a callback issues them.
 
     Round r, counting down, squares buffer r % 2 into the other for the matrices with times >= r.
     Until a matrix joins, both buffers hold it. Sorted by `times`, those at work come first.
     """
-    backend, (blas, lock) = p.backend, _squaring_library(p.backend)
+    backend, (blas, lock) = p.backend, callback_library(p.backend, "cublas")
     buffers = [stacked(filled(p, output, A)), stacked(p.copy(p.empty_like(output), A))]
     (count, n, _), times = buffers[0].shape, p.dense(times)
     table, gemm = p.empty((2, count), dtypes.int64), f"{_letter(A).lower()}gemm"
     one, zero = (np.array(value, A.dtype.numpy) for value in (1, 0))
 
     def run(frame: Frame) -> None:
-        left = np.empty(count, np.int32)
-        backend.copy(left.ctypes.data, frame.address(times), left.nbytes, frame.stream)
+        left = fetched(backend, frame, times).ravel()
         starts = [frame.address(buffer) for buffer in buffers]
         if left.min() < left.max():
             sorted_matrices = np.add.outer(starts, np.argsort(-left) * n * n * one.itemsize)

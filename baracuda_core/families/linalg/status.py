@@ -4,13 +4,22 @@ import numpy as np
 
 from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
 from baracuda_core.errors import BackendError, LinAlgError
 from baracuda_core.families.map import Exact
 from baracuda_core.families.reduce import MAX, reduce
+from baracuda_core.formula.functions import Array
 
 NO_CONVERGENCE = "the iteration did not converge; the matrix may be too ill-conditioned"
+
+
+def fetched(backend: Backend, frame: Frame, ref: Ref) -> Array:
+    """A dense int32 tensor, once the steps before this callback are done."""
+    values = np.empty(ref.shape, np.int32)
+    backend.copy(values.ctypes.data, frame.address(ref), values.nbytes, frame.stream)
+    return values
 
 
 def raise_for(p: Builder, status: Ref, problem: str) -> None:
@@ -21,8 +30,7 @@ def raise_for(p: Builder, status: Ref, problem: str) -> None:
     backend, name = p.backend, p.name
 
     def read(frame: Frame) -> None:
-        codes = np.empty(status.shape, np.int32)
-        backend.copy(codes.ctypes.data, frame.address(status), codes.nbytes, frame.stream)
+        codes = fetched(backend, frame, status)
         if not codes.any():
             return
         first = np.argwhere(codes)[0].tolist()

@@ -4,7 +4,7 @@ defaults:
   dtypes: [float32, float64, complex]
   skus: [{backend: [numpy, cusolver], planner: plan}]
   tolerances:
-    - {ulps_of_largest: 32, reason: "a factorisation is stable in norm, not element by element"}
+    - &in_norm {ulps_of_largest: 32, reason: "a factorisation is stable in norm, not element by element"}
 ops:
   linalg_cholesky:
     signature: "A: Tensor, *, upper: bool = False"
@@ -30,6 +30,9 @@ ops:
     departures: ["pivot=False works on the CPU too."]
     sampler: references.linalg.general_samples
     canonical: references.linalg.canonical_lu
+    tolerances:
+      - *in_norm
+      - {gradient_only: true, ulps_of_largest: 512, reason: "it inverts L and U, which are worse conditioned than A"}
 
   geqrf:
     signature: "input: Tensor"

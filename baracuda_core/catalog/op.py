@@ -133,7 +133,10 @@ class Op:
 
     def is_stateful(self, arguments: Mapping[str, Any]) -> bool:
         """Whether this call writes to what the op `mutates`, and draws random numbers."""
-        return self.entry.stateful_if is None or bool(arguments[self.entry.stateful_if])
+        flag = self.entry.stateful_if
+        if flag and flag.startswith("not "):
+            return arguments[flag.removeprefix("not ")] is None
+        return flag is None or bool(arguments[flag])
 
     def mutated(self, arguments: Mapping[str, Any]) -> Sequence[str]:
         return self.entry.mutates if self.is_stateful(arguments) else ()

@@ -61,7 +61,9 @@ def _problems(op: Op) -> Iterator[str]:
     entry = op.entry
     yield from _unknown("mutates", entry.mutates, op.dynamic)
     yield from _unknown("constants", entry.constants, op.dynamic)
-    yield from _unknown("stateful_if", [entry.stateful_if], op.names)
+    yield from _unknown(
+        "stateful_if", [entry.stateful_if and entry.stateful_if.removeprefix("not ")], op.names
+    )
     yield from _unknown("dtype_from", [entry.dtype_from], {*op.names, "output", "promoted"})
     yield from _unknown("serves", entry.serves, catalog.names())
     if not entry.reference and not entry.serves:
@@ -97,6 +99,6 @@ def _problems(op: Op) -> Iterator[str]:
             yield from _formula(op, "gradient", text, "grad", "output")
     elif entry.gradient not in (None, "composite"):
         derived = [f"grad_{name}" for name in op.results] + [
-            f"{n}_spec" for n in op.names + op.results
+            f"{n}_spec" for n in (*op.names, *op.results, "arguments")
         ]
         yield from _hook("gradient", op.gradient, op, "ops", "needs", "grad", *op.results, *derived)

@@ -96,7 +96,9 @@ class Backward:
         scope = {**arguments, **dict(zip(op.results, self.results.filled(outputs)))}
         scope.update({f"{name}_spec": value for name, value in scope.items()})
         scope.update(zip(names, self.results.filled(grads)))
-        scope.update(op=op, ops=ops, needs=self.needs, arguments=arguments)
+        scope.update(
+            op=op, ops=ops, needs=self.needs, arguments=arguments, arguments_spec=arguments
+        )
         found = formulas.gradient(scope) if by_formula else op.gradient(scope)
         if not isinstance(found, dict):
             found = {op.dynamic[0]: found}

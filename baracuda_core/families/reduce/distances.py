@@ -12,8 +12,7 @@ from baracuda_core.families import layout
 from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.families.reduce import SUM, reduce
 from baracuda_core.families.reduce.norms import Norm, norm_of_order
-from baracuda_core.formula import to_cuda
-from baracuda_core.formula.parse import parse
+from baracuda_core.families.reduce.planner import plain_functor
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -61,12 +60,7 @@ def _plan_tiles(p: Builder, norm: Norm, order: float, x1: Ref, x2: Ref, output: 
     *batch, rows, columns = output.shape
     wide, length = output.dtype.wide, x1.shape[-1]
     a, b = (p.dense(x.broadcast_to((*batch, *x.shape[-2:]))) for x in (x1, x2))
-    term, finish = parse(norm.term), parse(norm.finish)
-    prelude = (
-        f"{to_cuda.includes(term, finish)}struct Formula {{\n"
-        f"{to_cuda.function('apply', term, ['auto x_', 'auto p_'], wide)}"
-        f"{to_cuda.function('finish', finish, ['auto total_', 'auto p_'], wide)}}};"
-    )
+    prelude = plain_functor(norm.term, norm.finish, "total", wide)
     name = f"distances<Formula, {norm.reducer.ctype}<{wide.ctype}>, {output.dtype.ctype}>"
     tiles = ceil_div(columns, _TILE), ceil_div(rows, _TILE), output.size // (rows * columns)
     p.launch(

@@ -19,7 +19,7 @@ from baracuda_core.families.map.operands import Constant, Operand, Output
 from baracuda_core.families.reduce.reducers import Reducer
 from baracuda_core.formula import to_cuda, to_numpy
 from baracuda_core.formula.functions import cast
-from baracuda_core.formula.parse import Formula
+from baracuda_core.formula.parse import Formula, parse
 from baracuda_core.geometry import Shape, ceil_div, next_power_of_two
 
 _SOURCE = "reduce/reduce.cu"
@@ -91,6 +91,16 @@ def functor(
         f"    return finish_with({gets}rest...);\n  }}\n"
     )
     return f"{to_cuda.includes(term, finish)}struct Formula {{\n{apply}{unpacked}{forward}}};"
+
+
+def plain_functor(term: str, finish: str, state: str, compute: DType) -> str:
+    """For a kernel of fixed operands: Formula::apply(x, p) and Formula::finish(state, p)."""
+    formulas = parse(term), parse(finish)
+    members = (
+        to_cuda.function(name, formula, kinds.parameters(0, (operand, "p")), compute)
+        for name, formula, operand in zip(("apply", "finish"), formulas, ("x", state))
+    )
+    return f"{to_cuda.includes(*formulas)}struct Formula {{\n{''.join(members)}}};"
 
 
 def _plan_host(

@@ -1,0 +1,134 @@
+"""Where an op's windows lie. The traits `rank` and `windows` say how to read its arguments."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.catalog.signature import is_symbolic
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import Shape
+
+MAX_PACK = 8
+SAMPLE_LIMIT = 16
+
+
+class Axis(NamedTuple):
+    """The twin of the structs of windows.cuh."""
+
+    kind: str  # "sliding", "adaptive" or "fractional"
+    inputs: int
+    outputs: int
+    kernel: int = 0
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+
+    @property
+    def pitch(self) -> float:
+        return (self.inputs - self.kernel) / (self.outputs - 1) if self.outputs > 1 else self.inputs
+
+    def taps(self, samples: Array | None = None) -> tuple[Array, Array]:
+        """[..., output, tap]: each tap's position, and whether it belongs to the window."""
+        o = np.arange(self.outputs)[:, None]
+        first, count = o * self.stride - self.padding, np.full_like(o, self.kernel)
+        if self.kind == "adaptive":
+            first = o * self.inputs // self.outputs
+            count = ((o + 1) * self.inputs - 1) // self.outputs + 1 - first
+        elif samples is not None:
+            u = np.fmax(samples, -SAMPLE_LIMIT).clip(max=SAMPLE_LIMIT)[..., None, None]
+            last = self.inputs - self.kernel
+            first = np.trunc((o.astype(u.dtype) + u) * self.pitch) - np.trunc(u * self.pitch)
+            first = np.where(o == self.outputs - 1, last, first.astype(np.int64).clip(max=last))
+        tap = np.arange(count.max())
+        return first + tap * self.dilation, tap < count
+
+
+def taken_dtype(axes: Sequence[Axis]) -> DType:
+    """The narrowest type in which the low bits of a flat position tell a window's inputs apart."""
+    span, pitch = 1, 1
+    for axis in reversed(axes):
+        reach = (axis.kernel - 1) * axis.dilation if axis.kind == "sliding" else axis.inputs - 1
+        span, pitch = span + reach * pitch, pitch * axis.inputs
+    narrow = dtypes.uint8, dtypes.int16, dtypes.int32
+    return next((t for t in narrow if span + MAX_PACK <= 256**t.itemsize), dtypes.int64)
+
+
+def _each_axis(name: str, values: Any, rank: int, least: int = 1) -> tuple[Any, ...]:
+    listed = values if isinstance(values, tuple) else (values,)
+    if len(listed) not in (1, rank):
+        raise ArgumentValueError(f"'{name}' is {values}; give one value, or {rank}, one an axis")
+    if any(value is not None and not value >= least for value in listed):
+        raise ArgumentValueError(f"'{name}' is {values}; it must be at least {least}")
+    return listed * (rank // len(listed))
+
+
+def _sliding(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
+    rank, axes = len(sizes), []
+    kernels = _each_axis("kernel_size", arguments["kernel_size"], rank)
+    strides = _each_axis("stride", arguments["stride"] or kernels, rank)
+    paddings = _each_axis("padding", arguments.get("padding", 0), rank, 0)
+    dilations = _each_axis("dilation", arguments.get("dilation", 1), rank)
+    for size, kernel, stride, padding, dilation in zip(
+        sizes, kernels, strides, paddings, dilations
+    ):
+        require(2 * padding <= kernel, "'padding' can be at most half of 'kernel_size'")
+        room = size + 2 * padding - (kernel - 1) * dilation - 1
+        outputs = (room + (stride - 1) * arguments["ceil_mode"]) // stride + 1
+        if arguments["ceil_mode"] and (outputs - 1) * stride >= size + padding:
+            outputs -= 1  # no window starts in the padding at the end
+        if outputs < 1:
+            raise ArgumentValueError(f"'kernel_size' is {kernels}; no window fits in {sizes}")
+        axes.append(Axis("sliding", size, outputs, kernel, stride, padding, dilation))
+    return axes
+
+
+def _adaptive(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
+    given = arguments["output_size"]
+    listed = given if isinstance(given, tuple) else (given,)
+    if not all(n is None or isinstance(n, int | np.integer) or is_symbolic(n) for n in listed):
+        raise ArgumentTypeError(f"'output_size' must be an int, or ints and Nones, not {given!r}")
+    axes = []
+    for size, wanted in zip(sizes, _each_axis("output_size", given, len(sizes), 0)):
+        outputs = size if wanted is None else wanted
+        axes.append(Axis("adaptive", size, outputs))
+    return axes
+
+
+def _fractional(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
+    rank, wanted, ratio = len(sizes), arguments["output_size"], arguments["output_ratio"]
+    require(wanted or ratio, "give 'output_size' or 'output_ratio'")
+    if not wanted:
+        ratios = _each_axis("output_ratio", ratio, rank, 0)
+        require(max(ratios) <= 1, f"'output_ratio' is {ratio}; it can be at most 1")
+        wanted = tuple(int(size * share) for size, share in zip(sizes, ratios))
+    kernels = _each_axis("kernel_size", arguments["kernel_size"], rank)
+    outputs = _each_axis("output_size", wanted, rank, 0)
+    axes = [Axis("fractional", *numbers) for numbers in zip(sizes, outputs, kernels)]
+    if any(axis.outputs + axis.kernel - 1 > axis.inputs for axis in axes):
+        raise ArgumentValueError(f"'kernel_size' is {kernels}; {outputs} do not fit in {sizes}")
+    return axes
+
+
+def axes_of(traits: Mapping[str, Any], arguments: Mapping[str, Any]) -> list[Axis]:
+    """Slowest first, as in a shape."""
+    rank, shape = traits["rank"], arguments["input"].shape
+    if len(shape) - rank not in (1, 2) or prod(shape[-rank:]) == 0:
+        raise ArgumentValueError(
+            f"'input' has shape {shape}; it needs a channel axis, after an optional batch axis, "
+            f"and then {rank} more, none of them empty"
+        )
+    read = {"sliding": _sliding, "adaptive": _adaptive, "fractional": _fractional}
+    return read[traits["windows"]](shape[-rank:], arguments)
+
+
+def simplified(axis: Axis) -> Axis:
+    """Adaptive windows that tile the input evenly are sliding ones."""
+    if axis.kind != "adaptive" or not axis.outputs or axis.inputs % axis.outputs:
+        return axis
+    side = axis.inputs // axis.outputs
+    return Axis("sliding", axis.inputs, axis.outputs, side, side)

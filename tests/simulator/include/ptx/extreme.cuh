@@ -1,0 +1,9 @@
+#pragma once
+
+#include <base.cuh>
+
+namespace bc::ptx {
+
+inline f32 max_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
+
+}  // namespace bc::ptx

@@ -76,3 +76,22 @@ ops:
     module: scan.records
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+
+  logcumsumexp:
+    signature: *plain
+    doc: log(cumsum(exp(input))) along an axis, without overflow; with `reverse`, from its end.
+    dtypes: [floats, complex]
+    module: scan.exponential
+    skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true}]
+    gradient: gradient
+    reference: references.scan.logcumsumexp
+    opinfo: [logcumsumexp]
+    sampler: references.scan.samples
+
+  logcumsumexp_backward:
+    signature: *backward
+    doc: The gradient of logcumsumexp.
+    serves: [logcumsumexp]
+    dtypes: [floats, complex]
+    module: scan.exponential
+    skus: [{backend: [numpy, kernel], planner: plan_backward}]

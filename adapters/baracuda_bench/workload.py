@@ -2,11 +2,15 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
+
+import baracuda_torch as bt
 
 Function = Callable[..., Any]
 
@@ -63,3 +67,23 @@ def randn(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
 
 def randint(high: int, *shape: int) -> torch.Tensor:
     return torch.randint(high, shape, device="cuda")
+
+
+def sweep_axes(
+    family: str,
+    names: Sequence[str],
+    axes_of_shape: Mapping[tuple[int, ...], Sequence[int]],
+    dtype: torch.dtype,
+) -> None:
+    """A sweep workload for each of PyTorch's functions of (input, dim=), on each shape and axis."""
+
+    def case(name: str, shape: tuple[int, ...], dim: int) -> Case:
+        ours, theirs = getattr(bt, name.replace(".", "_")), attrgetter(name)(torch)
+        peers = {"torch eager": partial(theirs, dim=dim)}
+        return Case((randn(*shape, dtype=dtype),), partial(ours, dim=dim), peers, compiles=False)
+
+    for name in names:
+        for shape, dims in axes_of_shape.items():
+            for dim in dims:
+                title = f"{name} {str(dtype)[6:]} {'x'.join(map(str, shape))} dim {dim}"
+                workload(title, family)(partial(case, name, shape, dim))

@@ -21,3 +21,51 @@ ops:
     doc: The square root of var.
     traits: {root: true}
     reference: torch.std
+
+  logsumexp:
+    signature: "input: Tensor, dim: ints, keepdim: bool = False"
+    doc: log(sum(exp(input))) over some axes, without overflow. Integers give float32.
+    dtypes: [bool, ints, floats, complex]
+    saved: [unrounded]
+    module: reduce.exponential
+    skus: [{backend: [numpy, kernel], planner: plan}]
+    gradient: gradient
+    reference: torch.logsumexp
+    samples: ["t(5, 24), 1", "t(3, 9001), 1", "t(700, 24), 0, True"]
+
+  cov:
+    signature: >
+      input: Tensor, *, correction: int = 1, fweights: Tensor = None, aweights: Tensor = None
+    doc: The covariance matrix of the rows. Columns are observations, which may be weighted.
+    dtypes: [ints, floats, complex]
+    module: reduce.covariance
+    composite: cov
+    gradient: composite
+    reference: torch.cov
+    samples: ["t(3, 20)"]
+    departures: [Weights that sum to zero give NaN and no error.]
+    tolerances:
+      - dtypes: [float32, complex64]
+        gradient_only: true
+        atol: 1.0e-4
+        reason: the gradient of a weight is a difference of terms as large as the covariance
+
+  corrcoef:
+    signature: "input: Tensor"
+    doc: Pearson's correlation matrix of the rows.
+    dtypes: [ints, floats, complex]
+    module: reduce.covariance
+    composite: corrcoef
+    gradient: composite
+    reference: torch.corrcoef
+    samples: ["t(3, 20)"]
+
+  checked_weights:
+    signature: "input: Tensor, name: str"
+    doc: A copy, in which a negative element is an error that names the argument.
+    serves: [cov]
+    dtypes: [float32, float64]
+    module: reduce.covariance
+    infer: infer_checked
+    skus: [{backend: [numpy, kernel], planner: plan_checked, bit_stable: true}]
+    gradient: map.copies:gradient

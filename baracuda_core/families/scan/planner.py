@@ -167,7 +167,10 @@ class _Launches:
         p, packs = self.p, prod(self.lines) // self.vec
         resident, unroll = p.gpu.processors * _BLOCKS_PER_SM, min(self.unroll, 8)
         # Strips are narrow enough to make several waves, unless the lines are too short for that.
-        lanes = max(next_power_of_two(packs // (4 * resident)), _MIN_LANES if self.vec > 1 else 32)
+        narrowest = _MIN_LANES if self.vec > 1 else 32
+        if 2 * packs < 3 * narrowest * p.gpu.processors:
+            narrowest //= 2  # half lines, rather than too few blocks to keep loads in flight
+        lanes = max(next_power_of_two(packs // (4 * resident)), narrowest)
         lanes = max(lanes, _THREADS // next_power_of_two(ceil_div(self.length, unroll)))
         lanes = min(lanes, next_power_of_two(packs), _THREADS)
         blocks, per_round = ceil_div(packs, lanes), _THREADS // lanes * unroll

@@ -1,0 +1,74 @@
+"""cov and corrcoef, as composites. Narrow floats are widened once, and rounded once."""
+
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.families.map import Table, elementwise
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def _variables(input: Value) -> Value:
+    """A row for each variable, in the dtype of the arithmetic."""
+    if input.ndim > 2:
+        raise ArgumentValueError(f"'input' has shape {input.shape}; it can have two axes at most")
+    rows = input.reshape(*(1, 1, *input.shape)[-2:])
+    return rows.to(input.dtype.wide if input.dtype.inexact else dtypes.float32)
+
+
+def _rounded(ops: Ops, result: Value, input: Value) -> Any:
+    return ops.squeeze(result.to(input.dtype) if input.dtype.inexact else result)
+
+
+def _weights(ops: Ops, name: str, weights: Value, x: Value, kinds: tuple[str, ...]) -> Value:
+    if weights.dtype.kind not in kinds:
+        raise ArgumentTypeError(f"'{name}' has dtype {weights.dtype}; convert it to {kinds[0]}s")
+    if weights.ndim > 1 or weights.size != x.shape[1]:
+        raise ArgumentValueError(f"'{name}' has shape {weights.shape}, not ({x.shape[1]},)")
+    checked: Value = ops.checked_weights(weights.reshape(x.shape[1]).to(x.dtype.real), name)
+    return checked
+
+
+def _covariance(
+    ops: Ops, x: Value, correction: int, fweights: Value | None, aweights: Value | None
+) -> Any:
+    counts = fweights and _weights(ops, "fweights", fweights, x, ("int", "uint"))
+    trust = aweights and _weights(ops, "aweights", aweights, x, ("float",))
+    weights = counts * trust if counts and trust else counts or trust
+    if weights is None:
+        centred = x - ops.mean(x, 1, True)
+        return centred @ centred.mH / max(x.shape[1] - correction, 0)
+    total = ops.sum(weights)
+    centred = x - ops.sum(x * weights, 1, True) / total
+    lost = correction * ops.sum(weights * trust) / total if trust and correction else correction
+    return centred @ (centred * weights).mH / ops.clamp(total - lost, 0)
+
+
+def cov(
+    ops: Ops, input: Value, correction: int, fweights: Value | None, aweights: Value | None
+) -> Any:
+    return _rounded(ops, _covariance(ops, _variables(input), correction, fweights, aweights), input)
+
+
+def corrcoef(ops: Ops, input: Value) -> Any:
+    products = _covariance(ops, _variables(input), 1, None, None)
+    spread = ops.sqrt(ops.real(ops.diagonal(products)))
+    ratios = products / spread.unsqueeze(1) / spread
+    if ratios.dtype.kind == "complex":
+        ratios = ops.complex(*(ops.clamp(part(ratios), -1, 1) for part in (ops.real, ops.imag)))
+    else:
+        ratios = ops.clamp(ratios, -1, 1)
+    return _rounded(ops, ratios, input)
+
+
+def infer_checked(input: Spec) -> Spec:
+    return input.like()
+
+
+def plan_checked(p: Builder, input: Ref, name: str, output: Ref) -> None:
+    fault = p.fault(f"'{name}' cannot hold a negative weight", ArgumentValueError)
+    nothing = Table(p.empty((0,), input.dtype), 0, fault)  # so that any subscript raises
+    elementwise(p, "nothing[0] if w < 0 else w", output, w=input, nothing=nothing)

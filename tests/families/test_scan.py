@@ -1,0 +1,71 @@
+"""Scans over deep look-back trees and many chunks, on special values, and on huge tensors."""
+
+import math
+
+import pytest
+import torch
+
+import baracuda_torch as bt
+from baracuda_core.catalog import find
+from baracuda_core.families.scan import planner
+from conformance.check import check
+from conformance.samples import call
+
+INF, NAN = math.inf, math.nan
+
+
+@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_look_back_over_three_levels(device, monkeypatch):
+    monkeypatch.setattr(planner, "_MAX_UNROLL", 1)
+    x = torch.randint(-9, 9, (256 * 1060 + 1,), dtype=torch.int32)
+    assert torch.equal(bt.cumsum(x.to(device), 0, dtype=torch.int32).cpu(), x.cumsum(0).int())
+
+
+@pytest.mark.parametrize("name", ["cummax", "cummin"])
+@pytest.mark.parametrize(("shape", "dim"), [((1, 9001), 1), ((2100, 3), 0)])
+def test_records_among_ties_and_nan(device, name, shape, dim):
+    torch.manual_seed(0)
+    x = torch.randint(3, shape).float()
+    flat = x.view(-1)
+    flat[:4200] = -INF if name == "cummax" else INF
+    flat[6000::200] = NAN
+    found, wanted = getattr(bt, name)(x.to(device), dim), getattr(torch, name)(x, dim)
+    torch.testing.assert_close(tuple(found), tuple(wanted), equal_nan=True, check_device=False)
+
+
+def test_logcumsumexp_of_special_values(device):
+    x = torch.tensor([[-INF, -INF, 1e4, 0], [0, INF, INF, 1], [1, NAN, INF, 0]])
+    found = bt.logcumsumexp(x.to(device), 1).cpu()
+    torch.testing.assert_close(found, x.logcumsumexp(1), equal_nan=True)
+
+
+def test_product_gradient_through_zeros(device):
+    x = torch.tensor([[2.0, 0, 3, 0, 5], [0, 1, 2, 3, 4]])
+    check(find("cumprod"), call(x, 1), device=device)
+
+
+def test_in_place(device):
+    x = torch.ones(2, 9001, device=device)
+    bt.cumsum(x, 1, out=x)
+    assert torch.equal(x.cpu(), torch.arange(1.0, 9002).expand(2, -1))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "dim"), [((2**26,), 0), ((5, 2**22 + 1), 1), ((2**20, 40), 0)])
+def test_floats_repeat_bit_for_bit(shape, dim):
+    x = torch.rand(shape, device="cuda")
+    first = bt.cumsum(x, dim)
+    exact = x.double().movedim(dim, -1).contiguous().cumsum(-1).movedim(-1, dim)
+    torch.testing.assert_close(first, exact.float(), rtol=2e-6, atol=0)
+    assert all(torch.equal(bt.cumsum(x, dim), first) for _ in range(10))
+
+
+@pytest.mark.gpu
+def test_more_than_2_to_the_31_elements():
+    x = torch.zeros(65537, 32768, dtype=torch.int8, device="cuda")
+    x[:, -2] = 1
+    flat = bt.cumsum(x.view(-1), 0, dtype=torch.int32).view(x.shape)
+    counts = torch.arange(1, 65538, dtype=torch.int32, device="cuda")
+    assert torch.equal(flat[:, -1], counts) and torch.equal(flat[:, 0], counts - 1)
+    del flat
+    assert torch.equal(bt.cumsum(x, 0, dtype=torch.int32)[:, -2], counts)

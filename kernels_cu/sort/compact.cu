@@ -76,4 +76,20 @@ struct UpToLimit {
   }
 };
 
+// Runs of equal elements, from flags on their first ones. `starts` has room for size + 1, and
+// `inverse` gets each element's run, at the place that `order` gives; either of these may be null.
+struct Runs {
+  const bool* heads;
+  i64* starts;
+  i64 size;
+  const i64* order;
+  i64* inverse;
+
+  BC_INLINE bool chooses(i64, i64 i) const { return heads[i]; }
+  BC_INLINE void take(i64, i64 i, bool chosen, i64 earlier) const {
+    if (chosen && earlier <= size) starts[earlier] = i;
+    if (inverse) inverse[order ? order[i] : i] = earlier + chosen - 1;
+  }
+};
+
 }  // namespace bc

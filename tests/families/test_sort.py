@@ -65,6 +65,14 @@ def test_topk_gives_ties_to_the_lower_index(device, pattern, shape, k):
     assert_ranks(bt.topk(x.to(device), k), x, descending=True)
 
 
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("shape", [(3, 2100), (2, 33001)])
+def test_kthvalue_among_ties(device, pattern, shape):
+    x = PATTERNS[pattern](shape)
+    for k in (shape[1] // 2, shape[1]):
+        assert_ranks(bt.kthvalue(x.to(device), k, keepdim=True), x, first=k - 1)
+
+
 @pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_wide_positions(device, monkeypatch):
     monkeypatch.setattr(items, "_U32_LENGTHS", 1)
@@ -85,6 +93,52 @@ def test_large(shape, dtype):
     assert torch.equal(bt.argsort(x), wanted.indices)
     for k in (20, shape[1] // 20):
         assert torch.equal(bt.topk(x, k, largest=False)[1], wanted.indices[:, :k])
+        assert torch.equal(bt.kthvalue(x, k)[1], wanted.indices[:, k - 1])
+
+
+def test_nan_and_zero_in_runs(device):
+    x = torch.tensor([math.nan, 0.0, 2, math.nan, -0.0, math.nan], device=device)
+    values, counts = bt.unique(x, return_counts=True)
+    assert str(values.tolist()) == "[0.0, 2.0, nan, nan, nan]"
+    assert counts.tolist() == [2, 1, 1, 1, 1]
+    assert [t.item() for t in bt.mode(x)] == [0, 4]
+
+
+def test_a_static_size_pads_and_cuts(device):
+    x = torch.tensor([5, 1, 5, 3], device=device)
+    padded = bt.unique(x, True, True, True, size=4, fill_value=-1)
+    assert [t.tolist() for t in padded] == [[1, 3, 5, -1], [2, 0, 2, 1], [1, 1, 2, 0]]
+    assert [t.tolist() for t in bt.unique(x, return_counts=True, size=2)] == [[1, 3], [1, 1]]
+    assert bt.bincount(x, size=4).tolist() == [0, 1, 0, 1]
+
+
+def test_deterministic_weighted_bins(device):
+    x, weights = torch.randint(7, (500,)), torch.randn(500, dtype=torch.float64)
+    prefer = bc.Preference(deterministic=True)
+    found = bt.bincount(x.to(device), weights.to(device), size=5, prefer=prefer)
+    torch.testing.assert_close(found.cpu(), torch.bincount(x, weights)[:5])
+
+
+def test_points_on_edges(device):
+    edges = torch.histogram(torch.tensor([-0.3, 1.1]), 37).bin_edges
+    x = torch.cat([edges, edges.nextafter(edges - 1), edges.nextafter(edges + 1)])
+    found = bt.histogram(x.to(device), edges.to(device)).hist
+    assert torch.equal(found.cpu(), torch.histogram(x, edges).hist)
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (lambda x: bt.quantile(x, 1.01), "'q' must lie in"),
+        (lambda x: bt.bincount(x.long()), "'input' holds -2"),
+        (lambda x: bt.histogram(x / 0), "needs a 'range'"),
+        (lambda x: bt.searchsorted(x, x, sorter=x.long()), "'sorter' holds the index -2"),
+    ],
+)
+def test_bad_data(device, run, message):
+    with pytest.raises(ValueError, match=message):
+        run(torch.tensor([-2.0, 1.0], device=device))
+        bc.synchronize()
 
 
 def test_bad_arguments():

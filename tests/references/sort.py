@@ -12,3 +12,22 @@ def topk(input, k, dim=-1, largest=True, sorted=True):
         theirs = torch.topk(input, k, dim, largest).values
         torch.testing.assert_close(values, theirs, rtol=0, atol=0, equal_nan=True)
     return values, indices
+
+
+def _at(input, dim, keepdim, indices, theirs):
+    """The elements at `indices`, which keep the axis. They must be PyTorch's values."""
+    values = input.gather(dim, indices)
+    torch.testing.assert_close(values, theirs.values, rtol=0, atol=0, equal_nan=True)
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+
+
+def kthvalue(input, k, dim=-1, keepdim=False):
+    theirs = torch.kthvalue(input, k, dim, True)
+    order = torch.argsort(input, dim=dim, stable=True)
+    return _at(input, dim, keepdim, order.narrow(dim, k - 1, 1) if input.ndim else order, theirs)
+
+
+def mode(input, dim=-1, keepdim=False):
+    theirs = torch.mode(input, dim, True)
+    places = (input == theirs.values).cumsum(dim).argmax(dim, keepdim=True)
+    return _at(input, dim, keepdim, places, theirs)

@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.families.sort.items import Ranking
@@ -51,6 +52,13 @@ def take_ranks(
     for target, made in zip(targets, dense):
         if target and made and made is not target:
             p.copy(target, made)
+
+
+def sorted_rows(p: Builder, matrix: Ref) -> tuple[Ref, Ref]:
+    """The values and their indices, in workspace."""
+    values, indices = (p.empty(matrix.shape, dtype) for dtype in (matrix.dtype, dtypes.int64))
+    take_ranks(p, matrix, 1, values, indices)
+    return values, indices
 
 
 def _plan_host(p: Builder, job: Ranking) -> None:

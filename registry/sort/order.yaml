@@ -66,3 +66,19 @@ ops:
     skus:
       - {backend: numpy, function: unsorted_on_host, bit_stable: true}
       - {backend: kernel, planner: plan_unsorted, bit_stable: true}
+
+  searchsorted:
+    signature: >
+      sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False,
+      side: str = None, sorter: Tensor = None
+    doc: >
+      Where each value would go in a sequence that ascends along its last axis: before its equals,
+      or with `right`, after them. `sorter` holds the indices that sort the sequence.
+    departures: NaN at the end of the sequence counts as greatest; PyTorch's search may step past it.
+    dtypes: [ints, floats]
+    module: sort.search
+    reference: torch.searchsorted
+    samples:
+      - t(3, 70).sort().values, t(3, 400)
+      - torch.arange(9).to(dtype), torch.tensor([nan, 3, 3.5, -inf]), side="right"
+      - torch.tensor([3, 1, 2]).to(dtype), 2, sorter=torch.tensor([1, 2, 0]), out_int32=True

@@ -1,0 +1,1 @@
+"""The fp8 family: scaled casts, and the delayed-scaling recipe."""

@@ -1,0 +1,96 @@
+"""searchsorted."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.families import layout
+from baracuda_core.families.map import Exact, Table, elementwise
+from baracuda_core.formula.functions import Array, cast
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+
+_THREADS = 256
+_SEARCHES = 4
+
+
+def search_rows(p: Builder, sorted: Ref, values: Ref, output: Ref, right: bool = False) -> None:
+    """For matrices of one dtype and as many rows. `output` is dense. NaN lies past everything."""
+    rows, n = sorted.shape
+
+    def on_host(lines: Array, wanted: Array, found: Array) -> None:
+        lines, wanted = (cast(array, sorted.dtype.wide) for array in (lines, wanted))
+        for line, x, places in zip(lines, wanted, found):
+            places[:] = np.where(x != x, n, np.searchsorted(line, x, "right" if right else "left"))
+
+    if p.on_host:
+        p.host(on_host, sorted, values, output)
+        return
+    index = layout.index_type(values.shape)
+    name = f"search_rows<{sorted.dtype.ctype}, {output.dtype.ctype}, {int(right)}, {index}>"
+    p.launch(
+        Kernel("sort/search.cu", name),
+        ceil_div(values.size, _THREADS * _SEARCHES),
+        _THREADS,
+        layout.shape_argument(index, (values.shape[1], rows)),
+        *(p.dense(sorted), n, p.dense(values), output),
+    )
+
+
+def infer(
+    sorted_sequence: Spec,
+    input: Any,
+    out_int32: bool,
+    right: bool,
+    side: str | None,
+    sorter: Spec | None,
+) -> Spec:
+    shape = sorted_sequence.shape
+    require(side in (None, "left", "right"), f"'side' is {side!r}; use 'left' or 'right'")
+    require(not (right and side == "left"), "'side' is 'left' but 'right' is True")
+    require(shape, "'sorted_sequence' is 0-d; it needs an axis to search along")
+    require(
+        len(shape) == 1 or (len(input.shape) == len(shape) and input.shape[:-1] == shape[:-1]),
+        f"'input' has shape {input.shape}; all but its last size must be {shape[:-1]}",
+    )
+    require(
+        not out_int32 or shape[-1] < 2**31, "'out_int32' cannot hold so long a sequence's places"
+    )
+    if sorter:
+        require(sorter.shape == shape, f"'sorter' has shape {sorter.shape}; it must be {shape}")
+        if sorter.dtype not in (dtypes.int32, dtypes.int64):
+            raise ArgumentTypeError(f"'sorter' is {sorter.dtype}; it must be int32 or int64")
+    if input.dtype.kind == "complex":
+        raise ArgumentTypeError("'input' is complex, and so has no order")
+    return Spec(input.shape, dtypes.int32 if out_int32 else dtypes.int64)
+
+
+def plan(
+    p: Builder,
+    sorted_sequence: Ref,
+    input: Any,
+    right: bool,
+    side: str | None,
+    sorter: Ref | None,
+    output: Ref,
+) -> None:
+    dtype, sequence = dtypes.result_type((sorted_sequence, input)), sorted_sequence
+    if sorter:
+        sequence = p.empty(sorter.shape, sequence.dtype)
+        table = Table(sorted_sequence, -1, p.bad_index("sorter"))
+        elementwise(p, "x[i]", sequence, x=table, i=Exact(sorter))
+    if not isinstance(input, Ref):
+        number, input = input, p.empty((), dtype)
+        elementwise(p, "x", input, x=number)
+    rows = prod(sequence.shape[:-1])
+    shape = rows, input.size // rows
+    lines = sequence.to(dtype).reshape(rows, sequence.shape[-1])
+    search_rows(
+        p, lines, input.to(dtype).reshape(*shape), output.view(shape), right or side == "right"
+    )

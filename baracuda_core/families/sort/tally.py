@@ -1,0 +1,100 @@
+"""Plans the counting of samples into bins, and bincount, which is no more than that."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Frame, Kernel
+from baracuda_core.catalog.op import Sku
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.formula.functions import Array, cast
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_SOURCE = "sort/tally.cu"
+_THREADS = 1024
+_TILE = 4 * _THREADS
+_SHARED_BYTES = 96 << 10  # fits every GPU that is served, and twice on the large ones
+
+
+class Binner(NamedTuple):
+    """A struct of tally.cu, and its twin."""
+
+    ctype: str
+    argument: Callable[[], Packed]
+    on_host: Callable[[Frame], Array]
+
+
+def tally(p: Builder, sku: Sku, binner: Binner, count: int, bins: int, weights: Ref | None) -> Ref:
+    """Each bin's number of samples, in int64, or the sum of their weights, in float64."""
+    totals = p.zeros((bins + 1,), dtypes.float64 if weights else dtypes.int64)
+    weights = weights and p.dense(weights).view((count,))
+
+    def on_host(frame: Frame) -> None:
+        found = binner.on_host(frame)
+        amounts = cast(frame.value(weights), dtypes.float64) if weights else None
+        frame.value(totals)[:] = np.bincount(np.where(found < 0, bins, found), amounts, bins + 1)
+
+    if p.on_host:
+        p.callback(on_host)
+    elif weights and sku.entry.deterministic:
+        listed = p.empty((count,), dtypes.int64)
+        kernel = Kernel(_SOURCE, f"list_bins<{binner.ctype}>")
+        p.launch(kernel, ceil_div(count, 256), 256, binner.argument(), count, bins, listed)
+        totals = p.ops.index_add(totals, 0, listed, weights.to(dtypes.float64))
+    else:
+        blocks = min(ceil_div(count, _TILE), max(2 * p.gpu.processors, count >> 31))
+        size = bins * (8 if weights else 4)
+        shared = size <= _SHARED_BYTES and bins * blocks <= count
+        p.launch(
+            Kernel(
+                _SOURCE, f"tally<{binner.ctype}, {weights.dtype.ctype if weights else 'Nothing'}>"
+            ),
+            blocks,
+            _THREADS,
+            *(binner.argument(), weights, count, i32(bins * shared), totals),
+            shared_bytes=size * shared,
+        )
+    return totals.narrow(0, 0, bins)
+
+
+def count_bins(ops: Ops, input: Value, minlength: int) -> Any:
+    if not input.size:
+        return max(minlength, 0)
+    top = ops.max(input).to(dtypes.int64)
+    return ops.map("maximum(top + 1, least)", dtypes.int64, top=top, least=max(minlength, 1))
+
+
+def infer(input: Spec, weights: Spec | None, minlength: int, size: int) -> Spec:
+    require(input.ndim == 1, f"'input' has shape {input.shape}; it must be a vector")
+    require(minlength >= 0, f"'minlength' is {minlength}; it cannot be negative")
+    require(type(size) is not int or size >= 0, "'size' cannot be negative")
+    if not weights:
+        return Spec((size,), dtypes.int64)
+    shape = weights.shape
+    require(shape == input.shape, f"'weights' has shape {shape}; it must be {input.shape}")
+    if weights.dtype.kind == "complex":
+        raise ArgumentTypeError("'weights' is complex; it must be real")
+    return Spec((size,), dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64)
+
+
+def plan(p: Builder, sku: Sku, input: Ref, weights: Ref | None, size: int, output: Ref) -> None:
+    fault = p.fault("'input' holds {}; it cannot be negative", ArgumentValueError)
+    samples = p.dense(input)
+
+    def on_host(frame: Frame) -> Array:
+        values = frame.value(samples).astype(np.int64)
+        if (least := values.min(initial=0)) < 0:
+            raise fault.exception(least)
+        return np.where(values < size, values, -1)
+
+    binner = Binner(
+        f"Given<{input.dtype.ctype}>", lambda: struct(samples, size, p.raising(fault)), on_host
+    )
+    p.copy(output, tally(p, sku, binner, input.size, size, weights))

@@ -1,0 +1,90 @@
+// Histograms. A Binner's `bin(i)` is the bin of sample i, or -1 for none.
+#include <ptx/shared.cuh>
+
+#include "bisect.cuh"
+
+namespace bc {
+
+constexpr int kTallyThreads = 1024;
+
+// Samples that are their own bins. Those past the last are dropped.
+template <class T>
+struct Given {
+  const T* samples;
+  i64 bins;
+  Fault negative;
+
+  BC_INLINE i64 bin(i64 i) const {
+    const i64 value = samples[i];
+    if (value < 0) negative.raise(value);
+    return u64(value) < u64(bins) ? value : -1;
+  }
+};
+
+// Points among the cells of a grid. A cell has its lower edge, and the last one its upper edge too.
+template <class T, int Rank>
+struct Grid {
+  struct Axis {
+    const T* edges;
+    i64 bins;
+  };
+  const T* points;
+  Axis axes[Rank];
+
+  BC_INLINE i64 bin(i64 i) const {
+    i64 flat = 0;
+    BC_UNROLL for (int d = 0; d < Rank; ++d) {
+      const auto [edges, bins] = axes[d];
+      const T x = points[i * Rank + d], low = edges[0], high = edges[bins];
+      if (!(x >= low && x <= high)) return -1;
+      // Between even edges the guess is nearly always right, and saves the search.
+      const f32 guess = f32(x - low) * (f32(bins) / f32(high - low));
+      i64 cell = guess > 0 && guess < 2e9f && i32(guess) < bins ? i32(guess) : 0;
+      if (x < edges[cell] || x >= edges[cell + 1])
+        cell = bisect<true, T, 1>({edges + 1}, bins - 1, {x})[0];
+      flat = flat * bins + cell;
+    }
+    return flat;
+  }
+};
+
+// totals[bin] += weight, or 1 where Weight is Nothing. With `shared_bins`, which is then all bins,
+// a block adds up in shared memory first, and must see fewer than 2^32 samples.
+template <class Binner, class Weight, class Total = If<kSame<Weight, Nothing>, u64, f64>>
+__global__ void __launch_bounds__(kTallyThreads)
+    tally(Binner binner, const Weight* weights, i64 count, i32 shared_bins, Total* totals) {
+  constexpr int kLoads = 4;
+  auto* local = ptx::dynamic_shared<If<kSame<Weight, Nothing>, u32, f64>>();
+  for (int b = threadIdx.x; b < shared_bins; b += kTallyThreads) local[b] = 0;
+  __syncthreads();
+  for (i64 first = i64(blockIdx.x) * kLoads * kTallyThreads + threadIdx.x; first < count;
+       first += i64(gridDim.x) * kLoads * kTallyThreads) {
+    i64 bins[kLoads];
+    BC_UNROLL for (int i = 0; i < kLoads; ++i) bins[i] =
+        binner.bin(first + i * kTallyThreads < count ? first + i * kTallyThreads : first);
+    BC_UNROLL for (int i = 0; i < kLoads; ++i) {
+      if (bins[i] < 0 || first + i * kTallyThreads >= count) continue;
+      Total weight = 1;
+      if constexpr (!kSame<Weight, Nothing>) weight = widen(weights[first + i * kTallyThreads]);
+      if (shared_bins)
+        atomicAdd(local + bins[i], weight);
+      else
+        atomicAdd(totals + bins[i], weight);
+    }
+  }
+  __syncthreads();
+  for (int b = threadIdx.x; b < shared_bins; b += kTallyThreads) {
+    if (local[b] != 0) atomicAdd(totals + b, Total(local[b]));
+  }
+}
+
+// Each sample's bin, or `none`.
+template <class Binner>
+__global__ void list_bins(Binner binner, i64 count, i64 none, i64* output) {
+  const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (i >= count) return;
+  const i64 bin = binner.bin(i);
+  output[i] = bin < 0 ? none : bin;
+}
+
+}  // namespace bc

@@ -1,0 +1,85 @@
+version: 1
+family: fp8
+defaults:
+  dtypes: [halves, float32]
+  module: fp8.casts
+  upcast: false
+  opinfo: []
+ops:
+  fp8_quantize:
+    signature: &scaled >
+      input: Tensor, scale: Scalar = 1.0, amax_history: Tensor = None, *, dtype: dtype = "e4m3"
+    doc: >
+      input * scale, taken in float32 and rounded to e4m3 or e5m2. What is out of range saturates,
+      infinities too, and NaN stays NaN. Entry 0 of `amax_history`, a float32 vector, rises to
+      max(abs(input)), so that several casts may share a step.
+    mutates: [amax_history]
+    skus:
+      - {backend: numpy, function: on_host, bit_stable: true}
+      - {backend: kernel, planner: plan, bit_stable: true}
+    reference: references.fp8.quantize
+    samples:
+      - t(70, 131), 200.0, torch.zeros(3)
+      - t(2, 5), torch.tensor(3e4), torch.tensor([9.0, 1.0]), dtype=torch.float8_e5m2
+      - t(5) / 100
+
+  fp8_cast_transpose:
+    signature: *scaled
+    doc: (codes, their transpose) of a matrix, both row-major, as `fp8_quantize` makes them.
+    outputs: [output, transposed]
+    mutates: [amax_history]
+    infer: infer_transposed
+    skus:
+      - {backend: numpy, function: transposed_on_host, bit_stable: true}
+      - {backend: kernel, planner: plan_transposed, bit_stable: true}
+    reference: references.fp8.cast_transpose
+    samples:
+      - t(132, 136), 200.0, torch.zeros(3)
+      - t(131, 133), torch.tensor(3e4), torch.tensor([9.0, 1.0]), dtype=torch.float8_e5m2
+      - t(8, 12).T
+
+  fp8_quantize_per_token:
+    signature: "input: Tensor"
+    doc: >
+      (e4m3 codes, float32 scales) of the rows along the last axis, such that codes * scales is
+      close to the input. A scale is max(abs(row), 1e-12) / 448, and keeps that axis, of length 1.
+    outputs: [codes, scales]
+    infer: infer_per_token
+    skus:
+      - {backend: numpy, function: per_token_on_host, bit_stable: true}
+      - {backend: kernel, planner: plan_per_token, bit_stable: true}
+    reference: references.fp8.quantize_per_token
+    samples: ["t(2, 3, 301)", "t(5, 4096)", "t(2, 8) * 0", "t(2, 20001)", "t(3, 0)"]
+
+  fp8_dequantize:
+    signature: 'input: Tensor, scale_inv: Operand = 1.0, *, dtype: dtype = "float32"'
+    doc: >
+      input * scale_inv in a wider float. `scale_inv` is one number, or has one for each row along
+      the last axis.
+    dtypes: [fp8]
+    infer: infer_widened
+    skus: [{backend: [numpy, kernel], planner: plan_widened, bit_stable: true}]
+    reference: references.fp8.dequantize
+    samples:
+      - t(3, 5, 48), torch.rand(3, 5, 1)
+      - t(4, 4), torch.rand(4), dtype=torch.bfloat16
+      - t(70), 0.25, dtype=torch.float16
+
+  fp8_update_scale:
+    signature: >
+      amax_history: Tensor, scale: Tensor, scale_inv: Tensor, *, dtype: dtype = "e4m3",
+      margin: int = 0
+    doc: >
+      One step of delayed scaling, in place: scale = the largest value of `dtype` /
+      max(amax_history) / 2**margin, and scale_inv = 1 / scale. The scale stays if that maximum is
+      zero or not finite. The history then moves back a step, and its entry 0 is cleared. Steps lie
+      along the first axis, so a matrix serves many tensors in one call.
+    dtypes: [float32]
+    mutates: [amax_history, scale, scale_inv]
+    module: fp8.recipe
+    skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+    reference: references.fp8.update_scale
+    samples:
+      - t(16, 5).abs(), t(5), t(5)
+      - t(4).abs(), t(), t(), dtype=torch.float8_e5m2, margin=2
+      - torch.tensor([[0, inf, nan, 1e-37], [0, 1, 1, 0]]), t(4), t(4)

@@ -1,0 +1,99 @@
+version: 1
+family: sort
+ops:
+  unique: &unique
+    signature: >
+      input: Tensor, sorted: bool = True, return_inverse: bool = False,
+      return_counts: bool = False, dim: int = None, *, size: int = None, fill_value: Scalar = 0
+    doc: >
+      The distinct elements, or slices along `dim`, always in ascending order; on request also the
+      place of each input among them, and their counts. No NaN equals another. With `size` there are
+      that many, cut off or padded with `fill_value` and counts of 0; nothing is then read back from
+      the device, and the input is sorted once rather than twice.
+    dtypes: [bool, ints, uints, floats]
+    outputs: [values, inverse, counts]
+    dynamic_size: {parameter: size, count: count}
+    module: sort.unique
+    traits: {sorts: true}
+    skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+    reference: torch.unique(input, True, return_inverse, return_counts, dim)
+    opinfo: unique
+    samples:
+      - index(90, 70, 40).to(dtype), True, True, True
+      - index(2, 5, 40).to(dtype), True, True, True, 1
+
+  unique_consecutive:
+    <<: *unique
+    signature: >
+      input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int = None, *,
+      size: int = None, fill_value: Scalar = 0
+    doc: As `unique`, but nothing is sorted, and only equal neighbours are joined.
+    dtypes: [bool, ints, floats]
+    traits: {sorts: false}
+    reference: torch.unique_consecutive
+    opinfo: unique_consecutive
+    samples:
+      - index(2, 70, 70).to(dtype), True, True
+      - index(2, 40, 2).to(dtype), True, True, 0
+
+  count_runs:
+    signature: "input: Tensor, dim: int | None, sorts: bool"
+    doc: The number of runs of equal elements, or slices along `dim`, after sorting them or not.
+    serves: [unique, unique_consecutive]
+    dtypes: [bool, ints, uints, floats]
+    module: sort.unique
+    infer: infer_count
+    skus: [{backend: [numpy, kernel], planner: plan_count, bit_stable: true}]
+
+  bincount:
+    signature: "input: Tensor, weights: Tensor = None, minlength: int = 0, *, size: int = None"
+    doc: >
+      How often each whole number from 0 on occurs, or the sum of its weights. With `size` there are
+      that many bins, larger numbers are dropped, and nothing is read back from the device.
+    dtypes: [ints]
+    dynamic_size: {parameter: size, count: count_bins}
+    module: sort.tally
+    skus: &tallies
+      - {backend: numpy, planner: plan, accumulator: float64}
+      - {backend: kernel, planner: plan, accumulator: float64, deterministic: false}
+      - {backend: kernel, planner: plan, accumulator: float64}
+    reference: torch.bincount
+    samples:
+      - index(100, 9001).to(dtype)
+      - index(100, 900).to(dtype), t(900, dtype=torch.float32), 200
+      - index(40000, 50)
+
+  histogram:
+    signature: >
+      input: Tensor, bins: int | Tensor = 100, *, range: floats = None, weight: Tensor = None,
+      density: bool = False
+    doc: >
+      (hist, bin_edges). `bins` is the edges, or a number of even bins over `range`, by default that
+      of the data. A bin has its lower edge, and the last one its upper edge too.
+    dtypes: [float32, float64]
+    outputs: [hist, bin_edges]
+    module: sort.histogram
+    skus: *tallies
+    reference: torch.histogram
+    samples:
+      - t(70, 70), 12
+      - t(500), torch.tensor([-1, 0, 0.1, 3], dtype=dtype), weight=t(500).abs(), density=True
+      - t(500).sqrt(), 4, range=(0, 1)
+
+  histogramdd:
+    signature: >
+      input: Tensor, bins: ints | Tensors, *, range: floats = None, weight: Tensor = None,
+      density: bool = False
+    doc: >
+      As `histogram`, for points whose coordinates lie along the last axis. `bins` has an entry for
+      each coordinate, or one number for all, and `range` a pair.
+    dtypes: [float32, float64]
+    outputs: [hist, bin_edges]
+    module: sort.histogram
+    infer: infer_dd
+    skus: *tallies
+    reference: torch.histogramdd
+    samples:
+      - t(700, 2), [4, 5]
+      - t(5, 60, 3), 2, range=(-1, 1, 0, 2, -2, 2), density=True
+      - t(90, 2), [t(4).sort().values, t(3).sort().values], weight=t(90)

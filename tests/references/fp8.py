@@ -1,0 +1,39 @@
+"""The fp8 family's formulas in PyTorch. They are in float32, where a cast to FP8 is decided."""
+
+import torch
+
+
+def quantize(input, scale=1.0, amax_history=None, dtype=torch.float8_e4m3fn):
+    if amax_history is not None:
+        latest = amax_history.view(-1)[:1]
+        latest.copy_(torch.cat([latest, input.abs().flatten()]).max())
+    limit = torch.finfo(dtype).max
+    return (input.float() * scale).clamp(-limit, limit).to(dtype)
+
+
+def cast_transpose(*args, **kwargs):
+    codes = quantize(*args, **kwargs)
+    return codes, codes.permute(1, 0)
+
+
+def quantize_per_token(input):
+    floor = torch.full((*input.shape[:-1], 1), 1e-12)
+    amax = torch.cat([input.abs(), floor], -1).amax(-1, keepdim=True)
+    return quantize(input, torch.tensor(448.0) / amax), amax / 448
+
+
+def dequantize(input, scale_inv=1.0, dtype=torch.float32):
+    if torch.is_tensor(scale_inv) and scale_inv.ndim < input.ndim:
+        scale_inv = scale_inv[..., None]
+    return (input.double() * scale_inv).to(dtype)
+
+
+def update_scale(amax_history, scale, scale_inv, dtype=torch.float8_e4m3fn, margin=0):
+    if not amax_history.ndim:
+        raise ValueError("a history has steps")
+    amax = amax_history.double().amax(0)
+    wanted = (torch.finfo(dtype).max / amax / 2**margin).clamp(max=torch.finfo(torch.float32).max)
+    scale.copy_(torch.where((amax > 0) & amax.isfinite(), wanted, scale))
+    scale_inv.copy_(1 / scale)
+    amax_history.copy_(amax_history.roll(1, 0))
+    amax_history[0] = 0

@@ -34,6 +34,13 @@ struct Tile {
 
   static BC_INLINE u32 digit(Item item, int pass) { return u8(item.key >> 8 * pass); }
 
+  // The same by another route. Else the compiler keeps every digit from `count` until `partition`,
+  // and spills.
+  static BC_INLINE u32 digit_again(Item item, int pass) {
+    return __byte_perm(pass < 4 || sizeof(item.key) == 4 ? item.key : u64(item.key) >> 32, 0,
+                       0x4440 | pass & 3);
+  }
+
   // What lies past `size` sorts last, and so stays past `size`.
   template <class Source>
   BC_INLINE void load(const Source& source, i64 row, typename Item::Index first, u32 size) {
@@ -76,7 +83,7 @@ struct Tile {
   BC_INLINE void partition(int pass) {
     __syncthreads();
     BC_UNROLL for (int i = 0; i < Items; ++i) {
-      const u32 d = digit(items[i], pass), peers = ptx::match_byte(d);
+      const u32 d = digit_again(items[i], pass), peers = ptx::match_byte(d);
       const u32 leader = 31 - __clz(peers), earlier = __popc(peers & ((1u << lane) - 1));
       u32 place = 0;
       if (lane == leader) place = atomicAdd(shared.places[warp] + d, earlier + 1);

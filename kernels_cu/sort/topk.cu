@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(kSelectThreads, 4)
     // A bit for each of this thread's elements that may pass. Few do, and those are read again.
     const i32 own = tile + threadIdx.x * kVec;
     auto is_whole = [&](int i) { return own + i * kStep >= 0 && own + i * kStep + kVec <= length; };
-    Pack<Element, kVec> packs[kPacks];
+    Pack<Element, kVec> packs[kPacks] = {};
     BC_UNROLL for (int i = 0; i < kPacks; ++i) {
       if (is_whole(i)) packs[i] = load<kVec>(elements + own + i * kStep);
     }

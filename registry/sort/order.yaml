@@ -63,9 +63,7 @@ ops:
     dtypes: [floats]
     module: sort.order
     infer: infer_unsorted
-    skus:
-      - {backend: numpy, function: unsorted_on_host, bit_stable: true}
-      - {backend: kernel, planner: plan_unsorted, bit_stable: true}
+    skus: [{backend: [numpy, kernel], planner: plan_unsorted, bit_stable: true}]
 
   searchsorted:
     signature: >

@@ -140,6 +140,10 @@ def _launch(p: Builder, job: _Job, members: list[tuple[int, list[Ref]]], capacit
     vec = VECTOR_BYTES // max(ref.dtype.itemsize for ref in typical.values())
     read = sum(ref.dtype.itemsize for name, ref in typical.items() if name in job.formula.names)
     unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * read), 4)
+    if all(
+        refs[0].size == 1 for _, refs in members
+    ):  # counters, whose formulas are slow to compile
+        vec = unroll = 1
     *firsts, blocks = accumulate(
         (ceil_div(refs[0].size, _THREADS * vec * unroll) for _, refs in members), initial=0
     )

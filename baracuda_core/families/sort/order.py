@@ -1,22 +1,18 @@
 """sort, argsort, msort and topk."""
 
-from math import prod
 from typing import Any
-
-import numpy as np
 
 from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import require
+from baracuda_core.families.indexing.combining import ASSIGN
+from baracuda_core.families.indexing.lookup import Lookup
+from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.families.sort.ranks import take_ranks
-from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
-
-_THREADS = 256
 
 
 def length_along(input: Spec, dim: int) -> int:
@@ -54,20 +50,9 @@ def infer_unsorted(input: Spec, shape: Shape) -> Spec:
     return Spec(shape, input.dtype)
 
 
-def unsorted_on_host(input: Array, indices: Array, shape: Shape, dim: int) -> Array:
-    output = np.zeros(shape or (1,), input.dtype)
-    np.put_along_axis(output, np.atleast_1d(indices), input, dim)
-    return output
-
-
 def plan_unsorted(p: Builder, input: Ref, indices: Ref, dim: int, output: Ref) -> None:
-    k, n = length_along(input, dim), length_along(output, dim)
-    if k < n:
-        p.clear(output)
-    p.launch(
-        Kernel("sort/unsort.cu", f"unsort<Word<{input.dtype.itemsize}>>"),
-        geometry.ceil_div(input.size, _THREADS),
-        _THREADS,
-        *(p.dense(input), p.dense(indices), output, input.size, k, n),
-        prod(input.shape[geometry.axis(dim, input.ndim) + 1 :]),
-    )
+    input, indices, output = (ref.reshape(*ref.shape or (1,)) for ref in (input, indices, output))
+    lookup = Lookup(indices, geometry.axis(dim, input.ndim), p.bad_index("indices"))
+    # No index repeats, so order cannot matter, and a whole permutation leaves nothing to clear.
+    initial = output if input.shape == output.shape else 0
+    scatter(p, output, initial, input, lookup, ASSIGN, deterministic=False)

@@ -9,7 +9,7 @@ import baracuda_torch as bt
 from baracuda_bench.workload import Case, Function, randn, workload
 
 
-def _cast(x: torch.Tensor, scale: Any) -> torch.Tensor:
+def _cast(x: torch.Tensor, scale: float | torch.Tensor) -> torch.Tensor:
     return (x.float() * scale).clamp(-448, 448).to(torch.float8_e4m3fn)
 
 

@@ -117,7 +117,8 @@ def plan_per_token(p: Builder, input: Ref, codes: Ref, scales: Ref) -> None:
         p,
         Kernel(_SOURCE, f"quantize_rows<{layout.ctype}, {input.dtype.ctype}>"),
         rows.shape[0],
-        *(*rows.shape, matrix(rows), f32(limit), f32(_LEAST_AMAX)),
+        *rows.shape,
+        *(matrix(rows), f32(limit), f32(_LEAST_AMAX)),
         *(matrix(codes.view(rows.shape)), scales),
     )
 

@@ -59,11 +59,11 @@ def foreach(
     precise: Collection[str] = (),
     **values: Any,
 ) -> Ref | None:
-    """After `statements`, sets each list that `writes` names to its expression, unless `skip` holds.
+    """Unless `skip` holds, runs `statements` and sets each list in `writes` to its expression.
 
-    A value is a list of tensors, a number, a 0-d tensor, or a vector with an entry for each position
-    of the lists. None and bools are compiled in. Arithmetic is in float32 unless a tensor is
-    float64, or a number is named in `precise`. Returns the `sums` over each position, a row each.
+    A value is a list of tensors, a number, a 0-d tensor, or a vector with an entry for each
+    position of the lists. None and bools are compiled in. Arithmetic is in float32 unless a tensor
+    is float64, or a number is named in `precise`. Returns the `sums` of each position, a row each.
     """
     statics, dynamic = split_statics(values)
     written = [name for name in writes if name in dynamic]
@@ -140,10 +140,8 @@ def _launch(p: Builder, job: _Job, members: list[tuple[int, list[Ref]]], capacit
     vec = VECTOR_BYTES // max(ref.dtype.itemsize for ref in typical.values())
     read = sum(ref.dtype.itemsize for name, ref in typical.items() if name in job.formula.names)
     unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * read), 4)
-    if all(
-        refs[0].size == 1 for _, refs in members
-    ):  # counters, whose formulas are slow to compile
-        vec = unroll = 1
+    if all(refs[0].size == 1 for _, refs in members):
+        vec = unroll = 1  # counters, whose formulas are slow to compile
     *firsts, blocks = accumulate(
         (ceil_div(refs[0].size, _THREADS * vec * unroll) for _, refs in members), initial=0
     )

@@ -27,12 +27,16 @@ def plan_unscaled(
     norm: Ref,
     found_inf: Ref,
 ) -> None:
+    places = {(grad.slot, grad.offset) for grad in grads}
+    for grad, result in zip(grads, gradients):
+        in_order = result.coincides(grad) or (result.slot, result.offset) not in places
+        require(in_order, "'out' holds the gradients in another order than 'grads'")
     length, factor = p.empty((), norm.dtype), p.empty((), norm.dtype)
     squares = foreach(p, "g = grads * (1 / scale)", {}, sums=["g * g"], grads=grads, scale=scale)
     reduce(p, SUM, "x", (0, 1), length, finish="sqrt(total)", compute=dtypes.float64, x=squares)
     elementwise(
         p,
-        "clip = 1.0 if limit is None else minimum(limit / (n + 1e-6), 1.0) if isfinite(n) else 1.0\n"
+        "clip = 1.0 if limit is None or not isfinite(n) else minimum(limit / (n + 1e-6), 1.0)\n"
         "n, not isfinite(n), clip / scale",
         [norm, found_inf, factor],
         norm.dtype,

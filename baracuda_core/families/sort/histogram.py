@@ -13,7 +13,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
 from baracuda_core.catalog.op import Sku
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.families.map import Alarm, Exact, Position, elementwise
 from baracuda_core.families.reduce import AMAX, AMIN, SUM, reduce
 from baracuda_core.families.sort.tally import Binner, tally
 from baracuda_core.formula.functions import Array
@@ -25,7 +25,7 @@ Range = tuple[float, ...] | None
 _EVEN_EDGES = """
 a = low - 0.5 if low == high else low
 b = high + 0.5 if low == high else high
-step = (b - a) / cast(n)
+step = (b - a) / cast(n) if isfinite(a) and isfinite(b) else cast(alarm[0])
 a + step * cast(i) if 2 * i < n else b - step * cast(n - i)
 """
 
@@ -102,18 +102,14 @@ def plan(p: Builder, sku: Sku, arguments: dict[str, Any], hist: Ref, bin_edges: 
 def _plan_even_edges(p: Builder, points: Ref, range: Range, edges: list[Ref]) -> None:
     ends: Sequence[Any] = range or (0.0, 1.0) * len(edges)
     if range is None and points.size:
-        found, checked = (p.empty((len(edges), 2), points.dtype) for _ in (0, 1))
+        found = p.empty((2 * len(edges),), points.dtype)
         for side, reducer in enumerate((AMIN, AMAX)):
-            reduce(p, reducer, "x", [0], found.select(1, side), x=points)
-        fault = p.fault("'input' is not all finite, so it needs a 'range'", ArgumentValueError)
-        table, side = Table(found, 1, fault), Position(found.shape, 1)
-        elementwise(p, "table[i if isfinite(x) else -1]", checked, table=table, x=found, i=side)
-        ends = [
-            checked.select(0, d).select(0, side) for d, _ in enumerate(edges) for side in (0, 1)
-        ]
+            reduce(p, reducer, "x", [0], found.view((len(edges), 2)).select(1, side), x=points)
+        ends = [found.select(0, i) for i, _ in enumerate(ends)]
+    alarm = Alarm(p.fault("'input' is not all finite, so it needs a 'range'", ArgumentValueError))
     for line, low, high in zip(edges, ends[::2], ends[1::2]):
         n, i = Exact(line.size - 1), Position(line.shape, 0)
-        elementwise(p, _EVEN_EDGES, line, line.dtype, low=low, high=high, n=n, i=i)
+        elementwise(p, _EVEN_EDGES, line, line.dtype, low=low, high=high, n=n, i=i, alarm=alarm)
 
 
 def _grid(points: Ref, edges: list[Ref]) -> Binner:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from baracuda_core import dtypes
@@ -22,13 +21,14 @@ _SOURCE = "fp8/casts.cu"
 _THREADS = 256
 _PACKS = 4
 _TILE = 128
+_LARGEST = {dtypes.e4m3: 448.0, dtypes.e5m2: 57344.0}
 _LEAST_AMAX = 1e-12  # of a row, so that a row of zeros has a finite scale
 
 
 def largest(dtype: DType) -> float:
-    if dtype not in dtypes.GROUPS["fp8"]:
+    if dtype not in _LARGEST:
         raise ArgumentTypeError(f"'dtype' is {dtype}; it must be e4m3 or e5m2")
-    return float(ml_dtypes.finfo(dtype.numpy).max)
+    return _LARGEST[dtype]
 
 
 def check_float32(**tensors: Spec) -> None:

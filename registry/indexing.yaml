@@ -51,6 +51,22 @@ ops:
       - t(9, 70), 1, index(70, 7, 300), t(7, 300)
       - t(30, 16), 0, index(30, 50, 1).int().expand(50, 16), t(50, 16)
 
+  scatter_reduce:
+    signature: >
+      input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+    doc: >
+      A copy of the input into which each element of `src` is reduced at its index along `dim`, by
+      "sum", "prod", "mean", "amax" or "amin". Without `include_self`, an element of the input counts
+      only if no index names it.
+    dtypes: [bool, ints, floats]
+    traits: {reductions: {sum: sum, prod: prod, mean: mean, amax: amax, amin: amin}}
+    <<: *scatter
+    gradient: indexing.element_gradients:gradient
+    reference: torch.scatter_reduce
+    samples:
+      - t(9, 70), 1, index(70, 7, 90), t(7, 90), "sum", include_self=False
+    sampler: references.indexing.scatter_reduce_samples
+
   index_select:
     signature: "input: Tensor, dim: int, index: Tensor"
     doc: The slices across `dim` that a vector of indices names.
@@ -75,15 +91,147 @@ ops:
       - t(30, 48), 0, index(30, 70), t(70, 48)
       - t(3, 9, 6), 1, index(9, 20).int(), t(3, 20, 6), alpha=2
 
+  take:
+    signature: "input: Tensor, index: Tensor"
+    doc: The elements at row-major positions. A negative one counts from the end.
+    module: indexing.flat
+    infer: infer_take
+    skus: [{backend: [numpy, kernel], planner: plan_take, bit_stable: true}]
+    gradient: take_gradient
+    reference: torch.take
+    samples: ["t(9, 31), index(558, 7, 40) - 279"]
+
+  put:
+    signature: "input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False"
+    doc: >
+      A copy of the input with the elements of `source` written, or added, at row-major positions.
+      A negative one counts from the end.
+    module: indexing.flat
+    infer: infer_put
+    skus:
+      - {backend: kernel, planner: plan_put, in_place: input, deterministic: false}
+      - {backend: [numpy, kernel], planner: plan_put, in_place: input}
+    gradient: put_gradient
+    reference: torch.put
+    samples:
+      - t(9, 31), index(558, 7, 40) - 279, t(7, 40), True
+      - t(9, 31), torch.randperm(279)[:100] - 279, t(100)
+
+  index_put:
+    signature: >
+      input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False, *, size: int = None
+    doc: >
+      A copy of the input with `values` written, or added, at `input[tuple(indices)]`. A negative
+      index counts from the end. A boolean mask stands for its nonzero coordinates; with `size`, for
+      at most that many, and nothing is read back from the device.
+    dynamic_size: {parameter: size, count: count_masked}
+    module: indexing.coordinates
+    infer: infer_put
+    skus:
+      - {backend: kernel, planner: plan_put, in_place: input, deterministic: false}
+      - {backend: [numpy, kernel], planner: plan_put, in_place: input}
+    gradient: put_gradient
+    reference: torch.index_put
+    departures: ["`indices` holds no None, and one mask at most."]
+    samples:
+      - t(9, 7, 8), [index(18, 5, 1) - 9, index(7, 6)], t(5, 6, 8), True
+      - t(9, 7, 8), [torch.randperm(9)[:4].int()], t(1, 8)
+      - t(9, 7, 8), [t(9, 7, dtype=torch.bool)], t()
+      - t(4, 5, 3), [torch.tensor([1, -1]), torch.arange(5) % 3 == 0], t(2, 3)
+      - t(4, 5), [torch.tensor(2), torch.tensor(-1)], t()
+
+  gather_nd:
+    signature: "input: Tensor, index: Tensor"
+    doc: >
+      Each vector of M coordinates on the last axis of `index` addresses the input's first M axes;
+      the other axes are copied. A negative coordinate counts from the end.
+    module: indexing.coordinates
+    infer: infer_gather
+    skus: [{backend: [numpy, kernel], planner: plan_gather}]
+    gradient: gather_gradient
+    reference: input[index.long().unbind(-1)]
+    samples:
+      - t(9, 7, 8), index(14, 5, 6, 2) - 7
+      - t(4, 5, 6), index(4, 30, 3).int()
+      - t(4, 5), index(4, 1)
+
+  masked_fill:
+    signature: "input: Tensor, mask: Tensor, value: Operand"
+    doc: The input, with a number or a 0-d tensor's value where the mask is set.
+    traits: {promotes: [input]}
+    infer: indexing.masks:infer_fill
+    formula: cast(value) if mask else input
+    gradient: {input: cast(0) if mask else grad, value: grad if mask else cast(0)}
+    reference: torch.masked_fill
+    samples: ["t(7, 149), t(7, 149, dtype=torch.bool), 3", "t(7, 16), t(16, dtype=torch.bool), t()"]
+
+  masked_select:
+    signature: "input: Tensor, mask: Tensor, *, size: int = None, fill_value: Scalar = 0"
+    doc: >
+      A vector of the elements where the mask is set; the two broadcast. With `size`, it has that
+      length, cut off or padded with `fill_value`, and nothing is read back from the device.
+    dynamic_size: {parameter: size, count: count_selected}
+    module: indexing.compaction
+    infer: infer_select
+    skus:
+      - {backend: numpy, function: select_on_host}
+      - {backend: kernel, planner: plan_select, bit_stable: true}
+    gradient: select_gradient
+    reference: torch.masked_select
+    samples: ["t(70, 131), t(70, 131, dtype=torch.bool)"]
+
   nonzero:
     signature: "input: Tensor, *, as_tuple: bool = False, size: int = None, fill_value: int = 0"
     doc: >
       The coordinates of the elements that are not zero, a row each. With `size`, there are that
       many rows, cut off or padded with `fill_value`, and nothing is read back from the device.
-    dynamic_size: {parameter: size, count: count}
-    module: indexing.nonzero
+    dynamic_size: {parameter: size, count: count_nonzero}
+    module: indexing.compaction
+    infer: infer_nonzero
     skus:
-      - {backend: numpy, function: on_host}
-      - {backend: kernel, planner: plan, bit_stable: true}
+      - {backend: numpy, function: nonzero_on_host}
+      - {backend: kernel, planner: plan_nonzero, bit_stable: true}
     reference: torch.nonzero
     samples: ["t(70, 9, 31) * (index(3, 70, 9, 31) == 0)"]
+
+  one_hot:
+    signature: "tensor: Tensor, num_classes: int = -1"
+    doc: >
+      For each index, an int64 row of zeros with a one at that index. With `num_classes` -1, the
+      rows are as long as the greatest index needs, which is read back from the device.
+    dtypes: [int32, int64]
+    dynamic_size: {parameter: num_classes, count: count_classes, unknown: -1}
+    module: indexing.masks
+    infer: infer_one_hot
+    skus: [{backend: [numpy, kernel], planner: plan_one_hot, strided_outputs: true, bit_stable: true}]
+    reference: F.one_hot(tensor.long(), num_classes)
+    opinfo: nn.functional.one_hot
+    samples: ["index(12, 5, 9).to(dtype)", "index(7, 30).to(dtype), 9", "index(7).to(dtype), 7"]
+
+  row_numbers:
+    signature: "indices: Tensors, shape: ints, size: int"
+    doc: The row-major position that each tuple of indices names among the leading axes of `shape`.
+    serves: [index_put, gather_nd]
+    dtypes: [int64]
+    dtype_from: output
+    module: indexing.coordinates
+    infer: infer_rows
+    skus: [{backend: [numpy, kernel], planner: plan_rows, bit_stable: true}]
+
+  take_rows:
+    signature: "table: Tensor, rows: Tensor"
+    doc: table[rows], with zeros for a row number that is out of range.
+    serves: [index_put, gather_nd, segment_sum]
+    module: indexing.rows
+    infer: infer_take
+    skus: [{backend: [numpy, kernel], planner: plan_take, bit_stable: true}]
+
+  put_rows:
+    signature: "table: Tensor, rows: Tensor, source: Tensor, accumulate: bool"
+    doc: A copy of the table with rows written or added, but for those that are out of range.
+    serves: [index_put, gather_nd, masked_select]
+    module: indexing.rows
+    infer: infer_put
+    skus:
+      - {backend: kernel, planner: plan_put, in_place: table, deterministic: false}
+      - {backend: [numpy, kernel], planner: plan_put, in_place: table}

@@ -76,7 +76,7 @@ struct Extreme {
   template <class T>
   static BC_INLINE void into(T* address, const Pack<T, 1>& value) {
     using Unsigned = Word<sizeof(T)>;
-    using Signed = If<sizeof(T) == 4, i32, i64>;
+    using Signed = If<kFloat<T>, If<sizeof(T) == 4, i32, i64>, T>;
     Signed bits = isnan(value[0]) ? Signed(~Unsigned(0) >> Greatest) : bit_cast<Signed>(value[0]);
     if (kFloat<T> && bits < 0)
       Greatest ? atomicMin((Unsigned*)address, bits) : atomicMax((Unsigned*)address, bits);
@@ -85,7 +85,7 @@ struct Extreme {
   }
 };
 
-// `scale` is a Scalar or Nothing.
+// `scale` points to the factor, as a Scalar does, or is Nothing.
 template <class T, int N, class Scale>
 BC_INLINE Pack<T, N> scaled(Pack<T, N> values, const Scale& scale) {
   if constexpr (!kSame<Scale, Nothing>) {

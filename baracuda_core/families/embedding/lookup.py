@@ -1,54 +1,75 @@
 """embedding and its backward pass."""
 
-from typing import Any
+from math import inf
 
-import numpy as np
-
-from baracuda_core import dtypes, geometry
+from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
+from baracuda_core.catalog.op import Sku
 from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.families import layout
+from baracuda_core.families.indexing.combining import SUM
+from baracuda_core.families.indexing.gathering import gather
+from baracuda_core.families.indexing.lookup import Lookup, require_indices
+from baracuda_core.families.indexing.runs import Runs, reduce_runs
+from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.families.map import Exact, Table, elementwise
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.families.reduce import reduce, reducers
+from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
-
-_SOURCE = "embedding/embedding.cu"
-_THREADS = 256
-_UNROLL = 2
 
 
 def infer(
     input: Spec, weight: Spec, padding_idx: int | None, max_norm: float | None, sparse: bool
 ) -> Spec:
-    if input.dtype not in (dtypes.int32, dtypes.int64):
-        raise ArgumentTypeError(f"'input' is {input.dtype}; indices must be int32 or int64")
+    require_indices(input, "input")
     require(weight.ndim == 2, "'weight' must be a matrix with a row for each index")
     require(not sparse, "'sparse' gradients are not offered; leave it False")
-    require(max_norm is None, "'max_norm' is not offered; normalise the rows before the call")
+    if max_norm is not None and not weight.dtype.inexact:
+        raise ArgumentTypeError(f"'weight' is {weight.dtype}; 'max_norm' needs floating point")
     if padding_idx is not None:
         geometry.axis(padding_idx, weight.shape[0], "padding_idx")
     return Spec((*input.shape, weight.shape[1]), weight.dtype)
 
 
-def plan(p: Builder, input: Ref, weight: Ref, output: Ref) -> None:
-    fault, (rows, width) = p.bad_index("input"), weight.shape
-    if p.on_host or weight.strides[1] != 1:
-        elementwise(p, "w[i]", output, w=Table(weight, 0, fault), i=Exact(input.unsqueeze(-1)))
-        return
-    row_bytes, step = (n * weight.dtype.itemsize for n in (width, weight.strides[0]))
-    unit = layout.aligned_width(VECTOR_BYTES, row_bytes, step, weight.align)
-    units = [row_bytes // unit, input.size]
-    index = layout.index_type(units)
-    p.launch(
-        Kernel(_SOURCE, f"gather_rows<{unit}, {_UNROLL}, {input.dtype.ctype}, {index}>"),
-        geometry.ceil_div(units[0] * units[1], _THREADS * _UNROLL),
-        _THREADS,
-        layout.shape_argument(index, units),
-        *(weight, rows, step, p.dense(input), output, p.raising(fault)),
+def padding_row(weight: Spec, padding_idx: int | None) -> int:
+    """-1 if there is none."""
+    return -1 if padding_idx is None else padding_idx % weight.shape[0]
+
+
+def norm_factors(p: Builder, indices: Ref, weight: Ref, max_norm: float, power: float) -> Ref:
+    """For each index, what brings its row's norm down to `max_norm`."""
+    reducer, term, norm = {
+        0: (reducers.SUM, "cast(w[i] != 0)", "total"),
+        1: (reducers.SUM, "abs(w[i])", "total"),
+        2: (reducers.SUM, "x = w[i]; x * x", "sqrt(total)"),
+        inf: (reducers.MAX, "abs(w[i])", "value"),
+        -inf: (reducers.MIN, "abs(w[i])", "value"),
+    }.get(power, (reducers.SUM, "abs(w[i]) ** power", "total ** (1 / power)"))
+    factors = p.empty((indices.size,), weight.dtype.wide)
+    reduce(
+        p,
+        reducer,
+        term,
+        [1],
+        factors,
+        finish=f"norm = {norm}; limit / (norm + 1e-7) if norm > limit else cast(1)",
+        compute=weight.dtype.wide,
+        w=Table(weight, 0, p.bad_index("input")),
+        i=Exact(indices.reshape(indices.size, 1)),
+        power=power,
+        limit=max_norm,
     )
+    return factors
+
+
+def plan(
+    p: Builder, input: Ref, weight: Ref, max_norm: float | None, norm_type: float, output: Ref
+) -> None:
+    rows = output.view((input.size, weight.shape[1]))
+    gather(p, rows, weight, Lookup.of_slices(input, 0, 2, p.bad_index("input")))
+    if max_norm is not None:
+        factors = norm_factors(p, input, weight, max_norm, norm_type)
+        elementwise(p, "x * factor", rows, x=rows, factor=factors.unsqueeze(1))
 
 
 def gradient(
@@ -59,8 +80,7 @@ def gradient(
     padding_idx: int | None,
     scale_grad_by_freq: bool,
 ) -> dict[str, Value]:
-    rows = weight_spec.shape[0]
-    skipped = -1 if padding_idx is None else padding_idx % rows
+    rows, skipped = weight_spec.shape[0], padding_row(weight_spec, padding_idx)
     return {"weight": ops.embedding_backward(grad, input, rows, skipped, scale_grad_by_freq)}
 
 
@@ -68,30 +88,16 @@ def infer_backward(grad: Spec, rows: int) -> Spec:
     return Spec((rows, grad.shape[-1]), grad.dtype)
 
 
-def backward_on_host(
-    grad: Array, indices: Array, rows: int, skipped: int, by_frequency: bool
-) -> Any:
-    sums, used = np.zeros((rows, grad.shape[-1]), grad.dtype), indices != skipped
-    np.add.at(sums, indices[used], grad[used])
-    if by_frequency:
-        sums /= np.maximum(np.bincount(indices[used], minlength=rows), 1)[:, None]
-    return sums
-
-
 def plan_backward(
-    p: Builder, grad: Ref, indices: Ref, skipped: int, by_frequency: bool, output: Ref
+    p: Builder, sku: Sku, grad: Ref, indices: Ref, skipped: int, by_frequency: bool, output: Ref
 ) -> None:
-    (rows, width), wide = output.shape, output.dtype.wide
-    sums = p.clear(output) if wide is output.dtype else p.zeros(output.shape, wide)
-    counts = p.zeros((rows, 1), dtypes.int32) if by_frequency else None
-    elements = [width, indices.size]
-    index = layout.index_type(elements)
-    p.launch(
-        Kernel(_SOURCE, f"add_rows<{grad.dtype.ctype}, {indices.dtype.ctype}, {index}>"),
-        geometry.ceil_div(grad.size, _THREADS),
-        _THREADS,
-        layout.shape_argument(index, elements),
-        *(p.dense(grad), p.dense(indices), rows, skipped, sums, counts),
-    )
-    if counts or sums is not output:
-        elementwise(p, "x if n is None else x / maximum(n, 1)", output, x=sums, n=counts)
+    grad, keys = grad.reshape(indices.size, output.shape[1]), indices.reshape(indices.size)
+    if skipped >= 0:
+        keys = p.ops.map("cast(-1) if i == skipped else i", keys.dtype, i=keys, skipped=skipped)
+    if by_frequency:
+        runs = Runs.of_unsorted(p, keys, output.shape[0])
+        reduce_runs(p, output, grad, runs, SUM, counts=runs.lengths(p))
+    else:
+        scatter(
+            p, output, 0, grad, Lookup.of_slices(keys, 0, 2, None), SUM, sku.entry.deterministic
+        )

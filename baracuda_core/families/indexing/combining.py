@@ -1,6 +1,8 @@
 """How values that meet at one place are combined. Each way is a struct of combine.cuh."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from baracuda_core.backends.arguments import Packed, number_dtype
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.dtypes import DType
+from baracuda_core.formula.functions import Array
 from baracuda_core.spec import Number
 
 
@@ -26,6 +29,12 @@ class Combine(NamedTuple):
         limits = np.iinfo(dtype.numpy)
         return limits.min if self is MAX else limits.max
 
+    def at(self, totals: Array, places: Any, values: Array) -> None:
+        if self.ufunc is None:
+            totals[places] = values
+        else:
+            self.ufunc.at(totals, places, values)
+
     def depends_on_order(self, dtype: DType) -> bool:
         return self is ASSIGN or (dtype.inexact and self in (SUM, PRODUCT))
 
@@ -41,6 +50,16 @@ BY_NAME = {"sum": SUM, "mean": SUM, "prod": PRODUCT, "amax": MAX, "amin": MIN}
 def total_dtype(dtype: DType) -> DType:
     """In which values are combined. Atomics are at least 32 bits wide."""
     return dtypes.int32 if not dtype.inexact and dtype.itemsize < 4 else dtype.wide
+
+
+@contextmanager
+def widened_sums(p: Builder, result: Ref | None) -> Iterator[Any]:
+    """Zeros to add into, which are rounded to a dense `result` once, at the end."""
+    if result is None or result.dtype.wide is result.dtype:
+        yield result and p.clear(result)
+    else:
+        yield (sums := p.zeros(result.shape, result.dtype.wide))
+        p.copy(result, sums)
 
 
 def scale_argument(p: Builder, scale: Ref | Number | None, dtype: DType) -> tuple[str, Packed]:

@@ -5,17 +5,22 @@ from typing import Any
 
 from baracuda_core import dtypes, geometry
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.indexing.elements import filled, reduction_of
+from baracuda_core.families.indexing.constants import filled
+from baracuda_core.families.indexing.elements import reduction_of
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
 Gradients = dict[str, Value | None]
+# The product of a factor's fellows is that of all nonzero factors, p, over its own, x, unless a
+# fellow is zero: n factors are, and z says whether its own is.
+NONZERO_FACTOR = "cast(1) if x == cast(0) else x, x == cast(0)"
+PRODUCT_OF_OTHERS = "g * conj(p / x) if n == z else cast(0)"
 
 
 def _read(ops: Ops, src: Any, index: Value, dtype: dtypes.DType) -> Value:
     """The part of `src`, or the number, that each index stands beside."""
     if not isinstance(src, Value) or src.weak:
-        src = ops.full((), src, dtype=dtype, device=index.device).broadcast_to(index.shape)
+        src = filled(ops, index, src, dtype)
     part: Value = src
     for d, size in enumerate(index.shape if part.ndim == index.ndim else ()):
         part = part if size == part.shape[d] else part.narrow(d, 0, size)
@@ -31,7 +36,7 @@ def _for_src(ops: Ops, grad: Value, src: Spec) -> Value:
     for d, size in enumerate(src.shape):
         if grad.shape[d] != size:
             unread = geometry.replaced(grad.shape, d, size - grad.shape[d])
-            grad = ops.cat([grad, filled(ops, Spec(unread, grad.dtype, None, grad.device), 0)], d)
+            grad = ops.cat([grad, filled(ops, grad, 0, shape=unread)], d)
     return grad
 
 
@@ -85,17 +90,14 @@ def gradient(
         for_input = ops.map("g * w", dtype, g=spread, w=own)
         for_src = ops.map("g * w", dtype, g=gathered(spread), w=wins)
     elif reduction == "prod":
-        # The product of the others is that of all nonzero factors over one's own, if no other is 0.
         values = _read(ops, value if src is None else src, index, dtype)
-        split = "cast(1) if x == cast(0) else x, x == cast(0)"
-        own, own_zero = ops.map(split, (dtype.wide, int32), x=input)
-        factors, is_zero = ops.map(split, (dtype.wide, int32), x=values)
+        own, own_zero = ops.map(NONZERO_FACTOR, (dtype.wide, int32), x=input)
+        factors, is_zero = ops.map(NONZERO_FACTOR, (dtype.wide, int32), x=values)
         product = reduced(own, factors)
         zeros = counted(own_zero if include_self else ops.scatter(own_zero, dim, index, 0), is_zero)
-        others = "g * conj(p / x) if n == z else cast(0)"
-        for_input = ops.map(others, dtype, g=grad, p=product, x=own, n=zeros, z=own_zero)
+        for_input = ops.map(PRODUCT_OF_OTHERS, dtype, g=grad, p=product, x=own, n=zeros, z=own_zero)
         g, p, n = map(gathered, (grad, product, zeros))
-        for_src = ops.map(others, dtype, g=g, p=p, x=factors, n=n, z=is_zero)
+        for_src = ops.map(PRODUCT_OF_OTHERS, dtype, g=g, p=p, x=factors, n=n, z=is_zero)
     else:
         for_src = gathered(spread) if "src" in needs else None
     if "input" in needs and (reduction is None or not include_self):

@@ -9,18 +9,13 @@ from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
+from baracuda_core.families.indexing.constants import constant, filled
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.families.map import Exact, elementwise
 from baracuda_core.spec import Number, Spec
 from baracuda_core.value import Ops, Value
-
-
-def filled(ops: Ops, like: Spec, value: float, dtype: dtypes.DType | None = None) -> Value:
-    """A constant of `like`'s shape that takes no memory."""
-    one: Value = ops.full((), value, dtype=dtype or like.dtype, device=like.device)
-    return one.broadcast_to(like.shape)
 
 
 def at_least_1d(ref: Ref) -> Ref:
@@ -75,9 +70,7 @@ def infer_scatter(
     reduce: str | None = None,
 ) -> Spec:
     reduction = reduction_of(op, reduce)
-    if (reduction == "mean" and input.dtype.kind == "bool") or (
-        reduction in ("amax", "amin") and input.dtype.kind == "complex"
-    ):
+    if reduction == "mean" and input.dtype.kind == "bool":
         raise ArgumentTypeError(f"'reduce' is {reduce!r}, which {input.dtype} does not have")
     require((src is None) != (value is None), "pass either 'src' or 'value'")
     require_indices(index)
@@ -86,12 +79,6 @@ def infer_scatter(
         require_dtype_of(input, src, "src")
         _require_within(index, src, "src", None)
     return Spec(input.shape, input.dtype)
-
-
-def constant_like(p: Builder, index: Ref, value: Any, dtype: dtypes.DType) -> Ref:
-    one = p.empty((), dtype)
-    elementwise(p, "value", one, dtype.wide, value=value)
-    return one.broadcast_to(index.shape)
 
 
 def plan_scatter(
@@ -111,13 +98,13 @@ def plan_scatter(
     if isinstance(src, Ref) and not src.weak:
         source = src.view(index.shape, src.strides if src.ndim == index.ndim else None)
     else:
-        source = constant_like(p, index, value if src is None else src, input.dtype)
+        source = constant(p, index.shape, value if src is None else src, input.dtype)
     lookup = Lookup(index, geometry.axis(dim, input.ndim), p.bad_index("index"))
     reduction, deterministic = reduction_of(op, reduce), sku.entry.deterministic
     combine = combining.BY_NAME[reduction] if reduction else ASSIGN
     if not include_self:
         # Where the same value is assigned, order cannot matter.
-        identity = constant_like(p, index, combine.identity(input.dtype), input.dtype)
+        identity = constant(p, index.shape, combine.identity(input.dtype), input.dtype)
         scatter(p, output, input, identity, lookup, ASSIGN, deterministic=False)
         input = output
     if reduction != "mean":
@@ -126,7 +113,7 @@ def plan_scatter(
     sums = p.empty(output.shape, input.dtype.wide)
     counts = p.empty(output.shape, dtypes.int32 if index.size < 2**31 else dtypes.int64)
     scatter(p, sums, input, source, lookup, SUM, deterministic)
-    ones = constant_like(p, index, 1, counts.dtype)
+    ones = constant(p, index.shape, 1, counts.dtype)
     scatter(p, counts, int(include_self), ones, lookup, SUM, deterministic)
     mean = "x / cast(maximum(n, 1))" if input.dtype.inexact else "x // maximum(n, 1)"
     elementwise(p, mean, output, x=sums, n=Exact(counts))

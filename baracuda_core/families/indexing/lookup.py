@@ -1,6 +1,7 @@
 """How indices pair the elements of a plain tensor with those of a table."""
 
 from math import prod
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.families import layout
+from baracuda_core.families.map import Position, Table, elementwise
 from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
@@ -27,6 +29,11 @@ def require_indices(index: Spec, name: str = "index") -> None:
 def require_dtype_of(input: Spec, other: Spec, name: str) -> None:
     if other.dtype is not input.dtype:
         raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {input.dtype}")
+
+
+def alarm(p: Builder, fault: Fault) -> Table:
+    """An empty table. In a formula, `alarm[value]` raises the fault with that value, and is 0."""
+    return Table(p.empty((0,), dtypes.int64), 0, fault)
 
 
 class Lookup(NamedTuple):
@@ -49,6 +56,27 @@ class Lookup(NamedTuple):
         return cls(
             index.reshape(*geometry.replaced((1,) * rank, dim, index.size)), dim, fault, wraps
         )
+
+    def offsets(self, p: Builder, shape: Shape, table: Shape) -> Ref:
+        """Where each element's partner lies in a row-major table; -1 if it has none."""
+        size, strides = table[self.dim], geometry.contiguous_strides(table)
+        offsets = p.empty(shape, dtypes.int32 if prod(table) < 2**31 else dtypes.int64)
+        line = Position(shape)
+        line.strides = geometry.replaced(strides, self.dim, 0)
+        elementwise(
+            p,
+            "j = i + wrap if i < 0 else i; "
+            "j * step + line if 0 <= j < size else cast(-1) if alarm is None else alarm[i] - 1",
+            offsets,
+            dtypes.int64,
+            i=self.indices,
+            wrap=size * self.wraps,
+            size=size,
+            step=strides[self.dim],
+            line=line,
+            alarm=self.fault and alarm(p, self.fault),
+        )
+        return offsets
 
     def on_host(self, index: Array, shape: Shape, size: int) -> tuple[Any, tuple[Array, ...]]:
         """Which of the plain tensor's elements have a partner, and the partners' coordinates."""
@@ -96,13 +124,9 @@ def walk(p: Builder, lookup: Lookup, table: Ref, plain: Ref, widest: int) -> Wal
         for s in steps[:2]:
             s[1:] = [stride // width for stride in s[1:]]
 
-    wide = "i64" in (
-        layout.index_type(sizes, steps),
-        layout.index_type(
-            [1], [[abs(step) * size + sum(abs(s) * n for s, n in zip(steps[1], sizes))]]
-        ),
-    )
-    index = "i64" if wide else "i32"
+    # The indexed axis adds to the table's reach, but not to the count of packs.
+    reach = layout.index_type([1], [[abs(step) * size + sum(map(mul, map(abs, steps[1]), sizes))]])
+    index = "i64" if reach == "i64" else layout.index_type(sizes, steps)
     argument = struct(
         layout.shape_argument(index, sizes),
         *(layout.index_array(index, s) for s in steps),

@@ -1,12 +1,12 @@
-"""The scatter skeleton, on either backend."""
+"""The scatter skeleton, on either backend: by atomics, or in order."""
 
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes
+from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.families.indexing.combining import (
@@ -19,12 +19,18 @@ from baracuda_core.families.indexing.combining import (
     scale_argument,
     total_dtype,
 )
+from baracuda_core.families.indexing.constants import constant
 from baracuda_core.families.indexing.lookup import THREADS, Lookup, walk
-from baracuda_core.families.map import elementwise
+from baracuda_core.families.indexing.runs import Runs, reduce_runs
+from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.formula.functions import Array, cast
 from baracuda_core.spec import VECTOR_BYTES, Number
 
 _UNROLL = 4
+# Atomics on narrow dtypes go through a widened copy of the table. From this size on, sorting the
+# indices of long rows costs less than that copy.
+_SORTED_TABLE_BYTES = 16 << 20
+_SORTED_ROW_BYTES = 128
 
 
 def scatter(
@@ -41,84 +47,129 @@ def scatter(
 
     `output` is row-major, and may be `initial` itself. Narrow dtypes are rounded once.
     """
+    job = _Scatter(output, initial, source, lookup, combine, scale)
+    ordered = deterministic and combine.depends_on_order(source.dtype)
     if not source.size:
-        start_from(p, output, initial)
+        job.start(p, output)
     elif p.on_host:
-        _on_host(p, output, initial, source, lookup, combine, scale)
-    elif deterministic and combine.depends_on_order(source.dtype):
-        raise Refused("it is not deterministic")
-    elif combine is PRODUCT and source.dtype.itemsize > 8:
-        raise Refused("no atomic is that wide")
+        job.on_host(p)
+    elif ordered and combine is ASSIGN:
+        job.assign_last(p)
+    elif ordered or job.suits_sorting:
+        job.by_sorting(p)
     else:
-        _atomically(p, output, initial, source, lookup, combine, scale)
+        job.by_atomics(p)
 
 
-def start_from(p: Builder, output: Ref, initial: Ref | float) -> None:
-    if not isinstance(initial, Ref):
-        elementwise(p, "value", output, value=initial)
-    elif not output.coincides(initial):
-        p.copy(output, initial)
+class _Scatter(NamedTuple):
+    output: Ref
+    initial: Ref | float
+    source: Ref
+    lookup: Lookup
+    combine: Combine
+    scale: Ref | Number | None
 
+    @property
+    def total(self) -> dtypes.DType:
+        return self.output.dtype if self.combine is ASSIGN else total_dtype(self.output.dtype)
 
-def _on_host(
-    p: Builder,
-    output: Ref,
-    initial: Ref | float,
-    source: Ref,
-    lookup: Lookup,
-    combine: Combine,
-    scale: Ref | Number | None,
-) -> None:
-    total = output.dtype if combine is ASSIGN else total_dtype(output.dtype)
+    @property
+    def by_slices(self) -> bool:
+        """Whether each index stands for a whole slice of the table."""
+        dim, source = self.lookup.dim, self.source
+        strides = self.lookup.indices.broadcast_to(source.shape).strides
+        return all(
+            d == dim or (size == self.output.shape[d] and (size == 1 or strides[d] == 0))
+            for d, size in enumerate(source.shape)
+        )
 
-    def run(result: Array, initial: Any, source: Array, index: Array, scale: Any) -> None:
-        paired, partners = lookup.on_host(index, source.shape, result.shape[lookup.dim])
-        totals = np.array(np.broadcast_to(cast(initial, total), result.shape))
-        values = cast(source[paired], total)
-        with np.errstate(all="ignore"):
-            if combine.ufunc is None:
-                totals[partners] = values
-            else:
+    @property
+    def suits_sorting(self) -> bool:
+        output = self.output
+        if self.combine is PRODUCT and output.dtype.itemsize > 8:  # no atomic is that wide
+            return True
+        row_bytes = prod(output.shape[self.lookup.dim + 1 :]) * output.dtype.itemsize
+        large = output.nbytes >= _SORTED_TABLE_BYTES and row_bytes >= _SORTED_ROW_BYTES
+        return self.total is not output.dtype and large and self.by_slices
+
+    def start(self, p: Builder, table: Ref) -> None:
+        if not isinstance(self.initial, Ref):
+            elementwise(p, "value", table, value=self.initial)
+        elif not table.coincides(self.initial):
+            p.copy(table, self.initial)
+
+    def on_host(self, p: Builder) -> None:
+        lookup, total = self.lookup, self.total
+
+        def run(result: Array, initial: Any, source: Array, indices: Array, scale: Any) -> None:
+            paired, partners = lookup.on_host(indices, source.shape, result.shape[lookup.dim])
+            totals = np.array(np.broadcast_to(cast(initial, total), result.shape))
+            values = cast(source[paired], total)
+            with np.errstate(all="ignore"):
                 scaled = values if scale is None else values * cast(scale, total)
-                combine.ufunc.at(totals, partners, scaled)
-            result[...] = cast(totals, output.dtype)
+                self.combine.at(totals, partners, scaled)
+                result[...] = cast(totals, self.output.dtype)
 
-    p.host(run, output, initial, source, lookup.indices, scale)
+        p.host(run, self.output, self.initial, self.source, lookup.indices, self.scale)
 
+    def by_atomics(self, p: Builder) -> None:
+        output, combine, total = self.output, self.combine, self.total
+        totals = output if total is output.dtype else p.empty(output.shape, total)
+        if combine in (MAX, MIN) and total.inexact and isinstance(self.initial, Ref):
+            sign = "1.0" if combine is MAX else "-1.0"  # the NaN that Extreme::into never replaces
+            elementwise(p, f"copysign(x, {sign}) if isnan(x) else x", totals, x=self.initial)
+        else:
+            self.start(p, totals)
 
-def _atomically(
-    p: Builder,
-    output: Ref,
-    initial: Ref | float,
-    source: Ref,
-    lookup: Lookup,
-    combine: Combine,
-    scale: Ref | Number | None,
-) -> None:
-    total = output.dtype if combine is ASSIGN else total_dtype(output.dtype)
-    totals = output if total is output.dtype else p.empty(output.shape, total)
-    if combine in (MAX, MIN) and total.inexact and isinstance(initial, Ref):
-        sign = "1.0" if combine is MAX else "-1.0"  # the NaN that Extreme::into never replaces
-        elementwise(p, f"copysign(x, {sign}) if isnan(x) else x", totals, x=initial)
-    else:
-        start_from(p, totals, initial)
+        # Scalar atomics coalesce only if neighbouring threads take neighbouring elements.
+        vectors = combine is SUM and total.real is dtypes.float32 and p.gpu.capability >= 90
+        widest = VECTOR_BYTES // total.itemsize if combine is ASSIGN or vectors else 1
+        packs = walk(p, self.lookup, totals, self.source, widest)
+        types = f"{self.source.dtype.ctype}, {total.ctype}, {packs.width}"
+        if combine is ASSIGN:  # moving bits lets all dtypes share a few kernels
+            unit = packs.width * total.itemsize
+            word = dtypes.UINT_OF_SIZE[min(unit, 4)]
+            types = f"{word.ctype}, {word.ctype}, {unit // word.itemsize}"
+        scale_type, factor = scale_argument(p, self.scale, total)
+        name = f"scatter<{combine.ctype}, {types}, {_UNROLL}, {scale_type}, {packs.ctype}>"
+        arguments = packs.argument, totals, self.source, factor
+        p.launch(Kernel("indexing/scatter.cu", name), packs.blocks(_UNROLL), THREADS, *arguments)
+        if totals is not output:
+            p.copy(output, totals)
 
-    # Scalar atomics coalesce only if neighbouring threads take neighbouring elements.
-    vector_atomics = combine is SUM and total.real is dtypes.float32 and p.gpu.capability >= 90
-    widest = VECTOR_BYTES // total.itemsize if combine is ASSIGN or vector_atomics else 1
-    packs = walk(p, lookup, totals, source, widest)
-    types = f"{source.dtype.ctype}, {total.ctype}, {packs.width}"
-    if combine is ASSIGN:  # moving bits lets all dtypes share a few kernels
-        unit = packs.width * total.itemsize
-        word = dtypes.UINT_OF_SIZE[min(unit, 4)]
-        types = f"{word.ctype}, {word.ctype}, {unit // word.itemsize}"
-    scale_type, factor = scale_argument(p, scale, total)
-    name = f"scatter<{combine.ctype}, {types}, {_UNROLL}, {scale_type}, {packs.ctype}>"
-    p.launch(
-        Kernel("indexing/scatter.cu", name),
-        packs.blocks(_UNROLL),
-        THREADS,
-        *(packs.argument, totals, source, factor),
-    )
-    if totals is not output:
-        p.copy(output, totals)
+    def by_sorting(self, p: Builder) -> None:
+        output, initial, source, lookup = self[:4]
+        dim, size = lookup.dim, output.shape[lookup.dim]
+        if self.by_slices:
+            around = prod(output.shape[:dim]), prod(output.shape[dim + 1 :])
+            line = lookup.indices.view((source.shape[dim],), (lookup.indices.strides[dim],))
+            keys = lookup._replace(indices=line, dim=0).offsets(p, line.shape, (size,))
+        else:
+            around, size = (1, 1), output.size
+            keys = lookup.offsets(p, source.shape, output.shape)
+        if not isinstance(initial, Ref):
+            initial = constant(p, output.shape, initial, output.dtype)
+        reduce_runs(
+            p,
+            output.view((around[0], size, around[1])),
+            source.reshape(around[0], keys.size, around[1]),
+            Runs.of_unsorted(p, keys.view((keys.size,)), size),
+            self.combine,
+            self.scale,
+            initial=initial,
+        )
+
+    def assign_last(self, p: Builder) -> None:
+        """Each place finds the last position that names it, as a maximum does in any order."""
+        output, source, (indices, dim, *_) = self.output, self.source, self.lookup
+        size = output.shape[dim]
+        positions = p.empty(
+            geometry.replaced((1,) * source.ndim, dim, source.shape[dim]), dtypes.int64
+        )
+        elementwise(p, "k", positions, k=Position(positions.shape, dim))
+        last = p.empty(geometry.replaced(indices.shape, dim, size), dtypes.int64)
+        scatter(p, last, -1, positions.broadcast_to(indices.shape), self.lookup, MAX, True)
+        self.start(p, output)
+        window = output.view(geometry.replaced(source.shape, dim, size), output.strides)
+        table = Table(source, dim, p.bad_index("index"))
+        elementwise(p, "x if k < 0 else s[k]", window, x=window, k=Exact(last), s=table)

@@ -9,7 +9,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Sku
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.indexing.combining import SUM
-from baracuda_core.families.indexing.elements import at_least_1d, filled
+from baracuda_core.families.indexing.constants import filled
+from baracuda_core.families.indexing.elements import at_least_1d
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
 from baracuda_core.families.indexing.scattering import scatter

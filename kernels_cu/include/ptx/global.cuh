@@ -20,6 +20,11 @@ BC_INLINE Pack<T, N> load_once(const T* address) {
   return bit_cast<Pack<T, N>>(w);
 }
 
+// Starts a line on its way to L2, at no cost in registers.
+BC_INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Four atomic adds, which from sm_90 on are one request to L2.
 BC_INLINE void atomic_add_x4(f32* address, const Pack<f32, 4>& v) {
 #if __CUDA_ARCH__ >= 900

@@ -1,0 +1,1 @@
+"""Resampling, sampling at points, regions of interest and pixel shuffles."""

@@ -1,0 +1,26 @@
+"""Tensors of one value, which take the memory of one element."""
+
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType
+from baracuda_core.families.map import elementwise
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def filled(
+    ops: Ops, like: Spec, value: Any, dtype: DType | None = None, shape: Shape | None = None
+) -> Value:
+    """In a gradient."""
+    one: Value = ops.full((), value, dtype=dtype or like.dtype, device=like.device)
+    return one.broadcast_to(like.shape if shape is None else shape)
+
+
+def constant(p: Builder, shape: Shape, value: Any, dtype: DType) -> Ref:
+    """In a planner."""
+    one = p.empty((), dtype)
+    elementwise(p, "value", one, dtype.wide, value=value)
+    return one.broadcast_to(shape)

@@ -1,0 +1,51 @@
+"""masked_fill and one_hot, which are formulas with checks of their own."""
+
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op
+from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.families.indexing.lookup import alarm, require_indices
+from baracuda_core.families.map import Exact, Position, elementwise, entry
+from baracuda_core.spec import Number, Spec
+from baracuda_core.value import Ops, Value
+
+
+def require_mask(mask: Spec) -> None:
+    if mask.dtype is not dtypes.bool_:
+        raise ArgumentTypeError(f"'mask' is {mask.dtype}; it must be bool")
+
+
+def infer_fill(op: Op, arguments: dict[str, Any], mask: Spec, value: Spec | Number) -> Spec:
+    require_mask(mask)
+    require(not value.shape, "'value' must be a number or a 0-d tensor")
+    return entry.infer(op, arguments)
+
+
+def count_classes(ops: Ops, tensor: Value) -> Any:
+    require_indices(tensor, "tensor")
+    require(tensor.size != 0, "'tensor' is empty; pass 'num_classes'")
+    return ops.map("maximum(top + 1, 1)", dtypes.int64, top=ops.max(tensor))
+
+
+def infer_one_hot(tensor: Spec, num_classes: int) -> Spec:
+    require_indices(tensor, "tensor")
+    require(
+        type(num_classes) is not int or num_classes > 0, "'num_classes' must be positive, or -1"
+    )
+    return Spec((*tensor.shape, num_classes), dtypes.int64)
+
+
+def plan_one_hot(p: Builder, tensor: Ref, num_classes: int, output: Ref) -> None:
+    elementwise(
+        p,
+        "cast(i == column) if 0 <= i < n else alarm[i]",
+        output,
+        dtypes.int64,
+        i=Exact(tensor.unsqueeze(-1)),
+        column=Position((num_classes,), 0),
+        n=num_classes,
+        alarm=alarm(p, p.bad_index("tensor")),
+    )

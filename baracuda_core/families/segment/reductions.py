@@ -1,0 +1,126 @@
+"""The segment ops. The trait `reduce` names the reduction, as scatter_reduce does."""
+
+from math import prod
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.indexing import combining
+from baracuda_core.families.indexing.constants import constant, filled
+from baracuda_core.families.indexing.element_gradients import NONZERO_FACTOR, PRODUCT_OF_OTHERS
+from baracuda_core.families.indexing.lookup import Lookup, require_indices
+from baracuda_core.families.indexing.runs import Runs, reduce_runs
+from baracuda_core.families.indexing.scattering import scatter
+from baracuda_core.families.map import Exact, elementwise
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_MODES = (None, "drop", "fill", "promise_in_bounds", "clip")
+
+
+def count(ops: Ops, segment_ids: Value) -> Any:
+    require_indices(segment_ids, "segment_ids")
+    if segment_ids.size == 0:
+        return 0
+    return ops.map("maximum(top + 1, 0)", dtypes.int64, top=ops.max(segment_ids))
+
+
+def infer(data: Spec, segment_ids: Spec, num_segments: int, mode: str | None) -> Spec:
+    require_indices(segment_ids, "segment_ids")
+    require(mode in _MODES, f"'mode' is {mode!r}; use one of {', '.join(map(repr, _MODES))}")
+    require(type(num_segments) is not int or num_segments >= 0, "'num_segments' is negative")
+    if segment_ids.shape != data.shape[:1]:
+        raise ArgumentValueError(
+            f"'segment_ids' has shape {segment_ids.shape} and 'data' {data.shape}; "
+            "give one id for each row"
+        )
+    return Spec((num_segments, *data.shape[1:]), data.dtype)
+
+
+def _clipped(ops: Ops, ids: Any, segments: int, mode: str | None) -> Any:
+    if mode != "clip":
+        return ids
+    return ops.map("minimum(maximum(i, 0), top)", ids.dtype, i=ids, top=segments - 1)
+
+
+def plan(
+    p: Builder,
+    op: Op,
+    sku: Sku,
+    data: Ref,
+    segment_ids: Ref,
+    indices_are_sorted: bool,
+    mode: str | None,
+    output: Ref,
+) -> None:
+    reduction, segments, columns = op.traits["reduce"], output.shape[0], prod(data.shape[1:])
+    combine, deterministic = combining.BY_NAME[reduction], sku.entry.deterministic
+    data, output = data.reshape(segment_ids.size, columns), output.view((segments, columns))
+    ids = _clipped(p.ops, segment_ids.reshape(segment_ids.size), segments, mode)
+    lookup = Lookup.of_slices(ids, 0, 2, None)
+    if indices_are_sorted or (deterministic and reduction == "mean"):
+        runs = (Runs.of_sorted if indices_are_sorted else Runs.of_unsorted)(p, ids, segments)
+        counts = runs.lengths(p) if reduction == "mean" else None
+        # The identity of a widened integer would not narrow to that of the integer.
+        narrows = combining.total_dtype(data.dtype) is not data.dtype.wide
+        identity = combine.identity(data.dtype)
+        initial = constant(p, output.shape, identity, data.dtype) if narrows else None
+        reduce_runs(p, output, data, runs, combine, counts=counts, initial=initial)
+    elif reduction == "mean":
+        sums, counts = p.empty(output.shape, data.dtype.wide), p.empty((segments, 1), dtypes.int64)
+        scatter(p, sums, 0, data, lookup, combine, deterministic)
+        ones = constant(p, (ids.size, 1), 1, counts.dtype)
+        scatter(p, counts, 0, ones, lookup, combine, deterministic)
+        elementwise(p, "x / cast(maximum(n, 1))", output, x=sums, n=Exact(counts))
+    else:
+        scatter(p, output, combine.identity(data.dtype), data, lookup, combine, deterministic)
+
+
+def sum_gradient(ops: Ops, grad: Value, segment_ids: Value, mode: str | None) -> Any:
+    return ops.take_rows(grad, _clipped(ops, segment_ids, grad.shape[0], mode))
+
+
+def mean_gradient(
+    ops: Ops, grad: Value, segment_ids: Value, indices_are_sorted: bool, mode: str | None
+) -> Any:
+    ids, segments = _clipped(ops, segment_ids, grad.shape[0], mode), grad.shape[0]
+    ones = filled(ops, ids, 1, dtypes.int64, (*ids.shape, *(1,) * (grad.ndim - 1)))
+    counts = ops.segment_sum(ones, ids, segments, indices_are_sorted)
+    g, n = (ops.take_rows(table, ids) for table in (grad, counts))
+    return ops.map("g / maximum(n, 1)", grad.dtype, g=g, n=n)
+
+
+def extreme_gradient(
+    ops: Ops,
+    grad: Value,
+    data: Value,
+    segment_ids: Value,
+    indices_are_sorted: bool,
+    mode: str | None,
+    output: Value,
+) -> Any:
+    """Ties share the gradient."""
+    ids = _clipped(ops, segment_ids, grad.shape[0], mode)
+    wins = ops.map("x == y", dtypes.int32, x=data, y=ops.take_rows(output, ids))
+    ties = ops.segment_sum(wins, ids, grad.shape[0], indices_are_sorted)
+    shares = ops.take_rows(ops.map("g / n", grad.dtype, g=grad, n=ties), ids)
+    return ops.map("g if w else cast(0)", grad.dtype, g=shares, w=wins)
+
+
+def product_gradient(
+    ops: Ops,
+    grad: Value,
+    data: Value,
+    segment_ids: Value,
+    indices_are_sorted: bool,
+    mode: str | None,
+) -> Any:
+    ids = _clipped(ops, segment_ids, grad.shape[0], mode)
+    factors, is_zero = ops.map(NONZERO_FACTOR, (data.dtype.wide, dtypes.int32), x=data)
+    product = ops.segment_prod(factors, ids, grad.shape[0], indices_are_sorted)
+    zeros = ops.segment_sum(is_zero, ids, grad.shape[0], indices_are_sorted)
+    g, p, n = (ops.take_rows(table, ids) for table in (grad, product, zeros))
+    return ops.map(PRODUCT_OF_OTHERS, grad.dtype, g=g, p=p, x=factors, n=n, z=is_zero)

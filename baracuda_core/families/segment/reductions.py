@@ -90,7 +90,7 @@ def mean_gradient(
     ones = filled(ops, ids, 1, dtypes.int64, (*ids.shape, *(1,) * (grad.ndim - 1)))
     counts = ops.segment_sum(ones, ids, segments, indices_are_sorted)
     g, n = (ops.take_rows(table, ids) for table in (grad, counts))
-    return ops.map("g / maximum(n, 1)", grad.dtype, g=g, n=n)
+    return ops.map("g if n == cast(0) else g / n", grad.dtype, g=g, n=n)
 
 
 def extreme_gradient(

@@ -1,0 +1,66 @@
+"""Non-maximum suppression."""
+
+from typing import Any
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import number
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.families.indexing.compaction import require_size
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_SOURCE = "image/nms.cu"
+_GROUP = 64
+_SWEEP_THREADS = 1024
+
+
+def count(ops: Ops, boxes: Value, scores: Value, iou_threshold: float) -> Any:
+    padded = ops.nms(boxes, scores, iou_threshold, size=scores.size)
+    return ops.count_nonzero(padded + 1)
+
+
+def infer(boxes: Spec, scores: Spec, size: int) -> Spec:
+    require(boxes.ndim == 2 and boxes.shape[1] == 4, "'boxes' must be rows of x1, y1, x2, y2")
+    require(scores.shape == boxes.shape[:1], "'scores' must be a vector with one for each box")
+    if scores.dtype.kind != "float":
+        raise ArgumentTypeError(f"'scores' is {scores.dtype}; it must be floating point")
+    require_size(size)
+    return Spec((size,), dtypes.int64)
+
+
+def _on_host(boxes: Array, kept: Array, threshold: float) -> None:
+    low, high = boxes[:, :2], boxes[:, 2:]
+    kept[...] = True
+    with np.errstate(all="ignore"):
+        areas = (high - low).prod(1)
+        for i in filter(kept.__getitem__, range(len(boxes))):
+            later = slice(i + 1, None)
+            overlap = np.minimum(high[i], high[later]) - np.maximum(low[i], low[later])
+            shared = np.fmax(overlap, 0).prod(1)
+            kept[later] &= ~(shared / (areas[i] + areas[later] - shared) > threshold)
+
+
+def plan(p: Builder, boxes: Ref, scores: Ref, iou_threshold: float, output: Ref) -> None:
+    order, total = p.ops.argsort(scores, descending=True, stable=True), scores.size
+    ranked = p.dense(p.ops.take_rows(boxes, order), boxes.dtype.wide)
+    kept, groups = p.empty((total,), dtypes.bool_), ceil_div(total, _GROUP)
+    if p.on_host:
+        p.host(_on_host, ranked, kept, iou_threshold)
+    else:
+        overlaps, threshold = (
+            p.empty((total, groups), dtypes.uint64),
+            number(iou_threshold, ranked.dtype),
+        )
+        find = Kernel(_SOURCE, f"find_overlaps<{ranked.dtype.ctype}>")
+        p.launch(find, groups * groups, _GROUP, ranked, total, groups, threshold, overlaps)
+        suppressed = p.zeros((groups,), dtypes.uint64)
+        sweep = Kernel(_SOURCE, "sweep_overlaps")
+        p.launch(sweep, 1, _SWEEP_THREADS, overlaps, total, groups, suppressed, kept)
+    p.ops.masked_select(order, kept, size=output.size, fill_value=-1, out=output)

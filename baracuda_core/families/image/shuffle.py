@@ -1,0 +1,84 @@
+"""pixel_shuffle and pixel_unshuffle, each the other's inverse and gradient."""
+
+from math import prod
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import require
+from baracuda_core.families import layout
+from baracuda_core.families.image.memory_format import in_format_of
+from baracuda_core.geometry import Shape, ceil_div
+from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.value import Ops, Value
+
+_THREADS = 256
+_WOVEN_IN_REGISTERS = (2, 3, 4)
+
+
+def _sizes(input: Spec, factor: int, name: str) -> Shape:
+    require(input.ndim >= 3, "'input' needs channels, height and width")
+    require(factor > 0, f"'{name}' must be positive")
+    return input.shape[-3:]
+
+
+def _result(input: Spec, *sizes: int) -> Spec:
+    shape = (*input.shape[:-3], *sizes)
+    return in_format_of(input, shape) if input.ndim == 4 else Spec(shape, input.dtype)
+
+
+def infer_shuffle(input: Spec, upscale_factor: int) -> Spec:
+    r = upscale_factor
+    channels, height, width = _sizes(input, r, "upscale_factor")
+    require(channels % (r * r) == 0, "the square of 'upscale_factor' must divide the channels")
+    return _result(input, channels // (r * r), height * r, width * r)
+
+
+def infer_unshuffle(input: Spec, downscale_factor: int) -> Spec:
+    r = downscale_factor
+    channels, height, width = _sizes(input, r, "downscale_factor")
+    require(height % r == 0 and width % r == 0, "'downscale_factor' must divide height and width")
+    return _result(input, channels * r * r, height // r, width // r)
+
+
+def _move(p: Builder, planar: Ref, woven: Ref, r: int, weave: bool) -> None:
+    (*batch, channels, _, _), (height, width) = woven.shape, planar.shape[-2:]
+    word, source = dtypes.UINT_OF_SIZE.get(planar.dtype.itemsize), planar if weave else woven
+    if (
+        not p.on_host
+        and word
+        and r in _WOVEN_IN_REGISTERS
+        and planar.is_contiguous
+        and woven.is_contiguous
+    ):
+        pack = layout.aligned_width(min(VECTOR_BYTES, source.align) // word.itemsize, width)
+        work = [width // pack, r, height, prod(batch) * channels]
+        index = layout.index_type(work)
+        name = f"pixel_shuffle<{word.ctype}, {r}, {pack}, {str(weave).lower()}, {index}>"
+        arguments = layout.shape_argument(index, work), planar, woven
+        p.launch(
+            Kernel("image/shuffle.cu", name), ceil_div(prod(work), _THREADS), _THREADS, *arguments
+        )
+        return
+    # Splitting axes never takes a copy, so both are views.
+    planar = planar.reshape(*batch, channels, r, r, height, width).movedim(-2, -4).movedim(-1, -2)
+    woven = woven.reshape(*planar.shape)
+    p.copy(*((woven, planar) if weave else (planar, woven)))
+
+
+def plan_shuffle(p: Builder, input: Ref, upscale_factor: int, output: Ref) -> None:
+    _move(p, input, output, upscale_factor, weave=True)
+
+
+def plan_unshuffle(p: Builder, input: Ref, downscale_factor: int, output: Ref) -> None:
+    _move(p, output, input, downscale_factor, weave=False)
+
+
+def shuffle_gradient(ops: Ops, grad: Value, upscale_factor: int) -> Any:
+    return ops.pixel_unshuffle(grad, upscale_factor)
+
+
+def unshuffle_gradient(ops: Ops, grad: Value, downscale_factor: int) -> Any:
+    return ops.pixel_shuffle(grad, downscale_factor)

@@ -42,13 +42,15 @@ ops:
     composite: cov
     gradient: composite
     reference: torch.cov
-    samples: ["t(3, 20)"]
+    samples: ["t(3, 20)", "t(3, 9, dtype=torch.half), aweights=torch.rand(9)"]
     departures: [Weights that sum to zero give NaN and no error.]
     tolerances:
       - dtypes: [float32, complex64]
-        gradient_only: true
+        rtol: 1.0e-4
         atol: 1.0e-4
-        reason: the gradient of a weight is a difference of terms as large as the covariance
+        reason: >
+          with weights, the degrees of freedom are a difference that may cancel to a hundredth of
+          its terms, and a weight's gradient is a difference of terms as large as the covariance
 
   corrcoef:
     signature: "input: Tensor"

@@ -103,8 +103,8 @@ def _spread_maxima(job: Job, grad: Array, taken: Array) -> Array:
         corners = np.add.outer(corners * axis.inputs, first)
     positions = corners + (taken - corners).astype(f"u{taken.itemsize}").astype(np.int64)
     sums = np.zeros((*grad.shape[:2], prod(plane) + 1), grad.dtype)  # the last is for empty windows
-    batch, channel, *_ = np.indices(grad.shape, sparse=True)
-    np.add.at(sums, (batch, channel, positions.clip(max=prod(plane))), grad)
+    planes = np.indices(grad.shape, sparse=True)[:2]
+    np.add.at(sums, (*planes, positions.clip(max=prod(plane))), grad)
     return sums[..., :-1].reshape(*grad.shape[:2], *plane)
 
 

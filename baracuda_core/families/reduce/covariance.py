@@ -50,6 +50,8 @@ def _covariance(
 def cov(
     ops: Ops, input: Value, correction: int, fweights: Value | None, aweights: Value | None
 ) -> Any:
+    if aweights and aweights.dtype.kind == "float":
+        input = input.to(dtypes.promote_types(input.dtype, aweights.dtype))
     return _rounded(ops, _covariance(ops, _variables(input), correction, fweights, aweights), input)
 
 

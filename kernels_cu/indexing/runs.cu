@@ -47,7 +47,7 @@ struct Runs {
   const Total* weights;
   const i64* starts;
   i64 count, length;  // of runs, and of positions
-  Totals* chunks;     // (items of all levels from 1 on, batches, packs)
+  Total* chunks;      // (items of all levels from 1 on, batches, packs)
   i64 packs, batches;
   i32 lanes, shift, levels;
 
@@ -71,17 +71,17 @@ struct Runs {
     return a;
   }
 
-  BC_INLINE Totals* chunk(const Work& w, int level, i64 item) const {
+  BC_INLINE Total* chunk(const Work& w, int level, i64 item) const {
     for (int below = 1; below < level; ++below) item += length >> below * shift;
-    return chunks + (item * batches + w.batch) * packs + w.pack;
+    return chunks + ((item * batches + w.batch) * packs + w.pack) * N;
   }
 
   // Merges in this lane's share of a level's items from `begin` to `end`.
   BC_INLINE Totals fold(Totals total, const Work& w, int level, i64 begin, i64 end) const {
     if (level) {
-      const Totals* first = chunk(w, level, 0);
+      const Total* first = chunk(w, level, 0);
       _Pragma("unroll 4") for (i64 k = begin + w.lane; k < end; k += lanes) {
-        total = merge(total, first[k * batches * packs]);
+        total = merge(total, load<N>(first + k * batches * packs * N));
       }
       return total;
     }
@@ -126,13 +126,13 @@ __global__ void __launch_bounds__(kRunThreads) reduce_chunks(Runs runs, Grid gri
   if (read)
     total = runs.fold(total, w, level - 1, w.item << runs.shift, (w.item + 1) << runs.shift);
   total = runs.across_lanes(total);
-  if (read && w.lane == 0) *runs.chunk(w, level, w.item) = total;
+  if (read && w.lane == 0) store(runs.chunk(w, level, w.item), total);
 }
 
 // `grid` is (lanes, packs, runs, batches). Each optional argument applies in turn: the total is
 // scaled; a sum is divided by `counts`, and any total is 0 where that is; `initial` is merged in.
 template <class Combine, class Out, int N, class Runs, class Grid, class Scale>
-__global__ void __launch_bounds__(kRunThreads)
+__global__ void __launch_bounds__(kRunThreads, 4)
     reduce_runs(Runs runs, Grid grid, Scale scale, const i64* counts, const Out* initial,
                 i64 initial_step, Out* output) {
   const auto w = runs.work(grid);

@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kRunThreads) reduce_chunks(Runs runs, Grid gri
 // `grid` is (lanes, packs, runs, batches). Each optional argument applies in turn: the total is
 // scaled; a sum is divided by `counts`, and any total is 0 where that is; `initial` is merged in.
 template <class Combine, class Out, int N, class Runs, class Grid, class Scale>
-__global__ void __launch_bounds__(kRunThreads, 4)
+__global__ void __launch_bounds__(kRunThreads, 3)
     reduce_runs(Runs runs, Grid grid, Scale scale, const i64* counts, const Out* initial,
                 i64 initial_step, Out* output) {
   const auto w = runs.work(grid);

@@ -12,6 +12,7 @@ class Preference(NamedTuple):
     max_workspace_bytes: int | None = None
     autotune: bool = False  # race what qualifies, and remember the winner on disk
     choice: tuple[str, int] | None = None  # one SKU, as `baracuda explain` names it, and algorithm
+    allow_emulation: bool = False  # of f64 products, by integer slices
 
 
 class Precision(NamedTuple):

@@ -63,6 +63,7 @@ def _subject(blueprint: Blueprint, backend: Backend) -> dict[str, Any]:
             prefer.deterministic,
             prefer.allow_tf32,
             prefer.max_workspace_bytes,
+            prefer.allow_emulation,
         ],
         "device": backend.model,
         "versions": _versions(),

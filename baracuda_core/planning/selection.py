@@ -27,6 +27,8 @@ def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str
         return "it is not deterministic"
     if sku.entry.math == "tf32" and not prefer.allow_tf32:
         return "TF32 is not allowed"
+    if sku.entry.math == "emulated" and not prefer.allow_emulation:
+        return "emulation is not allowed"
     return None
 
 

@@ -1,22 +1,57 @@
-"""matmul and linear."""
+"""matmul, bmm, addmm, baddbmm and grouped_gemm."""
 
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.gemm.cublaslt import gemm
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import Spec
+from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
+from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Number, Spec
 from baracuda_core.value import Value
 
+V = TypeVar("V", bound=Value)
 
-def require_same_dtype(input: Spec, **others: Spec | None) -> None:
+
+def require_same_dtype(input: Spec, /, **others: Spec | None) -> None:
     for name, other in others.items():
         if other and other.dtype is not input.dtype:
             raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {input.dtype}")
+
+
+def require_broadcasts(shape: Shape, **terms: Spec | None) -> None:
+    for name, term in terms.items():
+        if term and geometry.broadcast_shapes(result=shape, **{name: term.shape}) != shape:
+            raise ArgumentValueError(f"'{name}' has shape {term.shape}, larger than {shape}")
+
+
+def require_real(**scalars: Spec | Number | None) -> None:
+    for name, scalar in scalars.items():
+        if scalar and scalar.dtype.kind == "complex":
+            raise ArgumentTypeError(f"'{name}' is complex, but the matrices are not")
+
+
+def product_shape(rank: int, **operands: Spec) -> Shape:
+    """Of two operands that have `rank` axes each, and do not broadcast."""
+    (first, a), (second, b) = operands.items()
+    for name, operand in operands.items():
+        if operand.ndim != rank:
+            raise ArgumentValueError(f"'{name}' has shape {operand.shape}; it needs {rank} axes")
+    if (*a.shape[:-2], a.shape[-1]) != b.shape[:-1]:
+        sizes = ", ".join(map(str, (*a.shape[:-2], a.shape[-1])))
+        raise ArgumentValueError(
+            f"'{second}' has shape {b.shape}; for '{first}' {a.shape} it must be ({sizes}, N)"
+        )
+    return (*a.shape[:-1], b.shape[-1])
+
+
+def rows(x: V) -> V:
+    return x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
 def infer_matmul(input: Spec, other: Spec) -> Spec:
@@ -30,25 +65,18 @@ def infer_matmul(input: Spec, other: Spec) -> Spec:
     return Spec((*batch, *input.shape[-2:-1], *other.shape[1:][-1:]), input.dtype)
 
 
-def matmul_on_host(input: Array, other: Array) -> Any:
-    return input @ other
-
-
-def plan_matmul(p: Builder, sku: Any, input: Ref, other: Ref, output: Ref) -> None:
+def plan_matmul(p: Builder, sku: Sku, input: Ref, other: Ref, output: Ref) -> None:
     a = input if input.ndim > 1 else input.unsqueeze(0)
     b = other if other.ndim > 1 else other.unsqueeze(1)
-    if prod(b.shape[:-2]) == 1:  # one tall product is faster than a batch
-        a, b = _rows(a).unsqueeze(0), b.reshape(1, *b.shape[-2:])
+    tall = prod(a.shape[:-1]), a.shape[-1]
+    if prod(b.shape[:-2]) == 1 and geometry.reshaped_strides(a.shape, a.strides, tall):
+        a, b = a.reshape(1, *tall), b.reshape(*b.shape[-2:])  # one product is faster than a batch
     else:
         batch = geometry.broadcast_shapes(a=a.shape[:-2], b=b.shape[:-2])
         a, b = (
             x.broadcast_to(batch + x.shape[-2:]).reshape(prod(batch), *x.shape[-2:]) for x in (a, b)
         )
-    gemm(p, output.reshape(*a.shape[:2], b.shape[2]), a, b, None, sku.entry.math == "tf32")
-
-
-def _rows(x: Any) -> Any:
-    return x.reshape(prod(x.shape[:-1]), x.shape[-1])
+    gemm(p, output.reshape(*a.shape[:2], b.shape[-1]), a, b, math=sku.entry.math)
 
 
 def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) -> dict[str, Value]:
@@ -61,43 +89,111 @@ def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) ->
     if "input" in needs:
         found["input"] = (grad @ b.mH).sum_to(a.shape).reshape(*input.shape)
     if "other" in needs:
-        product = _rows(a).mH @ _rows(grad) if b.ndim == 2 else a.mH @ grad
+        product = rows(a).mH @ rows(grad) if b.ndim == 2 else a.mH @ grad
         found["other"] = product.sum_to(b.shape).reshape(*other.shape)
     return found
 
 
-def infer_linear(input: Spec, weight: Spec, bias: Spec | None) -> Spec:
-    require_same_dtype(input, weight=weight, bias=bias)
-    if not input.ndim or weight.ndim not in (1, 2) or weight.shape[-1] != input.shape[-1]:
-        raise ArgumentValueError(
-            f"'weight' has shape {weight.shape}; for 'input' {input.shape} it must be "
-            "(output features, input's last axis)"
-        )
-    shape = (*input.shape[:-1], *weight.shape[:-1])
-    if bias and geometry.broadcast_shapes(output=shape, bias=bias.shape) != shape:
-        raise ArgumentValueError(f"'bias' has shape {bias.shape}, which is larger than {shape}")
-    return Spec(shape, input.dtype)
+def _factors(op: Op, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The two arguments that are multiplied, which PyTorch names differently in each op."""
+    return {name: arguments[name] for name in op.traits["factors"]}
 
 
-def linear_on_host(input: Array, weight: Array, bias: Array | None) -> Any:
-    return input @ weight.T if bias is None else input @ weight.T + bias
+def infer_accumulated(
+    op: Op,
+    arguments: dict[str, Any],
+    input: Spec,
+    out_dtype: DType | None,
+    alpha: Spec | Number | None = None,
+    beta: Spec | Number | None = None,
+) -> Spec:
+    factors = _factors(op, arguments)
+    first = factors[op.traits["factors"][0]]
+    require_same_dtype(first, **factors)
+    result = Spec(product_shape(op.traits["rank"], **factors), out_dtype or first.dtype)
+    if result.dtype not in (first.dtype, first.dtype.wide):
+        raise ArgumentTypeError(f"'out_dtype' is {out_dtype}; use {first.dtype.wide} or None")
+    if first.dtype.kind != "complex":
+        require_real(alpha=alpha, beta=beta)
+    if beta:
+        require_same_dtype(first if input.dtype is first.dtype else result, input=input)
+        require_broadcasts(result.shape, input=input)
+    return result
 
 
-def plan_linear(
-    p: Builder, sku: Any, input: Ref, weight: Ref, bias: Ref | None, output: Ref
+def plan_accumulated(
+    p: Builder,
+    sku: Sku,
+    arguments: dict[str, Any],
+    input: Ref,
+    output: Ref,
+    alpha: Scalar | None = None,
+    beta: Scalar | None = None,
 ) -> None:
-    a, b = _rows(input).unsqueeze(0), _rows(weight).mT.unsqueeze(0)
-    shape = (1, a.shape[1], b.shape[2])
-    if bias and (bias.shape != shape[2:] or weight.ndim == 1):
-        bias = bias.broadcast_to(output.shape).reshape(*shape)
-    gemm(p, output.reshape(*shape), a, b, bias, sku.entry.math == "tf32")
+    a, b = _factors(sku.op, arguments).values()
+    epilogue = Epilogue(alpha=alpha, beta=beta, addend=input if beta else None)
+    gemm(p, output, a, b, epilogue, sku.entry.math)
 
 
-def linear_gradient(needs: set[str], grad: Value, input: Value, weight: Value) -> dict[str, Value]:
-    x, w = _rows(input), _rows(weight)
-    dy, found = grad.reshape(x.shape[0], w.shape[0]), {"bias": grad}
-    if "input" in needs:
-        found["input"] = (dy @ w.conj()).reshape(*input.shape)
-    if "weight" in needs:
-        found["weight"] = (dy.mT @ x.conj()).reshape(*weight.shape)
+def _times_conjugate(x: Value, factor: Any) -> Value:
+    if isinstance(factor, Value):
+        return x * factor.conj()
+    if type(factor) in (int, float) and factor == 1:
+        return x
+    return x * (factor.conjugate() if isinstance(factor, complex) else factor)
+
+
+def _factor_gradients(
+    needs: set[str], grad: Value, alpha: Any, **factors: Value
+) -> dict[str, Value]:
+    (first, a), (second, b) = factors.items()
+    grad, found = grad.to(a.dtype), {}
+    if first in needs:
+        found[first] = _times_conjugate(grad @ b.mH, alpha)
+    if second in needs:
+        found[second] = _times_conjugate(a.mH @ grad, alpha)
+    return found
+
+
+def bmm_gradient(needs: set[str], grad: Value, input: Value, mat2: Value) -> dict[str, Value]:
+    return _factor_gradients(needs, grad, 1, input=input, mat2=mat2)
+
+
+def addmm_gradient(
+    needs: set[str], grad: Value, mat1: Value, mat2: Value, alpha: Any, beta: Any
+) -> dict[str, Value]:
+    found = {"input": _times_conjugate(grad, beta)} if "input" in needs else {}
+    return found | _factor_gradients(needs, grad, alpha, mat1=mat1, mat2=mat2)
+
+
+def baddbmm_gradient(
+    needs: set[str], grad: Value, batch1: Value, batch2: Value, alpha: Any, beta: Any
+) -> dict[str, Value]:
+    found = {"input": _times_conjugate(grad, beta)} if "input" in needs else {}
+    return found | _factor_gradients(needs, grad, alpha, batch1=batch1, batch2=batch2)
+
+
+def infer_grouped(a: list[Spec], b: list[Spec]) -> list[Spec]:
+    require(len(a) == len(b), f"'a' has {len(a)} matrices but 'b' has {len(b)}; pair them up")
+    pairs = [{f"a[{i}]": x, f"b[{i}]": y} for i, (x, y) in enumerate(zip(a, b))]
+    for pair in pairs:
+        require_same_dtype(a[0], **pair)
+    return [Spec(product_shape(2, **pair), a[0].dtype) for pair in pairs]
+
+
+def plan_grouped(p: Builder, sku: Sku, a: list[Ref], b: list[Ref], output: list[Ref]) -> None:
+    top = p.workspace_top
+    for operands in zip(output, a, b):
+        gemm(p, *operands, math=sku.entry.math)
+        p.workspace_top = top  # the products run in turn
+
+
+def grouped_gradient(
+    ops: Any, needs: set[str], grad: list[Value], a: list[Value], b: list[Value]
+) -> dict[str, Any]:
+    found = {}
+    if "a" in needs:
+        found["a"] = ops.grouped_gemm(grad, [y.mH for y in b])
+    if "b" in needs:
+        found["b"] = ops.grouped_gemm([x.mH for x in a], grad)
     return found

@@ -1,0 +1,157 @@
+"""einsum, and the contraction under it.
+
+A contraction's result may repeat a label, to fill a diagonal, and may have labels that no operand
+has, to repeat itself. With those, its gradient is another contraction.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from math import prod
+from typing import Any, NamedTuple
+
+from baracuda_core import geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.products import require_same_dtype
+from baracuda_core.families.gemm.subscripts import Labels, read
+from baracuda_core.families.map import elementwise
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+class _Term(NamedTuple):
+    """A tensor whose axes have distinct labels, and none of length 1."""
+
+    ref: Ref
+    labels: Labels
+
+    @staticmethod
+    def of(ref: Ref, labels: Labels) -> "_Term":
+        sizes = {label: size for label, size in zip(labels, ref.shape) if size != 1}
+        strides = [sum(s for n, s in zip(labels, ref.strides) if n == label) for label in sizes]
+        return _Term(ref.view([*sizes.values()], strides), tuple(sizes))
+
+    def size(self, label: int) -> int:
+        return self.ref.shape[self.labels.index(label)]
+
+    def among(self, labels: Sequence[int]) -> list[int]:
+        """Its own, in memory order, since that order is the one that merges without a copy."""
+        order = geometry.memory_order(self.ref.shape, self.ref.strides)
+        return [self.labels[d] for d in order if self.labels[d] in labels]
+
+    def along(self, labels: Sequence[int]) -> Ref:
+        """With an axis for each of `labels`, of length 1 where it has none."""
+        axes = dict(zip(self.labels, zip(self.ref.shape, self.ref.strides)))
+        layout = [axes.get(label, (1, 0)) for label in labels]
+        return self.ref.view([size for size, _ in layout], [stride for _, stride in layout])
+
+    def merged(self, *groups: Sequence[int]) -> Ref:
+        sizes = (prod(map(self.size, group)) for group in groups)
+        return self.along([*chain(*groups)]).reshape(*sizes)
+
+    def summed_to(self, kept: Sequence[int]) -> "_Term":
+        if not (dims := [d for d, label in enumerate(self.labels) if label not in kept]):
+            return self
+        labels = tuple(label for label in self.labels if label in kept)
+        return _Term(self.ref.ops.sum(self.ref, dims), labels)
+
+
+def _multiplied(
+    p: Builder, a: _Term, b: _Term, kept: Sequence[int], target: _Term | None, math: str
+) -> _Term:
+    """The product of two terms over `kept`. It is `target` itself where that can be written."""
+    a, b = a.summed_to([*kept, *b.labels]), b.summed_to([*kept, *a.labels])
+    shared = (a if a.ref.size >= b.ref.size else b).among([n for n in a.labels if n in b.labels])
+    batch, inner = [n for n in shared if n in kept], [n for n in shared if n not in kept]
+    left, right = (x.among([n for n in x.labels if n not in shared]) for x in (a, b))
+    labels = (*batch, *left, *right)
+    shape = tuple((a if n in a.labels else b).size(n) for n in labels)
+    if target and set(target.labels) != set(labels):
+        target = None
+    if not inner:
+        result = target or _Term(p.empty(shape, a.ref.dtype), labels)
+        elementwise(p, "a * b", result.ref, a=a.along(result.labels), b=b.along(result.labels))
+        return result
+    x, y = a.merged(batch, left, inner), b.merged(batch, inner, right)
+    merged = (*x.shape[:2], y.shape[2])
+    if not target or not geometry.reshaped_strides(shape, target.along(labels).strides, merged):
+        target = _Term(p.empty(shape, a.ref.dtype), labels)
+    gemm(p, target.merged(batch, left, right), x, y, math=math)
+    return target
+
+
+def _order(terms: Sequence[_Term], result: Labels) -> list[tuple[int, ...]]:
+    """Positions to multiply next, in a list that loses them and gains their product at its end."""
+    if len(terms) < 3:
+        return [tuple(range(len(terms)))]
+    from opt_einsum import contract_path, get_symbol
+
+    *left, right = ("".join(map(get_symbol, x)) for x in (*(t.labels for t in terms), result))
+    shapes = (term.ref.shape for term in terms)
+    return list(contract_path(f"{','.join(left)}->{right}", *shapes, shapes=True)[0])
+
+
+def plan_contraction(
+    p: Builder, sku: Sku, operands: list[Ref], labels: tuple[Labels, ...], output: Ref
+) -> None:
+    """`labels` has an entry for each operand, and then the result's."""
+    target, terms = _Term.of(output, labels[-1]), [*map(_Term.of, operands, labels)]
+    is_zero = not all(operand.size for operand in operands)
+    if is_zero or target.ref.size < output.size:
+        p.clear(output)
+    if is_zero:
+        return
+    result = tuple(n for n in target.labels if any(n in term.labels for term in terms))
+    for positions in _order(terms, result):
+        product, *factors = [terms.pop(i) for i in sorted(positions, reverse=True)][::-1]
+        while factors:
+            factor = factors.pop()
+            kept = [*result, *chain(*(term.labels for term in (*terms, *factors)))]
+            last = None if terms or factors else target
+            product = _multiplied(p, product, factor, kept, last, sku.entry.math)
+        terms.append(product)
+    if terms[0] is not target:
+        p.copy(target.ref, terms[0].summed_to(result).along(target.labels))
+
+
+def infer_contraction(operands: list[Spec], labels: tuple[Labels, ...], shape: Shape) -> Spec:
+    """The result of two operands lies as their product does: batch, left, right."""
+    order = list(range(len(shape)))
+    if len(operands) == 2 and any(n in labels[1] and n not in labels[2] for n in labels[0]):
+        order.sort(key=lambda d: (labels[2][d] not in labels[0], labels[2][d] not in labels[1]))
+    return Spec(shape, operands[0].dtype, geometry.strides_in_order(shape, order))
+
+
+def contraction_gradient(
+    ops: Ops, grad: Value, operands: list[Value], labels: tuple[Labels, ...]
+) -> list[Any]:
+    factors = [operand.conj() for operand in operands]
+    return [
+        ops.contract(
+            [*factors[:i], *factors[i + 1 :], grad],
+            (*labels[:i], *labels[i + 1 :], labels[i]),
+            operand.shape,
+        )
+        for i, operand in enumerate(operands)
+    ]
+
+
+def _labels_and_shape(equation: str, operands: Sequence[Spec]) -> tuple[tuple[Labels, ...], Shape]:
+    given, result, sizes = read(equation, [operand.shape for operand in operands])
+    return (*given, result), tuple(sizes[label] for label in result)
+
+
+def infer(equation: str, operands: list[Spec]) -> Spec:
+    require_same_dtype(operands[0], **{f"operands[{i}]": x for i, x in enumerate(operands)})
+    return infer_contraction(operands, *_labels_and_shape(equation, operands))
+
+
+def plan(p: Builder, sku: Sku, equation: str, operands: list[Ref], output: Ref) -> None:
+    plan_contraction(p, sku, operands, _labels_and_shape(equation, operands)[0], output)
+
+
+def gradient(ops: Ops, grad: Value, equation: str, operands: list[Value]) -> list[Any]:
+    return contraction_gradient(ops, grad, operands, _labels_and_shape(equation, operands)[0])

@@ -1,0 +1,115 @@
+"""linear, alone and with an activation or a residual."""
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.errors import ArgumentValueError
+from baracuda_core.families.gemm.epilogue import ACTIVATIONS, Epilogue, check_activation
+from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.products import require_broadcasts, require_same_dtype, rows
+from baracuda_core.families.gemm.small import small_product
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def infer(input: Spec, weight: Spec, bias: Spec | None) -> Spec:
+    require_same_dtype(input, weight=weight, bias=bias)
+    if not input.ndim or weight.ndim not in (1, 2) or weight.shape[-1] != input.shape[-1]:
+        raise ArgumentValueError(
+            f"'weight' has shape {weight.shape}; for an input of {input.shape} it must be "
+            "(output features, input's last axis)"
+        )
+    shape = (*input.shape[:-1], *weight.shape[:-1])
+    require_broadcasts(shape, bias=bias)
+    return Spec(shape, input.dtype)
+
+
+def plan(
+    p: Builder,
+    sku: Sku,
+    input: Ref,
+    weight: Ref,
+    bias: Ref | None,
+    output: Ref,
+    activation: str | None = None,
+    residual: Ref | None = None,
+) -> None:
+    a, b = rows(input), rows(weight).mT
+    shape = a.shape[0], b.shape[1]
+    if bias and (bias.shape != shape[1:] or weight.ndim == 1):  # it is not one number a feature
+        bias, residual = None, bias + residual if residual else bias
+    addend = residual and residual.broadcast_to(output.shape).reshape(*shape)
+    epilogue = Epilogue(addend=addend, bias=bias, activation=activation)
+    if sku.backend == "kernel":
+        small_product(p, output.reshape(*shape), a, b.mT, epilogue)
+    else:
+        gemm(p, output.reshape(*shape), a, b, epilogue, sku.entry.math)
+
+
+def gradient(
+    needs: set[str], grad: Value, input: Value, weight: Value, name: str = "input"
+) -> dict[str, Value]:
+    x, w = rows(input), rows(weight)
+    dy, found = grad.reshape(x.shape[0], w.shape[0]), {"bias": grad}
+    if name in needs:
+        found[name] = (dy @ w.conj()).reshape(*input.shape)
+    if "weight" in needs:
+        found["weight"] = (dy.mT @ x.conj()).reshape(*weight.shape)
+    return found
+
+
+def infer_activated(
+    x: Spec, weight: Spec, bias: Spec | None, activation: str
+) -> tuple[Spec, Spec | None]:
+    check_activation(activation)
+    # relu's slope can be read from its result.
+    return infer(x, weight, bias), None if activation == "relu" else infer(x, weight, bias)
+
+
+def plan_activated(
+    p: Builder,
+    sku: Sku,
+    x: Ref,
+    weight: Ref,
+    bias: Ref | None,
+    activation: str,
+    output: Ref,
+    unactivated: Ref | None,
+) -> None:
+    if unactivated:
+        plan(p, sku, x, weight, bias, unactivated)
+        Epilogue(activation=activation).apply(p, output, unactivated)
+    else:
+        plan(p, sku, x, weight, bias, output, activation)
+
+
+def activated_gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    x: Value,
+    weight: Value,
+    activation: str,
+    output: Value,
+    unactivated: Value | None,
+) -> dict[str, Value]:
+    formula = f"{ACTIVATIONS[activation][1]}; grad * slope"
+    inner = ops.map(formula, grad.dtype, grad=grad, y=unactivated or output)
+    return gradient(needs, inner, x, weight, "x")
+
+
+def infer_with_residual(x: Spec, weight: Spec, bias: Spec | None, residual: Spec) -> Spec:
+    result = infer(x, weight, bias)
+    require_same_dtype(x, residual=residual)
+    require_broadcasts(result.shape, residual=residual)
+    return result
+
+
+def plan_with_residual(
+    p: Builder, sku: Sku, x: Ref, weight: Ref, bias: Ref | None, residual: Ref, output: Ref
+) -> None:
+    plan(p, sku, x, weight, bias, output, residual=residual)
+
+
+def residual_gradient(needs: set[str], grad: Value, x: Value, weight: Value) -> dict[str, Value]:
+    return {"residual": grad, **gradient(needs, grad, x, weight, "x")}

@@ -1,0 +1,113 @@
+"""scaled_mm: products of FP8 matrices."""
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import GROUPS, DType
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.gemm.epilogue import Epilogue, check_activation
+from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.products import product_shape
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+
+_PLAIN = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
+_MULTIPLE = 16  # of K and N, for the library's FP8 kernels
+
+
+def require_dtype(allowed: tuple[DType, ...], **given: DType | None) -> None:
+    for name, dtype in given.items():
+        if dtype and dtype not in allowed:
+            raise ArgumentTypeError(f"'{name}' is {dtype}; use {' or '.join(map(str, allowed))}")
+
+
+def require_row(length: int, **given: Spec | None) -> None:
+    for name, row in given.items():
+        if row and row.shape != (length,):
+            raise ArgumentValueError(f"'{name}' has shape {row.shape}; it must be ({length},)")
+
+
+def _check_scale(side: str, scale: Spec, recipe: str, row_wise: Shape) -> None:
+    require_dtype((dtypes.float32,), **{f"scale_{side}": scale.dtype})
+    require(
+        recipe in ("TensorWise", "RowWise"),
+        f"'scale_recipe_{side}' is {recipe!r}; use 'TensorWise' or 'RowWise'",
+    )
+    if scale.size != 1 if recipe == "TensorWise" else scale.shape != row_wise:
+        wanted = "one element" if recipe == "TensorWise" else f"shape {row_wise}"
+        raise ArgumentValueError(f"'scale_{side}' has shape {scale.shape}; {recipe} needs {wanted}")
+
+
+def infer(
+    mat_a: Spec,
+    mat_b: Spec,
+    scale_a: Spec,
+    scale_recipe_a: str,
+    scale_b: Spec,
+    scale_recipe_b: str,
+    bias: Spec | None,
+    output_dtype: DType | None,
+    contraction_dim: Shape,
+    activation: str | None,
+) -> Spec:
+    m, n = product_shape(2, mat_a=mat_a, mat_b=mat_b)
+    require_dtype(GROUPS["fp8"], mat_b=mat_b.dtype)
+    require_dtype(_PLAIN, bias=bias and bias.dtype)
+    require_dtype(_PLAIN + GROUPS["fp8"], output_dtype=output_dtype)
+    _check_scale("a", scale_a, scale_recipe_a, (m, 1))
+    _check_scale("b", scale_b, scale_recipe_b, (1, n))
+    require_row(n, bias=bias)
+    require(
+        contraction_dim in ((), (1, 0), (-1, -2), (-1, 0), (1, -2)),
+        f"'contraction_dim' is {contraction_dim}; leave it out, and transpose the operands",
+    )
+    check_activation(activation)
+    return Spec((m, n), output_dtype or mat_a.dtype)
+
+
+def plan(
+    p: Builder,
+    mat_a: Ref,
+    mat_b: Ref,
+    scale_a: Ref,
+    scale_b: Ref,
+    bias: Ref | None,
+    use_fast_accum: bool,
+    activation: str | None,
+    output: Ref,
+) -> None:
+    if mat_a.dtype is mat_b.dtype is dtypes.e5m2 or any(n % _MULTIPLE for n in mat_b.shape):
+        raise Refused(f"it needs an e4m3 operand, and K and N in multiples of {_MULTIPLE}")
+    m, n = output.shape
+    if scale_a.size == scale_b.size == 1:
+        scales = scale_a.view(()), scale_b.view(())
+    else:  # the library takes two numbers or two vectors
+        scales = _spread(scale_a, (m, 1)), _spread(scale_b, (1, n))
+    epilogue = Epilogue(None, *map(p.dense, scales), bias=bias, activation=activation)
+    if bias and output.dtype is dtypes.float32:  # the library would read this bias as bf16
+        gemm(p, output, mat_a, mat_b, Epilogue(None, *epilogue[1:3]), fast_sums=use_fast_accum)
+        Epilogue(bias=bias, activation=activation).apply(p, output, output)
+    else:
+        gemm(p, output, mat_a, mat_b, epilogue, fast_sums=use_fast_accum)
+
+
+def _spread(scale: Ref, shape: Shape) -> Ref:
+    return (scale.view(()) if scale.size == 1 else scale).broadcast_to(shape)
+
+
+def plan_widened(
+    p: Builder,
+    mat_a: Ref,
+    mat_b: Ref,
+    scale_a: Ref,
+    scale_b: Ref,
+    bias: Ref | None,
+    activation: str | None,
+    output: Ref,
+) -> None:
+    """For any GPU and shape: bf16 holds every FP8 value."""
+    (m, n), product = output.shape, p.empty(output.shape, dtypes.float32)
+    gemm(p, product, mat_a.to(dtypes.bfloat16), mat_b.to(dtypes.bfloat16))
+    scales = _spread(scale_a, (m, 1)), _spread(scale_b, (1, n))
+    Epilogue(None, *scales, bias=bias, activation=activation).apply(p, output, product)

@@ -1,0 +1,34 @@
+"""Our kernel for small products. A plain launch costs the host a fraction of a cuBLASLt call."""
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.arguments import i32
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.spec import VECTOR_BYTES
+
+_WARPS, _ROWS_A_WARP = 4, 8
+_MAX_ROWS, _MAX_FEATURES, _MAX_ROW_BYTES, _MAX_WEIGHT_BYTES = 16, 4096, 8 << 10, 1 << 20
+
+
+def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilogue) -> None:
+    """output = epilogue(x @ weight.T)"""
+    (rows, features), row_bytes = output.shape, x.shape[1] * x.dtype.itemsize
+    small = rows <= _MAX_ROWS and features <= _MAX_FEATURES and row_bytes <= _MAX_ROW_BYTES
+    if not small or weight.nbytes > _MAX_WEIGHT_BYTES:
+        raise Refused(f"it is for at most {_MAX_ROWS} rows and a small weight")
+    if row_bytes % VECTOR_BYTES or not (has_aligned_rows(x) and has_aligned_rows(weight)):
+        raise Refused("it needs dense rows in multiples of 16 bytes")
+    together = 1 if rows == 1 else _ROWS_A_WARP
+    prelude, types, operands = epilogue.fused(p, output, dtypes.float32)
+    name = f"small_product<Formula, {x.dtype.ctype}, {together}, {types}>"
+    p.launch(
+        Kernel("gemm/small.cu", name, prelude),
+        (geometry.ceil_div(features, _WARPS), geometry.ceil_div(rows, together)),
+        32 * _WARPS,
+        *(x, x.strides[0], i32(rows), weight, weight.strides[0], i32(features)),
+        *(i32(row_bytes // VECTOR_BYTES), *operands),
+    )

@@ -1,0 +1,92 @@
+"""Products with a 2:4 sparse weight.
+
+A weight [N, K] is held as `values` [N, K/2], the two that each group of four keeps, and `positions`
+[N, K/8] of uint8. A group has a nibble, the even group the low one: first | second << 2, where
+first < second are the kept places.
+"""
+
+import numpy as np
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm import tiles
+from baracuda_core.families.gemm.products import require_same_dtype, rows
+from baracuda_core.families.gemm.scaled import require_dtype, require_row
+from baracuda_core.formula.functions import Array
+from baracuda_core.spec import Spec
+
+_SOURCE = "gemm/sparse.cu"
+_MULTIPLE = 16  # of K: a 16-bit word of positions covers as many columns
+_STAGES, _ROW_BYTES = 4, 64 + 128  # as in sparse.cu
+
+
+def infer_compressed(weight: Spec) -> tuple[Spec, Spec]:
+    if weight.ndim != 2 or weight.shape[1] % _MULTIPLE != 0:
+        raise ArgumentValueError(
+            f"'weight' has shape {weight.shape}; it must be (N, K), K a multiple of {_MULTIPLE}"
+        )
+    n, k = weight.shape
+    return Spec((n, k // 2), weight.dtype), Spec((n, k // 8), dtypes.uint8)
+
+
+def compress_on_host(weight: Array) -> tuple[Array, Array]:
+    groups = weight.reshape(-1, 4)
+    magnitudes = (groups.view(np.uint16) & 0x7FFF).astype(np.int32)
+    places = np.sort(np.argsort(-magnitudes, axis=1, kind="stable")[:, :2], axis=1)
+    return np.take_along_axis(groups, places, 1), places.reshape(-1, 4) @ [1, 4, 16, 64]
+
+
+def plan_compress(p: Builder, weight: Ref, values: Ref, positions: Ref) -> None:
+    p.launch(
+        Kernel(_SOURCE, "sparse_compress"),
+        geometry.ceil_div(positions.size, tiles.THREADS),
+        tiles.THREADS,
+        *(p.dense(weight), positions.size, values, positions),
+    )
+
+
+def infer(input: Spec, values: Spec, positions: Spec, bias: Spec | None) -> Spec:
+    require_same_dtype(input, values=values, bias=bias)
+    require_dtype((dtypes.uint8,), positions=positions.dtype)
+    require(
+        input.ndim and input.shape[-1] % _MULTIPLE == 0,
+        f"the last axis of 'input' must be a multiple of {_MULTIPLE}",
+    )
+    require(values.ndim == 2, "'values' must be a matrix, as sparse24_compress gives it")
+    n, k = values.shape[0], input.shape[-1]
+    for name, given, shape in (("values", values, k // 2), ("positions", positions, k // 8)):
+        if given.shape != (n, shape):
+            raise ArgumentValueError(
+                f"'{name}' has shape {given.shape}; for 'input' {input.shape} it must be {n, shape}"
+            )
+    require_row(n, bias=bias)
+    return Spec((*input.shape[:-1], n), input.dtype)
+
+
+def on_host(input: Array, values: Array, positions: Array, bias: Array | None) -> Array:
+    """BLAS on the dense weight is many times faster than any sparse product in NumPy."""
+    n, k = len(values), input.shape[-1]
+    places = (positions[..., None] >> np.arange(0, 8, 2) & 3).reshape(n, k // 4, 2)
+    ordered = (places[..., 0] < places[..., 1]).all()
+    require(ordered, "'positions' are out of order; make them with sparse24_compress")
+    weight = np.zeros((n, k // 4, 4), values.dtype)
+    np.put_along_axis(weight, places, values.reshape(places.shape), 2)
+    product: Array = input @ weight.reshape(n, k).T
+    return product if bias is None else product + bias
+
+
+def plan(
+    p: Builder, input: Ref, values: Ref, positions: Ref, bias: Ref | None, output: Ref
+) -> None:
+    x = rows(input)
+    p.launch(
+        Kernel(_SOURCE, f"sparse_product<{input.dtype.ctype}>"),
+        tiles.count(values.shape[0], x.shape[0]),
+        tiles.THREADS,
+        *(tiles.rows_argument(p, values), p.dense(positions), tiles.rows_argument(p, x)),
+        *(bias and p.dense(bias), output),
+        shared_bytes=_STAGES * tiles.SIDE * _ROW_BYTES,
+    )

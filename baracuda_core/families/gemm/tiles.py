@@ -1,0 +1,25 @@
+"""The planner's side of gemm/tiles.cuh, on which our tensor-core kernels stand."""
+
+from baracuda_core.backends.arguments import Packed, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import VECTOR_BYTES
+
+SIDE, THREADS = 128, 256
+
+
+def count(rows: int, columns: int) -> int:
+    return ceil_div(rows, SIDE) * ceil_div(columns, SIDE)
+
+
+def rows_argument(p: Builder, matrix: Ref) -> Packed:
+    """The struct Rows, of the matrix or else of a copy that is padded with zeros."""
+    (rows, length), size = matrix.shape, matrix.dtype.itemsize
+    padded = ceil_div(length * size, VECTOR_BYTES) * VECTOR_BYTES // size
+    if padded != length:
+        matrix = p.copy(p.zeros((rows, padded), matrix.dtype).narrow(1, 0, length), matrix)
+    elif not has_aligned_rows(matrix):
+        matrix = p.dense(matrix)
+    return struct(matrix, rows, padded * size, matrix.strides[0] * size)

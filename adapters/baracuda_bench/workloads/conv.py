@@ -1,0 +1,58 @@
+"""Workloads of the conv family."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import baracuda_torch as bt
+from baracuda_bench.workload import Case, randn, workload
+
+Shapes = list[tuple[int, ...]]
+
+
+def _case(
+    name: str, shapes: Shapes, nhwc: bool = False, backward: bool = False, **options: Any
+) -> Case:
+    inputs = [randn(*shape) for shape in shapes]
+    if nhwc:
+        inputs = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+    ours, theirs = (partial(getattr(module, name), **options) for module in (bt, F))
+    return Case(tuple(inputs), ours, {"torch eager": theirs}, compiles=False, backward=backward)
+
+
+_LAYER: Shapes = [(128, 256, 56, 56), (256, 256, 3, 3)]
+workload("conv2d bf16 128x256x56x56 k3 NHWC", "conv", 0.95)(
+    partial(_case, "conv2d", _LAYER, nhwc=True, padding=1)
+)
+
+_DEPTHWISE: Shapes = [(128, 256, 56, 56), (256, 1, 3, 3)]
+_SWEEPS: list[tuple[str, Shapes, dict[str, Any]]] = [
+    ("conv1d", [(32, 512, 4096), (512, 512, 3), (512,)], {"padding": 1}),
+    ("conv2d", [*_LAYER, (256,)], {"padding": 1}),
+    ("conv2d", _LAYER, {"padding": 1, "nhwc": True, "backward": True}),
+    ("conv2d", _DEPTHWISE, {"groups": 256, "padding": 1}),
+    ("conv2d", _DEPTHWISE, {"groups": 256, "padding": 1, "backward": True}),
+    ("conv2d", _DEPTHWISE, {"groups": 256, "padding": 1, "nhwc": True}),
+    ("conv3d", [(8, 64, 32, 56, 56), (64, 64, 3, 3, 3)], {"padding": 1}),
+    ("conv_transpose2d", [(64, 256, 32, 32), (256, 128, 4, 4)], {"stride": 2, "nhwc": True}),
+    ("unfold", [(16, 64, 128, 128)], {"kernel_size": 3, "padding": 1}),
+    ("fold", [(16, 576, 16384)], {"output_size": 128, "kernel_size": 3, "padding": 1}),
+]
+for _name, _shapes, _options in _SWEEPS:
+    _words = (key if value is True else f"{key[0]}{value}" for key, value in _options.items())
+    _title = f"{_name} bf16 {'x'.join(map(str, _shapes[0]))} {' '.join(_words)}"
+    workload(_title, "conv")(partial(_case, _name, _shapes, **_options))
+
+
+@workload("unfold1d bf16 32x256x4096 k4", "conv")
+def unfold1d() -> Case:
+    peers = {"torch eager": lambda x: F.unfold(x[:, :, None], (1, 4))}
+    return Case((randn(32, 256, 4099),), lambda x: bt.unfold1d(x, 4), peers, compiles=False)
+
+
+@workload("fold1d bf16 32x256x4096 k4", "conv")
+def fold1d() -> Case:
+    peers = {"torch eager": lambda x: F.fold(x, (1, 4099), (1, 4))[:, :, 0]}
+    return Case((randn(32, 1024, 4096),), lambda x: bt.fold1d(x, 4099, 4), peers, compiles=False)

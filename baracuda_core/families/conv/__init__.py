@@ -1,0 +1,1 @@
+"""Convolutions, and the sliding windows under them."""

@@ -1,0 +1,196 @@
+"""Convolutions and transposed convolutions, and `convolve`, which gives the gradients of both."""
+
+from collections.abc import Callable
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.conv import cudnn, lowered
+from baracuda_core.families.conv.problem import (
+    ROLES,
+    Problem,
+    Role,
+    dense_strides,
+    is_channels_last,
+)
+from baracuda_core.families.conv.windows import Windows, per_axis
+from baracuda_core.families.gemm.products import require_same_dtype
+from baracuda_core.families.gemm.scaled import require_row
+from baracuda_core.families.map import elementwise
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def _roles(op: Op) -> tuple[Role, Role]:
+    """Of the op's input and of its output."""
+    return ("features", "image") if op.traits["transposed"] else ("image", "features")
+
+
+def _windows(kernel: Shape, stride: Shape, padding: Shape | str, dilation: Shape) -> Windows:
+    rank = len(kernel)
+    stride, dilation = per_axis(rank, 1, stride=stride, dilation=dilation)
+    if padding == "same":  # where the padding is odd, the end gets more
+        require(set(stride) == {1}, "'padding' may be 'same' only where 'stride' is 1")
+        padding = tuple(d * (k - 1) // 2 for k, d in zip(kernel, dilation))
+    elif isinstance(padding, str):
+        require(padding == "valid", f"'padding' is {padding!r}; use 'valid', 'same' or ints")
+        padding = (0,)
+    return Windows(kernel, stride, per_axis(rank, 0, padding=padding)[0], dilation)
+
+
+def _channels(op: Op, input: Spec, weight: Spec, groups: int) -> int:
+    """The output's."""
+    rank = op.traits["rank"]
+    if input.ndim not in (rank + 1, rank + 2):
+        raise ArgumentValueError(
+            f"'input' has shape {input.shape}; it must be ([N,] C, {', '.join('DHW'[-rank:])})"
+        )
+    if weight.ndim != rank + 2 or any(n == 0 for n in weight.shape[2:]):
+        raise ArgumentValueError(
+            f"'weight' has shape {weight.shape}; it needs {rank + 2} axes, and a tap on each"
+        )
+    if groups < 1 or weight.shape[0] % groups != 0:
+        raise ArgumentValueError(
+            f"'groups' is {groups}; it must divide the first axis of 'weight' {weight.shape}"
+        )
+    counts = {"features": weight.shape[0], "image": weight.shape[1] * groups}
+    taken, given = (counts[role] for role in _roles(op))
+    if input.shape[-rank - 1] != taken:
+        raise ArgumentValueError(
+            f"'input' has shape {input.shape}; 'weight' {weight.shape} in {groups} group(s) takes "
+            f"{taken} channels"
+        )
+    return given
+
+
+def _transposed_size(windows: Windows, counts: Shape, output_padding: Shape) -> Shape:
+    (extra,) = per_axis(len(counts), 0, output_padding=output_padding)
+    require(
+        all(e < max(s, d) for e, s, d in zip(extra, windows.stride, windows.dilation)),
+        f"'output_padding' is {extra}; it must be less than 'stride' or than 'dilation'",
+    )
+    size = tuple(n - pad + e for n, pad, e in zip(windows.reach(counts), windows.padding, extra))
+    if any(n < 1 for n in size):
+        raise ArgumentValueError(f"'padding' is {windows.padding}, which leaves a size of {size}")
+    return size
+
+
+def infer(
+    op: Op,
+    input: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    stride: Shape,
+    padding: Shape | str,
+    dilation: Shape,
+    groups: int,
+    output_padding: Shape | None = None,
+) -> Spec:
+    require_same_dtype(input, weight=weight, bias=bias)
+    channels, rank = _channels(op, input, weight, groups), op.traits["rank"]
+    require_row(channels, bias=bias)
+    windows, size = _windows(weight.shape[2:], stride, padding, dilation), input.shape[-rank:]
+    if output_padding is not None:
+        size = _transposed_size(windows, size, output_padding)
+    elif padding != "same":
+        size = windows.counts(size, "input")
+    shape = (*input.shape[: -rank - 1], channels, *size)
+    if input.ndim < weight.ndim:
+        return Spec(shape, input.dtype)
+    return infer_convolved(input, weight, None, shape)
+
+
+def infer_convolved(
+    image: Spec | None, weight: Spec | None, features: Spec | None, shape: Shape
+) -> Spec:
+    given = [spec for spec in (image, weight, features) if spec]
+    return Spec(shape, given[0].dtype, dense_strides(shape, any(map(is_channels_last, given))))
+
+
+def _solve(p: Builder, sku: Sku, tensors: dict[Role, Ref], windows: Windows, result: Role) -> None:
+    if not all(ref.size for ref in tensors.values()):
+        p.clear(tensors[result])
+        return
+    refs = [tensors[role] for role in ROLES]
+    if len(windows.kernel) == 1:
+        refs, windows = [ref.unsqueeze(2) for ref in refs], windows.with_height()
+    solver: Callable[..., None] = cudnn.plan if sku.backend == "cudnn" else lowered.plan
+    solver(p, Problem(refs[0], refs[1], refs[2], windows, result), sku.entry)
+
+
+def plan(
+    p: Builder,
+    sku: Sku,
+    input: Ref,
+    weight: Ref,
+    bias: Ref | None,
+    stride: Shape,
+    padding: Shape | str,
+    dilation: Shape,
+    output: Ref,
+) -> None:
+    if input.ndim < weight.ndim:
+        input, output = input.unsqueeze(0), output.unsqueeze(0)
+    (source, result), windows = (
+        _roles(sku.op),
+        _windows(weight.shape[2:], stride, padding, dilation),
+    )
+    _solve(p, sku, {source: input, "weight": weight, result: output}, windows, result)
+    if bias:
+        elementwise(
+            p, "x + b", output, x=output, b=bias.reshape(bias.size, *[1] * (weight.ndim - 2))
+        )
+
+
+def plan_convolved(p: Builder, sku: Sku, arguments: dict[str, Any], output: Ref) -> None:
+    tensors = {role: arguments[role] or output for role in ROLES}
+    steps = (arguments[name] for name in ("stride", "padding", "dilation"))
+    result = next(role for role in ROLES if not arguments[role])
+    _solve(p, sku, tensors, Windows(tensors["weight"].shape[2:], *steps), result)
+
+
+def convolved_gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    image: Value | None,
+    weight: Value | None,
+    features: Value | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+) -> dict[str, Value]:
+    """Each operand's is the same relation solved for it, with `grad` in the result's place."""
+    given = dict(zip(ROLES, (image, weight, features)))
+    found: dict[str, Value] = {}
+    for wanted, operand in given.items():
+        if operand and wanted in needs:
+            others = (None if r == wanted else x.conj() if x else grad for r, x in given.items())
+            found[wanted] = ops.convolve(*others, operand.shape, stride, padding, dilation)
+    return found
+
+
+def gradient(
+    op: Op,
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    input: Value,
+    weight: Value,
+    stride: Shape,
+    padding: Shape | str,
+    dilation: Shape,
+) -> dict[str, Value]:
+    source, steps = _roles(op)[0], _windows(weight.shape[2:], stride, padding, dilation)[1:]
+    x, dy = (t.unsqueeze(0) if t.ndim < weight.ndim else t for t in (input, grad))
+    wanted = {source if name == "input" else name for name in needs}
+    image, features = (x, None) if source == "image" else (None, x)
+    found = convolved_gradient(ops, wanted, dy, image, weight, features, *steps)
+    if "input" in needs:
+        found["input"] = found.pop(source).reshape(*input.shape)
+    if "bias" in needs:
+        found["bias"] = ops.sum(dy, (0, *range(2, dy.ndim)))
+    return found

@@ -1,0 +1,90 @@
+"""unfold and fold, in one and two dimensions."""
+
+from math import prod
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op
+from baracuda_core.errors import ArgumentValueError
+from baracuda_core.families.conv import columns
+from baracuda_core.families.conv.windows import Windows, per_axis
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+Arguments = dict[str, Any]
+
+
+def _windows(op: Op, arguments: Arguments) -> Windows:
+    rank = op.traits["rank"]
+    positive = {name: arguments[name] for name in ("kernel_size", "stride", "dilation")}
+    kernel, stride, dilation = per_axis(rank, 1, **positive)
+    return Windows(kernel, stride, per_axis(rank, 0, padding=arguments["padding"])[0], dilation)
+
+
+def _require_axes(input: Spec, rank: int, names: str) -> None:
+    if input.ndim not in (rank + 1, rank + 2) or any(n == 0 for n in input.shape[-rank - 1 :]):
+        raise ArgumentValueError(
+            f"'input' has shape {input.shape}; it must be ([N,] {names}), and only N may be 0"
+        )
+
+
+def infer_unfold(op: Op, arguments: Arguments, input: Spec) -> Spec:
+    windows, rank = _windows(op, arguments), op.traits["rank"]
+    _require_axes(input, rank, "C, L" if rank == 1 else "C, H, W")
+    *batch, channels = input.shape[:-rank]
+    counts = windows.counts(input.shape[-rank:], "input")
+    return Spec((*batch, channels * prod(windows.kernel), prod(counts)), input.dtype)
+
+
+def infer_fold(op: Op, arguments: Arguments, input: Spec, output_size: Shape) -> Spec:
+    windows, (size,) = (
+        _windows(op, arguments),
+        per_axis(op.traits["rank"], 0, output_size=output_size),
+    )
+    _require_axes(input, 1, "C * taps, windows")
+    *batch, height, width = input.shape
+    taps, count = prod(windows.kernel), prod(windows.counts(size, "output_size"))
+    if height % taps != 0 or width != count:
+        raise ArgumentValueError(
+            f"'input' has shape {input.shape}; for this 'kernel_size' and 'output_size' its last "
+            f"axes must be (C * {taps}, {count})"
+        )
+    return Spec((*batch, height // taps, *size), input.dtype)
+
+
+def _as_planes(image: Ref, flat: Ref, windows: Windows) -> tuple[Ref, Ref, Windows]:
+    """With a batch axis and a height, and the dense columns' axes apart."""
+    if image.ndim == len(windows.kernel) + 1:
+        image = image.unsqueeze(0)
+    if image.ndim == 3:
+        image, windows = image.unsqueeze(2), windows.with_height()
+    counts = windows.counts(image.shape[2:], "input")
+    return image, flat.view((*image.shape[:2], prod(windows.kernel), *counts)), windows
+
+
+def plan_unfold(p: Builder, op: Op, arguments: Arguments, input: Ref, output: Ref) -> None:
+    image, apart, windows = _as_planes(input, output, _windows(op, arguments))
+    columns.unfold(p, apart, image, windows)
+
+
+def plan_fold(p: Builder, op: Op, arguments: Arguments, input: Ref, output: Ref) -> None:
+    dense = input if input.is_contiguous else p.dense(input)
+    columns.fold(p, *_as_planes(output, dense, _windows(op, arguments)))
+
+
+def gradient(
+    op: Op,
+    ops: Ops,
+    grad: Value,
+    input_spec: Spec,
+    kernel_size: Shape,
+    dilation: Shape,
+    padding: Shape,
+    stride: Shape,
+) -> Any:
+    """Each is the other's adjoint."""
+    adjoint = op.traits["adjoint"]
+    size = [input_spec.shape[-op.traits["rank"] :]] if adjoint.startswith("fold") else []
+    return getattr(ops, adjoint)(grad, *size, kernel_size, dilation, padding, stride)

@@ -68,7 +68,7 @@ def _randn(*shapes: tuple[int, ...], dtype: torch.dtype = torch.bfloat16) -> Cal
 
 def _unpacked(x: torch.Tensor, bits: int) -> torch.Tensor:
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device="cuda")
-    return (x[..., None] >> shifts & 2**bits - 1).flatten(1).view(torch.int8)
+    return (x[..., None] >> shifts).bitwise_and((1 << bits) - 1).flatten(1).view(torch.int8)
 
 
 def _packed(bits: int, ours: Function) -> Case:

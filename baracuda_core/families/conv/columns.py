@@ -25,7 +25,7 @@ _SOURCE = "conv/columns.cu"
 _THREADS = 256
 _MAX_PACK = 4  # wider, and a warp's loads from the image would each span too many cache lines
 _CHANNELS = 4  # that a thread of fold sums, for the loads in flight and to share the divisions
-Slices = tuple[slice, ...]
+Index = tuple[slice | int, ...]
 
 
 def unfold(p: Builder, columns: Ref, image: Ref, windows: Windows) -> None:
@@ -95,8 +95,9 @@ def _cover(index: str, taps: int, count: int, stride: int, dilation: int) -> Pac
     return struct(layout.index_array(index, numbers), *divisors)
 
 
-def _taps(windows: Windows, size: Shape, counts: Shape) -> Iterator[tuple[int, Slices, Slices]]:
-    """For each tap, the windows in which it lies inside the image, and the positions it reads."""
+def _taps(windows: Windows, size: Shape, counts: Shape) -> Iterator[tuple[Index, Index]]:
+    """For each tap, its columns where it lies inside the image, and the positions that it reads."""
+    planes = slice(None), slice(None)
     for number, tap in enumerate(np.ndindex(*windows.kernel)):
         inside, read = [], []
         for t, n, count, stride, pad, dilation in zip(tap, size, counts, *windows[1:]):
@@ -105,19 +106,19 @@ def _taps(windows: Windows, size: Shape, counts: Shape) -> Iterator[tuple[int, S
             end = max(min(geometry.ceil_div(n - origin, stride), count), first)
             inside.append(slice(first, end))
             read.append(slice(origin + first * stride, origin + end * stride, stride))
-        yield number, tuple(inside), tuple(read)
+        yield (*planes, number, *inside), (*planes, *read)
 
 
 def _unfold_on_host(columns: Array, image: Array, windows: Windows) -> None:
     columns.fill(0)
-    for tap, inside, read in _taps(windows, image.shape[2:], columns.shape[3:]):
-        columns[:, :, tap, *inside] = image[:, :, *read]
+    for inside, read in _taps(windows, image.shape[2:], columns.shape[3:]):
+        columns[inside] = image[read]
 
 
 def _fold_on_host(
     image: Array, columns: Array, wide: DType, dtype: DType, windows: Windows
 ) -> None:
     sums = np.zeros(image.shape, wide.numpy)
-    for tap, inside, read in _taps(windows, image.shape[2:], columns.shape[3:]):
-        sums[:, :, *read] += cast(columns[:, :, tap, *inside], wide)
+    for inside, read in _taps(windows, image.shape[2:], columns.shape[3:]):
+        sums[read] += cast(columns[inside], wide)
     np.copyto(image, cast(sums, dtype))

@@ -16,8 +16,7 @@ from baracuda_core.families.conv.problem import (
     is_channels_last,
 )
 from baracuda_core.families.conv.windows import Windows, per_axis
-from baracuda_core.families.gemm.products import require_same_dtype
-from baracuda_core.families.gemm.scaled import require_row
+from baracuda_core.families.gemm.checks import require_row, require_same_dtype
 from baracuda_core.families.map import elementwise
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec

@@ -13,8 +13,8 @@ from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families.gemm.checks import require_same_dtype
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.families.gemm.products import require_same_dtype
 from baracuda_core.families.gemm.subscripts import Labels, read
 from baracuda_core.families.map import elementwise
 from baracuda_core.geometry import Shape

@@ -11,10 +11,15 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.dtypes import DType, int8, int32, uint8
 from baracuda_core.errors import require
 from baracuda_core.families.gemm import tiles
+from baracuda_core.families.gemm.checks import (
+    product_shape,
+    require_broadcasts,
+    require_dtype,
+    require_real,
+    require_row,
+)
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar, check_activation
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.families.gemm.products import product_shape, require_broadcasts, require_real
-from baracuda_core.families.gemm.scaled import require_dtype, require_row
 from baracuda_core.families.map import elementwise
 from baracuda_core.formula.functions import Array
 from baracuda_core.spec import Number, Spec
@@ -34,9 +39,9 @@ def infer_int8(
     out_dtype: DType | None,
 ) -> Spec:
     shape = product_shape(2, a=a, b=b)
-    require_dtype((int8, uint8), b=b.dtype)
-    require_dtype((int8, uint8, *_WIDE), out_dtype=out_dtype, c=c and c.dtype)
-    require_dtype(_WIDE, bias=bias and bias.dtype)
+    require_dtype((int8, uint8), b=b)
+    require_dtype((int8, uint8, *_WIDE), out_dtype=out_dtype, c=c)
+    require_dtype(_WIDE, bias=bias)
     require_row(shape[1], bias=bias)
     require_broadcasts(shape, c=c)
     require_real(alpha=alpha, beta=beta)
@@ -55,19 +60,19 @@ def infer_int4(
     activation: str | None,
     out_dtype: DType | None,
 ) -> Spec:
-    require_dtype((uint8,), b=b.dtype)
+    require_dtype((uint8,), b=b)
     require_dtype(_WIDE, out_dtype=out_dtype)
     if out_dtype:
         return infer_int8(a, b, bias, c, alpha, beta, activation, out_dtype)
     m, n = infer_int8(a, b, bias, c and Spec((), c.dtype), alpha, beta, activation, None).shape
     require(n % 2 == 0, "'b' has an odd number of columns, which cannot be packed; set 'out_dtype'")
-    require_dtype((uint8,), c=c and c.dtype)
+    require_dtype((uint8,), c=c)
     require(not c or c.shape == (m, n // 2), "'c' must be packed as the result is, in its shape")
     return Spec((m, n // 2), uint8)
 
 
 def infer_binary(a: Spec, b: Spec) -> Spec:
-    require_dtype((uint8,), b=b.dtype)
+    require_dtype((uint8,), b=b)
     return Spec(product_shape(2, a=a, b=b), int32)
 
 

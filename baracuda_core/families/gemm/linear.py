@@ -4,9 +4,10 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Sku
 from baracuda_core.errors import ArgumentValueError
+from baracuda_core.families.gemm.checks import require_broadcasts, require_same_dtype
 from baracuda_core.families.gemm.epilogue import ACTIVATIONS, Epilogue, check_activation
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.families.gemm.products import require_broadcasts, require_same_dtype, rows
+from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.gemm.small import small_product
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value

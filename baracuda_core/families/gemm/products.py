@@ -9,45 +9,18 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.gemm.checks import (
+    product_shape,
+    require_broadcasts,
+    require_real,
+    require_same_dtype,
+)
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.geometry import Shape
 from baracuda_core.spec import Number, Spec
 from baracuda_core.value import Value
 
 V = TypeVar("V", bound=Value)
-
-
-def require_same_dtype(input: Spec, /, **others: Spec | None) -> None:
-    for name, other in others.items():
-        if other and other.dtype is not input.dtype:
-            raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {input.dtype}")
-
-
-def require_broadcasts(shape: Shape, **terms: Spec | None) -> None:
-    for name, term in terms.items():
-        if term and geometry.broadcast_shapes(result=shape, **{name: term.shape}) != shape:
-            raise ArgumentValueError(f"'{name}' has shape {term.shape}, larger than {shape}")
-
-
-def require_real(**scalars: Spec | Number | None) -> None:
-    for name, scalar in scalars.items():
-        if scalar and scalar.dtype.kind == "complex":
-            raise ArgumentTypeError(f"'{name}' is complex, but the matrices are not")
-
-
-def product_shape(rank: int, **operands: Spec) -> Shape:
-    """Of two operands that have `rank` axes each, and do not broadcast."""
-    (first, a), (second, b) = operands.items()
-    for name, operand in operands.items():
-        if operand.ndim != rank:
-            raise ArgumentValueError(f"'{name}' has shape {operand.shape}; it needs {rank} axes")
-    if (*a.shape[:-2], a.shape[-1]) != b.shape[:-1]:
-        sizes = ", ".join(map(str, (*a.shape[:-2], a.shape[-1])))
-        raise ArgumentValueError(
-            f"'{second}' has shape {b.shape}; for '{first}' {a.shape} it must be ({sizes}, N)"
-        )
-    return (*a.shape[:-1], b.shape[-1])
 
 
 def rows(x: V) -> V:

@@ -5,27 +5,19 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.dtypes import GROUPS, DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.checks import (
+    product_shape,
+    require_dtype,
+    require_row,
+)
 from baracuda_core.families.gemm.epilogue import Epilogue, check_activation
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.families.gemm.products import product_shape
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 
 _PLAIN = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 _MULTIPLE = 16  # of K and N, for the library's FP8 kernels
-
-
-def require_dtype(allowed: tuple[DType, ...], **given: DType | None) -> None:
-    for name, dtype in given.items():
-        if dtype and dtype not in allowed:
-            raise ArgumentTypeError(f"'{name}' is {dtype}; use {' or '.join(map(str, allowed))}")
-
-
-def require_row(length: int, **given: Spec | None) -> None:
-    for name, row in given.items():
-        if row and row.shape != (length,):
-            raise ArgumentValueError(f"'{name}' has shape {row.shape}; it must be ({length},)")
 
 
 def _check_scale(side: str, scale: Spec, recipe: str, row_wise: Shape) -> None:
@@ -52,8 +44,8 @@ def infer(
     activation: str | None,
 ) -> Spec:
     m, n = product_shape(2, mat_a=mat_a, mat_b=mat_b)
-    require_dtype(GROUPS["fp8"], mat_b=mat_b.dtype)
-    require_dtype(_PLAIN, bias=bias and bias.dtype)
+    require_dtype(GROUPS["fp8"], mat_b=mat_b)
+    require_dtype(_PLAIN, bias=bias)
     require_dtype(_PLAIN + GROUPS["fp8"], output_dtype=output_dtype)
     _check_scale("a", scale_a, scale_recipe_a, (m, 1))
     _check_scale("b", scale_b, scale_recipe_b, (1, n))
@@ -84,11 +76,12 @@ def plan(
         scales = scale_a.view(()), scale_b.view(())
     else:  # the library takes two numbers or two vectors
         scales = _spread(scale_a, (m, 1)), _spread(scale_b, (1, n))
-    epilogue = Epilogue(None, *map(p.dense, scales), bias=bias, activation=activation)
+    scaled = Epilogue(scale_a=p.dense(scales[0]), scale_b=p.dense(scales[1]))
     if bias and output.dtype is dtypes.float32:  # the library would read this bias as bf16
-        gemm(p, output, mat_a, mat_b, Epilogue(None, *epilogue[1:3]), fast_sums=use_fast_accum)
+        gemm(p, output, mat_a, mat_b, scaled, fast_sums=use_fast_accum)
         Epilogue(bias=bias, activation=activation).apply(p, output, output)
     else:
+        epilogue = scaled._replace(bias=bias, activation=activation)
         gemm(p, output, mat_a, mat_b, epilogue, fast_sums=use_fast_accum)
 
 

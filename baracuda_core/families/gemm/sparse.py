@@ -13,8 +13,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm import tiles
-from baracuda_core.families.gemm.products import require_same_dtype, rows
-from baracuda_core.families.gemm.scaled import require_dtype, require_row
+from baracuda_core.families.gemm.checks import require_dtype, require_row, require_same_dtype
+from baracuda_core.families.gemm.products import rows
 from baracuda_core.formula.functions import Array
 from baracuda_core.spec import Spec
 
@@ -50,7 +50,7 @@ def plan_compress(p: Builder, weight: Ref, values: Ref, positions: Ref) -> None:
 
 def infer(input: Spec, values: Spec, positions: Spec, bias: Spec | None) -> Spec:
     require_same_dtype(input, values=values, bias=bias)
-    require_dtype((dtypes.uint8,), positions=positions.dtype)
+    require_dtype((dtypes.uint8,), positions=positions)
     require(
         input.ndim and input.shape[-1] % _MULTIPLE == 0,
         f"the last axis of 'input' must be a multiple of {_MULTIPLE}",

@@ -8,7 +8,7 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.families.gemm.products import require_same_dtype
+from baracuda_core.families.gemm.checks import require_same_dtype
 from baracuda_core.families.linalg.matrices import column_major, identity, sides, without_tf32
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value

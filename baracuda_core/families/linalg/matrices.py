@@ -10,7 +10,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentValueError
-from baracuda_core.families.gemm.products import require_same_dtype
+from baracuda_core.families.gemm.checks import require_same_dtype
 from baracuda_core.families.map import Position
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec

@@ -145,7 +145,8 @@ def _through_composite(
     """Runs the composite again, since the fused forward pass kept none of its intermediates."""
     tape = _Tape(ops)
     tape.live.update(id(value) for value, want in zip(inputs, wanted) if want)
-    made = op.composite({**{n: tape.wrap(v) for n, v in arguments.items()}, "op": op, "ops": tape})
+    taped = {name: tape.wrap(value) for name, value in arguments.items()}
+    made = op.composite({**taped, "op": op, "ops": tape, "arguments": taped})
     sums: dict[int, Value] = {}
 
     def add(value: Value, grad: Value | None) -> None:

@@ -105,7 +105,8 @@ class Inferred:
         else:
             shapes = _ShapesOnly()
             arguments = {n: shapes.adopt(value) for n, value in self.arguments.items()}
-            made = self.op.composite({**arguments, "op": self.op, "ops": shapes})
+            scope = {**arguments, "op": self.op, "ops": shapes, "arguments": arguments}
+            made = self.op.composite(scope)
             results = map_leaves(lambda value: Spec(value.shape, value.dtype), made)
         results = list(results) if len(self.op.results) > 1 else [results]
         if self.op.entry.view and any(s < 0 for view in leaves(results) for s in view.strides):

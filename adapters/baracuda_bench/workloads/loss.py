@@ -1,11 +1,14 @@
 """Workloads of the loss family."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 import baracuda_torch as bt
+from baracuda_bench.peers import liger
 from baracuda_bench.workload import Case, randint, randn, workload
 
 
@@ -26,3 +29,62 @@ def cross_entropy() -> Case:
 def _agrees_loosely(ours: Any, reference: Any) -> None:
     """PyTorch rounds log-probabilities to bf16, which moves each probability by up to 3%."""
     torch.testing.assert_close(ours, reference, rtol=0.07, atol=1e-12)
+
+
+@workload("linear_cross_entropy bf16 16384x4096x128256 fwd+bwd", "loss", 1 / 1.1)
+def linear_cross_entropy() -> Case:
+    def with_liger() -> Any:
+        function = liger("fused_linear_cross_entropy", "LigerFusedLinearCrossEntropyFunction")
+        return lambda *inputs: function(*inputs)[0]
+
+    return Case(
+        (randn(16384, 4096), randn(128256, 4096) / 64, randint(128256, 16384)),
+        bt.linear_cross_entropy,
+        {"torch eager": lambda x, w, target: F.cross_entropy(F.linear(x, w), target)},
+        compiles=False,
+        backward=True,
+        optional={"liger": with_liger},
+    )
+
+
+@workload("ctc_loss f32 500x64x1024, 100 labels fwd+bwd", "loss")
+def ctc_loss() -> Case:
+    x, lengths = randn(500, 64, 1024, dtype=torch.float32).log_softmax(2), ([500] * 64, [100] * 64)
+
+    def peer(x: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return F.ctc_loss(x, targets, *lengths)
+
+    def check(ours: Any, reference: Any) -> None:
+        """PyTorch carries log-probabilities near -3000 in f32."""
+        torch.testing.assert_close(ours, reference, rtol=0.02, atol=1e-7)
+
+    return Case(
+        (x, randint(1023, 64, 100) + 1),
+        lambda x, targets: bt.ctc_loss(x, targets, *lengths),
+        {"torch eager": peer},
+        compiles=False,
+        backward=True,
+        check=check,
+    )
+
+
+def _pair() -> tuple[torch.Tensor, ...]:
+    return randn(32768, 4096), randn(32768, 4096).sigmoid()
+
+
+def _classes(count: int) -> tuple[torch.Tensor, ...]:
+    return randn(2**27 // count, count), randint(count, 2**27 // count)
+
+
+def _sweep(name: str, inputs: Callable[[], tuple[torch.Tensor, ...]]) -> Case:
+    peers = {"torch eager": getattr(F, name)}
+    return Case(inputs(), getattr(bt, name), peers, compiles=False, backward=True)
+
+
+_POINTWISE = ("mse_loss", "l1_loss", "huber_loss", "binary_cross_entropy_with_logits")
+for _name in (*_POINTWISE, "poisson_nll_loss", "cosine_similarity"):
+    workload(f"{_name} bf16 32768x4096 fwd+bwd", "loss")(partial(_sweep, _name, _pair))
+for _name, _count in (("nll_loss", 4096), *(("cross_entropy", n) for n in (1000, 32000, 50257))):
+    workload(f"{_name} bf16 {2**27 // _count}x{_count} fwd+bwd", "loss")(
+        partial(_sweep, _name, partial(_classes, _count))
+    )

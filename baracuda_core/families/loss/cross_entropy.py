@@ -5,61 +5,108 @@ q_c = w_c * ((1 - s) * t_c + s / C) and t is the target distribution. So dx_c = 
 with mass = sum_c q_c and p = softmax(x).
 """
 
+from math import prod
 from typing import Any
 
-from baracuda_core import dtypes, geometry
+from baracuda_core import geometry
+from baracuda_core.backends.arguments import number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.loss.reduction import reduction_of
-from baracuda_core.families.map import Exact, Position, Table, elementwise
-from baracuda_core.families.reduce import SUM, SUM_EXP, reduce
+from baracuda_core.errors import require
+from baracuda_core.families.loss import classes
+from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
+from baracuda_core.families.loss.reduction import loss_spec, reduction_of
+from baracuda_core.families.map import Position, Table, elementwise
+from baracuda_core.families.paired_sums import paired_sums
+from baracuda_core.families.reduce import SUM_EXP, reduce
+from baracuda_core.families.rows import as_rows, matrix, row_kernel, row_layout
+from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
-_WEIGHT = "(1 if w is None else w)"
+# Per sample. The first two stay apart, because their sum would lose small losses.
+STATISTICS = ("peak", "log_total", "mass")
+_WEIGHT = "(1.0 if w is None else w)"
 _SOFT_SHARE = f"{_WEIGHT} * ((1 - s) * t + s / classes)"
+_SURPRISE = "(log_total - (x - peak))"
+_ONE_BLOCK_BYTES = 64 << 10  # of a row
 
 
-def _class_axis(input: Spec) -> int:
-    return int(input.ndim > 1)
+def check(shape: Shape, target: Spec, weight: Spec | None, ignored: int, smoothing: float) -> Shape:
+    """For logits of `shape`. Returns that of the samples."""
+    soft = target.dtype.kind == "float"
+    require(0 <= smoothing <= 1, "'label_smoothing' must lie in [0, 1]")
+    require(not soft or ignored < 0, "'ignore_index' needs class indices as 'target'")
+    return classes.check_targets(shape, target, weight, soft)
 
 
 def infer(
     input: Spec,
     target: Spec,
     weight: Spec | None,
+    ignore_index: int,
     label_smoothing: float,
     arguments: dict[str, Any],
-) -> tuple[Spec, Spec, Spec]:
-    require(input.ndim >= 1, "'input' needs an axis of classes")
-    require(0 <= label_smoothing <= 1, "'label_smoothing' must lie in [0, 1]")
-    axis = _class_axis(input)
-    samples, classes = geometry.replaced(input.shape, axis), input.shape[axis]
-    if target.dtype.kind == "float":
-        require(arguments["ignore_index"] < 0, "'ignore_index' needs class indices as 'target'")
-    elif target.dtype not in (dtypes.int64, dtypes.int32, dtypes.uint8):
-        raise ArgumentTypeError(f"'target' is {target.dtype}; pass int64 classes or probabilities")
-    expected = input.shape if target.dtype.kind == "float" else samples
-    if target.shape != expected:
-        raise ArgumentValueError(f"'target' has shape {target.shape}, not {expected}")
-    if weight and weight.shape != (classes,):
-        raise ArgumentValueError(f"'weight' has shape {weight.shape}, not ({classes},)")
-    loss = Spec(samples if reduction_of(arguments) == "none" else (), input.dtype)
-    # Per sample: the peak, log(sum(exp(x - peak))) and the mass. Their sum would lose small losses.
-    statistics = Spec((3, *geometry.replaced(input.shape, axis, 1)), input.dtype.wide)
-    return loss, statistics, Spec((), input.dtype.wide)
+) -> tuple[Spec, Spec, Spec | None]:
+    samples = check(input.shape, target, weight, ignore_index, label_smoothing)
+    reduction, kept = reduction_of(arguments), classes.class_axis(input.shape)
+    return (
+        loss_spec(reduction, samples, input.dtype),
+        Spec((len(STATISTICS), *geometry.replaced(input.shape, kept, 1)), input.dtype.wide),
+        classes.divisor_spec(reduction, input.dtype),
+    )
 
 
-def _operands(input: Ref, target: Ref, weight: Ref | None, smoothing: float) -> dict[str, Any]:
-    axis, soft = _class_axis(input), target.dtype.kind == "float"
-    return {
-        "w": weight and weight.reshape(*weight.shape, *(1,) * (input.ndim - axis - 1)),
-        "t": target if soft else Exact(target.unsqueeze(axis)),
-        "s": smoothing,
-        "classes": input.shape[axis],
-        "smoothed": smoothing > 0,
-    }
+def _named(statistics: Ref) -> dict[str, Any]:
+    return {name: statistics.select(0, i) for i, name in enumerate(STATISTICS)}
+
+
+def fits_rows(p: Builder, x: Ref, targets: Targets) -> bool:
+    """Whether the row kernel can serve, with no copy of the logits."""
+    in_rows = x.is_contiguous and prod(x.shape[2:]) == 1 and x.size > 0
+    return in_rows and not p.on_host and not targets.soft
+
+
+def losses_by_rows(
+    p: Builder, x: Ref, targets: Targets, losses: Ref, statistics: Ref, grad: Ref | None = None
+) -> None:
+    """Given `grad`, for all samples or for each, it overwrites the logits with their gradient."""
+    x, wide = as_rows(p, x, x.ndim - targets.axis), x.dtype.wide
+    rows, target, smoothed = row_layout(p, x), p.dense(targets.target), targets.smoothing > 0
+    types = rows.ctype, x.dtype, target.dtype, smoothed, grad is not None
+    weight = targets.weight and p.dense(targets.weight, wide)
+    options = targets.ignored, number(targets.smoothing, wide), p.raising(p.bad_index("target"))
+    grad = grad and grad.to(wide).reshape(grad.size).broadcast_to(x.shape[:1])
+    rows.launch(
+        p,
+        row_kernel("loss/cross_entropy.cu", "cross_entropy", *types),
+        x.shape[0],
+        *(*x.shape, matrix(x), struct(target, weight, *options), losses, statistics, matrix(grad)),
+    )
+
+
+def losses_in_passes(p: Builder, x: Ref, targets: Targets, losses: Ref, statistics: Ref) -> None:
+    wide, axes, found = x.dtype.wide, [targets.axis], _named(statistics)
+    peak, log_total, mass = found.values()
+    reduce(p, SUM_EXP, "x", axes, [peak, log_total], finish="peak, log(total)", x=x)
+    values = {"x": x, "peak": peak, "log_total": log_total, **targets.by_class()}
+    if targets.soft:
+        term = f"q = {_SOFT_SHARE}; complex(q * {_SURPRISE}, q)"
+        paired_sums(p, term, axes, [losses, mass], wide, **values)
+        return
+    if targets.smoothing:
+        spread = [p.empty_like(mass), p.empty_like(mass)]
+        paired_sums(p, f"complex({_WEIGHT} * {_SURPRISE}, {_WEIGHT})", axes, spread, wide, **values)
+        values.update(spread=spread[0], spread_mass=spread[1])
+    formula = f"""{OWN_WEIGHT}
+loss = own * (log_total - (x[t] - peak)) if kept else 0
+even = s / classes
+(
+    ((1 - s) * loss + even * spread if kept else 0) if smoothed else loss,
+    ((1 - s) * own + even * spread_mass if kept else 0) if smoothed else own,
+)"""
+    values.update(targets.by_sample(p, wide), x=Table(x, targets.axis, p.bad_index("target")))
+    elementwise(p, formula, [losses, mass], wide, **values)
 
 
 def plan(
@@ -67,63 +114,20 @@ def plan(
     input: Ref,
     target: Ref,
     weight: Ref | None,
-    label_smoothing: float,
     arguments: dict[str, Any],
     output: Ref,
     statistics: Ref | None,
     divisor: Ref | None,
 ) -> None:
-    axis, wide, reduction = _class_axis(input), input.dtype.wide, reduction_of(arguments)
-    shape = geometry.replaced(input.shape, axis, 1)
-    statistics, divisor = statistics or p.empty((3, *shape), wide), divisor or p.empty((), wide)
-    peak, log_total, mass = (statistics.select(0, i) for i in range(3))
-    losses = output.unsqueeze(axis) if reduction == "none" else p.empty(shape, wide)
-    values = _operands(input, target, weight, label_smoothing)
-    logits: dict[str, Any] = {"x": input, "peak": peak, "log_total": log_total}
-    every_axis = range(input.ndim)
-
-    reduce(p, SUM_EXP, "x", [axis], [peak, log_total], finish="peak, log(total)", x=input)
-    if target.dtype.kind == "float":
-        term = f"{_SOFT_SHARE} * (log_total - (x - peak))"
-        reduce(p, SUM, term, [axis], losses, compute=wide, **values, **logits)
-        reduce(p, SUM, _SOFT_SHARE, [axis], mass, compute=wide, **values)
-        elementwise(p, "n", divisor, wide, n=losses.size)
-    else:
-        spread = spread_mass = None
-        if label_smoothing:
-            spread, spread_mass = p.empty(shape, wide), p.empty((), wide)
-            term = f"{_WEIGHT} * (log_total - (x - peak))"
-            reduce(p, SUM, term, [axis], spread, compute=wide, w=values["w"], **logits)
-            classes = Position((values["classes"],))
-            reduce(p, SUM, _WEIGHT, [0], spread_mass, compute=wide, w=weight, each=classes)
-        fault, counted = p.bad_index("target"), p.empty(shape, wide)
-        logits["x"], values["w"] = (
-            Table(input, axis, fault),
-            weight and Table(weight, 0, fault, wide),
-        )
-        formula = """
-kept = t != ignored
-own = (1 if w is None else w[t]) if kept else 0
-loss = own * (log_total - (x[t] - peak)) if kept else 0
-even = s / classes
-(
-    ((1 - s) * loss + even * spread if kept else 0) if smoothed else loss,
-    ((1 - s) * own + even * spread_mass if kept else 0) if smoothed else own,
-    own,
-)"""
-        extra = {
-            "ignored": Exact(arguments["ignore_index"]),
-            "spread": spread,
-            "spread_mass": spread_mass,
-        }
-        elementwise(p, formula, [losses, mass, counted], wide, **values, **logits, **extra)
-        reduce(p, SUM, "x", every_axis, divisor, x=counted)
-    if reduction == "sum":
-        reduce(p, SUM, "x", every_axis, output, x=losses)
-    elif reduction == "mean":
-        total = p.empty((), wide)
-        reduce(p, SUM, "x", every_axis, total, x=losses)
-        elementwise(p, "total / n", output, total=total, n=divisor)
+    options = arguments["ignore_index"], arguments["label_smoothing"]
+    targets, wide = Targets(input.shape, target, weight, *options), input.dtype.wide
+    losses = p.empty(targets.samples, wide)
+    statistics = statistics or p.empty((len(STATISTICS), *targets.samples), wide)
+    # With no second look at a long row, streaming it beats waiting at a cluster's barrier.
+    short = input.shape[targets.axis] * input.dtype.itemsize <= _ONE_BLOCK_BYTES
+    by_rows = fits_rows(p, input, targets) and (short or targets.smoothing)
+    (losses_by_rows if by_rows else losses_in_passes)(p, input, targets, losses, statistics)
+    targets.reduce(p, "loss", reduction_of(arguments), output, divisor, loss=losses)
 
 
 def gradient(
@@ -131,14 +135,10 @@ def gradient(
     needs: set[str],
     grad: Value,
     statistics: Value,
-    divisor: Value,
+    divisor: Value | None,
     arguments: dict[str, Any],
 ) -> dict[str, Value]:
-    reduction = reduction_of(arguments)
-    if reduction == "mean":
-        grad = ops.map("grad / n", divisor.dtype, grad=grad, n=divisor)
-    elif reduction == "none":
-        grad = grad.unsqueeze(_class_axis(arguments["input"]))
+    grad = classes.sample_gradient(ops, grad, divisor, arguments["input"].shape)
     names = "input", "target", "weight", "ignore_index", "label_smoothing"
     shared = [grad, statistics, *(arguments[name] for name in names)]
     return {name: ops.cross_entropy_backward(*shared, name) for name in needs & {"input", "target"}}
@@ -149,29 +149,27 @@ def infer_backward(arguments: dict[str, Any], of: str) -> Spec:
     return like
 
 
-def plan_backward(
-    p: Builder,
-    grad: Ref,
-    statistics: Ref,
-    input: Ref,
-    target: Ref,
-    weight: Ref | None,
-    ignore_index: int,
-    label_smoothing: float,
-    of: str,
-    output: Ref,
+def write_gradient(
+    p: Builder, of: str, output: Ref, grad: Ref, x: Ref, targets: Targets, statistics: Ref
 ) -> None:
-    values = _operands(input, target, weight, label_smoothing)
-    values.update(zip(("peak", "log_total", "mass"), (statistics.select(0, i) for i in range(3))))
+    values = {"g": grad, "x": x, **targets.by_class(), **_named(statistics)}
     softmax = "exp_approx(x - peak - log_total)"
     if of == "target":
-        formula = f"g * {_WEIGHT} * (1 - s) * (log_total - (x - peak))"
-    elif target.dtype.kind == "float":
+        formula = f"g * {_WEIGHT} * (1 - s) * {_SURPRISE}"
+    elif targets.soft:
         formula = f"g * (mass * {softmax} - {_SOFT_SHARE})"
     else:
-        values.update(c=Position(input.shape, _class_axis(input)), ignored=Exact(ignore_index))
+        values["c"] = Position(x.shape, targets.axis)
         formula = f"""
 hit = cast(c == t)
 share = {_WEIGHT} * ((1 - s) * hit + s / classes if smoothed else hit)
 g * (mass * {softmax} - share) if t != ignored else 0"""
-    elementwise(p, formula, output, statistics.dtype, g=grad, x=input, **values)
+    elementwise(p, formula, output, statistics.dtype, **values)
+
+
+def plan_backward(
+    p: Builder, grad: Ref, statistics: Ref, input: Ref, arguments: dict[str, Any], output: Ref
+) -> None:
+    names = "target", "weight", "ignore_index", "label_smoothing"
+    targets = Targets(input.shape, *(arguments[name] for name in names))
+    write_gradient(p, arguments["of"], output, grad, input, targets, statistics)

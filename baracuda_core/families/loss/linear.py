@@ -1,0 +1,192 @@
+"""linear_cross_entropy, a chunk of tokens at a time.
+
+A chunk's logits are overwritten by their gradient, which two more products turn into the chunk's
+rows of dx and its share of dW. Doing that in the backward pass would take the logits a second time:
+four products for PyTorch's three. So where the loss is one number, the forward pass saves the
+slopes, which are the gradients for a cotangent of 1, and the backward pass only scales them.
+float16 is the exception: its slopes would underflow before a loss scale could lift them.
+"""
+
+from math import prod
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.loss import classes, cross_entropy
+from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
+from baracuda_core.families.loss.reduction import loss_spec, reduction_of
+from baracuda_core.families.map import Position, elementwise
+from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.geometry import Shape, ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_CHUNK_BYTES = 1 << 30  # of logits. Few chunks keep dW's traffic, and its roundings, few too
+_TILE_ROWS = 256  # of the largest tile in a matrix product
+_LINEAR = ("input", "linear_weight", "linear_bias")
+_OPTIONS = ("weight", "ignore_index", "label_smoothing", "chunk_size")
+
+
+def _logits_shape(arguments: dict[str, Any]) -> Shape:
+    return (*arguments["input"].shape[:-1], *arguments["linear_weight"].shape[:-1])
+
+
+def _ignored(arguments: dict[str, Any]) -> int:
+    return -100 if (ignored := arguments["ignore_index"]) is None else int(ignored)
+
+
+def infer(
+    input: Spec,
+    linear_weight: Spec,
+    linear_bias: Spec | None,
+    target: Spec,
+    arguments: dict[str, Any],
+) -> list[Spec | None]:
+    require(input.ndim in (1, 2), "'input' must have the shape (tokens, features) or (features,)")
+    shape, size = linear_weight.shape, arguments["chunk_size"]
+    if len(shape) < 2 or shape[-1] != input.shape[-1] or (len(shape) > 2 and input.ndim == 1):
+        raise ArgumentValueError(
+            f"'linear_weight' has shape {shape}, not (classes, {input.shape[-1]})"
+        )
+    if linear_bias and linear_bias.shape != shape[:-1]:
+        raise ArgumentValueError(f"'linear_bias' has shape {linear_bias.shape}, not {shape[:-1]}")
+    for name in _LINEAR:
+        if (spec := arguments[name]) and spec.dtype is not input.dtype:
+            raise ArgumentTypeError(f"'{name}' is {spec.dtype}; convert it to {input.dtype}")
+    require(size is None or size > 0, "'chunk_size' must be positive")
+    options = arguments["weight"], _ignored(arguments), arguments["label_smoothing"]
+    samples = cross_entropy.check(_logits_shape(arguments), target, *options)
+    reduction = reduction_of(arguments)
+    early = reduction != "none" and input.dtype is not dtypes.float16 and not target.dtype.inexact
+    return [
+        loss_spec(reduction, samples, input.dtype),
+        classes.divisor_spec(reduction, input.dtype),
+        *_gradient_specs(arguments, _LINEAR if early else ())[: len(_LINEAR)],
+    ]
+
+
+def _gradient_specs(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:
+    specs = [arguments[name] if name in wanted else None for name in (*_LINEAR, "target")]
+    return [spec and Spec(spec.shape, spec.dtype) for spec in specs]
+
+
+def _targets(arguments: dict[str, Any]) -> Targets:
+    """With a token axis, even where the input has none."""
+    target, shape = arguments["target"], _logits_shape(arguments)
+    if arguments["input"].ndim == 1:
+        target, shape = target.reshape(1, *(shape if target.dtype.inexact else ())), (1, *shape)
+    return Targets(
+        shape, target, arguments["weight"], _ignored(arguments), arguments["label_smoothing"]
+    )
+
+
+def _chunk_size(tokens: int, row_bytes: int) -> int:
+    most = max(_CHUNK_BYTES // max(row_bytes, 1), 1)
+    unit = _TILE_ROWS if most >= _TILE_ROWS else 1
+    units, most_units = ceil_div(tokens, unit), most // unit
+    return ceil_div(units, ceil_div(units, most_units)) * unit
+
+
+def _sweep(
+    p: Builder, arguments: dict[str, Any], losses: Ref, grad: Ref | None, gradients: list[Any]
+) -> None:
+    """Writes each sample's loss and, from `grad`, those of dx, dW, db and dt that are not None."""
+    targets, (x, w, b), (dx, dw, db, dt) = (
+        _targets(arguments),
+        map(arguments.get, _LINEAR),
+        gradients,
+    )
+    assert x and w
+    tokens, width, features = targets.shape[0], prod(targets.shape[1:]), x.shape[-1]
+    if not tokens * width:
+        for ref in filter(None, (losses, *gradients)):
+            p.clear(ref)
+        return
+    x, dx = (ref and ref.reshape(tokens, features) for ref in (x, dx))
+    w, dw = (ref and ref.reshape(width, features) for ref in (w, dw))
+    b, dt = b and b.reshape(width), dt and dt.reshape(*targets.shape)
+    size = min(arguments["chunk_size"] or _chunk_size(tokens, width * x.dtype.itemsize), tokens)
+    room, starts = p.empty((size, width), x.dtype), range(0, tokens, size)
+    bias_sums = db and p.empty((len(starts), width), losses.dtype)
+
+    for k, start in enumerate(starts):
+        top, count = p.workspace_top, min(size, tokens - start)
+        rows, logits = x.narrow(0, start, count), room.narrow(0, 0, count)
+        p.ops.linear(rows, w, b, out=logits)
+        target, own_losses, g, own_dt = (
+            ref.narrow(0, start, count) if ref and ref.ndim else ref
+            for ref in (targets.target, losses, grad, dt)
+        )
+        chunk = targets._replace(shape=(count, *targets.shape[1:]), target=target)
+        _chunk_losses(p, logits.reshape(*chunk.shape), chunk, own_losses, g, own_dt)
+        if dx:
+            p.ops.matmul(logits, w, out=dx.narrow(0, start, count))
+        if dw and start:
+            p.ops.addmm(dw, logits.mT, rows, out=dw)
+        elif dw:
+            p.ops.matmul(logits.mT, rows, out=dw)
+        if db:
+            reduce(p, SUM, "x", [0], bias_sums.select(0, k), x=logits)
+        p.workspace_top = top  # the next chunk takes over this one's workspace
+    if db:
+        reduce(p, SUM, "x", [0], db, x=bias_sums)
+
+
+def _chunk_losses(
+    p: Builder, logits: Ref, targets: Targets, losses: Ref, grad: Ref | None, dt: Ref | None
+) -> None:
+    """Given `grad`, it leaves the logits' gradient in their place."""
+    statistics = p.empty((len(cross_entropy.STATISTICS), *targets.samples), losses.dtype)
+    if cross_entropy.fits_rows(p, logits, targets):
+        cross_entropy.losses_by_rows(p, logits, targets, losses, statistics, grad)
+        return
+    cross_entropy.losses_in_passes(p, logits, targets, losses, statistics)
+    for name, output in (("target", dt), ("input", logits)):
+        if grad and output:
+            cross_entropy.write_gradient(p, name, output, grad, logits, targets, statistics)
+
+
+def plan(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> None:
+    (output, divisor, *slopes), targets = outputs, _targets(arguments)
+    wide, reduction = output.dtype.wide, reduction_of(arguments)
+    losses, share = p.empty(targets.samples, wide), p.empty((), wide) if slopes[0] else None
+    if share and reduction == "mean":
+        values, axes = targets.by_sample(p, wide), range(losses.ndim)
+        values["each"] = Position(losses.shape)
+        reduce(p, SUM, f"{OWN_WEIGHT}own", axes, share, "1 / total", wide, **values)
+    elif share:
+        elementwise(p, "1.0", share)
+    _sweep(p, arguments, losses, share, [*slopes, None])
+    targets.reduce(p, "loss", reduction, output, divisor, loss=losses)
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    arguments: dict[str, Any],
+    divisor: Value | None,
+    input_slope: Value | None,
+    weight_slope: Value | None,
+    bias_slope: Value | None,
+) -> dict[str, Value]:
+    if input_slope:
+        slopes = zip(_LINEAR, (input_slope, weight_slope, bias_slope))
+        return {n: ops.map("g * s", s.dtype, g=grad, s=s) for n, s in slopes if s and n in needs}
+    grad = classes.sample_gradient(ops, grad, divisor, _logits_shape(arguments))
+    wanted = tuple(name for name in (*_LINEAR, "target") if name in needs)
+    given = [arguments[name] for name in (*_LINEAR, "target", *_OPTIONS)]
+    made = ops.linear_cross_entropy_backward(grad, *given, wanted)
+    return dict(zip(wanted, made if len(wanted) > 1 else [made]))
+
+
+def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:
+    return _gradient_specs(arguments, wanted)
+
+
+def plan_backward(
+    p: Builder, grad: Ref, input: Ref, arguments: dict[str, Any], outputs: list[Any]
+) -> None:
+    _sweep(p, arguments, p.empty(_targets(arguments).samples, input.dtype.wide), grad, outputs)

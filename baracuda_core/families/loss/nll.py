@@ -1,0 +1,64 @@
+"""nll_loss."""
+
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType
+from baracuda_core.families.loss import classes
+from baracuda_core.families.loss.classes import Targets
+from baracuda_core.families.loss.reduction import loss_spec, reduction_of
+from baracuda_core.families.map import Position, Table, elementwise
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def infer(
+    input: Spec, target: Spec, weight: Spec | None, arguments: dict[str, Any]
+) -> tuple[Spec, Spec | None]:
+    samples = classes.check_targets(input.shape, target, weight, soft=False)
+    reduction = reduction_of(arguments)
+    return loss_spec(reduction, samples, input.dtype), classes.divisor_spec(reduction, input.dtype)
+
+
+def plan(
+    p: Builder,
+    input: Ref,
+    target: Ref,
+    weight: Ref | None,
+    arguments: dict[str, Any],
+    output: Ref,
+    divisor: Ref | None,
+) -> None:
+    targets = Targets(input.shape, target, weight, arguments["ignore_index"])
+    x = Table(input, targets.axis, p.bad_index("target"))
+    targets.reduce(p, "-own * x[t] if kept else 0", reduction_of(arguments), output, divisor, x=x)
+
+
+def gradient(
+    ops: Ops,
+    grad: Value,
+    input_spec: Spec,
+    target: Value,
+    weight: Value | None,
+    ignore_index: int,
+    divisor: Value | None,
+) -> Any:
+    grad = classes.sample_gradient(ops, grad, divisor, input_spec.shape)
+    return ops.nll_loss_backward(
+        grad, target, weight, ignore_index, input_spec.shape, input_spec.dtype
+    )
+
+
+def infer_backward(shape: Shape, dtype: DType) -> Spec:
+    return Spec(shape, dtype)
+
+
+def plan_backward(
+    p: Builder, grad: Ref, target: Ref, weight: Ref | None, ignore_index: int, output: Ref
+) -> None:
+    targets = Targets(output.shape, target, weight, ignore_index)
+    formula = "-g * (1 if w is None else w) if c == t and t != ignored else 0"
+    at = Position(output.shape, targets.axis)
+    elementwise(p, formula, output, output.dtype.wide, g=grad, c=at, **targets.by_class())

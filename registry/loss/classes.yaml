@@ -1,0 +1,164 @@
+version: 1
+family: loss
+defaults:
+  dtypes: [floats]
+  skus: [{backend: [numpy, kernel], planner: plan}]
+ops:
+  nll_loss:
+    signature: >
+      input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
+      ignore_index: int = -100, reduce: bool = None, reduction: str = 'mean'
+    doc: Minus the log-probability (classes on axis 1) of each sample's class.
+    saved: [divisor]
+    module: loss.nll
+    gradient: gradient
+    constants: [weight]
+    reference: torch.nn.functional.nll_loss
+    samples:
+      - t(9, 64), index(64, 9), t(64).abs()
+      - t(4, 3, 5), index(3, 4, 5), ignore_index=1, reduction='none'
+
+  nll_loss_backward:
+    signature: >
+      grad: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, shape: ints,
+      dtype: dtype
+    doc: The gradient of nll_loss.
+    serves: [nll_loss]
+    module: loss.nll
+    <<: &backward
+      infer: infer_backward
+      skus: [{backend: [numpy, kernel], planner: plan_backward}]
+
+  cross_entropy:
+    signature: >
+      input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
+      ignore_index: int = -100, reduce: bool = None, reduction: str = 'mean',
+      label_smoothing: float = 0.0
+    doc: The cross-entropy of logits (classes on axis 1) against class indices or probabilities.
+    saved: [statistics, divisor]
+    module: loss.cross_entropy
+    gradient: gradient
+    constants: [weight]
+    reference: torch.nn.functional.cross_entropy
+    samples:
+      - t(9, 1001), index(1001, 9)
+      - t(9, 64), index(64, 9), t(64).abs(), ignore_index=3, label_smoothing=0.1
+      - t(4, 7), index(7, 4), reduction='none', label_smoothing=0.2
+      - t(4, 7), t(4, 7).softmax(1), t(7).abs(), label_smoothing=0.2
+      - t(4, 7, 3), index(7, 4, 3), t(7).abs(), label_smoothing=0.2
+      - t(2, 33001), index(33001, 2)
+      - t(4, 7), torch.full((4,), -100), reduction='sum'
+      - t(0, 7), index(7, 0), reduction='sum'
+
+  cross_entropy_backward:
+    signature: >
+      grad: Tensor, statistics: Tensor, input: Tensor, target: Tensor, weight: Tensor | None,
+      ignore_index: int, label_smoothing: float, of: str
+    doc: The gradient of cross_entropy for its input, or for a target of probabilities.
+    serves: [cross_entropy]
+    dtype_from: input
+    module: loss.cross_entropy
+    <<: *backward
+
+  linear_cross_entropy:
+    signature: >
+      input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor = None,
+      weight: Tensor = None, reduction: str = 'mean', ignore_index: int = None,
+      label_smoothing: float = 0.0, chunk_size: int = None
+    doc: >
+      cross_entropy(linear(input, linear_weight, linear_bias), target), holding the logits of only
+      `chunk_size` tokens at a time: by default, up to 1 GiB. If any gradient is wanted, the forward
+      pass finds those of the input, the weight and the bias, at the cost of three matrix products
+      in all. With float16, probabilities as targets or no reduction, the backward pass takes the
+      logits again instead, which makes four.
+    departures: ["It always works in chunks, and takes `chunk_size` in place of `options`."]
+    saved: [divisor, input_slope, weight_slope, bias_slope]
+    module: loss.linear
+    gradient: gradient
+    constants: [weight]
+    reference: references.loss.linear_cross_entropy
+    tolerances:
+      - {dtypes: halves, ulps_of_largest: 2, reason: "logits are rounded, as `linear` rounds them"}
+    samples:
+      - t(11, 16), t(72, 16) / 4, index(72, 11), chunk_size=4
+      - >
+        t(11, 16), t(9, 16) / 4, index(9, 11), linear_bias=t(9), weight=t(9).abs(), ignore_index=2,
+        label_smoothing=0.1, chunk_size=5
+      - t(7, 8), t(9, 8) / 4, index(9, 7), linear_bias=t(9), reduction='none', chunk_size=3
+      - t(7, 8), t(9, 8) / 4, t(7, 9).softmax(1), chunk_size=3
+      - t(5, 8), t(4, 3, 8) / 4, index(4, 5, 3), linear_bias=t(4, 3), reduction='sum', chunk_size=2
+      - t(8), t(9, 8) / 4, index(9)
+      - t(2, 4), t(33001, 4), index(33001, 2)
+      - t(0, 8), t(9, 8), index(9, 0), reduction='sum'
+
+  linear_cross_entropy_backward:
+    signature: >
+      grad: Tensor, input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None,
+      target: Tensor, weight: Tensor | None, ignore_index: int | None, label_smoothing: float,
+      chunk_size: int | None, wanted: Any
+    doc: The gradients of linear_cross_entropy, where its forward pass saved none.
+    serves: [linear_cross_entropy]
+    dtype_from: input
+    outputs: [grad_input, grad_weight, grad_bias, grad_target]
+    module: loss.linear
+    <<: *backward
+
+  multi_margin_loss:
+    signature: >
+      input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor = None,
+      size_average: bool = None, reduce: bool = None, reduction: str = 'mean'
+    doc: The mean over classes of max(0, margin - input[target] + input[other])^p.
+    saved: [slopes]
+    module: loss.margin
+    infer: infer_multi
+    skus: [{backend: [numpy, kernel], planner: plan_multi}]
+    gradient: gradient
+    constants: [weight]
+    reference: torch.nn.functional.multi_margin_loss
+    skips: &no_samples
+      - {when: "layout == 'empty'", reason: the reference returns uninitialised memory for no samples}
+    samples: ["t(9, 65), index(65, 9), 2, 0.5, t(65).abs()", "t(9, 8), index(8, 9), reduction='none'"]
+
+  multilabel_margin_loss:
+    signature: >
+      input: Tensor, target: Tensor, size_average: bool = None, reduce: bool = None,
+      reduction: str = 'mean'
+    doc: >
+      The sum of max(0, 1 - input[label] + input[other]) over each sample's labels, which end at the
+      first -1, and its other classes; divided by the number of classes.
+    saved: [slopes]
+    module: loss.margin
+    infer: infer_multilabel
+    skus: [{backend: [numpy, kernel], planner: plan_multilabel}]
+    gradient: gradient
+    reference: torch.nn.functional.multilabel_margin_loss
+    skips: *no_samples
+    samples: ["t(5, 150), index(20, 5, 150) - 1", "t(3, 4), index(4, 3, 4), reduction='none'"]
+
+  ctc_loss:
+    signature: >
+      log_probs: Tensor, targets: Tensor, input_lengths: ints | Tensor,
+      target_lengths: ints | Tensor, blank: int = 0, reduction: str = 'mean',
+      zero_infinity: bool = False
+    doc: >
+      The connectionist temporal classification loss of log_probs (T, N, C), for targets that are
+      padded (N, S) or joined in one row. It is deterministic. Lengths in tensors stay on the device,
+      so the call can be captured; each new list of lengths is planned anew.
+    departures: ["Tensors of lengths lie on the device of `log_probs`."]
+    saved: [losses, paths, labels, lengths]
+    module: loss.ctc
+    gradient: gradient
+    reference: torch.nn.functional.ctc_loss
+    tolerances:
+      - {dtypes: float32, gradient_only: true, ulps_of_largest: 512,
+         reason: "a share is exp(alpha + beta + loss), whose terms are in the hundreds and cancel"}
+    sampler: references.loss.ctc_samples
+
+  ctc_loss_backward:
+    signature: >
+      log_probs: Tensor, scales: Tensor, losses: Tensor, paths: Tensor, labels: Tensor,
+      lengths: Tensor, blank: int, zero_infinity: bool
+    doc: The gradient of ctc_loss.
+    serves: [ctc_loss]
+    module: loss.ctc
+    <<: *backward

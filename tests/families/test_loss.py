@@ -1,0 +1,156 @@
+"""The losses: hard numbers, bad data, and linear_cross_entropy's memory."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import baracuda_core as bc
+import baracuda_torch as bt
+from baracuda_core.catalog import find
+from conformance.check import check
+from conformance.samples import call
+
+
+def host(tensor):
+    return torch.from_dlpack(tensor).cpu()
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("name", ["nll_loss", "cross_entropy", "linear_cross_entropy"])
+def test_every_target_ignored(device, name, smoothing):
+    scores = [torch.randn(3, 8, device=device) for _ in range(1 + name.startswith("linear"))]
+    target = torch.full((3,), -100, device=device)
+    options = {} if name == "nll_loss" else {"label_smoothing": smoothing}
+    for reduction, expected in (("mean", torch.nan), ("sum", 0.0)):
+        loss, pullback = bc.vjp(name, *scores, target, reduction=reduction, **options)
+        torch.testing.assert_close(host(loss), torch.tensor(expected), equal_nan=True)
+        for grad in pullback(torch.ones((), device=device))[: len(scores)]:
+            assert not host(grad).any()
+
+
+def test_nan_in_an_ignored_row_stays_there(device):
+    x, target = torch.randn(3, 64), torch.tensor([5, -100, 7])
+    x[1] = torch.nan
+    loss, pullback = bc.vjp("cross_entropy", x.to(device), target.to(device))
+    torch.testing.assert_close(host(loss), F.cross_entropy(x[::2], target[::2]))
+    assert host(pullback(torch.ones((), device=device))[0]).isfinite().all()
+
+
+def test_long_half_losses_are_summed_in_f32(device):
+    x = torch.full((20_000,), 300, dtype=torch.float16, device=device)
+    assert bc.ops.l1_loss(x, torch.zeros_like(x)).item() == 300
+    assert bc.ops.nll_loss(-x[:, None], torch.zeros_like(x, dtype=torch.int64)).item() == 300
+
+
+def test_a_loss_scale_reaches_f16_gradients(device):
+    """Unscaled, most of these gradients would lie below f16's least number."""
+    torch.manual_seed(0)
+    x, w = (torch.randn(64, 16) / 2000).half(), torch.randn(4000, 16).half()
+    target, scale = torch.zeros(64, dtype=torch.int64), torch.tensor(1024.0).half()
+    _, pullback = bc.vjp("linear_cross_entropy", x.to(device), w.to(device), target.to(device))
+    w = w.double().requires_grad_()
+    (exact,) = torch.autograd.grad(1024 * F.cross_entropy(x.double() @ w.T, target), w)
+    assert (host(pullback(scale.to(device))[1]) - exact)[1:].norm() < 0.01 * exact[1:].norm()
+
+
+def ctc(x, targets=(1, 2), steps=4, length=2):
+    tensors = (torch.tensor([v], device=x.device) for v in (targets, steps, length))
+    return bc.ops.ctc_loss(x[:, None], *tensors)
+
+
+def classes(x, value, *shape):
+    return torch.full((4, *shape), value, device=x.device)
+
+
+@pytest.mark.parametrize(
+    ("error", "named", "run"),
+    [
+        (IndexError, "target", lambda x: bc.ops.nll_loss(x, classes(x, 8))),
+        (IndexError, "target", lambda x: bc.ops.cross_entropy(x, classes(x, -1))),
+        (IndexError, "target", lambda x: bc.ops.linear_cross_entropy(x, x, classes(x, 2**40))),
+        (IndexError, "target", lambda x: bc.ops.multi_margin_loss(x, classes(x, 8))),
+        (IndexError, "target", lambda x: bc.ops.multilabel_margin_loss(x, classes(x, 8, 8))),
+        (IndexError, "targets", lambda x: ctc(x, targets=(1, 2**33))),
+        (IndexError, "input_lengths", lambda x: ctc(x, steps=5)),
+        (IndexError, "target_lengths", lambda x: ctc(x, length=3)),
+        (IndexError, "target_lengths", lambda x: ctc(x, length=-1)),
+        (ValueError, "input", lambda x: bc.ops.binary_cross_entropy(x + 1, x)),
+        (ValueError, "var", lambda x: bc.ops.gaussian_nll_loss(x, x, -x)),
+    ],
+)
+def test_bad_data_raises_and_the_device_lives_on(device, error, named, run):
+    x = torch.full((4, 8), 0.5, device=device)
+    with pytest.raises(error, match=f"'{named}'"):
+        run(x)
+        bc.synchronize()
+    assert bc.ops.mse_loss(x, x + 2).item() == 4
+
+
+@pytest.mark.parametrize(
+    ("named", "run"),
+    [
+        ("reduction", lambda x: bc.ops.mse_loss(x, x, reduction="batchmean")),
+        ("weight", lambda x: bc.ops.l1_loss(x, x, weight=x[0])),
+        ("delta", lambda x: bc.ops.huber_loss(x, x, delta=0)),
+        ("beta", lambda x: bc.ops.smooth_l1_loss(x, x, beta=-1)),
+        ("target", lambda x: bc.ops.binary_cross_entropy(x, x[0])),
+        ("var", lambda x: bc.ops.gaussian_nll_loss(x, x, x[None])),
+        ("input2", lambda x: bc.ops.margin_ranking_loss(x, x[0], x)),
+        ("target", lambda x: bc.ops.nll_loss(x, classes(x, 0, 2))),
+        ("linear_weight", lambda x: bc.ops.linear_cross_entropy(x, x.T, classes(x, 0))),
+        ("p", lambda x: bc.ops.multi_margin_loss(x, classes(x, 0), 3)),
+        ("input_lengths", lambda x: bc.ops.ctc_loss(x, classes(x, 1), [4, 4], [2])),
+    ],
+)
+def test_bad_arguments_are_named(named, run):
+    with pytest.raises(ValueError, match=f"'{named}'"):
+        run(torch.ones(4, 8))
+
+
+def test_ctc_never_reads_padding(device):
+    torch.manual_seed(0)
+    x, targets = torch.randn(9, 2, 5).log_softmax(2), torch.tensor([[1, 2, 2], [3, 1, 1]])
+    expected = F.ctc_loss(x, targets, [9, 4], [3, 1])
+    x[4:, 1], targets[1, 1:] = torch.nan, -7
+    loss, pullback = bc.vjp("ctc_loss", x.to(device), targets.to(device), [9, 4], [3, 1])
+    torch.testing.assert_close(host(loss), expected)
+    grad = host(pullback(torch.ones((), device=device))[0])
+    assert grad.isfinite().all() and not grad[4:, 1].any()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("steps", "batch", "length"), [(1500, 2, 600), (8, 300, 3), (8200, 1, 7400)]
+)
+def test_ctc_beyond_a_block_a_launch_and_shared_memory(steps, batch, length):
+    x = torch.randn(steps, batch, 30, dtype=torch.float64).log_softmax(2)
+    sample = call(x, torch.randint(1, 30, (batch, length)), [steps] * batch, [length] * batch)
+    check(find("ctc_loss"), sample, device="cuda:0")
+
+
+@pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="this PyTorch is too old")
+def test_linear_cross_entropy_follows_pytorchs():
+    x, w, target = torch.randn(7, 8), torch.randn(5, 3, 8), torch.randint(5, (7, 3))
+    options = {"linear_bias": torch.randn(5, 3), "weight": torch.rand(5), "ignore_index": 1}
+    torch.testing.assert_close(
+        bt.linear_cross_entropy(x, w, target, **options),
+        F.linear_cross_entropy(x, w, target, **options),
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_linear_cross_entropy_needs_under_one_and_a_half_gb(reduction):
+    x = torch.randn(16384, 4096, dtype=torch.bfloat16, device="cuda").requires_grad_()
+    w = (torch.randn(128256, 4096, dtype=torch.bfloat16, device="cuda") / 64).requires_grad_()
+    target = torch.randint(128256, (16384,), device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    ours = torch.autograd.grad(
+        bt.linear_cross_entropy(x, w, target, reduction=reduction).sum(), (x, w)
+    )
+    extra = torch.cuda.max_memory_allocated() - before - x.nbytes - w.nbytes
+    assert 0 < extra < 1.5e9
+    loss = F.cross_entropy(F.linear(x, w).float(), target, reduction=reduction).sum()
+    for actual, expected in zip(ours, torch.autograd.grad(loss, (x, w))):
+        assert (actual - expected).float().norm() < 0.01 * expected.float().norm()

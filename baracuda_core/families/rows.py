@@ -77,16 +77,16 @@ class RowLayout(NamedTuple):
 def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:
     """For a kernel that keeps `kept` such matrices' rows. The row count plays no part."""
     columns, vec = rows.shape[1], VECTOR_BYTES // rows.dtype.itemsize
-    ragged = columns % vec != 0
-    packs = ceil_div(columns + (vec - 1) * ragged, vec)
-    # A ragged row's ends cost a thread one more pack; twice the threads would be half idle.
-    whole = columns // vec
-    usual, most = max(_USUAL_PACKS // kept, 1), max(_MOST_PACKS // kept, 1)
+    if columns % vec and columns < 2 * vec * vec:
+        vec = 1  # too short to occupy the 2 * vec threads that take a ragged row's ends
+    packs, ragged = columns // vec, columns % vec != 0
+    most = max(_MOST_PACKS // kept, 1)
+    usual = max(_USUAL_PACKS // kept, 1) if vec > 1 else most
     # Eight threads cover a 128-byte line.
-    threads = max(next_power_of_two(ceil_div(whole, usual)), min(next_power_of_two(whole), 8))
-    blocks = 1
+    least = 2 * vec if ragged else min(next_power_of_two(packs), 8)
+    threads, blocks = max(next_power_of_two(ceil_div(packs, usual)), least), 1
     if threads > 256:
-        threads = max(next_power_of_two(ceil_div(whole, most)), 256)
+        threads = max(next_power_of_two(ceil_div(packs, most)), 256)
         if p.gpu.has_clusters and threads > 512:
             blocks = min(threads // 256, _MOST_BLOCKS)
             threads //= blocks

@@ -4,8 +4,9 @@
 // Blocks   of a cluster, which share the row
 // Vec      elements in a pack
 // Packs    that each thread keeps; 0 streams a row of any length from memory on each pass
-// Ragged   rows may start and end inside an aligned pack. Packs are laid over aligned addresses all
-//          the same, and only the first and last are moved element by element.
+// Ragged   rows may start and end inside an aligned pack. The packs between are moved whole all the
+//          same. The loose elements at both ends, fewer than 2 * Vec, go one to a thread, as a last
+//          pack in which only element 0 counts.
 #pragma once
 
 #include <collective.cuh>
@@ -21,16 +22,20 @@ struct Matrix {
 
 template <int Threads, int Blocks, int Vec, int Packs, bool Ragged>
 class Row {
+  static_assert(!Ragged || Threads >= 2 * Vec);
+
  public:
-  static constexpr int kVec = Vec, kPacks = Packs;
+  static constexpr int kVec = Vec, kPacks = Packs ? Packs + Ragged : 0;
   static constexpr int kBlockThreads = Threads < 128 ? 128 : Threads;
   static constexpr int kRowsPerBlock = kBlockThreads / Threads;
   using Column = If<Packs == 0, i64, i32>;
 
-  // One pack of the row. In a ragged row the first may start before column 0.
+  // One pack of the row. `k` and `whole` are constants once `each` is inlined.
   struct Slot {
     int k;
     Column column;
+    bool whole;
+    BC_INLINE bool holds(int i) const { return whole || i == 0; }
   };
 
   // The row that this thread's group takes first, and the distance to its next.
@@ -46,73 +51,82 @@ class Row {
   // Every matrix that is read or written must lie against 16-byte boundaries as `phase_of` does.
   template <class T>
   BC_INLINE Row(i64 index, i64 rows, i64 columns, Matrix<T> phase_of)
-      : index(index), columns_(index < rows ? columns : 0) {
-    start_ = thread() * Vec;
-    if constexpr (Ragged)
-      start_ -=
-          reinterpret_cast<u64>(phase_of.data + index * phase_of.row_stride) / sizeof(T) % Vec;
+      : index(index), columns_(index < rows ? columns : 0), packs_end_(columns_) {
+    if (Ragged && columns_) {
+      const u64 start = reinterpret_cast<u64>(phase_of.data + index * phase_of.row_stride);
+      head_ = -(start / sizeof(T)) % Vec;
+      packs_end_ -= (columns_ - head_) & (Vec - 1);
+    }
   }
   BC_INLINE ~Row() { close_barrier(); }
 
   BC_INLINE bool leads() const { return thread() == 0 && columns_; }
-  BC_INLINE bool holds(Column column) const { return column >= 0 && column < columns_; }
-  BC_INLINE bool whole(Slot slot) const {
-    return !Ragged || (slot.column >= 0 && slot.column + Vec <= columns_);
-  }
-  BC_INLINE bool holds(Slot slot, int i) const { return !Ragged || holds(slot.column + i); }
 
   // Calls visit(slot) for this thread's packs.
   BC_INLINE void each(auto visit) const {
     constexpr int kStride = Threads * Blocks * Vec;
+    const Column start = head_ + thread() * Vec;
     if constexpr (Packs > 0) {
       BC_UNROLL for (int k = 0; k < Packs; ++k) {
-        if (start_ + k * kStride < columns_) visit(Slot{k, start_ + k * kStride});
+        if (start + k * kStride < packs_end_) visit(Slot{k, start + k * kStride, true});
       }
     } else {
-      _Pragma("unroll 4") for (Column at = start_; at < columns_; at += kStride) visit(Slot{0, at});
+      _Pragma("unroll 4") for (Column at = start; at < packs_end_; at += kStride) {
+        visit(Slot{0, at, true});
+      }
+    }
+    if constexpr (Ragged) {
+      const Column loose = thread() < head_ ? thread() : packs_end_ + (thread() - head_);
+      if (loose < columns_) visit(Slot{Packs, loose, false});
     }
   }
 
   // Returns slot -> widened fetch(slot), which is fetched once if the row fits in registers.
   template <class T>
-  BC_INLINE auto keep(auto fetch) const {
+  BC_INLINE auto keep(auto fetch, Wide<T> fill = 0) const {
+    auto widened = [=](Slot slot, const Pack<T, Vec>& pack) {
+      auto wide = slot.whole ? convert_pack<Wide<T>>(pack) : splat<Vec>(fill);
+      if (!slot.whole) wide[0] = widen(pack[0]);
+      return wide;
+    };
     if constexpr (Packs > 0) {
-      Array<Words<T, Vec>, Packs> kept;
+      Array<Words<T, Vec>, kPacks> kept;
       each([&](Slot slot) { kept[slot.k] = bit_cast<Words<T, Vec>>(fetch(slot)); });
-      return [=](Slot slot) { return convert_pack<Wide<T>>(bit_cast<Pack<T, Vec>>(kept[slot.k])); };
+      return [=](Slot slot) { return widened(slot, bit_cast<Pack<T, Vec>>(kept[slot.k])); };
     } else {
-      return [=](Slot slot) { return convert_pack<Wide<T>>(fetch(slot)); };
+      return [=](Slot slot) { return widened(slot, fetch(slot)); };
     }
   }
 
-  // Keeps this row of a matrix. Columns outside the row read as `fill`.
+  // Keeps this row of a matrix. The elements of a slot that do not count read as `fill`.
   template <class T>
   BC_INLINE auto read(Matrix<const T> matrix, Wide<T> fill = 0) const {
     const T* data = matrix.data + index * matrix.row_stride;
-    return keep<T>([=, this](Slot slot) {
-      return whole(slot) ? load<Vec>(data + slot.column) : gather(data, slot, convert<T>(fill));
-    });
+    auto fetch = [=](Slot slot) {
+      return slot.whole ? load<Vec>(data + slot.column) : Pack<T, Vec>{{data[slot.column]}};
+    };
+    return keep<T>(fetch, fill);
   }
 
   // A pack of a vector that all rows share, such as a weight. A null vector reads as `fill`.
   template <class C, class T>
   BC_INLINE Pack<C, Vec> shared(const T* vector, Slot slot, C fill) const {
-    if (!vector) return splat<Vec>(fill);
+    Pack<C, Vec> pack = splat<Vec>(fill);
+    if (!vector) return pack;
     if constexpr (!Ragged) return convert_pack<C>(load<Vec>(vector + slot.column));
-    if (!whole(slot)) return convert_pack<C>(gather(vector, slot, convert<T>(fill)));
-    Pack<C, Vec> pack;  // the vector is out of phase with the row
-    BC_UNROLL for (int i = 0; i < Vec; ++i) pack[i] = convert<C>(vector[slot.column + i]);
+    BC_UNROLL for (int i = 0; i < Vec; ++i) {  // the vector is out of phase with the row
+      if (slot.holds(i)) pack[i] = convert<C>(vector[slot.column + i]);
+    }
     return pack;
   }
 
   template <class T, class C>
   BC_INLINE void write(Matrix<T> matrix, Slot slot, const Pack<C, Vec>& values) const {
     T* data = matrix.data + index * matrix.row_stride + slot.column;
-    Pack<T, Vec> pack = convert_pack<T>(values);
-    if (whole(slot)) return store(data, pack);
-    BC_UNROLL for (int i = 0; i < Vec; ++i) {
-      if (holds(slot.column + i)) data[i] = pack[i];
-    }
+    if (slot.whole)
+      store(data, convert_pack<T>(values));
+    else
+      *data = convert<T>(values[0]);
   }
 
   // Every thread of the row gets the result.
@@ -139,15 +153,6 @@ class Row {
  private:
   static BC_INLINE int thread() { return blockIdx.x % Blocks * Threads + threadIdx.x % Threads; }
 
-  template <class T>
-  BC_INLINE Pack<T, Vec> gather(const T* data, Slot slot, T fill) const {
-    Pack<T, Vec> pack;
-    BC_UNROLL for (int i = 0; i < Vec; ++i) {
-      pack[i] = holds(slot.column + i) ? data[slot.column + i] : fill;
-    }
-    return pack;
-  }
-
   BC_INLINE void close_barrier() {
     if constexpr (Blocks > 1) {
       if (barrier_open_) ptx::cluster_wait();
@@ -155,7 +160,7 @@ class Row {
   }
 
   const Column columns_;
-  Column start_;
+  Column head_ = 0, packs_end_;  // the whole packs cover these columns
   bool barrier_open_ = false;
 };
 

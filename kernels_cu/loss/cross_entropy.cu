@@ -41,8 +41,7 @@ __global__ void __launch_bounds__(Row::kBlockThreads)
     row.each([&](auto slot) {
       auto v = x(slot), w = row.shared(targets.weight, slot, C(1));
       BC_UNROLL for (int i = 0; i < Row::kVec; ++i) {
-        if (row.holds(slot, i))
-          spread += w[i] * (log_total - (v[i] - sum.peak)), spread_mass += w[i];
+        if (slot.holds(i)) spread += w[i] * (log_total - (v[i] - sum.peak)), spread_mass += w[i];
       }
     });
     row.sum_both(spread, spread_mass);

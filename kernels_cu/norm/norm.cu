@@ -37,15 +37,12 @@ struct UnitLength {
 };
 
 struct Standardized {
-  template <class C, class Row>
-  static BC_INLINE Statistics<C> of(Row& row, auto x, i64 columns, C eps) {
+  template <class C>
+  static BC_INLINE Statistics<C> of(auto& row, auto x, i64 columns, C eps) {
     auto moments = Moments<C>::identity();
     row.each([&](auto slot) {
       auto v = x(slot);
-      if (row.whole(slot)) return moments.add(v);
-      BC_UNROLL for (int i = 0; i < Row::kVec; ++i) {
-        if (row.holds(slot, i)) moments.add(splat<1>(v[i]));
-      }
+      slot.whole ? moments.add(v) : moments.add(splat<1>(v[0]));
     });
     auto fields = row.reduce(moments, Merge<Moments<C>>()).result();
     const C rstd = rsqrt(get<2>(fields) / columns + eps);
@@ -82,7 +79,7 @@ struct ByChannel {
     return [&, first]<class C>(auto slot, Pack<C, Row::kVec>& y) {
       C w = 1, b = 0;
       BC_UNROLL for (int i = 0; i < Row::kVec; ++i) {
-        if (Even ? i == 0 : row.holds(slot, i)) {
+        if (Even ? i == 0 : slot.holds(i)) {
           const i64 channel = first + group.axes[0].quotient(slot.column + i);
           if (weight) w = convert<C>(weight[channel]);
           if (bias) b = convert<C>(bias[channel]);

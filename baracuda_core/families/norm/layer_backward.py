@@ -16,6 +16,7 @@ from baracuda_core.value import Ops, Value
 
 _REGISTERS_PER_SM = 65536
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
+_RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
 _STANDARDIZED = "h = conj((x if m is None else x - m) * r); g = dy if w is None else dy * conj(w)"
 
 
@@ -91,7 +92,9 @@ dx if passed is None else dx + passed"""
 def _resident_blocks(rows: RowLayout, wide: DType, kept: int, sums: int) -> int:
     """On an SM, if each thread holds `sums` accumulators a column. 0 if one block cannot."""
     registers = rows.packs * (kept * VECTOR_BYTES + sums * rows.vec * wide.itemsize) // 4
-    registers += _SPARE_REGISTERS * (2 if rows.ragged or wide.itemsize == 8 else 1)
+    registers += (
+        _SPARE_REGISTERS * (2 if wide.itemsize == 8 else 1) + _RAGGED_REGISTERS * rows.ragged
+    )
     return _REGISTERS_PER_SM // (registers * rows.block_threads) if rows.packs else 0
 
 

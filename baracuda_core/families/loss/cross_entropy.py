@@ -81,7 +81,8 @@ def losses_by_rows(
         p,
         row_kernel("loss/cross_entropy.cu", "cross_entropy", *types),
         x.shape[0],
-        *(*x.shape, matrix(x), struct(target, weight, *options), losses, statistics, matrix(grad)),
+        *x.shape,
+        *(matrix(x), struct(target, weight, *options), losses, statistics, matrix(grad)),
     )
 
 

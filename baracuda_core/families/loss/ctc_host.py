@@ -91,5 +91,5 @@ def backward(
             alpha == -np.inf, 0, np.exp(alpha + losses[n] + beta - scores[:, symbols])
         )
         slopes = np.exp(scores)
-        np.subtract.at(slopes, (slice(None), symbols), shares)
+        np.subtract.at(slopes.T, symbols, shares.T)
         dx[:steps, n] = scales[n] * slopes

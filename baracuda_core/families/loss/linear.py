@@ -89,6 +89,11 @@ def _chunk_size(tokens: int, row_bytes: int) -> int:
     return ceil_div(units, ceil_div(units, most_units)) * unit
 
 
+def _rows(ref: Ref | None, start: int, count: int) -> Any:
+    """A chunk's part of a tensor; a 0-d one serves every chunk."""
+    return ref.narrow(0, start, count) if ref and ref.ndim else ref
+
+
 def _sweep(
     p: Builder, arguments: dict[str, Any], losses: Ref, grad: Ref | None, gradients: list[Any]
 ) -> None:
@@ -113,16 +118,14 @@ def _sweep(
 
     for k, start in enumerate(starts):
         top, count = p.workspace_top, min(size, tokens - start)
-        rows, logits = x.narrow(0, start, count), room.narrow(0, 0, count)
-        p.ops.linear(rows, w, b, out=logits)
-        target, own_losses, g, own_dt = (
-            ref.narrow(0, start, count) if ref and ref.ndim else ref
-            for ref in (targets.target, losses, grad, dt)
+        rows, target, *own = (
+            _rows(ref, start, count) for ref in (x, targets.target, losses, grad, dt)
         )
+        logits = p.ops.linear(rows, w, b, out=room.narrow(0, 0, count))
         chunk = targets._replace(shape=(count, *targets.shape[1:]), target=target)
-        _chunk_losses(p, logits.reshape(*chunk.shape), chunk, own_losses, g, own_dt)
+        _chunk_losses(p, logits.reshape(*chunk.shape), chunk, *own)
         if dx:
-            p.ops.matmul(logits, w, out=dx.narrow(0, start, count))
+            p.ops.matmul(logits, w, out=_rows(dx, start, count))
         if dw and start:
             p.ops.addmm(dw, logits.mT, rows, out=dw)
         elif dw:

@@ -27,7 +27,7 @@ class _Call:
         self.traits = traits = op.traits
         self.reduction = reduction_of(arguments, *traits.get("reductions", ()))
         self.first: Spec = arguments[op.names[0]]
-        self.values = {
+        self.values: dict[str, Any] = {
             "weight": None,
             **{n: v for n, v in arguments.items() if n not in _REDUCTION},
         }

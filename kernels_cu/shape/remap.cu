@@ -53,12 +53,12 @@ struct ShiftedAxis {
 };
 
 // Each pack of Vec elements is gathered in pieces of Piece, none of which straddles an edge.
-template <Edge E, class T, class Fill, int Vec, int Piece, int Unroll, class Shape>
+template <Edge E, class T, int Vec, int Piece, int Unroll, class Shape>
 __global__ void __launch_bounds__(kMoveThreads)
     remap(T* shifted, const T* original, Shape packs,
-          Array<ShiftedAxis<typename Shape::Index>, Shape::kRank> axes, Scalar<Fill> fill) {
+          Array<ShiftedAxis<typename Shape::Index>, Shape::kRank> axes, Pack<T, 1> fill) {
   using Index = typename Shape::Index;
-  const auto outside = splat<Piece>(convert<T>(*fill));
+  const auto outside = splat<Piece>(fill[0]);
   auto read = [&](const auto& at) {
     Index line = 0;
     bool line_inside = true;

@@ -52,7 +52,7 @@ ops:
     samples: ["t(5, 16), (2, -3), (0, 1)", "t(5, 16), 8, 1", "t(7, 6).T, 5", "t(9), (1, 3), (0, 0)"]
 
   pad:
-    signature: "input: Tensor, pad: ints, mode: str = 'constant', value: Scalar = None"
+    signature: "input: Tensor, pad: ints, mode: str = 'constant', value: int | float = None"
     doc: >
       Adds positions before and after the last axis, then the one before it, and so on; a negative
       count removes them. `mode` is 'constant', 'reflect', 'replicate' or 'circular'.
@@ -107,23 +107,112 @@ ops:
     signature: "input: Tensor, diagonal: int = 0"
     doc: A square matrix with a vector on one diagonal, or a copy of one diagonal of a matrix.
     module: shape.diagonals
-    composite: diag
-    gradient: composite
+    infer: infer_diag
+    skus: [{backend: [numpy, kernel], planner: plan_diag, bit_stable: true}]
+    gradient: diag_gradient
     reference: torch.diag
 
   diagflat:
     signature: "input: Tensor, offset: int = 0"
     doc: A square matrix with the input's elements on one diagonal.
     module: shape.diagonals
-    composite: diagflat
-    gradient: composite
+    infer: infer_diagflat
+    skus: [{backend: [numpy, kernel], planner: plan_diagflat, bit_stable: true}]
+    gradient: diagflat_gradient
     reference: torch.diagflat
 
   diagonal_backward:
     signature: "grad: Tensor, size: ints, offset: int, dim1: int, dim2: int"
     doc: Zeros of a given size, but for one diagonal.
-    serves: [diagonal, diag, diagflat]
+    serves: [diagonal, diag]
     module: shape.diagonals
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward, bit_stable: true}]
     gradient: backward_gradient
+
+  tile:
+    signature: "input: Tensor, dims: ints"
+    doc: The whole input, repeated so many times along each of the last axes.
+    module: shape.repeating
+    infer: infer_tile
+    skus: [{backend: [numpy, kernel], planner: plan_tile, bit_stable: true}]
+    gradient: tile_gradient
+    reference: torch.tile
+    samples: ["t(3, 8), (2, 1, 3)"]
+
+  repeat_interleave:
+    signature: >
+      input: Tensor, repeats: Tensor | int, dim: int = None, *, output_size: int = None
+    doc: >
+      Each slice across `dim`, or each element in row-major order, so many times in a row. Given a
+      tensor of counts and their sum as `output_size`, it reads nothing back from the device.
+    departures: ["`repeats` is required."]
+    dtypes: [bool, ints, floats, complex]
+    dynamic_size: {parameter: output_size, count: count}
+    module: shape.repeating
+    infer: infer_interleave
+    skus: [{backend: [numpy, kernel], planner: plan_interleave, bit_stable: true}]
+    gradient: interleave_gradient
+    reference: torch.repeat_interleave
+    samples:
+      - "t(5, 8), torch.tensor([0, 3, 1, 0, 2]), 0"
+      - "t(3, 4).T, 3"
+      - "t(3, 4), torch.tensor([2], dtype=torch.int32), -1"
+      - "t(2, 3), 0, 1"
+
+  unfold_copy:
+    signature: "input: Tensor, dimension: int, size: int, step: int"
+    doc: The windows of a size that start at every step along an axis, each along a new last axis.
+    module: shape.windows
+    infer: infer_unfold
+    skus: [{backend: [numpy, kernel], planner: plan_unfold, strided_outputs: true, bit_stable: true}]
+    gradient: unfold_gradient
+    reference: torch.unfold_copy
+    samples: ["t(3, 20), 1, 5, 2", "t(20, 2), 0, 17, 2", "t(11), 0, 2, 4", "t(3), 0, 0, 2"]
+
+  slice_scatter:
+    signature: >
+      input: Tensor, src: Tensor, dim: int = 0, start: int = None, end: int = None, step: int = 1
+    doc: A copy of the input with `src` in the place of a slice. Only that is written if `out` is the input.
+    module: shape.windows
+    infer: infer_scatter
+    skus:
+      - {backend: [numpy, kernel], planner: plan_scatter, in_place: input, strided_outputs: true, bit_stable: true}
+    gradient: scatter_gradient
+    reference: references.shape.slice_scatter
+    opinfo: slice_scatter
+    samples: ["t(9, 8), t(4, 8), 0, 2, -3", "t(3, 9), t(3, 3), -1, -8, 99, 3", "t(4), t(0), 0, 3, 1"]
+
+  dynamic_update_slice:
+    signature: >
+      operand: Tensor, update: Tensor, start_indices: Tensor | Operands, *,
+      allow_negative_indices: bool = True
+    doc: >
+      A copy of the operand with `update` in a box whose corner is read when the op runs. A negative
+      start counts from the end, and each is then clamped so that the box fits. Only the box is
+      written if `out` is the operand.
+    departures: ["`allow_negative_indices` is one flag for all axes."]
+    module: shape.boxes
+    infer: infer_update
+    skus:
+      - {backend: [numpy, kernel], planner: plan_update, in_place: operand, strided_outputs: true, bit_stable: true}
+    gradient: update_gradient
+    reference: references.shape.dynamic_update_slice
+    samples:
+      - "t(3, 9, 8), t(2, 4, 8), [1, torch.tensor(3), 0]"
+      - "t(9, 8), t(4, 3), torch.tensor([-2, 2], dtype=torch.int32)"
+      - "t(9, 8), t(4, 3), [-3, 2**40], allow_negative_indices=False"
+      - "t(20), t(4), [torch.tensor(-7, dtype=torch.int8)]"
+      - "t(4, 4), t(0, 2), [1, 1]"
+      - "t(), t(), []"
+
+  dynamic_slice:
+    signature: >
+      operand: Tensor, start_indices: Tensor | Operands, slice_sizes: ints, *,
+      allow_negative_indices: bool = True
+    doc: The box that dynamic_update_slice writes.
+    serves: [dynamic_update_slice]
+    module: shape.boxes
+    infer: infer_slice
+    skus: [{backend: [numpy, kernel], planner: plan_slice, strided_outputs: true, bit_stable: true}]
+    gradient: slice_gradient

@@ -75,3 +75,31 @@ ops:
     infer: diagonal
     gradient: shape.diagonals:diagonal_gradient
     reference: torch.diagonal
+
+  split:
+    signature: "tensor: Tensor, split_size_or_sections: int | ints, dim: int = 0"
+    doc: Pieces along an axis, of one size but for the last, or of the sizes listed.
+    infer: shape.splitting:split
+    gradient: shape.splitting:split_gradient
+    reference: torch.split
+    samples: ["t(4, 7), 3, 1", "t(5, 2), [2, 0, 3]", "t(0, 2), 0"]
+
+  chunk:
+    signature: "input: Tensor, chunks: int, dim: int = 0"
+    doc: At most so many pieces along an axis, of one size but for the last.
+    infer: shape.splitting:chunk
+    gradient: shape.splitting:split_gradient
+    reference: torch.chunk
+    samples: ["t(4, 7), 3, 1", "t(4), 3", "t(0, 2), 3"]
+
+  meshgrid:
+    signature: "tensors: Tensors, *, indexing: str = None"
+    doc: >
+      Each vector along an axis of its own, broadcast over those of the others. `indexing` is 'ij',
+      or 'xy' to swap the first two axes.
+    departures: ["The tensors come in one list, not as several arguments."]
+    infer: shape.splitting:meshgrid
+    gradient: shape.splitting:meshgrid_gradient
+    reference: torch.meshgrid
+    opinfo_call: "args[0] if isinstance(args[0], list) else list(args), **kwargs"
+    samples: ["[t(3), t(5), t(2)], indexing='xy'"]

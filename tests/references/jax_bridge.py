@@ -24,6 +24,6 @@ def via_jax(function, *tensors):
                 torch.as_tensor(np.conj(np.array(g))) if needed else None for g, needed in pairs
             )
 
-    if any(x.dtype == torch.bfloat16 for x in tensors):
-        raise NotImplementedError("NumPy has no bfloat16")
+    if any(x.dtype == torch.bfloat16 or "float8" in str(x.dtype) for x in tensors):
+        raise NotImplementedError("NumPy has no bfloat16 or FP8")
     return Bridge.apply(*tensors)

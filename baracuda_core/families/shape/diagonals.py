@@ -5,19 +5,42 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import require
+from baracuda_core.families.shape import views
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
 
-def diagflat(ops: Ops, input: Value, offset: int) -> Any:
-    side = input.size + abs(offset)
-    return ops.diagonal_backward(input.reshape(input.size), (side, side), offset, 0, 1)
+def infer_diagflat(input: Spec, offset: int) -> Spec:
+    return Spec((input.size + abs(offset),) * 2, input.dtype)
 
 
-def diag(ops: Ops, input: Value, diagonal: int) -> Any:
+def plan_diagflat(p: Builder, input: Ref, offset: int, output: Ref) -> None:
+    plan_backward(p, input.reshape(input.size), offset, 0, 1, output)
+
+
+def diagflat_gradient(ops: Ops, grad: Value, input_spec: Spec, offset: int) -> Any:
+    return ops.diagonal(grad, offset).reshape(*input_spec.shape)
+
+
+def infer_diag(input: Spec, diagonal: int) -> Spec:
     require(input.ndim in (1, 2), "'input' must be a vector or a matrix")
-    return diagflat(ops, input, diagonal) if input.ndim == 1 else ops.diagonal(input, diagonal)
+    if input.ndim == 1:
+        return infer_diagflat(input, diagonal)
+    return Spec(views.diagonal(input, diagonal, 0, 1).shape, input.dtype)
+
+
+def plan_diag(p: Builder, input: Ref, diagonal: int, output: Ref) -> None:
+    if input.ndim == 1:
+        plan_diagflat(p, input, diagonal, output)
+    else:
+        p.copy(output, p.ops.diagonal(input, diagonal))
+
+
+def diag_gradient(ops: Ops, grad: Value, input_spec: Spec, diagonal: int) -> Any:
+    if input_spec.ndim == 1:
+        return ops.diagonal(grad, diagonal)
+    return diagonal_gradient(ops, grad, input_spec, diagonal, 0, 1)
 
 
 def diagonal_gradient(

@@ -34,9 +34,10 @@ def _kept(size: int, before: int, after: int) -> int:
     return size + min(before, 0) + min(after, 0)
 
 
-def infer(input: Spec, pad: Shape, mode: str, value: Any) -> Spec:
+def infer(input: Spec, pad: Shape, mode: str, value: float | None) -> Spec:
     if mode not in remap.MODES:
         raise ArgumentValueError(f"'mode' is {mode!r}; use one of {', '.join(remap.MODES)}")
+    require(mode == "constant" or not value, "'value' is for mode 'constant' alone")
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise ArgumentValueError(f"'pad' is {pad}; it takes pairs, for at most {input.ndim} axes")
     shape = []
@@ -55,14 +56,14 @@ def infer(input: Spec, pad: Shape, mode: str, value: Any) -> Spec:
     return input.like(shape=tuple(shape))
 
 
-def plan(p: Builder, input: Ref, pad: Shape, mode: str, value: Any, output: Ref) -> None:
+def plan(p: Builder, input: Ref, pad: Shape, mode: str, value: float | None, output: Ref) -> None:
     pairs = _by_axis(pad, input.ndim)
     if mode == "circular":  # it wraps around what is kept
         for d, (before, after) in enumerate(pairs):
             input = input.narrow(d, max(-before, 0), _kept(input.shape[d], before, after))
             pairs[d] = max(before, 0), after
     shifts = [before for before, _ in pairs]
-    remap.remap(p, output, input, shifts, mode, value if mode == "constant" else None)
+    remap.remap(p, output, input, shifts, mode, 0 if value is None else value)
 
 
 def gradient(ops: Ops, grad: Value, pad: Shape, mode: str) -> Any:

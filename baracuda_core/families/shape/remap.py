@@ -1,12 +1,13 @@
 """output[i] = input[i - shift] along every axis, with a rule for what lies outside the input."""
 
 from collections.abc import Sequence
-from math import prod
-from typing import Any, NamedTuple
+from functools import partial
+from math import copysign, prod
+from typing import NamedTuple
 
 import numpy as np
 
-from baracuda_core.backends.arguments import Packed, number_dtype, struct
+from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
@@ -72,21 +73,24 @@ def sources(length: int, size: int, shift: int, mode: str) -> Array:
 
 
 def remap(
-    p: Builder, output: Ref, input: Ref, shifts: Sequence[int], mode: str, value: Any = None
+    p: Builder, output: Ref, input: Ref, shifts: Sequence[int], mode: str, value: float = 0
 ) -> None:
     """`output` is dense, in any order. Mirroring and wrapping reach one size past either end."""
+    with np.errstate(all="ignore"):  # zero bits need no NumPy twin of the dtype, which loads slowly
+        is_zero = value == 0 and copysign(1, value) > 0 and not p.on_host
+        fill = cast(value, words.raw(input.dtype) if is_zero else input.dtype)
     if not input.size:
-        elementwise(p, "value", output, output.dtype.wide, value=0 if value is None else value)
+        elementwise(p, "value", output, output.dtype.wide, value=value)
     elif p.on_host:
-        p.host(lambda y, x, fill: _on_host(y, x, shifts, mode, fill, output), output, input, value)
+        p.host(partial(_on_host, shifts=shifts, mode=mode, fill=fill), output, input)
     else:
-        _launch(p, output, input, shifts, mode, value)
+        _launch(p, output, input, shifts, mode, fill)
 
 
-def _on_host(y: Array, x: Array, shifts: Sequence[int], mode: str, fill: Any, spec: Ref) -> None:
+def _on_host(y: Array, x: Array, shifts: Sequence[int], mode: str, fill: Array) -> None:
     axes = list(zip(y.shape, x.shape, shifts))
     if mode == "constant":
-        y[...] = cast(0 if fill is None else fill, spec.dtype)
+        y[...] = fill
         spans = [(max(shift, 0), min(length, size + shift), shift) for length, size, shift in axes]
         if all(a < b for a, b, _ in spans):
             inside = tuple(slice(a - shift, b - shift) for a, b, shift in spans)
@@ -99,12 +103,12 @@ def _on_host(y: Array, x: Array, shifts: Sequence[int], mode: str, fill: Any, sp
 
 
 def _launch(
-    p: Builder, output: Ref, input: Ref, shifts: Sequence[int], mode: str, value: Any
+    p: Builder, output: Ref, input: Ref, shifts: Sequence[int], mode: str, fill: Array
 ) -> None:
     order = layout.fastest_first(output.strides, range(output.ndim))
     axes = [Axis(output.shape[d], input.shape[d], shifts[d], input.strides[d]) for d in order]
     axes = merged(axes, mode)
-    dtype, inner = words.raw(input.dtype) if value is None else input.dtype, axes[0]
+    dtype, inner = words.raw(input.dtype), axes[0]
 
     # Packs are read whole where none straddles an edge, and else gathered.
     widest = layout.aligned_width(min(VECTOR_BYTES, output.align) // dtype.itemsize, inner.length)
@@ -115,10 +119,10 @@ def _launch(
     vec = max(whole, min(widest, _MAX_GATHERED))
     unroll = words.unroll(vec * dtype.itemsize, vec // whole)
 
-    index, fill = index_type(axes), number_dtype(dtype)
+    index = index_type(axes)
     packs = [inner.length // vec, *(axis.length for axis in axes[1:])]
     name = (
-        f"remap<k{mode.title()}, {dtype.ctype}, {fill.ctype}, {vec}, {whole}, {unroll}, "
+        f"remap<k{mode.title()}, {dtype.ctype}, {vec}, {whole}, {unroll}, "
         f"Shape<{index}, {len(axes)}>>"
     )
     p.launch(
@@ -129,5 +133,5 @@ def _launch(
         input,
         layout.shape_argument(index, packs),
         axes_argument(index, axes),
-        p.scalar(0 if value is None else value, fill),
+        Packed(fill.tobytes(), dtype.itemsize),
     )

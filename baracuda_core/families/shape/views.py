@@ -10,17 +10,19 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
 from baracuda_core.families.shape.padding import pad_axis
 from baracuda_core.geometry import Shape
+from baracuda_core.planning.namespace import leaves
 from baracuda_core.spec import Spec, View
 from baracuda_core.value import Ops, Value
 
 
-def plan(p: Builder, op: Any, input: Ref, arguments: dict[str, Any], output: Ref) -> None:
+def plan(p: Builder, op: Any, arguments: dict[str, Any], output: Ref | list[Ref]) -> None:
     """Reached only where the result is not a view."""
-    view = op.infer(arguments)
-    if isinstance(view, View):
-        p.copy(output, input.view(view.shape, view.strides, view.offset, view.dtype))
-    else:
-        p.copy(output.view(input.shape), input)
+    bases = list(leaves(arguments[op.names[0]]))
+    for view, target in zip(leaves(op.infer(arguments)), leaves(output)):
+        if isinstance(view, View):
+            p.copy(target, bases[view.base].view(view.shape, view.strides, view.offset))
+        else:
+            p.copy(target.view(bases[0].shape), bases[0])
 
 
 def permute(input: Spec, dims: Shape) -> View:

@@ -1,0 +1,139 @@
+"""dynamic_update_slice and dynamic_slice: copies to and from a box whose corner is data."""
+
+from math import prod
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.families import layout
+from baracuda_core.families.shape import words
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import Shape, ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def _check(operand: Spec, box: Shape, name: str, start_indices: Any) -> None:
+    if len(box) != operand.ndim or not all(0 <= a <= b for a, b in zip(box, operand.shape)):
+        raise ArgumentValueError(f"'{name}' has shape {box}, which does not fit in {operand.shape}")
+    listed = type(start_indices) is list
+    starts = start_indices if listed else [start_indices]
+    shape = (
+        (len(starts), *(n for start in starts for n in start.shape)) if listed else starts[0].shape
+    )
+    if shape != (operand.ndim,):
+        raise ArgumentValueError(f"'start_indices' must be {operand.ndim} integers, one an axis")
+    if any(start.dtype.kind not in ("int", "uint") for start in starts):
+        raise ArgumentTypeError("'start_indices' must be integers")
+
+
+def infer_update(operand: Spec, update: Spec, start_indices: Any) -> Spec:
+    _check(operand, update.shape, "update", start_indices)
+    if update.dtype is not operand.dtype:
+        raise ArgumentTypeError(f"'update' is {update.dtype}; convert it to {operand.dtype}")
+    return operand.like()
+
+
+def infer_slice(operand: Spec, start_indices: Any, slice_sizes: Shape) -> Spec:
+    _check(operand, slice_sizes, "slice_sizes", start_indices)
+    return Spec(slice_sizes, operand.dtype)
+
+
+def plan_update(
+    p: Builder,
+    operand: Ref,
+    update: Ref,
+    start_indices: Any,
+    allow_negative_indices: bool,
+    output: Ref,
+) -> None:
+    if not output.coincides(operand):
+        p.copy(output, operand)
+    _move(p, output, update, start_indices, allow_negative_indices, into_box=True)
+
+
+def plan_slice(
+    p: Builder, operand: Ref, start_indices: Any, allow_negative_indices: bool, output: Ref
+) -> None:
+    _move(p, operand, output, start_indices, allow_negative_indices, into_box=False)
+
+
+def _move(p: Builder, whole: Ref, part: Ref, starts: Any, wraps: bool, into_box: bool) -> None:
+    if not part.size:
+        return
+    if isinstance(starts, Ref):
+        starts = [starts.select(0, d) for d in range(whole.ndim)]
+    if p.on_host:
+        p.host(_on_host, whole, part, starts, wraps, into_box)
+        return
+    order = layout.fastest_first(whole.strides, range(whole.ndim))
+    sizes, steps = layout.merge_axes(part.shape, [whole.strides, part.strides], order)
+    free = [d for d in range(whole.ndim) if part.shape[d] != whole.shape[d]]
+    vec = words.pack_width(sizes[0], (whole, steps[0]), (part, steps[1]))
+    vec = layout.aligned_width(vec, *(whole.strides[d] for d in free))
+
+    dtype, index = words.raw(whole.dtype), layout.index_type(sizes, steps)
+    unroll, packs = words.unroll(vec * dtype.itemsize), [sizes[0] // vec, *sizes[1:]]
+    sides = [struct(ref, layout.index_array(index, s)) for ref, s in zip((whole, part), steps)]
+    axes = [(starts[d], whole.shape[d], part.shape[d], whole.strides[d]) for d in free]
+    corner = [_start(p, *axis, wraps) for axis in axes or [(0, 0, 0, 0)]]
+    name = (
+        f"move_box<{dtype.ctype}, {str(into_box).lower()}, {vec}, {unroll}, "
+        f"Shape<{index}, {len(sizes)}>, {len(corner)}>"
+    )
+    p.launch(
+        Kernel("shape/box.cu", name),
+        ceil_div(prod(packs), words.THREADS * unroll),
+        words.THREADS,
+        *sides,
+        layout.shape_argument(index, packs),
+        struct(*corner),
+    )
+
+
+def _start(p: Builder, start: Any, size: int, length: int, stride: int, wraps: bool) -> Packed:
+    """Start of box.cu."""
+    narrow = isinstance(start, Ref) and start.dtype is dtypes.int32
+    given = (start, p.scalar(0, dtypes.int64)) if narrow else (None, p.scalar(start, dtypes.int64))
+    return struct(*given, size if wraps else 0, size - length, stride)
+
+
+def _on_host(whole: Array, part: Array, starts: list[Any], wraps: bool, into_box: bool) -> None:
+    box = []
+    for start, size, length in zip(map(int, starts), whole.shape, part.shape):
+        first = min(max(start + size if wraps and start < 0 else start, 0), size - length)
+        box.append(slice(first, first + length))
+    if into_box:
+        whole[tuple(box)] = part
+    else:
+        part[...] = whole[tuple(box)]
+
+
+def update_gradient(
+    ops: Ops,
+    needs: frozenset[str],
+    grad: Value,
+    update_spec: Spec,
+    start_indices: Any,
+    allow_negative_indices: bool,
+) -> dict[str, Any]:
+    found, options = {}, {"allow_negative_indices": allow_negative_indices}
+    if "operand" in needs:
+        zeros = ops.zeros((), dtype=grad.dtype, device=grad.device).broadcast_to(update_spec.shape)
+        found["operand"] = ops.dynamic_update_slice(grad, zeros, start_indices, **options)
+    if "update" in needs:
+        found["update"] = ops.dynamic_slice(grad, start_indices, update_spec.shape, **options)
+    return found
+
+
+def slice_gradient(
+    ops: Ops, grad: Value, operand_spec: Spec, start_indices: Any, allow_negative_indices: bool
+) -> Any:
+    zeros = ops.zeros((), dtype=grad.dtype, device=grad.device).broadcast_to(operand_spec.shape)
+    return ops.dynamic_update_slice(
+        zeros, grad, start_indices, allow_negative_indices=allow_negative_indices
+    )

@@ -1,0 +1,132 @@
+"""Evenly spaced parts of an axis: unfold_copy reads them, and slice_scatter writes them."""
+
+from typing import Any
+
+from baracuda_core import geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.shape.copy_many import copy_many
+from baracuda_core.families.shape.padding import pad_axis
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def infer_unfold(input: Spec, dimension: int, size: int, step: int) -> Spec:
+    axis = geometry.axis(dimension, input.ndim, "dimension")
+    length = input.shape[axis] if input.ndim else 1
+    require(step > 0, "'step' must be positive")
+    if not 0 <= size <= length:
+        raise ArgumentValueError(f"'size' is {size}; it must lie in [0, {length}]")
+    windows = geometry.replaced(input.shape, axis, (length - size) // step + 1)
+    return Spec((*windows, size) if input.ndim else (size,), input.dtype)
+
+
+def plan_unfold(p: Builder, input: Ref, dimension: int, step: int, output: Ref) -> None:
+    if input.ndim:
+        stride = input.strides[dimension]
+        strides = geometry.replaced(input.strides, dimension % input.ndim, stride * step)
+        input = input.view(output.shape, (*strides, stride))
+    p.copy(output, input)
+
+
+def _antidiagonal_sums(ops: Ops, terms: Value) -> Value:
+    """sums[..., n, :] adds terms[..., i, j, :] over i + j = n. Rows padded to one length and read
+    at a length one less each start one place later."""
+    if terms.shape[-3] > terms.shape[-2]:
+        terms = terms.movedim(-2, -3)
+    *batch, rows, columns, width = terms.shape
+    if rows == 1:
+        return terms.squeeze(-3)
+    flat = pad_axis(ops, terms, -2, 0, rows).reshape(*batch, rows * (columns + rows), width)
+    length = columns + rows - 1
+    skewed = flat.narrow(-2, 0, rows * length).reshape(*batch, rows, length, width)
+    return skewed.sum_to((*batch, 1, length, width)).squeeze(-3)
+
+
+def unfold_gradient(
+    ops: Ops, grad: Value, input_spec: Spec, dimension: int, size: int, step: int
+) -> Any:
+    """With windows cut into pieces one step long, piece j of window i falls on piece i + j."""
+    if size == 0:
+        return ops.zeros(input_spec.shape, dtype=grad.dtype, device=grad.device)
+    if not input_spec.ndim:
+        return grad.reshape()
+    axis = dimension % input_spec.ndim
+    windows, length = grad.movedim(axis, -2), input_spec.shape[axis]
+    step = min(step, length)
+    pieces = ceil_div(size, step)
+    windows = pad_axis(ops, windows, -1, 0, pieces * step - size)
+    sums = _antidiagonal_sums(ops, windows.reshape(*windows.shape[:-1], pieces, step))
+    line = sums.reshape(*sums.shape[:-2], sums.shape[-2] * step)
+    return pad_axis(ops, line, -1, 0, length - line.shape[-1]).movedim(-1, axis)
+
+
+def _span(length: int, start: int | None, end: int | None) -> tuple[int, int]:
+    """As Python's slices count."""
+
+    def clamped(bound: int) -> int:
+        return max(bound + length, 0) if bound < 0 else min(bound, length)
+
+    first = clamped(start or 0)
+    return first, max(length if end is None else clamped(end), first)
+
+
+def infer_scatter(
+    input: Spec, src: Spec, dim: int, start: int | None, end: int | None, step: int
+) -> Spec:
+    require(input.ndim, "'input' is 0-d, and has no axis to slice")
+    require(step > 0, "'step' must be positive")
+    axis = geometry.axis(dim, input.ndim)
+    first, stop = _span(input.shape[axis], start, end)
+    shape = geometry.replaced(input.shape, axis, ceil_div(stop - first, step))
+    if src.ndim != input.ndim or src.shape != shape:
+        raise ArgumentValueError(f"'src' has shape {src.shape}, but the slice has {shape}")
+    return input.like()
+
+
+def plan_scatter(
+    p: Builder,
+    input: Ref,
+    src: Ref,
+    dim: int,
+    start: int | None,
+    end: int | None,
+    step: int,
+    output: Ref,
+) -> None:
+    axis, length = dim % input.ndim, input.shape[dim]
+    first, stop = _span(length, start, end)
+    strides = geometry.replaced(output.strides, axis, output.strides[axis] * step)
+    copies = [(output.narrow(axis, first, 0).view(src.shape, strides), src)]
+    if output.coincides(input):
+        pass
+    elif step == 1:
+        rest = (0, first), (stop, length - stop)
+        copies += [(output.narrow(axis, *run), input.narrow(axis, *run)) for run in rest]
+    else:
+        p.copy(output, input)
+    copy_many(p, copies)
+
+
+def scatter_gradient(
+    ops: Ops,
+    needs: frozenset[str],
+    grad: Value,
+    src_spec: Spec,
+    dim: int,
+    start: int | None,
+    end: int | None,
+    step: int,
+) -> dict[str, Any]:
+    found = {}
+    if "input" in needs:
+        zeros = ops.zeros((), dtype=grad.dtype, device=grad.device).broadcast_to(src_spec.shape)
+        found["input"] = ops.slice_scatter(grad, zeros, dim, start, end, step)
+    if "src" in needs:
+        first, stop = _span(grad.shape[dim], start, end)
+        run = grad.narrow(dim, first, stop - first)
+        spaced = step != 1 and stop != first
+        found["src"] = ops.unfold_copy(run, dim, 1, step).squeeze(-1) if spaced else run
+    return found

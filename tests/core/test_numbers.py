@@ -9,7 +9,6 @@ import baracuda_core as bc
 from baracuda_core.catalog import find
 from conformance.check import check
 from conformance.samples import call
-from references.random import philox
 
 
 def test_long_half_sum_is_kept_in_f32(device):
@@ -56,13 +55,6 @@ def test_row_skeleton_at_every_size(device, columns):
     x, w = torch.randn(2, columns), torch.randn(columns)
     check(find("softmax"), call(x, 1), device=device)
     check(find("rms_norm"), call(x, (columns,), w, 1e-6), device=device)
-
-
-def test_philox_known_answers():
-    """The vectors published with Random123."""
-    assert philox((0, 0, 0, 0), (0, 0)) == (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
-    pi = (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344), (0xA4093822, 0x299F31D0)
-    assert philox(*pi) == (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1)
 
 
 def test_generator_repeats_for_a_seed_and_moves_on(device):

@@ -1,5 +1,8 @@
 """Random ops as functions of their key, through a Philox written apart from the product's."""
 
+import math
+from itertools import count
+
 import torch
 
 
@@ -13,15 +16,111 @@ def philox(counter, key):
     return c0, c1, c2, c3
 
 
-def words(key, shape):
+def stream(key, length, bits=32):
+    """As Python integers."""
     k0, k1, *calls = (word % 2**32 for word in key.tolist())
-    count = torch.Size(shape).numel()
-    stream = [word for n in range(-(-count // 4)) for word in philox((n, 0, *calls), (k0, k1))]
-    return torch.tensor(stream[:count], dtype=torch.int64).view(shape)
+    blocks = range(-(-length * bits // 128))
+    words = [word for n in blocks for word in philox((n, 0, *calls), (k0, k1))]
+    if bits == 64:
+        words = [low + (high << 32) for low, high in zip(words[::2], words[1::2])]
+    return words[:length]
+
+
+def _size(shape):
+    return torch.Size([shape] if isinstance(shape, int) else shape)
+
+
+def _fractions(key, shape, bits, kept, offset=0.0):
+    """The top `kept` bits of each word, and an offset, over 2^kept."""
+    words = stream(key, _size(shape).numel(), bits)
+    values = [((word >> bits - kept) + offset) / 2**kept for word in words]
+    return torch.tensor(values, dtype=torch.float64).view(_size(shape))
 
 
 def unit_interval(key, shape):
-    return (words(key, shape) >> 8) / 2**24
+    return _fractions(key, shape, 32, 24)
+
+
+def _open_interval(key, shape, dtype):
+    return _fractions(key, shape, *((64, 52) if dtype == torch.float64 else (32, 32)), 0.5)
+
+
+def _angle(word, bits):
+    return math.tau * (word / 2**bits - (word >> bits - 1))
+
+
+def uniform(shape, low=0.0, high=1.0, *, dtype=None, generator):
+    dtype = dtype or torch.float32
+    if dtype.is_complex:
+        parts = uniform((*_size(shape), 2), low, high, dtype=dtype.to_real(), generator=generator)
+        return torch.view_as_complex(parts)
+    unit = _fractions(generator, shape, *((64, 53) if dtype == torch.float64 else (32, 24)))
+    return (low + (high - low) * unit).to(dtype)
+
+
+def normal(mean=0.0, std=1.0, size=None, *, dtype=None, generator):
+    spread = torch.as_tensor(mean + std)
+    shape, dtype = _size(spread.shape if size is None else size), dtype or (spread * 1.0).dtype
+    if dtype.is_complex:
+        parts = normal(mean, std / 2**0.5, (*shape, 2), dtype=dtype.to_real(), generator=generator)
+        return torch.view_as_complex(parts)
+    bits, length = 64 if dtype == torch.float64 else 32, shape.numel() + shape.numel() % 2
+    radii = (-2 * _open_interval(generator, length, dtype)[::2].log()).sqrt()
+    angles = [_angle(word, bits) for word in stream(generator, length, bits)[1::2]]
+    pairs = torch.view_as_real(torch.polar(radii, torch.tensor(angles, dtype=torch.float64)))
+    return (mean + std * pairs.flatten()[: shape.numel()].view(shape)).to(dtype)
+
+
+def exponential(shape, lambd=1.0, *, dtype=None, generator):
+    return (-_open_interval(generator, shape, dtype).log() / lambd).to(dtype or torch.float32)
+
+
+def _marsaglia_tsang(a, seed):
+    d = (a + 1 if a < 1 else a) - 1 / 3
+    for attempt in count():
+        words = philox((attempt, 0, 0, 0), (seed % 2**32, seed >> 32))
+        u = [(word + 0.5) / 2**32 for word in words]
+        x = math.sqrt(-2 * math.log(u[0])) * math.cos(_angle(words[1], 32))
+        v = (1 + x / math.sqrt(9 * d)) ** 3
+        if v > 0 and math.log(u[2]) < x * x / 2 + d - d * v + d * math.log(v):
+            return d * v * (u[3] ** (1 / a) if a < 1 else 1)
+
+
+def gamma(a, shape=None, dtype=None, *, generator):
+    a = torch.as_tensor(a)
+    a = a if shape is None else a.expand(shape)
+    pairs = zip(a.flatten().tolist(), stream(generator, a.numel(), 64))
+    values = torch.tensor([_marsaglia_tsang(*pair) for pair in pairs], dtype=torch.float64)
+    return values.view(a.shape).to(dtype or a.dtype)
+
+
+def bernoulli(input, *, generator):
+    return (_open_interval(generator, input.shape, input.dtype) < input).to(input.dtype)
+
+
+def randint(*args, high=None, size=None, dtype=None, generator):
+    *bounds, size = args if size is None else (*args, high, size)
+    low, high = (0, *bounds)[-2:]
+    bits = 32 if high - low <= 2**12 else 64
+    values = [
+        low + (w * (high - low) >> bits) for w in stream(generator, _size(size).numel(), bits)
+    ]
+    return torch.tensor(values, dtype=torch.int64).view(_size(size)).to(dtype or torch.int64)
+
+
+def randperm(n, *, dtype=None, generator):
+    signed = [word ^ 2**63 for word in stream(generator, n, 64)]
+    return torch.tensor(sorted(range(n), key=signed.__getitem__), dtype=dtype or torch.int64)
+
+
+def multinomial(input, num_samples, replacement=False, *, generator):
+    weights = input.double()
+    if not replacement or num_samples == 1:
+        times = -torch.log1p(-_open_interval(generator, input.shape, torch.float32))
+        return (weights / times).topk(num_samples).indices
+    ends = weights.cumsum(-1)
+    unit = _fractions(generator, (*input.shape[:-1], num_samples), 64, 53)
+    return torch.searchsorted(ends, unit * ends[..., -1:], right=True)
 
 
 def dropout(input, p=0.5, training=True, inplace=False, *, generator):

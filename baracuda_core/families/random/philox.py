@@ -1,6 +1,7 @@
 """The NumPy twin of kernels_cu/include/philox.cuh."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,11 @@ _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _LOW = 0xFFFFFFFF
 
 
-def philox(counter: list[Array], key0: int, key1: int) -> Array:
-    """Philox4x32-10 on four arrays of counter words. The result's last axis holds four words."""
+def philox(counter: list[Array], key0: Any, key1: Any) -> Array:
+    """Philox4x32-10 on four arrays of counter words, under one key or arrays of uint64 keys.
+
+    The result's last axis holds four words.
+    """
     c: list[Array] = [np.asarray(word, np.uint64) for word in np.broadcast_arrays(*counter)]
     for _ in range(10):
         p0, p1 = _MULTIPLIERS[0] * c[0], _MULTIPLIERS[1] * c[2]

@@ -1,0 +1,54 @@
+"""Operands that give each position a number made from its Philox block."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Frame
+from baracuda_core.dtypes import DType
+from baracuda_core.families.map import RandomBits
+from baracuda_core.families.random import philox
+from baracuda_core.formula.functions.random import HEADER, open_interval
+from baracuda_core.geometry import Shape, ceil_div
+
+
+class RandomBits64(RandomBits):
+    """A uint64 for each position: two words of the stream, the low one first."""
+
+    header = HEADER
+
+    def ctype(self, access: str, strides: str) -> str:
+        return f"Draws<Bits64, u64, {access}, {strides}>"
+
+    def array(self, frame: Frame) -> Any:
+        return philox.words(frame.value(self.key), (*self.shape, 2)).view(np.uint64)[..., 0]
+
+
+class RandomNormal(RandomBits):
+    """Positions 2n and 2n + 1 share a radius and an angle, which come from their bits."""
+
+    header = HEADER
+
+    def __init__(self, key: Ref, shape: Shape, dtype: DType) -> None:
+        super().__init__(key, shape)
+        self.dtype = dtype
+
+    def ctype(self, access: str, strides: str) -> str:
+        return f"Draws<Normal{8 * self.dtype.itemsize}, {self.dtype.ctype}, {access}, {strides}>"
+
+    def array(self, frame: Frame) -> Any:
+        size, width = prod(self.shape), self.dtype.itemsize
+        words = philox.words(frame.value(self.key), (ceil_div(size, 2), width // 2))
+        radius = np.sqrt(-2 * np.log(open_interval(words.view(f"u{width}")[:, 0])))
+        turn = words.view(f"i{width}")[:, 1].astype(self.dtype.numpy)
+        angle = turn * (np.pi * 2.0 ** (1 - 8 * width))
+        pairs = np.stack([radius * np.cos(angle), radius * np.sin(angle)], -1)
+        return pairs.ravel()[:size].reshape(self.shape)
+
+
+def bits_for(key: Ref, like: Ref) -> RandomBits:
+    """As many for each element as its precision can use."""
+    return (RandomBits64 if like.dtype is dtypes.float64 else RandomBits)(key, like.shape)

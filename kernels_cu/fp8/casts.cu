@@ -8,10 +8,14 @@ constexpr int kCastThreads = 256;
 
 template <class Fp8, int N>
 BC_INLINE Pack<u8, N> encode(const Pack<f32, N>& x, f32 scale) {
-  Pack<u16, N / 2> pairs;
-  BC_UNROLL for (int i = 0; i < N / 2; ++i) pairs[i] =
-      ptx::saturate_fp8x2<Fp8>(x[2 * i] * scale, x[2 * i + 1] * scale);
-  return bit_cast<Pack<u8, N>>(pairs);
+  if constexpr (N == 1) {
+    return {{u8(ptx::saturate_fp8x2<Fp8>(x[0] * scale, 0))}};
+  } else {
+    Pack<u16, N / 2> pairs;
+    BC_UNROLL for (int i = 0; i < N / 2; ++i) pairs[i] =
+        ptx::saturate_fp8x2<Fp8>(x[2 * i] * scale, x[2 * i + 1] * scale);
+    return bit_cast<Pack<u8, N>>(pairs);
+  }
 }
 
 // Magnitudes order as their bits do, with NaN above infinity, so that NaN is never lost.

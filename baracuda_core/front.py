@@ -169,7 +169,8 @@ class Front:
 
     def function(self, op: Op) -> Callable[..., Any]:
         parameters = self.surface.parameters(op)
-        lines = self.body(op, "".join(f"{name}, " for name in op.names))
+        lines = signature.prologue(parameters)
+        lines += self.body(op, "".join(f"{name}, " for name in op.names))
         if "inplace" in op.names and "out" in self.surface.keywords:
             lines.insert(0, f"if inplace: out = {op.dynamic[0]}")
         source = f"def {op.name}({signature.declaration(parameters, lambda _: '')}):\n"

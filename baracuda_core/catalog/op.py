@@ -147,7 +147,8 @@ class Op:
         declared = signature.declaration(self.parameters, lambda _: "")
         values = "".join(f"{name}, " for name in self.names)
         scope: dict[str, Any] = {}
-        exec(f"def {self.name}({declared}): return ({values})", scope)
+        lines = *signature.prologue(self.parameters), f"return ({values})"
+        exec("\n ".join([f"def {self.name}({declared}):", *lines]), scope)
         function: Callable[..., tuple[Any, ...]] = scope[self.name]
         return function
 

@@ -105,6 +105,7 @@ class Parameter(NamedTuple):
     default: str | None  # as source text
     keyword_only: bool
     keying: int
+    variadic: bool = False  # its tensors may come in a list, or one by one
 
     def bind(self, value: Any, leaves: Leaves) -> Any:
         for kind in self.types:
@@ -143,11 +144,13 @@ def parse(text: str) -> tuple[Parameter, ...]:
         raise RegistryError(f"signature: {error.msg}") from None
     assert isinstance(definition, ast.FunctionDef)
     given = definition.args
-    if given.vararg or given.kwarg or given.posonlyargs:
-        raise RegistryError("signature: take a list in place of *args, and use no '/'")
+    rest = [_parameter(given.vararg, None, False)._replace(variadic=True)] if given.vararg else []
+    if given.kwarg or given.posonlyargs or any(p.types != ("Tensors",) for p in rest):
+        raise RegistryError("signature: *args must be Tensors; use no **kwargs and no '/'")
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
     return (
         *(_parameter(*pair, False) for pair in zip(given.args, defaults)),
+        *rest,
         *(_parameter(*pair, True) for pair in zip(given.kwonlyargs, given.kw_defaults)),
     )
 
@@ -173,12 +176,25 @@ def _parameter(node: ast.arg, default: ast.expr | None, keyword_only: bool) -> P
 
 def declaration(parameters: tuple[Parameter, ...], annotate: Callable[[Parameter], str]) -> str:
     """The parameters as Python source."""
-    parts: list[str] = []
-    for parameter in parameters:
-        if parameter.keyword_only and "*" not in parts:
-            parts.append("*")
+
+    def declared(parameter: Parameter) -> str:
         annotation = annotate(parameter)
         text = f"{parameter.name}: {annotation}" if annotation else parameter.name
         equals = " = " if annotation else "="
-        parts.append(text if parameter.default is None else f"{text}{equals}{parameter.default}")
+        return text if parameter.default is None else f"{text}{equals}{parameter.default}"
+
+    parts: list[str] = []
+    for parameter in parameters:
+        if parameter.keyword_only and not any(part.startswith("*") for part in parts):
+            parts.append("*")
+        if parameter.variadic:
+            parts.append(declared(parameter._replace(types=("Tensors", "Tensor"))))
+            parameter = parameter._replace(name="*more", types=("Tensor",))
+        parts.append(declared(parameter))
     return ", ".join(parts)
+
+
+def prologue(parameters: tuple[Parameter, ...]) -> list[str]:
+    """The first lines of a function so declared: they gather a variadic parameter's tensors."""
+    names = [parameter.name for parameter in parameters if parameter.variadic]
+    return [f"if more or not isinstance({n}, (list, tuple)): {n} = ({n}, *more)" for n in names]

@@ -85,13 +85,14 @@ ops:
 
   grouped_gemm:
     signature: "a: Tensors, b: Tensors"
-    doc: The products a[i] @ b[i], each with its own M, N and K.
-    infer: infer_grouped
+    doc: The products a[i] @ b[i], each with its own M, N and K. Small ones of halves share a launch.
+    module: gemm.grouped
     skus:
-      - {planner: plan_grouped, strided_outputs: true, <<: *tf32}
-      - {planner: plan_grouped, strided_outputs: true, <<: *sliced}
-      - {planner: plan_grouped, strided_outputs: true, <<: *ieee}
-    gradient: grouped_gradient
+      - {backend: kernel, planner: plan_together, dtypes: [halves]}
+      - {planner: plan_in_turn, strided_outputs: true, <<: *tf32}
+      - {planner: plan_in_turn, strided_outputs: true, <<: *sliced}
+      - {planner: plan_in_turn, strided_outputs: true, <<: *ieee}
+    gradient: gradient
     reference: "[x @ y for x, y in zip(a, b)]"
     samples:
       - "[t(17, 40), t(1, 8), t(17, 9)], [t(24, 40).T, t(8, 5), t(9, 1)]"
@@ -159,7 +160,7 @@ ops:
     tolerances: *rounded_twice
 
   einsum:
-    signature: "equation: str, operands: Tensors"
+    signature: "equation: str, *operands: Tensors"
     doc: >
       Sums of products along the axes that `equation` names. Three or more operands are multiplied
       in the order that opt_einsum finds.
@@ -172,7 +173,7 @@ ops:
     samples:
       - "'bqhd,bkhd->bhqk', [t(2, 9, 3, 8), t(2, 7, 3, 8)]"
       - "'ij,jk,kl->li', [t(9, 2), t(2, 7), t(7, 3)]"
-      - "'iij,jk', [t(4, 4, 3), t(3, 5)]"
+      - "'iij,jk', t(4, 4, 3), t(3, 5)"
       - "'...ij,...j->...i', [t(2, 1, 4, 3), t(5, 3)]"
       - "'ij,ij->', [t(4, 1), t(4, 5)]"
       - "'ia,jb->ji', [t(4, 2), t(5, 3)]"

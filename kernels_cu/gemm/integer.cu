@@ -49,29 +49,12 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     integer_product(Rows a, Rows b, Operands... operands) {
   Place place(a.count, b.count);
   Array<i32, 4> sums[kPiecesDown][kPiecesAcross] = {};
-  for_each_tile<3, 128, 128>(a, b, place, [&](const auto& a_tile, const auto& b_tile, int) {
-    BC_UNROLL for (int chunk = 0; chunk < 8; chunk += 4) {
-      Pack<u32, 4> right[kPiecesAcross];
-      BC_UNROLL for (int j = 0; j < kPiecesAcross; ++j) right[j] =
-          b_tile.right(place.warp_column + 8 * j, chunk);
-      BC_UNROLL for (int k = 0; k < 4; k += 2) {
-        BC_UNROLL for (int i = 0; i < kPiecesDown; ++i) {
-          auto left = a_tile.left(place.warp_row + 16 * i, chunk + k);
-          BC_UNROLL for (int j = 0; j < kPiecesAcross; ++j)
-              Format::multiply(sums[i][j], left, {right[j][k], right[j][k + 1]});
-        }
-      }
-    }
+  accumulate<Tile<128>, Tile<128>>(sums, a, b, place, [](auto& piece, auto left, auto right) {
+    Format::multiply(piece, left, right);
   });
-
-  BC_UNROLL for (int i = 0; i < 2 * kPiecesDown; ++i) {
-    BC_UNROLL for (int j = 0; j < 2 * kPiecesAcross; j += Vec) {
-      i64 row = place.lane_row(i / 2) + i % 2 * 8, column = place.lane_column(j / 2) + j % 2;
-      Pack<i32, Vec> pack;
-      BC_UNROLL for (int v = 0; v < Vec; ++v) pack[v] = sums[i / 2][j / 2][i % 2 * 2 + j % 2 + v];
-      if (row < a.count && column < b.count) finish<Formula, C>(pack, row, column, operands...);
-    }
-  }
+  for_each_result<i32, Vec>(sums, place, a.count, b.count, [&](auto pack, i64 row, i64 column) {
+    finish<Formula, C>(pack, row, column, operands...);
+  });
 }
 
 }  // namespace bc

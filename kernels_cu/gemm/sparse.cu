@@ -43,7 +43,8 @@ BC_INLINE u32 safe_positions(u32 word) {
 // weight's, and it is stored transposed. A step covers 64 columns of the weight.
 template <class T>
 __global__ void __launch_bounds__(kTileThreads, 2)
-    sparse_product(Rows values, const u16* positions, Rows x, const T* bias, T* output) {
+    sparse_product(Rows values, const u16* positions, Rows x, const T* __restrict__ bias,
+                   T* __restrict__ output) {
   Place place(values.count, x.count);
 
   // Positions go straight to registers, a step ahead: lane t of each four takes the step's word t.
@@ -59,7 +60,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   fetch_positions(0);
 
   Array<f32, 4> sums[kPiecesDown][kPiecesAcross] = {};
-  for_each_tile<4, 64, 128>(values, x, place, [&](const auto& kept, const auto& dense, int step) {
+  auto multiply = [&](const auto& kept, const auto& dense, int step) {
     u32 now[kPiecesDown];
     BC_UNROLL for (int i = 0; i < kPiecesDown; ++i) now[i] = safe_positions(ahead[i]);
     fetch_positions(step + 1);
@@ -75,19 +76,12 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     };
     half_step.template operator()<0>();
     half_step.template operator()<1>();
-  });
+  };
+  for_each_tile<4, Tile<64>, Tile<128>>(values, x, place, multiply);
 
-  BC_UNROLL for (int i = 0; i < 2 * kPiecesDown; ++i) {
-    i64 feature = place.lane_row(i / 2) + i % 2 * 8;
-    if (feature >= values.count) continue;
-    f32 shift = bias ? bias[feature].wide() : 0;
-    BC_UNROLL for (int j = 0; j < 2 * kPiecesAcross; ++j) {
-      i64 sample = place.lane_column(j / 2) + j % 2;
-      if (sample < x.count)
-        output[sample * values.count + feature] =
-            T::from(sums[i / 2][j / 2][i % 2 * 2 + j % 2] + shift);
-    }
-  }
+  for_each_result<f32, 1>(sums, place, values.count, x.count, [&](auto sum, i64 feature, i64 row) {
+    output[row * values.count + feature] = T::from(sum[0] + (bias ? bias[feature].wide() : 0));
+  });
 }
 
 }  // namespace bc

@@ -104,3 +104,18 @@ def test_columns_past_two_billion():
     assert columns.numel() > 2**31
     assert columns[-1].unique().tolist() == [69999 % 101]
     assert bt.fold1d(columns, 8192, 4)[-1, 0, -4:].tolist() == [24, 18, 12, 6]
+
+
+def test_sizes_may_be_symbolic():
+    def layers(m, x, w):
+        y = m.conv_transpose2d(m.conv2d(x, w, stride=2, padding=1), w, stride=2)
+        columns = m.unfold(y, 2)
+        return (bt if m is bt else torch).einsum("ncl,ncm->nlm", columns, columns)
+
+    compiled = torch.compile(layers, fullgraph=True, dynamic=True, backend="aot_eager")
+    for shape in ((2, 4, 6, 9), (3, 4, 7, 8)):
+        given = [whole(*s, dtype=torch.float64).requires_grad_() for s in (shape, (5, 4, 3, 3))]
+        ours, theirs = compiled(bt, *given), layers(F, *given)
+        torch.testing.assert_close(
+            *((y, torch.autograd.grad(y.sum(), given)) for y in (ours, theirs))
+        )

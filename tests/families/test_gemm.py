@@ -95,6 +95,23 @@ def test_halves_are_summed_in_f32(device):
     assert (wide.dtype, wide.unique().tolist()) == (torch.float32, [820001])
 
 
+@pytest.mark.parametrize("sizes", [[(136, 200, 8), (3, 0, 8), (8, 72, 136)], [(2, 8, 8)] * 41])
+def test_groups_share_a_launch(sizes, device):
+    a = [whole(m, k, dtype=HALF) for m, k, _ in sizes]
+    b = [whole(k, n, dtype=HALF) for _, k, n in sizes]
+    if len(sizes) < 40:  # the gradients bring the other layouts
+        check(find("grouped_gemm"), call(a, b), device=device)
+    else:
+        found = bt.grouped_gemm(*([x.to(device) for x in side] for side in (a, b)))
+        assert torch.equal(torch.stack(found).cpu(), torch.stack(a) @ torch.stack(b))
+
+
+def test_einsum_takes_tensors_one_by_one():
+    a, b = whole(2, 3), whole(3, 4)
+    assert torch.equal(bt.einsum("ij,jk", a, b), a @ b)
+    assert torch.equal(bt.einsum("ij->ji", a), a.T)
+
+
 def test_gelu_is_exact(device):
     x, w = torch.full((32, 1), -3.0, device=device), torch.ones(16, 1, device=device)
     y = bt.linear_activation(x, w, None, "gelu")  # by tanh it would be -0.0036374
@@ -134,7 +151,7 @@ def test_einsum_has_second_derivatives():
     shapes = (3, 3, 2), (2, 1), (4, 3)
     operands = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
     assert torch.autograd.gradgradcheck(
-        lambda *x: bt.einsum("iij,jk,ki->i", x), operands, fast_mode=True
+        lambda *x: bt.einsum("iij,jk,ki->i", *x), operands, fast_mode=True
     )
 
 

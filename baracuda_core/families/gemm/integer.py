@@ -25,7 +25,6 @@ from baracuda_core.formula.functions import Array
 from baracuda_core.spec import Number, Spec
 
 _WIDE = (int32, dtypes.float16, dtypes.bfloat16, dtypes.float32)
-_STAGES, _ROW_BYTES = 3, 128  # as in integer.cu
 
 
 def infer_int8(
@@ -98,7 +97,7 @@ def _product(
         tiles.count(m, n),
         tiles.THREADS,
         *(tiles.rows_argument(p, a), tiles.rows_argument(p, b.mT), *operands),
-        shared_bytes=_STAGES * 2 * tiles.SIDE * _ROW_BYTES,
+        shared_bytes=tiles.DENSE_SHARED_BYTES,
     )
 
 

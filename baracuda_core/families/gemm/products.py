@@ -1,4 +1,4 @@
-"""matmul, bmm, addmm, baddbmm and grouped_gemm."""
+"""matmul, bmm, addmm and baddbmm."""
 
 from math import prod
 from typing import Any, TypeVar
@@ -144,29 +144,3 @@ def baddbmm_gradient(
 ) -> dict[str, Value]:
     found = {"input": _times_conjugate(grad, beta)} if "input" in needs else {}
     return found | _factor_gradients(needs, grad, alpha, batch1=batch1, batch2=batch2)
-
-
-def infer_grouped(a: list[Spec], b: list[Spec]) -> list[Spec]:
-    require(len(a) == len(b), f"'a' has {len(a)} matrices but 'b' has {len(b)}; pair them up")
-    pairs = [{f"a[{i}]": x, f"b[{i}]": y} for i, (x, y) in enumerate(zip(a, b))]
-    for pair in pairs:
-        require_same_dtype(a[0], **pair)
-    return [Spec(product_shape(2, **pair), a[0].dtype) for pair in pairs]
-
-
-def plan_grouped(p: Builder, sku: Sku, a: list[Ref], b: list[Ref], output: list[Ref]) -> None:
-    top = p.workspace_top
-    for operands in zip(output, a, b):
-        gemm(p, *operands, math=sku.entry.math)
-        p.workspace_top = top  # the products run in turn
-
-
-def grouped_gradient(
-    ops: Any, needs: set[str], grad: list[Value], a: list[Value], b: list[Value]
-) -> dict[str, Any]:
-    found = {}
-    if "a" in needs:
-        found["a"] = ops.grouped_gemm(grad, [y.mH for y in b])
-    if "b" in needs:
-        found["b"] = ops.grouped_gemm([x.mH for x in a], grad)
-    return found

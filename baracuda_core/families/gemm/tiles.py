@@ -8,6 +8,7 @@ from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import VECTOR_BYTES
 
 SIDE, THREADS = 128, 256
+DENSE_SHARED_BYTES = 3 * 2 * SIDE * 128  # the stages of `accumulate`
 
 
 def count(rows: int, columns: int) -> int:

@@ -58,13 +58,20 @@ def index_array(index: str, values: Sequence[int]) -> Packed:
     )
 
 
+def _divisor_words(size: int) -> tuple[int, int, int]:
+    size = size or 1
+    shift = (size - 1).bit_length()
+    return size, (((1 << shift) - size) << 32) // size + 1, shift
+
+
+def divisor_argument(size: int) -> Packed:
+    """Divisor<i32> of shape.cuh."""
+    return Packed(pack("3I", *_divisor_words(size)), 4)
+
+
 def shape_argument(index: str, sizes: Sequence[int]) -> Packed:
     """Shape<index, len(sizes)> of shape.cuh."""
     if index == "i64":
         return index_array(index, [prod(sizes), *(size or 1 for size in sizes)])
-    words = [prod(sizes)]
-    for size in sizes:
-        size = size or 1
-        shift = (size - 1).bit_length()
-        words += size, (((1 << shift) - size) << 32) // size + 1, shift
+    words = [prod(sizes), *(word for size in sizes for word in _divisor_words(size))]
     return Packed(pack(f"{len(words)}I", *words), 4)

@@ -95,10 +95,11 @@ BC_INLINE void add_product_transposed(S& sums, const Tile<T, ARows, Depth>& a, i
   }
 }
 
-// sums += weights b. Two neighbouring 16 x 8 results are laid out as one 16 x 16 left operand is,
-// so the weights never leave their registers.
+// sums += weights b[:, first_column...]. Two neighbouring 16 x 8 results are laid out as one 16 x
+// 16 left operand is, so the weights never leave their registers.
 template <class T, class S, class W, int Depth, int Columns>
-BC_INLINE void add_product(S& sums, W& weights, const Tile<T, Depth, Columns>& b) {
+BC_INLINE void add_product(S& sums, W& weights, const Tile<T, Depth, Columns>& b,
+                           int first_column = 0) {
   const int lane = threadIdx.x % kWarp;
   if constexpr (kHalf<T>) {
     BC_UNROLL for (int k = 0; k < Depth / 16; ++k) {
@@ -110,7 +111,8 @@ BC_INLINE void add_product(S& sums, W& weights, const Tile<T, Depth, Columns>& b
         }
       }
       BC_UNROLL for (int n = 0; n < S::kN; n += 2) {
-        auto right = ptx::load_matrices<true>(&b.rows[16 * k + lane % 16][8 * n + lane / 16 * 8]);
+        auto right = ptx::load_matrices<true>(
+            &b.rows[16 * k + lane % 16][first_column + 8 * n + lane / 16 * 8]);
         BC_UNROLL for (int m = 0; m < S::kM; ++m) {
           ptx::mma<T>(sums.parts[m][n], left[m], right[0], right[1]);
           ptx::mma<T>(sums.parts[m][n + 1], left[m], right[2], right[3]);
@@ -121,7 +123,7 @@ BC_INLINE void add_product(S& sums, W& weights, const Tile<T, Depth, Columns>& b
     _Pragma("unroll 1") for (int holder = 0; holder < 4; ++holder) {
       W::each([&](int slot, int k, int j) {
         const T weight = shuffle(weights.at(slot, k, j), (lane & ~3) + holder);
-        const T* from = b.rows[8 * k + 2 * holder + j];
+        const T* from = b.rows[8 * k + 2 * holder + j] + first_column;
         BC_UNROLL for (int n = 0; n < S::kN; ++n) {
           sums.at(slot, n, 0) += weight * from[S::column(n)];
           sums.at(slot, n, 1) += weight * from[S::column(n) + 1];

@@ -58,7 +58,7 @@ def _in_packs(ref: Ref) -> bool:
     return aligned and ref.strides[-1] == 1 and _padded_shape(ref) == ref.shape
 
 
-def _readable(p: Builder, ref: Ref) -> Ref:
+def readable(p: Builder, ref: Ref) -> Ref:
     """Rows of whole, aligned packs. Zero padding changes no product."""
     if _in_packs(ref):
         return ref
@@ -78,7 +78,7 @@ class _Launcher:
         self.layout = "packed" if problem.packed else "dense"
         self.key_layout = "paged" if problem.page_table else self.layout
         options, wide, mask = problem.options, q.dtype.wide, problem.mask
-        q, k, v = (_readable(p, ref) for ref in (q, k, v))
+        q, k, v = (readable(p, ref) for ref in (q, k, v))
         self.sizes = q.shape[-1], v.shape[-1]
         offsets, key_offsets, lengths, table = (
             ref and p.dense(ref, dtypes.int32) for ref in problem[6:10]
@@ -249,7 +249,7 @@ def backward(
             _writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]
         ]
         dq, dk, dv = (_rows(ref, layout) for ref in targets)
-        upstream = struct(*(_rows(ref, layout) for ref in (_readable(p, grad), lse, delta)))
+        upstream = struct(*(_rows(ref, layout) for ref in (readable(p, grad), lse, delta)))
         tiling = launcher.tiling(widest <= 128, 32, 2, 2)
         launcher.launch(
             "flash_backward_queries",

@@ -1,0 +1,156 @@
+"""Plans the kernels of kernels_cu/attention/decode.cu, or their NumPy twin."""
+
+from typing import NamedTuple
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, f32, i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.faults import Fault
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.families import layout
+from baracuda_core.families.attention import flash
+from baracuda_core.families.attention.problem import UNBOUNDED, Problem
+from baracuda_core.families.map import elementwise
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import ceil_div, next_power_of_two
+from baracuda_core.spec import VECTOR_BYTES, Number
+
+_SOURCE = "attention/decode.cu"
+_LONGEST = 2**30
+_WARP_COLUMNS = 256  # of the output, which take 128 registers a thread
+_MAX_WARPS = 8
+_STAGE_BYTES = 8192
+_BYTES_IN_FLIGHT = 96 << 10  # on each SM: twice what saturates HBM, so that the last blocks do too
+_LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
+_MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 8, 8, 128, 32
+Scale = Ref | Number
+
+
+class _Tiling(NamedTuple):
+    ctype: str
+    rows: int
+    threads: int
+    step: int
+    shared_bytes: int
+    blocks_per_sm: int
+
+
+def _tiling(p: Builder, q: Ref, k: Ref, v: Ref, group: int, latent: bool) -> _Tiling:
+    widens, granule = k.dtype is not q.dtype, max(64 // k.dtype.itemsize, 32)
+    parts = next_power_of_two(ceil_div(v.shape[-1], _WARP_COLUMNS))
+    values = ceil_div(v.shape[-1], granule * parts) * granule * parts
+    keys = max(ceil_div(k.shape[-1], granule) * granule, granule, values * latent)
+    widths = [keys] if latent else [keys, values]
+    row_bytes = sum(widths) * k.dtype.itemsize
+    step = 32 if 32 * row_bytes <= _STAGE_BYTES and not widens else 16
+
+    def tile_bytes(rows: int, columns: list[int], ref: Ref) -> int:
+        return rows * sum(n * ref.dtype.itemsize + VECTOR_BYTES for n in columns)
+
+    most = min(next_power_of_two(ceil_div(group, 16)), _MAX_WARPS // parts)
+    for row_tiles in (n for n in (8, 4, 2, 1) if n <= most):
+        for stages in (4, 3, 2) if step * row_bytes <= _STAGE_BYTES else (3, 2):
+            shared = tile_bytes(16 * row_tiles, [keys], q) + stages * tile_bytes(step, widths, k)
+            shared += widens * tile_bytes(step, widths, q)
+            if shared > p.gpu.shared_bytes:
+                continue
+            warps, in_flight = row_tiles * parts, (stages - 1) * step * row_bytes
+            # A block reserves 1 KB more, and 8 warps fit in an SM's registers whatever they use.
+            resident = min((p.gpu.shared_bytes + 1024) // (shared + 1024), _MAX_WARPS // warps)
+            blocks = min(max(ceil_div(_BYTES_IN_FLIGHT, in_flight), 4), resident)
+            sizes = row_tiles, parts, step, stages, keys, values, str(latent).lower()
+            ctype = ", ".join([q.dtype.ctype, k.dtype.ctype, *map(str, sizes)])
+            return _Tiling(
+                f"DecodeTiling<{ctype}>", 16 * row_tiles, 32 * warps, step, shared, blocks
+            )
+    raise Refused("its heads are too wide for shared memory")
+
+
+def _capacity(problem: Problem) -> int:
+    table, k = problem.page_table, problem.key
+    size: int = table.shape[1] * k.shape[1] if table else k.shape[2]
+    return size
+
+
+def _bad_length(p: Builder) -> Fault:
+    return p.fault("'lengths' holds {}, which is negative or more than the cache holds")
+
+
+def _on_host(p: Builder, problem: Problem, k_scale: Scale, v_scale: Scale, output: Ref) -> None:
+    fault, capacity = _bad_length(p), _capacity(problem)
+
+    def check(lengths: Array) -> None:
+        if (bad := lengths[(lengths < 0) | (lengths > capacity)]).size:
+            raise fault.exception(bad[0])
+
+    if problem.key_lengths:
+        p.host(check, problem.key_lengths)
+    query, unscaled = (p.empty(x.shape, dtypes.float32) for x in (problem.query, output))
+    elementwise(p, "x * scale", query, x=problem.query, scale=k_scale)
+    flash.forward(p, problem._replace(query=query), unscaled.unsqueeze(2), None)
+    elementwise(p, "x * scale", output, x=unscaled, scale=v_scale)
+
+
+def _cache_rows(cache: Ref, paged: bool) -> Packed:
+    first, second, third = cache.strides[:3]
+    return struct(cache, first, *((third, second) if paged else (second, third)))
+
+
+def attend(
+    p: Builder, problem: Problem, k_scale: Scale, v_scale: Scale, latent: bool, output: Ref
+) -> None:
+    """Queries are [batch, heads, 1, size] and `output`, dense, is [batch, heads, size]. Keys and
+    values stand for themselves times their scales; if `latent`, values are part of the keys."""
+    if p.on_host:
+        _on_host(p, problem, k_scale, v_scale, output)
+        return
+    if (capacity := _capacity(problem)) > _LONGEST:
+        raise Refused(f"its sequences are at most {_LONGEST} long")
+    table, lengths, options = problem.page_table, problem.key_lengths, problem.options
+    q, k = (flash.readable(p, ref) for ref in problem[:2])
+    v = problem.value if latent else flash.readable(p, problem.value)
+    batch, heads, size = output.shape
+    group, size = heads // problem.key_heads, ceil_div(size, 4) * 4
+    target = output if size == output.shape[2] else p.empty((batch, heads, size), output.dtype)
+
+    tiling = _tiling(p, q, k, v, group, latent)
+    blocks_of_group, least_share = ceil_div(group, tiling.rows), _LEAST_SHARE // tiling.step
+    units = problem.key_heads * blocks_of_group
+    window = capacity if options.left == UNBOUNDED else min(options.left + 1, capacity)
+    most_shares = ceil_div(batch * (ceil_div(window, tiling.step) or 1), least_share)
+    workers = min(p.gpu.processors * tiling.blocks_per_sm // units or 1, most_shares)
+    splits = struct(
+        p.empty((batch + workers, heads, size), dtypes.float32),
+        p.empty((batch + workers, heads), dtypes.float32),
+        p.empty((batch, 2), dtypes.int32),
+    )
+    # A dense cache is a page for each sequence.
+    pages, page_size = k.shape[0], k.shape[1] if table else capacity
+    argument = struct(
+        *(struct(q, *q.strides[:3]), _cache_rows(k, bool(table)), _cache_rows(v, bool(table))),
+        *(target, splits, lengths, lengths.strides[0] if lengths else 0),
+        struct(table, table.strides[0], 0, table.strides[1]) if table else struct(None, 0, 0, 0),
+        layout.divisor_argument(page_size),
+        i32(pages, capacity, window, batch, heads, group, blocks_of_group, workers, least_share),
+        i32(q.shape[-1], k.shape[-1], v.shape[-1], size),
+        *(f32(problem.scale), f32(options.softcap)),
+        *(p.scalar(scale, dtypes.float32) for scale in (k_scale, v_scale)),
+        p.raising(p.fault("the page table holds {}, which is no page")),
+        p.raising(_bad_length(p)),
+    )
+    types = ", ".join(ref.dtype.ctype if ref else "i32" for ref in (q, k, lengths, table))
+    kernel = Kernel(_SOURCE, f"decode<{tiling.ctype}, Decode<{types}>>")
+    p.launch(kernel, units * workers, tiling.threads, argument, shared_bytes=tiling.shared_bytes)
+    if workers > 1:
+        threads = 32 * min(ceil_div(workers, batch * _MERGE_UNROLL), _MERGE_WARPS)
+        p.launch(
+            Kernel(_SOURCE, f"merge_splits<{q.dtype.ctype}>"),
+            (batch * heads, ceil_div(size, _MERGE_COLUMNS)),
+            threads,
+            *(splits, i32(heads), i32(size), target),
+            shared_bytes=threads * _MERGE_STATE_BYTES,
+        )
+    if target is not output:
+        p.copy(output, target.narrow(2, 0, output.shape[2]))

@@ -1,0 +1,282 @@
+// Attention of one query a sequence, which is bound by reading the keys and values once.
+//
+// The query heads that share a key head are the rows of a tensor-core tile. All sequences' key
+// tiles are laid end to end, and each worker takes an equal share of them; as the shares are worked
+// out here from the lengths, one launch stays balanced for any ragged batch. A worker is a block
+// for each key head. These advance together, so the heads of a page are read at about the same
+// time. A sequence that falls to several workers is finished by merge_splits.
+#include <block_scan.cuh>
+#include <ptx/fp8.cuh>
+#include <shape.cuh>
+
+#include "problem.cuh"
+#include "tiles.cuh"
+
+namespace bc {
+
+// A warp takes 16 of the block's query heads and one of the Parts of the value's columns. With
+// Latent, the values are the keys' first columns.
+template <class T, class Stored, int RowTiles, int Parts, int Step, int Stages, int QkSize,
+          int VSize, bool Latent>
+struct DecodeTiling {
+  using Element = T;
+  using Cached = Stored;
+  static constexpr int kThreads = RowTiles * Parts * kWarp, kRows = 16 * RowTiles;
+  static constexpr int kStep = Step, kStages = Stages, kParts = Parts, kColumns = VSize / Parts;
+  static constexpr bool kLatent = Latent, kWidens = !kSame<T, Stored>;
+
+  template <class U>
+  struct Apart {
+    Tile<U, Step, QkSize> k;
+    Tile<U, Step, VSize> v;
+  };
+  template <class U>
+  union Together {
+    Tile<U, Step, QkSize> k, v;
+  };
+  template <class U>
+  using Stage = If<Latent, Together<U>, Apart<U>>;
+
+  struct Shared {
+    Tile<T, kRows, QkSize> q;
+    Stage<Stored> stages[Stages];
+    Stage<T> widened;  // allocated only if kWidens
+  };
+};
+
+// The states of split sequences. Worker w leaves its part of sequence b in slot b + w, which is its
+// own because both only rise along the tiles.
+struct Splits {
+  f32* outputs;         // (slots, heads, value size)
+  f32* lse;             // (slots, heads), to base 2
+  Pack<i32, 2>* slots;  // of each sequence: the first, and how many
+};
+
+template <class T, class Stored, class Length, class Page>
+struct Decode {
+  Rows<const T> q;  // [batch][head]
+  Rows<const Stored> k, v;
+  T* output;
+  Splits splits;
+  const Length* lengths;  // null: all of `capacity`
+  i64 length_stride;
+  Rows<const Page> page_table;  // null: a sequence's keys are its batch entry's rows
+  Divisor<i32> page_size;
+  i32 pages, capacity, window, batch, heads, group, blocks_of_group, workers, least_share;
+  i32 q_size, k_size, v_size, output_size;
+  f32 scale, softcap;
+  Scalar<f32> k_scale, v_scale;
+  Fault bad_page, bad_length;
+
+  struct Keys {
+    i32 begin, end;
+    // A sequence with no keys still has a tile, so that some worker writes its zeros.
+    BC_INLINE i64 tiles(int step) const { return end > begin ? ceil_div(end - begin, step) : 1; }
+  };
+
+  BC_INLINE Keys keys_of(int b) const {
+    i64 length = lengths ? lengths[b * length_stride] : capacity;
+    if (u64(length) > u64(capacity)) bad_length.raise(length), length = 0;
+    return {length > window ? i32(length) - window : 0, i32(length)};
+  }
+};
+
+template <int Threads, class T, class Fp8, int Rows, int Columns>
+BC_INLINE void widen_tile(Tile<T, Rows, Columns>& to, const Tile<Fp8, Rows, Columns>& from) {
+  constexpr int kPacks = Columns / 8;
+  _Pragma("unroll 8") for (int n = threadIdx.x; n < Rows * kPacks; n += Threads) {
+    const int r = n / kPacks, c = n % kPacks * 8;
+    const auto codes = bit_cast<Pack<u16, 4>>(load<8>(&from.rows[r][c]));
+    Pack<u32, 4> pairs;
+    BC_UNROLL for (int i = 0; i < 4; ++i) pairs[i] = ptx::fp8x2_to_f16x2<Fp8>(codes[i]);
+    const auto halves = bit_cast<Pack<f16, 8>>(pairs);
+    if constexpr (kSame<T, f16>)
+      store(&to.rows[r][c], halves);
+    else
+      store(&to.rows[r][c], convert_pack<T>(convert_pack<f32>(halves)));
+  }
+}
+
+// Attends to keys `begin` to `end` of sequence b, and writes the output or, if `slot` is not
+// negative, that slot's state.
+template <class L, class D>
+BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot) {
+  using Scores = Sums<f32, 16, L::kStep>;
+  auto& tiles = *ptx::dynamic_shared<typename L::Shared>();
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  const int key_head = unit / d.blocks_of_group, skipped = unit % d.blocks_of_group * L::kRows;
+  const int first_head = key_head * d.group + skipped, heads = d.group - skipped;
+  const int first_row = warp / L::kParts * 16, first_column = warp % L::kParts * L::kColumns;
+
+  // Lane r looks up key r of a tile. It does so a tile early, so that no copy waits for its page.
+  i32 next = begin + lane % L::kStep;
+  auto look_up = [&]() -> i64 {
+    if (!d.page_table.data || next >= end) return b;
+    return *d.page_table.at(b, 0, d.page_size.quotient(next));
+  };
+  i64 page = look_up();
+  auto fetch = [&](auto& stage) {
+    if (next - lane % L::kStep < end) {
+      const bool known = u64(page) < u64(d.pages), live = next < end && known;
+      if (next < end && !known) d.bad_page.raise(page);
+      const i32 row = next - d.page_size.quotient(next) * d.page_size.size;
+      const auto *k = live ? d.k.at(page, key_head, row) : nullptr,
+                 *v = live ? d.v.at(page, key_head, row) : nullptr;
+      next += L::kStep;
+      page = look_up();
+      stage.k.template fetch<L::kThreads>(d.k_size, [&](int r) { return shuffle(k, r); });
+      if constexpr (!L::kLatent)
+        stage.v.template fetch<L::kThreads>(d.v_size, [&](int r) { return shuffle(v, r); });
+    }
+    ptx::commit_copies();
+  };
+
+  __syncthreads();  // the sequence before this one is done with the tiles
+  if (begin < end) {
+    tiles.q.template fetch<L::kThreads>(
+        d.q_size, [&](int r) { return r < heads ? d.q.at(b, first_head + r, 0) : nullptr; });
+  }
+  _Pragma("unroll 1") for (int s = 0; s < L::kStages - 1; ++s) fetch(tiles.stages[s]);
+
+  const f32 scale = d.scale * *d.k_scale;
+  Sums<f32, 16, L::kColumns> sums;
+  f32 peak[2] = {lowest<f32>(), lowest<f32>()}, total[2] = {};
+  for (int j = begin, s = 0; j < end; j += L::kStep, s = s + 1 == L::kStages ? 0 : s + 1) {
+    ptx::wait_for_copies<L::kStages - 2>();
+    __syncthreads();
+    fetch(tiles.stages[s ? s - 1 : L::kStages - 1]);
+    const auto& stage = [&]() -> auto& {
+      if constexpr (L::kWidens) {
+        widen_tile<L::kThreads>(tiles.widened.k, tiles.stages[s].k);
+        if constexpr (!L::kLatent) widen_tile<L::kThreads>(tiles.widened.v, tiles.stages[s].v);
+        __syncthreads();
+        return tiles.widened;
+      } else {
+        return tiles.stages[s];
+      }
+    }();
+
+    Scores scores;
+    add_product_transposed(scores, tiles.q, first_row, stage.k);
+    if (d.softcap) {
+      Scores::each([&](int row, int n, int i) {
+        f32& x = scores.at(row, n, i);
+        x = d.softcap * tanh_of(x * (scale / d.softcap));
+      });
+    }
+    const f32 to_base_2 = d.softcap ? kLog2E : scale * kLog2E;
+    BC_UNROLL for (int row = 0; row < 2; ++row) {
+      const f32 before = peak[row];
+      BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
+        f32& x = scores.at(row, n / 2, n % 2);
+        x = j + Scores::column(n / 2) + n % 2 < end ? x * to_base_2 : lowest<f32>();
+        peak[row] = fmax(peak[row], x);
+      }
+      peak[row] = warp_reduce(peak[row], [](f32 x, f32 y) { return fmax(x, y); }, 4);
+      const f32 offset = peak[row] == lowest<f32>() ? 0 : peak[row];
+      const f32 shrink = ptx::exp2_approx(before - offset);
+      total[row] *= shrink;
+      BC_UNROLL for (int n = 0; n < 2 * sums.kN; ++n) sums.at(row, n / 2, n % 2) *= shrink;
+      BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
+        f32& x = scores.at(row, n / 2, n % 2);
+        total[row] += x = ptx::exp2_approx(x - offset);
+      }
+    }
+    add_product(sums, scores, stage.v, first_column);
+  }
+
+  const i64 first = i64(slot < 0 ? b : slot) * d.heads + first_head + first_row;
+  auto write = [&](auto* to) {
+    sums.write(
+        d.output_size - first_column,
+        [&](int r) {
+          return first_row + r < heads ? to + (first + r) * d.output_size + first_column : nullptr;
+        },
+        [&](int row) { return total[row] == 0 ? 0 : *d.v_scale / total[row]; });
+  };
+  BC_UNROLL for (int row = 0; row < 2; ++row) {
+    total[row] = warp_reduce(total[row], Plus(), 4);
+    if (slot >= 0 && !first_column && lane % 4 == 0 && first_row + Scores::row(row) < heads)
+      d.splits.lse[first + Scores::row(row)] = peak[row] + log(total[row]) * kLog2E;
+  }
+  slot < 0 ? write(d.output) : write(d.splits.outputs);
+}
+
+template <class L, class D>
+__global__ void __launch_bounds__(L::kThreads) decode(const __grid_constant__ D d) {
+  const int lane = threadIdx.x % kWarp, units = gridDim.x / d.workers;
+  const int unit = blockIdx.x % units, worker = blockIdx.x / units;
+  i64 all = 0;
+  for (int b = lane; b < d.batch; b += kWarp) all += d.keys_of(b).tiles(L::kStep);
+  const i64 share = maximum(ceil_div<i64>(warp_reduce(all, Plus()), d.workers), i64(d.least_share));
+  const i64 low = worker * share, high = low + share;
+
+  // Each lane places one of 32 sequences among the tiles; those within the share then take turns.
+  i64 passed = 0;
+  for (int batch = 0; batch < d.batch && passed < high; batch += kWarp) {
+    const bool live = batch + lane < d.batch;
+    const auto own = live ? d.keys_of(batch + lane) : typename D::Keys{};
+    const auto placed = warp_scan(live ? own.tiles(L::kStep) : 0, i64(0), Plus());
+    const i64 start = passed + placed.before;
+    passed += placed.total;
+    u32 turns = __ballot_sync(kAllLanes, live && start < high && start + own.tiles(L::kStep) > low);
+    for (; turns; turns &= turns - 1) {
+      const int holder = __ffs(turns) - 1, b = batch + holder;
+      const auto keys = shuffle(own, holder);
+      const i64 first = shuffle(start, holder), last = first + keys.tiles(L::kStep) - 1;
+      if (first >= low && unit == 0 && threadIdx.x == 0)
+        d.splits.slots[b] = {{b + worker, i32(last / share) - worker + 1}};
+      const i32 begin = keys.begin + (first < low ? (low - first) * L::kStep : 0);
+      const i32 end = last < high ? keys.end : keys.begin + (high - first) * L::kStep;
+      attend<L>(d, unit, b, begin, end, first >= low && last < high ? -1 : b + worker);
+    }
+  }
+}
+
+constexpr int kMergeWarps = 8;
+
+// A block takes 128 columns of one head of one sequence, and its warps share the splits.
+template <class T>
+__global__ void __launch_bounds__(kMergeWarps* kWarp)
+    merge_splits(Splits splits, i32 heads, i32 size, T* output) {
+  constexpr int kUnroll = 8;
+  struct State {
+    Pack<f32, 4> sums;
+    f32 peak, total;
+
+    BC_INLINE void add(const State& other) {
+      const f32 top = fmax(peak, other.peak), offset = top == lowest<f32>() ? 0 : top;
+      const f32 mine = ptx::exp2_approx(peak - offset), its = ptx::exp2_approx(other.peak - offset);
+      BC_UNROLL for (int i = 0; i < 4; ++i) sums[i] = sums[i] * mine + other.sums[i] * its;
+      peak = top, total = total * mine + other.total * its;
+    }
+  };
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
+  const int b = blockIdx.x / heads, head = blockIdx.x % heads;
+  const int column = (blockIdx.y * kWarp + lane) * 4;
+  const auto [first, count] = splits.slots[b].items;
+  if (count == 1) return;
+
+  State state{{}, lowest<f32>(), 0};
+  for (int split = warp; split < count && column < size; split += kUnroll * warps) {
+    State parts[kUnroll];
+    BC_UNROLL for (int u = 0; u < kUnroll; ++u) {
+      const i64 row = i64(first + split + u * warps) * heads + head;
+      if (split + u * warps < count)
+        parts[u] = {load<4>(splits.outputs + row * size + column), splits.lse[row], 1};
+    }
+    BC_UNROLL for (int u = 0; u < kUnroll; ++u) {
+      if (split + u * warps < count) state.add(parts[u]);
+    }
+  }
+  State* of_thread = ptx::dynamic_shared<State>();
+  of_thread[threadIdx.x] = state;
+  __syncthreads();
+  if (warp || column >= size) return;
+  for (int w = 1; w < warps; ++w) state.add(of_thread[w * kWarp + lane]);
+  const f32 by = state.total == 0 ? 0 : 1 / state.total;
+  BC_UNROLL for (int i = 0; i < 4; ++i) state.sums[i] *= by;
+  store(output + i64(blockIdx.x) * size + column, convert_pack<T>(state.sums));
+}
+
+}  // namespace bc

@@ -1,0 +1,54 @@
+version: 1
+family: attention
+defaults:
+  dtypes: [halves, float32]
+  module: attention.decode
+  skus: [{backend: [numpy, kernel], planner: plan}]
+  opinfo: []
+  tolerances:
+    - {dtypes: halves, ulps_of_largest: 1, reason: tensor cores take the weights rounded to 16 bits}
+ops:
+  decode_attention:
+    signature: >
+      q: Tensor, k: Tensor, v: Tensor, lengths: Tensor = None, scale: float = None, *,
+      window: int = -1, softcap: float = 0.0, k_scale: Scalar = 1.0, v_scale: Scalar = 1.0
+    doc: >
+      One query a sequence, [batch, heads, size], attends to the first `lengths` keys of a cache
+      [batch, key heads, capacity, size]; to the last of them and the `window` before it, if that is
+      not -1. A score is softcap * tanh(s / softcap). The cache may be e4m3 or e5m2, and is
+      multiplied by `k_scale` and `v_scale`. A sequence with no keys gives zeros. Lengths are read
+      on the device, so a captured graph serves a growing batch; how a sequence is split, and so its
+      last bits, depends on the others' lengths.
+    traits: {cache: [k, v], scales: [k_scale, v_scale]}
+    reference: references.attention_decode.decode_attention
+    samples:
+      - t(3, 8, 64), t(3, 2, 150, 64), t(3, 2, 150, 64), torch.tensor([150, 0, 37])
+      - t(1, 20, 10), t(1, 1, 300, 10), t(1, 1, 300, 6), None, -0.3, window=200, softcap=2.0
+      - t(2, 2, 8), t(2, 2, 0, 8), t(2, 2, 0, 8)
+
+  paged_decode_attention:
+    signature: >
+      q: Tensor, k_pages: Tensor, v_pages: Tensor, page_table: Tensor, lengths: Tensor,
+      scale: float = None, *, window: int = -1, softcap: float = 0.0, k_scale: Scalar = 1.0,
+      v_scale: Scalar = 1.0
+    doc: >
+      decode_attention to pages [pages, page size, key heads, size]. Sequence b has lengths[b] keys
+      in the pages page_table[b]; entries that hold no key that it sees are not read.
+    traits: {cache: [k_pages, v_pages], scales: [k_scale, v_scale]}
+    reference: references.attention_decode.paged_decode_attention
+    sampler: references.attention_decode.paged_samples
+
+  mla_decode_attention:
+    signature: >
+      q: Tensor, kv_pages: Tensor, page_table: Tensor, lengths: Tensor, scale: float = None, *,
+      latent_size: int = 512, window: int = -1, softcap: float = 0.0, kv_scale: Scalar = 1.0
+    doc: >
+      paged_decode_attention for multi-head latent attention. All heads share one vector a token, in
+      pages [pages, page size, size]: all of it is the key, and its first `latent_size` elements are
+      the value. `q` has the key's up-projection absorbed, so pass the model's own `scale`; the
+      default is 1 / sqrt(size).
+    traits: {cache: [kv_pages, kv_pages], scales: [kv_scale, kv_scale]}
+    reference: references.attention_decode.mla_decode_attention
+    samples:
+      - t(2, 5, 576), t(12, 8, 576), torch.randperm(12).view(2, 6).int(), torch.tensor([45, 3]).int()
+      - t(1, 40, 24), t(30, 5, 24), torch.randperm(30)[None], torch.tensor([149]), 0.2, latent_size=16

@@ -1,0 +1,49 @@
+"""Decode attention as a plain formula, a sequence at a time."""
+
+import torch
+
+from conformance.samples import call
+
+
+def _attend(q, k, v, scale, window=-1, softcap=0.0, k_scale=1.0, v_scale=1.0):
+    """q is [heads, size]; k and v are [keys, key heads, size]."""
+    seen = slice(None if window < 0 else -window - 1, None)
+    k, v = (x[seen].double().repeat_interleave(len(q) // x.shape[1], 1) for x in (k, v))
+    scores = torch.einsum("hd,khd->hk", q.double(), k * k_scale) * (scale or q.shape[1] ** -0.5)
+    scores = softcap * torch.tanh(scores / softcap) if softcap else scores
+    return torch.einsum("hk,khd->hd", scores.softmax(1), v * v_scale).to(q.dtype)
+
+
+def decode_attention(q, k, v, lengths=None, scale=None, **options):
+    output = q.new_empty(*q.shape[:2], v.shape[3])
+    for b in range(len(q)):
+        keys = slice(None if lengths is None else lengths[b])
+        cache = (x[b, :, keys].transpose(0, 1) for x in (k, v))
+        output[b] = _attend(q[b], *cache, scale, **options)
+    return output
+
+
+def paged_decode_attention(q, k_pages, v_pages, page_table, lengths, scale=None, **options):
+    output, size = q.new_empty(*q.shape[:2], v_pages.shape[3]), k_pages.shape[1]
+    for b in range(len(q)):
+        keys = torch.arange(lengths[b], device=q.device)
+        cache = (x[page_table[b, keys // size], keys % size] for x in (k_pages, v_pages))
+        output[b] = _attend(q[b], *cache, scale, **options)
+    return output
+
+
+def mla_decode_attention(q, kv_pages, *args, latent_size=512, kv_scale=1.0, **options):
+    k = kv_pages[:, :, None]
+    scales = {"k_scale": kv_scale, "v_scale": kv_scale}
+    return paged_decode_attention(q, k, k[..., :latent_size], *args, **scales, **options)
+
+
+def paged_samples(t, dtype):
+    table, lengths = torch.randperm(24).view(3, 8).int(), torch.tensor([128, 1, 70]).int()
+    yield call(t(3, 8, 128), t(24, 16, 2, 128), t(24, 16, 2, 128), table, lengths)
+    for fp8 in (torch.float8_e4m3fn, torch.float8_e5m2):
+        pages = (t(24, 16, 1, 40).to(fp8) for _ in range(2))
+        yield call(t(3, 4, 40), *pages, table, lengths, k_scale=0.5, v_scale=torch.tensor(2.0))
+    many = torch.randint(22, (70,))  # more sequences than a warp has lanes
+    pages = t(9, 3, 1, 8), t(9, 3, 1, 8)
+    yield call(t(70, 2, 8), *pages, torch.randint(9, (70, 7)), many, window=17, softcap=3.0)

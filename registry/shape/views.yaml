@@ -93,13 +93,11 @@ ops:
     samples: ["t(4, 7), 3, 1", "t(4), 3", "t(0, 2), 3"]
 
   meshgrid:
-    signature: "tensors: Tensors, *, indexing: str = None"
+    signature: "*tensors: Tensors, indexing: str = None"
     doc: >
       Each vector along an axis of its own, broadcast over those of the others. `indexing` is 'ij',
       or 'xy' to swap the first two axes.
-    departures: ["The tensors come in one list, not as several arguments."]
     infer: shape.splitting:meshgrid
     gradient: shape.splitting:meshgrid_gradient
     reference: torch.meshgrid
-    opinfo_call: "args[0] if isinstance(args[0], list) else list(args), **kwargs"
     samples: ["[t(3), t(5), t(2)], indexing='xy'"]

@@ -86,7 +86,7 @@ class Backward:
         op = self.op
         by_formula = isinstance(op.entry.gradient, dict)
         names = ["grad", *(f"grad_{name}" for name in op.results[1:])]
-        asked = {r for r, n in zip(op.results, names) if by_formula or n in op.gradient.names}
+        asked = {r for r, n in zip(op.results, names) if by_formula or n in op.gradient.required}
         grads = [
             ops.full(like.shape, 0, dtype=like.dtype, device=like.device)
             if grad is None and owner in asked and like.dtype.inexact

@@ -21,6 +21,9 @@ ops:
     saved: [lse]
     stateful_if: dropout_p
     infer: infer_scaled
+    skus: &dense
+      - {backend: cudnn, planner: "attention.cudnn:plan", dtypes: [halves]}
+      - {backend: [numpy, kernel], planner: plan}
     gradient: scaled_gradient
     reference: references.attention_prefill.scaled_dot_product_attention
     opinfo: nn.functional.scaled_dot_product_attention
@@ -51,6 +54,7 @@ ops:
     outputs: [output, lse]
     stateful_if: dropout_p
     constants: [alibi_slopes]
+    skus: *dense
     gradient: flash_gradient
     reference: references.attention_prefill.flash_attention
     canonical: references.attention_prefill.finite
@@ -94,7 +98,9 @@ ops:
     serves: [scaled_dot_product_attention, flash_attention, varlen_attn]
     outputs: [grad_query, grad_key, grad_value, grad_mask]
     infer: infer_backward
-    skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    skus:
+      - {backend: cudnn, planner: "attention.cudnn:plan_backward", dtypes: [halves], deterministic: false}
+      - {backend: [numpy, kernel], planner: plan_backward}
 
   paged_attention:
     signature: >

@@ -186,9 +186,9 @@ def flash_gradient(
     needs: set[str],
     arguments: Arguments,
     grad: Value,
-    grad_lse: Value,
     output: Value,
     lse: Value,
+    grad_lse: Value | None = None,
 ) -> dict[str, Value]:
     grads = _gradients(
         ops, flash_attention(arguments), "mask" in needs, grad, grad_lse, output, lse

@@ -1,0 +1,91 @@
+"""Dense attention of 16-bit floats through cuDNN, causal or not, with grouped heads or without."""
+
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Op
+from baracuda_core.families.attention.prefill import backward_problem, problem_of
+from baracuda_core.families.attention.problem import UNBOUNDED, Problem
+from baracuda_core.families.cudnn import Graph, add_graph
+from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.geometry import contiguous_strides
+
+# Multiply-adds in the scores. With fewer, cuDNN saves less than a call through Python costs.
+_MIN_WORK = 2**31
+_TILE_ROWS = 128  # fewer queries take as long
+
+
+def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
+    """The options that the forward and backward nodes share. Refuses all that they do not cover."""
+    query, key, value, options = problem[:4]
+    extras = problem.mask, problem.slopes, problem.query_offsets, problem.key_lengths
+    windowed = options.left != UNBOUNDED or options.right not in (UNBOUNDED, 0)
+    if any(extras) or windowed or options.softcap or options.drop_rate or not problem.scale > 0:
+        raise Refused("it takes only plain and causal attention, with a positive scale")
+    if not (query.size and key.size and value.size) or query.shape[3] % 8 or value.shape[3] % 8:
+        raise Refused("it needs keys, and head sizes in multiples of 8")
+    (batch, heads, queries, size), keys = query.shape, key.shape[2]
+    shifted = options.right == 0 and options.from_end and queries != keys
+    if shifted and queries > keys:
+        raise Refused("some queries see no key")
+    pays = (
+        p.gpu.capability >= 90
+        and batch * heads * max(queries, _TILE_ROWS) * keys * size >= _MIN_WORK
+    )
+    if not (pays or p.prefer.backend == "cudnn" or p.prefer.choice):
+        raise Refused("it gains only on large problems, from sm_90 on")
+    mask = "use_causal_mask_bottom_right" if shifted else "use_causal_mask"
+    return {"attn_scale": problem.scale, mask: options.right == 0}
+
+
+def _readable(p: Builder, ref: Ref) -> Ref:
+    """cuDNN checks the strides of axes of length 1 too."""
+    dense = contiguous_strides(ref.shape)
+    strides = [step if n > 1 else usual for n, step, usual in zip(ref.shape, ref.strides, dense)]
+    if has_aligned_rows(ref) and min(strides) > 0:
+        return ref.view(ref.shape, strides)
+    return p.copy(p.empty(ref.shape, ref.dtype), ref)
+
+
+def plan(p: Builder, op: Op, arguments: dict[str, Any], output: Ref, lse: Ref | None) -> None:
+    problem = problem_of(op, arguments)
+    settings = _settings(p, problem)
+    operands = [_readable(p, ref) for ref in problem[:3]]
+
+    def describe(graph: Graph) -> None:
+        attended, statistics = graph.nodes.sdpa(
+            *map(graph.input, operands), generate_stats=lse is not None, **settings
+        )
+        graph.output(attended, output.view((*problem.query.shape[:3], output.shape[-1])))
+        if lse:
+            graph.output(statistics, lse.view((*lse.shape, 1)))
+
+    add_graph(p, output.dtype, describe)
+
+
+def plan_backward(
+    p: Builder,
+    arguments: dict[str, Any],
+    grad: Ref,
+    grad_lse: Ref | None,
+    output: Ref,
+    lse: Ref,
+    outputs: list[Any],
+) -> None:
+    problem = backward_problem(arguments)
+    settings = _settings(p, problem)
+    if grad_lse:
+        raise Refused("it takes no gradient for the log-sum-exp")
+    operands = [_readable(p, ref) for ref in problem[:3]]
+    # The output and its gradient must lie alike.
+    operands += [p.dense(ref).view(ref.shape) for ref in (output, grad)]
+    operands.append(p.dense(lse).view((*lse.shape, 1)))
+
+    def describe(graph: Graph) -> None:
+        gradients = graph.nodes.sdpa_backward(*map(graph.input, operands), **settings)
+        for tensor, ref in zip(gradients, outputs):
+            graph.output(tensor, ref.view(ref.shape))
+
+    add_graph(p, output.dtype, describe)

@@ -131,13 +131,15 @@ class Builder:
         *arguments: Argument,
         shared_bytes: int = 0,
         cluster: int = 1,
+        overlaps: bool = False,
     ) -> None:
-        """An empty grid launches nothing."""
+        """An empty grid launches nothing. For `overlaps`, see ptx/overlap.cuh."""
         grid = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
         block = (block, 1, 1) if isinstance(block, int) else (*block, 1, 1)[:3]
         if 0 not in grid:
             members = [packed(argument) for argument in arguments]
-            self.steps.append(Launch(kernel, grid, block, shared_bytes, cluster, members))
+            overlaps = overlaps and self.gpu.capability >= 90
+            self.steps.append(Launch(kernel, grid, block, shared_bytes, cluster, members, overlaps))
 
     def call(self, *calls: Call, mutex: Any = None) -> None:
         self.steps.append(Calls(calls, mutex))

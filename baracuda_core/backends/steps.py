@@ -21,7 +21,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.spec import Number
 from baracuda_core.tensor import array_at
 
-_CLUSTER_DIMENSION = 4  # CUlaunchAttributeID
+_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
 
 
 class Kernel(NamedTuple):
@@ -41,10 +41,13 @@ class Launch(NamedTuple):
     shared_bytes: int
     cluster: int
     arguments: Sequence[Packed]
+    overlaps: bool = False
 
     def add_to(self, program: _native.Program, function: int) -> None:
         (data, _, holes, _), offsets = lay_out(self.arguments)
         attributes = [(_CLUSTER_DIMENSION, self.cluster, 1, 1)] if self.cluster > 1 else []
+        if self.overlaps:
+            attributes.append((_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0))
         sizes = self.grid, self.block, self.shared_bytes
         program.add_launch(self.kernel.template, function, *sizes, attributes, data, holes, offsets)
 

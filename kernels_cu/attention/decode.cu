@@ -7,6 +7,7 @@
 // time. A sequence that falls to several workers is finished by merge_splits.
 #include <block_scan.cuh>
 #include <ptx/fp8.cuh>
+#include <ptx/overlap.cuh>
 #include <shape.cuh>
 
 #include "problem.cuh"
@@ -54,6 +55,8 @@ struct Splits {
 
 template <class T, class Stored, class Length, class Page>
 struct Decode {
+  using PageNumber = Page;
+
   Rows<const T> q;  // [batch][head]
   Rows<const Stored> k, v;
   T* output;
@@ -110,11 +113,11 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
 
   // Lane r looks up key r of a tile. It does so a tile early, so that no copy waits for its page.
   i32 next = begin + lane % L::kStep;
-  auto look_up = [&]() -> i64 {
+  auto look_up = [&]() -> typename D::PageNumber {
     if (!d.page_table.data || next >= end) return b;
     return *d.page_table.at(b, 0, d.page_size.quotient(next));
   };
-  i64 page = look_up();
+  auto page = look_up();  // as it is stored: widening it would wait for the load
   auto fetch = [&](auto& stage) {
     if (next - lane % L::kStep < end) {
       const bool known = u64(page) < u64(d.pages), live = next < end && known;
@@ -206,6 +209,7 @@ template <class L, class D>
 __global__ void __launch_bounds__(L::kThreads) decode(const __grid_constant__ D d) {
   const int lane = threadIdx.x % kWarp, units = gridDim.x / d.workers;
   const int unit = blockIdx.x % units, worker = blockIdx.x / units;
+  ptx::let_next_kernel_start();
   i64 all = 0;
   for (int b = lane; b < d.batch; b += kWarp) all += d.keys_of(b).tiles(L::kStep);
   const i64 share = maximum(ceil_div<i64>(warp_reduce(all, Plus()), d.workers), i64(d.least_share));
@@ -254,6 +258,7 @@ __global__ void __launch_bounds__(kMergeWarps* kWarp)
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
   const int b = blockIdx.x / heads, head = blockIdx.x % heads;
   const int column = (blockIdx.y * kWarp + lane) * 4;
+  ptx::wait_for_previous_kernel();
   const auto [first, count] = splits.slots[b].items;
   if (count == 1) return;
 

@@ -87,7 +87,7 @@ def _latent(batch: int, heads: int, keys: int) -> Case:
 
     def gathered(q: Tensor, pages: Tensor, table: Tensor, _: Tensor) -> Tensor:
         latents = pages[table].flatten(1, 2)
-        return (q @ latents.mT * 576**-0.5).softmax(-1) @ latents[..., :512]
+        return torch.softmax(q @ latents.mT * 576**-0.5, -1) @ latents[..., :512]
 
     inputs = randn(batch, heads, 576), randn(table.numel(), _PAGE, 576), table, lengths
     return Case(inputs, bt.mla_decode_attention, {"torch eager": gathered}, compiles=False)

@@ -151,6 +151,7 @@ def attend(
             threads,
             *(splits, i32(heads), i32(size), target),
             shared_bytes=threads * _MERGE_STATE_BYTES,
+            overlaps=True,
         )
     if target is not output:
         p.copy(output, target.narrow(2, 0, output.shape[2]))

@@ -2,6 +2,7 @@
 // kernel's arguments, so that a launch needs no copy and can be captured.
 #include <collective.cuh>
 #include <pack.cuh>
+#include <uniform.cuh>
 
 namespace bc {
 
@@ -38,8 +39,8 @@ struct List {
     Array<Pack<T, Vec>, Unroll> packs = {};
     if constexpr (Reads) {
       const T* data = static_cast<const T*>(member.data[Slot]) + at;
-      BC_UNROLL for (int u = 0; u < Unroll; ++u)
-        packs[u] = load<Vec>(data + u * Vec * kForeachThreads);
+      BC_UNROLL for (int u = 0; u < Unroll; ++u) packs[u] =
+          load<Vec>(data + u * Vec * kForeachThreads);
     }
     return packs;
   }
@@ -51,17 +52,6 @@ struct List {
       BC_UNROLL for (int i = 0; i < Vec; ++i) pack[i] = get<Result>(results[i]);
       store(static_cast<T*>(member.data[Slot]) + at, convert_pack<T>(pack));
     }
-  }
-};
-
-// A number, or an element of a tensor that is the same throughout a member.
-template <class T, class Seen>
-struct Uniform {
-  const T* address;
-  i64 stride;
-  f64 value;
-  BC_INLINE Seen of(u32 number) const {
-    return address ? convert<Seen>(address[number * stride]) : Seen(value);
   }
 };
 
@@ -99,10 +89,11 @@ __global__ void __launch_bounds__(kForeachThreads)
   typename Update::Totals totals = {};
   [&](auto... values) {
     if (member.aligned && begin + kChunk <= member.size)
-      return Update::template run<Vec, Unroll>(member, begin + threadIdx.x * Vec, totals, values...);
+      return Update::template run<Vec, Unroll>(member, begin + threadIdx.x * Vec, totals,
+                                               values...);
     const i64 end = begin + kChunk < member.size ? begin + kChunk : member.size;
     _Pragma("unroll 1") for (i64 at = begin + threadIdx.x; at < end; at += kForeachThreads)
-      Update::template run<1, 1>(member, at, totals, values...);
+        Update::template run<1, 1>(member, at, totals, values...);
   }(uniforms.of(member.number)...);
 
   BC_UNROLL for (int s = 0; s < Update::kSums; ++s) {
@@ -120,7 +111,7 @@ __global__ void __launch_bounds__(kForeachThreads)
   const u32 end = blockIdx.x + 1 < roster.count ? (&member + 1)->first_block : blocks;
   f64 total = 0;
   _Pragma("unroll 8") for (u32 b = member.first_block + threadIdx.x; b < end; b += kForeachThreads)
-    total += partials[i64(b) * gridDim.y + blockIdx.y];
+      total += partials[i64(b) * gridDim.y + blockIdx.y];
   total = block_reduce(total, Plus(), kForeachThreads);
   if (threadIdx.x == 0) totals[member.number * gridDim.y + blockIdx.y] = total;
 }

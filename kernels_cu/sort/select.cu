@@ -1,4 +1,4 @@
-// The item of one rank in each row.
+// The item of one rank in each row: ranks[row], or output.first if there are no `ranks`.
 #include "bucket.cuh"
 
 namespace bc {
@@ -8,10 +8,11 @@ constexpr int kSelectLoads = 8;
 // One block takes a row. After the first pass it comes from a cache, if it fits one.
 template <class T>
 __global__ void __launch_bounds__(kSelectThreads)
-    block_select(Ranked<T, u32> output, u32 n, i32 index_bits) {
+    block_select(Ranked<T, u32> output, const i64* ranks, u32 n, i32 index_bits) {
   using Item = typename Ranked<T, u32>::Item;
   auto get = [&](u32 i) { return output.input.get(blockIdx.x, i); };
-  auto bucket = Bucket<Item>::whole(output.first, n, 8 * sizeof(T), index_bits);
+  const u32 rank = ranks ? ranks[blockIdx.x] : output.first;
+  auto bucket = Bucket<Item>::whole(rank, n, 8 * sizeof(T), index_bits);
   while (bucket.members > 1) bucket.narrow(count_bins<kSelectLoads>(bucket, 0u, n, get));
   for_each_item<kSelectLoads>(0u, n, get, [&](Item item) {
     if (bucket.holds(item)) output.put(blockIdx.x, output.first, item);
@@ -31,13 +32,14 @@ struct Search {
 // return at once.
 template <class T, class Index, class Item = typename Ranked<T, Index>::Item>
 __global__ void __launch_bounds__(kSelectThreads)
-    split_select(Ranked<T, Index> output, i64 n, i32 index_bits, i64 segment, u32 segments,
-                 Search<Item>* searches, Index* bins) {
+    split_select(Ranked<T, Index> output, const i64* ranks, i64 n, i32 index_bits, i64 segment,
+                 u32 segments, Search<Item>* searches, Index* bins) {
   const u32 row = blockIdx.x / segments;
   Search<Item>& search = searches[row];
   if (search.finished) return;
   auto bucket = search.bucket;
-  if (!bucket.members) bucket = bucket.whole(output.first, n, 8 * sizeof(T), index_bits);
+  if (!bucket.members)
+    bucket = bucket.whole(ranks ? ranks[row] : output.first, n, 8 * sizeof(T), index_bits);
 
   const Index begin = blockIdx.x % segments * segment;
   const Index end = begin + segment < n ? begin + segment : n;

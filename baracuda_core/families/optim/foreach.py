@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from baracuda_core import dtypes
-from baracuda_core.backends.arguments import Packed, i32, number, struct
+from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.dtypes import DType
+from baracuda_core.families.uniform import Uniform, uniform
 from baracuda_core.formula import to_cuda, to_numpy
 from baracuda_core.formula.functions import cast
 from baracuda_core.formula.parse import Formula, parse, split_statics
 from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Number, Spec
+from baracuda_core.spec import VECTOR_BYTES, Spec
 
 _SOURCE = "optim/foreach.cu"
 _THREADS = 256
 _BYTES_IN_FLIGHT = 128  # a thread
 _ARGUMENT_BYTES = 4096  # what every CUDA version lets a kernel take
 _UNIFORM_BYTES = 24
-Uniform = Ref | Number | float
 
 
 @dataclass(frozen=True)
@@ -160,8 +160,8 @@ def _launch(p: Builder, job: _Job, members: list[tuple[int, list[Ref]]], capacit
         for slot, (name, ref) in enumerate(typical.items())
     )
     uniforms = [
-        _uniform(job.skip, dtypes.bool_),
-        *(_uniform(value, job.seen_as(name, compute)) for name, value in job.uniforms.items()),
+        uniform(job.skip, dtypes.bool_),
+        *(uniform(value, job.seen_as(name, compute)) for name, value in job.uniforms.items()),
     ]
     parameters = [f"auto {to_cuda.variable(name)}" for name in (*typical, *job.uniforms)]
     apply = to_cuda.function("apply", job.formula, parameters, compute)
@@ -177,12 +177,3 @@ def _launch(p: Builder, job: _Job, members: list[tuple[int, list[Ref]]], capacit
         name = f"add_partials<{compute.ctype}, {job.totals.dtype.ctype}, {roster_type}>"
         grid = len(members), job.sums
         p.launch(Kernel(_SOURCE, name), grid, _THREADS, roster, i32(blocks), partials, job.totals)
-
-
-def _uniform(value: Uniform, seen_as: DType) -> tuple[str, Packed]:
-    """A number takes the type of a float32 tensor, so that both forms share a kernel."""
-    if isinstance(value, Ref):
-        stored, argument = value.dtype, struct(value, sum(value.strides), number(0, dtypes.float64))
-    else:
-        stored, argument = dtypes.float32, struct(None, 0, number(value, dtypes.float64))
-    return f"Uniform<{stored.ctype}, {seen_as.ctype}>", argument

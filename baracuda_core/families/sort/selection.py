@@ -5,6 +5,7 @@ from dataclasses import replace
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.families.map import Exact, Table, elementwise
 from baracuda_core.families.sort.compaction import compact
@@ -22,12 +23,13 @@ _SMALLEST_SHORTLIST = 1024
 _SHORTLIST_BYTES = 64 << 10
 
 
-def plan_rank(p: Builder, job: Ranking) -> None:
+def plan_rank(p: Builder, job: Ranking, ranks: Ref | None = None) -> None:
+    """`ranks`, dense int64 that are all in range, gives each row its own in place of job.first."""
     segment, segments = split(p, job.rows, job.length, _SHORTEST_SEGMENT, 8)
     output, bits = job.ranked.argument, i32(job.index_bits)
     if job.length <= _LONGEST_UNSPLIT or (segments <= 2 and job.index is dtypes.uint32):
         kernel = Kernel("sort/select.cu", f"block_select<{job.input.dtype.ctype}>")
-        p.launch(kernel, job.rows, _THREADS, output, i32(job.length), bits)
+        p.launch(kernel, job.rows, _THREADS, output, ranks, i32(job.length), bits)
         return
     searches = p.zeros((job.rows, _SEARCH_BYTES), dtypes.uint8)
     bins = p.zeros((job.rows, 1 << _BIN_BITS), job.index)
@@ -37,7 +39,7 @@ def plan_rank(p: Builder, job: Ranking) -> None:
             Kernel("sort/select.cu", f"split_select<{job.types}>"),
             job.rows * segments,
             _THREADS,
-            *(output, job.length, bits, segment, i32(segments), searches, bins),
+            *(output, ranks, job.length, bits, segment, i32(segments), searches, bins),
         )
 
 

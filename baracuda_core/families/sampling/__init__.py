@@ -1,0 +1,1 @@
+"""The sampling family: from scores over a vocabulary to tokens."""

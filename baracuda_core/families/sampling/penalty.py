@@ -1,0 +1,59 @@
+"""Repetition, frequency and presence penalties."""
+
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.families.indexing.combining import SUM
+from baracuda_core.families.indexing.lookup import Lookup, require_indices
+from baracuda_core.families.indexing.scattering import scatter
+from baracuda_core.families.map import elementwise
+from baracuda_core.families.sampling.batch import batch_of, by_row, check_per_row, flat_rows
+from baracuda_core.spec import Spec
+
+_PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+_FORMULA = """
+y = x if repetition is None else x / repetition if x > 0 else x * repetition
+y = y if frequency is None else y - frequency * count
+y = y if presence is None else y - presence
+y if count > 0 else x
+"""
+
+
+def check(arguments: dict[str, Any]) -> None:
+    logits, counts, ids = (arguments[name] for name in ("logits", "counts", "ids"))
+    batch = batch_of("logits", logits)
+    check_per_row(batch, {name: arguments[name] for name in _PENALTIES})
+    if counts is None:
+        for name in ("ids", *_PENALTIES):
+            require(arguments[name] is None, f"'{name}' needs 'counts'")
+        return
+    if not dtypes.can_cast(counts.dtype, dtypes.int64):
+        raise ArgumentTypeError(f"'counts' is {counts.dtype}; it must hold integers")
+    if ids:
+        require_indices(ids, "ids")
+        require(
+            ids.ndim == logits.ndim and ids.shape[:-1] == batch,
+            f"'ids' has shape {ids.shape}; all but its last size must be {batch}",
+        )
+    shape = (ids or logits).shape
+    require(counts.shape == shape, f"'counts' has shape {counts.shape}; it must be {shape}")
+
+
+def infer(logits: Spec, arguments: dict[str, Any]) -> Spec:
+    check(arguments)
+    return Spec(logits.shape, logits.dtype)
+
+
+def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
+    logits, counts = flat_rows(arguments["logits"]), flat_rows(arguments["counts"])
+    if ids := arguments["ids"]:
+        places, amounts = p.empty(counts.shape, dtypes.int64), p.empty(counts.shape, dtypes.int32)
+        padded = "maximum(i, 0), count if i >= 0 else 0"
+        elementwise(p, padded, [places, amounts], dtypes.int64, i=flat_rows(ids), count=counts)
+        counts = p.empty(logits.shape, dtypes.int32)
+        scatter(p, counts, 0, amounts, Lookup(places, 1, p.bad_index("ids")), SUM, False)
+    factors = {name.partition("_")[0]: by_row(arguments[name], 1) for name in _PENALTIES}
+    elementwise(p, _FORMULA, flat_rows(output), dtypes.float32, x=logits, count=counts, **factors)

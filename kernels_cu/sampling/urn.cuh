@@ -1,0 +1,180 @@
+// Weighted draws from one row, by the inverse of its cumulative distribution.
+//
+// A row is cut into chunks by its length alone, and one warp adds up each chunk. So the sums, and
+// the tokens, do not depend on how many warps and blocks share the row.
+#pragma once
+
+#include <collective.cuh>
+#include <philox.cuh>
+#include <uniform.cuh>
+
+namespace bc {
+
+constexpr int kMostChunks = 1024, kStretch = 32 * kWarp;
+constexpr i32 kPastAll = 0x7fffffff;
+
+// Draw n of a row, in [0, 1): from the row's own seed and offset, if there are seeds.
+struct Dice {
+  RandomKey key;
+  Uniform<i64, i64> seeds, offsets;
+
+  BC_INLINE f64 roll(i64 row, u32 n) const {
+    const u64 seed = seeds.of(row), offset = offsets.of(row);
+    const auto bits = seeds.address
+                          ? philox({{n, 0, u32(offset), u32(offset >> 32)}}, seed, seed >> 32)
+                          : key.block(u64(row) << 32 | n);
+    return f64((u64(bits[0]) << 32 | bits[1]) >> 11) * 0x1p-53;
+  }
+};
+
+// The tokens that rank ahead of (value, index): greater, or equal and earlier.
+struct Bound {
+  f32 value;
+  i32 index = kPastAll;
+  BC_INLINE bool admits(f32 x, i32 at) const { return x > value || (x == value && at < index); }
+};
+
+// Mass and count are of the admitted tokens; the peak is of all.
+struct Tally {
+  f64 mass;
+  i32 count;
+  f32 peak;
+};
+
+// The place in [begin, end) at which the running sum of weight(i) passes `target`, which is left
+// with what remains. Its weight is never zero, however sums round. A whole warp calls it.
+BC_INLINE i32 pick(i32 begin, i32 end, f64& target, auto weight) {
+  const int lane = threadIdx.x % kWarp;
+  while (end - begin > 1) {
+    const i32 share = ceil_div(end - begin, kWarp), own = begin + lane * share;
+    f64 sum = 0;
+    _Pragma("unroll 16") for (i32 i = 0; i < share; ++i) {
+      const f32 w = weight(own + i < end ? own + i : begin);
+      sum += own + i < end ? w : 0;
+    }
+    f64 through = sum;
+    BC_UNROLL for (int step = 1; step < kWarp; step *= 2) {
+      const f64 earlier = shuffle_up(through, step);
+      if (lane >= step) through += earlier;
+    }
+    const u32 massive = __ballot_sync(kAllLanes, sum > 0);
+    const u32 past = __ballot_sync(kAllLanes, through > target) & massive;
+    const int chosen = past ? __ffs(past) - 1 : 31 - __clz(massive | 1);
+    target -= shuffle(through - sum, chosen);
+    begin += chosen * share;
+    if (begin + share < end) end = begin + share;
+  }
+  return begin;
+}
+
+// A Source has values<N>(at), a pack of f32 that order the tokens, and their weight(value). All the
+// Blocks of a cluster make every call, and get the same results.
+template <class Source, int Vec, int Blocks>
+struct Urn {
+  struct Shared {
+    u32 own[3][kMostChunks];  // the bits of the tallies of this block's chunks
+    f32 masses[kMostChunks];  // of all chunks
+    i32 token;
+  };
+
+  Source source;
+  const i32 n, chunk;
+  Bound bound = {};
+  Tally tally = {};
+
+  static BC_INLINE Shared& shared() {
+    __shared__ Shared memory;
+    return memory;
+  }
+
+  static BC_INLINE void synchronize() {
+    if constexpr (Blocks > 1)
+      ptx::cluster_arrive(), ptx::cluster_wait();
+    else
+      __syncthreads();
+  }
+
+  BC_INLINE f32 value(i32 at) const { return source.template values<1>(at)[0]; }
+
+  // Leaves in the urn the tokens that `next` admits. It reads the row once.
+  BC_INLINE void fill(Bound next) {
+    bound = next;
+    const int chunks = ceil_div(n, chunk), warps = blockDim.x / kWarp;
+    for (int c = threadIdx.x / kWarp * Blocks + blockIdx.x % Blocks; c < chunks;
+         c += warps * Blocks)
+      add_up(c);
+    synchronize();
+
+    tally = {0, 0, lowest<f32>()};
+    auto merge = [](Tally a, Tally b) {
+      return Tally{a.mass + b.mass, a.count + b.count, fmaxf(a.peak, b.peak)};
+    };
+    for (int c = threadIdx.x; c < chunks; c += blockDim.x) {
+      auto field = [=](int k) {
+        if constexpr (Blocks > 1)
+          return ptx::load_from_block(shared().own[k] + c, c % Blocks);
+        else
+          return shared().own[k][c];
+      };
+      const f32 mass = shared().masses[c] = bit_cast<f32>(field(0));
+      tally = merge(tally, {mass, i32(field(1)), bit_cast<f32>(field(2))});
+    }
+    synchronize();  // no block refills or exits while another reads its tallies
+    tally = block_reduce(tally, merge, blockDim.x);
+  }
+
+  // Whether the urn, filled with all that is not negative, holds a distribution.
+  BC_INLINE bool is_distribution() const {
+    return tally.count == n && tally.mass > 0 && tally.mass < highest<f64>();
+  }
+
+  // There must be a `fill` between two draws.
+  BC_INLINE i32 draw(f64 unit) const {
+    if (threadIdx.x < kWarp) {
+      f64 target = unit * tally.mass;
+      const i32 begin =
+          chunk * pick(0, ceil_div(n, chunk), target, [](i32 c) { return shared().masses[c]; });
+      const i32 token = pick(begin, n - begin < chunk ? n : begin + chunk, target, [&](i32 at) {
+        const f32 x = value(at);
+        return bound.admits(x, at) ? source.weight(x) : 0;
+      });
+      if (threadIdx.x == 0) shared().token = token;
+    }
+    __syncthreads();
+    return shared().token;
+  }
+
+ private:
+  BC_INLINE void add_up(int c) const {
+    constexpr int kPacks = kStretch / kWarp / Vec;
+    const i32 end = n - c * chunk < chunk ? n : (c + 1) * chunk;
+    f32 mass = 0, peak = lowest<f32>();
+    i32 count = 0;
+    auto add = [&](const Pack<f32, Vec>& x, i32 at) {
+      const Bound local{bound.value, bound.index - at};
+      BC_UNROLL for (int j = 0; j < Vec; ++j) {
+        peak = fmaxf(peak, x[j]);
+        if (local.admits(x[j], j)) mass += source.weight(x[j]), ++count;
+      }
+    };
+    i32 start = c * chunk;
+    const i32 own = threadIdx.x % kWarp * Vec;
+    for (; start + kStretch <= end; start += kStretch) {
+      Pack<f32, Vec> packs[kPacks];
+      BC_UNROLL for (int i = 0; i < kPacks; ++i) packs[i] =
+          source.template values<Vec>(start + own + i * kWarp * Vec);
+      BC_UNROLL for (int i = 0; i < kPacks; ++i) add(packs[i], start + own + i * kWarp * Vec);
+    }
+    _Pragma("unroll 4") for (i32 at = start + own; at < end; at += kWarp * Vec)
+        add(source.template values<Vec>(at), at);
+
+    mass = warp_reduce(mass, Plus()), count = warp_reduce(count, Plus());
+    peak = warp_reduce(peak, [](f32 a, f32 b) { return fmaxf(a, b); });
+    if (own == 0) {
+      auto& fields = shared().own;
+      fields[0][c] = bit_cast<u32>(mass), fields[1][c] = count, fields[2][c] = bit_cast<u32>(peak);
+    }
+  }
+};
+
+}  // namespace bc

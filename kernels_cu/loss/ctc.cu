@@ -40,11 +40,6 @@ struct Ctc {
   }
 };
 
-template <int N>
-__global__ void store_listed(Array<i64, N> values, i64* output) {
-  output[threadIdx.x] = values[threadIdx.x];
-}
-
 // A block checks one sample and gathers its labels, after which no kernel meets bad data.
 // `targets` is [batch][width], or with `joined` one row of all the labels.
 template <class T, class Target>

@@ -11,6 +11,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.dtypes import float64
 from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.families.constants import constant_vector
 from baracuda_core.families.loss import ctc_host
 from baracuda_core.families.loss.classes import check_indices
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
@@ -20,7 +21,6 @@ from baracuda_core.value import Ops, Value
 
 _SOURCE = "loss/ctc.cu"
 _WARP, _THREADS, _MOST_THREADS = 32, 128, 1024
-_LISTED = 256  # lengths that one launch carries as its argument
 _LENGTHS = ("input_lengths", "target_lengths")
 
 
@@ -60,16 +60,7 @@ def infer(log_probs: Spec, targets: Spec, blank: int, arguments: dict[str, Any])
 def _as_tensor(p: Builder, lengths: Ref | Shape) -> Ref:
     if isinstance(lengths, Ref):
         return p.dense(lengths.reshape(lengths.size), dtypes.int64)
-    ref = p.empty((len(lengths),), dtypes.int64)
-    if p.on_host:
-        p.host(np.copyto, ref, np.array(lengths, np.int64))
-        return ref
-    for start in range(0, len(lengths), _LISTED):
-        some = lengths[start : start + _LISTED]
-        listed = struct(i64(*some, *[0] * (_LISTED - len(some))))
-        kernel = Kernel(_SOURCE, f"store_listed<{_LISTED}>")
-        p.launch(kernel, 1, len(some), listed, ref.narrow(0, start, len(some)))
-    return ref
+    return constant_vector(p, lengths, dtypes.int64)
 
 
 def _batched(log_probs: Ref) -> Ref:

@@ -14,7 +14,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
-from baracuda_core.families.map import Table, elementwise
+from baracuda_core.families.map import Alarm, elementwise
 from baracuda_core.families.reduce import SUM, reduce
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -98,10 +98,8 @@ def plan(
     call, term = _Call(op, arguments), f"w * ({op.traits['loss']})"
     values, wide, axes = call.operands(), call.dtype.wide, range(len(call.shape))
     if invalid := op.traits.get("invalid"):
-        # Any subscript of an empty table raises its fault.
-        values["fail"] = Table(p.empty((0,), wide), 0, p.fault(invalid["say"], ArgumentValueError))
+        values["fail"] = Alarm(p.fault(invalid["say"], ArgumentValueError))
         term = f"fail[0] + nan if {invalid['when']} else {term}"
-        output, axes = output if output.ndim else output.reshape(1), axes or range(1)
     term = call.prelude + term
     if call.reduction == "none" and not call.averages_last:
         elementwise(p, term, output, wide, **values)

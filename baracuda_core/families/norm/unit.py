@@ -1,6 +1,6 @@
 """normalize: y = x / max(length, eps), where length is x's p-norm."""
 
-from math import inf
+from math import isinf
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
@@ -9,21 +9,12 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.families.map import Exact, elementwise
 from baracuda_core.families.norm.kernel import by_column, normalize_rows
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.families.reduce import AMAX, AMIN, SUM, reduce
+from baracuda_core.families.reduce import reduce
+from baracuda_core.families.reduce.norms import norm_of_order
 from baracuda_core.families.reduce.axes import Dims, reduced_axes, reduced_shape
 from baracuda_core.families.rows import as_rows
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
-
-# p -> the reducer, its term, the length, and the length's derivative. Tied extremes share theirs.
-_NORMS = {
-    2.0: (SUM, "real(conj(x) * x)", "sqrt(total)", "x / length"),
-    1.0: (SUM, "abs(x)", "total", "x / abs(x)"),
-    0.0: (SUM, "x != 0", "total", "0 * x"),
-    inf: (AMAX, "abs(x)", "total", "x / length * (1.0 if abs(x) == length else 0.0) / ties"),
-}
-_NORMS[-inf] = (AMIN, *_NORMS[inf][1:])
-_ANY_NORM = (SUM, "abs(x) ** q", "total ** (1 / q)", "x / abs(x) * (abs(x) / length) ** (q - 1)")
 
 
 def infer(input: Spec, dim: Dims) -> tuple[Spec, Spec]:
@@ -50,8 +41,8 @@ def plan_in_passes(
 ) -> None:
     order, real = arguments["p"], input.dtype.wide.real
     length = length or p.empty(reduced_shape(input, dim, True), real)
-    (reducer, term, finish, _), x = _NORMS.get(order, _ANY_NORM), Exact(input)
-    reduce(p, reducer, term, reduced_axes(input, dim), length, finish, real, x=x, q=order)
+    norm, axes, x = norm_of_order(order), reduced_axes(input, dim), Exact(input)
+    reduce(p, norm.reducer, norm.term, axes, length, norm.finish, real, x=x, p=order)
     formula = "x / maximum(length, eps)"
     elementwise(p, formula, output, real, x=x, length=length, eps=arguments["eps"])
 
@@ -70,14 +61,14 @@ def plan_backward(
     p: Builder, grad: Ref, input: Ref, length: Ref, order: float, dim: Dims, eps: Any, output: Ref
 ) -> None:
     along, ties = p.empty_like(length), p.empty_like(length)
-    values: dict[str, Any] = {"dy": Exact(grad), "x": Exact(input), "length": length}
-    tie = "1.0 if abs(x) == length else 0.0" if abs(order) == inf else "0.0"
+    values: dict[str, Any] = {"dy": Exact(grad), "x": Exact(input), "y": length}
+    tie = "1.0 if abs(x) == y else 0.0" if isinf(order) else "0.0"
     term = f"complex(real(conj(dy) * x), {tie})"
     paired_sums(p, term, reduced_axes(input, dim), [along, ties], length.dtype, **values)
     formula = f"""
-r = 1 / maximum(length, eps)
-slope = {_NORMS.get(order, _ANY_NORM)[3]}
-(dy - slope * (along * r) if length >= eps and x != 0 else dy) * r"""
+r = 1 / maximum(y, eps)
+slope = {norm_of_order(order).slope}
+(dy - slope * (along * r / maximum(ties, 1.0)) if y >= eps else dy) * r"""
     elementwise(
-        p, formula, output, length.dtype, along=along, ties=ties, q=order, eps=eps, **values
+        p, formula, output, length.dtype, along=along, ties=ties, p=order, eps=eps, **values
     )

@@ -84,6 +84,12 @@ def require_same_dtype(query: Spec, **others: Spec) -> None:
             raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {query.dtype}")
 
 
+def require_indices(**tensors: Spec | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor and tensor.dtype not in (dtypes.int32, dtypes.int64):
+            raise ArgumentTypeError(f"'{name}' is {tensor.dtype}; pass int32 or int64")
+
+
 def require_mask_dtype(name: str, mask: Spec | None) -> None:
     if mask and mask.dtype.kind not in ("bool", "float"):
         raise ArgumentTypeError(f"'{name}' is {mask.dtype}; pass bools, or floats to add")
@@ -117,8 +123,8 @@ def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     batch = problem.batch
     indices = problem.query_offsets, problem.key_offsets, problem.key_lengths, problem.page_table
     for tensor, rows, rank in zip(indices, (batch + 1, batch + 1, batch, batch), (1, 1, 1, 2)):
-        if tensor and tensor.dtype not in (dtypes.int32, dtypes.int64):
-            raise ArgumentTypeError(f"'{name(tensor)}' is {tensor.dtype}; pass int32 or int64")
+        if tensor:
+            require_indices(**{name(tensor): tensor})
         if tensor and (tensor.ndim != rank or tensor.shape[0] != rows):
             raise ArgumentValueError(
                 f"'{name(tensor)}' has shape {tensor.shape}; it needs {rows} rows"

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from baracuda_core import dtypes
-from baracuda_core.backends.arguments import i32, i64, struct
+from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel

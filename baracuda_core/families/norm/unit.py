@@ -10,8 +10,8 @@ from baracuda_core.families.map import Exact, elementwise
 from baracuda_core.families.norm.kernel import by_column, normalize_rows
 from baracuda_core.families.paired_sums import paired_sums
 from baracuda_core.families.reduce import reduce
-from baracuda_core.families.reduce.norms import norm_of_order
 from baracuda_core.families.reduce.axes import Dims, reduced_axes, reduced_shape
+from baracuda_core.families.reduce.norms import norm_of_order
 from baracuda_core.families.rows import as_rows
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value

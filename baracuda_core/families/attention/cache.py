@@ -1,0 +1,190 @@
+"""Writes to KV caches. Each op names a locator, and one launch of cache.cu stores keys and values.
+
+Tokens are seen as [batch, tokens, heads, size], and caches as [pages, rows, heads, size].
+"""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, i64, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.faults import Fault
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families import layout
+from baracuda_core.families.attention.problem import require_indices, require_same_dtype
+from baracuda_core.families.fp8.casts import largest
+from baracuda_core.families.rows import row_kernel
+from baracuda_core.formula.functions import Array, cast
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import VECTOR_BYTES, Spec
+
+_THREADS = 256
+Arguments = dict[str, Any]
+
+
+def _check(op: Any, a: Arguments, per_sequence: str) -> None:
+    """An op's first four parameters are the new keys and values, then their caches."""
+    (k, v, keys, values), dense = (a[name] for name in op.names[:4]), op.name == "kv_cache_append"
+    for name, cache_name in zip(op.names[:2], op.names[2:4]):
+        new, cache = a[name], a[cache_name]
+        require(cache.ndim == 4, f"'{cache_name}' must have 4 axes")
+        if dense:
+            fits = new.ndim == 4 and (*new.shape[:2], new.shape[3]) == (
+                *cache.shape[:2],
+                cache.shape[3],
+            )
+        else:
+            fits = new.shape[1:] == cache.shape[2:]
+        if not fits:
+            raise ArgumentValueError(
+                f"'{name}' {new.shape} does not go with '{cache_name}' {cache.shape}"
+            )
+    for (first, second), names in (((k, v), op.names[:2]), ((keys, values), op.names[2:4])):
+        require_same_dtype(first, **{names[1]: second})
+        same = first.shape[:-1] == second.shape[:-1]
+        require(same, f"'{names[0]}' and '{names[1]}' may differ only in their last axis")
+    if keys.dtype.kind != "float":
+        raise ArgumentTypeError(f"'{op.names[2]}' is {keys.dtype}; it must hold floats")
+    scaled = a["k_scale"] is not None or a["v_scale"] is not None
+    require(not scaled or keys.dtype.itemsize == 1, "'k_scale' and 'v_scale' are for FP8 caches")
+    require_indices(**{per_sequence: a[per_sequence]})
+    require(
+        a[per_sequence].shape == k.shape[:1],
+        f"'{per_sequence}' needs one entry for each row of 'k'",
+    )
+
+
+def infer_dense(op: Any, k: Spec, k_cache: Spec, arguments: Arguments) -> None:
+    _check(op, arguments, "offsets")
+    require(k.shape[2] <= k_cache.shape[2], "'k' has more tokens than 'k_cache' has room for")
+
+
+def infer_slots(op: Any, arguments: Arguments) -> None:
+    _check(op, arguments, "slots")
+
+
+def infer_paged(op: Any, k: Spec, page_table: Spec, arguments: Arguments) -> None:
+    _check(op, arguments, "lengths")
+    require_indices(page_table=page_table)
+    require(page_table.shape[:-1] == k.shape[:1], "'page_table' needs one row for each of 'k'")
+
+
+class _Locator(NamedTuple):
+    ctype: str
+    argument: Callable[[], Packed]
+    # On the host: `indices` as arrays -> which sequences are stored, their pages and their first rows
+    host: Callable[..., tuple[Any, Array, Array]]
+    indices: list[Ref]
+
+
+def _require_within(values: Array, end: int, fault: Fault) -> None:
+    if (bad := (values < 0) | (values >= end)).any():
+        raise fault.exception(values[bad][0])
+
+
+def plan_dense(p: Builder, op: Any, offsets: Ref, arguments: Arguments) -> None:
+    k, v, keys, values = (arguments[name].permute(0, 2, 1, 3) for name in op.names[:4])
+    last, fault = (
+        keys.shape[1] - k.shape[1],
+        p.fault("'offsets' holds {}, where the tokens do not fit"),
+    )
+
+    def host(offsets: Array) -> tuple[Any, Array, Array]:
+        _require_within(offsets, last + 1, fault)
+        return slice(None), np.arange(len(offsets)), offsets
+
+    def argument() -> Packed:
+        return struct(p.dense(offsets), last, p.raising(fault))
+
+    locator = _Locator(f"AtOffsets<{offsets.dtype.ctype}>", argument, host, [offsets])
+    _store(p, (k, v), (keys, values), arguments, locator)
+
+
+def plan_slots(
+    p: Builder, k: Ref, v: Ref, k_pages: Ref, v_pages: Ref, slots: Ref, arguments: Arguments
+) -> None:
+    (pages, rows), fault = k_pages.shape[:2], p.bad_index("slots")
+
+    def host(slots: Array) -> tuple[Any, Array, Array]:
+        used = slots[slots >= 0]
+        _require_within(used, pages * rows, fault)
+        return slots >= 0, used // rows, used % rows
+
+    def argument() -> Packed:
+        return struct(p.dense(slots), pages, rows, p.raising(fault))
+
+    locator = _Locator(f"AtSlots<{slots.dtype.ctype}>", argument, host, [slots])
+    _store(p, (k.unsqueeze(1), v.unsqueeze(1)), (k_pages, v_pages), arguments, locator)
+
+
+def plan_paged(
+    p: Builder,
+    k: Ref,
+    v: Ref,
+    k_pages: Ref,
+    v_pages: Ref,
+    page_table: Ref,
+    lengths: Ref,
+    arguments: Arguments,
+) -> None:
+    (pages, rows), width = k_pages.shape[:2], page_table.shape[1]
+    faults = p.fault("'lengths' holds {}, which is out of range"), p.bad_index("page_table")
+
+    def host(lengths: Array, table: Array) -> tuple[Any, Array, Array]:
+        _require_within(lengths, width * rows + 1, faults[0])
+        (used,) = lengths.nonzero()
+        last_pages = table[used, (lengths[used] - 1) // rows]
+        _require_within(last_pages, pages, faults[1])
+        return used, last_pages, (lengths[used] - 1) % rows
+
+    def argument() -> Packed:
+        sizes = pages, rows, width
+        return struct(p.dense(lengths), p.dense(page_table), *sizes, *map(p.raising, faults))
+
+    ctype = f"AtLastPage<{lengths.dtype.ctype}, {page_table.dtype.ctype}>"
+    locator = _Locator(ctype, argument, host, [lengths, page_table])
+    _store(p, (k.unsqueeze(1), v.unsqueeze(1)), (k_pages, v_pages), arguments, locator)
+
+
+def _store_on_host(locate: Any, indices: list[Array], *sides: tuple[Array, Array, Any]) -> None:
+    used, pages, rows = locate(*indices)
+    for new, cache, scale in sides:
+        stored = dtypes.as_dtype(cache.dtype)
+        if stored.itemsize == 1:
+            wide, limit = dtypes.as_dtype(new.dtype).wide, largest(stored)
+            new = np.clip(cast(new, wide) / cast(scale, wide), -limit, limit)
+        cache[pages[:, None], rows[:, None] + np.arange(new.shape[1])] = cast(new[used], stored)
+
+
+def _store(
+    p: Builder, tokens: tuple[Ref, Ref], caches: tuple[Ref, Ref], a: Arguments, locator: _Locator
+) -> None:
+    scales = [1.0 if a[name] is None else a[name] for name in ("k_scale", "v_scale")]
+    if p.on_host:
+        p.host(_store_on_host, locator.host, locator.indices, *zip(tokens, caches, scales))
+        return
+    dtype, stored = tokens[0].dtype, caches[0].dtype
+    vec = VECTOR_BYTES // max(dtype.itemsize, stored.itemsize)
+    for ref in (*tokens, *caches):
+        steps = (step for step, size in zip(ref.strides[:3], ref.shape) if size > 1)
+        vec = layout.aligned_width(vec, ref.shape[3], ref.align // ref.dtype.itemsize, *steps)
+        vec = vec if ref.strides[3] == 1 else 1
+    works = [[new.shape[3] // vec, *new.shape[2::-1]] for new in tokens]
+    most = max(works, key=prod)
+    index = layout.index_type([prod(most) * vec])
+    sides = [
+        struct(
+            layout.shape_argument(index, work),
+            *(new, cache, i64(*new.strides[::-1]), i64(*cache.strides[::-1])),
+            p.scalar(scale, dtype.wide),
+        )
+        for work, new, cache, scale in zip(works, tokens, caches, scales)
+    ]
+    types = dtype, stored, vec, f"Shape<{index}, 4>", locator.ctype
+    kernel = row_kernel("attention/cache.cu", "store_tokens", *types)
+    p.launch(kernel, (ceil_div(prod(most), _THREADS), 2), _THREADS, *sides, locator.argument())

@@ -1,0 +1,88 @@
+"""hyper_connection. hyper_connection.cu says how a sample's coefficients lie."""
+
+from typing import Any
+
+import numpy as np
+
+from baracuda_core import geometry
+from baracuda_core.backends.arguments import i32
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import require
+from baracuda_core.families.attention.problem import require_broadcasts
+from baracuda_core.families.map import elementwise
+from baracuda_core.families.norm.kernel import check_parameters
+from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.families.rows import matrix, row_kernel, row_layout
+from baracuda_core.formula.functions import Array
+from baracuda_core.spec import VECTOR_BYTES, Spec
+
+_SOURCE = "attention/hyper_connection.cu"
+_THREADS = 128
+_MOST_STREAMS = 32  # a lane each
+_MOST_KEPT_STREAMS = 8
+
+
+def infer(x: Spec, pre: Spec, post: Spec, res: Spec, weight: Spec | None, iterations: int) -> Spec:
+    require(x.ndim == 3, "'x' must have the shape [batch, streams, features]")
+    batch, n, features = x.shape
+    require(n <= _MOST_STREAMS, f"'x' may have at most {_MOST_STREAMS} streams")
+    require(iterations >= 0, "'iterations' must not be negative")
+    require_broadcasts("pre", pre, (batch, n))
+    require_broadcasts("post", post, (batch, n))
+    require_broadcasts("res", res, (batch, n, n))
+    check_parameters(x, (features,), {"weight": weight})
+    return Spec(x.shape, x.dtype)
+
+
+def _sinkhorn_on_host(res: Array, iterations: int, mixing: Array) -> None:
+    for _ in range(iterations):
+        for axis in (1, 2):
+            res = res - np.logaddexp.reduce(res, axis, keepdims=True)
+    mixing[...] = np.exp(res)
+
+
+def _coefficients(p: Builder, x: Ref, a: dict[str, Any]) -> Ref:
+    """For each sample, or once for all if they share their parameters."""
+    n, wide = x.shape[1], x.dtype.wide
+    (count,) = geometry.broadcast_shapes(
+        one=(1,), pre=a["pre"].shape[:-1], post=a["post"].shape[:-1], res=a["res"].shape[:-2]
+    )
+    found, res = (
+        p.empty((count, n, n + 2), wide),
+        p.dense(a["res"].broadcast_to((count, n, n)), wide),
+    )
+    gates = [found.select(2, n), found.select(2, n + 1)]
+    elementwise(p, "sigmoid(pre), 2 * sigmoid(post)", gates, wide, pre=a["pre"], post=a["post"])
+    if p.on_host:
+        p.host(_sinkhorn_on_host, res, a["iterations"], found.narrow(2, 0, n))
+    else:
+        lanes, kernel = geometry.next_power_of_two(n), row_kernel(_SOURCE, "sinkhorn", wide)
+        sizes = count, i32(n), i32(lanes), i32(a["iterations"])
+        p.launch(kernel, geometry.ceil_div(count * lanes, _THREADS), _THREADS, *sizes, res, found)
+    return found.broadcast_to((x.shape[0], n, n + 2))
+
+
+def plan_rows(
+    p: Builder, x: Ref, weight: Ref | None, eps: Any, arguments: dict[str, Any], output: Ref
+) -> None:
+    batch, n, features = x.shape
+    if n > _MOST_KEPT_STREAMS or features * x.dtype.itemsize % VECTOR_BYTES:
+        raise Refused(f"it keeps up to {_MOST_KEPT_STREAMS} streams of whole 16-byte packs")
+    rows = row_layout(p, x.select(1, 0), kept=n)
+    kernel = row_kernel(_SOURCE, "mix_streams", rows.ctype, x.dtype, (weight or x).dtype, *range(n))
+    tensors = p.dense(x), output, weight and p.dense(weight)
+    coefficients, eps = matrix(_coefficients(p, x, arguments)), p.scalar(eps, x.dtype.wide)
+    rows.launch(p, kernel, batch, batch, features, *tensors, coefficients, eps)
+
+
+def plan_in_passes(
+    p: Builder, x: Ref, weight: Ref | None, eps: Any, arguments: dict[str, Any], output: Ref
+) -> None:
+    (batch, n, features), wide, k = x.shape, x.dtype.wide, _coefficients(p, x, arguments)
+    gathered, mixed = p.empty((batch, 1, features), wide), p.empty(x.shape, wide)
+    reduce(p, SUM, "k * x", [1], gathered, k=k.narrow(2, n, 1), x=x)
+    reduce(p, SUM, "k * x", [2], mixed, k=k.narrow(2, 0, n).unsqueeze(3), x=x.unsqueeze(1))
+    layer = p.ops.rms_norm(gathered, (features,), weight, eps)
+    elementwise(p, "x + k * layer", output, x=mixed, k=k.narrow(2, n + 1, 1), layer=layer)

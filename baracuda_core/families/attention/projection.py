@@ -1,0 +1,57 @@
+"""qkv_projection. Each result lies in memory as [batch, tokens, heads, size], which is how its rows
+of the product come out, so nothing is copied."""
+
+from typing import Any
+
+from baracuda_core import geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.attention.problem import require_same_dtype
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_SWAPPED = (0, 2, 1, 3)
+
+
+def infer(
+    x: Spec, weight: Spec, num_heads: int, num_kv_heads: int | None, bias: Spec | None
+) -> list[Spec]:
+    require(x.ndim == 3, "'x' must have the shape [batch, tokens, features]")
+    heads = [num_heads, *[num_heads if num_kv_heads is None else num_kv_heads] * 2]
+    require(min(heads) > 0, "'num_heads' and 'num_kv_heads' must be positive")
+    require_same_dtype(x, weight=weight, bias=bias or weight)
+    if weight.ndim != 2 or weight.shape[1] != x.shape[2] or weight.shape[0] % sum(heads) != 0:
+        raise ArgumentValueError(
+            f"'weight' has shape {weight.shape}, not ({sum(heads)} * head size, {x.shape[2]})"
+        )
+    require(
+        not bias or bias.shape == weight.shape[:1], "'bias' needs an entry for each row of 'weight'"
+    )
+    shapes = [(x.shape[0], count, x.shape[1], weight.shape[0] // sum(heads)) for count in heads]
+    return [Spec(shape, x.dtype, geometry.strides_in_order(shape, _SWAPPED)) for shape in shapes]
+
+
+def _as_rows(heads: Any) -> Any:
+    batch, count, tokens, size = heads.shape
+    return heads.permute(*_SWAPPED).reshape(batch * tokens, count * size)
+
+
+def plan(p: Builder, x: Ref, weight: Ref, bias: Ref | None, outputs: list[Ref]) -> None:
+    x, start = x.reshape(x.shape[0] * x.shape[1], x.shape[2]), 0
+    for rows in map(_as_rows, outputs):
+        width = rows.shape[1]
+        p.ops.linear(x, *(ref and ref.narrow(0, start, width) for ref in (weight, bias)), out=rows)
+        start += width
+
+
+def gradient(
+    ops: Ops, needs: set[str], grad: Value, grad_k: Value, grad_v: Value, x: Value, weight: Value
+) -> dict[str, Value]:
+    dy = ops.cat([_as_rows(part) for part in (grad, grad_k, grad_v)], 1)
+    found = {"bias": dy}
+    if "x" in needs:
+        found["x"] = (dy @ weight).reshape(*x.shape)
+    if "weight" in needs:
+        found["weight"] = dy.mT @ x.reshape(dy.shape[0], x.shape[2])
+    return found

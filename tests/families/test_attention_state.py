@@ -1,0 +1,153 @@
+"""Positions, caches and merging: the transformers package's tables, hard cases and bad input."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+import torch
+
+import baracuda_core as bc
+import baracuda_jax as bj
+from baracuda_core.catalog import find
+from conformance.check import check
+from conformance.samples import call
+from references.attention_state import rope
+
+
+def host(tensor):
+    return torch.from_dlpack(tensor).cpu()
+
+
+DIVISORS = {
+    "short_factor": [1 + i / 32 for i in range(32)],
+    "long_factor": [*map(float, range(1, 33))],
+}
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("scaling", "original", "options"),
+    [
+        ("linear", None, {}),
+        ("llama3", 128, {"low_freq_factor": 2.0, "high_freq_factor": 6.0}),
+        ("yarn", 512, {}),
+        (
+            "yarn",
+            512,
+            {"beta_fast": 8.0, "beta_slow": 2.0, "truncate": False, "attention_factor": 0.9},
+        ),
+        ("longrope", 128, DIVISORS),
+        ("longrope", 32, DIVISORS),
+    ],
+)
+def test_rope_follows_transformers(device, scaling, original, options):
+    llama = pytest.importorskip("transformers.models.llama.modeling_llama")
+    parameters = {"rope_type": scaling, "rope_theta": 5e4, "factor": 4.0, **options}
+    if original:
+        parameters["original_max_position_embeddings"] = original
+    config = llama.LlamaConfig(
+        head_dim=64, max_position_embeddings=4 * (original or 64), rope_parameters=parameters
+    )
+    x = torch.randn(2, 3, 64, 64)
+    theirs = llama.LlamaRotaryEmbedding(config)(x, torch.arange(64)[None])
+    options = {**options, "factor": 4.0, "original_length": original, "device": device}
+    tables = bc.ops.rope_tables(64, 64, 5e4, scaling=scaling, **options)
+    # Their angles, of up to 63, are f32.
+    for actual, expected in zip(tables, theirs):
+        torch.testing.assert_close(host(actual), expected[0, :, :32], rtol=0, atol=2e-5)
+    rotated = host(bc.ops.rope(x.to(device).transpose(1, 2), *tables)).transpose(1, 2)
+    expected, _ = llama.apply_rotary_pos_emb(x, x, *theirs)
+    torch.testing.assert_close(rotated, expected, rtol=0, atol=1e-4)
+
+
+def test_far_positions_keep_their_angle(device):
+    cos, _ = bc.ops.rope_tables(40_000, 4, 7.0, device=device)
+    exact = (torch.arange(40_000, dtype=torch.float64) / 7**0.5).cos()
+    torch.testing.assert_close(host(cos)[:, 1], exact.float(), rtol=0, atol=1e-7)
+
+
+def test_rope_in_place_on_a_slice_of_a_packed_projection(device):
+    qkv, (cos, sin) = torch.randn(2, 5, 6, 24), torch.randn(2, 5, 8)
+    ours = qkv.to(device, copy=True)
+    bc.ops.rope(ours[:, :, :4], cos.to(device), sin.to(device), out=ours[:, :, :4])
+    qkv[:, :, :4] = rope(qkv[:, :, :4], cos, sin)
+    torch.testing.assert_close(ours.cpu(), qkv)
+
+
+def test_parts_with_no_keys_never_reach_the_merge(device):
+    parts = torch.tensor([[[1.0], [torch.nan]], [[torch.nan], [torch.nan]]], device=device)
+    lses = torch.tensor([[900.0, -torch.inf], [-torch.inf, -torch.inf]], device=device)
+    output, lse = bc.ops.merge_attention_states([*parts], [*lses])
+    assert host(output).tolist() == [[1], [0]] and host(lse).tolist() == [900, -torch.inf]
+
+
+def test_sinkhorn_takes_logits_that_exp_cannot(device):
+    x, gate = torch.randn(2, 3, 8), torch.zeros(3)
+    check(find("hyper_connection"), call(x, gate, gate, torch.eye(3).flip(0) * 200), device=device)
+
+
+def indices(like, *values):
+    return torch.tensor(values, device=like.device)
+
+
+@pytest.mark.parametrize(
+    ("named", "run"),
+    [
+        ("offsets", lambda k, c: bc.ops.kv_cache_append(k, k, *c, indices(k, 1))),
+        ("offsets", lambda k, c: bc.ops.kv_cache_append(k, k, *c, indices(k, -1))),
+        ("slots", lambda k, c: bc.ops.reshape_and_cache(k[0], k[0], *c, indices(k, 2, -1))),
+        (
+            "lengths",
+            lambda k, c: bc.ops.paged_kv_append(
+                k[0], k[0], *c, indices(k, [0], [0]), indices(k, 3, 0)
+            ),
+        ),
+        (
+            "page_table",
+            lambda k, c: bc.ops.paged_kv_append(
+                k[0], k[0], *c, indices(k, [1], [9]), indices(k, 1, 0)
+            ),
+        ),
+        ("positions", lambda k, c: bc.ops.rope(k, *k[0, :, :, :4], indices(k, 0, 2))),
+    ],
+)
+def test_a_bad_index_raises_and_writes_nothing(device, named, run):
+    k, caches = torch.ones(1, 2, 2, 8, device=device), torch.zeros(2, 1, 2, 2, 8, device=device)
+    with pytest.raises(IndexError, match=f"'{named}'"):
+        run(k, caches)
+        bc.synchronize()
+    assert not caches.any()
+
+
+@pytest.mark.parametrize(
+    ("named", "run"),
+    [
+        ("cos", lambda x: bc.ops.rope(x, x[0, 0], x[0, 0])),
+        ("dim", lambda x: bc.ops.rope_tables(4, 7)),
+        ("original_length", lambda x: bc.ops.rope_tables(4, 8, scaling="yarn")),
+        ("slopes", lambda x: bc.ops.alibi(x, x[0, 0, 0])),
+        ("k_scale", lambda x: bc.ops.kv_cache_append(x, x, x + 1, x + 1, indices(x, 0), k_scale=2)),
+        ("lses", lambda x: bc.ops.merge_attention_states([x, x], [x, x])),
+        ("weight", lambda x: bc.ops.qkv_projection(x[0], x[0, 0], 1)),
+        ("res", lambda x: bc.ops.hyper_connection(x[0], x[0, 0, 0, 0], x[0, 0, 0, 0], x[0])),
+    ],
+)
+def test_bad_arguments_are_named(named, run):
+    with pytest.raises(ValueError, match=f"'{named}'"):
+        run(torch.ones(1, 2, 2, 8))
+
+
+def test_jax_writes_a_donated_cache_in_place():
+    k, (keys, values) = jnp.ones((1, 2, 8)), (jnp.zeros((64, 4, 2, 8)) for _ in range(2))
+    before = keys.unsafe_buffer_pointer()
+    step = jax.jit(lambda *a: bj.reshape_and_cache(k, k, *a), donate_argnums=(0, 1))
+    keys, _ = jax.tree.leaves(step(keys, values, jnp.array([6])))
+    assert keys.unsafe_buffer_pointer() == before
+    assert keys[1, 2].sum() == keys.sum() == 16
+
+
+@pytest.mark.gpu
+def test_a_token_in_page_65536():
+    keys, values = torch.zeros(2, 65537, 16, 8, 128, dtype=torch.float16, device="cuda")
+    new = torch.full((1, 8, 128), 0.75, dtype=torch.float16, device="cuda")
+    bc.ops.paged_kv_append(new, new, keys, values, indices(new, [65536]).int(), indices(new, 16))
+    assert torch.equal(values[65536, 15], new[0]) and not values[:65536].any()

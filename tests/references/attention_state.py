@@ -1,0 +1,111 @@
+"""Positions, caches and the other ops around attention, as plain PyTorch."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+from conformance.samples import call
+
+
+def rope(x, cos, sin, positions=None, interleaved=False):
+    half = cos.shape[1]
+    if positions is None:
+        positions = torch.arange(x.shape[1])
+    turn = torch.complex(cos.double(), sin.double())[positions].unsqueeze(-2)
+    head = x[..., : 2 * half].double()
+    pairs = (head[..., ::2], head[..., 1::2]) if interleaved else head.chunk(2, -1)
+    z = torch.complex(*pairs) * turn
+    rotated = torch.stack([z.real, z.imag], -1 if interleaved else -2).flatten(-2)
+    return torch.cat([rotated.to(x.dtype), x[..., 2 * half :]], -1)
+
+
+def rope_tables(length, dim, base=1e4, *, scaling=None, factor=1, original_length=None, **more):
+    """With each method's default parameters. test_attention_state.py checks the others."""
+    index = torch.arange(dim // 2, dtype=torch.float64)
+    frequency, amplitude = base ** (-2 * index / dim), 1
+    if scaling == "longrope":
+        frequency /= torch.tensor(
+            more["long_factor" if length > original_length else "short_factor"]
+        )
+        amplitude = math.sqrt(1 + math.log(factor) / math.log(original_length))
+    elif scaling == "llama3":
+        kept = ((original_length * frequency / math.tau - 1) / 3).clamp(0, 1)
+        frequency = torch.lerp(frequency / factor, frequency, kept)
+    elif scaling == "yarn":
+        turns = original_length * frequency / math.tau
+        low, high = index[turns >= 32].max(), index[turns <= 1].min()
+        slowed = ((index - low) / (high - low)).clamp(0, 1)
+        frequency = torch.lerp(frequency, frequency / factor, slowed)
+        amplitude = 0.1 * math.log(factor) + 1
+    else:
+        frequency /= factor
+    angles, dtype = torch.arange(length)[:, None] * frequency, more.get("dtype", torch.float32)
+    return (amplitude * angles.cos()).to(dtype), (amplitude * angles.sin()).to(dtype)
+
+
+def alibi(scores, slopes, query_offset=0, symmetric=False):
+    _, _, queries, keys = scores.shape
+    distance = torch.arange(keys) - torch.arange(queries)[:, None] - query_offset
+    return scores + slopes[..., None, None] * (-distance.abs() if symmetric else distance)
+
+
+def _stored(x, cache, scale):
+    if cache.itemsize == 1:
+        limit = torch.finfo(cache.dtype).max
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        x = (wide / (1 if scale is None else scale)).clamp(-limit, limit)
+    return x.to(cache.dtype)
+
+
+def kv_cache_append(k, v, k_cache, v_cache, offsets, *, k_scale=None, v_scale=None):
+    for x, cache, scale in ((k, k_cache, k_scale), (v, v_cache, v_scale)):
+        for b, start in enumerate(offsets.tolist()):
+            cache[b, :, start : start + x.shape[2]] = _stored(x[b], cache, scale)
+
+
+def reshape_and_cache(k, v, k_pages, v_pages, slots, *, k_scale=None, v_scale=None):
+    for x, pages, scale in ((k, k_pages, k_scale), (v, v_pages, v_scale)):
+        for t in range(len(slots)):
+            if slots[t] >= 0:
+                pages[divmod(int(slots[t]), pages.shape[1])] = _stored(x[t], pages, scale)
+
+
+def paged_kv_append(k, v, k_pages, v_pages, page_table, lengths, **scales):
+    size = k_pages.shape[1]
+    slots = [
+        page_table[b, (n - 1) // size] * size + (n - 1) % size if n else -1
+        for b, n in enumerate(lengths.tolist())
+    ]
+    reshape_and_cache(k, v, k_pages, v_pages, slots, **scales)
+
+
+def slot_samples(t, dtype):
+    slots = torch.tensor([7, 0, -1, 19, 4])
+    yield call(t(5, 2, 16), t(5, 2, 16), t(4, 5, 2, 16), t(4, 5, 2, 16), slots)
+    for fp8 in (torch.float8_e4m3fn, torch.float8_e5m2):
+        pages = t(2, 4, 5, 2, 16).to(fp8)
+        scales = {"k_scale": 2.0**-15, "v_scale": torch.tensor(0.5)}
+        yield call(*t(5, 2, 2, 16).unbind(1), *pages, slots.int(), **scales)
+
+
+def merge_attention_states(parts, lses):
+    assert all(part.shape[:-1] == lse.shape != part.shape for part, lse in zip(parts, lses))
+    lses = torch.stack(lses)
+    return (lses.softmax(0)[..., None] * torch.stack(parts)).sum(0), lses.logsumexp(0)
+
+
+def qkv_projection(x, weight, num_heads, num_kv_heads=None, bias=None):
+    batch, tokens, _ = x.shape
+    heads = [num_heads, *[num_kv_heads or num_heads] * 2]
+    y = F.linear(x, weight, bias).view(batch, tokens, sum(heads), len(weight) // sum(heads))
+    return y.transpose(1, 2).split(heads, 1)
+
+
+def hyper_connection(x, pre, post, res, weight=None, eps=1e-6, iterations=20):
+    mixing = res.exp()
+    for _ in range(iterations):
+        mixing = mixing / mixing.sum(-2, keepdim=True)
+        mixing = mixing / mixing.sum(-1, keepdim=True)
+    layer = F.rms_norm((pre.sigmoid()[..., None] * x).sum(1, True), x.shape[2:], weight, eps)
+    return mixing @ x + 2 * post.sigmoid()[..., None] * layer

@@ -44,6 +44,10 @@ class LinAlgError(BaracudaError, RuntimeError, np.linalg.LinAlgError):
     """A matrix is singular, indefinite or not finite, or a solver did not converge."""
 
 
+class FormatError(BaracudaError, ValueError):
+    """A model file is truncated or inconsistent, or holds a format that is not known."""
+
+
 class RegistryError(BaracudaError, ValueError):
     """A registry file is malformed."""
 

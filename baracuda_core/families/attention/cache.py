@@ -34,10 +34,7 @@ def _check(op: Any, a: Arguments, per_sequence: str) -> None:
         new, cache = a[name], a[cache_name]
         require(cache.ndim == 4, f"'{cache_name}' must have 4 axes")
         if dense:
-            fits = new.ndim == 4 and (*new.shape[:2], new.shape[3]) == (
-                *cache.shape[:2],
-                cache.shape[3],
-            )
+            fits = new.shape[:2] == cache.shape[:2] and new.shape[3:] == cache.shape[3:]
         else:
             fits = new.shape[1:] == cache.shape[2:]
         if not fits:
@@ -77,7 +74,7 @@ def infer_paged(op: Any, k: Spec, page_table: Spec, arguments: Arguments) -> Non
 class _Locator(NamedTuple):
     ctype: str
     argument: Callable[[], Packed]
-    # On the host: `indices` as arrays -> which sequences are stored, their pages and their first rows
+    # On the host: `indices` as arrays -> the sequences that are stored, their pages and rows
     host: Callable[..., tuple[Any, Array, Array]]
     indices: list[Ref]
 
@@ -89,10 +86,8 @@ def _require_within(values: Array, end: int, fault: Fault) -> None:
 
 def plan_dense(p: Builder, op: Any, offsets: Ref, arguments: Arguments) -> None:
     k, v, keys, values = (arguments[name].permute(0, 2, 1, 3) for name in op.names[:4])
-    last, fault = (
-        keys.shape[1] - k.shape[1],
-        p.fault("'offsets' holds {}, where the tokens do not fit"),
-    )
+    last = keys.shape[1] - k.shape[1]
+    fault = p.fault("'offsets' holds {}, where the tokens do not fit")
 
     def host(offsets: Array) -> tuple[Any, Array, Array]:
         _require_within(offsets, last + 1, fault)

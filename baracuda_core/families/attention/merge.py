@@ -20,7 +20,8 @@ def infer(parts: list[Spec], lses: list[Spec]) -> tuple[Spec, Spec]:
         require_same_dtype(parts[0], parts=part)
         if part.shape != shape or lse.shape != shape[:-1]:
             raise ArgumentValueError(
-                f"'parts' must all be {shape} and 'lses' {shape[:-1]}, not {part.shape} and {lse.shape}"
+                f"'parts' must all be {shape} and 'lses' {shape[:-1]}, "
+                f"not {part.shape} and {lse.shape}"
             )
         if lse.dtype.kind != "float":
             raise ArgumentTypeError(f"'lses' holds {lse.dtype}; pass floats")

@@ -23,8 +23,8 @@ def infer(x: Spec, cos: Spec, sin: Spec, positions: Spec | None) -> Spec:
     require(x.ndim == 4, "'x' must have the shape [batch, tokens, heads, size]")
     if cos.ndim != 2 or sin.shape != cos.shape or 2 * cos.shape[1] > x.shape[3]:
         raise ArgumentValueError(
-            f"'cos' {cos.shape} and 'sin' {sin.shape} must both be [positions, pairs], with at most "
-            f"{x.shape[3] // 2} pairs"
+            f"'cos' {cos.shape} and 'sin' {sin.shape} must both be [positions, pairs], with at "
+            f"most {x.shape[3] // 2} pairs"
         )
     if cos.dtype.kind != "float" or sin.dtype is not cos.dtype:
         raise ArgumentTypeError(f"'cos' is {cos.dtype} and 'sin' {sin.dtype}; use one float dtype")
@@ -92,7 +92,7 @@ def plan(
         positions and positions.broadcast_to((batch, tokens)),
     )
     types = x.dtype, cos.dtype, positions.dtype if positions else dtypes.int64
-    places = (positions, *positions.strides) if positions else (None, 0, 0)
+    places: Any = (positions, *positions.strides) if positions else (None, 0, 0)
     fault = p.raising(p.bad_index("positions"))
     p.launch(
         row_kernel(

@@ -102,7 +102,7 @@ struct Urn {
     const int chunks = ceil_div(n, chunk), warps = blockDim.x / kWarp;
     for (int c = threadIdx.x / kWarp * Blocks + blockIdx.x % Blocks; c < chunks;
          c += warps * Blocks)
-      add_up(c);
+      add_up(source, bound, n, chunk, c);
     synchronize();
 
     tally = {0, 0, lowest<f32>()};
@@ -145,7 +145,9 @@ struct Urn {
   }
 
  private:
-  BC_INLINE void add_up(int c) const {
+  // Not inlined: a copy for each `fill` would run once, from a cold instruction cache.
+  static __attribute__((noinline)) void add_up(Source source, Bound bound, i32 n, i32 chunk,
+                                               int c) {
     constexpr int kPacks = kStretch / kWarp / Vec;
     const i32 end = n - c * chunk < chunk ? n : (c + 1) * chunk;
     f32 mass = 0, peak = lowest<f32>();
@@ -165,7 +167,7 @@ struct Urn {
           source.template values<Vec>(start + own + i * kWarp * Vec);
       BC_UNROLL for (int i = 0; i < kPacks; ++i) add(packs[i], start + own + i * kWarp * Vec);
     }
-    _Pragma("unroll 4") for (i32 at = start + own; at < end; at += kWarp * Vec)
+    _Pragma("unroll 2") for (i32 at = start + own; at < end; at += kWarp * Vec)
         add(source.template values<Vec>(at), at);
 
     mass = warp_reduce(mass, Plus()), count = warp_reduce(count, Plus());

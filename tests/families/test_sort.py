@@ -112,6 +112,13 @@ def test_a_static_size_pads_and_cuts(device):
     assert bt.bincount(x, size=4).tolist() == [0, 1, 0, 1]
 
 
+def test_deterministic_weighted_bins(device):
+    x, weights = torch.randint(7, (500,)), torch.randn(500, dtype=torch.float64)
+    prefer = bc.Preference(deterministic=True)
+    found = bt.bincount(x.to(device), weights.to(device), size=5, prefer=prefer)
+    torch.testing.assert_close(found.cpu(), torch.bincount(x, weights)[:5])
+
+
 def test_points_on_edges(device):
     edges = torch.histogram(torch.tensor([-0.3, 1.1]), 37).bin_edges
     x = torch.cat([edges, edges.nextafter(edges - 1), edges.nextafter(edges + 1)])

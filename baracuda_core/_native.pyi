@@ -61,7 +61,8 @@ class Framework:
         busy: Sequence[Callable[[], object]] = ...,
         records_gradients: Callable[[], bool] | None = ...,
         stream: Callable[[int], int] | None = ...,
-        address: Callable[[Any], int] | None = ..., wrote: Callable[[Any], None] | None = ...,
+        address: Callable[[Any], int] | None = ...,
+        wrote: Callable[[Any], None] | None = ...,
     ) -> None: ...
 
 class Plan:

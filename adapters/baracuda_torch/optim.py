@@ -84,9 +84,11 @@ class _Optimizer(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """PyTorch's would round float32 state to the dtype of its parameter."""
         final: dict[str, Any] = {}  # as the caller's hooks leave it
-        with self.register_load_state_dict_pre_hook(lambda _, loaded: final.update(loaded)):
-            with self.register_load_state_dict_post_hook(lambda _: self._restore(final), True):
-                super().load_state_dict(state_dict)
+        with (
+            self.register_load_state_dict_pre_hook(lambda _, loaded: final.update(loaded)),
+            self.register_load_state_dict_post_hook(lambda _: self._restore(final), True),
+        ):
+            super().load_state_dict(state_dict)
 
     def _restore(self, loaded: dict[str, Any]) -> None:
         for group, saved in zip(self.param_groups, loaded["param_groups"]):

@@ -34,7 +34,7 @@ def merge_axes(shape: Shape, strides: Sequence[Shape], order: Sequence[int]) -> 
 
 def fastest_first(strides: Shape, dims: Sequence[int]) -> list[int]:
     """`dims` by one operand's strides. Those that it does not step through come last."""
-    return sorted(dims[::-1], key=lambda d: abs(strides[d]) or 2**63)
+    return sorted(dims, key=lambda d: (abs(strides[d]) or 2**63, -dims.index(d)))
 
 
 def aligned_width(limit: int, *counts: int) -> int:

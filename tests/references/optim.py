@@ -30,7 +30,9 @@ def _step(kind, params, grads, state, master_params=None, grad_scale=1, found_in
     if found_inf:
         return
     weights = master_params or params
-    optimizer = kind(weights, **{k: v.item() if torch.is_tensor(v) else v for k, v in options.items()})
+    optimizer = kind(
+        weights, **{k: v.item() if torch.is_tensor(v) else v for k, v in options.items()}
+    )
     for i, weight in enumerate(weights):
         weight.grad = (grads[i] / grad_scale).to(weight.dtype)
         optimizer.state[weight] = {name: tensors[i] for name, tensors in state.items() if tensors}
@@ -93,9 +95,12 @@ def _counters(count=None):
 
 
 def _samples(t, domains, **options):
-    """Plain; mixed precision with all but the betas on the device; and more than one launch takes."""
+    """Plain; mixed precision with all but the betas on the device; and too many for one launch."""
     yield call(*_lists(t, None, None, *domains), _counters(), lr=0.1, weight_decay=0.3, **options)
-    (masters, *state), narrow = _lists(t, None, *domains), _lists(t, None, None, dtype=torch.float16)
+    (masters, *state), narrow = (
+        _lists(t, None, *domains),
+        _lists(t, None, None, dtype=torch.float16),
+    )
     on_device = {"lr": 0.1, "grad_scale": 4.0, "found_inf": 0.0}
     on_device = {name: torch.tensor(value) for name, value in on_device.items()}
     yield call(

@@ -52,7 +52,7 @@ def ctc_loss() -> Case:
     x, lengths = randn(500, 64, 1024, dtype=torch.float32).log_softmax(2), ([500] * 64, [100] * 64)
 
     def peer(x: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return F.ctc_loss(x, targets, *lengths)
+        return F.ctc_loss(x, targets, *lengths)  # type: ignore[arg-type]
 
     def check(ours: Any, reference: Any) -> None:
         """PyTorch carries log-probabilities near -3000 in f32."""

@@ -1,5 +1,6 @@
 """Workloads of the norm family."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -75,7 +76,7 @@ workload("group_norm bf16 64x320x64x64, 32 groups", "norm", 1.3)(
     partial(_by_channel, "group_norm", 64, False, False, True)
 )
 
-_SWEEPS = {
+_SWEEPS: dict[str, Callable[[], Case]] = {
     **{
         f"rms_norm bf16 {rows}x{width}": partial(_rms_norm, (rows, width), compiles=False)
         for rows, width in ROW_SWEEP

@@ -1,0 +1,84 @@
+"""Workloads of the moe family, on the shapes of Mixtral 8x7B."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import baracuda_torch as bt
+from baracuda_bench.workload import Case, randn, workload
+
+_EXPERTS, _K, _HIDDEN, _INNER = 8, 2, 4096, 14336
+
+
+def _ours(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+    ids, weights = bt.moe_topk_routing(logits, _K)
+    rows, offsets, permutation = bt.moe_permute(x, ids, _EXPERTS)
+    hidden = bt.silu_mul(*bt.grouped_mm(rows, gate_up.mT, offs=offsets[1:]).chunk(2, 1))
+    results = bt.grouped_mm(hidden, down.mT, offs=offsets[1:])
+    combined: Tensor = bt.moe_unpermute(results, permutation, weights)
+    return combined
+
+
+def _loop(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+    top, result = logits.topk(_K), torch.zeros_like(x)
+    weights = top.values.softmax(1).to(x.dtype)
+    for expert in top.indices.unique().tolist():
+        tokens, choices = torch.where(top.indices == expert)
+        gate, up = F.linear(x[tokens], gate_up[expert]).chunk(2, 1)
+        rows = F.linear(F.silu(gate) * up, down[expert])
+        result.index_add_(0, tokens, rows * weights[tokens, choices, None])
+    return result
+
+
+def _grouped(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+    top = logits.topk(_K)
+    ids, order = top.indices.flatten().sort()
+    ends = torch.searchsorted(ids, torch.arange(_EXPERTS, device=x.device), right=True).int()
+    gate, up = F.grouped_mm(x[order // _K], gate_up.mT, offs=ends).chunk(2, 1)
+    rows = F.grouped_mm(F.silu(gate) * up, down.mT, offs=ends)[order.argsort()]
+    return (rows.view(len(x), _K, -1) * top.values.softmax(1).to(x.dtype)[..., None]).sum(1)
+
+
+def _layer(tokens: int, name: str, peer: Callable[..., Tensor]) -> Case:
+    gate_up = randn(_EXPERTS, 2 * _INNER, _HIDDEN).mul_(_HIDDEN**-0.5)
+    down = randn(_EXPERTS, _HIDDEN, _INNER).mul_(_INNER**-0.5)
+    inputs = randn(tokens, _HIDDEN), randn(tokens, _EXPERTS, dtype=torch.float32), gate_up, down
+    traffic = (gate_up.nbytes + down.nbytes) * min(tokens * _K, _EXPERTS) // _EXPERTS
+    return Case(inputs, _ours, {name: peer}, traffic, compiles=False)
+
+
+for _tokens in 1, 64, 4096:
+    workload(f"expert layer, {_tokens} tokens, against a loop", "moe", 1.0)(
+        partial(_layer, _tokens, "torch loop", _loop)
+    )
+workload("expert layer, 4096 tokens, against grouped_mm", "moe", 1 / 1.1)(
+    partial(_layer, 4096, "torch grouped_mm", _grouped)
+)
+
+
+def _product(rows: int, depth: int, columns: int, backward: bool) -> Case:
+    shares = torch.tensor([1000, 2056, 3064, 4104, 5096, 6152, 7176, 8192], device="cuda")
+    ends = (shares * rows // 8192).int()
+    return Case(
+        (randn(rows, depth), randn(_EXPERTS, columns, depth)),
+        lambda x, w: bt.grouped_mm(x, w.mT, offs=ends),
+        {"torch eager": lambda x, w: F.grouped_mm(x, w.mT, offs=ends)},
+        compiles=False,
+        backward=backward,
+    )
+
+
+for _rows, _depth, _columns, _backward in (
+    (8192, _HIDDEN, _INNER, False),
+    (8192, _INNER, _HIDDEN, False),
+    (1024, _HIDDEN, _INNER, False),
+    (128, _HIDDEN, _INNER, False),
+    (8192, _HIDDEN, _HIDDEN, True),
+):
+    _title = f"grouped_mm bf16 {_rows}x{_depth} to {_columns}, 8 groups"
+    workload(_title + ", with gradients" * _backward, "moe")(
+        partial(_product, _rows, _depth, _columns, _backward)
+    )

@@ -1,0 +1,1 @@
+"""Mixtures of experts: routing, and products of groups whose sizes are on the device."""

@@ -1,0 +1,89 @@
+"""grouped_mm and moe_gemm."""
+
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.checks import require_dtype, require_same_dtype
+from baracuda_core.families.moe.product import Routing, grouped_product
+from baracuda_core.families.moe.routing import check_choices, order_choices
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+def infer(mat_a: Spec, mat_b: Spec, offs: Spec | None, out_dtype: DType | None) -> Spec:
+    require({mat_a.ndim, mat_b.ndim} <= {2, 3}, "'mat_a' and 'mat_b' must each have 2 or 3 axes")
+    require_same_dtype(mat_a, mat_b=mat_b)
+    require_dtype((mat_a.dtype, dtypes.float32), out_dtype=out_dtype)
+    if mat_a.shape[-1] != mat_b.shape[-2]:
+        raise ArgumentValueError(f"'mat_a' {mat_a.shape} cannot multiply 'mat_b' {mat_b.shape}")
+    batches = [matrices.shape[0] for matrices in (mat_a, mat_b) if matrices.ndim == 3]
+    require(
+        (offs is None) == (len(batches) == 2), "'offs' is needed if, and only if, an operand is 2-D"
+    )
+    require_dtype((dtypes.int32,), offs=offs)
+    require(not offs or offs.ndim == 1, "'offs' must be a vector")
+    counts = [*batches, offs.size] if offs else batches
+    if counts[0] != counts[-1]:
+        raise ArgumentValueError(
+            f"'mat_a', 'mat_b' and 'offs' disagree on the groups: {counts[0]} against {counts[1]}"
+        )
+    shape = mat_a.shape[-2], mat_b.shape[-1]
+    return Spec(shape if len(batches) == 1 else (counts[0], *shape), out_dtype or mat_a.dtype)
+
+
+def plan(p: Builder, mat_a: Ref, mat_b: Ref, offs: Ref | None, output: Ref) -> None:
+    if offs is None:
+        p.ops.bmm(mat_a, mat_b, None if output.dtype is mat_a.dtype else output.dtype, out=output)
+    elif mat_a.ndim == 2:
+        grouped_product(p, output, mat_a, mat_b.mT, offs)
+    else:  # the columns are divided, as the rows of the transpose
+        transposed = p.empty(output.mT.shape, output.dtype)
+        grouped_product(p, transposed, mat_b.mT, mat_a, offs)
+        p.copy(output, transposed.mT)
+
+
+def gradient(
+    ops: Ops, needs: frozenset[str], grad: Value, mat_a: Value, mat_b: Value, offs: Value | None
+) -> dict[str, Any]:
+    grad, found = grad.to(mat_a.dtype), {}
+    if "mat_a" in needs:
+        found["mat_a"] = ops.grouped_mm(grad, mat_b.mT, offs=offs)
+    if "mat_b" in needs and mat_b.ndim == 3 and mat_b.strides[1] == 1:  # in a weight's own layout
+        found["mat_b"] = ops.grouped_mm(grad.mT, mat_a, offs=offs).mT
+    elif "mat_b" in needs:
+        found["mat_b"] = ops.grouped_mm(mat_a.mT, grad, offs=offs)
+    return found
+
+
+def infer_routed(x: Spec, experts: Spec, ids: Spec, weights: Spec | None) -> Spec:
+    check_choices("ids", ids, weights)
+    require(experts.ndim == 3, "'experts' must be (experts, outputs, inputs)")
+    require_same_dtype(x, experts=experts)
+    depth = experts.shape[2]
+    if x.ndim not in (2, 3) or x.shape != (*ids.shape[: x.ndim - 1], depth):
+        raise ArgumentValueError(
+            f"'x' has shape {x.shape}; it must be {(ids.shape[0], depth)} or {(*ids.shape, depth)}"
+        )
+    return Spec((*ids.shape, experts.shape[1]), x.dtype)
+
+
+def plan_routed(
+    p: Builder, x: Ref, experts: Ref, ids: Ref, weights: Ref | None, output: Ref
+) -> None:
+    offsets = p.empty((experts.shape[0] + 1,), dtypes.int32)
+    choices = p.empty((ids.size,), dtypes.int32)
+    tokens = p.empty_like(choices) if x.ndim == 2 else None
+    order_choices(p, ids, offsets, None, choices, tokens)
+    scales = weights and p.dense(weights, dtypes.float32).view((ids.size,))
+    grouped_product(
+        p,
+        output.view((ids.size, output.shape[2])),
+        x if tokens else x.reshape(ids.size, x.shape[2]),
+        experts,
+        offsets.narrow(0, 1, experts.shape[0]),
+        Routing(tokens or choices, choices, scales),
+    )

@@ -1,0 +1,135 @@
+"""moe_topk_routing, moe_permute and moe_unpermute. A choice is one of a token's k experts."""
+
+from math import prod
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import i32
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families import layout
+from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.formula.functions import Array, cast
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import VECTOR_BYTES, Spec
+
+_SOURCE = "moe/routing.cu"
+_THREADS, _ORDER_THREADS, _WARP = 128, 1024, 32
+_MAX_CHOICES = 2**31 - 2**26
+
+
+def check_choices(name: str, indices: Spec, weights: Spec | None = None) -> None:
+    require_dtype((dtypes.int32, dtypes.int64), **{name: indices})
+    require(indices.ndim == 2, f"'{name}' must be (tokens, k)")
+    require(indices.size < _MAX_CHOICES, f"'{name}' has too many elements for int32 offsets")
+    if weights and weights.dtype.kind != "float":
+        raise ArgumentTypeError(f"'weights' is {weights.dtype}; it must be a float")
+    if weights and weights.shape != indices.shape:
+        raise ArgumentValueError(f"'weights' has shape {weights.shape}; it must be {indices.shape}")
+
+
+def infer_routing(logits: Spec, k: int) -> tuple[Spec, Spec]:
+    require(logits.ndim, "'logits' is 0-d; its last axis must hold the experts")
+    if not 1 <= k <= logits.shape[-1]:
+        raise ArgumentValueError(f"'k' is {k}; it must lie in [1, {logits.shape[-1]}]")
+    shape = (*logits.shape[:-1], k)
+    return Spec(shape, dtypes.int32), Spec(shape, dtypes.float32)
+
+
+def routing_on_host(logits: Array, k: int) -> tuple[Array, Array]:
+    ids = np.lexsort((-logits, ~np.isnan(logits)))[..., :k]
+    chosen = np.take_along_axis(logits, ids, -1)
+    weights = np.exp(chosen - chosen[..., :1])
+    return ids, weights / weights.sum(-1, keepdims=True)
+
+
+def plan_routing(p: Builder, logits: Ref, k: int, ids: Ref, weights: Ref) -> None:
+    tokens = prod(logits.shape[:-1])
+    p.launch(
+        Kernel(_SOURCE, f"choose_experts<{logits.dtype.ctype}>"),
+        ceil_div(tokens * _WARP, _THREADS),
+        _THREADS,
+        *(p.dense(logits), tokens, logits.shape[-1], k, ids, weights),
+    )
+
+
+def order_choices(
+    p: Builder,
+    ids: Ref,
+    offsets: Ref,
+    row_of_choice: Ref | None,
+    choice_of_row: Ref | None,
+    token_of_row: Ref | None,
+) -> None:
+    """Gives each choice a row, by expert and then in order. Those of no expert come last."""
+    experts, k, fault = offsets.size - 1, ids.shape[1], p.bad_index("ids")
+    results = offsets, row_of_choice, choice_of_row, token_of_row
+
+    def on_host(chosen: Array, *arrays: Array | None) -> None:
+        if (bad := (chosen < -1) | (chosen >= experts)).any():
+            raise fault.exception(chosen[bad][0])
+        keys = np.where(chosen < 0, experts, chosen).ravel()
+        order = np.argsort(keys, kind="stable")
+        starts = np.searchsorted(keys[order], np.arange(experts + 1))
+        for array, values in zip(arrays, (starts, np.argsort(order), order, order // max(k, 1))):
+            if array is not None:
+                array[...] = values.reshape(array.shape)
+
+    if p.on_host:
+        p.host(on_host, ids, *results)
+    else:
+        kernel = Kernel(_SOURCE, f"order_choices<{ids.dtype.ctype}>")
+        arguments = p.dense(ids), i32(ids.size), i32(k), p.raising(fault)
+        p.launch(kernel, experts + 1, _ORDER_THREADS, *arguments, *results)
+
+
+def infer_permute(x: Spec, ids: Spec, num_experts: int) -> tuple[Spec, Spec, Spec]:
+    check_choices("ids", ids)
+    require(num_experts > 0, "'num_experts' must be positive")
+    if x.ndim != 2 or x.shape[0] != ids.shape[0]:
+        raise ArgumentValueError(f"'x' has shape {x.shape}; it must have {ids.shape[0]} rows")
+    rows, offsets = Spec((ids.size, x.shape[1]), x.dtype), Spec((num_experts + 1,), dtypes.int32)
+    return rows, offsets, Spec(ids.shape, dtypes.int32)
+
+
+def plan_permute(p: Builder, x: Ref, ids: Ref, rows: Ref, offsets: Ref, permutation: Ref) -> None:
+    tokens = p.empty((ids.size,), dtypes.int32)
+    order_choices(p, ids, offsets, permutation, None, tokens)
+    p.ops.index_select(x, 0, tokens, out=rows)
+
+
+def infer_unpermute(rows: Spec, permutation: Spec, weights: Spec | None) -> Spec:
+    check_choices("permutation", permutation, weights)
+    require(rows.ndim == 2, "'rows' must be a matrix")
+    return Spec((permutation.shape[0], rows.shape[1]), rows.dtype)
+
+
+def plan_unpermute(
+    p: Builder, rows: Ref, permutation: Ref, weights: Ref | None, output: Ref
+) -> None:
+    weights, fault = weights and p.dense(weights, dtypes.float32), p.bad_index("permutation")
+
+    def on_host(y: Array, x: Array, places: Array, scales: Array | None) -> None:
+        if (bad := (places < 0) | (places >= len(x))).any():
+            raise fault.exception(places[bad][0])
+        terms = cast(x[places], dtypes.float32)
+        y[...] = cast((terms if scales is None else terms * scales[..., None]).sum(1), rows.dtype)
+
+    if p.on_host:
+        p.host(on_host, output, rows, permutation, weights)
+        return
+    vec = layout.aligned_width(VECTOR_BYTES // rows.dtype.itemsize, rows.shape[1])
+    packs = [rows.shape[1] // vec, output.shape[0]]
+    index = layout.index_type(packs)
+    p.launch(
+        Kernel(
+            _SOURCE, f"combine_rows<{rows.dtype.ctype}, {permutation.dtype.ctype}, {vec}, {index}>"
+        ),
+        ceil_div(prod(packs), _THREADS),
+        _THREADS,
+        *(p.dense(rows), rows.shape[0], p.dense(permutation), weights, i32(permutation.shape[1])),
+        *(layout.shape_argument(index, packs), p.raising(fault), output),
+    )

@@ -1,0 +1,104 @@
+// Choosing experts, ordering the choices by expert, and summing each token's results.
+#include <collective.cuh>
+#include <math.cuh>
+#include <pack.cuh>
+#include <shape.cuh>
+
+namespace bc {
+
+constexpr int kRouteThreads = 128, kOrderThreads = 1024;
+
+// A warp takes a token, and finds its experts one by one: each has the greatest rank below the
+// last.
+template <class T>
+__global__ void __launch_bounds__(kRouteThreads)
+    choose_experts(const T* logits, i64 tokens, i64 experts, i64 k, i32* ids, f32* weights) {
+  const i64 token = (i64(blockIdx.x) * kRouteThreads + threadIdx.x) / kWarp;
+  if (token >= tokens) return;
+  logits += token * experts, ids += token * k, weights += token * k;
+  const int lane = threadIdx.x % kWarp;
+  // Ranks order as logits do, with NaN first and the lower expert first among equals.
+  auto rank = [&](u32 expert) {
+    const f32 x = widen(logits[expert]) + 0;
+    const u32 bits = isnan(x) ? 0x7fc00000 : bit_cast<u32>(x);
+    return u64(bits ^ (i32(bits) >> 31 | 0x80000000)) << 32 | ~expert;
+  };
+  u64 last = ~u64(0);
+  f32 peak = 0, total = 0;
+  for (i32 j = 0; j < k; ++j) {
+    u64 best = 0;
+    for (i32 expert = lane; expert < experts; expert += kWarp) {
+      if (const u64 r = rank(expert); r < last && r > best) best = r;
+    }
+    last = warp_reduce(best, [](u64 a, u64 b) { return a > b ? a : b; });
+    const f32 logit = widen(logits[~u32(last)]);
+    if (j == 0) peak = logit;
+    const f32 weight = exp(logit - peak);
+    total += weight;
+    if (j % kWarp == lane) ids[j] = ~u32(last), weights[j] = weight;
+  }
+  for (i32 j = lane; j < k; j += kWarp) weights[j] /= total;
+}
+
+// A stable counting sort of the choices. Block e places those of expert e, and the last block those
+// of none. Each warp takes a run of the choices: it counts, and then it places.
+template <class Id>
+__global__ void __launch_bounds__(kOrderThreads)
+    order_choices(const Id* ids, i32 choices, i32 k, Fault bad_id, i32* offsets, i32* row_of_choice,
+                  i32* choice_of_row, i32* token_of_row) {
+  const u32 own = blockIdx.x, experts = gridDim.x - 1;
+  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  const i32 run = ceil_div(choices, kOrderThreads) * kWarp, first = warp * run + lane;
+  auto expert_of = [&](i32 choice) -> u32 {
+    const i64 id = choice < choices ? ids[choice] : 0;
+    return choice >= choices ? ~0u : u64(id) < experts ? id : experts;
+  };
+  i32 lower = 0, equal = 0;
+  _Pragma("unroll 4") for (i32 choice = first; choice < first + run; choice += kWarp) {
+    const u32 expert = expert_of(choice);
+    lower += expert < own, equal += expert == own;
+  }
+  __shared__ Array<i32, 2> counts[kWarp];
+  lower = warp_reduce(lower, Plus()), equal = warp_reduce(equal, Plus());
+  if (lane == 0) counts[warp] = {lower, equal};
+  __syncthreads();
+  i32 row = warp_reduce(counts[lane][0] + (lane < warp ? counts[lane][1] : 0), Plus());
+  if (threadIdx.x == 0) offsets[own] = row;
+
+  for (i32 choice = first, end = row + equal; row < end; choice += kWarp) {
+    const bool mine = expert_of(choice) == own;
+    const u32 votes = __ballot_sync(kAllLanes, mine);
+    const i32 place = row + __popc(votes & ((1u << lane) - 1));
+    row += __popc(votes);
+    if (!mine) continue;
+    if (own == experts && ids[choice] != -1) bad_id.raise(ids[choice]);
+    if (row_of_choice) row_of_choice[choice] = place;
+    if (choice_of_row) choice_of_row[place] = choice;
+    if (token_of_row) token_of_row[place] = choice / k;
+  }
+}
+
+// output[t] = the sum over j of weights[t, j] * rows[places[t, j]]. `packs` is columns, tokens.
+template <class T, class Id, int Vec, class Index>
+__global__ void __launch_bounds__(kRouteThreads)
+    combine_rows(const T* rows, i64 row_count, const Id* places, const f32* weights, i32 k,
+                 Shape<Index, 2> packs, Fault bad_place, T* output) {
+  const Index n = Index(blockIdx.x) * kRouteThreads + threadIdx.x;
+  if (n >= packs.count) return;
+  Index at[2];
+  packs.split(n, at);
+  auto sums = splat<Vec>(0.f);
+  _Pragma("unroll 4") for (i32 j = 0; j < k; ++j) {
+    const i64 choice = i64(at[1]) * k + j, place = places[choice];
+    if (u64(place) >= u64(row_count)) {
+      bad_place.raise(place);
+      continue;
+    }
+    const auto pack = load<Vec>(rows + (place * packs.axes[0].size + at[0]) * Vec);
+    const f32 weight = weights ? weights[choice] : 1;
+    BC_UNROLL for (int i = 0; i < Vec; ++i) sums[i] += weight * widen(pack[i]);
+  }
+  store(output + i64(n) * Vec, convert_pack<T>(sums));
+}
+
+}  // namespace bc

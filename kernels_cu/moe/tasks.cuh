@@ -1,0 +1,90 @@
+// Which tile of which group a block makes, from bounds that are on the device.
+#pragma once
+
+#include <collective.cuh>
+
+namespace bc {
+
+// Group g spans [ends[g - 1], ends[g]) of an axis. One more group takes what is left of it.
+struct Groups {
+  const i32* ends;
+  i32 count, length;
+  Fault disordered;
+
+  struct Span {
+    i32 first, count;
+  };
+  BC_INLINE Span span(i32 g) const {
+    if (g > count) return {};
+    const i32 first = g ? ends[g - 1] : 0, end = g < count ? ends[g] : length;
+    if (0 <= first && first <= end && end <= length) return {first, end - first};
+    disordered.raise(first < 0 || g == count ? first : end);
+    return {};
+  }
+};
+
+// A block's work: part of one group's matrices.
+struct Task {
+  i32 group, first_row, rows, first_column, first_k, depth;
+  i64 result;  // which of the output's matrices
+};
+
+// Tiles go down bands of 16, so that blocks which run together share their operands in L2.
+template <class Engine>
+BC_INLINE Task place(Task whole, u32 tile, u32 across) {
+  constexpr u32 kBand = 16;
+  const u32 down = ceil_div(whole.rows, Engine::kRows), top = tile / (kBand * across) * kBand;
+  const u32 within = tile - top * across, height = down - top < kBand ? down - top : kBand;
+  const i32 above = (top + within % height) * Engine::kRows;
+  whole.first_row += above, whole.rows -= above;
+  whole.first_column = within / height * Engine::kColumns;
+  return whole;
+}
+
+// The groups divide the rows. Every warp counts their tiles, 32 groups at a time, until it passes
+// `tile`. A tile beyond the last gets no rows.
+template <class Engine>
+BC_INLINE Task task_among_rows(const Groups& groups, i32 depth, u32 across, u32 tile) {
+  const int lane = threadIdx.x % kWarp;
+  for (i32 base = 0; base <= groups.count; base += kWarp) {
+    const auto span = groups.span(base + lane);
+    const u32 own = ceil_div(span.count, Engine::kRows) * across;
+    u32 through = own;
+    BC_UNROLL for (int delta = 1; delta < kWarp; delta *= 2) {
+      const u32 before = shuffle_up(through, delta);
+      if (lane >= delta) through += before;
+    }
+    if (const u32 past = __ballot_sync(kAllLanes, tile < through)) {
+      const i32 owner = __ffs(past) - 1, group = base + owner;
+      const auto [first, count] = shuffle(span, owner);
+      const Task whole = {group, first, count, 0, 0, group < groups.count ? depth : 0};
+      return place<Engine>(whole, tile - shuffle(through - own, owner), across);
+    }
+    tile -= shuffle(through, kWarp - 1);
+  }
+  return {};
+}
+
+// The groups divide the summed axis, and each has a result of its own.
+template <class Engine>
+BC_INLINE Task task_among_depths(const Groups& groups, i32 rows, u32 across) {
+  const u32 tiles = ceil_div(rows, Engine::kRows) * across;
+  const i32 group = blockIdx.x / tiles;
+  const auto [first, count] = groups.span(group);
+  return place<Engine>({0, 0, rows, 0, first, count, group}, blockIdx.x % tiles, across);
+}
+
+// Row r of the product reads row sources[r] of a, and goes to row t = targets[r] of the output,
+// times weights[t]. Each may be null.
+struct Routing {
+  const i32 *sources, *targets;
+  const f32* weights;
+
+  BC_INLINE i32 target(i32 row) const { return targets ? targets[row] : row; }
+  // Rows of no group are zeros, whatever their weight.
+  BC_INLINE f32 weight(const Task& task, i32 target) const {
+    return weights && task.depth ? weights[target] : 1;
+  }
+};
+
+}  // namespace bc

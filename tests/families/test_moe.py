@@ -1,0 +1,117 @@
+"""Each engine of the grouped product in each layout, bad routing, and a whole layer."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import baracuda_core as bc
+import baracuda_torch as bt
+from baracuda_core.catalog import find
+from conformance.check import check
+from conformance.samples import call
+
+ON_TENSOR_CORES = ["simulator", "simulator80", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def whole_numbers(*shape, dtype=torch.bfloat16):
+    """Their sums are exact in float32, so that any error is a wrong element."""
+    return torch.randint(-3, 4, shape).to(dtype)
+
+
+@pytest.mark.parametrize("backend", ON_TENSOR_CORES)
+@pytest.mark.parametrize("ends", [[3, 3, 20], [131, 131, 140]], ids=["few rows", "many rows"])
+def test_engines_with_gradients(ends, device):
+    """The three products have their operands in all three layouts."""
+    a, b = whole_numbers(ends[-1] + 2, 328), whole_numbers(3, 264, 328).mT
+    check(find("grouped_mm"), call(a, b, offs=torch.tensor(ends).int()), device=device)
+
+
+@pytest.mark.parametrize("backend", ON_TENSOR_CORES)
+@pytest.mark.parametrize("columns", [10, 16])
+def test_skewed_routing_in_float16(columns, device):
+    x = whole_numbers(70, 40, dtype=torch.float16)
+    experts = whole_numbers(3, columns, 40, dtype=torch.float16)
+    ids = torch.tensor([2, -1]).repeat(70, 1)
+    check(find("moe_gemm"), call(x, experts, ids, torch.rand(70, 2)), device=device)
+
+
+@pytest.mark.parametrize("backend", ON_TENSOR_CORES)
+@pytest.mark.parametrize("shared", [False, True], ids=["own weights", "one weight expanded"])
+def test_a_group_does_not_see_its_neighbours_rows(shared, device):
+    a, b = whole_numbers(100, 24), whole_numbers(1 if shared else 2, 24, 72)
+    a[30:40], a[90:] = torch.nan, torch.inf
+    offs = torch.tensor([30, 90]).int().to(device)
+    y = bc.ops.grouped_mm(
+        a.to(device), b.to(device).expand(2, -1, -1), offs=offs, out_dtype="float32"
+    )
+    expected = [
+        a[:30].float() @ b[0].float(),
+        a[30:90].float() @ b[-1].float(),
+        torch.zeros(10, 72),
+    ]
+    torch.testing.assert_close(torch.from_dlpack(y).cpu(), torch.cat(expected), equal_nan=True)
+
+
+def test_more_groups_than_a_warp_has_lanes(device):
+    ends = torch.randint(50, (70,)).sort().values.int()
+    check(
+        find("grouped_mm"),
+        call(torch.randn(50, 4), torch.randn(70, 4, 4), offs=ends),
+        device=device,
+    )
+
+
+@pytest.mark.parametrize("ends", [[5, 3], [-1, 3], [2, 9], [-(2**31), 2**31 - 1]])
+@pytest.mark.parametrize("b_shape", [(2, 8, 8), (8, 8)])
+def test_bad_offsets_are_reported(ends, b_shape, device):
+    a, b = torch.ones(8, 8, device=device), torch.ones(b_shape, device=device)
+    with pytest.raises(ValueError, match="grouped_mm: 'offs'"):
+        bc.ops.grouped_mm(a, b, offs=torch.tensor(ends, dtype=torch.int32, device=device))
+        bc.synchronize()
+
+
+@pytest.mark.parametrize("bad", [-2, 4, 2**32])
+def test_bad_indices_are_reported(bad, device):
+    x, indices = (
+        torch.ones(4, 8, device=device),
+        torch.tensor([[0], [bad], [1], [1]], device=device),
+    )
+    for name, args in ("moe_permute", (indices, 4)), ("moe_unpermute", (indices,)):
+        with pytest.raises(IndexError, match=name):
+            getattr(bc.ops, name)(x, *args)
+            bc.synchronize()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_long_pipeline_is_exact(dtype):
+    a, b = (whole_numbers(*shape, dtype=dtype) for shape in [(5000, 1096), (4, 2056, 1096)])
+    offs = torch.tensor([2300, 2301, 4000, 4990]).int()
+    check(find("grouped_mm"), call(a, b.mT, offs=offs), device="cuda:0")
+
+
+@pytest.mark.gpu
+def test_a_captured_layer_follows_new_routing():
+    x, logits, up, down = (
+        torch.randn(shape, device="cuda") / 4
+        for shape in [(100, 64), (100, 8), (8, 96, 64), (8, 64, 96)]
+    )
+
+    def layer():
+        ids, weights = bt.moe_topk_routing(logits, 2)
+        rows, offsets, permutation = bt.moe_permute(x, ids, 8)
+        hidden = F.silu(bt.grouped_mm(rows, up.mT, offs=offsets[1:]))
+        return bt.moe_unpermute(
+            bt.grouped_mm(hidden, down.mT, offs=offsets[1:]), permutation, weights
+        )
+
+    layer()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = layer()
+    logits.normal_()
+    graph.replay()
+    top = logits.topk(2)
+    every = F.silu(x.double() @ up.double().mT) @ down.double().mT
+    chosen = every[top.indices, torch.arange(100, device="cuda")[:, None]]
+    torch.testing.assert_close(y, (chosen * top.values.softmax(1)[..., None]).sum(1).float())

@@ -1,0 +1,45 @@
+"""Mixtures of experts, as loops over plain PyTorch."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+
+
+def topk_routing(logits, k):
+    ids = logits.sort(dim=-1, descending=True, stable=True).indices[..., :k]
+    weights = logits.double().softmax(-1).gather(-1, ids)
+    return ids.int(), (weights / weights.sum(-1, keepdim=True)).float()
+
+
+def permute(x, ids, num_experts):
+    keys = ids.flatten() % (num_experts + 1)
+    order = keys.argsort(stable=True)
+    counts = keys.bincount(minlength=num_experts + 1)
+    offsets = counts.cumsum(0) - counts
+    return x[order // ids.shape[1]], offsets.int(), order.argsort().view(ids.shape).int()
+
+
+def gemm(x, experts, ids, weights=None):
+    rows = x if x.ndim == 3 else x[:, None].expand(-1, ids.shape[1], -1)
+    result = x.new_zeros(*ids.shape, experts.shape[1])
+    for expert, matrix in enumerate(experts):
+        result[ids == expert] = rows[ids == expert] @ matrix.T
+    return result if weights is None else (result * weights[..., None]).to(x.dtype)
+
+
+def grouped_mm(mat_a, mat_b, *, offs=None):
+    """PyTorch's own takes no float64, and leaves what is past the last group unwritten."""
+    if offs is None:
+        return torch.bmm(mat_a, mat_b)
+    if mat_a.ndim == 3:
+        return grouped_mm(mat_b.mT, mat_a.mT, offs=offs).mT
+    bounds = [0, *offs.tolist()]
+    spans = [slice(*pair) for pair in pairwise(bounds)]
+    if bounds != sorted(bounds) or bounds[-1] > mat_a.shape[mat_b.ndim == 2]:
+        raise ValueError("the offsets do not divide the axis")
+    if mat_b.ndim == 2:
+        return torch.stack([mat_a[:, span] @ mat_b[span] for span in [slice(0), *spans]])[1:]
+    products = [mat_a[span] @ b for span, b in zip(spans, mat_b, strict=True)]
+    products = torch.cat([mat_a[:0] @ mat_b.sum(0), *products])
+    return F.pad(products, (0, 0, 0, len(mat_a) - len(products)))

@@ -159,6 +159,32 @@ ops:
       - "t(9, 8), t(16, 8), t(1), t(9, 1)"
     tolerances: *rounded_twice
 
+  gated_mlp:
+    signature: >
+      x: Tensor, gate_weight: Tensor, up_weight: Tensor, down_weight: Tensor,
+      residual: Tensor = None, activation: str = 'silu'
+    doc: >
+      (activation(x @ gate_weight.T) * (x @ up_weight.T)) @ down_weight.T + residual, where the
+      activation is 'silu', 'relu', 'gelu' or 'gelu_tanh'. The backward pass keeps the two
+      projections, and not their product.
+    dtypes: [floats]
+    module: gemm.mlp
+    saved: [gate, up]
+    skus:
+      - {backend: kernel, planner: plan, dtypes: [float32], math: tf32}
+      - {backend: [numpy, kernel], planner: plan}
+    gradient: gradient
+    reference: references.gemm.gated_mlp
+    samples:
+      - t(2, 9, 16), t(40, 16) / 4, t(40, 16) / 4, t(16, 40) / 4, t(2, 9, 16)
+      - t(5, 7), t(9, 7) / 4, t(9, 7) / 4, t(3, 9) / 4, activation='gelu_tanh'
+      - t(7), t(9, 7) / 4, t(9, 7) / 4, t(3, 9) / 4, t(1), 'gelu'
+      - t(5, 7), t(9, 7) / 4, t(9, 7) / 4, t(3, 9) / 4, t(3), 'relu'
+      - t(0, 7), t(9, 7), t(9, 7), t(3, 9)
+    tolerances:
+      - {dtypes: halves, ulps_of_largest: 2, reason: "the projections and their product are rounded"}
+      - {dtypes: float32, ulps_of_largest: 8, reason: the terms of three sums cancel}
+
   einsum:
     signature: "equation: str, *operands: Tensors"
     doc: >

@@ -1,5 +1,6 @@
 """Baracuda's ops on PyTorch tensors, with autograd and torch.compile."""
 
 from baracuda_torch import front as _front
+from baracuda_torch.patching import patch as patch
 
 _front.TORCH.serve(globals())

@@ -14,7 +14,12 @@ _NOTICE = "Generated from the registry by scripts/generate."
 _PREFERENCE = "from baracuda_core.preference import Preference"
 _IMPORTS = {
     CORE: [_PREFERENCE, "from baracuda_core.tensor import Tensor"],
-    TORCH: ["from torch import Tensor", "", _PREFERENCE],
+    TORCH: [
+        "from torch import Tensor",
+        "",
+        _PREFERENCE,
+        "from baracuda_torch.patching import patch as patch",
+    ],
     JAX: ["from jax import Array", "", _PREFERENCE],
     CUPY: [
         "from cupy import ndarray",

@@ -64,13 +64,13 @@ ops:
     signature: >
       input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor = None,
       weight: Tensor = None, reduction: str = 'mean', ignore_index: int = None,
-      label_smoothing: float = 0.0, chunk_size: int = None
+      label_smoothing: float = 0.0, chunk_size: int = None, widen: bool = False
     doc: >
       cross_entropy(linear(input, linear_weight, linear_bias), target), holding the logits of only
       `chunk_size` tokens at a time: by default, up to 1 GiB. If any gradient is wanted, the forward
       pass finds those of the input, the weight and the bias, at the cost of three matrix products
       in all. With float16, probabilities as targets or no reduction, the backward pass takes the
-      logits again instead, which makes four.
+      logits again instead, which makes four. With `widen`, the loss of 16-bit floats is float32.
     departures: ["It always works in chunks, and takes `chunk_size` in place of `options`."]
     saved: [divisor, input_slope, weight_slope, bias_slope]
     module: loss.linear

@@ -21,6 +21,12 @@ def linear_activation(x, weight, bias=None, activation="relu"):
     return ACTIVATIONS[activation](F.linear(x, weight, bias))
 
 
+def gated_mlp(x, gate_weight, up_weight, down_weight, residual=None, activation="silu"):
+    gate = {**ACTIVATIONS, "silu": F.silu}[activation](F.linear(x, gate_weight))
+    y = F.linear(gate * F.linear(x, up_weight), down_weight)
+    return y if residual is None else y + residual
+
+
 def scaled_mm(
     a, b, scale_a, recipe_a, scale_b, recipe_b, bias=None, output_dtype=torch.bfloat16, **options
 ):

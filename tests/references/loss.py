@@ -7,10 +7,11 @@ from conformance.samples import call, index
 
 
 def linear_cross_entropy(
-    input, linear_weight, target, linear_bias=None, chunk_size=None, **options
+    input, linear_weight, target, linear_bias=None, chunk_size=None, widen=False, **options
 ):
     bias = None if linear_bias is None else linear_bias.flatten()
     logits = F.linear(input, linear_weight.flatten(0, -2), bias)
+    logits = logits.float() if widen and logits.itemsize == 2 else logits
     return F.cross_entropy(logits.unflatten(-1, linear_weight.shape[:-1]), target, **options)
 
 

@@ -61,7 +61,7 @@ def infer(
     reduction = reduction_of(arguments)
     early = reduction != "none" and input.dtype is not dtypes.float16 and not target.dtype.inexact
     return [
-        loss_spec(reduction, samples, input.dtype),
+        loss_spec(reduction, samples, input.dtype.wide if arguments["widen"] else input.dtype),
         classes.divisor_spec(reduction, input.dtype),
         *_gradient_specs(arguments, _LINEAR if early else ())[: len(_LINEAR)],
     ]

@@ -1,0 +1,35 @@
+"""`patch`: a model's layers, moved to our fused ops in place."""
+
+from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
+
+from baracuda_core.errors import ArgumentTypeError
+from baracuda_torch.patching import decoders, norms
+from baracuda_torch.patching.classes import Replacement, definer, is_patched, patched_class
+
+
+def _replacement(module: nn.Module) -> Replacement | None:
+    # Parametrizations and lazy modules set the class themselves, later.
+    owns_class = is_parametrized(module) or isinstance(module, nn.modules.lazy.LazyModuleMixin)
+    if owns_class or is_patched(module) or "forward" in vars(module):
+        return None
+    source = definer(type(module))
+    return norms.replacement(source) or decoders.replacement(source, module)
+
+
+def patch(model: nn.Module) -> dict[str, str]:
+    """Moves to fused ops, in place, every torch.nn norm and the norms, gated MLPs, RoPE and loss
+    of a transformers Llama, Mistral or Qwen. Parameters, hooks and the state dict are kept.
+
+    Returns {name of a changed module: the op that it now calls}; the model's own name is "".
+    """
+    if not isinstance(model, nn.Module):
+        raise ArgumentTypeError(f"patch: 'model' must be a torch.nn.Module, not {type(model)}")
+    changes = [
+        (name, module, found.op, patched_class(type(module), found.methods))
+        for name, module in model.named_modules()
+        if (found := _replacement(module))
+    ]
+    for _, module, _, cls in changes:
+        module.__class__ = cls
+    return {name: op for name, _, op, _ in changes}

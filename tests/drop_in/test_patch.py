@@ -1,0 +1,223 @@
+"""A patched model against a copy of it that is left as it was."""
+
+import copy
+import inspect
+import pickle
+from collections import Counter
+
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch.testing import assert_close
+
+import baracuda_torch as bt
+from baracuda_bench import training
+from baracuda_torch.front import TorchFront
+from references.models import decoder, distance, gradients, loss_and_gradients, scrambled, text
+
+pytestmark = pytest.mark.parametrize(
+    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+CLOSE = {"rtol": 1e-4, "atol": 2e-5}
+FUSED = ("rms_norm", "add_rms_norm", "gated_mlp", "rope", "linear_cross_entropy")
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Counts our ops that record a gradient, and those of the backward pass."""
+    counts, results = Counter(), TorchFront.results
+
+    def counting(self, op, *rest):
+        counts[op.name] += bool(torch.is_grad_enabled() and not op.entry.serves)
+        return results(self, op, *rest)
+
+    monkeypatch.setattr(TorchFront, "results", counting)
+    return counts
+
+
+def pair(model):
+    patched = copy.deepcopy(model)
+    bt.patch(patched)
+    return patched, model
+
+
+def assert_same_step(models, *args, **kwargs):
+    assert_close(*(loss_and_gradients(model, *args, **kwargs) for model in models), **CLOSE)
+
+
+@pytest.mark.parametrize(
+    "family, options",
+    [
+        ("Llama", {"tie_word_embeddings": True}),
+        ("Llama", {"mlp_bias": True, "attention_bias": True, "attn_implementation": "eager"}),
+        ("Llama", {"hidden_act": "gelu_pytorch_tanh"}),
+        ("Llama", {"hidden_act": "mish"}),
+        ("Mistral", {"sliding_window": 5}),
+        ("Ministral", {"sliding_window": 5}),
+        ("Qwen2", {}),
+        ("Qwen3", {}),
+        ("Qwen2Moe", {**EXPERTS, "shared_expert_intermediate_size": 24}),
+        ("Qwen3Moe", EXPERTS),
+        ("Qwen3Moe", {**EXPERTS, "output_router_logits": True}),
+    ],
+)
+def test_training_step(family, options, device, calls):
+    ids = text(device)
+    assert_same_step(pair(decoder(family, device, **options)), ids, labels=ids)
+    assert calls["rope"] and calls["rms_norm"] and calls["add_rms_norm"]
+    assert bool(calls["linear_cross_entropy"]) != ("output_router_logits" in options)
+
+
+def test_report_and_state(device, calls):
+    model, ids = decoder(device=device, num_hidden_layers=1), text(device)
+    before, other = model.state_dict(keep_vars=True), copy.deepcopy(model)
+    assert bt.patch(model) == {
+        "": "linear_cross_entropy",
+        "model.layers.0": "add_rms_norm",
+        "model.layers.0.self_attn": "rope",
+        "model.layers.0.mlp": "gated_mlp",
+        "model.layers.0.input_layernorm": "rms_norm",
+        "model.layers.0.post_attention_layernorm": "rms_norm",
+        "model.norm": "rms_norm",
+    }
+    assert bt.patch(model) == {}
+    after = model.state_dict(keep_vars=True)
+    assert [(k, id(v)) for k, v in after.items()] == [(k, id(v)) for k, v in before.items()]
+    assert inspect.signature(model.forward) == inspect.signature(other.forward)
+    other(ids, labels=ids)
+    assert not calls
+    assert model(ids, labels=ids).logits is None
+    assert all(calls[name] for name in FUSED)
+
+
+def test_loss_options_padding_and_positions(device):
+    models, ids = pair(decoder(device=device)), text(device)
+    mask = torch.ones_like(ids)
+    mask[0, :4] = 0
+    labels, positions = ids.masked_fill(mask == 0, -100), (mask.cumsum(1) * 2).clamp(min=0)
+    assert_same_step(models, ids, mask, positions, labels=labels)
+    assert_same_step(models, ids, labels=labels, num_items_in_batch=torch.tensor(50))
+    assert_same_step(models, ids, labels=ids, shift_labels=text(device, 2), ignore_index=3)
+    assert_same_step(models, ids, labels=ids[:, -5:], logits_to_keep=5)
+    assert_close(*(m(ids, labels=ids, return_dict=False)[:2] for m in models), **CLOSE)
+    states = (m(ids, labels=ids, output_hidden_states=True).hidden_states for m in models)
+    assert_close(*states, **CLOSE)
+
+
+def test_evaluation_and_generation(device):
+    models, ids = pair(decoder("Qwen3", device).eval()), text(device)
+    with torch.no_grad():
+        assert_close(*(m(ids, labels=ids).to_tuple()[:2] for m in models), **CLOSE)
+    assert_close(*(m.generate(ids, max_new_tokens=5, do_sample=False) for m in models))
+
+
+def test_later_hooks_adapters_and_frozen_weights(device):
+    models, ids = pair(decoder(device=device)), text(device)
+    for model in models:
+        first, second = model.model.layers
+        first.mlp.up_proj = nn.Sequential(first.mlp.up_proj, nn.Tanh())
+        first.post_attention_layernorm.register_forward_hook(lambda *call: call[2] * 3)
+        second.mlp.register_forward_hook(lambda *call: call[2] * 2)
+        second.mlp.down_proj.requires_grad_(False)
+        model.lm_head.register_forward_hook(lambda *call: call[2] / 2)
+    assert_same_step(models, ids, labels=ids)
+
+
+def test_checkpointing(device):
+    models, ids = pair(decoder(device=device, use_cache=False)), text(device)
+    models[0].gradient_checkpointing_enable()
+    assert_same_step(models, ids, labels=ids)
+
+
+def test_compiled(device):
+    patched, model = pair(decoder(device=device, num_hidden_layers=1, use_cache=False))
+    patched.compile(backend="aot_eager", fullgraph=True)
+    assert_same_step((patched, model), text(device), labels=text(device))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_bfloat16_is_as_near_to_float64(autocast, device):
+    model, ids = decoder(device=device).bfloat16(), text(device, shape=(4, 32))
+    exact = loss_and_gradients(copy.deepcopy(model).double(), ids, labels=ids)
+    errors = []
+    for each in pair(model.float() if autocast else model):
+        with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=autocast):
+            loss = each(ids, labels=ids).loss
+        loss.backward()
+        assert loss.dtype == torch.float32
+        errors.append(distance({"loss": loss.detach(), **gradients(each)}, exact))
+    assert errors[0] < 1.5 * errors[1]
+
+
+def test_copies_and_saved_models(device, tmp_path, calls):
+    (patched, model), ids = pair(decoder(device=device)), text(device)
+    for duplicate in (copy.deepcopy(patched), pickle.loads(pickle.dumps(patched))):
+        calls.clear()
+        assert_same_step((duplicate, model), ids, labels=ids)
+        assert all(calls[name] for name in FUSED)
+    patched.save_pretrained(tmp_path)
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(device)
+    assert loaded.config.architectures == ["LlamaForCausalLM"]
+    assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+class Renamed(nn.LayerNorm):
+    pass
+
+
+class Doubled(nn.LayerNorm):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "norm, shape, op",
+    [
+        (nn.LayerNorm((6, 5)), (3, 6, 5), "layer_norm"),
+        (Renamed(5, bias=False), (3, 5), "layer_norm"),
+        (nn.RMSNorm(5), (3, 5), "rms_norm"),
+        (nn.GroupNorm(2, 6), (3, 6, 5), "group_norm"),
+        (nn.BatchNorm1d(6, momentum=None), (4, 6), "batch_norm"),
+        (nn.BatchNorm2d(6), (3, 6, 4, 5), "batch_norm"),
+        (nn.BatchNorm3d(6, track_running_stats=False), (3, 6, 2, 2, 2), "batch_norm"),
+        (nn.InstanceNorm1d(6), (6, 7), "instance_norm"),
+        (
+            nn.InstanceNorm2d(6, affine=True, track_running_stats=True),
+            (3, 6, 4, 5),
+            "instance_norm",
+        ),
+        (nn.LocalResponseNorm(4, alpha=0.5, k=2), (2, 6, 3, 5), "avg_pool2d"),
+    ],
+)
+def test_torch_norm(norm, shape, op, device, calls):
+    torch.manual_seed(0)
+    model = scrambled(nn.Sequential(copy.deepcopy(norm))).to(device)
+    patched = copy.deepcopy(model)
+    assert bt.patch(patched) == {"0": op}
+    for is_training in (True, True, False):
+        x, grad, seen = torch.randn(shape, device=device), torch.randn(shape, device=device), []
+        for each in (patched, model):
+            leaf = x.clone().requires_grad_()
+            y = each.train(is_training)(leaf)
+            y.backward(grad)
+            seen.append([y, leaf.grad, gradients(each), each.state_dict()])
+        assert_close(*seen, **CLOSE)
+    assert calls[op]
+
+
+def test_what_is_left_alone(device):
+    own = nn.LayerNorm(4)
+    own.forward = lambda x: x
+    assert bt.patch(nn.Sequential(Doubled(4), own, nn.LazyBatchNorm1d(), nn.Linear(4, 4))) == {}
+    with pytest.raises(TypeError, match="patch: 'model' must be a torch"):
+        bt.patch(own.state_dict())
+
+
+def test_loss_curves_of_the_benchmark_agree(device):
+    config = decoder().config
+    texts = torch.stack([text(device) % 8] * 8)
+    ours, theirs = (training.train(name, config, texts)["losses"] for name in ("ours", "unpatched"))
+    assert ours == pytest.approx(theirs, rel=0.01)
+    assert ours[-1] < ours[0]

@@ -9,6 +9,7 @@ from struct import pack
 
 from baracuda_core.backends.arguments import Packed
 from baracuda_core.geometry import Shape
+from baracuda_core.spec import Spec
 
 # Kernels count a little past the end before they test, so 32-bit indices need headroom.
 _I32_LIMIT = 2**31 - 2**26
@@ -42,6 +43,15 @@ def aligned_width(limit: int, *counts: int) -> int:
     for count in counts:
         limit |= count
     return limit & -limit
+
+
+def pack_along(tensor: Spec, dim: int, limit: int) -> int:
+    """The widest pack, up to `limit`, in which one axis can be moved whole and aligned."""
+    if tensor.strides[dim] != 1:
+        return 1
+    dim %= tensor.ndim
+    others = [s for d, s in enumerate(tensor.strides) if d != dim and tensor.shape[d] > 1]
+    return aligned_width(limit, tensor.shape[dim], tensor.align // tensor.dtype.itemsize, *others)
 
 
 def index_type(sizes: Sequence[int], strides: Sequence[Sequence[int]] = ()) -> str:

@@ -51,13 +51,6 @@ class _Launch:
     def numbers(self, *values: int) -> Packed:
         return layout.index_array(self.index, values)
 
-    def pack_along(self, ref: Ref, dim: int, limit: int) -> int:
-        """The widest aligned pack."""
-        if ref.strides[dim] != 1:
-            return 1
-        others = [s for d, s in enumerate(ref.strides) if d != dim % ref.ndim and ref.shape[d] > 1]
-        return layout.aligned_width(limit, ref.shape[dim], ref.align // ref.dtype.itemsize, *others)
-
     def _window(self, axis: Axis, samples: Ref | None) -> tuple[str, Packed]:
         index, sizes = self.index, (axis.inputs, axis.outputs)
         if axis.kind == "adaptive":
@@ -113,7 +106,7 @@ def _row_packs(launch: _Launch) -> tuple[int, int]:
     if reach * itemsize > _MAX_ROW_BYTES:
         return 1, 0
     limit = layout.aligned_width(launch.widest, vec * axis.stride)
-    return vec, launch.pack_along(launch.read, -1, limit)
+    return vec, layout.pack_along(launch.read, -1, limit)
 
 
 def forward(
@@ -128,7 +121,7 @@ def forward(
 ) -> None:
     launch, wide = _Launch(p, job, input, output, channels_last), input.dtype.wide
     if channels_last:  # fractional windows differ between channels
-        vec, load = 1 if any(samples) else launch.pack_along(input, 1, launch.widest), 0
+        vec, load = 1 if any(samples) else layout.pack_along(input, 1, launch.widest), 0
     else:
         vec, load = _row_packs(launch)
     kind = "kMaxAndPosition" if indices or taken else "kMax" if job.maximum else "kMean"
@@ -148,10 +141,10 @@ def backward(
     """`grad` and `taken` have the same strides."""
     launch = _Launch(p, job, grad, output, channels_last)
     if channels_last:
-        vec = min(launch.pack_along(ref, 1, launch.widest) for ref in (grad, taken or grad))
+        vec = min(layout.pack_along(ref, 1, launch.widest) for ref in (grad, taken or grad))
     else:
         # A pack that ends a row short costs scalar stores, but shares its windows all the same.
-        vec = max(launch.pack_along(output, -1, launch.widest), 2) if launch.known else 1
+        vec = max(layout.pack_along(output, -1, launch.widest), 2) if launch.known else 1
     kind, low_bits = ("kMax", taken.dtype.ctype) if taken else ("kMean", "u8")
     name = f"pool_backward<{kind}, {{grid}}, {grad.dtype.ctype}, {low_bits}, {{windows}}>"
     launch.add(name, "", vec, [None] * len(job.axes), grad, taken, output)

@@ -6,7 +6,7 @@ from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.families.map import Table, elementwise
+from baracuda_core.families.map import Alarm, elementwise
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -72,5 +72,4 @@ def infer_checked(input: Spec) -> Spec:
 
 def plan_checked(p: Builder, input: Ref, name: str, output: Ref) -> None:
     fault = p.fault(f"'{name}' cannot hold a negative weight", ArgumentValueError)
-    nothing = Table(p.empty((0,), input.dtype), 0, fault)  # so that any subscript raises
-    elementwise(p, "nothing[0] if w < 0 else w", output, w=input, nothing=nothing)
+    elementwise(p, "w + alarm[0] if w < 0 else w", output, w=input, alarm=Alarm(fault))

@@ -1,0 +1,1 @@
+"""The ssm family: the convolution and the scans of Mamba layers."""

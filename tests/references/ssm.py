@@ -1,0 +1,97 @@
+"""The state-space ops as plain recurrences, a step at a time, and their samples."""
+
+import torch
+import torch.nn.functional as F
+
+from conformance.samples import call
+
+
+def _wide(*tensors):
+    dtype = torch.promote_types(tensors[0].dtype, torch.float32)
+    return [x if x is None else x.to(dtype) for x in tensors]
+
+
+def _softplus(x):
+    return torch.logaddexp(x, torch.zeros_like(x))
+
+
+def causal_conv1d(x, weight, bias=None, activation=None, *, initial_state=None, return_state=False):
+    channels, width = weight.shape
+    if initial_state is None:
+        initial_state = x.new_zeros(len(x), channels, width - 1)
+    padded = torch.cat([initial_state, x], 2)
+    y = F.conv1d(
+        padded, weight[:, None].to(x), None if bias is None else bias.to(x), groups=channels
+    )
+    return F.silu(y) if activation else y, padded[..., x.shape[2] :] if return_state else None
+
+
+def selective_scan(
+    u, delta, A, B, C, D=None, z=None, delta_bias=None, delta_softplus=False,
+    return_last_state=False, *, initial_state=None,
+):  # fmt: skip
+    dtype = u.dtype
+    u, dt, A, B, C, D, z, bias, h = _wide(u, delta, A, B, C, D, z, delta_bias, initial_state)
+    dt = dt if bias is None else dt + bias[:, None]
+    dt = _softplus(dt) if delta_softplus else dt
+    B, C = (x[:, None] if x.ndim == 3 else x for x in (B, C))
+    B, C = (x.repeat_interleave(u.shape[1] // x.shape[1], 1) for x in (B, C))
+    h, ys = 0 if h is None else h, []
+    for step, given, into, out in zip(*(x.unbind(-1) for x in (dt, u, B, C))):
+        h = torch.exp(step[..., None] * A) * h + (step * given)[..., None] * into
+        ys.append((h * out).sum(-1))
+    y = torch.stack(ys, -1) + (0 if D is None else D[:, None] * u)
+    return (y if z is None else y * F.silu(z)).to(dtype), h if return_last_state else None
+
+
+def ssd_chunk_scan(
+    x, dt, A, B, C, D=None, dt_bias=None, dt_softplus=False, dt_limit=None, *,
+    initial_state=None, return_state=False,
+):  # fmt: skip
+    dtype, heads = x.dtype, x.shape[2]
+    x, dt, A, B, C, D, bias, h = _wide(x, dt, A, B, C, D, dt_bias, initial_state)
+    dt = dt if bias is None else dt + bias
+    dt = _softplus(dt) if dt_softplus else dt
+    dt = dt if dt_limit is None else dt.clamp(*dt_limit)
+    B, C = (mixing.repeat_interleave(heads // B.shape[2], 2) for mixing in (B, C))
+    h, ys = 0 if h is None else h, []
+    for step, given, into, out in zip(*(sequence.unbind(1) for sequence in (dt, x, B, C))):
+        term = torch.einsum("bh,bhp,bhn->bhpn", step, given, into)
+        h = torch.exp(step * A)[..., None, None] * h + term
+        ys.append(torch.einsum("bhpn,bhn->bhp", h, out))
+    y = torch.stack(ys, 1) + (0 if D is None else D.reshape(heads, -1) * x)
+    return y.to(dtype), h if return_state else None
+
+
+def _rates(t, *shape):
+    return t(*shape, domain=(-2, -0.02))
+
+
+def selective_samples(t, dtype):
+    def every_option(batch, channels, length, *mixing):
+        u, delta, z = (t(batch, channels, length) for _ in range(3))
+        B, C = (t(batch, *mixing, length) for _ in range(2))
+        A, state = _rates(t, channels, mixing[-1]), t(batch, channels, mixing[-1])
+        return call(u, delta, A, B, C, t(channels), z, t(channels), True, True, initial_state=state)
+
+    yield every_option(2, 3, 24, 4)
+    yield every_option(3, 5, 1, 4)
+    yield every_option(4, 2, 5, 2, 3)
+    yield every_option(16, 10, 9, 1)  # a block takes its channels in two rounds
+    u, delta, B, C = (t(1, 2, 5) for _ in range(4))
+    optional = {"delta_bias": t(2), "initial_state": t(1, 2, 2)}
+    yield call(u, delta, _rates(t, 2, 2), B, C, delta_softplus=True, **optional)
+    delta = t(1, 18, 301, domain=(0, 0.1))
+    yield call(t(1, 301, 18).mT, delta, _rates(t, 18, 2), t(1, 2, 2, 301), t(1, 2, 2, 301))
+
+
+def ssd_samples(t, dtype):
+    def tensors(batch, length, heads, size, groups, states):
+        x, dt = t(batch, length, heads, size), t(batch, length, heads, domain=(0, 0.2))
+        return x, dt, _rates(t, heads), *(t(batch, length, groups, states) for _ in range(2))
+
+    yield call(*tensors(2, 70, 3, 8, 1, 16), t(3), t(3) - 2, True)
+    yield call(*tensors(2, 1, 1, 8, 1, 8), initial_state=t(2, 1, 8, 8), return_state=True)
+    yield call(*tensors(1, 9, 4, 5, 2, 3), t(4, 5), dt_limit=(0.05, 0.15))
+    yield call(*tensors(1, 270, 1, 8, 1, 8), initial_state=t(1, 1, 8, 8), return_state=True)
+    yield call(*tensors(1, 9, 1, 72, 1, 72), t(1))  # several parts of the state

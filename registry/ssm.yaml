@@ -83,6 +83,7 @@ ops:
       [batch, length, groups, states], and D [heads] or [heads, size]. The state is
       [batch, heads, size, states], in float32 or wider. With it, a length of 1 is one step of
       decoding. It picks its own chunks. With float16, the state must stay within float16's range.
+      The gradients of float32 inputs are computed in float64, which is slow on most GPUs.
     outputs: [output, state]
     module: ssm.ssd
     skus: [{backend: [numpy, kernel], planner: plan}]

@@ -6,6 +6,7 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import float32, float64
 from baracuda_core.errors import require
 from baracuda_core.families.map import elementwise
 from baracuda_core.families.reduce import SUM, reduce
@@ -119,6 +120,10 @@ def plan_backward(
     """With v = dt * x, the gradients of C, v and B are each a sweep. That of a step's exponent is
     the sum of C . dC - v . dv from that step to its segment's end, plus state . d_state there."""
     d_x, d_dt, d_A, d_B, d_C, d_D, d_bias, d_initial = outputs
+    # That sum mostly cancels, so the sweeps carry twice the bits of x: halves as residuals.
+    if x.dtype is float32:
+        grad, x, B, C = (ref.to(float64) for ref in (grad, x, B, C))
+        arguments = {**arguments, "x": x}
     (batch, length, heads, _), (groups, depth), wide = x.shape, B.shape[2:], x.dtype.wide
     sweeps = _sweeps(p, arguments, _SHORTEST_SEGMENT, True)
     count, dt = sweeps.segments, sweeps.dt

@@ -1,0 +1,119 @@
+"""The state-space ops beside transformers, a token at a time, on bad input and at size."""
+
+import inspect
+
+import pytest
+import torch
+
+import baracuda_torch as bt
+from baracuda_core.catalog import find
+from conformance.check import check
+from conformance.samples import call
+from references import ssm as references
+
+
+def tensors(name, batch=2, length=11, width=4, states=8):
+    """Arguments, each with its axis of time, and the flag that returns the state."""
+    torch.manual_seed(0)
+    r, dt = torch.randn, lambda *shape: torch.rand(shape) / 5
+    if name == "causal_conv1d":
+        return [(r(batch, width, length), 2), (r(width, 4), None), (r(width), None)], "return_state"
+    if name == "selective_scan":
+        mixing = [(r(batch, states, length), 2) for _ in range(2)]
+        sequences = (r(batch, width, length), 2), (dt(batch, width, length), 2)
+        rates = -2 * torch.rand(width, states)
+        return [*sequences, (rates, None), *mixing, (r(width), None)], "return_last_state"
+    mixing = [(r(batch, length, 1, states), 1) for _ in range(2)]
+    sequences = (r(batch, length, width, 8), 1), (dt(batch, length, width), 1)
+    return [*sequences, (-2 * torch.rand(width), None), *mixing, (r(width), None)], "return_state"
+
+
+def close(found, wanted, tolerance=1e-5):
+    found, wanted = found.double().cpu(), wanted.double().cpu()
+    torch.testing.assert_close(found, wanted, rtol=0, atol=tolerance * wanted.abs().max().item())
+
+
+OPS = ["causal_conv1d", "selective_scan", "ssd_chunk_scan"]
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", OPS)
+def test_equals_transformers(device, name):
+    from transformers.models.mamba import modeling_mamba
+    from transformers.models.mamba2 import modeling_mamba2
+
+    given = [x for x, _ in tensors(name, length=70)[0]]
+    if name == "ssd_chunk_scan":
+        wanted = inspect.unwrap(modeling_mamba2.mamba2_chunk_scan)(*given[:5], 16, given[5])
+    else:
+        theirs = "causal_conv1d_fn" if name == "causal_conv1d" else "mamba_selective_scan"
+        wanted = inspect.unwrap(getattr(modeling_mamba, theirs))(*given)
+    close(getattr(bt, name)(*(x.to(device) for x in given)), wanted)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_a_prompt_then_single_steps(device, name):
+    given, flag = tensors(name)
+    wanted, last = getattr(references, name)(*(x.double() for x, _ in given), **{flag: True})
+    state, parts = None, []
+    for start, count in (0, 9), (9, 0), (9, 1), (10, 1):
+        piece = [(x.narrow(axis, start, count) if axis else x).to(device) for x, axis in given]
+        part, state = getattr(bt, name)(*piece, initial_state=state, **{flag: True})
+        parts.append(part)
+    close(torch.cat(parts, given[0][1]), wanted)
+    close(state, last)
+
+
+@pytest.mark.parametrize("name", OPS[1:])
+def test_a_decay_that_underflows_forgets_and_stays_finite(device, name):
+    given = [x for x, _ in tensors(name, length=24)[0]]
+    given[2] = torch.full_like(given[2], -1e4)
+    given[1] += 0.1
+    wanted, _ = getattr(references, name)(*(x.double() for x in given))
+    given = [x.to(device).requires_grad_() for x in given]
+    found = getattr(bt, name)(*given)
+    close(found.detach(), wanted)
+    assert all(grad.isfinite().all() for grad in torch.autograd.grad(found.sum(), given))
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
+@pytest.mark.parametrize("name", OPS)
+def test_gradients_of_an_empty_batch_are_zeros(device, name):
+    given = [x.requires_grad_() for x, _ in tensors(name, batch=0)[0]]
+    grads = torch.autograd.grad(getattr(bt, name)(*given).sum(), given)
+    assert all(torch.equal(grad, torch.zeros_like(x)) for grad, x in zip(grads, given))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("causal_conv1d", {"weight": torch.ones(4, 1, 4)}, r"must be \[channels, width\]"),
+        ("causal_conv1d", {"activation": "relu"}, "'activation' must be"),
+        ("causal_conv1d", {"initial_state": torch.ones(2, 4, 4)}, r"not \(2, 4, 3\)"),
+        ("selective_scan", {"B": torch.ones(2, 3, 8, 11)}, "3 groups, which do not divide 4"),
+        ("selective_scan", {"C": torch.ones(2, 8, 11).half()}, "'C' has dtype float16"),
+        ("ssd_chunk_scan", {"A": torch.ones(4, 8)}, "'A' has shape"),
+        ("ssd_chunk_scan", {"dt_limit": (1.0, 0.0)}, "'dt_limit' must be"),
+    ],
+)
+def test_bad_input(name, change, message):
+    given = dict(zip(find(name).names, (x for x, _ in tensors(name)[0])))
+    with pytest.raises((ValueError, TypeError), match=message):
+        getattr(bt, name)(**{**given, **change})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", OPS)
+def test_a_batch_over_65535(name):
+    given = [x.cuda() for x, _ in tensors(name, batch=66000, length=3, width=1)[0]]
+    close(getattr(bt, name)(*given), getattr(references, name)(*(x.double() for x in given))[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("name", OPS)
+def test_a_long_sequence_with_gradients(name, dtype):
+    states = 128 if name == "ssd_chunk_scan" else 16
+    given, flag = tensors(name, length=1100, width=24, states=states)
+    given = [x.to(dtype) if axis else x for x, axis in given]
+    check(find(name), call(*given, **{flag: True}), device="cuda:0")

@@ -52,7 +52,7 @@ BC_INLINE Wide<T> residual(Wide<T> x) {
 // Tensor cores take operands rounded to T. A Precise sweep multiplies by their residuals too,
 // because the gradient of the decay is a small difference of its results.
 template <class T, class Out, int Depth, int Pair, bool Outputs, bool Reverse, bool Precise>
-__global__ void __launch_bounds__(kSweepThreads) linear_attention(const Sweep<T, Out> s) {
+__global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep<T, Out> s) {
   using C = Wide<T>;
   using Square = Sums<C, 16, kSteps>;
   auto& tiles = *ptx::dynamic_shared<SweepTiles<T, Depth, Outputs, Precise>>();

@@ -115,5 +115,5 @@ def test_a_batch_over_65535(name):
 def test_a_long_sequence_with_gradients(name, dtype):
     states = 128 if name == "ssd_chunk_scan" else 16
     given, flag = tensors(name, length=1100, width=24, states=states)
-    given = [x.to(dtype) if axis else x for x, axis in given]
+    given = [x.to(dtype) for x, _ in given]
     check(find(name), call(*given, **{flag: True}), device="cuda:0")

@@ -1,7 +1,7 @@
 """Plans the sweeps of linear_attention.cu, whose head gives the recurrence, on either backend."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _ROW_BYTES = 256  # of a tile of k; deeper ones are split, and their outputs sum
 
 
 class Sweeps(NamedTuple):
-    """Sequences are [batch, step, heads or groups, columns]; states [segment, batch, head, v, k]."""
+    """Sequences are [batch, step, head or group, column]; states [segment, batch, head, v, k]."""
 
     p: Builder
     dt: Ref
@@ -63,7 +63,7 @@ class Sweeps(NamedTuple):
     ) -> None:
         p, dtype, (batch, length, heads) = self.p, k.dtype, self.dt.shape
         if p.on_host:
-            sequences, others = (q, k, v), (skip, entering, leaving, decays, output)
+            sequences, others = (q or k, k, v), (skip, entering, leaving, decays, output)
             p.host(_on_host, sequences, self.dt, self.A, self.segment, reverse, *others)
             return
         depth = min(max(next_power_of_two(k.shape[3]), 32), _ROW_BYTES // dtype.itemsize)
@@ -105,7 +105,7 @@ class Sweeps(NamedTuple):
 
 
 def _on_host(
-    sequences: tuple[Any, ...],
+    sequences: tuple[Array, ...],
     dt: Array,
     A: Array,
     segment: int,
@@ -117,10 +117,7 @@ def _on_host(
     output: Array | None,
 ) -> None:
     batch, length, heads = dt.shape
-    q, k, v = (
-        x if x is None else x.astype(A.dtype).repeat(heads // (x.shape[2] or 1), 2)
-        for x in sequences
-    )
+    q, k, v = (x.astype(A.dtype).repeat(heads // (x.shape[2] or 1), 2) for x in sequences)
     for number, begin in enumerate(range(0, max(length, 1), segment)):
         state = np.zeros((batch, heads, v.shape[3], k.shape[3]), A.dtype)
         state += 0 if entering is None else entering[number]

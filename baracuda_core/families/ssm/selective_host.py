@@ -27,7 +27,7 @@ class Problem(NamedTuple):
 
 
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _recur(decays: Array, inputs: Array, first: Array) -> Array:

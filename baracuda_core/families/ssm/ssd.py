@@ -78,10 +78,11 @@ def plan(
     busy = p.on_host or 2 * blocks >= p.gpu.processors * _BLOCKS_PER_SM
     wanted = 1 if busy else ceil_div(p.gpu.processors * _BLOCKS_PER_SM, blocks)
     segment = max(ceil_div(length, wanted * STEPS) * STEPS, _SHORTEST_SEGMENT)
-    sweeps, skip = _sweeps(p, arguments, segment, False), _skip(x, arguments["D"])
+    # A state that the caller keeps is not limited to the precision of x.
+    sweeps, skip = _sweeps(p, arguments, segment, state is not None), _skip(x, arguments["D"])
     if sweeps.segments > 1:
         states = sweeps.boundaries(B, x, initial_state)
-        sweeps.run(C, B, x, states, output, skip=skip)
+        sweeps._replace(precise=False).run(C, B, x, states, output, skip=skip)
         if state:
             p.copy(state, states.select(0, sweeps.segments))
     else:

@@ -17,6 +17,7 @@ from baracuda_core.errors import (
     UnsupportedError,
 )
 from baracuda_core.generator import Generator
+from baracuda_core.graph import Graph, graphed
 from baracuda_core.plans import Plan, can_implement, plan, vjp
 from baracuda_core.preference import Precision, Preference
 from baracuda_core.spec import Spec
@@ -34,6 +35,7 @@ __all__ = [
     "DType",
     "FormatError",
     "Generator",
+    "Graph",
     "LinAlgError",
     "OutOfMemoryError",
     "OutOfRangeError",
@@ -47,6 +49,7 @@ __all__ = [
     "asarray",
     "can_implement",
     "devices",
+    "graphed",
     "ops",
     "plan",
     "stream",

@@ -9,6 +9,7 @@ from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.spec import as_device
 
 LEGACY_STREAM = 1
+recording: set[int] = set()  # the streams that a bc.Graph is capturing
 
 
 def stream_handle(value: Any) -> int:

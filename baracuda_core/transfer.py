@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import _native, ops
+from baracuda_core import _native, ops, streams
 from baracuda_core.backends import backend_for
 from baracuda_core.dtypes import as_dtype
-from baracuda_core.errors import ArgumentTypeError, BaracudaError
+from baracuda_core.errors import ArgumentTypeError, BackendError, BaracudaError
 from baracuda_core.formula.functions import cast
 from baracuda_core.spec import Spec, as_device
-from baracuda_core.streams import current_stream
 from baracuda_core.tensor import Tensor, empty
 
 
@@ -39,11 +38,20 @@ def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
 
 def copy_to(tensor: Tensor, device: str) -> Tensor:
     """A row-major copy, which is complete when this returns."""
-    source: Tensor = ops.contiguous(tensor)
-    target = empty(Spec(source.shape, source.dtype, None, device))
-    if source.size:
-        stream = current_stream()
-        source._export(stream, True)  # makes the stream wait for the tensor's last writer
-        backend = backend_for(device if source.device == "cpu" else source.device)
-        backend.copy(target.data_ptr, source.data_ptr, source.spec.nbytes, stream)
+    target = empty(Spec(tensor.shape, tensor.dtype, None, device))
+    copy_into(target, tensor)
     return target
+
+
+def copy_into(target: Tensor, tensor: Tensor) -> None:
+    """`target` is row-major, and no other stream is using it."""
+    stream = streams.current_stream()
+    if stream in streams.recording:
+        if tensor.device != "cpu":
+            raise BackendError("a GPU tensor has no values while a graph records; read it after")
+        stream = streams.LEGACY_STREAM  # a constant of the graph, which is copied once
+    source: Tensor = tensor if tensor.spec.is_contiguous else ops.contiguous(tensor)
+    if source.size:
+        source._export(stream, True)  # makes the stream wait for the tensor's last writer
+        backend = backend_for(target.device if source.device == "cpu" else source.device)
+        backend.copy(target.data_ptr, source.data_ptr, source.spec.nbytes, stream)

@@ -16,6 +16,7 @@ ops:
       distribution (NaN, infinite, negative or all zero) gives -1. A parameter is a number, or a
       tensor with an entry for each row. With integer `seeds`, a row's token depends on its own seed
       and offset, such as its position in the text, and on nothing else in the batch.
+    stateful_if: not seeds
     reference: references.sampling.top_k_sampling
     samples:
       - t(6, 1500).softmax(-1), torch.tensor([1, 2, 50, 0, 2000, 700], dtype=torch.int32)
@@ -28,6 +29,7 @@ ops:
     doc: >
       As `top_k_sampling`, from the fewest most probable tokens whose share of the mass reaches p.
       The best token always passes.
+    stateful_if: not seeds
     reference: references.sampling.top_p_sampling
     samples:
       - t(6, 1500).softmax(-1), torch.tensor([0, 0.01, 0.3, 0.5, 0.9, 1])
@@ -38,6 +40,7 @@ ops:
       probs: Tensor, min_p: Operand, *, seeds: Tensor = None, offsets: Operand = None,
       generator: Generator = None
     doc: As `top_k_sampling`, from the tokens at least `min_p` times as probable as the best.
+    stateful_if: not seeds
     reference: references.sampling.min_p_sampling
     samples: ["t(4, 1500).softmax(-1), torch.tensor([0, 0.1, 0.5, 2])", "t(9).abs(), 0.5"]
 
@@ -48,6 +51,7 @@ ops:
     doc: >
       As `top_k_sampling`, from the tokens that pass both top-k and top-p. p is a share of the whole
       row's mass.
+    stateful_if: not seeds
     reference: references.sampling.top_k_top_p_sampling
     samples: ["t(4, 1500).softmax(-1), torch.tensor([3, 900, 40, 0]), 0.3"]
 
@@ -63,6 +67,7 @@ ops:
       that order, so `top_p` is a share of the mass that top-k leaves. A temperature of 0 or less
       takes the first greatest logit. A row that holds NaN or +inf, or only -inf, gives -1.
       Parameters and seeds are as in `top_k_sampling`.
+    stateful_if: not seeds
     reference: references.sampling.sample_logits
     samples:
       - t(5, 1504), torch.tensor([0, 0.5, 1, 2, 0.7]), torch.tensor([9, 0, 20, 300, 5]), 0.6, 0.02
@@ -103,6 +108,7 @@ ops:
       draft tokens kept). Seeds, and -1 for a bad row, are as in `top_k_sampling`.
     outputs: [tokens, accepted]
     module: sampling.speculative
+    stateful_if: not seeds
     reference: references.sampling.speculative_sampling
     sampler: references.sampling.speculative_samples
 

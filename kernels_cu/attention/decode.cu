@@ -210,6 +210,7 @@ __global__ void __launch_bounds__(L::kThreads) decode(const __grid_constant__ D 
   const int lane = threadIdx.x % kWarp, units = gridDim.x / d.workers;
   const int unit = blockIdx.x % units, worker = blockIdx.x / units;
   ptx::let_next_kernel_start();
+  ptx::wait_for_previous_kernel();
   i64 all = 0;
   for (int b = lane; b < d.batch; b += kWarp) all += d.keys_of(b).tiles(L::kStep);
   const i64 share = maximum(ceil_div<i64>(warp_reduce(all, Plus()), d.workers), i64(d.least_share));
@@ -258,6 +259,7 @@ __global__ void __launch_bounds__(kMergeWarps* kWarp)
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
   const int b = blockIdx.x / heads, head = blockIdx.x % heads;
   const int column = (blockIdx.y * kWarp + lane) * 4;
+  ptx::let_next_kernel_start();
   ptx::wait_for_previous_kernel();
   const auto [first, count] = splits.slots[b].items;
   if (count == 1) return;

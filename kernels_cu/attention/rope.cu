@@ -1,24 +1,43 @@
 // Rotary position embedding: (a, b) -> (a cos - b sin, b cos + a sin) for each pair of features.
-#include <pack.cuh>
-#include <shape.cuh>
+#include <ptx/overlap.cuh>
+
+#include "cache.cuh"
 
 namespace bc {
 
 constexpr int kRopeThreads = 256;
 
-// Features are dense.
+// One token's heads. Features are dense, and a null token is skipped.
+template <class T>
+struct Token {
+  T* data;
+  i64 head_stride;
+};
+
 template <class T>
 struct Heads {
   T* data;
   i64 batch_stride, token_stride, head_stride;
-  BC_INLINE T* at(i64 b, i64 s, i64 h) const {
-    return data + b * batch_stride + s * token_stride + h * head_stride;
+  BC_INLINE Token<T> of(i64 b, i64 s) const {
+    return {data + b * batch_stride + s * token_stride, head_stride};
+  }
+};
+
+// Token s lies in the page and row that slot s names.
+template <class T, class Slot>
+struct PagedHeads {
+  Heads<T> pages;
+  AtSlots<Slot> locate;
+  BC_INLINE Token<T> of(i64, i64 s) const {
+    const Place place = locate(s, 0);
+    return place.page < 0 ? Token<T>{} : pages.of(place.page, place.row);
   }
 };
 
 // The tables are dense, [rows][half]. With no positions, a token's is its place in the sequence.
 template <class W, class Position>
 struct Angles {
+  using Element = W;
   const W *cos, *sin;
   i64 rows, half;
   const Position* positions;
@@ -26,59 +45,96 @@ struct Angles {
   Fault bad_position;
 };
 
-// `work` counts [packs in a half][groups of Group heads][tokens][batch]. A thread takes one pack
-// from each half of the rotated features, in each head of a group: they share their angles.
-// Interleaved pairs lie within a pack, or are the two packs if those are single elements.
-template <class T, class W, class Position, int Vec, int Group, bool Interleaved, bool Inverse,
-          class Work>
+// `work` counts [packs in a half][groups of Group heads][tokens][batch].
+template <class T, class Target, class Work>
+struct Rotated {
+  Work work;
+  i64 heads;
+  Heads<const T> x;
+  Target y;
+};
+
+// A thread takes one pack from each half of the rotated features, in each head of a group: they
+// share their angles. Interleaved pairs lie within a pack, or are the two packs if those are single
+// elements.
+template <int Vec, int Group, bool Interleaved, bool Inverse>
+struct Rotation {
+  static constexpr bool kWithinPacks = Interleaved && Vec > 1, kAdjacent = Interleaved && Vec == 1;
+
+  // Without Turns, the features are only copied.
+  template <bool Turns = true, class T, class Target, class Work, class A>
+  static BC_INLINE void apply(const Rotated<T, Target, Work>& job, const A& angles) {
+    using C = Wide<T>;
+    using W = typename A::Element;
+    using Index = typename Work::Index;
+    const Index n = Index(blockIdx.x) * kRopeThreads + threadIdx.x;
+    if (n >= job.work.count) return;
+    Index at[4];
+    job.work.split(n, at);
+    const i64 f = at[0] * Vec, first_head = at[1] * Group, s = at[2], b = at[3];
+    const i64 places[] = {kAdjacent ? 2 * f : f, kAdjacent ? 2 * f + 1 : f + angles.half};
+
+    const auto x = job.x.of(b, s);
+    Pack<T, Vec> packs[Group][2];
+    BC_UNROLL for (int g = 0; g < Group; ++g) {
+      if (first_head + g >= job.heads) break;
+      BC_UNROLL for (int k = 0; k < 2; ++k) {
+        packs[g][k] = load<Vec>(x.data + (first_head + g) * x.head_stride + places[k]);
+      }
+    }
+    i64 position = s;
+    if (angles.positions)
+      position = angles.positions[b * angles.batch_stride + s * angles.token_stride];
+    const auto y = job.y.of(b, s);
+    if (u64(position) >= u64(angles.rows)) return angles.bad_position.raise(position);
+    if (!y.data) return;
+
+    auto fetch = [&](const W* table) {
+      table += position * angles.half;
+      if constexpr (kWithinPacks) {
+        const Pack<W, Vec / 2> parts[] = {load<Vec / 2>(table + places[0] / 2),
+                                          load<Vec / 2>(table + places[1] / 2)};
+        return convert_pack<C>(bit_cast<Pack<W, Vec>>(parts));
+      } else {
+        return convert_pack<C>(load<Vec>(table + f));
+      }
+    };
+    const Pack<C, Vec> cos = fetch(angles.cos), sin = fetch(angles.sin);
+    BC_UNROLL for (int g = 0; g < Group; ++g) {
+      if (first_head + g >= job.heads) break;
+      Pack<C, Vec> v[] = {convert_pack<C>(packs[g][0]), convert_pack<C>(packs[g][1])};
+      BC_UNROLL for (int i = 0; i < Vec * Turns; ++i) {
+        C& real = kWithinPacks ? v[2 * i / Vec][2 * i % Vec] : v[0][i];
+        C& imaginary = kWithinPacks ? v[2 * i / Vec][2 * i % Vec + 1] : v[1][i];
+        const C before = real, turn = Inverse ? -sin[i] : sin[i];
+        real = before * cos[i] - imaginary * turn;
+        imaginary = imaginary * cos[i] + before * turn;
+      }
+      BC_UNROLL for (int k = 0; k < 2; ++k) {
+        store(y.data + (first_head + g) * y.head_stride + places[k], convert_pack<T>(v[k]));
+      }
+    }
+  }
+};
+
+template <class R, class T, class Work, class A>
+__global__ void __launch_bounds__(kRopeThreads) rope(Rotated<T, Heads<T>, Work> job, A angles) {
+  R::apply(job, angles);
+}
+
+// The tables cover whole heads. The grid's y says which of the three a block takes.
+template <class R, class T, class Work, class A, class Slot>
 __global__ void __launch_bounds__(kRopeThreads)
-    rope(Work work, i64 heads, Heads<const T> x, Heads<T> y, Angles<W, Position> angles) {
-  using C = Wide<T>;
-  using Index = typename Work::Index;
-  constexpr bool kWithinPacks = Interleaved && Vec > 1;
-  const Index n = Index(blockIdx.x) * kRopeThreads + threadIdx.x;
-  if (n >= work.count) return;
-  Index at[4];
-  work.split(n, at);
-  const i64 f = at[0] * Vec, first_head = at[1] * Group, s = at[2], b = at[3];
-  const bool adjacent = Interleaved && Vec == 1;
-  const i64 places[] = {adjacent ? 2 * f : f, adjacent ? 2 * f + 1 : f + angles.half};
-
-  Pack<T, Vec> packs[Group][2];
-  BC_UNROLL for (int g = 0; g < Group; ++g) {
-    if (first_head + g >= heads) break;
-    BC_UNROLL for (int k = 0; k < 2; ++k) packs[g][k] =
-        load<Vec>(x.at(b, s, first_head + g) + places[k]);
-  }
-  i64 position = s;
-  if (angles.positions)
-    position = angles.positions[b * angles.batch_stride + s * angles.token_stride];
-  if (u64(position) >= u64(angles.rows)) return angles.bad_position.raise(position);
-
-  auto fetch = [&](const W* table) {
-    table += position * angles.half;
-    if constexpr (kWithinPacks) {
-      const Pack<W, Vec / 2> parts[] = {load<Vec / 2>(table + places[0] / 2),
-                                        load<Vec / 2>(table + places[1] / 2)};
-      return convert_pack<C>(bit_cast<Pack<W, Vec>>(parts));
-    } else {
-      return convert_pack<C>(load<Vec>(table + f));
-    }
-  };
-  const Pack<C, Vec> cos = fetch(angles.cos), sin = fetch(angles.sin);
-  BC_UNROLL for (int g = 0; g < Group; ++g) {
-    if (first_head + g >= heads) break;
-    Pack<C, Vec> v[] = {convert_pack<C>(packs[g][0]), convert_pack<C>(packs[g][1])};
-    BC_UNROLL for (int i = 0; i < Vec; ++i) {
-      C& real = kWithinPacks ? v[2 * i / Vec][2 * i % Vec] : v[0][i];
-      C& imaginary = kWithinPacks ? v[2 * i / Vec][2 * i % Vec + 1] : v[1][i];
-      const C before = real, turn = Inverse ? -sin[i] : sin[i];
-      real = before * cos[i] - imaginary * turn;
-      imaginary = imaginary * cos[i] + before * turn;
-    }
-    BC_UNROLL for (int k = 0; k < 2; ++k)
-        store(y.at(b, s, first_head + g) + places[k], convert_pack<T>(v[k]));
-  }
+    rope_and_cache(Rotated<T, Heads<T>, Work> q, Rotated<T, PagedHeads<T, Slot>, Work> k,
+                   Rotated<T, PagedHeads<T, Slot>, Work> v, A angles) {
+  ptx::let_next_kernel_start();
+  ptx::wait_for_previous_kernel();
+  if (blockIdx.y == 0)
+    R::apply(q, angles);
+  else if (blockIdx.y == 1)
+    R::apply(k, angles);
+  else
+    R::template apply<false>(v, angles);
 }
 
 }  // namespace bc

@@ -1,5 +1,6 @@
 // The forward pass of every norm whose statistics run along a row:
 // y = affine((x - mean) * scale), where x may first take in a residual.
+#include <ptx/overlap.cuh>
 #include <reducers.cuh>
 #include <row.cuh>
 #include <shape.cuh>
@@ -96,6 +97,8 @@ template <class Row, class T, class Kind, class Affine, bool Adds>
 __global__ void __launch_bounds__(Row::kBlockThreads)
     norm(i64 rows, i64 columns, Matrix<const T> input, Matrix<const T> residual, Matrix<T> output,
          Matrix<T> sum, Affine affine, Scalar<Wide<T>> eps, Wide<T>* means, Wide<T>* saved) {
+  ptx::let_next_kernel_start();
+  ptx::wait_for_previous_kernel();
   Row row(Row::first(), rows, columns, input);
   auto x = [&] {
     if constexpr (Adds) {

@@ -50,3 +50,18 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_slots, bit_stable: true}]
     reference: references.attention_state.reshape_and_cache
     sampler: references.attention_state.slot_samples
+
+  rope_and_cache:
+    signature: >
+      q: Tensor, k: Tensor, v: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, k_pages: Tensor,
+      v_pages: Tensor, slots: Tensor, interleaved: bool = False, *, k_scale: Scalar = None,
+      v_scale: Scalar = None
+    doc: >
+      Returns rope of q [tokens, heads, size], and stores rope of k, and v, as reshape_and_cache does.
+      That is one launch if whole heads are rotated and the pages have q's dtype.
+    module: attention.rope_cache
+    skus:
+      - {backend: kernel, planner: plan_fused}
+      - {backend: [numpy, kernel], planner: plan_in_passes}
+    reference: references.attention_state.rope_and_cache
+    sampler: references.attention_state.rope_and_cache_samples

@@ -89,6 +89,21 @@ def slot_samples(t, dtype):
         yield call(*t(5, 2, 2, 16).unbind(1), *pages, slots.int(), **scales)
 
 
+def rope_and_cache(
+    q, k, v, cos, sin, positions, k_pages, v_pages, slots, interleaved=False, **scales
+):
+    q, k = (rope(x[None], cos, sin, positions, interleaved)[0] for x in (q, k))
+    reshape_and_cache(k, v, k_pages, v_pages, slots, **scales)
+    return q
+
+
+def rope_and_cache_samples(t, dtype):
+    positions, slots = torch.tensor([3, 0, 8, 8, 1]), torch.tensor([7, 0, -1, 19, 4])
+    for size, half, interleaved in ((32, 16, False), (6, 3, True), (16, 4, False)):
+        qkv, pages = t(5, 7, size).split([3, 2, 2], 1), [t(4, 5, 2, size) for _ in "kv"]
+        yield call(*qkv, t(9, half), t(9, half), positions, *pages, slots.int(), interleaved)
+
+
 def merge_attention_states(parts, lses):
     assert all(part.shape[:-1] == lse.shape != part.shape for part, lse in zip(parts, lses))
     lses = torch.stack(lses)

@@ -64,6 +64,8 @@ class CudaBackend:
             self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
         self._functions: dict[Kernel, int] = {}
+        # Streams for capture are never destroyed, since library handles are kept for each.
+        self._idle_streams: list[int] = []
         with self.current():
             flags = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
             self.fault_address = int(checked(cu.cuMemHostAlloc(8, flags), "pinning host memory"))
@@ -152,6 +154,40 @@ class CudaBackend:
             checked(driver().cuCtxSynchronize(), f"waiting for cuda:{self.ordinal}")
         _native.release_finished()
         faults.raise_pending(self.fault_address)
+
+    def begin_capture(self) -> int:
+        """Returns a stream, whose calls are recorded until `end_capture`."""
+        cu = driver()
+        with self.current():
+            try:
+                stream = self._idle_streams.pop()
+            except IndexError:
+                stream = int(checked(cu.cuStreamCreate(1), "creating a stream"))  # non-blocking
+            relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            checked(cu.cuStreamBeginCapture(stream, relaxed), "starting a graph")
+        return stream
+
+    def end_capture(self, stream: int, keep: bool) -> Any:
+        """Returns the executable graph, or None unless `keep`."""
+        cu = driver()
+        with self.current():
+            ended = cu.cuStreamEndCapture(stream)
+            self._idle_streams.append(stream)
+            if ended[0] and not keep:
+                return None
+            graph = checked(ended, "recording a graph")
+            try:
+                return checked(cu.cuGraphInstantiate(graph, 0), "loading a graph") if keep else None
+            finally:
+                cu.cuGraphDestroy(graph)
+
+    def launch_graph(self, executable: Any, stream: int) -> None:
+        with self.current():
+            checked(driver().cuGraphLaunch(executable, stream), "launching a graph")
+
+    def destroy_graph(self, executable: Any) -> None:
+        with self.current():
+            driver().cuGraphExecDestroy(executable)
 
     def free_bytes(self) -> int | None:
         with self.current():

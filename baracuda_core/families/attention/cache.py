@@ -3,7 +3,8 @@
 Tokens are seen as [batch, tokens, heads, size], and caches as [pages, rows, heads, size].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -27,10 +28,10 @@ _THREADS = 256
 Arguments = dict[str, Any]
 
 
-def _check(op: Any, a: Arguments, per_sequence: str) -> None:
-    """An op's first four parameters are the new keys and values, then their caches."""
-    (k, v, keys, values), dense = (a[name] for name in op.names[:4]), op.name == "kv_cache_append"
-    for name, cache_name in zip(op.names[:2], op.names[2:4]):
+def check(names: Sequence[str], a: Arguments, per_sequence: str) -> None:
+    """The first four `names` are those of the new keys and values, then of their caches."""
+    (k, v, keys, values), dense = (a[name] for name in names[:4]), per_sequence == "offsets"
+    for name, cache_name in zip(names[:2], names[2:4]):
         new, cache = a[name], a[cache_name]
         require(cache.ndim == 4, f"'{cache_name}' must have 4 axes")
         if dense:
@@ -41,12 +42,12 @@ def _check(op: Any, a: Arguments, per_sequence: str) -> None:
             raise ArgumentValueError(
                 f"'{name}' {new.shape} does not go with '{cache_name}' {cache.shape}"
             )
-    for (first, second), names in (((k, v), op.names[:2]), ((keys, values), op.names[2:4])):
-        require_same_dtype(first, **{names[1]: second})
+    for (first, second), pair in (((k, v), names[:2]), ((keys, values), names[2:4])):
+        require_same_dtype(first, **{pair[1]: second})
         same = first.shape[:-1] == second.shape[:-1]
-        require(same, f"'{names[0]}' and '{names[1]}' may differ only in their last axis")
+        require(same, f"'{pair[0]}' and '{pair[1]}' may differ only in their last axis")
     if keys.dtype.kind != "float":
-        raise ArgumentTypeError(f"'{op.names[2]}' is {keys.dtype}; it must hold floats")
+        raise ArgumentTypeError(f"'{names[2]}' is {keys.dtype}; it must hold floats")
     scaled = a["k_scale"] is not None or a["v_scale"] is not None
     require(not scaled or keys.dtype.itemsize == 1, "'k_scale' and 'v_scale' are for FP8 caches")
     require_indices(**{per_sequence: a[per_sequence]})
@@ -57,16 +58,16 @@ def _check(op: Any, a: Arguments, per_sequence: str) -> None:
 
 
 def infer_dense(op: Any, k: Spec, k_cache: Spec, arguments: Arguments) -> None:
-    _check(op, arguments, "offsets")
+    check(op.names, arguments, "offsets")
     require(k.shape[2] <= k_cache.shape[2], "'k' has more tokens than 'k_cache' has room for")
 
 
 def infer_slots(op: Any, arguments: Arguments) -> None:
-    _check(op, arguments, "slots")
+    check(op.names, arguments, "slots")
 
 
 def infer_paged(op: Any, k: Spec, page_table: Spec, arguments: Arguments) -> None:
-    _check(op, arguments, "lengths")
+    check(op.names, arguments, "lengths")
     require_indices(page_table=page_table)
     require(page_table.shape[:-1] == k.shape[:1], "'page_table' needs one row for each of 'k'")
 
@@ -100,6 +101,11 @@ def plan_dense(p: Builder, op: Any, offsets: Ref, arguments: Arguments) -> None:
     _store(p, (k, v), (keys, values), arguments, locator)
 
 
+def at_slots(p: Builder, slots: Ref, pages: Ref) -> Packed:
+    """The kernel argument AtSlots."""
+    return struct(p.dense(slots), *pages.shape[:2], p.raising(p.bad_index("slots")))
+
+
 def plan_slots(
     p: Builder, k: Ref, v: Ref, k_pages: Ref, v_pages: Ref, slots: Ref, arguments: Arguments
 ) -> None:
@@ -110,9 +116,7 @@ def plan_slots(
         _require_within(used, pages * rows, fault)
         return slots >= 0, used // rows, used % rows
 
-    def argument() -> Packed:
-        return struct(p.dense(slots), pages, rows, p.raising(fault))
-
+    argument = partial(at_slots, p, slots, k_pages)
     locator = _Locator(f"AtSlots<{slots.dtype.ctype}>", argument, host, [slots])
     _store(p, (k.unsqueeze(1), v.unsqueeze(1)), (k_pages, v_pages), arguments, locator)
 

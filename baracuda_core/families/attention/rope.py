@@ -1,10 +1,11 @@
 """rope. Its backward pass is the opposite rotation."""
 
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from baracuda_core import dtypes, geometry
-from baracuda_core.backends.arguments import struct
+from baracuda_core.dtypes import DType
+from baracuda_core.geometry import ceil_div
+from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
@@ -70,6 +71,55 @@ def plan_by_formula(
     _copy_unrotated(p, x, output, 2 * half)
 
 
+def heads(ref: Ref) -> Packed:
+    """The kernel argument Heads."""
+    return struct(ref, *ref.strides[:3])
+
+
+class Rotation(NamedTuple):
+    """What the kernels of rope.cu share. `tensors` are all that one reads and writes."""
+
+    p: Builder
+    tensors: list[Ref]
+    cos: Ref
+    sin: Ref
+    positions: Ref | None
+    interleaved: bool
+    inverse: bool = False
+
+    def launch(
+        self, name: str, jobs: list[tuple[Ref, Packed]], *types: DType, overlaps: bool = False
+    ) -> None:
+        """A job is an input and where it goes."""
+        p, cos, dtype = self.p, self.cos, self.tensors[0].dtype
+        (batch, tokens, *_), half = self.tensors[0].shape, cos.shape[1]
+        vec = layout.aligned_width(VECTOR_BYTES // dtype.itemsize, half)
+        for ref in self.tensors:
+            steps = (step for step, size in zip(ref.strides[:3], ref.shape) if size > 1)
+            vec = layout.aligned_width(vec, ref.align // dtype.itemsize, *steps)
+        works = [[half // vec, ceil_div(x.shape[2], _GROUP), tokens, batch] for x, _ in jobs]
+        most = max(works, key=prod)
+        index = layout.index_type(most)
+        rotated = [
+            struct(layout.shape_argument(index, work), x.shape[2], heads(x), target)
+            for work, (x, target) in zip(works, jobs)
+        ]
+        positions = self.positions and self.positions.broadcast_to((batch, tokens))
+        places: Any = (positions, *positions.strides) if positions else (None, 0, 0)
+        fault = p.raising(p.bad_index("positions"))
+        angles = struct(p.dense(cos), p.dense(self.sin), *cos.shape, *places, fault)
+        flags = f"{self.interleaved}, {self.inverse}".lower()
+        kernel = row_kernel(
+            "attention/rope.cu",
+            name,
+            *(f"Rotation<{vec}, {_GROUP}, {flags}>", dtype, f"Shape<{index}, 4>"),
+            f"Angles<{cos.dtype.ctype}, {positions.dtype.ctype if positions else 'i64'}>",
+            *types,
+        )
+        grid = ceil_div(prod(most), _THREADS), len(jobs)
+        p.launch(kernel, grid, _THREADS, *rotated, angles, overlaps=overlaps)
+
+
 def plan(
     p: Builder,
     x: Ref,
@@ -80,39 +130,10 @@ def plan(
     output: Ref,
     inverse: bool = False,
 ) -> None:
-    (batch, tokens, heads, _), half = x.shape, cos.shape[1]
     x = x if x.strides[3] == 1 else p.dense(x)
-    vec = layout.aligned_width(VECTOR_BYTES // x.dtype.itemsize, half)
-    for ref in (x, output):
-        steps = (step for step, size in zip(ref.strides[:3], ref.shape) if size > 1)
-        vec = layout.aligned_width(vec, ref.align // ref.dtype.itemsize, *steps)
-    sizes = [half // vec, geometry.ceil_div(heads, _GROUP), tokens, batch]
-    index, positions = (
-        layout.index_type(sizes),
-        positions and positions.broadcast_to((batch, tokens)),
-    )
-    types = x.dtype, cos.dtype, positions.dtype if positions else dtypes.int64
-    places: Any = (positions, *positions.strides) if positions else (None, 0, 0)
-    fault = p.raising(p.bad_index("positions"))
-    p.launch(
-        row_kernel(
-            "attention/rope.cu",
-            "rope",
-            *types,
-            vec,
-            _GROUP,
-            interleaved,
-            inverse,
-            f"Shape<{index}, 4>",
-        ),
-        geometry.ceil_div(prod(sizes), _THREADS),
-        _THREADS,
-        layout.shape_argument(index, sizes),
-        heads,
-        *(struct(ref, *ref.strides[:3]) for ref in (x, output)),
-        struct(p.dense(cos), p.dense(sin), *cos.shape, *places, fault),
-    )
-    _copy_unrotated(p, x, output, 2 * half)
+    rotation = Rotation(p, [x, output], cos, sin, positions, interleaved, inverse)
+    rotation.launch("rope", [(x, heads(output))])
+    _copy_unrotated(p, x, output, 2 * cos.shape[1])
 
 
 def gradient(

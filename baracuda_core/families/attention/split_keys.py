@@ -142,7 +142,10 @@ def attend(
     )
     types = ", ".join(ref.dtype.ctype if ref else "i32" for ref in (q, k, lengths, table))
     kernel = Kernel(_SOURCE, f"decode<{tiling.ctype}, Decode<{types}>>")
-    p.launch(kernel, units * workers, tiling.threads, argument, shared_bytes=tiling.shared_bytes)
+    # Blocks that start early crowd onto the SMs that are free first, so only a small grid does.
+    grid, shared = units * workers, tiling.shared_bytes
+    early = grid <= 2 * p.gpu.processors
+    p.launch(kernel, grid, tiling.threads, argument, shared_bytes=shared, overlaps=early)
     if workers > 1:
         threads = 32 * min(ceil_div(workers, batch * _MERGE_UNROLL), _MERGE_WARPS)
         p.launch(

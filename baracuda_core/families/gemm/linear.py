@@ -1,4 +1,6 @@
-"""linear, alone and with an activation or a residual."""
+"""linear, alone and with an activation, a residual or a gate."""
+
+from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -8,7 +10,8 @@ from baracuda_core.families.gemm.checks import require_broadcasts, require_same_
 from baracuda_core.families.gemm.epilogue import ACTIVATIONS, Epilogue, check_activation
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.families.gemm.small import small_product
+from baracuda_core.families.gemm.small import is_small, small_product
+from baracuda_core.families.gemm.matvec import matvec
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -42,7 +45,8 @@ def plan(
     addend = residual and residual.broadcast_to(output.shape).reshape(*shape)
     epilogue = Epilogue(addend=addend, bias=bias, activation=activation)
     if sku.backend == "kernel":
-        small_product(p, output.reshape(*shape), a, b.mT, epilogue)
+        kernel = matvec if shape[0] == 1 and not is_small(b) else small_product
+        kernel(p, output.reshape(*shape), a, b.mT, epilogue)
     else:
         gemm(p, output.reshape(*shape), a, b, epilogue, sku.entry.math)
 
@@ -114,3 +118,21 @@ def plan_with_residual(
 
 def residual_gradient(needs: set[str], grad: Value, x: Value, weight: Value) -> dict[str, Value]:
     return {"residual": grad, **gradient(needs, grad, x, weight, "x")}
+
+
+def infer_swiglu(x: Spec, gate: Spec, up: Spec) -> Spec:
+    require_same_dtype(x, gate=gate, up=up)
+    if gate.ndim != 2 or up.shape != gate.shape or gate.shape[1:] != x.shape[-1:]:
+        raise ArgumentValueError(
+            f"'gate' is {gate.shape} and 'up' {up.shape}; for an input of {x.shape} both must be "
+            "(output features, input's last axis)"
+        )
+    return Spec((*x.shape[:-1], gate.shape[0]), x.dtype)
+
+
+def swiglu(ops: Ops, x: Value, gate: Value, up: Value) -> Any:
+    return ops.silu_mul(ops.linear(x, gate), ops.linear(x, up))
+
+
+def plan_swiglu(p: Builder, x: Ref, gate: Ref, up: Ref, output: Ref) -> None:
+    matvec(p, rows(output), rows(x), up, Epilogue(), gate)

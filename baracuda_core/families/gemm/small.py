@@ -14,11 +14,15 @@ _WARPS, _ROWS_A_WARP = 4, 8
 _MAX_ROWS, _MAX_FEATURES, _MAX_ROW_BYTES, _MAX_WEIGHT_BYTES = 16, 4096, 8 << 10, 1 << 20
 
 
+def is_small(weight: Ref) -> bool:
+    return weight.nbytes <= _MAX_WEIGHT_BYTES
+
+
 def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilogue) -> None:
     """output = epilogue(x @ weight.T)"""
     (rows, features), row_bytes = output.shape, x.shape[1] * x.dtype.itemsize
     small = rows <= _MAX_ROWS and features <= _MAX_FEATURES and row_bytes <= _MAX_ROW_BYTES
-    if not small or weight.nbytes > _MAX_WEIGHT_BYTES:
+    if not small or not is_small(weight):
         raise Refused(f"it is for at most {_MAX_ROWS} rows and a small weight")
     if row_bytes % VECTOR_BYTES or not (has_aligned_rows(x) and has_aligned_rows(weight)):
         raise Refused("it needs dense rows in multiples of 16 bytes")

@@ -65,4 +65,6 @@ def normalize_rows(
     rows = row_layout(p, x, kept=1 + adds)
     kernel = row_kernel("norm/norm.cu", "norm", rows.ctype, x.dtype, kind, affine.ctype, adds)
     matrices, eps = map(matrix, (x, residual, y, sum)), p.scalar(eps, x.dtype.wide)
-    rows.launch(p, kernel, x.shape[0], *x.shape, *matrices, affine.argument, eps, mean, saved)
+    arguments = *x.shape, *matrices, affine.argument, eps, mean, saved
+    # With few rows, the launch takes as long as the work.
+    rows.launch(p, kernel, x.shape[0], *arguments, overlaps=x.shape[0] <= p.gpu.processors)

@@ -34,7 +34,8 @@ def check_dice(batch: Shape, arguments: dict[str, Any]) -> None:
 def dice(p: Builder, arguments: dict[str, Any]) -> Packed:
     given = (by_row(arguments[name]) or 0 for name in ("seeds", "offsets"))
     wide = (v.to(dtypes.int64) if isinstance(v, Ref) else v for v in given)
-    return struct(p.dense(arguments["generator"]), *(uniform(v, dtypes.int64)[1] for v in wide))
+    key = arguments["generator"]
+    return struct(key and p.dense(key), *(uniform(v, dtypes.int64)[1] for v in wide))
 
 
 def of_row(value: Any, row: int) -> Any:

@@ -21,4 +21,12 @@ BC_INLINE void wait_for_previous_kernel() {
 #endif
 }
 
+// Starts `bytes` on their way to L2; they and the address are multiples of 16. This alone may come
+// before the wait, since L2 never holds stale data.
+BC_INLINE void prefetch_to_l2(const void* address, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
+#endif
+}
+
 }  // namespace bc::ptx

@@ -1,0 +1,49 @@
+"""rope_and_cache: all that lies between a layer's projection and its attention."""
+
+from typing import Any
+
+from baracuda_core.backends.arguments import struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import require
+from baracuda_core.families.attention import cache, rope
+from baracuda_core.families.attention.problem import require_same_dtype
+from baracuda_core.spec import Spec
+
+Arguments = dict[str, Any]
+
+
+def infer(q: Spec, k: Spec, cos: Spec, sin: Spec, positions: Spec, arguments: Arguments) -> Spec:
+    require(q.ndim == 3, "'q' must have the shape [tokens, heads, size]")
+    require(k.ndim == 3 and k.shape[::2] == q.shape[::2], "'k' may differ from 'q' only in heads")
+    require(positions.shape == q.shape[:1], "'positions' needs one entry for each row of 'q'")
+    require_same_dtype(q, k=k)
+    cache.check(("k", "v", "k_pages", "v_pages"), arguments, "slots")
+    rope.infer(Spec((1, *q.shape), q.dtype), cos, sin, positions)
+    return Spec(q.shape, q.dtype)
+
+
+def plan_fused(
+    p: Builder, cos: Ref, sin: Ref, positions: Ref, slots: Ref, arguments: Arguments, output: Ref
+) -> None:
+    tokens = [arguments[name].unsqueeze(0) for name in "qkv"]
+    pages = [arguments[name] for name in ("k_pages", "v_pages")]
+    like = output.dtype, 2 * cos.shape[1], 1
+    if any((ref.dtype, ref.shape[3], ref.strides[3]) != like for ref in (*tokens, *pages)):
+        raise Refused("it needs dense heads of one dtype and size, which are rotated whole")
+    locator = cache.at_slots(p, slots, pages[0])
+    targets = [rope.heads(output.unsqueeze(0)), *(struct(rope.heads(x), locator) for x in pages)]
+    rotation = rope.Rotation(p, [*tokens, *pages], cos, sin, positions, arguments["interleaved"])
+    jobs = list(zip(tokens, targets))
+    rotation.launch("rope_and_cache", jobs, slots.dtype, overlaps=True)
+
+
+def plan_in_passes(
+    p: Builder, q: Ref, k: Ref, cos: Ref, sin: Ref, arguments: Arguments, output: Ref
+) -> None:
+    a = arguments
+    tables = cos, sin, a["positions"], a["interleaved"]
+    keys = p.ops.rope(k.unsqueeze(0), *tables).select(0, 0)
+    p.ops.rope(q.unsqueeze(0), *tables, out=output.unsqueeze(0))
+    cache.plan_slots(p, keys, a["v"], a["k_pages"], a["v_pages"], a["slots"], a)

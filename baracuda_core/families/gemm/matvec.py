@@ -1,0 +1,40 @@
+"""Our kernel for one row times a large weight. Unlike cuBLASLt's, it fetches its first weights
+while the kernel before it still runs."""
+
+from baracuda_core import dtypes, geometry
+from baracuda_core.backends.arguments import i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.spec import VECTOR_BYTES
+
+_UNROLL, _MAX_THREADS = 4, 256
+_MIN_PACKS, _MAX_PACKS = 32, 1 << 16
+_EARLY_BYTES = 96 << 10  # for each SM, which is about a quarter of its share of L2
+
+
+def matvec(
+    p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilogue, gate: Ref | None = None
+) -> None:
+    """output = epilogue(x @ weight.T), or epilogue(silu(x @ gate.T) * (x @ weight.T))"""
+    packs, loose = divmod(x.shape[1] * x.dtype.itemsize, VECTOR_BYTES)
+    blocks, odd = divmod(weight.shape[0], 1 if gate else 2)
+    if x.shape[0] != 1 or odd or blocks < p.gpu.processors:
+        raise Refused("it is for one row, and a weight with two rows or more for each SM")
+    aligned = all(map(has_aligned_rows, (x, weight, gate or weight)))
+    if loose or not aligned or not _MIN_PACKS <= packs <= _MAX_PACKS:
+        raise Refused("it needs dense rows from 512 bytes to 1 MB, in multiples of 16 bytes")
+    if gate:
+        halves = [struct(ref, ref.strides[0]) for ref in (gate, weight)]
+    else:
+        halves = [struct(weight.select(0, row), 2 * weight.strides[0]) for row in range(2)]
+    threads = geometry.next_power_of_two(geometry.ceil_div(packs, _UNROLL))
+    threads = min(max(threads, 32), _MAX_THREADS)
+    early = p.gpu.processors * _EARLY_BYTES // (2 * VECTOR_BYTES * min(packs, _UNROLL * threads))
+    prelude, types, operands = epilogue.fused(p, output, dtypes.float32)
+    name = f"matvec<Formula, {x.dtype.ctype}, {str(bool(gate)).lower()}, {types}>"
+    arguments = x, *halves, i32(packs), i32(early), *operands
+    p.launch(Kernel("gemm/matvec.cu", name, prelude), blocks, threads, *arguments, overlaps=True)

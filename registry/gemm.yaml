@@ -185,6 +185,21 @@ ops:
       - {dtypes: halves, ulps_of_largest: 2, reason: "the projections and their product are rounded"}
       - {dtypes: float32, ulps_of_largest: 8, reason: the terms of three sums cancel}
 
+  linear_swiglu:
+    signature: "x: Tensor, gate: Tensor, up: Tensor"
+    doc: silu(linear(x, gate)) * linear(x, up), which for one row is one launch.
+    dtypes: [floats]
+    module: gemm.linear
+    infer: infer_swiglu
+    composite: swiglu
+    skus:
+      - {planner: plan_swiglu, <<: *small}
+      - {planner: plan_swiglu_in_passes, backend: [numpy, kernel]}
+    gradient: composite
+    reference: F.silu(F.linear(x, gate)) * F.linear(x, up)
+    samples: ["t(2, 5, 16), t(9, 16) / 4, t(9, 16) / 4", "t(1, 264), t(133, 264) / 16, t(133, 264) / 16"]
+    tolerances: *rounded_twice
+
   einsum:
     signature: "equation: str, *operands: Tensors"
     doc: >

@@ -68,10 +68,14 @@ class RowLayout(NamedTuple):
     def block_threads(self) -> int:
         return self.threads * self.rows_per_block
 
-    def launch(self, p: Builder, kernel: Kernel, rows: int, *arguments: Argument, overlaps: bool = False) -> None:
+    def launch(
+        self, p: Builder, kernel: Kernel, rows: int, *arguments: Argument, overlaps: bool = False
+    ) -> None:
         """With one group of threads for each of `rows`."""
         grid = ceil_div(rows, self.rows_per_block) * self.blocks
-        p.launch(kernel, grid, self.block_threads, *arguments, cluster=self.blocks, overlaps=overlaps)
+        p.launch(
+            kernel, grid, self.block_threads, *arguments, cluster=self.blocks, overlaps=overlaps
+        )
 
 
 def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:

@@ -8,10 +8,10 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.errors import ArgumentValueError
 from baracuda_core.families.gemm.checks import require_broadcasts, require_same_dtype
 from baracuda_core.families.gemm.epilogue import ACTIVATIONS, Epilogue, check_activation
+from baracuda_core.families.gemm.matvec import matvec
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.gemm.small import is_small, small_product
-from baracuda_core.families.gemm.matvec import matvec
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -136,3 +136,7 @@ def swiglu(ops: Ops, x: Value, gate: Value, up: Value) -> Any:
 
 def plan_swiglu(p: Builder, x: Ref, gate: Ref, up: Ref, output: Ref) -> None:
     matvec(p, rows(output), rows(x), up, Epilogue(), gate)
+
+
+def plan_swiglu_in_passes(p: Builder, x: Ref, gate: Ref, up: Ref, output: Ref) -> None:
+    p.ops.silu_mul(p.ops.linear(x, gate), p.ops.linear(x, up), out=output)

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.cuda.cache import key_of, publish
+from baracuda_core.backends.cuda.cache import key_of
 from baracuda_core.backends.cuda.libraries import driver_version
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.dtypes import uint8
 from baracuda_core.errors import BaracudaError, UnsupportedError
+from baracuda_core.files import publish
 from baracuda_core.geometry import extent
 from baracuda_core.planning.blueprint import Blueprint
 from baracuda_core.preference import Preference

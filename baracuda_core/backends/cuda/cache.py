@@ -2,9 +2,10 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from baracuda_core.files import publish
 
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32
@@ -40,20 +41,6 @@ def write(key: str, content: bytes) -> None:
         # Listing the folder is slow, so one write in 16 does it.
         if key.startswith("0"):
             trim(size_limit())
-
-
-def publish(path: Path, content: bytes) -> None:
-    """By rename, so that no process sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        os.chmod(temporary, 0o644)
-        os.replace(temporary, path)
-    except OSError:
-        os.unlink(temporary)
-        raise
 
 
 def size_limit() -> int:

@@ -17,7 +17,10 @@ from baracuda_bench.overhead import costs
 from baracuda_bench.timing import copy_rate
 from baracuda_bench.workload import all_workloads
 
-_PACKAGES = ("torch", "jax", "cupy-cuda13x", "cupy-cuda12x", "liger-kernel", "flashinfer-python")
+_PACKAGES = (
+    *("torch", "jax", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
+    *("liger-kernel", "flashinfer-python", "transformers"),
+)
 
 
 def _versions() -> dict[str, str]:
@@ -26,11 +29,7 @@ def _versions() -> dict[str, str]:
 
 
 def _line(row: Row) -> str:
-    verdict = (
-        ""
-        if row.target is None
-        else f"{row.target:4.2f} {'met' if row.speedup >= row.target else 'MISSED'}"
-    )
+    verdict = "" if row.target is None else f"{row.target:4.2f} {'met' if row.met else 'MISSED'}"
     return (
         f"{row.name[:58]:58} {row.ours_us:8.1f} {row.floor_us / row.ours_us:5.0%} "
         f"{row.best_peer:>13} {row.peers_us[row.best_peer]:8.1f} {row.speedup:5.2f} {verdict}"
@@ -65,7 +64,7 @@ def main(
 
     for cost in costs() if overheads and not sweeps else ():
         peer = f" (peer {cost.peer_us:.1f})" if cost.peer_us else ""
-        verdict = "met" if cost.ours_us <= cost.limit_us else "MISSED"
+        verdict = "met" if cost.met else "MISSED"
         print(f"{cost.name:40} {cost.ours_us:10.1f} us, limit {cost.limit_us:.1f}{peer} {verdict}")
         report["overheads"].append(cost._asdict())
     print(f"{'workload':58} {'ours us':>8} {'copy':>5} {'best peer':>13} {'us':>8} ratio target")

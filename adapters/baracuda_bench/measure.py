@@ -31,6 +31,10 @@ class Row(NamedTuple):
     def speedup(self) -> float:
         return self.peers_us[self.best_peer] / self.ours_us
 
+    @property
+    def met(self) -> bool:
+        return self.speedup >= (self.target or 0)
+
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

@@ -24,6 +24,10 @@ class Cost(NamedTuple):
     limit_us: float
     peer_us: float | None = None
 
+    @property
+    def met(self) -> bool:
+        return self.ours_us <= self.limit_us
+
 
 _IMPORT = (
     "import time; t = time.perf_counter(); import baracuda_core; print(time.perf_counter() - t)"

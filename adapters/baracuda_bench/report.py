@@ -1,0 +1,120 @@
+"""Rewrites the figures of a Markdown page, and draws its chart, from the benchmark's JSON.
+
+The page marks each place with `<!-- NAME -->` and `<!-- end -->`.
+"""
+
+import json
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from baracuda_bench.measure import Row
+from baracuda_bench.overhead import Cost
+
+_EAGER = "torch eager"
+_LOSING = 0.95  # of eager PyTorch's speed, in the sweeps
+
+
+def _table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+    cells = header, ["---"] * len(header), *lines
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in cells)
+
+
+def _times(row: Row) -> list[str]:
+    return [row.name, f"{row.ours_us:.1f}", f"{row.floor_us / row.ours_us:.0%}"]
+
+
+def _over_eager(row: Row) -> float:
+    return row.peers_us.get(_EAGER, row.peers_us[row.best_peer]) / row.ours_us
+
+
+def _targets(rows: Sequence[Row]) -> str:
+    header = "workload", "ours, µs", "of copy rate", "best peer", "µs", "speed-up", "target"
+    lines = (
+        [
+            *_times(row),
+            *(row.best_peer, f"{row.peers_us[row.best_peer]:.1f}", f"{row.speedup:.2f}"),
+            row.target if row.met else f"**{row.target}, missed**",
+        ]
+        for row in rows
+    )
+    mean = statistics.geometric_mean(row.speedup for row in rows)
+    summary = f"{sum(row.met for row in rows)} of {len(rows)} rows meet their target."
+    summary += f" The geometric mean of the speed-up over each row's best peer is {mean:.2f}."
+    return f"{summary}\n\n{_table(header, lines)}"
+
+
+def _overheads(costs: Iterable[Cost]) -> str:
+    lines = (
+        [
+            *(cost.name, f"{cost.ours_us:,.1f}", f"{cost.peer_us:.1f}" if cost.peer_us else ""),
+            f"{cost.limit_us:,.1f}" if cost.met else f"**{cost.limit_us:,.1f}, missed**",
+        ]
+        for cost in costs
+    )
+    return _table(("cost", "ours, µs", "the framework's own op, µs", "limit, µs"), lines)
+
+
+def _sweeps(rows: Sequence[Row]) -> str:
+    family = attrgetter("family")
+    summaries = []
+    for name, group in groupby(sorted(rows, key=family), family):
+        ratios, shares = zip(*((_over_eager(r), r.floor_us / r.ours_us) for r in group))
+        mean, share = statistics.geometric_mean(ratios), statistics.median(shares)
+        summaries.append((name, len(ratios), f"{share:.0%}", f"{mean:.2f}", f"{min(ratios):.2f}"))
+    header = "family", "cases", "of copy rate, median", "speed-up, geometric mean", "worst"
+    lost = sorted((row for row in rows if _over_eager(row) < _LOSING), key=_over_eager)
+    losses = _table(
+        ("workload", "ours, µs", "of copy rate", "speed-up"),
+        ([*_times(row), f"{_over_eager(row):.2f}"] for row in lost),
+    )
+    return f"{_table(header, summaries)}\n\nThese run at under {_LOSING} of its speed:\n\n{losses}"
+
+
+def _draw(rows: Sequence[Row], card: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    rows = sorted(rows, key=attrgetter("speedup"))
+    names = [row.name for row in rows]
+    figure = Figure((9, 1 + 0.22 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#3b7dd8" if row.met else "#e07b39" for row in rows]
+    axes.barh(names, [row.speedup - 1 for row in rows], left=1, color=colours)
+    axes.scatter([row.target or 0 for row in rows], names, marker="|", color="black", zorder=3)
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.set_xlabel(f"best peer's time / ours, {card}\nticks are targets; orange rows miss theirs")
+    axes.tick_params("y", labelsize=8)
+    axes.margins(y=0.01)
+    figure.savefig(path, dpi=110)
+
+
+def main(page: Path, results: list[Path]) -> None:
+    """RESULTS are the `--output` files of the benchmark and of its sweeps."""
+    runs: list[dict[str, Any]] = [json.loads(path.read_text()) for path in results]
+    rows = [Row(**row) for run in runs for row in run["rows"]]
+    targeted, first = [row for row in rows if row.target], runs[0]
+    versions = ", ".join(f"{name} {version}" for name, version in first["versions"].items())
+    parts = {
+        "machine": f"{first['card']}, copying at {first['copy_rate'] / 1e12:.2f} TB/s; {versions}.",
+        "targets": _targets(targeted),
+        "overheads": _overheads(Cost(**cost) for run in runs for cost in run["overheads"]),
+        "sweeps": _sweeps([row for row in rows if not row.target]),
+    }
+    text = page.read_text()
+    for name, part in parts.items():
+        place = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", text, re.DOTALL)
+        if not place:
+            raise SystemExit(f"{page} has no <!-- {name} --> ... <!-- end -->")
+        text = f"{text[: place.start(1)]}{part}\n{text[place.end(1) :]}"
+    _draw(targeted, first["card"], page.with_suffix(".png"))
+    page.write_text(text)
+
+
+if __name__ == "__main__":
+    typer.run(main)

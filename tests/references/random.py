@@ -30,7 +30,7 @@ def _size(shape):
     return torch.Size([shape] if isinstance(shape, int) else shape)
 
 
-def _fractions(key, shape, bits, kept, offset=0.0):
+def fractions(key, shape, bits, kept, offset=0.0):
     """The top `kept` bits of each word, and an offset, over 2^kept."""
     words = stream(key, _size(shape).numel(), bits)
     values = [((word >> bits - kept) + offset) / 2**kept for word in words]
@@ -38,11 +38,11 @@ def _fractions(key, shape, bits, kept, offset=0.0):
 
 
 def unit_interval(key, shape):
-    return _fractions(key, shape, 32, 24)
+    return fractions(key, shape, 32, 24)
 
 
 def _open_interval(key, shape, dtype):
-    return _fractions(key, shape, *((64, 52) if dtype == torch.float64 else (32, 32)), 0.5)
+    return fractions(key, shape, *((64, 52) if dtype == torch.float64 else (32, 32)), 0.5)
 
 
 def _angle(word, bits):
@@ -54,7 +54,7 @@ def uniform(shape, low=0.0, high=1.0, *, dtype=None, generator):
     if dtype.is_complex:
         parts = uniform((*_size(shape), 2), low, high, dtype=dtype.to_real(), generator=generator)
         return torch.view_as_complex(parts)
-    unit = _fractions(generator, shape, *((64, 53) if dtype == torch.float64 else (32, 24)))
+    unit = fractions(generator, shape, *((64, 53) if dtype == torch.float64 else (32, 24)))
     return (low + (high - low) * unit).to(dtype)
 
 
@@ -119,7 +119,7 @@ def multinomial(input, num_samples, replacement=False, *, generator):
         times = -torch.log1p(-_open_interval(generator, input.shape, torch.float32))
         return (weights / times).topk(num_samples).indices
     ends = weights.cumsum(-1)
-    unit = _fractions(generator, (*input.shape[:-1], num_samples), 64, 53)
+    unit = fractions(generator, (*input.shape[:-1], num_samples), 64, 53)
     return torch.searchsorted(ends, unit * ends[..., -1:], right=True)
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from references.random import words
+from references.random import fractions
 
 
 def sparsemax(input, dim=-1):
@@ -18,7 +18,7 @@ def sparsemax(input, dim=-1):
 
 
 def gumbel_softmax(logits, tau=1, hard=False, eps=1e-10, dim=-1, *, generator):
-    uniform = ((words(generator, logits.shape) >> 9).double() + 0.5) / 2**23
+    uniform = fractions(generator, logits.shape, 32, 23, 0.5)
     soft = ((logits - (-uniform.log()).log()) / tau).softmax(dim).to(logits.dtype)
     if not hard:
         return soft

@@ -101,6 +101,13 @@ def _product(
     )
 
 
+def int8_product(p: Builder, sku: Sku, output: Ref, a: Ref, b: Ref, epilogue: Epilogue) -> None:
+    if sku.backend == "cublaslt" and (b.dtype is not int8 or any(n % 16 for n in b.shape)):
+        raise Refused("it needs signed operands, and K and N in multiples of 16")
+    format = f"Bytes<{a.dtype.ctype}, {b.dtype.ctype}>" if sku.backend == "kernel" else None
+    _product(p, format, output, a, b, epilogue)
+
+
 def plan_int8(
     p: Builder,
     sku: Sku,
@@ -113,11 +120,8 @@ def plan_int8(
     activation: str | None,
     output: Ref,
 ) -> None:
-    if sku.backend == "cublaslt" and (b.dtype is not int8 or any(n % 16 for n in b.shape)):
-        raise Refused("it needs signed operands, and K and N in multiples of 16")
     epilogue = Epilogue(alpha=alpha, beta=beta, addend=c, bias=bias, activation=activation)
-    format = f"Bytes<{a.dtype.ctype}, {b.dtype.ctype}>" if sku.backend == "kernel" else None
-    _product(p, format, output, a, b, epilogue)
+    int8_product(p, sku, output, a, b, epilogue)
 
 
 def _halves(nibbles: Ref) -> list[Ref]:

@@ -1,0 +1,1 @@
+"""The quant family: integer codes, packed weights and their products."""

@@ -1,0 +1,61 @@
+"""Which elements share a scale."""
+
+from math import prod
+from typing import NamedTuple
+
+from baracuda_core import geometry
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.geometry import Shape
+from baracuda_core.spec import Number, Spec
+
+
+class Grouping(NamedTuple):
+    data: Shape  # the tensor's, with its last axis split in two if that holds groups
+    shared: Shape  # the scales', such that they broadcast against it
+    stored: Shape  # the scales', as an op returns them
+
+    @property
+    def axes(self) -> list[int]:
+        """Of `data`, along which a scale stays the same."""
+        return [d for d, n in enumerate(self.shared) if n == 1]
+
+    @property
+    def is_rows(self) -> bool:
+        """Whether each scale's elements are neighbours in row-major order."""
+        within = [self.shared[d] == 1 for d, n in enumerate(self.data) if n != 1]
+        return within == sorted(within)
+
+    def check(self, **parameters: Spec | Number | None) -> None:
+        """Axes of length 1 may come and go, and all may be flattened. A transpose is refused."""
+        allowed = [_squeezed(shape) for shape in (self.stored, (prod(self.stored),))]
+        for name, given in parameters.items():
+            if given and _squeezed(given.shape) not in allowed:
+                raise ArgumentValueError(
+                    f"'{name}' has shape {given.shape}; it must be {self.stored}"
+                )
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+def grouping(shape: Shape, per: str, axis: int = 0, group_size: int = 1) -> Grouping:
+    kinds = "tensor", "channel", "token", "group"
+    require(per in kinds, f"'per' is {per!r}; use one of {', '.join(kinds)}")
+    if per == "tensor":
+        return Grouping(shape, (1,) * len(shape), ())
+    require(len(shape), f"a 0-d tensor has no {per}s")
+    if per == "channel":
+        axis = geometry.axis(axis, len(shape), "axis")
+        shared = geometry.replaced((1,) * len(shape), axis, shape[axis])
+        return Grouping(shape, shared, (shape[axis],))
+    *tokens, length = shape
+    if per == "token":
+        return Grouping(shape, (*tokens, 1), (*tokens, 1))
+    require(group_size > 0, "'group_size' must be positive")
+    if 0 < length < group_size:  # as in PyTorch, a short row is one group
+        group_size = length
+    if length % group_size:
+        raise ArgumentValueError(f"'group_size' is {group_size}; it must divide a row of {length}")
+    stored = (*tokens, length // group_size)
+    return Grouping((*stored, group_size), (*stored, 1), stored)

@@ -1,0 +1,76 @@
+"""Linear layers whose weights and activations are both int8."""
+
+from math import prod
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.dtypes import DType, bfloat16, float16, float32, int8
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.checks import require_dtype, require_real, require_row
+from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.families.gemm.integer import int8_product
+from baracuda_core.families.quant.grouping import grouping
+from baracuda_core.spec import Number, Spec
+
+_FLOATS = float16, bfloat16, float32
+_DEEPEST = 2**31 // 128**2 - 1
+
+
+def infer(input: Spec, weight: Spec, weight_scales: Spec, bias: Spec | None) -> Spec:
+    require_dtype((int8,), weight=weight)
+    require_dtype(_FLOATS, weight_scales=weight_scales, bias=bias)
+    if weight.ndim != 2 or input.shape[-1:] != weight.shape[1:]:
+        raise ArgumentValueError(
+            f"'weight' has shape {weight.shape}; it must be (N, K) for 'input' {input.shape}"
+        )
+    require(weight.shape[1] <= _DEEPEST, f"int32 can sum at most {_DEEPEST} products of int8")
+    grouping(weight.shape, "channel").check(weight_scales=weight_scales)
+    require_row(weight.shape[0], bias=bias)
+    return Spec((*input.shape[:-1], weight.shape[0]), input.dtype)
+
+
+def infer_smooth(
+    input: Spec,
+    weight: Spec,
+    input_scale: Spec | Number,
+    weight_scales: Spec,
+    bias: Spec | None,
+    out_dtype: DType,
+) -> Spec:
+    require_dtype(_FLOATS, out_dtype=out_dtype)
+    require_real(input_scale=input_scale)
+    grouping(input.shape, "tensor").check(input_scale=input_scale)
+    return infer(input, weight, weight_scales, bias).like(out_dtype)
+
+
+def _product(
+    p: Builder, sku: Sku, output: Ref, codes: Ref, weight: Ref, scales: Ref, epilogue: Epilogue
+) -> None:
+    rows, (columns, depth) = prod(codes.shape[:-1]), weight.shape
+    epilogue = epilogue._replace(scale_b=scales.reshape(columns))
+    int8_product(
+        p, sku, output.view((rows, columns)), codes.reshape(rows, depth), weight.mT, epilogue
+    )
+
+
+def plan(
+    p: Builder, sku: Sku, input: Ref, weight: Ref, weight_scales: Ref, bias: Ref | None, output: Ref
+) -> None:
+    codes, scales, _ = p.ops.dynamic_quantize(input)
+    epilogue = Epilogue(scale_a=scales.reshape(scales.size, 1), bias=bias)
+    _product(p, sku, output, codes, weight, weight_scales, epilogue)
+
+
+def plan_smooth(
+    p: Builder,
+    sku: Sku,
+    input: Ref,
+    weight: Ref,
+    input_scale: Ref | Number,
+    weight_scales: Ref,
+    bias: Ref | None,
+    output: Ref,
+) -> None:
+    alpha = input_scale.view(()) if isinstance(input_scale, Ref) else input_scale
+    _product(p, sku, output, input, weight, weight_scales, Epilogue(alpha=alpha, bias=bias))

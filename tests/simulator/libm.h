@@ -49,6 +49,7 @@ SIM_LIBM(fma, SIM_3)
 #define SIM_SCALED(T) T, int
 SIM_LIBM(ldexp, SIM_SCALED)
 
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 

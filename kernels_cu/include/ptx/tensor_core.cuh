@@ -50,6 +50,20 @@ BC_INLINE void copy_async(void* shared, const void* global, bool live = true) {
       "l"(global), "r"(live ? 16 : 0));
 }
 
+// The same for 4 or 16 Bytes, of which it reads the first `count`, and writes zeros for the rest.
+template <int Bytes>
+BC_INLINE void copy_head_async(void* shared, const void* global, u32 count) {
+#define BC_COPY(cache)                                                                      \
+  asm volatile("cp.async." cache                                                            \
+               ".shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(shared_address(shared)), \
+               "l"(global), "n"(Bytes), "r"(count))
+  if constexpr (Bytes == 16)
+    BC_COPY("cg");
+  else
+    BC_COPY("ca");
+#undef BC_COPY
+}
+
 // Closes a group of this thread's copies.
 BC_INLINE void commit_copies() { asm volatile("cp.async.commit_group;"); }
 

@@ -49,6 +49,7 @@ struct PendingCopies {
     void* to;
     const void* from;
     int group;
+    u16 size, count;
   } copies[128];
   int first, end, groups;
 };
@@ -63,14 +64,20 @@ SIM_UNCHECKED inline PendingCopies& own_copies() {
                         blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)];
 }
 
-SIM_UNCHECKED inline void copy_async(void* shared, const void* global, bool live = true) {
-  if ((u64(shared) | (live ? u64(global) : 0)) % 16) sim::fail("cp.async is misaligned");
-  if (live) sim::check_access(global, 16, false);
-  sim::check_access(shared, 16, true);
-  __builtin_memset(shared, 0xff, 16);
+template <int Bytes>
+SIM_UNCHECKED void copy_head_async(void* shared, const void* global, u32 count) {
+  if ((u64(shared) | (count ? u64(global) : 0)) % Bytes) sim::fail("cp.async is misaligned");
+  if (count > Bytes) sim::fail("cp.async reads more than it writes");
+  if (count) sim::check_access(global, count, false);
+  sim::check_access(shared, Bytes, true);
+  __builtin_memset(shared, 0xff, Bytes);
   PendingCopies& own = own_copies();
   if (own.end - own.first == 128) sim::fail("more than 128 copies are in flight");
-  own.copies[own.end++ % 128] = {shared, live ? global : nullptr, own.groups};
+  own.copies[own.end++ % 128] = {shared, global, own.groups, Bytes, u16(count)};
+}
+
+inline void copy_async(void* shared, const void* global, bool live = true) {
+  copy_head_async<16>(shared, global, live ? 16 : 0);
 }
 
 SIM_UNCHECKED inline void commit_copies() { ++own_copies().groups; }
@@ -80,9 +87,10 @@ SIM_UNCHECKED void wait_for_copies() {
   PendingCopies& own = own_copies();
   for (; own.first < own.end && own.copies[own.first % 128].group < own.groups - Pending;
        ++own.first) {
-    auto [to, from, group] = own.copies[own.first % 128];
-    sim::check_access(to, 16, true);
-    from ? memcpy(to, from, 16) : __builtin_memset(to, 0, 16);
+    auto [to, from, group, size, count] = own.copies[own.first % 128];
+    sim::check_access(to, size, true);
+    __builtin_memset(to, 0, size);
+    memcpy(to, from, count);
   }
 }
 

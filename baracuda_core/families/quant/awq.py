@@ -1,0 +1,95 @@
+"""The ops on AWQ weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import require
+from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families.map import Exact
+from baracuda_core.families.quant.int4 import Int4Matrix, check_groups
+from baracuda_core.families.quant.matrix import FLOATS, Tiling
+from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+_PARTS = "qweight", "qzeros", "scales"
+
+
+class AwqMatrix(Int4Matrix):
+    format, nibble = "Awq", "c // 2 + c % 2 * 4"
+    least_down = 8  # 64 bytes of each row
+
+    def __init__(self, p: Builder, parts: Sequence[Ref]) -> None:
+        qweight, qzeros, scales = parts
+        super().__init__(p, qweight.shape[0], qweight, qzeros, scales)
+
+    @property
+    def traits(self) -> str | None:
+        return None if self.n % 32 else super().traits
+
+    def padding(self, tiling: Tiling) -> int:
+        return 16 * tiling.down
+
+    def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
+        codes = self.codes.mT.narrow(0, first // 8, count // 8).unsqueeze(1)
+        return "codes >> 4 * nibble", {"codes": Exact(codes)}
+
+
+def _shape(parts: Sequence[Spec], owner: str = "") -> tuple[int, int]:
+    require(len(parts) == 3, f"'{owner}' must be [qweight, qzeros, scales]")
+    names = [f"{owner}[{i}]" for i in range(3)] if owner else _PARTS
+    require(parts[0].ndim == 2, f"'{names[0]}' must be [K, N / 8]")
+    k, words = parts[0].shape
+    check_groups(8 * words, k, True, **dict(zip(names, parts)))
+    return 8 * words, k
+
+
+def infer_dequantize(qweight: Spec, qzeros: Spec, scales: Spec, dtype: DType | None) -> Spec:
+    require_dtype(FLOATS, dtype=dtype)
+    return Spec(_shape((qweight, qzeros, scales)), dtype or scales.dtype)
+
+
+def plan_dequantize(p: Builder, qweight: Ref, qzeros: Ref, scales: Ref, output: Ref) -> None:
+    AwqMatrix(p, (qweight, qzeros, scales)).decode(p, output)
+
+
+def infer_matmul(x: Spec, qweight: Spec, qzeros: Spec, scales: Spec) -> Spec:
+    return infer_product(x, *_shape((qweight, qzeros, scales)), "qweight")
+
+
+def plan_matmul(
+    p: Builder, sku: Sku, x: Ref, qweight: Ref, qzeros: Ref, scales: Ref, output: Ref
+) -> None:
+    multiply(p, sku, x, [AwqMatrix(p, (qweight, qzeros, scales))], [output])
+
+
+def gradient(ops: Ops, grad: Value, qweight: Value, qzeros: Value, scales: Value) -> Value:
+    return input_gradient(grad, ops.awq_dequantize(qweight, qzeros, scales, grad.dtype))
+
+
+def _infer_each(x: Spec, **matrices: Sequence[Spec]) -> tuple[Spec, ...]:
+    return tuple(infer_product(x, *_shape(parts, name), name) for name, parts in matrices.items())
+
+
+def infer_swiglu(x: Spec, gate: list[Spec], up: list[Spec]) -> Spec:
+    first, second = _infer_each(x, gate=gate, up=up)
+    require(first.shape == second.shape, "'gate' and 'up' differ in shape")
+    return first
+
+
+def plan_swiglu(p: Builder, sku: Sku, x: Ref, gate: list[Ref], up: list[Ref], output: Ref) -> None:
+    multiply(p, sku, x, [AwqMatrix(p, parts) for parts in (gate, up)], [output])
+
+
+def infer_qkv(x: Spec, q: list[Spec], k: list[Spec], v: list[Spec]) -> tuple[Spec, ...]:
+    return _infer_each(x, q=q, k=k, v=v)
+
+
+def plan_qkv(
+    p: Builder, sku: Sku, x: Ref, q: list[Ref], k: list[Ref], v: list[Ref], outputs: list[Ref]
+) -> None:
+    multiply(p, sku, x, [AwqMatrix(p, parts) for parts in (q, k, v)], outputs)

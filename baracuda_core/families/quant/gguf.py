@@ -1,0 +1,117 @@
+"""The ops on GGUF blocks."""
+
+from math import gcd
+
+import numpy as np
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families.layout import aligned_width
+from baracuda_core.families.quant import gguf_blocks
+from baracuda_core.families.quant.gguf_blocks import block_of
+from baracuda_core.families.quant.matrix import (
+    FLOATS,
+    MAX_SIZE,
+    WARP_DEPTH,
+    Matrix,
+    Tiling,
+    staged_rows_bytes,
+)
+from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
+from baracuda_core.formula.functions import Array, cast
+from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.value import Ops, Value
+
+_UNQUANTISED = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16}
+
+
+class GgufMatrix(Matrix):
+    def __init__(self, p: Builder, blocks: Ref, format: str) -> None:
+        self.blocks, self.format = p.dense(blocks), format
+        self.n, self.k = blocks.shape[0], row_length(blocks, format)
+        block = block_of(format)
+        self.warp_bytes = WARP_DEPTH // block.weights * block.bytes
+        self.align = aligned_width(VECTOR_BYTES, blocks.shape[1], self.warp_bytes)
+        if gguf_blocks.has_grid(format) and not p.on_host:
+            self.prelude = gguf_blocks.grid_source(format)
+
+    @property
+    def traits(self) -> str | None:
+        if self.format in _UNQUANTISED or not self.k:
+            return None
+        return f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}>"
+
+    def argument(self, p: Builder) -> Packed:
+        return struct(self.blocks, i32(self.n), i32(self.k))
+
+    def stage_bytes(self, tiling: Tiling) -> int:
+        return staged_rows_bytes(tiling, self.warp_bytes, self.align)
+
+    def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
+        def decode(target: Array, blocks: Array) -> None:
+            values = gguf_blocks.decode_on_host(blocks, self.format)
+            np.copyto(target, cast(values, output.dtype).reshape(target.shape))
+
+        blocks = self.blocks.narrow(0, first, output.shape[0])
+        if dtype := _UNQUANTISED.get(self.format):
+            p.copy(output, blocks.view(output.shape, dtype=dtype))
+        else:
+            p.host(decode, output, blocks)
+
+
+def row_length(blocks: Spec, format: str, name: str = "blocks") -> int:
+    """In weights."""
+    block = block_of(format)
+    require_dtype((dtypes.uint8,), **{name: blocks})
+    if not blocks.ndim or blocks.shape[-1] % block.bytes:
+        raise ArgumentValueError(
+            f"'{name}' has shape {blocks.shape}; its last axis must hold whole blocks of {format}, "
+            f"which have {block.bytes} bytes"
+        )
+    return blocks.shape[-1] // block.bytes * block.weights
+
+
+def infer_dequantize(blocks: Spec, format: str, dtype: DType) -> Spec:
+    require_dtype(FLOATS, dtype=dtype)
+    return Spec((*blocks.shape[:-1], row_length(blocks, format)), dtype)
+
+
+def plan_dequantize(p: Builder, blocks: Ref, format: str, output: Ref) -> None:
+    """Rows are cut anew, so that tiles are full whatever the shape."""
+    k = gcd(output.size, 1024)
+    n = output.size // k
+    GgufMatrix(p, blocks.reshape(n, blocks.size // n), format).decode(p, output.reshape(n, k))
+
+
+def infer_matmul(x: Spec, blocks: Spec, format: str, name: str = "blocks") -> Spec:
+    k = row_length(blocks, format, name)
+    if blocks.ndim != 2:
+        raise ArgumentValueError(f"'{name}' has shape {blocks.shape}; it must be [N, row bytes]")
+    require(blocks.shape[0] < MAX_SIZE and k < MAX_SIZE, f"'{name}' has an axis of 2^28 or more")
+    return infer_product(x, blocks.shape[0], k, name)
+
+
+def plan_matmul(p: Builder, sku: Sku, x: Ref, blocks: Ref, format: str, output: Ref) -> None:
+    multiply(p, sku, x, [GgufMatrix(p, blocks, format)], [output])
+
+
+def gradient(ops: Ops, grad: Value, blocks: Value, format: str) -> Value:
+    return input_gradient(grad, ops.gguf_dequantize(blocks, format, grad.dtype))
+
+
+def infer_swiglu(x: Spec, gate: Spec, up: Spec, format: str) -> Spec:
+    result = infer_matmul(x, gate, format, "gate")
+    require(
+        infer_matmul(x, up, format, "up").shape == result.shape, "'gate' and 'up' differ in shape"
+    )
+    return result
+
+
+def plan_swiglu(p: Builder, sku: Sku, x: Ref, gate: Ref, up: Ref, format: str, output: Ref) -> None:
+    multiply(p, sku, x, [GgufMatrix(p, blocks, format) for blocks in (gate, up)], [output])

@@ -1,0 +1,66 @@
+"""GGUF's block formats: their sizes, their tables, and their decoding on the CPU."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baracuda_core.errors import ArgumentValueError
+from baracuda_core.extras import need
+from baracuda_core.formula.functions import Array
+
+
+class Block(NamedTuple):
+    weights: int
+    bytes: int
+
+
+_SIZES = {
+    1: {"F32": 4, "F16": 2, "BF16": 2},
+    32: {"Q4_0": 18, "Q4_1": 20, "Q5_0": 22, "Q5_1": 24, "Q8_0": 34, "Q8_1": 36}
+    | {"IQ4_NL": 18, "MXFP4": 17},
+    64: {"NVFP4": 36},
+    256: {"Q2_K": 84, "Q3_K": 110, "Q4_K": 144, "Q5_K": 176, "Q6_K": 210, "Q8_K": 292}
+    | {"IQ1_S": 50, "IQ1_M": 56, "IQ2_XXS": 66, "IQ2_XS": 74, "IQ2_S": 82, "IQ3_XXS": 98}
+    | {"IQ3_S": 110, "IQ4_XS": 136, "TQ1_0": 54, "TQ2_0": 66},
+}
+BLOCKS = {name: Block(n, size) for n, sizes in _SIZES.items() for name, size in sizes.items()}
+# The formats that the gguf package does not decode: the scale's dtype. Codes start at byte 4.
+_SCALED_BYTES = {"Q8_1": np.dtype("<f2"), "Q8_K": np.dtype("<f4")}
+
+
+def block_of(format: str) -> Block:
+    if format not in BLOCKS:
+        raise ArgumentValueError(f"'format' is {format!r}; use one of {', '.join(BLOCKS)}")
+    return BLOCKS[format]
+
+
+def has_grid(format: str) -> bool:
+    return format.startswith(("IQ1", "IQ2", "IQ3"))
+
+
+@cache
+def grid_source(format: str) -> str:
+    """The struct Grid of gguf_tables.cuh."""
+    kind: Any = getattr(need("gguf").quants, format)
+    kind.init_grid()
+    points = (kind.grid - min(kind.grid.min(), 0)).astype(np.uint8).ravel()
+    words = ",".join(map(hex, points.view("<u4")))
+    return (
+        f"const u32 kGrid[] = {{{words}}};\n"
+        "struct Grid { static BC_INLINE u32 word(u32 i) { return kGrid[i]; } };"
+    )
+
+
+def decode_on_host(blocks: Array, format: str) -> Array:
+    """float32 [blocks, weights]"""
+    block = BLOCKS[format]
+    blocks = np.ascontiguousarray(blocks).reshape(-1, block.bytes)
+    values: Array
+    if scale := _SCALED_BYTES.get(format):
+        codes = blocks[:, 4 : 4 + block.weights].view(np.int8)
+        values = blocks[:, : scale.itemsize].view(scale).astype(np.float32) * codes
+    else:
+        gguf = need("gguf")
+        values = gguf.quants.dequantize(blocks.reshape(1, -1), gguf.GGMLQuantizationType[format])
+    return values.reshape(-1, block.weights)

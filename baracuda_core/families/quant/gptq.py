@@ -1,0 +1,78 @@
+"""The ops on GPTQ weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.dtypes import DType, int32, int64
+from baracuda_core.errors import require
+from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families.map import Table
+from baracuda_core.families.quant.int4 import Int4Matrix, check_groups
+from baracuda_core.families.quant.matrix import FLOATS, Tiling
+from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+
+class GptqMatrix(Int4Matrix):
+    format = "Gptq"
+    least_down = 2  # 128 bytes of each row
+
+    def __init__(self, p: Builder, arguments: Mapping[str, Any]) -> None:
+        qweight, qzeros, scales = (arguments[key] for key in ("qweight", "qzeros", "scales"))
+        g_idx, bias = arguments["g_idx"], 2 - arguments["version"]
+        super().__init__(p, 8 * qweight.shape[0], qweight, qzeros, scales, g_idx, bias)
+
+    def padding(self, tiling: Tiling) -> int:
+        return 128 * tiling.along
+
+    def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
+        codes = self.codes.mT.narrow(0, first, count).reshape(count // 8, 8, self.k // 8)
+        table = Table(codes, 2, p.bad_index("qweight"), int64)
+        return "codes[k >> 3] >> 4 * (k & 7)", {"codes": table}
+
+
+def checked_shape(arguments: Mapping[str, Any]) -> tuple[int, int]:
+    qweight, g_idx, version = arguments["qweight"], arguments["g_idx"], arguments["version"]
+    require(version in (1, 2), f"'version' is {version}; use 1 or 2")
+    require(qweight.ndim == 2, "'qweight' must be [K / 8, N]")
+    n, k = qweight.shape[1], 8 * qweight.shape[0]
+    check_groups(
+        n, k, not g_idx, **{key: arguments[key] for key in ("qweight", "qzeros", "scales")}
+    )
+    require_dtype((int32,), g_idx=g_idx)
+    require_row(k, g_idx=g_idx)
+    return n, k
+
+
+def infer_dequantize(arguments: Mapping[str, Any], scales: Spec, dtype: DType | None) -> Spec:
+    require_dtype(FLOATS, dtype=dtype)
+    return Spec(checked_shape(arguments), dtype or scales.dtype)
+
+
+def plan_dequantize(p: Builder, arguments: Mapping[str, Any], output: Ref) -> None:
+    GptqMatrix(p, arguments).decode(p, output)
+
+
+def infer_matmul(arguments: Mapping[str, Any], x: Spec) -> Spec:
+    return infer_product(x, *checked_shape(arguments), "qweight")
+
+
+def plan_matmul(p: Builder, sku: Sku, arguments: Mapping[str, Any], x: Ref, output: Ref) -> None:
+    multiply(p, sku, x, [GptqMatrix(p, arguments)], [output])
+
+
+def gradient(
+    ops: Ops,
+    grad: Value,
+    qweight: Value,
+    qzeros: Value,
+    scales: Value,
+    g_idx: Value | None,
+    version: int,
+) -> Value:
+    weight = ops.gptq_dequantize(qweight, qzeros, scales, g_idx, version, grad.dtype)
+    return input_gradient(grad, weight)

@@ -1,0 +1,107 @@
+"""What AWQ, GPTQ and Marlin share: 4-bit codes, with a zero and a scale for each group."""
+
+from abc import abstractmethod
+from math import gcd
+from typing import Any
+
+from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import float32, int32, int64
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families.layout import divisor_argument
+from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.families.quant.matrix import FLOATS, MAX_SIZE, WARP_DEPTH, Matrix, Tiling
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+
+RUN = 16  # weights that a lane decodes with one scale
+
+
+def check_groups(n: int, k: int, even: bool, **given: Spec) -> None:
+    """`given` is the codes, zeros and scales, by the names that an error should use."""
+    (codes_name, codes), (zeros_name, zeros), (scales_name, scales) = given.items()
+    require_dtype((int32,), **{codes_name: codes, zeros_name: zeros})
+    require_dtype(FLOATS, **{scales_name: scales})
+    require(n % 8 == 0, f"'{codes_name}' has {n} outputs, which is not a multiple of 8")
+    require(n < MAX_SIZE and k < MAX_SIZE, f"'{codes_name}' has an axis of 2^28 or more")
+    if scales.ndim != 2 or scales.shape[1] != n:
+        raise ArgumentValueError(f"'{scales_name}' has shape {scales.shape}, not [groups, {n}]")
+    groups = scales.shape[0]
+    if zeros.shape != (groups, n // 8):
+        raise ArgumentValueError(f"'{zeros_name}' has shape {zeros.shape}, not {(groups, n // 8)}")
+    if k and (not groups or (even and k % groups)):
+        raise ArgumentValueError(
+            f"'{scales_name}' has {groups} groups, which do not divide K = {k}"
+        )
+
+
+class Int4Matrix(Matrix):
+    format: str  # of int4.cuh
+    nibble = "c"  # the formula of output c's place in a word of zeros
+
+    def __init__(
+        self,
+        p: Builder,
+        k: int,
+        codes: Ref,
+        zeros: Ref,
+        scales: Ref,
+        group_of: Ref | None = None,
+        zero_bias: int = 0,
+    ) -> None:
+        self.codes, self.zeros, self.scales = p.dense(codes), p.dense(zeros), p.dense(scales)
+        self.group_of, self.zero_bias = group_of and p.dense(group_of), zero_bias
+        (self.groups, self.n), self.k = scales.shape, k
+        self.group = k // (self.groups or 1)
+        self.span = gcd(self.group, WARP_DEPTH) if self.groups > 1 and not group_of else WARP_DEPTH
+
+    @property
+    def traits(self) -> str | None:
+        if not self.k or self.k % 8 or self.span < RUN:
+            return None
+        return f"{self.format}<{self.scales.dtype.ctype}, {0 if self.group_of else self.span}>"
+
+    def argument(self, p: Builder) -> Packed:
+        return struct(
+            *(self.codes, self.zeros, self.scales, self.group_of),
+            p.raising(p.bad_index("g_idx")),
+            divisor_argument(self.group),
+            i32(self.groups, self.zero_bias, self.n, self.k),
+        )
+
+    @abstractmethod
+    def padding(self, tiling: Tiling) -> int:
+        """Bytes among a stage's codes."""
+
+    def stage_bytes(self, tiling: Tiling) -> int:
+        items = tiling.depth // self.span * tiling.outputs // 8
+        groups = items * 8 * self.scales.dtype.itemsize + ceil_div(items, 4) * 16
+        return tiling.outputs * tiling.depth // 2 + self.padding(tiling) + groups
+
+    @abstractmethod
+    def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
+        """A formula, and its operands, for input k of output first + 8 * word + c."""
+
+    def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
+        count, fault = output.shape[0], p.bad_index("g_idx")
+        shape = count // 8, 8, self.k
+        code, operands = self.code(p, first, count)
+        zeros = self.zeros.mT.narrow(0, first // 8, count // 8).unsqueeze(1)
+        scales = self.scales.mT.narrow(0, first, count).reshape(count // 8, 8, self.groups)
+        elementwise(
+            p,
+            f"nibble = {self.nibble}; g = {'group' if self.group_of else 'k // group'};"
+            f"cast((({code}) & 15) - ((zeros[g] >> 4 * nibble) + bias & 15)) * scales[g]",
+            output.reshape(*shape),
+            float32,
+            zeros=Table(zeros, 2, fault, int64),
+            scales=Table(scales, 2, fault),
+            group=Exact(self.group_of or self.group),
+            bias=Exact(self.zero_bias),
+            word=Position(shape, 0),
+            c=Position(shape, 1),
+            k=Position(shape, 2),
+            **operands,
+        )

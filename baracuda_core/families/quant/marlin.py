@@ -1,0 +1,144 @@
+"""GPTQ weights in the order in which tensor cores take them, after Frantar et al.'s Marlin.
+
+Output 16a + 8h + g and input 64b + 16t + 8w + i are nibble i // 2 + 4 * (i % 2) of the word
+packed[a, b, 16g + 4t + 2h + w].
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.dtypes import int32, int64
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families.map import Alarm, Exact, Position, Table, elementwise
+from baracuda_core.families.quant import gptq
+from baracuda_core.families.quant.int4 import RUN, Int4Matrix, check_groups
+from baracuda_core.families.quant.matrix import Tiling
+from baracuda_core.families.quant.products import infer_product, multiply
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+
+_DEPTH, _WORDS = 64, 128  # of a fragment
+
+
+class MarlinMatrix(Int4Matrix):
+    format = "Marlin"
+
+    def padding(self, tiling: Tiling) -> int:
+        return 0
+
+    def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
+        at = "eight // 2 * pitch + k // 64 * 128 + 16 * c + k // 16 % 4 * 4 + eight % 2 * 2 + k // 8 % 2"
+        formula = f"codes[{at}] >> 4 * (k % 8 // 2 + k % 2 * 4)".replace("eight", "(word + start)")
+        codes = Table(self.codes.view((self.codes.size,)), 0, p.bad_index("packed"), int64)
+        return formula, {"codes": codes, "start": Exact(first // 8), "pitch": Exact(2 * self.k)}
+
+
+def _check_sizes(k: int, scales: Spec) -> None:
+    require(k % _DEPTH == 0, f"K must be a multiple of {_DEPTH}; gptq_matmul takes any")
+    require(
+        not k or k % (RUN * scales.shape[0]) == 0,
+        f"the groups of 'scales' must be equal multiples of {RUN}; gptq_matmul takes any",
+    )
+
+
+def infer_repack(
+    arguments: Mapping[str, Any], qzeros: Spec, scales: Spec, g_idx: Spec | None
+) -> tuple[Spec, Spec, Spec, Spec | None]:
+    n, k = gptq.checked_shape(arguments)
+    _check_sizes(k, scales)
+    packed = Spec((ceil_div(n, 16), k // _DEPTH, _WORDS), int32)
+    return (
+        packed,
+        Spec(qzeros.shape, int32),
+        Spec(scales.shape, scales.dtype),
+        g_idx and Spec((k,), int32),
+    )
+
+
+def _sort_by_group(p: Builder, g_idx: Ref, groups: int, order: Ref) -> None:
+    ascending, indices = p.ops.sort(g_idx, stable=True)
+    message = "'g_idx' must give each group of 'scales' the same number of inputs"
+    elementwise(
+        p,
+        "alarm[0] if group != i // size else index",
+        order,
+        int64,
+        alarm=Alarm(p.fault(message, ArgumentValueError)),
+        group=ascending,
+        index=indices,
+        i=Position(order.shape),
+        size=order.size // (groups or 1),
+    )
+
+
+def plan_repack(
+    p: Builder,
+    qweight: Ref,
+    qzeros: Ref,
+    scales: Ref,
+    g_idx: Ref | None,
+    version: int,
+    outputs: list[Ref],
+) -> None:
+    packed, zeros, kept_scales, order = outputs
+    p.copy(kept_scales, scales)
+    # Adds 1 to each nibble, with no carry between them.
+    plus_one = "((z & 0x77777777) + 0x11111111) ^ (z & ~0x77777777)"
+    elementwise(p, plus_one if version == 1 else "z", zeros, int64, z=qzeros)
+    fault, shape = p.bad_index("qweight"), packed.shape
+    if g_idx:
+        _sort_by_group(p, g_idx, scales.shape[0], order)
+    steps = [
+        "n = 16 * a + at // 2 % 2 * 8 + at // 16; first = 64 * b + at // 4 % 4 * 16 + at % 2 * 8",
+        *(f"k{i} = {f'order[first + {i}]' if g_idx else f'first + {i}'}" for i in range(8)),
+    ]
+    word = " | ".join(
+        f"(codes[(k{i} >> 3) * width + n] >> 4 * (k{i} & 7) & 15) << {i // 2 * 4 + i % 2 * 16}"
+        for i in range(8)
+    )
+    elementwise(
+        p,
+        f"{'; '.join(steps)}; {word} if n < width else 0",
+        packed,
+        int64,
+        codes=Table(qweight.reshape(qweight.size), 0, fault, int64),
+        order=g_idx and Table(order, 0, fault, int64),
+        width=qweight.shape[1],
+        a=Position(shape, 0),
+        b=Position(shape, 1),
+        at=Position(shape, 2),
+    )
+
+
+def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec | None) -> Spec:
+    require(scales.ndim == 2, "'scales' must be [groups, N]")
+    n = scales.shape[1]
+    if packed.ndim != 3 or packed.shape[::2] != (ceil_div(n, 16), _WORDS):
+        raise ArgumentValueError(
+            f"'packed' has shape {packed.shape}, which gptq_to_marlin_repack does not make "
+            f"for {n} outputs"
+        )
+    k = _DEPTH * packed.shape[1]
+    check_groups(n, k, True, packed=packed, zeros=zeros, scales=scales)
+    _check_sizes(k, scales)
+    require_dtype((int32,), order=order)
+    require_row(k, order=order)
+    return infer_product(x, n, k, "packed")
+
+
+def plan_matmul(
+    p: Builder,
+    sku: Sku,
+    x: Ref,
+    packed: Ref,
+    zeros: Ref,
+    scales: Ref,
+    order: Ref | None,
+    output: Ref,
+) -> None:
+    x = p.ops.index_select(x, -1, order) if order else x
+    multiply(p, sku, x, [MarlinMatrix(p, x.shape[-1], packed, zeros, scales)], [output])

@@ -1,0 +1,95 @@
+"""A quantised matrix [N, K] inside a plan, whatever its format."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, i32
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.dtypes import DType
+from baracuda_core.geometry import ceil_div
+
+FLOATS = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
+WARP_OUTPUTS, WARP_DEPTH = 16, 256
+MAX_SIZE = 2**28  # of either axis: kernels count a row's bytes in 32 bits
+
+
+class Tiling(NamedTuple):
+    """A block's warps, as tile.cuh has them."""
+
+    down: int
+    along: int
+
+    @property
+    def ctype(self) -> str:
+        return f"Tiling<{self.down}, {self.along}>"
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.down * self.along
+
+    @property
+    def outputs(self) -> int:
+        return WARP_OUTPUTS * self.down
+
+    @property
+    def depth(self) -> int:
+        return WARP_DEPTH * self.along
+
+
+def staged_rows_bytes(tiling: Tiling, warp_bytes: int, align: int) -> int:
+    """StagedRows::kBytes"""
+    chunks = ceil_div(tiling.along * warp_bytes + 16 - align, 16)
+    return tiling.outputs * 16 * (chunks + (align < 4) | 1)
+
+
+def dense_row_bytes(dtype: DType) -> int:
+    """DenseRow::kPitch"""
+    return WARP_DEPTH * dtype.itemsize + 64
+
+
+class Matrix(ABC):
+    n: int
+    k: int
+    prelude = ""  # that `traits` needs
+    least_down = 1  # warps down a tile at which the format is read well
+
+    @property
+    @abstractmethod
+    def traits(self) -> str | None:
+        """Its format in kernels_cu/quant/, or None if it is too irregular for tiles."""
+
+    @abstractmethod
+    def argument(self, p: Builder) -> Packed:
+        """The format's Matrix."""
+
+    @abstractmethod
+    def stage_bytes(self, tiling: Tiling) -> int: ...
+
+    def table_bytes(self, dtype: DType) -> int:
+        return 0
+
+    @abstractmethod
+    def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
+        """`decode`, for the CPU and for matrices that have no `traits`."""
+
+    def decode(self, p: Builder, output: Ref, first: int = 0) -> None:
+        """Fills a dense `output` with rows from `first` on, which is a multiple of 256."""
+        if not output.size:
+            return
+        if p.on_host or not self.traits:
+            self.decode_plainly(p, output, first)
+            return
+        tiling, count = Tiling(4, 1), output.shape[0]
+        name = f"dequantize<{self.traits}, {output.dtype.ctype}, {tiling.ctype}>"
+        p.launch(
+            Kernel("quant/dequantize.cu", name, self.prelude),
+            ceil_div(count, tiling.outputs) * ceil_div(self.k, tiling.depth),
+            tiling.threads,
+            *(self.argument(p), output, i32(first), i32(count)),
+            shared_bytes=self.table_bytes(dtypes.float32)
+            + self.stage_bytes(tiling)
+            + tiling.outputs * dense_row_bytes(output.dtype),
+        )

@@ -1,0 +1,167 @@
+"""The ops on NF4 weights, laid out as bitsandbytes saves them."""
+
+from collections.abc import Mapping
+from math import gcd, prod
+from typing import Any
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import Packed, f32, i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
+from baracuda_core.dtypes import DType, float32, uint8
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.families.quant.matrix import (
+    FLOATS,
+    MAX_SIZE,
+    WARP_DEPTH,
+    Matrix,
+    Tiling,
+    staged_rows_bytes,
+)
+from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
+from baracuda_core.geometry import Shape, ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
+
+# The NormalFloat table of QLoRA (Dettmers et al., 2023), to float32's precision.
+LEVELS = (
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+)
+_LEVEL = " else ".join(f"{level} if code == {i}" for i, level in enumerate(LEVELS)) + " else 0.0"
+_LANE_WEIGHTS = 64
+
+
+class Nf4Matrix(Matrix):
+    least_down = 4  # so that few blocks fill the table
+    prelude = (
+        f"const f32 kLevels[] = {{{', '.join(f'{level}f' for level in LEVELS)}}};\n"
+        "struct Levels { static BC_INLINE f32 at(u32 code) { return kLevels[code]; } };"
+    )
+
+    def __init__(self, p: Builder, arguments: Mapping[str, Any], n: int, k: int) -> None:
+        self.n, self.k, self.offset = n, k, arguments["nested_offset"]
+        packed = p.dense(arguments["packed"])
+        self.packed, self.absmax = packed.view((packed.size,)), p.dense(arguments["absmax"])
+        self.nested = [
+            p.dense(ref) for key in ("nested_absmax", "nested_quant_map") if (ref := arguments[key])
+        ]
+        self.shifts = [arguments[key].bit_length() - 1 for key in ("blocksize", "nested_blocksize")]
+
+    @property
+    def traits(self) -> str | None:
+        regular = self.k and not (self.k | 1 << self.shifts[0]) % _LANE_WEIGHTS
+        return f"Nf4<Levels, {int(bool(self.nested))}>" if regular else None
+
+    def argument(self, p: Builder) -> Packed:
+        pointers = self.packed, self.absmax, *(self.nested or (None, None))
+        return struct(
+            *pointers, self.absmax.size, f32(self.offset), i32(*self.shifts, self.n, self.k)
+        )
+
+    def stage_bytes(self, tiling: Tiling) -> int:
+        scales = tiling.threads * (16 if self.nested else 8)
+        return staged_rows_bytes(tiling, WARP_DEPTH // 2, 16) + scales
+
+    def table_bytes(self, dtype: DType) -> int:
+        return 1024 * bool(self.nested) + (64 if dtype is float32 else 256 * 128)
+
+    def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
+        def table(ref: Ref, seen_as: DType = float32) -> Table:
+            return Table(ref, 0, p.bad_index("absmax"), seen_as)
+
+        absmax = self.absmax
+        if self.nested:  # a step of its own, so that the product is rounded before the sum
+            absmax = p.empty(absmax.shape, float32)
+            elementwise(
+                p,
+                "levels[code] * outer[i >> shift]",
+                absmax,
+                float32,
+                outer=table(self.nested[0]),
+                levels=table(self.nested[1]),
+                code=Exact(self.absmax),
+                i=Position(absmax.shape),
+                shift=Exact(self.shifts[1]),
+            )
+        elementwise(
+            p,
+            f"at = i + start; code = packed[at >> 1] >> 4 * (1 - (at & 1)) & 15; level = {_LEVEL};"
+            "level * (absmax[at >> shift] + offset)",
+            output,
+            float32,
+            packed=table(self.packed, dtypes.int64),
+            absmax=table(absmax),
+            i=Position(output.shape),
+            start=Exact(first * self.k),
+            shift=Exact(self.shifts[0]),
+            offset=self.offset,
+        )
+
+
+def _check(arguments: Mapping[str, Any]) -> None:
+    packed, absmax, shape = (arguments[key] for key in ("packed", "absmax", "shape"))
+    outer, levels = arguments["nested_absmax"], arguments["nested_quant_map"]
+    require(all(size >= 0 for size in shape), "'shape' has a negative size")
+    for key in ("blocksize", "nested_blocksize"):
+        size = arguments[key]
+        require(size > 0 and not size & size - 1, f"'{key}' is {size}; use a power of two")
+    require(
+        bool(outer) == bool(levels), "give both 'nested_absmax' and 'nested_quant_map', or neither"
+    )
+    require(outer or not arguments["nested_offset"], "'nested_offset' needs 'nested_absmax'")
+    require(outer or absmax.dtype is not uint8, "a uint8 'absmax' needs 'nested_absmax'")
+    require_dtype((uint8,), packed=packed)
+    require_dtype((uint8 if outer else float32,), absmax=absmax)
+    require_dtype((float32,), nested_absmax=outer, nested_quant_map=levels)
+    if packed.size != (size := ceil_div(prod(shape), 2)):
+        raise ArgumentValueError(f"'packed' has {packed.size} bytes; 'shape' {shape} needs {size}")
+    blocks = ceil_div(prod(shape), arguments["blocksize"])
+    require_row(blocks, absmax=absmax)
+    require_row(ceil_div(blocks, arguments["nested_blocksize"]), nested_absmax=outer)
+    require_row(256, nested_quant_map=levels)
+
+
+def infer_dequantize(arguments: Mapping[str, Any], shape: Shape, dtype: DType) -> Spec:
+    _check(arguments)
+    require_dtype(FLOATS, dtype=dtype)
+    return Spec(shape, dtype)
+
+
+def plan_dequantize(p: Builder, arguments: Mapping[str, Any], output: Ref) -> None:
+    """Blocks run on across rows, so these may be cut anew."""
+    k = gcd(output.size, 1024)
+    n = output.size // k
+    Nf4Matrix(p, arguments, n, k).decode(p, output.reshape(n, k))
+
+
+def infer_matmul(arguments: Mapping[str, Any], x: Spec, shape: Shape) -> Spec:
+    require(len(shape) == 2 and max(shape) < MAX_SIZE, "'shape' must be (N, K), each under 2^28")
+    _check(arguments)
+    return infer_product(x, shape[0], shape[1], "shape")
+
+
+def plan_matmul(
+    p: Builder, sku: Sku, arguments: Mapping[str, Any], x: Ref, shape: Shape, output: Ref
+) -> None:
+    multiply(p, sku, x, [Nf4Matrix(p, arguments, *shape)], [output])
+
+
+def gradient(
+    ops: Ops,
+    grad: Value,
+    packed: Value,
+    absmax: Value,
+    shape: Shape,
+    blocksize: int,
+    nested_absmax: Value | None,
+    nested_quant_map: Value | None,
+    nested_offset: float,
+    nested_blocksize: int,
+) -> Value:
+    nested = nested_absmax, nested_quant_map, nested_offset, nested_blocksize
+    weight = ops.nf4_dequantize(packed, absmax, shape, blocksize, *nested, grad.dtype)
+    return input_gradient(grad, weight)

@@ -1,0 +1,91 @@
+"""x @ W.T for quantised matrices: decoded in the product's kernel, or in slabs for a dense one."""
+
+from collections.abc import Sequence
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.catalog.op import Sku
+from baracuda_core.errors import ArgumentValueError
+from baracuda_core.families.gemm.planner import gemm, has_aligned_rows
+from baracuda_core.families.gemm.products import rows
+from baracuda_core.families.map import elementwise
+from baracuda_core.families.quant.matrix import Matrix
+from baracuda_core.families.quant.schedule import schedule
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+from baracuda_core.value import Value
+
+# By the size of x's elements. Beyond these, writing the weights out once costs less.
+_MAX_FUSED_ROWS = {2: 128, 4: 32}
+_SLAB_WEIGHTS, _HOST_SLAB_WEIGHTS = 2**26, 2**22
+
+
+def infer_product(x: Spec, n: int, k: int, name: str) -> Spec:
+    if not x.ndim or x.shape[-1] != k:
+        raise ArgumentValueError(f"'x' has shape {x.shape}, but '{name}' has {k} inputs")
+    return Spec((*x.shape[:-1], n), x.dtype)
+
+
+def input_gradient(grad: Value, weight: Value) -> Value:
+    return (rows(grad) @ weight).reshape(*grad.shape[:-1], weight.shape[1])
+
+
+def multiply(
+    p: Builder, sku: Sku, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref]
+) -> None:
+    """An output for each matrix or, given one output and two matrices, silu(first) * second."""
+    x, outputs = rows(x), [rows(output) for output in outputs]
+    if sku.backend == "kernel":
+        _fused(p, x, matrices, outputs)
+        return
+    x = x.to(dtypes.float32) if p.on_host else x
+    if len(outputs) == len(matrices):
+        for matrix, output in zip(matrices, outputs):
+            _in_slabs(p, x, matrix, output)
+    else:
+        gate, up = (p.empty(outputs[0].shape, x.dtype) for _ in matrices)
+        multiply(p, sku, x, matrices, (gate, up))
+        elementwise(p, "silu(gate) * up", outputs[0], gate=gate, up=up)
+
+
+def _in_slabs(p: Builder, x: Ref, matrix: Matrix, output: Ref) -> None:
+    n, k = matrix.n, matrix.k
+    limit = _HOST_SLAB_WEIGHTS if p.on_host else _SLAB_WEIGHTS
+    height = 256 * ceil_div(ceil_div(n or 1, ceil_div(n * k or 1, limit)), 256)
+    top = p.workspace_top
+    for first in range(0, n, height):
+        slab = p.empty((min(height, n - first), k), x.dtype)
+        matrix.decode(p, slab, first)
+        gemm(p, output.narrow(1, first, slab.shape[0]), x, slab.mT)
+        p.workspace_top = top
+
+
+def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref]) -> None:
+    count, first, gated = x.shape[0], matrices[0], len(outputs) < len(matrices)
+    if count > (limit := _MAX_FUSED_ROWS[x.dtype.itemsize]):
+        raise Refused(f"a dense product is faster for more than {limit} rows")
+    if not all(matrix.traits and matrix.traits == first.traits for matrix in matrices):
+        raise Refused("the weights' sizes or groups do not suit its tiles")
+    widths = [output.shape[1] for output in outputs]
+    chosen = schedule(p.gpu, first, sum(widths), x.dtype, count)
+    shared_bytes = chosen.shared_bytes(first, x.dtype, count, 1 + gated)
+    if shared_bytes > p.gpu.shared_bytes:
+        raise Refused("it needs more shared memory than this GPU has")
+    x = x if has_aligned_rows(x) else p.dense(x)
+    tiles = sum(ceil_div(width, chosen.tiling.outputs) for width in widths)
+    types = f"{first.traits}, {x.dtype.ctype}, {chosen.ctypes}, {len(matrices)}, {int(gated)}"
+    p.launch(
+        Kernel("quant/matmul.cu", f"quantized_matmul<{types}>", first.prelude),
+        (tiles * chosen.splits, ceil_div(count, chosen.rows)),
+        chosen.tiling.threads,
+        struct(*(matrix.argument(p) for matrix in matrices)),
+        struct(*outputs),
+        *(x, x.strides[0], i32(count), i32(chosen.early_steps)),
+        shared_bytes=shared_bytes,
+        cluster=chosen.splits,
+        overlaps=True,
+    )

@@ -1,0 +1,7 @@
+// Every quantised format.
+#pragma once
+
+#include "gguf_linear.cuh"
+#include "gguf_tables.cuh"
+#include "int4.cuh"
+#include "nf4.cuh"

@@ -1,0 +1,46 @@
+// Products of dense rows and quantised matrices.
+#include <ptx/overlap.cuh>
+
+#include "formats.cuh"
+#include "product.cuh"
+
+namespace bc {
+
+// outputs[i] = x @ matrices[i]^T for Count matrices, whose tiles follow one another along the
+// grid's x. With a Product of two, outputs[0] = silu(x @ matrices[0]^T) * (x @ matrices[1]^T).
+template <class Format, class T, class Tiling, int Rows, int Stages, int Splits, int Count,
+          bool Gated>
+__global__ void __launch_bounds__(Tiling::kThreads, 512 / Tiling::kThreads)
+    quantized_matmul(Array<typename Format::Matrix, Count> matrices,
+                     Array<T*, Gated ? 1 : Count> outputs, const T* x, i64 x_stride, i32 rows,
+                     i32 early_steps) {
+  ptx::let_next_kernel_start();
+  const i32 first_row = blockIdx.y * Rows;
+  Product<Format, T, Tiling, Rows, Stages, Splits, Gated ? 2 : 1> product;
+  product.first = blockIdx.x / Splits * Tiling::kOutputs;
+  product.rows = least(rows - first_row, Rows);
+  product.matrices[0] = matrices[0];
+  T* output = outputs[0];
+  if constexpr (Gated) {
+    product.matrices[1] = matrices[1];
+  } else {
+    BC_UNROLL for (int i = 1; i < Count; ++i) {
+      const i32 end = ceil_div(matrices[i - 1].n, Tiling::kOutputs) * Tiling::kOutputs;
+      if (product.first < end) break;
+      product.first -= end;
+      product.matrices[0] = matrices[i];
+      output = outputs[i];
+    }
+  }
+  product.prefetch(early_steps);
+  ptx::wait_for_previous_kernel();
+  const i64 n = product.matrices[0].n;
+  product.run([=](i32 row) { return x + (first_row + row) * x_stride; },
+              [=](i32 row, i32 column, auto sums) {
+                f32 y = sums[0];
+                if constexpr (Gated) y = y / (1 + expf(-y)) * sums[1];
+                output[(first_row + row) * n + column] = convert<T>(y);
+              });
+}
+
+}  // namespace bc

@@ -1,5 +1,8 @@
 """GPU ops for any DLPack tensor."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from baracuda_core import ops
 from baracuda_core.backends import devices
 from baracuda_core.dtypes import DType
@@ -20,6 +23,7 @@ from baracuda_core.generator import Generator
 from baracuda_core.graph import Graph, graphed
 from baracuda_core.plans import Plan, can_implement, plan, vjp
 from baracuda_core.preference import Precision, Preference
+from baracuda_core.quant_tensor import QuantTensor
 from baracuda_core.spec import Spec
 from baracuda_core.streams import stream, synchronize
 from baracuda_core.tensor import Tensor
@@ -42,6 +46,7 @@ __all__ = [
     "Plan",
     "Precision",
     "Preference",
+    "QuantTensor",
     "RegistryError",
     "Spec",
     "Tensor",
@@ -56,3 +61,12 @@ __all__ = [
     "synchronize",
     "vjp",
 ]
+
+if TYPE_CHECKING:
+    from baracuda_core import formats as formats
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "formats":
+            return import_module(f"{__name__}.formats")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

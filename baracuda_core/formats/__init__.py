@@ -1,0 +1,5 @@
+"""GGUF and safetensors files, opened by memory map."""
+
+from baracuda_core.formats.checkpoint import Checkpoint, open
+
+__all__ = ["Checkpoint", "open"]

@@ -1,0 +1,89 @@
+"""The tensors of one model, gathered from its files."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.formats import layers, safetensors_file, shards
+from baracuda_core.formats.mapping import read_json, reading
+from baracuda_core.quant_tensor import QuantTensor
+from baracuda_core.tensor import Tensor
+
+
+class Checkpoint(Mapping[str, Tensor | QuantTensor]):
+    """Tensors by name. Each keeps its file mapped for as long as it lives: nothing needs closing.
+
+    `metadata` has the files' own keys and values, and `config` the config.json beside safetensors.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        tensors: Mapping[str, Tensor | QuantTensor],
+        metadata: dict[str, Any],
+        config: dict[str, Any],
+    ) -> None:
+        self.path, self.metadata, self.config, self._tensors = path, metadata, config, tensors
+
+    def __getitem__(self, name: str) -> Tensor | QuantTensor:
+        if name not in self._tensors:
+            raise KeyError(f"{self.path} has no tensor {name!r}")
+        return self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self.path)!r}, {len(self)} tensors)"
+
+
+def open(path: str | os.PathLike[str], *, raw: bool = False) -> Checkpoint:
+    """Maps a GGUF or safetensors file, an index of shards, or a folder that holds one model.
+
+    A quantised weight is one QuantTensor. With `raw`, every tensor is as the file stores it.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"formats.open: 'path' is a {type(path).__name__}, not a path")
+    path = Path(path).expanduser()
+    files, promised = shards.files_of(path)
+    is_gguf = shards.is_gguf(files[0])
+    tensors: dict[str, Any] = {}
+    places: dict[str, Path] = {}
+    metadata: dict[str, Any] = {}
+    for file in files:
+        with reading(file):
+            require(shards.is_gguf(file) == is_gguf, f"its format is not that of {files[0].name}")
+        if is_gguf:
+            from baracuda_core.formats import gguf_file  # imports the gguf package
+
+            held, keys = gguf_file.read(file, raw)
+        else:
+            held, keys = safetensors_file.read(file)
+        for name in held:
+            with reading(file, name):
+                require(name not in places, f"it is in {places.get(name)} too")
+            places[name] = file
+        tensors |= held
+        metadata = keys | metadata
+    for name, file in promised.items():
+        with reading(file, name):
+            require(places.get(name) == file, "the index puts it in this shard, which lacks it")
+    if is_gguf:
+        with reading(path):
+            count = metadata.get("split.tensors.count", len(tensors))
+            require(
+                count == len(tensors),
+                f"the model has {count} tensors, but {len(tensors)} were found; "
+                "its shards must keep their names, as in model-00001-of-00003.gguf",
+            )
+        return Checkpoint(path, tensors, metadata, {})
+    folder = path if path.is_dir() else path.parent
+    config = read_json(folder / "config.json")
+    if not raw:
+        tensors = layers.gathered(tensors, places, layers.settings_in(folder, config))
+    return Checkpoint(path, tensors, metadata, config)

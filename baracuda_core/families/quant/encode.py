@@ -1,0 +1,41 @@
+"""gguf_quantize."""
+
+import numpy as np
+from baracuda_core.families.quant.gguf_blocks import BLOCKS
+
+from baracuda_core import dtypes
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import require
+from baracuda_core.families.quant.encode_host import ENCODERS, encode
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Spec
+
+_THREADS = 128
+
+
+def infer(x: Spec, format: str) -> Spec:
+    require(format in ENCODERS, f"'format' is {format!r}; use one of {', '.join(ENCODERS)}")
+    weights, size = BLOCKS[format]
+    require(
+        x.ndim > 0 and x.shape[-1] % weights == 0,
+        f"'x' has shape {x.shape}; for {format}, its last axis must be a multiple of {weights}",
+    )
+    return Spec((*x.shape[:-1], x.shape[-1] // weights * size), dtypes.uint8)
+
+
+def on_host(x: Array, format: str) -> Array:
+    weights, size = BLOCKS[format]
+    output = np.empty((*x.shape[:-1], x.shape[-1] // weights * size), np.uint8)
+    encode(x.reshape(-1, weights), format, output.reshape(-1, size))
+    return output
+
+
+def plan(p: Builder, x: Ref, format: str, output: Ref) -> None:
+    weights, size = BLOCKS[format]
+    group = 16 if format in ("Q2_K", "Q3_K", "Q6_K", "Q8_K") else 32
+    name = f"encode<{x.dtype.ctype}, encoders::{format}, {group}, {size}, {_THREADS}>"
+    grid = ceil_div(x.size, group * _THREADS)
+    p.launch(Kernel("quant/encode.cu", name), grid, _THREADS, p.dense(x), x.size // weights, output)

@@ -30,7 +30,7 @@ class QuantTensor:
         if not isinstance(format, str):
             raise ArgumentTypeError(f"QuantTensor: 'format' is {format!r}; it must be a name")
         self.data, self.format, self._family = data, format, _FAMILIES.get(format, "gguf")
-        self.parts = parts
+        self.parts = {name: part for name, part in parts.items() if part is not None}
         self._statics: dict[str, Any] = {"format": format} if self._family == "gguf" else {}
         if format == "NF4":
             require(shape is not None, "QuantTensor: NF4 needs a 'shape'")

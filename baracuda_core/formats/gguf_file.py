@@ -38,7 +38,8 @@ class _Header(gguf.GGUFReader):
         self, offset: int, dtype: Any, count: int = 1, override_order: Any = None
     ) -> NDArray[Any]:
         require(self.byte_order == "I", "it is big-endian; convert it with gguf-convert-endian")
-        return bytes_at(self.file, int(offset), int(count) * np.dtype(dtype).itemsize).view(dtype)
+        data = bytes_at(self.file, int(offset), int(count) * np.dtype(dtype).itemsize)
+        return np.frombuffer(data, dtype)
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> tuple[int, Any, Any, Any]:
         """Each field gets one part, which holds its Python value."""

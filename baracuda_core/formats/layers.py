@@ -83,10 +83,11 @@ def _int4(rest: dict[str, Tensor], layer: str, settings: dict[str, Any]) -> Quan
         require(layout in _GPTQ_VERSIONS, f"its format, GPTQ {layout}, is unknown; {_RAW}")
         g_idx = rest.pop(f"{layer}g_idx", None)
         require(g_idx is not None or setting("desc_act") != "true", "its layer lacks g_idx")
-        parts = {"qzeros": qzeros, "scales": scales, "version": _GPTQ_VERSIONS[layout]}
+        parts: dict[str, Any] = {"qzeros": qzeros, "scales": scales}
+        parts["version"] = _GPTQ_VERSIONS[layout]
         weight = QuantTensor(qweight, "GPTQ", g_idx=g_idx, **parts)
         if g_idx is not None and _in_order(g_idx, scales.shape[0]):
-            weight = QuantTensor(qweight, "GPTQ", None, **parts)
+            weight = QuantTensor(qweight, "GPTQ", g_idx=None, **parts)
     group, groups = settings.get("group_size", settings.get("q_group_size")), scales.shape[0]
     # `dynamic` gives single layers settings of their own.
     if type(group) is int and group > 0 and not settings.get("dynamic"):

@@ -75,7 +75,7 @@ def test_tensors(path):
         np.testing.assert_array_equal(dense, gguf.dequantize(*stored(name)[name]))
     assert model["Q4_0"].nbytes == 6 * 8 * 18
     assert formats.open(path, raw=True)["Q4_0"].shape == (6, 8 * 18)
-    with pytest.raises(KeyError, match=r"model\.gguf has no tensor 'x'"):
+    with pytest.raises(KeyError, match=f"{path.parent.name} has no tensor 'x'"):
         model["x"]
 
 

@@ -1,6 +1,7 @@
 """AWQ, GPTQ and NF4 layers in safetensors files, and the QuantTensors that they become."""
 
 import json
+import sys
 
 import gguf
 import jax
@@ -93,7 +94,7 @@ def test_a_layer_across_shards(tmp_path):
     ("layer", "settings", "message"),
     [
         (awq() | {"scales": None}, None, "lacks 'up.scales'"),
-        (awq() | {"scales": SCALES[:3]}, None, "scales"),
+        (awq() | {"scales": SCALES[:3]}, None, r"\(4, 3\), not \(3, 3\)"),
         (awq() | {"qweight": CODES}, {"quant_method": "awq"}, "int64"),
         (awq(), {"quant_method": "awq", "version": "gemv"}, "AWQ gemv"),
         (awq(), {"quant_method": "aqlm"}, "aqlm"),
@@ -120,7 +121,9 @@ def test_codes_never_pass_for_weights(tmp_path):
 
 
 def four_bit(**options):
-    bnb = pytest.importorskip("bitsandbytes")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "kernels", None)  # or its import asks the Hub for a kernel
+        bnb = pytest.importorskip("bitsandbytes")
     torch.manual_seed(0)
     layer = bnb.nn.Linear4bit(K, 160, **{"quant_type": "nf4"} | options).to("cpu")
     expected = bnb.functional.dequantize_4bit(layer.weight.data, layer.weight.quant_state)
@@ -181,7 +184,7 @@ def test_made_by_hand():
         ((blocks, "Q9"), {}, "Q9"),
         ((blocks, "NF4"), {"absmax": X}, "needs a 'shape'"),
         ((awq()["qweight"], "AWQ"), {"scales": SCALES}, "qzeros"),
-        (([1, 2], "Q5_1"), {}, "list"),
+        (([1, 2], "Q5_1"), {}, "must be a tensor"),
     ]:
         with pytest.raises(bc.BaracudaError, match=message):
             bc.QuantTensor(*arguments, **parts)

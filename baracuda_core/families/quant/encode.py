@@ -1,7 +1,6 @@
 """gguf_quantize."""
 
 import numpy as np
-from baracuda_core.families.quant.gguf_blocks import BLOCKS
 
 from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
@@ -9,6 +8,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import require
 from baracuda_core.families.quant.encode_host import ENCODERS, encode
+from baracuda_core.families.quant.gguf_blocks import BLOCKS
 from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec

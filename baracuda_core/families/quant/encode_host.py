@@ -192,6 +192,8 @@ def encode(blocks: Array, format: str, output: Array) -> None:
     for start in range(0, len(blocks), step):
         with np.errstate(all="ignore"):
             chunk = blocks[start : start + step].astype(_F)
-            finite = np.isfinite(chunk)
-            fields = ENCODERS[format](np.where(finite, chunk, 0), finite.all(1, keepdims=True))
+            finite: Array = np.isfinite(chunk)
+            fields = ENCODERS[format](
+                np.where(finite, chunk, 0), np.asarray(finite.all(1, keepdims=True))
+            )
         np.concatenate(fields, 1, out=output[start : start + step], casting="unsafe")

@@ -90,7 +90,7 @@ class Nf4Matrix(Matrix):
         elementwise(
             p,
             f"at = i + start; code = packed[at >> 1] >> 4 * (1 - (at & 1)) & 15; level = {_LEVEL};"
-            "level * (absmax[at >> shift] + offset)",
+            "cast(level) * (absmax[at >> shift] + offset)",
             output,
             float32,
             packed=table(self.packed, dtypes.int64),

@@ -106,7 +106,6 @@ T atomicCAS(T* address, typename sim::Same<T>::type expected, typename sim::Same
   return sim::atomic(address, [=](T old) { return old == expected ? value : old; });
 }
 
-inline float __fmul_rn(float a, float b) { return a * b; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }

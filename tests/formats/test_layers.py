@@ -16,6 +16,7 @@ import baracuda_core as bc
 import baracuda_jax as bj
 import baracuda_torch as bt
 from baracuda_core import formats
+from baracuda_core.families.quant.nf4 import LEVELS
 
 K, N, GROUP = 128, 24, 32
 RNG = np.random.default_rng(0)
@@ -118,6 +119,18 @@ def test_codes_never_pass_for_weights(tmp_path):
     saved(tmp_path, {"weight": CODES.astype("i1"), "SCB": np.ones(K, "f4")})
     with pytest.raises(bc.FormatError, match=r"'up\.SCB': its format, bitsandbytes' int8"):
         formats.open(tmp_path)
+
+
+def test_nf4_where_bitsandbytes_is_absent(tmp_path):
+    state = {"quant_type": "nf4", "blocksize": 64, "dtype": "float16", "shape": [2, 64]}
+    layer = {
+        "weight": np.full((64, 1), 0x0F, "u1"),
+        "weight.absmax": np.float32([2, 3]),
+        "weight.quant_map": np.float32(LEVELS),
+        "weight.quant_state.bitsandbytes__nf4": np.frombuffer(json.dumps(state).encode(), "u1"),
+    }
+    weight = formats.open(saved(tmp_path, layer))["up.weight"]
+    assert weight.dequantize().numpy().tolist() == [[-2, 2] * 32, [-3, 3] * 32]
 
 
 def four_bit(**options):

@@ -26,16 +26,23 @@ class Generator:
         self.seed = int(seed) % 2**64
         self._states: dict[str, Tensor] = {}
 
-    def next_key(self, device: str, beside: object = None) -> Tensor:
-        """int32[4]: the seed, then the count, which advances on the stream of `beside`'s owner."""
-        from baracuda_core import ops
+    def state(self, device: str) -> Tensor:
+        """Its first use on a device copies from the host, which a capturing stream cannot do."""
         from baracuda_core.transfer import asarray
 
         with self._lock:
             if device not in self._states:
                 words = np.array([self.seed, 0], np.uint64).view(np.int32)
                 self._states[device] = asarray(words, device=device)
-            key: Tensor = ops.next_random_key(self._states[device], beside)
+            return self._states[device]
+
+    def next_key(self, device: str, beside: object = None) -> Tensor:
+        """int32[4]: the seed, then the count, which advances on the stream of `beside`'s owner."""
+        from baracuda_core import ops
+
+        state = self.state(device)
+        with self._lock:
+            key: Tensor = ops.next_random_key(state, beside)
             return key
 
 

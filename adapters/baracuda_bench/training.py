@@ -82,8 +82,9 @@ def train(variant: str, config: Any, texts: torch.Tensor, profile: bool = False)
     """One run gives the loss curve, the median time of a step and the peak of allocated memory."""
     change, optimizer_class = _VARIANTS[variant]
     torch.manual_seed(0)
+    build: Any = AutoModelForCausalLM.from_config
     with texts.device:
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()
+        model = build(config, dtype=torch.bfloat16).train()
     change(model)
     optimizer = optimizer_class()(model.parameters(), lr=_RATE, fused=True)
 

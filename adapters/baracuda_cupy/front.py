@@ -12,6 +12,7 @@ from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.front import Front, Maker, Values, needs_preparing
+from baracuda_core.generator import default_generator
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.plans import differentiable_call
@@ -21,6 +22,11 @@ from baracuda_core.spec import Spec, View, ordinal_of
 @cache
 def _has_one_gpu() -> bool:
     return bool(cupy.cuda.runtime.getDeviceCount() == 1)
+
+
+@cache
+def _side_stream(device: str) -> Any:
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 def _strided(spec: Spec, memory: Any) -> Any:
@@ -60,8 +66,13 @@ class CupyFront(Front):
         if isinstance(generator, cupy.ndarray):
             return generator
         with cupy.cuda.Device(ordinal_of(device)):
+            current = cupy.cuda.get_current_stream()
+            if current.ptr and current.is_capturing() and isinstance(generator, Generator | None):
+                generator = generator or default_generator  # CuPy's cannot be captured
+                with stream(_side_stream(device)):
+                    generator.state(device)
             if isinstance(generator, Generator):
-                with stream(cupy.cuda.get_current_stream()):
+                with stream(current):
                     return cupy.from_dlpack(generator.next_key(device))
             if generator is None:
                 return cupy.random.random_sample(2).view(cupy.int32)

@@ -2,5 +2,6 @@
 
 from baracuda_torch import front as _front
 from baracuda_torch.patching import patch as patch
+from baracuda_torch.routing import enable as enable
 
 _front.TORCH.serve(globals())

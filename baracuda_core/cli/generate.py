@@ -19,6 +19,7 @@ _IMPORTS = {
         "",
         _PREFERENCE,
         "from baracuda_torch.patching import patch as patch",
+        "from baracuda_torch.routing import enable as enable",
     ],
     JAX: ["from jax import Array", "", _PREFERENCE],
     CUPY: [

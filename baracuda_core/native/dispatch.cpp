@@ -72,6 +72,25 @@ void run(const Plan& plan, const Call& call, Stream stream) {
   plan.program->run({call.addresses, call.numbers, stream});
 }
 
+// If the stream is capturing, runs the plan and gives its tensors, workspace too, to the graph.
+bool run_captured(const Plan& plan, const Call& call, Stream stream) {
+  const Target& target = *plan.program->target;
+  void* graph = target.capturing(stream);
+  if (!graph) return false;
+  run(plan, call, stream);
+  nb::list held;
+  for (const Operand& t : call.tensors) held.append(t.owner);
+  hold_for_graph(target, graph, held);
+  return true;
+}
+
+// For a pool that knows nothing of graphs, and would hand out memory that a replay writes to.
+void run_guarding_pool(const Plan& plan, const Call& call, Stream stream) {
+  ContextScope context(plan.program->target);
+  release_finished();
+  if (!run_captured(plan, call, stream)) run(plan, call, stream);
+}
+
 // Runs a plan of the core on a GPU, after the work that its tensors wait for, and keeps other
 // libraries' memory alive until it is done.
 void run_ordered(const Plan& plan, Call& call, size_t given, Stream stream) {
@@ -81,11 +100,7 @@ void run_ordered(const Plan& plan, Call& call, size_t given, Stream stream) {
   auto on_gpu = [](const Operand& t) { return t.layout.device.device_type == kDLCUDA; };
   nb::list held;
 
-  if (void* graph = target.capturing(stream)) {
-    run(plan, call, stream);
-    for (const Operand& t : call.tensors) held.append(t.owner);
-    return hold_for_graph(target, graph, held);
-  }
+  if (run_captured(plan, call, stream)) return;
   for (size_t i = 0; i < given; ++i) {
     const Operand& t = call.tensors[i];
     if (!on_gpu(t)) continue;
@@ -220,6 +235,8 @@ class Dispatcher {
 
     if (ordered)
       run_ordered(plan, call, given, stream);
+    else if (plan.ordinal >= 0 && !framework_->stream.is_none())
+      run_guarding_pool(plan, call, framework_stream(call, plan.ordinal));
     else
       run(plan, call, plan.ordinal >= 0 ? framework_stream(call, plan.ordinal) : nullptr);
 

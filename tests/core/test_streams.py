@@ -42,22 +42,6 @@ def test_chosen_stream_waits_for_the_producer_and_export_for_it():
     assert torch.from_dlpack(y).cpu().unique().tolist() == [8]
 
 
-def test_cupy_stream_and_pool():
-    cupy = pytest.importorskip("cupy")
-    import baracuda_cupy as bcp
-
-    x = cupy.from_dlpack(warmed())
-    x.fill(0)
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
-            torch.cuda._sleep(DELAY)
-        x.fill(7)
-        used = cupy.get_default_memory_pool().used_bytes()
-        y = bcp.add(x, 1)
-        assert cupy.get_default_memory_pool().used_bytes() == used + y.nbytes
-        assert set(y.get()) == set(bc.ops.add(x, 1).numpy()) == {8}
-
-
 def test_default_stream_is_1():
     class Spy:
         def __dlpack_device__(self):

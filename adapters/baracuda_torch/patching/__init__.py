@@ -26,7 +26,7 @@ def patch(model: nn.Module) -> dict[str, str]:
     if not isinstance(model, nn.Module):
         raise ArgumentTypeError(f"patch: 'model' must be a torch.nn.Module, not {type(model)}")
     changes = [
-        (name, module, found.op, patched_class(type(module), found.methods))
+        (name, module, found.op, patched_class(module.__class__, found.methods))
         for name, module in model.named_modules()
         if (found := _replacement(module))
     ]

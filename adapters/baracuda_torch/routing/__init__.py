@@ -1,0 +1,98 @@
+"""`enable`: eager aten ops, served by ours."""
+
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from baracuda_core.backends.faults import raise_pending
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.planning.namespace import leaves
+from baracuda_torch.routing.calls import Declined
+from baracuda_torch.routing.table import computes, is_composite, route_of
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+@dataclass
+class Report:
+    """Calls of compute ops, by name. Views, allocations and transfers are in neither count."""
+
+    served: Counter[str] = field(default_factory=Counter)
+    left: Counter[str] = field(default_factory=Counter)
+
+    def __str__(self) -> str:
+        text = (
+            f"{self.served.total()} calls served by Baracuda, {self.left.total()} left to PyTorch"
+        )
+        names = ", ".join(f"{name} ({count})" for name, count in self.left.most_common())
+        return f"{text}: {names}" if names else text
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and (tensor.is_cuda or tensor.is_cpu)
+        and tensor.layout is torch.strided
+        and not (tensor.is_conj() or tensor.is_neg() or tensor.is_nested or tensor._is_zerotensor())
+    )
+
+
+def _is_from_a_kernel(error: Exception) -> bool:
+    """Such an error may be an earlier call's, which PyTorch would not raise again."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code is raise_pending.__code__ for frame, _ in frames)
+
+
+def _served(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """NotImplemented leaves the call to PyTorch, which computes it or raises its own error."""
+    route = route_of(func)
+    tensors = (x for x in leaves([args, *kwargs.values()]) if isinstance(x, torch.Tensor))
+    if route is None or not all(map(_is_plain, tensors)):
+        return NotImplemented
+    try:
+        with torch.no_grad():
+            return route(args, kwargs)
+    except (Declined, ArgumentTypeError, ArgumentValueError, UnsupportedError) as error:
+        if _is_from_a_kernel(error):
+            raise
+        return NotImplemented
+
+
+class _Routing(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, counts = kwargs or {}, self.report.left
+        if func.namespace == "baracuda":
+            counts = self.report.served
+        elif isinstance(func, torch._ops.OpOverload):
+            if is_composite(func) and not types:
+                with self:
+                    return func._op_dk(_COMPOSITE, *args, **kwargs)
+            if not computes(func, args, kwargs):
+                return func(*args, **kwargs)
+            if (result := _served(func, args, kwargs)) is not NotImplemented:
+                self.report.served[str(func)] += 1
+                return result
+        result = func(*args, **kwargs)
+        counts[str(func)] += 1
+        return result
+
+
+@contextmanager
+def enable() -> Iterator[Report]:
+    """Within the block, this thread's eager aten ops and those of its backward passes run as ours
+    wherever we have them. PyTorch runs the rest. The report counts both."""
+    report = Report()
+    with _Routing(report):
+        yield report

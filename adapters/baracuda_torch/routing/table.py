@@ -1,0 +1,202 @@
+"""Which aten op goes where.
+
+The registry decides most of it. An op that follows PyTorch's serves every overload of that name
+whose arguments it takes, and the in-place, `out=` and `_foreach_` forms; its gradient serves
+`NAME_backward`. The translations cover aten ops whose signature is no op's.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import baracuda_torch as bt
+from baracuda_core import catalog, paths
+from baracuda_core.catalog.op import Op
+from baracuda_torch.routing.calls import REDUCTIONS, TRANSLATIONS, decline_if, gradients
+
+Route = Callable[[Any, dict[str, Any]], Any]
+
+_NO_COMPUTE = {
+    *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
+    *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_", "resize_", "resize_as_"),
+    *("_local_scalar_dense", "is_pinned", "_pin_memory", "record_stream", "is_same_size"),
+}
+_ALIASES = {
+    "mm": "matmul",
+    "mv": "matmul",
+    "dot": "matmul",
+    "clamp_min": "clamp",
+    "clamp_max": "clamp",
+    "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
+    "_adaptive_avg_pool3d": "adaptive_avg_pool3d",
+}
+_SYNONYMS = {"mat2": "other", "vec": "other", "tensor": "other"}
+# What an argument that we do not take may be, besides its default.
+_NEUTRAL = {"layout": torch.strided, "pin_memory": False}
+
+
+@cache
+def is_composite(func: Any) -> bool:
+    """Whether it is only other aten ops. Autograd takes such ops apart, but inference mode does
+    not."""
+    if func.namespace != "aten":
+        return False
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+    own = map(has, ("CPU", "CUDA", "CompositeExplicitAutograd"))
+    return has("CompositeImplicitAutograd") and not any(own)
+
+
+def computes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """False for views, allocations, bookkeeping and transfers between devices."""
+    name = func.overloadpacket.__name__
+    if name == "copy_":
+        return not isinstance(args[1], Tensor) or args[0].device == args[1].device
+    if name == "_to_copy":
+        target = kwargs.get("device") or args[0].device
+        return target.type == args[0].device.type and target.index in (None, args[0].device.index)
+    is_view = func.is_view or torch.Tag.inplace_view in func.tags
+    return not (is_view or name in _NO_COMPUTE or func.namespace in ("profiler", "prim"))
+
+
+def _counterpart(name: str) -> Op | None:
+    """Random ops stay PyTorch's, so that a seed gives the same draws."""
+    name = _ALIASES.get(name, name)
+    if name not in catalog.names():
+        return None
+    op = catalog.find(name)
+    own = op.path.is_relative_to(paths.REGISTRY) and not op.entry.serves
+    usable = own and not (op.entry.view or op.entry.mutates or op.of_type("Generator"))
+    return op if usable and not str(op.entry.reference).startswith("jax") else None
+
+
+def _renaming(op: Op, arguments: list[Any]) -> dict[str, str] | None:
+    """aten's names -> ours. None if the op would lack an argument, or miss one with no default."""
+    names = {a.name: a.name for a in arguments if a.name in op.names}
+    subject = "input" if "input" in op.names else op.names[0]
+    for a in arguments:
+        name = subject if a.name == "self" else _SYNONYMS.get(a.name)
+        if a.name not in names and name in op.names and name not in names.values():
+            names[a.name] = name
+    lacking = any(p.default is None and p.name not in names.values() for p in op.parameters)
+    missed = any(a.name not in names and not a.has_default_value() for a in arguments)
+    return None if lacking or missed else names
+
+
+def _ours(op: Op, names: dict[str, str], schema: list[Any], given: dict[str, Any]) -> Any:
+    arguments = {}
+    for a in schema:
+        value = given[a.name]
+        if a.name not in names:
+            decline_if(isinstance(value, Tensor))
+            decline_if(value != a.default_value and value != _NEUTRAL.get(a.name, a.default_value))
+        elif a.name == "reduction" and isinstance(value, int):
+            arguments[a.name] = REDUCTIONS[value]
+        elif value is not None and not (a.name == "stride" and value == []):
+            arguments[names[a.name]] = value
+    if "device" in op.names:
+        arguments.setdefault("device", "cpu")
+        decline_if(torch.device(arguments["device"]).type not in ("cpu", "cuda"))
+    if torch.get_default_dtype() != torch.float32 and "dtype" not in arguments:
+        first = next(iter(given.values()))  # where we would make float32
+        decline_if(not (isinstance(first, Tensor) and first.is_floating_point()))
+    return arguments
+
+
+def _forward(schema: Any, op: Op) -> Callable[..., Any] | None:
+    inputs = [a for a in schema.arguments if not a.is_out]
+    targets = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+    if (names := _renaming(op, inputs)) is None:
+        return None
+    function, count = getattr(bt, op.name), len(schema.returns)
+    fixed = {"return_indices": True} if "return_indices" in op.names else {}
+    if count > len(op.entry.outputs) or (count > 1 and op.entry.dynamic_size):
+        return None
+
+    def forward(**given: Any) -> Any:
+        out = [given[name] for name in targets]
+        arguments = _ours(op, names, inputs, given)
+        made = function(**arguments, **fixed, out=out[0] if len(out) == 1 else out or None)
+        made = tuple(made) if isinstance(made, tuple) else (made,)
+        decline_if(len(made) != count)
+        return (*(out or made),) if count > 1 else (out or made)[0]
+
+    return forward
+
+
+def _backward(schema: Any, op: Op) -> Callable[..., Any] | None:
+    grad, *rest = schema.arguments
+    inputs = [a for a in rest if a.name not in op.results]
+    names = _renaming(op, inputs)
+    if names is None or schema.is_mutable or len(schema.returns) != 1 or not op.differentiable:
+        return None
+
+    def backward(**given: Any) -> Any:
+        arguments, wanted = _ours(op, names, inputs, given), {op.names[0]: True}
+        (found,) = gradients(op.name, given[grad.name], wanted, {}, **arguments)
+        decline_if(found is None or found is given[grad.name])
+        return found
+
+    return backward
+
+
+def _foreach(schema: Any, op: Op) -> Callable[..., Any] | None:
+    """Only lists that are alike, so that all their calls are served if the first is."""
+    if not op.formula or any(a.is_out for a in schema.arguments):
+        return None
+    if not len(op.operands) <= len(schema.arguments) <= len(op.names):
+        return None
+    function = getattr(bt, op.name)
+
+    def foreach(**given: Any) -> Any:
+        first = next(iter(given.values()))
+        decline_if(not isinstance(first, list) or not first or not first[0].is_floating_point())
+        columns = [v if isinstance(v, list) else [v] * len(first) for v in given.values()]
+        decline_if(any(len(column) != len(first) for column in columns))
+        for value, column in zip(given.values(), columns):
+            for x, like in zip(column, first):
+                if isinstance(x, Tensor) and isinstance(value, list):
+                    decline_if(x.shape != like.shape or 0 in like.stride())
+                    decline_if((x.dtype, x.device) != (first[0].dtype, first[0].device))
+                else:
+                    decline_if(x.ndim if isinstance(x, Tensor) else isinstance(x, complex))
+        made = [
+            function(**dict(zip(op.names, row)), out=row[0] if schema.is_mutable else None)
+            for row in zip(*columns)
+        ]
+        return None if schema.is_mutable else made
+
+    return foreach
+
+
+def _derived(func: Any) -> Callable[..., Any] | None:
+    name = func.overloadpacket.__name__.removesuffix("_")
+    forms = (
+        (name, _forward),
+        (name.removesuffix("_backward"), _backward),
+        (name.removeprefix("_foreach_"), _foreach),
+    )
+    for stem, make in forms:
+        if op := _counterpart(stem):
+            return make(func._schema, op)
+    return None
+
+
+def _by_name(
+    function: Callable[..., Any], defaults: dict[str, Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    return function(**{**defaults, **dict(zip(defaults, args)), **kwargs})
+
+
+@cache
+def route_of(func: Any) -> Route | None:
+    if func.namespace != "aten":
+        return None
+    for module in ("attention", "layers", "memory"):
+        import_module(f"{__package__}.{module}")
+    function = TRANSLATIONS.get(func.name().removeprefix("aten::")) or _derived(func)
+    defaults = {a.name: a.default_value for a in func._schema.arguments}
+    return function and partial(_by_name, function, defaults)

@@ -1,0 +1,197 @@
+"""Models and single calls under `enable()`, against the same code outside it."""
+
+import copy
+from contextlib import nullcontext
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.testing import assert_close
+
+import baracuda_core as bc
+import baracuda_torch as bt
+from references.models import decoder, distance, loss_and_gradients, resnet18, text
+
+pytestmark = pytest.mark.parametrize(
+    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+
+
+@pytest.fixture(autouse=True)
+def no_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+def trained(model, optimizer, inputs):
+    """The last step's loss and gradients, then the state that it leaves."""
+    model = copy.deepcopy(model)
+    optimizer = optimizer(model.parameters())
+    for _ in range(2):
+        step = loss_and_gradients(model, **inputs)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    return step, model.state_dict()
+
+
+def assert_trains_alike(model, optimizer, inputs, **tolerance):
+    expected = trained(model, optimizer, inputs)
+    with bt.enable() as report:
+        found = trained(model, optimizer, inputs)
+    assert not report.left, str(report)
+    assert report.served.total() > 500
+    assert_close(found, expected, **tolerance)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_llama_trains(attention, padded, device):
+    model, ids = decoder(device=device, attn_implementation=attention), text(device)
+    inputs = {"input_ids": ids, "labels": ids}
+    if padded:
+        inputs["attention_mask"] = (torch.arange(12) < torch.tensor([[12], [8]])).long().to(device)
+
+    def optimizer(parameters):
+        return torch.optim.AdamW(parameters, eps=1e-4, foreach=padded)
+
+    assert_trains_alike(model, optimizer, inputs, rtol=1e-4, atol=1e-5)
+
+
+def test_llama_in_bfloat16_is_as_near_to_float64(device):
+    model, ids = decoder(device=device, use_cache=False).bfloat16(), text(device, shape=(4, 32))
+    exact = loss_and_gradients(copy.deepcopy(model).double(), ids, labels=ids)
+    theirs = distance(loss_and_gradients(model, ids, labels=ids), exact)
+    with bt.enable() as report:
+        ours = loss_and_gradients(model, ids, labels=ids)
+    assert not report.left, str(report)
+    assert distance(ours, exact) < 1.5 * theirs
+
+
+def images(device, dtype):
+    pixels = torch.randn(4, 3, 64, 64, generator=torch.Generator().manual_seed(2))
+    return {"pixel_values": pixels.to(device, dtype), "labels": torch.arange(4, device=device)}
+
+
+def test_resnet18_trains(device):
+    """In float64, where no ReLU's input is near enough to 0 for rounding to flip it."""
+
+    def optimizer(parameters):
+        return torch.optim.SGD(parameters, 0.01, momentum=0.9, weight_decay=1e-4)
+
+    model, inputs = resnet18(device).double(), images(device, torch.float64)
+    assert_trains_alike(model, optimizer, inputs, rtol=1e-7, atol=1e-10)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_narrow_resnet18_in_float32(layout, device):
+    model = resnet18(device, (8, 8, 16, 16)).to(memory_format=layout)
+    inputs = images(device, torch.float32)
+    expected = loss_and_gradients(copy.deepcopy(model), **inputs)
+    with bt.enable() as report:
+        found = loss_and_gradients(model, **inputs)
+    assert not report.left, str(report)
+    assert distance(found, expected) < 1e-3
+
+
+@pytest.mark.parametrize("inside", ["both", "forward", "backward"])
+@pytest.mark.parametrize("kernel", ["MATH", "FLASH", "EFFICIENT", "CUDNN"])
+def test_attention_kernels_and_passes_mix(kernel, inside, device):
+    if device == "cpu" and kernel in ("EFFICIENT", "CUDNN"):
+        pytest.skip("PyTorch has it only on a GPU")
+    torch.manual_seed(0)
+    *inputs, grad = (torch.randn(2, 40, 4, 64, device=device).half() for _ in range(4))
+
+    def passes(dtype, inside):
+        leaves = [x.to(dtype, copy=True).requires_grad_() for x in inputs]
+        with bt.enable() if inside in ("both", "forward") else nullcontext() as first:
+            y = F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in leaves), is_causal=True)
+        with bt.enable() if inside in ("both", "backward") else nullcontext() as second:
+            grads = torch.autograd.grad(y, leaves, grad.to(dtype).transpose(1, 2))
+        assert all(r.served and not r.left for r in (first, second) if r), f"{first}; {second}"
+        return [y, *grads]
+
+    exact = passes(torch.float64, None)
+    with sdpa_kernel(getattr(SDPBackend, kernel if kernel == "MATH" else f"{kernel}_ATTENTION")):
+        found, theirs = passes(torch.float16, inside), passes(torch.float16, None)
+    assert found[0].stride() == theirs[0].stride()
+    assert_close(found, exact, rtol=2e-3, atol=4e-3, check_dtype=False)
+
+
+def test_report(device):
+    x = torch.rand(4, 4, device=device)
+    with bt.enable() as report:
+        y = torch.special.i0e(x.T + 1).view(-1).sum()
+        bt.silu_mul(x, x), torch.empty(3), y.item()
+    x + 1
+    assert report.served == {
+        "aten.add.Tensor": 1,
+        "aten.sum.default": 1,
+        "baracuda.silu_mul.default": 1,
+    }
+    assert str(report) == (
+        "3 calls served by Baracuda, 1 left to PyTorch: aten.special_i0e.default (1)"
+    )
+
+
+def test_what_we_cannot_do_is_left_to_pytorch(device):
+    x, z = torch.rand(3, 3, device=device), torch.rand(3, 3, dtype=torch.cfloat, device=device)
+    sparse, resized = x.to_sparse(), x.new_empty(0)
+
+    def calls():
+        torch.manual_seed(0)
+        made = [sparse + sparse, z.conj() @ z, F.celu(x), torch.exp(x, out=resized).clone()]
+        return [*made, torch.rand_like(x), torch.ones(2, device="meta").shape]
+
+    with bt.enable() as report:
+        found = calls()
+    assert_close(found, calls())
+    assert report.left.keys() >= {"aten.add.Tensor", "aten.exp.out", "aten.rand_like.default"}
+
+
+def test_errors(device):
+    x = torch.ones(3, device=device)
+    with bt.enable():
+        with pytest.raises(RuntimeError, match="size of tensor a"):
+            x.add_(x[:2])
+        with pytest.raises(RuntimeError, match="can't be cast"):
+            x.long().mul_(0.5)
+        with pytest.raises(IndexError):
+            x.gather(0, torch.tensor([3], device=device))
+            bc.synchronize()
+        y = x.clone().requires_grad_().exp()
+        y.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace"):
+            y.sum().backward()
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_default_dtype(device):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with bt.enable():
+            made = torch.ones(2, device=device), torch.arange(3, device=device).sqrt()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert [x.dtype for x in made] == [torch.float64] * 2
+
+
+@pytest.mark.parametrize("mode", ["inference", "autocast", "checkpoint", "patched"])
+def test_with_other_modes(mode, device):
+    model, ids = decoder(device=device, use_cache=False), text(device)
+    if mode == "checkpoint":
+        model.gradient_checkpointing_enable()
+
+    def run():
+        if mode == "inference":
+            with torch.inference_mode():
+                return {"logits": model(ids).logits}
+        with torch.autocast(torch.device(device).type, torch.float16, enabled=mode == "autocast"):
+            return loss_and_gradients(model, ids, labels=ids)
+
+    expected = run()
+    if mode == "patched":
+        bt.patch(model)
+    with bt.enable() as report:
+        found = run()
+    assert not report.left, str(report)
+    assert distance(found, expected) < (2e-2 if mode == "autocast" else 1e-4)

@@ -19,8 +19,9 @@ pytestmark = pytest.mark.parametrize(
 
 
 @pytest.fixture(autouse=True)
-def no_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def no_tf32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 def trained(model, optimizer, inputs):
@@ -120,7 +121,7 @@ def test_attention_kernels_and_passes_mix(kernel, inside, device):
 def test_report(device):
     x = torch.rand(4, 4, device=device)
     with bt.enable() as report:
-        y = torch.special.i0e(x.T + 1).view(-1).sum()
+        y = torch.special.i0e(x.T + 1).T.view(-1).sum()
         bt.silu_mul(x, x), torch.empty(3), y.item()
     x + 1
     assert report.served == {
@@ -152,7 +153,7 @@ def test_errors(device):
     x = torch.ones(3, device=device)
     with bt.enable():
         with pytest.raises(RuntimeError, match="size of tensor a"):
-            x.add_(x[:2])
+            x.add_(x.new_ones(2))
         with pytest.raises(RuntimeError, match="can't be cast"):
             x.long().mul_(0.5)
         with pytest.raises(IndexError):

@@ -1,7 +1,7 @@
 """PyTorch's OpInfo samples under `enable()`, against the same calls outside it.
 
 By default a few samples of the functions that reach each kind of route; with `--full`, more samples
-of every function.
+of every function, on the CPU.
 """
 
 import random
@@ -15,16 +15,22 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import baracuda_torch as bt
 
-LAYERS = """conv1d conv2d conv3d conv_transpose2d batch_norm layer_norm group_norm instance_norm rms_norm
+LAYERS = """
+    conv1d conv2d conv3d conv_transpose2d batch_norm layer_norm group_norm instance_norm rms_norm
     max_pool2d max_pool3d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d embedding nll_loss
-    cross_entropy mse_loss huber_loss gelu silu relu leaky_relu hardtanh softplus glu linear pad"""
-FUNCTIONS = """add div mul pow clamp clamp_min where eq sum mean var max argmax any cumsum sort topk mm mv
-    dot addmm bmm cat stack gather scatter_add index_select index_put masked_fill __getitem__ repeat
-    select narrow softmax log_softmax _softmax_backward_data sigmoid tanh clone to fill zero_ full
-    arange ones_like new_full scalar_tensor searchsorted tril roll linalg.vector_norm"""
+    cross_entropy mse_loss huber_loss gelu silu relu leaky_relu hardtanh softplus glu linear pad
+"""
+FUNCTIONS = """
+    add div mul pow clamp clamp_min where eq sum mean var max argmax any cumsum sort topk mm mv
+    dot addmm bmm cat stack gather scatter_add index_select index_put masked_fill __getitem__
+    repeat select narrow softmax log_softmax _softmax_backward_data sigmoid tanh clone to fill
+    zero_ full arange ones_like new_full scalar_tensor
+    nonzero searchsorted tril roll linalg.vector_norm
+"""
 ROUTED = {*FUNCTIONS.split(), *(f"nn.functional.{name}" for name in LAYERS.split())}
 # Their results are unwritten memory, or unique only up to signs, order or a choice among ties.
 NOT_UNIQUE = ("empty", "resize", "linalg.eig", "mode", "as_strided", "jiterator", "_lowrank")
+TIES = ("topk", "sort", "argsort", "kthvalue", "median")  # which integer samples have
 
 
 def pytest_generate_tests(metafunc):
@@ -53,8 +59,11 @@ def outcome(function, sample, differentiates):
 
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_same_as_pytorch(info, device, request):
+    if device != "cpu" and info.name not in ROUTED:
+        pytest.skip("its route is the same on the CPU")
     kind, served = torch.device(device).type, 0
     dtypes = [d for d in (torch.float64, torch.int64) if info.supports_dtype(d, kind)]
+    dtypes = dtypes[:1] if info.name in TIES else dtypes
     if not dtypes:
         pytest.skip("it has neither float64 nor int64")
     for dtype in dtypes:

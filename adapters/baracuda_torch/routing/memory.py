@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import baracuda_torch as bt
-from baracuda_torch.routing.calls import copied, decline_if, filled, translates
+from baracuda_torch.routing.calls import copied, decline_if, filled, gradients, translates
 
 
 def _options(options: dict[str, Any]) -> dict[str, Any]:
@@ -55,6 +55,20 @@ def _pad(self: Tensor, pad: list[int], value: Any) -> Any:
     return bt.pad(self, pad, value=value)
 
 
+def _edge_padding(stem: str, mode: str) -> None:
+    @translates(*(f"{stem}_pad{rank}d" for rank in (1, 2, 3)))
+    def forward(self: Tensor, padding: list[int]) -> Any:
+        return bt.pad(self, padding, mode)
+
+    @translates(*(f"{stem}_pad{rank}d_backward" for rank in (1, 2, 3)))
+    def backward(grad_output: Tensor, self: Tensor, padding: list[int]) -> Any:
+        return gradients("pad", grad_output, {"input": True}, {}, self, padding, mode)[0]
+
+
+_edge_padding("reflection", "reflect")
+_edge_padding("replication", "replicate")
+
+
 @translates("repeat")
 def _repeat(self: Tensor, repeats: list[int]) -> Any:
     decline_if(len(repeats) < self.ndim)
@@ -85,6 +99,13 @@ def _index(self: Tensor, indices: list[Tensor | None]) -> Any:
     except RuntimeError:
         decline_if(True)
     return bt.gather_nd(self, bt.stack(columns, -1))
+
+
+@translates("nonzero")
+def _nonzero(self: Tensor) -> Tensor:
+    """Each column is dense in aten's."""
+    rows = bt.nonzero(self)
+    return copied(rows.new_empty(rows.shape[::-1]).T, rows)
 
 
 @translates("_index_put_impl_")

@@ -100,6 +100,8 @@ def _ours(op: Op, names: dict[str, str], schema: list[Any], given: dict[str, Any
     if "device" in op.names:
         arguments.setdefault("device", "cpu")
         decline_if(torch.device(arguments["device"]).type not in ("cpu", "cuda"))
+    if not arguments.get("dtype", torch.float32).is_floating_point:  # we truncate later than aten
+        decline_if(any(isinstance(value, float) for value in arguments.values()))
     if torch.get_default_dtype() != torch.float32 and "dtype" not in arguments:
         first = next(iter(given.values()))  # where we would make float32
         decline_if(not (isinstance(first, Tensor) and first.is_floating_point()))

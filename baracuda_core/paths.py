@@ -8,3 +8,4 @@ _ROOT = _PACKAGE if (_PACKAGE / "registry").is_dir() else _PACKAGE.parent
 REGISTRY = _ROOT / "registry"
 KERNELS = _ROOT / "kernels_cu"
 INCLUDE = KERNELS / "include"
+PTX_TWINS = _ROOT / ("simulator" if _ROOT is _PACKAGE else "tests/simulator") / "include"

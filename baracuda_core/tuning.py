@@ -4,7 +4,6 @@ A result is one JSON file, named for the call, the device and the library versio
 """
 
 import json
-import logging
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +19,7 @@ from baracuda_core.dtypes import uint8
 from baracuda_core.errors import BaracudaError, UnsupportedError
 from baracuda_core.files import publish
 from baracuda_core.geometry import extent
+from baracuda_core.log import log
 from baracuda_core.planning.blueprint import Blueprint
 from baracuda_core.preference import Preference
 from baracuda_core.spec import Number, Spec
@@ -27,7 +27,6 @@ from baracuda_core.tensor import Tensor, empty
 
 FORMAT_VERSION = 1
 _RACE_SECONDS = 0.02  # for each candidate
-log = logging.getLogger("baracuda")
 Planner = Callable[[Preference | None], Blueprint]
 
 

@@ -30,7 +30,7 @@ def pytest_collection_modifyitems(items):
 def using(backend, config):
     """Gives the device on which "cpu", "simulator", "simulator80" or "cuda" computes."""
     from baracuda_core.backends import serving_host
-    from simulator import AMPERE, HOPPER, Simulator
+    from baracuda_core.simulator import AMPERE, HOPPER, Simulator
 
     gpu = {"simulator": HOPPER, "simulator80": AMPERE}.get(backend)
     nvrtc = "all" if config.getoption("--nvrtc") else "templates"

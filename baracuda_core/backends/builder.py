@@ -43,6 +43,7 @@ class Builder:
     def __init__(self, backend: Backend, device: str, prefer: Preference, name: str) -> None:
         self.backend, self.device, self.prefer, self.name = backend, device, prefer, name
         self.on_host = backend.gpu is None
+        self.label = ""  # names the kernels that are generated for the op being planned
         self.steps: list[Step] = []
         self.slots: list[Ref] = []
         self.algorithms = 1  # the most that any planner had to pick from
@@ -139,6 +140,7 @@ class Builder:
         if 0 not in grid:
             members = [packed(argument) for argument in arguments]
             overlaps = overlaps and self.gpu.capability >= 90
+            kernel = kernel.labelled(self.label)
             self.steps.append(Launch(kernel, grid, block, shared_bytes, cluster, members, overlaps))
 
     def call(self, *calls: Call, mutex: Any = None) -> None:

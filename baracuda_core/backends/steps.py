@@ -1,5 +1,6 @@
 """The three kinds of step that a plan is made of."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from baracuda_core.spec import Number
 from baracuda_core.tensor import array_at
 
 _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
+_FUNCTOR = re.compile(r"\bFormula\b")
 
 
 class Kernel(NamedTuple):
@@ -32,6 +34,13 @@ class Kernel(NamedTuple):
     @property
     def template(self) -> str:
         return self.name.partition("<")[0]
+
+    def labelled(self, label: str) -> "Kernel":
+        """Profilers then show `map<silu_mul_op, ...>`, where every op would have `map<Formula`."""
+        if not label or "struct Formula {" not in self.prelude:
+            return self
+        name = _FUNCTOR.sub(f"{label}_op", self.name)
+        return Kernel(self.source, name, f"{self.prelude}\nstruct {label}_op : Formula {{}};")
 
 
 class Launch(NamedTuple):

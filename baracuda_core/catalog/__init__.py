@@ -47,6 +47,10 @@ def all_ops(internal: bool = False) -> list[Op]:
     return [op for op in map(find, names()) if internal or not op.entry.serves]
 
 
+def listed() -> list[Op]:
+    return all_ops()
+
+
 def family_of(name: str) -> str:
     """Each of our files is named for its family, or lies in a folder that is."""
     return _files_by_op()[name].relative_to(paths.REGISTRY).parts[0].removesuffix(".yaml")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from baracuda_core.backends.cuda import cache as disk
-from baracuda_core.cli import browse, check, doctor, explain
+from baracuda_core.cli import browse, check, doctor, explain, precompile
 from baracuda_core.errors import BaracudaError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(browse.coverage)
 app.command(context_settings={"ignore_unknown_options": True})(explain.explain)
 app.command()(check.check)
 app.command()(doctor.doctor)
+app.command()(precompile.precompile)
 
 
 @app.command()

@@ -1,40 +1,20 @@
 """`explain`: which SKU serves a call, and why each other does not."""
 
-import ast
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from baracuda_core import backends, catalog, dtypes, tuning
+from baracuda_core import backends, catalog, tuning
 from baracuda_core.backends.cuda.absent import AbsentGpu, typical_gpu
 from baracuda_core.backends.steps import Calls, Launch
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.errors import ArgumentTypeError, UnsupportedError
+from baracuda_core.planning import notation
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.planning.selection import precision, refusal
 from baracuda_core.plans import draft
 from baracuda_core.preference import Preference
 from baracuda_core.spec import Spec, View
-
-
-def _value(text: str, device: str) -> Any:
-    def visit(node: ast.expr) -> Any:
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
-            shape = ast.literal_eval(node.slice)
-            shape = shape if isinstance(shape, tuple) else (shape,)
-            if not all(type(size) is int and size >= 0 for size in shape):
-                raise ValueError
-            return Spec(shape, dtypes.as_dtype(node.value.id), None, device)
-        if isinstance(node, ast.List | ast.Tuple):
-            return [visit(item) for item in node.elts]
-        return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
-
-    try:
-        return visit(ast.parse(re.sub(r"(?<=\w)\[\]", "[()]", text), mode="eval").body)
-    except (SyntaxError, ValueError):
-        raise ArgumentValueError(
-            f"cannot read {text!r}; write a tensor as 'bf16[32,4096]'"
-        ) from None
 
 
 def explain(
@@ -54,9 +34,9 @@ def explain(
     args, kwargs = [], {}
     for text in arguments or ():
         if match := re.fullmatch(r"(\w+)=(.*)", text):
-            kwargs[match[1]] = _value(match[2], device)
+            kwargs[match[1]] = notation.read(match[2], device)
         else:
-            args.append(_value(text, device))
+            args.append(notation.read(text, device))
     if "device" in found.names:
         kwargs["device"] = device
     if "normalized_shape" in found.names and len(args) == 1 and isinstance(args[0], Spec):

@@ -1,5 +1,6 @@
 """Running planners: the op's own, and those of the ops that it calls, into one list of steps."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,7 @@ class Assembly(Namespace):
         self.builder.ops = self
         self.chosen: list[tuple[Sku, DType]] = []
         self.verdicts: list[tuple[Sku, str | None]] = []  # on the outermost op's SKUs
+        self.unfinished = False
 
     def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
         call, p = Inferred(op, values), self.builder
@@ -75,6 +77,7 @@ class Assembly(Namespace):
             p.workspace_bytes,
         )
         self.chosen.append((sku, call.dtype))
+        label, p.label = p.label, _label(call, p.label)
         try:
             if call.op.entry.mutates or any(ref.size for ref in leaves(targets)):
                 self._add_steps(sku, call, targets, aliases)
@@ -82,7 +85,7 @@ class Assembly(Namespace):
             if cap is not None and p.workspace_bytes > cap:
                 raise Refused(f"it needs {p.workspace_bytes} bytes of workspace, over {cap}")
         except NeedsDevice:
-            pass  # an absent GPU: the SKU qualifies, though its steps stay unknown
+            self.unfinished = True  # an absent GPU: the SKU qualifies, but its steps stay unknown
         except Refused as refused:
             del p.steps[steps:], self.chosen[chosen:]
             p.workspace_bytes = peak
@@ -90,7 +93,7 @@ class Assembly(Namespace):
         except BaracudaError as error:
             raise blame(call.op, error) from None
         finally:
-            p.workspace_top = top
+            p.workspace_top, p.label = top, label
         return None
 
     def _add_steps(self, sku: Sku, call: Inferred, targets: list[Any], aliases: Aliases) -> None:
@@ -152,6 +155,14 @@ class Assembly(Namespace):
                     np.copyto(target, cast(result, ref.dtype).reshape(ref.shape))
 
         self.builder.host(run, outputs, *call.arguments.values())
+
+
+def _label(call: Inferred, outer: str) -> str:
+    """A bare formula takes the name of the op that it is part of, or else of its functions."""
+    if call.op.name != "apply_formula":
+        return call.op.name
+    called = re.findall(r"(\w+)\(", call.arguments["formula"])
+    return outer or "_".join([*dict.fromkeys(called)][:4]) or "arithmetic"
 
 
 def _can_write(sku: Sku, spec: Spec, target: Ref, same: Collection[str] | None) -> bool:

@@ -18,13 +18,14 @@ from baracuda_core.errors import (
     BaracudaError,
     UnsupportedError,
 )
+from baracuda_core.log import log
+from baracuda_core.planning import notation
 from baracuda_core.planning.assembly import Assembly, NoSku
 from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import leaves, map_leaves
 from baracuda_core.preference import Preference
 from baracuda_core.spec import Number, Spec, View
 
-log = logging.getLogger("baracuda")
 _NO_PREFERENCE = Preference()
 
 
@@ -121,7 +122,17 @@ class Blueprint:
             self.assembly.write(call, [None], {}, prefer)
         else:
             self.assembly.write(call, self.results, aliases, prefer)
-        log.debug("%s: %s serves %s", call.op.name, self.assembly.chosen[0][0].backend, self.inputs)
+        if log.isEnabledFor(logging.DEBUG):
+            adapted = [Seen(ref) for ref in leaves(self.results[:outputs])] if adapt else []
+            self._log(given or adapted, saved, prefer)
+
+    def _log(self, out: list[Seen], saved: bool, prefer: Preference) -> None:
+        """In full, so that `baracuda precompile --log` can plan the same call."""
+        targets = ", ".join(notation.write(seen.ref, seen.same) for seen in out)
+        more = [f"out=[{targets}]"] * bool(out) + ["saved=True"] * saved
+        more += [f"prefer={tuple(prefer)}"] * (prefer != _NO_PREFERENCE)
+        text = notation.write_call(self.call.op.name, self.call.arguments, *more)
+        log.debug("planned %s on %s by %s", text, self.call.device, self.assembly.chosen[0][0].name)
 
     def _given(self, out: Any, specs: list[Spec]) -> list[Seen]:
         if out is None:

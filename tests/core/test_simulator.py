@@ -11,7 +11,7 @@ from baracuda_core.backends import serving_host
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from simulator import Simulator, build
+from baracuda_core.simulator import Simulator, build
 
 
 def launch(tmp_path, body, grid=1, block=64):

@@ -21,8 +21,19 @@ TYPICAL = {
 def typical_gpu(arch: str) -> Gpu:
     if not (match := re.fullmatch(r"sm_(\d{2,3})a?", arch)):
         raise ArgumentValueError(f"'arch' is {arch!r}; use a name such as {', '.join(TYPICAL)}")
+    if int(match[1]) < 80:
+        raise ArgumentValueError(f"'arch' is {arch}, and kernels need sm_80 or newer")
     known = {gpu.capability: gpu for gpu in TYPICAL.values()}
     return known.get(int(match[1]), TYPICAL["sm_89"]._replace(capability=int(match[1])))
+
+
+def posing(card: Gpu, arch: str | None) -> Gpu:
+    """`card` within the limits of an older arch, whose plans it can then run."""
+    if not arch or (older := typical_gpu(arch)).capability == card.capability:
+        return card
+    if older.capability > card.capability or older.capability == 90:
+        raise ArgumentValueError(f"BARACUDA_ARCH is {arch}, which an {card.arch} GPU cannot run")
+    return Gpu(older.capability, card.processors, min(older.shared_bytes, card.shared_bytes))
 
 
 class AbsentGpu(CpuBackend):

@@ -1,6 +1,5 @@
 """Kernel source to cubin, through NVRTC. It needs no GPU."""
 
-import logging
 import re
 import time
 from collections.abc import Sequence
@@ -13,8 +12,8 @@ from baracuda_core.backends.cuda import cache as disk
 from baracuda_core.backends.cuda.libraries import bindings, checked, load
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import CompileError
+from baracuda_core.log import log
 
-log = logging.getLogger("baracuda")
 FLAGS = ("--std=c++20", "-default-device")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)
 
@@ -33,7 +32,7 @@ def source_digest(path: Path, include: tuple[Path, ...] = (paths.INCLUDE,)) -> s
     def visit(file: Path) -> None:
         if file in texts:
             return
-        texts[file] = file.read_text()
+        texts[file] = file.read_text("utf-8", "surrogateescape")
         for name in _INCLUDE.findall(texts[file]):
             found = (folder / name for folder in (*include, file.parent))
             if header := next(filter(Path.is_file, found), None):
@@ -48,9 +47,9 @@ def kernel_digest(kernel: Kernel, include: tuple[Path, ...] = (paths.INCLUDE,)) 
         paths.KERNELS / kernel.source,
         *(paths.INCLUDE / h for h in _INCLUDE.findall(kernel.prelude)),
     )
-    return disk.key_of(
-        kernel.name, kernel.prelude, *(source_digest(file, include) for file in files)
-    )
+    # A user's source may be edited while the process lives, so it is read each time.
+    digest = source_digest.__wrapped__ if Path(kernel.source).is_absolute() else source_digest
+    return disk.key_of(kernel.name, kernel.prelude, *(digest(file, include) for file in files))
 
 
 def translation_unit(kernel: Kernel) -> str:
@@ -83,12 +82,18 @@ def cubin_for(kernel: Kernel, arch: str) -> Cubin:
 
 
 def compile_kernel(kernel: Kernel, arch: str, extra_flags: Sequence[str] = ()) -> Cubin:
-    """Machine code, not PTX: a driver cannot read the PTX of a newer NVRTC."""
+    """Machine code, not PTX: a driver cannot read the PTX of a newer NVRTC.
+
+    The arch "sm_90a as sm_80" is code for the first that takes the source's paths for the second.
+    """
     started = time.perf_counter()
     nvrtc_version()
     nvrtc = bindings("cuda.bindings.nvrtc")
     text = translation_unit(kernel)
-    flags = [*FLAGS, f"-arch={arch}", f"-I{paths.INCLUDE}", *extra_flags]
+    machine, _, older = arch.partition(" as sm_")
+    if older:
+        text = f"#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ {older.rstrip('a')}0\n{text}"
+    flags = [*FLAGS, f"-arch={machine}", f"-I{paths.INCLUDE}", *extra_flags]
     name = kernel.name.encode()
     program = checked(nvrtc.nvrtcCreateProgram(text.encode(), b"generated.cu", 0, [], []), "NVRTC")
 

@@ -1,6 +1,7 @@
 """One GPU: its context, memory pool, fault flag and loaded kernels."""
 
 import ctypes
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +12,7 @@ from baracuda_core import _native
 from baracuda_core.backends import faults
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
+from baracuda_core.backends.cuda.absent import posing
 from baracuda_core.backends.cuda.compiler import cubin_for
 from baracuda_core.backends.cuda.libraries import checked
 from baracuda_core.backends.protocol import Gpu
@@ -58,11 +60,14 @@ class CudaBackend:
         major, minor = (
             self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
         )
-        self.gpu = Gpu(
+        card = Gpu(
             10 * major + minor,
             self._attribute("MULTIPROCESSOR_COUNT"),
             self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
+        self.gpu = posing(card, os.environ.get("BARACUDA_ARCH"))
+        self._pose = "" if self.gpu is card else f" as {self.gpu.arch}"
+        self.compile_target = card.arch + self._pose
         self._functions: dict[Kernel, int] = {}
         # Streams for capture are never destroyed, since library handles are kept for each.
         self._idle_streams: list[int] = []
@@ -77,7 +82,7 @@ class CudaBackend:
     @property
     def model(self) -> str:
         name: bytes = checked(driver().cuDeviceGetName(128, self._device), "naming the GPU")
-        return name.partition(b"\0")[0].decode()
+        return name.partition(b"\0")[0].decode() + self._pose
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -118,7 +123,7 @@ class CudaBackend:
     def _load(self, kernel: Kernel) -> int:
         assert self.gpu is not None
         cu, action = driver(), f"loading {kernel.name}"
-        cubin = cubin_for(kernel, self.gpu.arch)
+        cubin = cubin_for(kernel, self.compile_target)
         attribute = cu.CUfunction_attribute
         with self.current():
             module = checked(cu.cuModuleLoadData(cubin.image), action)

@@ -1,26 +1,30 @@
 """A third backend: the CUDA planners' own steps and kernels, run on host memory."""
 
 import ctypes
+from collections.abc import Collection
 
 from baracuda_core import _native
+from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cpu import CpuBackend
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.cuda.compiler import cubin_for
 from baracuda_core.backends.cuda.device import add_calls
 from baracuda_core.backends.protocol import Gpu
-from baracuda_core.backends.steps import Callback, Launch
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Callback, Frame, Launch
 from baracuda_core.geometry import extent
-from simulator import build
+from baracuda_core.simulator import build
 
 # Few processors, so that small tests reach the paths that split work.
 HOPPER = Gpu(90, 4, 227 << 10)
 AMPERE = Gpu(80, 4, 163 << 10)
 POISON = 0xFF  # NaN in every float type
-_checked_templates = set()
+_checked_templates: set[tuple[str, str, bool]] = set()
 
 
-def byte_extent(ref):
-    return (end * ref.dtype.itemsize for end in extent(ref.shape, ref.strides))
+def byte_extent(ref: Ref) -> tuple[int, int]:
+    low, high = extent(ref.shape, ref.strides)
+    return low * ref.dtype.itemsize, high * ref.dtype.itemsize
 
 
 class Simulator(CpuBackend):
@@ -28,25 +32,26 @@ class Simulator(CpuBackend):
     every architecture that can run it, or "all" to do so for each kernel on this one as well."""
 
     name = "simulator"
+    gpu: Gpu
 
-    def __init__(self, gpu=HOPPER, nvrtc=None):
+    def __init__(self, gpu: Gpu = HOPPER, nvrtc: str | None = None) -> None:
         self.gpu, self.nvrtc = gpu, nvrtc
         self._fault = (ctypes.c_int32 * 2)()
         self.fault_address = ctypes.addressof(self._fault)
         self._target = _native.Target(build.runtime()._name, 0, 0, 0, self.fault_address)
 
-    def runs(self, sku_backend, siblings):
+    def runs(self, sku_backend: str, siblings: Collection[str]) -> bool:
         """NumPy stands in for NVIDIA's libraries, so that the ops around them can be run."""
         ours = {"kernel", "composite"}
         return sku_backend in ours or (
             sku_backend == "numpy" and bool(set(siblings) - ours - {"numpy"})
         )
 
-    def program(self, built):
+    def program(self, built: Builder) -> _native.Program:
         program = _native.Program(self._target, (self, built.resources), True)
         slots = [(*byte_extent(ref), ref.writable, ref.slot >= built.given) for ref in built.slots]
 
-        def guard(frame):
+        def guard(frame: Frame) -> None:
             regions = [self.fault_address, self.fault_address + 8, True]
             for address, (low, high, writable, fresh) in zip(frame.addresses, slots):
                 regions += address + low, address + high, writable
@@ -65,7 +70,7 @@ class Simulator(CpuBackend):
                 add_calls(program, step, lambda library: build.runtime())
         return program
 
-    def _function(self, launch):
+    def _function(self, launch: Launch) -> int:
         entry = build.entry(launch.kernel)
         declared = list(zip(entry.kinds.decode(), entry.sizes))
         passed = [(argument.kind[0], len(argument.data)) for argument in launch.arguments]

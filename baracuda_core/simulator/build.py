@@ -6,13 +6,15 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from baracuda_core import CompileError, paths
+from baracuda_core import paths
 from baracuda_core.backends.cuda.cache import folder, key_of
 from baracuda_core.backends.cuda.compiler import kernel_digest, source_digest, translation_unit
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.errors import CompileError
 
 HERE = Path(__file__).parent
 CACHE = folder() / "simulator"
-INCLUDE = HERE / "include", paths.INCLUDE
+INCLUDE = paths.PTX_TWINS, paths.INCLUDE
 COMMON = "g++", "-std=c++20", "-shared", "-fPIC", "-pipe", "-w"
 KERNEL_FLAGS = (
     *("-Og", "-nostdlib", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-exceptions"),
@@ -22,12 +24,12 @@ KERNEL_FLAGS = (
 )
 
 
-def _compiled(key, text, *flags):
+def _compiled(key: str, text: str, *flags: str) -> Path:
     path = CACHE / f"{key}.so"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         temporary = path.with_suffix(f".{os.getpid()}")
-        command = [*COMMON, "-o", temporary, "-x", "c++", "-", "-x", "none", *flags]
+        command = [*COMMON, "-o", str(temporary), "-x", "c++", "-", "-x", "none", *flags]
         result = subprocess.run(command, input=text, text=True, capture_output=True)
         if result.returncode:
             errors = [line[:400] for line in result.stderr.splitlines() if "error" in line]
@@ -37,7 +39,7 @@ def _compiled(key, text, *flags):
 
 
 @cache
-def runtime():
+def runtime() -> ctypes.CDLL:
     source = HERE / "runtime.cpp"
     return ctypes.CDLL(str(_compiled(source_digest(source, ()), f'#include "{source}"', "-O2")))
 
@@ -52,7 +54,7 @@ class Entry(ctypes.Structure):
 
 
 @cache
-def entry(kernel):
+def entry(kernel: Kernel) -> Entry:
     library = runtime()._name
     text = f'#include "{HERE / "shim.h"}"\n{translation_unit(kernel)}'
     text += f"""

@@ -1,0 +1,1 @@
+"""compute-sanitizer over every kernel template. scripts/sanitize runs it."""

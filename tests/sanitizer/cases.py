@@ -1,0 +1,81 @@
+"""A few small calls that together launch every kernel template."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+from baracuda_core import BaracudaError, Preference, catalog, dtypes, paths
+from baracuda_core.backends.cuda.absent import AbsentGpu
+from conformance.rehearsed import rehearsed
+from conformance.samples import Sample, in_layout, is_skipped, opinfo_samples, own_samples
+from sanitizer.rare import rare_samples
+
+DTYPES = (dtypes.bfloat16, dtypes.float32)
+_DECLARED = re.compile(
+    r"__global__\s+void\s+(?:__\w+__\((?:[^()]|\([^()]*\))*\)\s*)*(\w+)\s*\(", re.DOTALL
+)
+
+
+class Case(NamedTuple):
+    op: str
+    sample: Sample
+    prefer: Preference | None
+    kernels: list
+
+
+def template_of(kernel):
+    """Names are unique only within a folder."""
+    return f"{kernel.source.partition('/')[0]}/{kernel.template}"
+
+
+def declared_templates():
+    return {
+        f"{path.relative_to(paths.KERNELS).parts[0]}/{name}"
+        for path in paths.KERNELS.rglob("*.cu*")
+        for name in _DECLARED.findall(path.read_text())
+    }
+
+
+def _samples(op):
+    for dtype in [dtype for dtype in DTYPES if dtype in op.dtypes] or op.dtypes[:1]:
+        found = own_samples(op, dtype) or opinfo_samples(op, dtype)[:4]
+        found = [sample for sample in found if not is_skipped(op, sample, dtype)]
+        yield from found
+        for sample in found[:1]:
+            yield from (in_layout(op, sample, layout) for layout in ("strided", "misaligned"))
+
+
+def _candidates(ops, gpu):
+    backend = AbsentGpu(gpu)
+    rare = [(catalog.find(name), sample) for name, sample in rare_samples()]
+    usual = [(op, sample) for op in ops for sample in _samples(op)]
+    for op, sample in usual + rare:
+        if op not in ops:
+            continue
+        prefers = [None, Preference(deterministic=True)]
+        prefers += [Preference(backend="kernel")] * (len(op.backends - {"numpy"}) > 1)
+        for prefer in prefers:
+            with suppress(BaracudaError):
+                planned = rehearsed(op, sample, backend, prefer)
+                size = sum(tensor.numel() for tensor in sample.tensors)
+                # NVIDIA's libraries are slow to instrument, so calls that use one come last.
+                yield (
+                    (bool(planned.unfinished), size),
+                    Case(op.name, sample, prefer, [*planned.kernels]),
+                )
+
+
+def choose(ops, gpu, instances):
+    """First the cases that bring a new template, then those that bring a new instance of one."""
+    ranked = [case for _, case in sorted(_candidates(ops, gpu), key=lambda pair: pair[0])]
+    seen, chosen = defaultdict(set), []
+    for wanted in range(1, instances + 1):
+        # From the second round on, in an order that does not favour the tiniest inputs.
+        for case in ranked if wanted == 1 else ranked[wanted::7] + ranked:
+            known = [(kernel, seen[template_of(kernel)]) for kernel in case.kernels]
+            if any(len(found) < wanted and kernel not in found for kernel, found in known):
+                chosen.append(case)
+                for kernel, found in known:
+                    found.add(kernel)
+    return chosen

@@ -1,0 +1,12 @@
+"""Calls for the kernel templates that no entry's samples reach on a full-sized GPU."""
+
+import torch
+
+from conformance.samples import call
+
+
+def rare_samples():
+    torch.manual_seed(0)
+    yield "softmax", call(torch.randn(2, 65536).bfloat16(), -1)
+    rows, experts = torch.randn(640, 128).bfloat16(), torch.randn(2, 256, 128).bfloat16()
+    yield "grouped_mm", call(rows, experts.mT, offs=torch.tensor([301, 640]).int())

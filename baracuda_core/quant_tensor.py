@@ -9,9 +9,15 @@ from baracuda_core.errors import ArgumentTypeError, require
 from baracuda_core.geometry import Shape
 from baracuda_core.planning.inference import infer
 from baracuda_core.spec import Spec, as_device
+from baracuda_core.tensor import Tensor
 from baracuda_core.transfer import asarray
 
 _FAMILIES = {"AWQ": "awq", "GPTQ": "gptq", "NF4": "nf4"}
+_CONVERTERS = {
+    "baracuda_torch": "torch.from_dlpack",
+    "baracuda_jax": "jax.numpy.from_dlpack",
+    "baracuda_cupy": "cupy.from_dlpack",
+}
 
 
 class QuantTensor:
@@ -69,12 +75,20 @@ class QuantTensor:
         return self.map(lambda t: t.to(name) if hasattr(t, "cuda") else asarray(t, device=name))
 
     def dequantize(self, dtype: Any = "float32", *, ops: Any = core_ops) -> Any:
-        op = getattr(ops, f"{self._family}_dequantize")
+        op = self._op(ops, "dequantize")
         return op(self.data, dtype=dtype, **self._statics, **self.parts)
 
     def matmul(self, x: Any, *, ops: Any = core_ops) -> Any:
         """x @ self.dequantize().T, from the packed data. It has a gradient for x."""
-        return getattr(ops, f"{self._family}_matmul")(x, self.data, **self._statics, **self.parts)
+        return self._op(ops, "matmul")(x, self.data, **self._statics, **self.parts)
+
+    def _op(self, ops: Any, action: str) -> Any:
+        if type(self.data) is Tensor and getattr(ops, "__name__", None) in _CONVERTERS:
+            raise ArgumentTypeError(
+                f"QuantTensor: it holds bc.Tensors, which {ops.__name__} does not take; "
+                f"convert it once with .map({_CONVERTERS[ops.__name__]})"
+            )
+        return getattr(ops, f"{self._family}_{action}")
 
 
 def _is_tensor(part: Any) -> bool:

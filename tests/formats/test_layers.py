@@ -179,6 +179,12 @@ def test_pytorch_differentiates_the_product(tmp_path, device):
     assert weight.dequantize(torch.bfloat16, ops=bt).dtype == torch.bfloat16
 
 
+def test_an_adapter_asks_for_its_own_tensors(tmp_path):
+    weight = formats.open(saved(tmp_path, awq()))["up.weight"]
+    with pytest.raises(TypeError, match=r"\.map\(torch\.from_dlpack\)"):
+        weight.matmul(torch.tensor(X), ops=bt)
+
+
 def test_jax_traces_the_product(tmp_path):
     weight = formats.open(saved(tmp_path, gptq(g_idx=SHUFFLED)))["up.weight"].map(jnp.asarray)
     product = jax.jit(lambda x: weight.matmul(x, ops=bj))(X)

@@ -31,15 +31,18 @@ BC_INLINE u32 scaled_sum(u32 a, u32 b, u32 scale, u32 offset = kNegated) {
   return ptx::fma_pair<T>(ptx::fma_pair<T>(a, kOnes, b), scale, offset);
 }
 
-// Bytes 2i and 2i + 1 of `word`, each added to the carrier.
-template <class T>
-BC_INLINE u32 carried_bytes(u32 word, int i) {
-  return __byte_perm(word, kCarrier<T>, i ? 0x5352 : 0x5150);
+// A permute takes one constant. Given two, the compiler sets a register to the selector before each
+// use. Blocks have one dimension, which it cannot know.
+BC_INLINE u32 in_register(u32 constant) { return constant + threadIdx.y; }
+
+// Bytes 2i and 2i + 1 of `word`, each added to a carrier.
+BC_INLINE u32 carried_bytes(u32 word, int i, u32 carrier) {
+  return __byte_perm(word, in_register(carrier), i ? 0x5352 : 0x5150);
 }
 
 // Byte i less `zero`, by way of 2^23: conversions from bytes run at an eighth of the rate.
 BC_INLINE f32 byte_less(u32 word, int i, f32 zero) {
-  return bit_cast<f32>(__byte_perm(word, 0x4b000000, 0x7440 + i)) - (0x1p23f + zero);
+  return bit_cast<f32>(__byte_perm(word, in_register(0x4b000000), 0x7440 + i)) - (0x1p23f + zero);
 }
 
 // (code - Zero) * scale, for a byte a weight, each below 128.
@@ -59,7 +62,8 @@ struct Centred {
     constexpr u32 kLess = (kCarrier<T> + Zero * kEachHalf) | kNegated;
     Pairs w;
     BC_UNROLL for (int i = 0; i < 8; ++i) {
-      w[i] = scaled_sum<T>(carried_bytes<T>(codes[i / 2], i % 2), kLess, twice<T>(scale), offset);
+      w[i] = scaled_sum<T>(carried_bytes(codes[i / 2], i % 2, kCarrier<T>), kLess, twice<T>(scale),
+                           offset);
     }
     return w;
   }
@@ -103,12 +107,12 @@ struct Signed {
     BC_UNROLL for (int i = 0; i < 8; ++i) {
       u32 word = codes[i / 2], a, b;
       if constexpr (kSame<T, f16>) {
-        a = carried_bytes<T>(word ^ 0x80 * kEachByte, i % 2);
+        a = carried_bytes(word ^ 0x80 * kEachByte, i % 2, kCarrier<T>);
         b = (kCarrier<T> + 128 * kEachHalf) | kNegated;
       } else {
         // bf16 holds 7 bits. The sign bit lands in the exponent, and turns -128 into -256.
-        a = carried_bytes<T>(word & 0x7f * kEachByte, i % 2);
-        b = __byte_perm(word & 0x80 * kEachByte, kCarrier<T> | kNegated, i % 2 ? 0x5352 : 0x5150);
+        a = carried_bytes(word & 0x7f * kEachByte, i % 2, kCarrier<T>);
+        b = carried_bytes(word & 0x80 * kEachByte, i % 2, kCarrier<T> | kNegated);
       }
       w[i] = scaled_sum<T>(a, b, twice<T>(scale));
     }

@@ -31,8 +31,9 @@ class MarlinMatrix(Int4Matrix):
         return 0
 
     def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
-        at = "eight // 2 * pitch + k // 64 * 128 + 16 * c + k // 16 % 4 * 4 + eight % 2 * 2 + k // 8 % 2"
-        formula = f"codes[{at}] >> 4 * (k % 8 // 2 + k % 2 * 4)".replace("eight", "(word + start)")
+        fragment = "(word + start) // 2 * pitch + k // 64 * 128"
+        within = "16 * c + k // 16 % 4 * 4 + (word + start) % 2 * 2 + k // 8 % 2"
+        formula = f"codes[{fragment} + {within}] >> 4 * (k % 8 // 2 + k % 2 * 4)"
         codes = Table(self.codes.view((self.codes.size,)), 0, p.bad_index("packed"), int64)
         return formula, {"codes": codes, "start": Exact(first // 8), "pitch": Exact(2 * self.k)}
 

@@ -1,0 +1,270 @@
+"""What the harness cannot check of packed weights: every format, every schedule, and bad input."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._pytree import tree_map_only
+
+import baracuda_core as bc
+import baracuda_torch as bt
+from baracuda_core.catalog import find
+from baracuda_core.families.quant import products
+from baracuda_core.families.quant.gguf_blocks import BLOCKS
+from conformance.check import check
+from conformance.samples import call
+from references import packed as reference
+from references import packed_samples as random
+
+F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+on_kernels = pytest.mark.parametrize("backend", ["simulator", GPU])
+QUANTISED = [name for name, block in BLOCKS.items() if block.weights > 1]
+
+# The op, and its random weights [N, K].
+FORMATS = {
+    **{f: ("gguf_matmul", lambda n, k, f=f: (random.gguf_blocks(f, n, k), f)) for f in QUANTISED},
+    "NF4": ("nf4_matmul", random.nf4),
+    "nested NF4": ("nf4_matmul", lambda n, k: random.nf4(n, k, nested=True)),
+    "AWQ": ("awq_matmul", lambda n, k: random.awq(n, k, 128)),
+    "GPTQ": ("gptq_matmul", lambda n, k: random.gptq(n, k, 128)),
+    "act-order GPTQ": ("gptq_matmul", lambda n, k: random.gptq(n, k, 128, shuffled=True)),
+    "Marlin": ("marlin_matmul", lambda n, k: random.marlin(n, k, 128)),
+}
+COMMON = ["Q4_0", "Q4_K", "Q6_K", "Q8_0", *list(FORMATS)[len(QUANTISED) :]]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def run(name, device, *args, **kwargs):
+    result = getattr(bt, name)(*tree_map_only(torch.Tensor, lambda t: t.to(device), args), **kwargs)
+    bc.synchronize()
+    return tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
+
+
+def activations(rows, k, dtype):
+    """Scaled so that sums are near 1, for which the harness's tolerances are meant."""
+    return (torch.randn(rows, k) * 8 / k**0.5).to(dtype)
+
+
+def check_product(device, format, rows, n, k, dtype):
+    name, weights = FORMATS[format]
+    x, parts = activations(rows, k, dtype), weights(n, k)
+    expected = getattr(reference, name)(x.double(), *parts)
+    assert_like_harness(run(name, device, x, *parts), expected)
+
+
+def assert_like_harness(actual, expected):
+    rtol, atol = {F16: (1e-3, 0), BF16: (1.6e-2, 0), F32: (1.3e-6, 1e-5)}[actual.dtype]
+    atol = atol or torch.finfo(actual.dtype).eps * expected.abs().max().item()
+    assert_close(actual.double(), expected, rtol=rtol, atol=atol)
+
+
+def test_every_format_of_the_gguf_package_is_served():
+    assert {kind.name for kind in reference.gguf.quants._type_traits} <= set(BLOCKS)
+
+
+@pytest.mark.parametrize("format", BLOCKS)
+def test_random_blocks_decode_exactly(device, format):
+    """Infinite and NaN scales too."""
+    blocks = random.random_bytes(2, 36 * reference.gguf_sizes(format)[1])
+    expected = reference.gguf_dequantize(blocks, format)
+    actual = run("gguf_dequantize", device, blocks, format)
+    assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@on_kernels
+@pytest.mark.parametrize("format", FORMATS)
+def test_product_of_every_format(device, format):
+    """Rows of three blocks are misaligned, and end within a tile."""
+    k = 3 * BLOCKS[format].weights if format in BLOCKS else 384
+    check_product(device, format, 2, 32, k, (BF16, F16)[list(FORMATS).index(format) % 2])
+
+
+@pytest.mark.parametrize("backend", ["simulator", "simulator80", GPU])
+@pytest.mark.parametrize(
+    ("format", "rows", "n", "k", "dtype"),
+    [
+        ("Q4_K", 1, 40, 7168, BF16),
+        ("Q4_K", 13, 70, 1280, BF16),
+        ("Q8_0", 1, 520, 1792, F16),
+        ("Q8_0", 70, 24, 544, BF16),
+        ("Q6_K", 11, 17, 768, F32),
+        ("nested NF4", 20, 65, 1088, F16),
+        ("AWQ", 1, 160, 2176, BF16),
+        ("Marlin", 16, 72, 2176, BF16),
+    ],
+)
+def test_schedules(device, format, rows, n, k, dtype):
+    check_product(device, format, rows, n, k, dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "group", "scales"),
+    [
+        ("awq_matmul", random.awq, 48, F32),
+        ("gptq_matmul", random.gptq, 32, BF16),
+        ("gptq_matmul", random.gptq, 576, F16),
+        ("marlin_matmul", random.marlin, 192, F16),
+    ],
+)
+def test_group_sizes(device, name, make, group, scales):
+    x, parts = activations(1, 576, F32), make(32, 576, group, scales)
+    assert_like_harness(run(name, device, x, *parts), getattr(reference, name)(x.double(), *parts))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", COMMON)
+def test_model_sizes(format):
+    name, weights = FORMATS[format]
+    for n, k in (14336, 1024), (512, 14336):
+        parts = weights(n, k)
+        for dtype, counts in (BF16, (1, 16, 100, 200)), (F32, (1,)):
+            x = activations(max(counts), k, dtype)
+            expected = getattr(reference, name)(x.double(), *parts)
+            for rows in counts:
+                assert_like_harness(run(name, "cuda", x[:rows], *parts), expected[:rows])
+
+
+@pytest.mark.parametrize("format", ["Q6_K", "nested NF4", "AWQ", "GPTQ", "Marlin"])
+def test_slabs(device, format, monkeypatch):
+    for limit in "_SLAB_WEIGHTS", "_HOST_SLAB_WEIGHTS":
+        monkeypatch.setattr(products, limit, 2**16)
+    check_product(device, format, 33, 288, 256, F32)
+
+
+@pytest.mark.parametrize("format", ["Q4_K", "NF4", "AWQ", "GPTQ", "Marlin"])
+def test_one_row_against_two(device, format):
+    name, weights = FORMATS[format]
+    x, parts = activations(2, 768, BF16), weights(32, 768)
+    assert torch.equal(run(name, device, x[:1], *parts), run(name, device, x, *parts)[:1])
+
+
+def test_a_row_is_blind_to_its_neighbours(device):
+    """A tile reaches past the end of a row, into a next one whose scale is NaN."""
+    x, blocks = activations(2, 96, F32), random.gguf_blocks("Q4_0", 2, 96)
+    blocks[1, :2], x[1, 0] = 255, torch.inf
+    expected = reference.gguf_matmul(x[:1].double(), blocks[:1], "Q4_0")
+    assert_like_harness(run("gguf_matmul", device, x, blocks, "Q4_0")[:1, :1], expected)
+
+
+@pytest.mark.gpu
+def test_weights_written_by_the_kernel_before():
+    """The product starts early, and must not load them until that kernel has ended."""
+    x, blocks = activations(1, 4096, BF16), random.gguf_blocks("Q4_K", 1024, 4096)
+    expected = reference.gguf_matmul(x.double(), blocks, "Q4_K")
+    x, blocks = x.cuda(), blocks.cuda()
+    scratch, results = torch.empty_like(blocks), []
+    for _ in range(20):
+        bt.add(blocks, 0, out=scratch.zero_())
+        results.append(bt.gguf_matmul(x, scratch, "Q4_K"))
+    assert_like_harness(torch.cat(results).cpu(), expected.expand(20, -1))
+
+
+@pytest.mark.parametrize(("version", "zeros"), [(1, 0x77777777), (2, 0x88888888)])
+def test_gptq_zero_points(device, version, zeros):
+    qweight, qzeros = torch.full((16, 32), 0x88888888).int(), torch.full((1, 4), zeros).int()
+    parts = qweight, qzeros, torch.ones(1, 32).half()
+    assert not run("gptq_dequantize", device, *parts, version=version).any()
+    assert not run("gptq_matmul", device, torch.randn(2, 128), *parts, version=version).any()
+
+
+def test_awq_of_64_outputs(device):
+    qweight, qzeros = torch.full((128, 8), 0x33333333).int(), torch.full((2, 8), 0x11111111).int()
+    x, scales = torch.ones(1, 128).half(), torch.full((2, 64), 0.5).half()
+    assert run("awq_matmul", device, x, qweight, qzeros, scales).tolist() == [[128] * 64]
+
+
+def test_nibble_orders(device):
+    groups, codes = (torch.zeros(1, 4).int(), torch.ones(1, 32)), torch.arange(32.0) % 8
+    awq = run("awq_matmul", device, torch.eye(32), torch.full((32, 4), 0x75316420).int(), *groups)
+    qweight = torch.full((4, 32), 0x76543210).int()
+    gptq = run("gptq_matmul", device, torch.eye(32), qweight, *groups, version=2)
+    assert torch.equal(awq, codes.expand(32, 32))
+    assert torch.equal(gptq.T, codes.expand(32, 32))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(("shape", "blocksize"), [((96, 192), 64), ((5, 13), 64), ((8, 96), 256)])
+def test_nf4_against_bitsandbytes(device, shape, blocksize, nested, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # its import would look for a kernel there
+    bnb = pytest.importorskip("bitsandbytes.functional")
+    packed, state = bnb.quantize_4bit(
+        torch.randn(shape), blocksize=blocksize, compress_statistics=nested, quant_type="nf4"
+    )
+    saved = state.as_dict()
+    keys = "nested_absmax", "nested_quant_map", "nested_offset", "nested_blocksize"
+    parts = packed, saved["absmax"], shape, blocksize, *(saved[key] for key in keys if nested)
+    x, expected = activations(2, shape[1], F32), bnb.dequantize_4bit(packed, state).view(shape)
+    assert torch.equal(run("nf4_dequantize", device, *parts), expected)
+    assert_like_harness(
+        run("nf4_matmul", device, x / 8, *parts), x.double() / 8 @ expected.double().T
+    )
+
+
+def test_nf4_block_of_one_weight(device):
+    """65 weights of 0.5 have two blocks, and half a byte to spare."""
+    packed = torch.tensor([255] * 32 + [0xF0], dtype=torch.uint8)
+    absmax = torch.tensor([0.5, 0.5, 1e9])[:2]
+    assert run("nf4_dequantize", device, packed, absmax, (65,)).tolist() == [0.5] * 65
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_marlin_gives_gptq_products(device, shuffled):
+    x, parts = activations(2, 320, F32), random.gptq(24, 320, 64, shuffled=shuffled)
+    repacked = run("gptq_to_marlin_repack", device, *parts)
+    expected = reference.gptq_matmul(x.double(), *parts)
+    assert_like_harness(run("marlin_matmul", device, x, *repacked), expected)
+
+
+def test_gradient_through_activation_order(device):
+    sample = call(activations(2, 64, F32), *random.gptq(8, 64, 16, shuffled=True))
+    check(find("gptq_matmul"), sample, device=device)
+
+
+def test_bad_groups_are_reported(device):
+    *parts, g_idx = random.gptq(8, 64, 16, shuffled=True)
+    g_idx[5] = 4
+    for name, x in ("gptq_dequantize", ()), ("gptq_matmul", (torch.ones(2, 64),)):
+        with pytest.raises(IndexError, match="'g_idx' holds the index 4"):
+            run(name, device, *x, *parts, g_idx)
+    with pytest.raises(ValueError, match="'g_idx' must give each group"):
+        run("gptq_to_marlin_repack", device, *parts, g_idx // 2)
+
+
+X, Q8 = torch.ones(2, 64), random.random_bytes(4, 68)
+NF4, AWQ, GPTQ = random.nf4(4, 64), random.awq(8, 64, 32), random.gptq(8, 64, 32)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "error", "blamed"),
+    [
+        ("gguf_dequantize", (Q8, "Q9_9"), ValueError, "format"),
+        ("gguf_dequantize", (Q8, "Q4_0"), ValueError, "blocks"),
+        ("gguf_dequantize", (Q8[0, 0], "Q8_0"), ValueError, "blocks"),
+        ("gguf_dequantize", (Q8.int(), "Q8_0"), TypeError, "blocks"),
+        ("gguf_matmul", (X[:, :32], Q8, "Q8_0"), ValueError, "x"),
+        ("gguf_matmul", (X, Q8[None], "Q8_0"), ValueError, "blocks"),
+        ("gguf_swiglu", (X, Q8, Q8[:2], "Q8_0"), ValueError, "up"),
+        ("nf4_dequantize", (*NF4[:2], (5, 64)), ValueError, "packed"),
+        ("nf4_dequantize", (*NF4[:3], 128), ValueError, "absmax"),
+        ("nf4_dequantize", (*NF4[:3], 48), ValueError, "blocksize"),
+        ("nf4_dequantize", (NF4[0], NF4[1].byte(), (4, 64)), ValueError, "nested_absmax"),
+        ("nf4_matmul", (X, *NF4[:2], (256,)), ValueError, "shape"),
+        ("awq_matmul", (X, AWQ[0], AWQ[1][:1], AWQ[2]), ValueError, "qzeros"),
+        ("awq_matmul", (X, AWQ[0].long(), *AWQ[1:]), TypeError, "qweight"),
+        ("awq_matmul", (X, *GPTQ), ValueError, "scales"),
+        ("awq_swiglu", (X, AWQ, AWQ[:2]), ValueError, "up"),
+        ("awq_qkv", (X, AWQ, random.awq(8, 32, 32), AWQ), ValueError, "k"),
+        ("gptq_matmul", (X, *GPTQ, None, 3), ValueError, "version"),
+        ("gptq_matmul", (X, *GPTQ, torch.zeros(63).int()), ValueError, "g_idx"),
+        ("gptq_matmul", (X, *random.gptq(8, 64, 24)), ValueError, "scales"),
+        ("gptq_to_marlin_repack", random.gptq(8, 64, 8), ValueError, "scales"),
+        ("marlin_matmul", (X, *GPTQ), ValueError, "packed"),
+    ],
+)
+def test_bad_arguments_are_named(name, args, error, blamed):
+    with pytest.raises(error, match=f"{name}: .*'{blamed}'"):
+        getattr(bt, name)(*args)

@@ -47,17 +47,24 @@ ops:
       - t(15, 7), torch.randperm(15).view(3, 5)
 
   moe_gemm:
-    signature: "x: Tensor, experts: Tensor, ids: Tensor, weights: Tensor = None"
+    signature: >
+      x: Tensor, experts: Tensor, ids: Tensor, weights: Tensor = None, *, format: str = None
     doc: >
       result[t, j] = weights[t, j] * experts[ids[t, j]] @ x[t], or x[t, j] if x has a row for each
-      choice. An id of -1 gives zeros. `experts` is (E, N, K).
+      choice. An id of -1 gives zeros. `experts` is (E, N, K) or, with a `format` such as 'Q4_K',
+      GGUF blocks (E, N, row bytes), which are rounded as in `gguf_matmul`. They are decoded in the
+      product's kernel up to a mean of 128 rows an expert (32 of f32), and beyond that into about
+      512 MiB of workspace, a few experts at a time.
     module: moe.grouped
     infer: infer_routed
-    skus: [{backend: [numpy, kernel], planner: plan_routed}]
+    skus:
+      - {backend: [numpy, kernel], planner: plan_routed}
+      - {backend: kernel, planner: plan_routed, dtypes: [halves], math: 16-bit weights}
     reference: references.moe.gemm
     samples:
       - t(9, 72), t(4, 80, 72), index(5, 9, 2) - 1, t(9, 2, dtype=torch.float32)
       - t(50, 3, 20), t(2, 7, 20), index(2, 50, 3).int()
+    sampler: references.moe.gguf_samples
     tolerances: &sums
       - {dtypes: [float32], ulps_of_largest: 4, reason: "a sum's rounding error follows the size of its terms, however they cancel"}
 

@@ -5,18 +5,20 @@
 
 namespace bc {
 
-// Group g spans [ends[g - 1], ends[g]) of an axis. One more group takes what is left of it.
+// Group g spans [ends[g - 1], ends[g]) of an axis. The first starts at 0, unless it `resumes`.
+// If it `closes`, one more group takes what is left of the axis.
 struct Groups {
   const i32* ends;
   i32 count, length;
+  bool resumes, closes;
   Fault disordered;
 
   struct Span {
     i32 first, count;
   };
   BC_INLINE Span span(i32 g) const {
-    if (g > count) return {};
-    const i32 first = g ? ends[g - 1] : 0, end = g < count ? ends[g] : length;
+    if (g >= count + closes) return {};
+    const i32 first = g || resumes ? ends[g - 1] : 0, end = g < count ? ends[g] : length;
     if (0 <= first && first <= end && end <= length) return {first, end - first};
     disordered.raise(first < 0 || g == count ? first : end);
     return {};

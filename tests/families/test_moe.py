@@ -3,12 +3,16 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.testing._comparison import default_tolerances
 
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.catalog import find
+from baracuda_core.families.moe import packed
+from baracuda_core.families.quant.gguf_blocks import BLOCKS
 from conformance.check import check
 from conformance.samples import call
+from references import moe as reference
 
 ON_TENSOR_CORES = ["simulator", "simulator80", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -50,6 +54,65 @@ def test_a_group_does_not_see_its_neighbours_rows(shared, device):
         torch.zeros(10, 72),
     ]
     torch.testing.assert_close(torch.from_dlpack(y).cpu(), torch.cat(expected), equal_nan=True)
+
+
+def check_gguf(format, x, count, columns, ids, device):
+    """To `gguf_matmul`'s tolerance: a unit in the last place of the largest result."""
+    experts, weights = (
+        reference.gguf_experts(format, count, columns, x.shape[-1]),
+        torch.rand(ids.shape),
+    )
+    y = bc.ops.moe_gemm(*(t.to(device) for t in (x, experts, ids, weights)), format=format)
+    expected = reference.gemm(x.double(), experts, ids, weights.double(), format=format)
+    rtol, atol = default_tolerances(x.dtype)
+    atol += torch.finfo(x.dtype).eps * expected.abs().max().item()
+    torch.testing.assert_close(torch.from_dlpack(y).cpu().double(), expected, rtol=rtol, atol=atol)
+
+
+@pytest.mark.parametrize("backend", ["cpu", *ON_TENSOR_CORES])
+@pytest.mark.parametrize(
+    ("format", "shape", "dtype"),
+    [
+        ("Q4_K", (1, 1024), torch.bfloat16),
+        ("Q6_K", (21, 3, 256), torch.float16),
+        ("Q4_0", (5, 96), torch.bfloat16),
+        ("F16", (3, 20), torch.float16),
+        ("F16", (3, 20), torch.float32),
+    ],
+)
+def test_gguf_experts_under_skew(format, shape, dtype, device):
+    """Experts end inside a tile, one is empty, one has several tiles, and some ids are -1."""
+    ids = torch.tensor([3, 3, -1]).repeat(shape[0], 1)
+    ids[::2, 1], ids[1::4, 2] = 0, 1
+    check_gguf(format, torch.randn(shape).to(dtype), 4, 21, ids, device)
+
+
+@pytest.mark.parametrize("backend", ON_TENSOR_CORES)
+def test_many_rows_decode_gguf_experts_a_few_at_a_time(device, monkeypatch):
+    monkeypatch.setattr(packed, "_SLAB_BYTES", 2 * 24 * 64 * 2)
+    ids = torch.randint(-1, 3, (200, 2))
+    check_gguf("Q5_0", torch.randn(200, 64).bfloat16(), 3, 24, ids, device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", BLOCKS)
+def test_experts_of_every_gguf_format(format):
+    check_gguf(format, torch.randn(7, 512).bfloat16(), 5, 50, torch.randint(5, (7, 2)), "cuda:0")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [1, 40, 400, 900])
+def test_deep_gguf_experts(tokens):
+    ids = torch.rand(tokens, 8).topk(2).indices
+    check_gguf("Q4_K", torch.randn(tokens, 4096).half(), 8, 136, ids, "cuda:0")
+
+
+def test_blocks_need_their_format():
+    x, experts, ids = torch.ones(1, 32), torch.ones(2, 3, 18).byte(), torch.zeros(1, 1).int()
+    with pytest.raises(TypeError, match="name the 'format'"):
+        bt.moe_gemm(x, experts, ids)
+    with pytest.raises(ValueError, match="whole blocks of Q8_0"):
+        bt.moe_gemm(x, experts, ids, format="Q8_0")
 
 
 def test_more_groups_than_a_warp_has_lanes(device):

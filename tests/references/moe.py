@@ -5,6 +5,10 @@ from itertools import pairwise
 import torch
 import torch.nn.functional as F
 
+from conformance.samples import call, index
+from references.packed import gguf_dequantize
+from references.packed_samples import gguf_blocks
+
 
 def topk_routing(logits, k):
     ids = logits.sort(dim=-1, descending=True, stable=True).indices[..., :k]
@@ -20,12 +24,25 @@ def permute(x, ids, num_experts):
     return x[order // ids.shape[1]], offsets.int(), order.argsort().view(ids.shape).int()
 
 
-def gemm(x, experts, ids, weights=None):
+def gemm(x, experts, ids, weights=None, *, format=None):
+    experts = gguf_dequantize(experts, format, x.dtype) if format else experts
     rows = x if x.ndim == 3 else x[:, None].expand(-1, ids.shape[1], -1)
     result = x.new_zeros(*ids.shape, experts.shape[1])
     for expert, matrix in enumerate(experts):
         result[ids == expert] = rows[ids == expert] @ matrix.T
     return result if weights is None else (result * weights[..., None]).to(x.dtype)
+
+
+def gguf_experts(format, count, n, k):
+    return gguf_blocks(format, count * n, k).unflatten(0, (count, n))
+
+
+def gguf_samples(t, dtype):
+    """Halves round their weights, and are tested apart so that dense experts get no slack."""
+    if dtype == torch.float32:
+        experts = gguf_experts("Q8_0", 3, 5, 96)
+        yield call(t(6, 96), experts, index(4, 6, 2) - 1, t(6, 2), format="Q8_0")
+        yield call(t(2, 2, 0), experts[..., :0], index(3, 2, 2), format="Q8_0")
 
 
 def grouped_mm(mat_a, mat_b, *, offs=None):

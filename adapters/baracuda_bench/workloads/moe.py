@@ -9,6 +9,7 @@ from torch import Tensor
 
 import baracuda_torch as bt
 from baracuda_bench.workload import Case, randn, workload
+from baracuda_bench.workloads.packed import FORMATS
 
 _EXPERTS, _K, _HIDDEN, _INNER = 8, 2, 4096, 14336
 
@@ -33,10 +34,16 @@ def _loop(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
     return result
 
 
+def _by_expert(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The choices in order, and where each expert's end."""
+    ids, order = ids.flatten().sort()
+    experts = torch.arange(_EXPERTS, device=ids.device)
+    return order, torch.searchsorted(ids, experts, right=True).int()
+
+
 def _grouped(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
     top = logits.topk(_K)
-    ids, order = top.indices.flatten().sort()
-    ends = torch.searchsorted(ids, torch.arange(_EXPERTS, device=x.device), right=True).int()
+    order, ends = _by_expert(top.indices)
     gate, up = F.grouped_mm(x[order // _K], gate_up.mT, offs=ends).chunk(2, 1)
     rows = F.grouped_mm(F.silu(gate) * up, down.mT, offs=ends)[order.argsort()]
     return (rows.view(len(x), _K, -1) * top.values.softmax(1).to(x.dtype)[..., None]).sum(1)
@@ -81,4 +88,29 @@ for _rows, _depth, _columns, _backward in (
     _title = f"grouped_mm bf16 {_rows}x{_depth} to {_columns}, 8 groups"
     workload(_title + ", with gradients" * _backward, "moe")(
         partial(_product, _rows, _depth, _columns, _backward)
+    )
+
+
+def _packed(tokens: int) -> Case:
+    blocks, format = FORMATS["Q4_K"][1](_EXPERTS * _INNER, _HIDDEN)
+    blocks = blocks.view(_EXPERTS, _INNER, -1)
+    dense = bt.gguf_dequantize(blocks, format, torch.bfloat16)
+
+    def grouped(x: Tensor, ids: Tensor, _: Tensor) -> Tensor:
+        order, ends = _by_expert(ids)
+        rows: Tensor = F.grouped_mm(x[order // _K], dense.mT, offs=ends)
+        return rows[order.argsort()].view(tokens, _K, -1)
+
+    return Case(
+        (randn(tokens, _HIDDEN), randn(tokens, _EXPERTS).topk(_K).indices, blocks),
+        lambda x, ids, experts: bt.moe_gemm(x, experts, ids, format=format),
+        {"torch grouped_mm on bf16": grouped},
+        blocks.nbytes * min(tokens * _K, _EXPERTS) // _EXPERTS,
+        compiles=False,
+    )
+
+
+for _tokens in 1, 64, 512, 4096:
+    workload(f"moe_gemm Q4_K {_tokens}x{_HIDDEN} to {_INNER}, 2 of 8", "moe")(
+        partial(_packed, _tokens)
     )

@@ -4,12 +4,18 @@ from typing import Any
 
 from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.op import Sku
 from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_same_dtype
-from baracuda_core.families.moe.product import Routing, grouped_product
+from baracuda_core.families.moe.groups import Groups, Routing
+from baracuda_core.families.moe.packed import packed_product
+from baracuda_core.families.moe.product import grouped_product
 from baracuda_core.families.moe.routing import check_choices, order_choices
+from baracuda_core.families.quant.gguf import row_length
+from baracuda_core.families.quant.matrix import MAX_SIZE
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -38,11 +44,13 @@ def infer(mat_a: Spec, mat_b: Spec, offs: Spec | None, out_dtype: DType | None) 
 def plan(p: Builder, mat_a: Ref, mat_b: Ref, offs: Ref | None, output: Ref) -> None:
     if offs is None:
         p.ops.bmm(mat_a, mat_b, None if output.dtype is mat_a.dtype else output.dtype, out=output)
-    elif mat_a.ndim == 2:
-        grouped_product(p, output, mat_a, mat_b.mT, offs)
+        return
+    groups = Groups(offs if offs.is_contiguous else p.dense(offs))
+    if mat_a.ndim == 2:
+        grouped_product(p, output, mat_a, mat_b.mT, groups, Routing())
     else:  # the columns are divided, as the rows of the transpose
         transposed = p.empty(output.mT.shape, output.dtype)
-        grouped_product(p, transposed, mat_b.mT, mat_a, offs)
+        grouped_product(p, transposed, mat_b.mT, mat_a, groups, Routing())
         p.copy(output, transposed.mT)
 
 
@@ -59,31 +67,48 @@ def gradient(
     return found
 
 
-def infer_routed(x: Spec, experts: Spec, ids: Spec, weights: Spec | None) -> Spec:
+def infer_routed(
+    x: Spec, experts: Spec, ids: Spec, weights: Spec | None, format: str | None
+) -> Spec:
     check_choices("ids", ids, weights)
-    require(experts.ndim == 3, "'experts' must be (experts, outputs, inputs)")
-    require_same_dtype(x, experts=experts)
-    depth = experts.shape[2]
+    require(experts.ndim == 3, "'experts' must be (experts, outputs, inputs or row bytes)")
+    count, columns, depth = experts.shape
+    if format is not None:
+        depth = row_length(experts, format, "experts")
+        require(max(count * columns, depth) < MAX_SIZE, "'experts' has 2^28 rows or inputs")
+    elif experts.dtype is dtypes.uint8:
+        raise ArgumentTypeError("'experts' is uint8; name the 'format' of its blocks")
+    else:
+        require_same_dtype(x, experts=experts)
     if x.ndim not in (2, 3) or x.shape != (*ids.shape[: x.ndim - 1], depth):
         raise ArgumentValueError(
             f"'x' has shape {x.shape}; it must be {(ids.shape[0], depth)} or {(*ids.shape, depth)}"
         )
-    return Spec((*ids.shape, experts.shape[1]), x.dtype)
+    return Spec((*ids.shape, columns), x.dtype)
 
 
 def plan_routed(
-    p: Builder, x: Ref, experts: Ref, ids: Ref, weights: Ref | None, output: Ref
+    p: Builder,
+    sku: Sku,
+    x: Ref,
+    experts: Ref,
+    ids: Ref,
+    weights: Ref | None,
+    format: str | None,
+    output: Ref,
 ) -> None:
+    if format and not p.on_host and x.dtype.itemsize == 2 and sku.entry.math == "ieee":
+        raise Refused("tensor cores take decoded weights in 16 bits")
     offsets = p.empty((experts.shape[0] + 1,), dtypes.int32)
     choices = p.empty((ids.size,), dtypes.int32)
     tokens = p.empty_like(choices) if x.ndim == 2 else None
     order_choices(p, ids, offsets, None, choices, tokens)
     scales = weights and p.dense(weights, dtypes.float32).view((ids.size,))
-    grouped_product(
-        p,
-        output.view((ids.size, output.shape[2])),
-        x if tokens else x.reshape(ids.size, x.shape[2]),
-        experts,
-        offsets.narrow(0, 1, experts.shape[0]),
-        Routing(tokens or choices, choices, scales),
-    )
+    groups = Groups(offsets.narrow(0, 1, experts.shape[0]))
+    routing = Routing(tokens or choices, choices, scales)
+    output = output.view((ids.size, output.shape[2]))
+    x = x if tokens else x.reshape(ids.size, x.shape[2])
+    if format:
+        packed_product(p, output, x, experts, format, groups, routing)
+    else:
+        grouped_product(p, output, x, experts, groups, routing)

@@ -1,9 +1,8 @@
 """Plans a grouped product, by the kernels of kernels_cu/moe/ or by NumPy."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
-
-import numpy as np
 
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
@@ -11,23 +10,15 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentValueError
 from baracuda_core.families.gemm.planner import has_aligned_rows
 from baracuda_core.families.layout import index_type
+from baracuda_core.families.moe.groups import Groups, Routing, disordered
 from baracuda_core.formula.functions import Array, cast
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import VECTOR_BYTES
 
 _LINE_BYTES, _TILE_ALIGNMENT, _MAP_BYTES = 128, 1024, 128
 _RING_EXTRA_BYTES = 19 * 1024  # what resident.cu keeps beside the stages
-
-
-class Routing(NamedTuple):
-    """As in tasks.cuh. All are dense vectors."""
-
-    sources: Ref | None = None
-    targets: Ref | None = None
-    weights: Ref | None = None
 
 
 class _Engine(NamedTuple):
@@ -81,36 +72,23 @@ def _suits_copy_engine(ref: Ref) -> bool:
 
 
 def grouped_product(
-    p: Builder, output: Ref, a: Ref, b: Ref, ends: Ref, routing: Routing | None = None
+    p: Builder, output: Ref, a: Ref, b: Ref, groups: Groups, routing: Routing
 ) -> None:
     """a (M, K) times the transpose of b, into a dense, aligned output.
 
-    If b is (G, N, K), `ends` divide the rows, and those past the last are zeros. If it is (N, K),
-    they divide K, and the output is (G, M, N).
+    If b is (G, N, K), the groups divide the rows. If it is (N, K), they divide K, and the output is
+    (G, M, N).
     """
-    routing = routing or Routing()
-    fault = p.fault(
-        "'offs' holds {}; it must ascend, from 0 to the axis's length", ArgumentValueError
-    )
-    by_depth, groups = b.ndim == 2, ends.size
-    (rows, columns), depth = output.shape[-2:], a.shape[1]
-    length = depth if by_depth else rows
     if p.on_host:
-
-        def run(y: Array, x: Array, w: Array, offs: Array, *routes: Array | None) -> None:
-            bounds = [0, *offs.tolist()]
-            if bad := [end for first, end in pairwise(bounds) if not first <= end <= length]:
-                raise fault.exception(bad[0])
-            y[...] = cast(_on_host(x, w, bounds, rows, *routes), output.dtype)
-
-        p.host(run, output, a, b, ends, *routing)
+        product_on_host(p, output, a, b, groups, routing, _widened)
         return
-
-    engine = _engine(p, a, not by_depth and rows <= _STREAMING.rows * groups)
+    by_depth, count = b.ndim == 2, groups.ends.size
+    (rows, columns), depth = output.shape[-2:], a.shape[1]
+    engine = _engine(p, a, not by_depth and rows <= _STREAMING.rows * count)
     if by_depth:
-        tiles = groups * ceil_div(rows, engine.rows)
+        tiles = count * ceil_div(rows, engine.rows)
     else:
-        tiles = rows // engine.rows + min(groups + 1, rows)
+        tiles = groups.most_tiles(rows, engine.rows)
     tiles *= ceil_div(columns, engine.columns)
     if index_type([max(rows, columns, depth, tiles)]) != "i32":
         raise Refused("a side of the product has 2^31 elements or more")
@@ -119,8 +97,7 @@ def grouped_product(
     b = _in_lines(p, b.mT if b_across else b)
     types, across = f"{a.dtype.ctype}, {output.dtype.ctype}", str(b_across).lower()
     sizes = struct(i32(rows, columns, depth))
-    ends = ends if ends.is_contiguous else p.dense(ends)  # any alignment will do
-    spans = struct(ends, i32(groups, length), p.raising(fault))
+    spans = groups.argument(p, depth if by_depth else rows)
     resident = engine is _HOPPER and not by_depth and _has_lines(output)
     if resident and _suits_copy_engine(a) and _suits_copy_engine(b):
         # The copy engine cannot gather.
@@ -146,22 +123,34 @@ def grouped_product(
     )
 
 
-def _on_host(
-    a: Array,
-    b: Array,
-    bounds: list[int],
-    rows: int,
-    sources: Array | None,
-    targets: Array | None,
-    weights: Array | None,
-) -> Array:
-    a, spans = cast(a, dtypes.float32), [slice(*pair) for pair in pairwise(bounds)]
-    if b.ndim == 2:
-        return np.stack([a[:, span] @ cast(b[:, span], dtypes.float32).T for span in spans])
-    result = np.zeros((rows, b.shape[1]), np.float32)
-    for span, matrix in zip(spans, b):
-        if span.start < span.stop:
-            to = span if targets is None else targets[span]
-            part = a[span if sources is None else sources[span]] @ cast(matrix, dtypes.float32).T
-            result[to] = part if weights is None else part * weights[to, None]
-    return result
+def _widened(matrix: Array) -> Array:
+    return cast(matrix, dtypes.float32)
+
+
+def product_on_host(
+    p: Builder,
+    output: Ref,
+    a: Ref,
+    b: Ref,
+    groups: Groups,
+    routing: Routing,
+    decode: Callable[[Array], Array],
+) -> None:
+    """`decode` makes float32 of one of b's matrices. It never sees those of empty groups."""
+    fault, length = disordered(p), a.shape[1] if b.ndim == 2 else output.shape[0]
+
+    def run(y: Array, x: Array, w: Array, ends: Array, *routes: Array | None) -> None:
+        spans = [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
+        if bad := [span.stop for span in spans if not span.start <= span.stop <= length]:
+            raise fault.exception(bad[0])
+        (sources, targets, weights), x = routes, _widened(x)
+        y[...] = 0
+        for group, span in enumerate(spans):
+            if w.ndim == 2:
+                y[group] = cast(x[:, span] @ decode(w[:, span]).T, output.dtype)
+            elif span.start < span.stop:
+                to = span if targets is None else targets[span]
+                part = x[span if sources is None else sources[span]] @ decode(w[group]).T
+                y[to] = cast(part if weights is None else part * weights[to, None], output.dtype)
+
+    p.host(run, output, a, b, groups.ends, *routing)

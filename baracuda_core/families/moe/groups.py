@@ -1,0 +1,40 @@
+"""The planner's side of kernels_cu/moe/tasks.cuh."""
+
+from typing import NamedTuple
+
+from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.faults import Fault
+from baracuda_core.backends.ref import Ref
+from baracuda_core.errors import ArgumentValueError
+
+
+class Routing(NamedTuple):
+    """All are dense vectors."""
+
+    sources: Ref | None = None
+    targets: Ref | None = None
+    weights: Ref | None = None
+
+
+class Groups(NamedTuple):
+    ends: Ref  # a contiguous vector
+    resumes: bool = False  # the first starts at the element before `ends`, and not at 0
+    closes: bool = True  # the rows past the last are written too, as zeros
+
+    def part(self, first: int, count: int) -> "Groups":
+        return Groups(self.ends.narrow(0, first, count), first > 0, first + count == self.ends.size)
+
+    def most_tiles(self, rows: int, height: int) -> int:
+        """However the rows are divided. Each group may end in a partial tile."""
+        partial = min(self.ends.size + 1, rows)
+        return partial + (rows - partial) // height
+
+    def argument(self, p: Builder, length: int) -> Packed:
+        sizes = i32(self.ends.size, length)
+        return struct(self.ends, sizes, self.resumes, self.closes, p.raising(disordered(p)))
+
+
+def disordered(p: Builder) -> Fault:
+    message = "'offs' holds {}; it must ascend, from 0 to the axis's length"
+    return p.fault(message, ArgumentValueError)

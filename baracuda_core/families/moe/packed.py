@@ -1,0 +1,91 @@
+"""Plans a grouped product whose experts are GGUF blocks."""
+
+from baracuda_core import dtypes
+from baracuda_core.backends.arguments import i32, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.families.moe.groups import Groups, Routing
+from baracuda_core.families.moe.product import grouped_product, product_on_host
+from baracuda_core.families.quant.gguf import GgufMatrix
+from baracuda_core.families.quant.gguf_blocks import block_of, decode_on_host
+from baracuda_core.families.quant.schedule import schedule
+from baracuda_core.formula.functions import Array
+from baracuda_core.geometry import ceil_div, next_power_of_two
+
+# Rows to an expert, by the size of x's elements. Beyond these, decoding it once costs less.
+_MAX_FUSED_ROWS = {2: 128, 4: 32}
+_SLAB_BYTES = 2**29
+_POINTER_BYTES = 8
+
+
+def packed_product(
+    p: Builder, output: Ref, x: Ref, experts: Ref, format: str, groups: Groups, routing: Routing
+) -> None:
+    """As `grouped_product`, for experts (E, N, row bytes) and a `routing` that has sources."""
+    count, columns, _ = experts.shape
+    if not experts.size:
+        weights = p.empty((count, columns, x.shape[1]), x.dtype)
+        grouped_product(p, output, x, weights, groups, routing)
+    elif p.on_host:
+
+        def decode(blocks: Array) -> Array:
+            return decode_on_host(blocks, format).reshape(columns, -1)
+
+        product_on_host(p, output, x, experts, groups, routing, decode)
+    elif block_of(format).weights == 1 and dtypes.as_dtype(format.lower()) is x.dtype:
+        weights = p.dense(experts).view((count, columns, x.shape[1]), dtype=x.dtype)
+        grouped_product(p, output, x, weights, groups, routing)
+    else:
+        experts = p.dense(experts)
+        if not _fused(p, output, x, _stacked(p, experts, format), groups, routing):
+            _in_slabs(p, output, x, experts, format, groups, routing)
+
+
+def _stacked(p: Builder, experts: Ref, format: str) -> GgufMatrix:
+    count, columns, row_bytes = experts.shape
+    return GgufMatrix(p, experts.reshape(count * columns, row_bytes), format)
+
+
+def _fused(
+    p: Builder, output: Ref, x: Ref, matrix: GgufMatrix, groups: Groups, routing: Routing
+) -> bool:
+    (rows, columns), count = output.shape, groups.ends.size
+    if not matrix.traits or rows > _MAX_FUSED_ROWS[x.dtype.itemsize] * count:
+        return False
+    # A tile has room for an expert's fair share and half as much again, but not beyond x's rows.
+    height = next_power_of_two(min(max(ceil_div(3 * rows, 2 * count), 8), x.shape[0]))
+    chosen = schedule(p.gpu, matrix, columns * min(rows, count), x.dtype, height)
+    height = min(height, chosen.rows)
+    shared_bytes = chosen.shared_bytes(matrix, x.dtype, height)
+    if shared_bytes + height * _POINTER_BYTES + 128 > p.gpu.shared_bytes:
+        return False
+    x = x if has_aligned_rows(x) else p.dense(x)
+    name = f"packed_product<{matrix.traits}, {x.dtype.ctype}, {chosen.ctypes}, {height}>"
+    p.launch(
+        Kernel("moe/packed.cu", name, matrix.prelude),
+        groups.most_tiles(rows, height) * ceil_div(columns, chosen.tiling.outputs) * chosen.splits,
+        chosen.tiling.threads,
+        *(output, x, x.strides[0], matrix.argument(p), i32(columns)),
+        *(groups.argument(p, rows), struct(*routing)),
+        shared_bytes=shared_bytes,
+        cluster=chosen.splits,
+    )
+    return True
+
+
+def _in_slabs(
+    p: Builder, output: Ref, x: Ref, experts: Ref, format: str, groups: Groups, routing: Routing
+) -> None:
+    """A few experts at a time are decoded for the dense kernels."""
+    (count, columns, _), depth = experts.shape, x.shape[1]
+    step = ceil_div(count, ceil_div(count * columns * depth * x.dtype.itemsize, _SLAB_BYTES))
+    x, routing = p.ops.index_select(x, 0, routing.sources), routing._replace(sources=None)
+    top = p.workspace_top
+    for first in range(0, count, step):
+        some = experts.narrow(0, first, min(step, count - first))
+        slab = p.empty((some.shape[0], columns, depth), x.dtype)
+        _stacked(p, some, format).decode(p, slab.view((some.shape[0] * columns, depth)))
+        grouped_product(p, output, x, slab, groups.part(first, some.shape[0]), routing)
+        p.workspace_top = top

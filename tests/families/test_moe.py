@@ -22,12 +22,24 @@ def whole_numbers(*shape, dtype=torch.bfloat16):
     return torch.randint(-3, 4, shape).to(dtype)
 
 
+def check_exactly(a, b, ends, device):
+    """The product and both gradients, whose operands lie in all three layouts."""
+    offs, grad = torch.tensor(ends).int(), whole_numbers(len(a), b.shape[2], dtype=a.dtype)
+    y, pullback = bc.vjp("grouped_mm", a.to(device), b.to(device), offs=offs.to(device))
+    wide = [x.float().requires_grad_() for x in (a, b)]
+    exact = reference.grouped_mm(*wide, offs=offs)
+    expected = exact, *torch.autograd.grad(exact, wide, grad.float())
+    for ours, theirs in zip((y, *pullback(grad.to(device))), expected, strict=True):
+        torch.testing.assert_close(
+            torch.from_dlpack(ours).cpu(), theirs.to(a.dtype), rtol=0, atol=0
+        )
+
+
 @pytest.mark.parametrize("backend", ON_TENSOR_CORES)
 @pytest.mark.parametrize("ends", [[3, 3, 20], [131, 131, 140]], ids=["few rows", "many rows"])
 def test_engines_with_gradients(ends, device):
-    """The three products have their operands in all three layouts."""
     a, b = whole_numbers(ends[-1] + 2, 328), whole_numbers(3, 264, 328).mT
-    check(find("grouped_mm"), call(a, b, offs=torch.tensor(ends).int()), device=device)
+    check_exactly(a, b, ends, device)
 
 
 @pytest.mark.parametrize("backend", ON_TENSOR_CORES)
@@ -149,8 +161,7 @@ def test_bad_indices_are_reported(bad, device):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_long_pipeline_is_exact(dtype):
     a, b = (whole_numbers(*shape, dtype=dtype) for shape in [(5000, 1096), (4, 2056, 1096)])
-    offs = torch.tensor([2300, 2301, 4000, 4990]).int()
-    check(find("grouped_mm"), call(a, b.mT, offs=offs), device="cuda:0")
+    check_exactly(a, b.mT, [2300, 2301, 4000, 4990], "cuda:0")
 
 
 @pytest.mark.gpu

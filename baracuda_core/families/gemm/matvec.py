@@ -36,5 +36,5 @@ def matvec(
     early = p.gpu.processors * _EARLY_BYTES // (2 * VECTOR_BYTES * min(packs, _UNROLL * threads))
     prelude, types, operands = epilogue.fused(p, output, dtypes.float32)
     name = f"matvec<Formula, {x.dtype.ctype}, {str(bool(gate)).lower()}, {types}>"
-    arguments = x, *halves, i32(packs), i32(early), *operands
-    p.launch(Kernel("gemm/matvec.cu", name, prelude), blocks, threads, *arguments, overlaps=True)
+    arguments = [*halves, i32(packs), i32(early), *operands]
+    p.launch(Kernel("gemm/matvec.cu", name, prelude), blocks, threads, x, *arguments, overlaps=True)

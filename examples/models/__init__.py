@@ -1,0 +1,1 @@
+"""Models written once against an ops namespace: `bc.ops`, or any adapter."""

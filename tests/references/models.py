@@ -1,67 +1,114 @@
-"""Small models of transformers, with random weights, and a training step to compare them by."""
+"""Models for the examples' tests: downloads, small random ones, and llama.cpp's GGUF layout."""
 
+import json
+from functools import cache
+
+import pytest
 import torch
-import transformers
 
-WORDS = 96
-_DECODER = {
-    "vocab_size": WORDS,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-    "initializer_range": 0.2,
-}
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TEXT = """The lighthouse keeper woke at 5:30, long before the gulls. He climbed the 112 steps, trimmed
+the lamp, and wrote the weather in his book: wind from the west, rain by noon. In the village below,
+the baker was already at work, and the smell of bread drifted out over the harbour."""
+ODD_TEXTS = ["It's 12345.67!\n\n  two  spaces\t", "naïve café 你好 🙂", " lead", "a <|end|>b"]
 
 
-def scrambled(model):
-    """Weights of 1 and biases of 0 would hide a norm that ignores them."""
-    with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.ndim == 1:
-                parameter += torch.randn_like(parameter) / 8
-    return model.train()
+@cache
+def _hub_answers():
+    import huggingface_hub
+
+    try:
+        huggingface_hub.get_session().head(huggingface_hub.hf_hub_url(SMOLLM, "config.json"), timeout=10)
+    except Exception:
+        return False
+    return True
 
 
-def decoder(family="Llama", device="cpu", **options):
-    torch.manual_seed(0)
-    config = getattr(transformers, f"{family}Config")(**{**_DECODER, **options})
-    return scrambled(getattr(transformers, f"{family}ForCausalLM")(config)).to(device)
+def need_hub():
+    if not _hub_answers():
+        pytest.skip("Hugging Face cannot be reached")
 
 
-def resnet18(device="cpu", widths=(64, 128, 256, 512)):
-    torch.manual_seed(0)
-    config = transformers.ResNetConfig(
-        embedding_size=widths[0],
-        hidden_sizes=list(widths),
-        depths=[2, 2, 2, 2],
-        layer_type="basic",
-        num_labels=10,
+def byte_tokenizer(**options):
+    """Byte-level BPE with GPT-2's splitting, learnt from TEXT. Token 0 is <|end|>."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer, split = Tokenizer(models.BPE()), pre_tokenizers.ByteLevel(False)
+    tokenizer.pre_tokenizer, tokenizer.decoder = split, decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=380, special_tokens=["<|end|>"], initial_alphabet=split.alphabet(), **options
     )
-    return scrambled(transformers.ResNetForImageClassification(config)).to(device)
+    tokenizer.train_from_iterator([TEXT, *ODD_TEXTS], trainer)
+    return tokenizer
 
 
-def text(device="cpu", seed=1, shape=(2, 12)):
-    return torch.randint(WORDS, shape, generator=torch.Generator().manual_seed(seed)).to(device)
+def small_model(folder, model_type="llama", **options):
+    """Saves a random model, whose logits are far from ties, and returns it."""
+    import transformers
+
+    sizes = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 96}
+    sizes |= {"vocab_size": 384, "eos_token_id": 0, "pad_token_id": 0, "initializer_range": 0.1}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **sizes | options)
+    kind = transformers.AutoModel if model_type == "bert" else transformers.AutoModelForCausalLM
+    model = kind.from_config(config).eval().requires_grad_(False)
+    for vector in (x for x in model.parameters() if x.ndim == 1):
+        vector += 0.2 * torch.randn_like(vector)
+    model.save_pretrained(folder)
+    byte_tokenizer(show_progress=False).save(str(folder / "tokenizer.json"))
+    return model
 
 
-def gradients(model):
-    return {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+def greedy(model, prompt, count):
+    ids = torch.tensor([prompt])
+    made = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False)
+    return made[0, len(prompt) :].tolist()
 
 
-def loss_and_gradients(model, *args, **kwargs):
-    model.zero_grad()
-    loss = model(*args, **kwargs).loss
-    loss.backward()
-    return {"loss": loss.detach(), **gradients(model)}
+def write_gguf(path, model, tokenizer_file, pre, format_of=lambda name: "Q8_0"):
+    """As llama.cpp's converter writes a Llama."""
+    import gguf
 
+    c, writer = model.config, gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(c.num_hidden_layers)
+    writer.add_context_length(c.max_position_embeddings)
+    writer.add_embedding_length(c.hidden_size)
+    writer.add_feed_forward_length(c.intermediate_size)
+    writer.add_head_count(c.num_attention_heads)
+    writer.add_head_count_kv(c.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(c.rms_norm_eps)
+    writer.add_rope_freq_base(c.rope_parameters["rope_theta"])
+    writer.add_rope_dimension_count(c.head_dim)
+    writer.add_vocab_size(c.vocab_size)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
 
-def distance(found, exact):
-    """The greatest error of a tensor, relative to that tensor's norm."""
-    assert found.keys() == exact.keys()
-    return max(
-        float((found[name].double() - x.double()).norm() / x.double().norm())
-        for name, x in exact.items()
-    )
+    saved = json.loads(tokenizer_file.read_text())
+    tokens = {n: token for token, n in saved["model"]["vocab"].items()}
+    special = {token["id"] for token in saved["added_tokens"]}
+    every = range(c.vocab_size)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre)
+    writer.add_token_list([tokens.get(n, f"[PAD{n}]") for n in every])
+    writer.add_token_types([3 if n in special else 1 if n in tokens else 5 for n in every])
+    merges = saved["model"]["merges"]
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
+    writer.add_bos_token_id(c.bos_token_id)
+    writer.add_eos_token_id(c.eos_token_id)
+    writer.add_add_bos_token(False)
+
+    if c.rope_parameters["rope_type"] == "llama3":
+        plain = c.rope_parameters["rope_theta"] ** (-torch.arange(0, c.head_dim, 2) / c.head_dim)
+        writer.add_tensor("rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq).numpy())
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, c.num_hidden_layers)
+    for name, tensor in model.named_parameters():  # a tied head is not among them
+        name, x = names.get_name(name, [".weight"]), tensor.detach().float().numpy()
+        if "attn_q" in name or "attn_k" in name:  # rows i and i + half of a head become neighbours
+            x = x.reshape(-1, 2, c.head_dim // 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape)
+        format = gguf.GGMLQuantizationType[format_of(name) if x.ndim == 2 else "F32"]
+        writer.add_tensor(name, gguf.quantize(x, format), raw_dtype=format)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

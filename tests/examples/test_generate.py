@@ -1,0 +1,214 @@
+"""examples/generate.py on small random models, against transformers."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import baracuda_core as bc
+import generate as script
+import llama_benchmark
+from models import command
+from models.decoding import Sampling, generate, start
+from models.frameworks import FRAMEWORKS, Core
+from models.llama import forward
+from models.llama_files import LlamaFiles
+from references.models import greedy, small_model, write_gguf
+
+gpu = pytest.mark.gpu
+DEVICES = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=gpu)])
+PROMPTS = [list(range(5, 34)), [7], list(range(300, 316))]
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e4, "factor": 8.0, "low_freq_factor": 1.0}
+LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 3.0}
+YARN |= {"original_max_position_embeddings": 32}
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    return folder, small_model(folder, rope_parameters=dict(LLAMA3))
+
+
+def texts(f, path, prompts, count, sampling=Sampling(), stops=()):  # noqa: B008
+    files, found = LlamaFiles(str(path)), [[] for _ in prompts]
+    weights = files.weights(f, "float32")
+    for tokens in generate(f, files.config, weights, prompts, count, sampling, stops):
+        for row, token in tokens.items():
+            found[row].append(token)
+    return found
+
+
+def assert_same_logits(f, path, model):
+    files, prompt = LlamaFiles(str(path)), PROMPTS[0]
+    weights = files.weights(f, "float32")
+    cache, batch, _ = start(f, files.config, weights, [prompt], [len(prompt)])
+    ours = forward(f.ops, files.config, weights, cache, batch._replace(wanted=None))
+    expected = model(torch.tensor([prompt])).logits[0].detach()
+    np.testing.assert_allclose(bc.asarray(ours).numpy(), expected, rtol=0, atol=1e-4)
+
+
+def assert_same_texts(f, path, model, count=20):
+    expected = [[n for n in greedy(model, prompt, count) if n] for prompt in PROMPTS]
+    assert texts(f, path, PROMPTS, count, stops=[0]) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        *((name, "cpu") for name in ("core", "torch", "jax")),
+        ("core", "simulator"),
+        *(pytest.param(name, "cuda", marks=gpu) for name in FRAMEWORKS),
+    ],
+)
+def test_a_ragged_batch_in_each_framework(llama, name, backend, device):
+    f = FRAMEWORKS[name](device)
+    assert_same_texts(f, *llama, count=3 if backend == "simulator" else 20)
+
+
+@DEVICES
+@pytest.mark.parametrize(
+    ("model_type", "options"),
+    [
+        ("llama", {"rope_parameters": YARN, "head_dim": 48}),
+        ("mistral", {"sliding_window": 12}),
+        ("qwen2", {"tie_word_embeddings": True}),
+    ],
+)
+def test_architectures(tmp_path, device, model_type, options):
+    model = small_model(tmp_path, model_type, **options)
+    assert_same_logits(Core(device), tmp_path, model)
+    assert_same_texts(Core(device), tmp_path, model)
+
+
+@DEVICES
+def test_gguf_with_llama3_scaling(llama, tmp_path, device):
+    folder, model = llama
+    write_gguf(tmp_path / "m.gguf", model, folder / "tokenizer.json", "gpt-2", lambda _: "F32")
+    assert_same_logits(Core(device), tmp_path / "m.gguf", model)
+
+
+@DEVICES
+@pytest.mark.parametrize("name", ["core", "jax"])
+def test_gguf_of_mixed_formats(tmp_path, name, device):
+    formats = {"attn_v": "Q8_0", "blk.1.ffn_up": "Q5_0", "blk.0.attn_k": "F32"}
+    path = tmp_path / "gguf" / "m.gguf"
+    path.parent.mkdir()
+
+    def format_of(name):
+        return next((format for part, format in formats.items() if part in name), "Q4_0")
+
+    write_gguf(path, small_model(tmp_path), tmp_path / "tokenizer.json", "gpt-2", format_of)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(
+        path.parent, gguf_file=path.name, dtype=torch.float32
+    )
+    assert_same_texts(FRAMEWORKS[name](device), path, theirs, count=6)
+
+
+@DEVICES
+def test_each_sequence_ends_by_itself(llama, device):
+    """The first meets a stop token, the second the end of the context, and the last goes on."""
+    (folder, model), prompts = llama, [PROMPTS[0], list(range(1, 95)), PROMPTS[2]]
+    first, second, third = map(greedy, [model] * 3, prompts, (8, 3, 8))
+    assert first[3] not in [*first[:3], *second, *third]
+    assert texts(Core(device), folder, prompts, 8, stops=[first[3]]) == [first[:3], second, third]
+
+
+@DEVICES
+def test_a_seed_repeats_whatever_the_batch(llama, device):
+    def sampled(prompts, seed):
+        return texts(Core(device), llama[0], prompts, 12, Sampling(1.5, 100, 0.95, seed))[0]
+
+    assert sampled(PROMPTS, 1) == sampled(PROMPTS[:1], 1) != sampled(PROMPTS[:1], 2)
+
+
+def run(monkeypatch, *arguments):
+    """The exit status, or the error."""
+    monkeypatch.setattr("sys.argv", ["generate.py", *map(str, arguments)])
+    with pytest.raises(SystemExit) as ended:
+        command.run(script.main)
+    return ended.value.code
+
+
+@DEVICES
+@pytest.mark.parametrize("dtype", ["float32", "bf16"])
+def test_text_matches_the_regex(llama, device, dtype, monkeypatch, capsys):
+    pytest.importorskip("outlines_core")
+    pattern, prompts = r"(yes|no|café), \d{2,4}", ["--prompt", "a", "--prompt", "The lamp"]
+    options = "--regex", pattern, "--temperature", 2, "--device", device, "--dtype", dtype
+    assert not run(monkeypatch, llama[0], *prompts, *options)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 2 and all(re.fullmatch(pattern, line) for line in lines)
+
+
+def test_the_core_alone_streams_the_text(llama):
+    folder, model = llama
+    code = f"""
+import runpy, sys
+sys.modules.update(dict.fromkeys(["torch", "jax", "cupy", "transformers"]))
+sys.path.insert(0, {str(Path(script.__file__).parent)!r})
+runpy.run_module("generate", run_name="__main__")"""
+    arguments = [folder, "--prompt", "The lamp", "--max-tokens", "12", "--dtype", "float32"]
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    expected = tokenizer.decode(greedy(model, tokenizer.encode("The lamp"), 12), True)
+    assert done.stdout.decode() == f"{expected}\n", done.stderr.decode()
+    assert b"Loading" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"model_type": "gpt2"}, [], "the architecture 'gpt2' is not supported"),
+        ({"num_hidden_layers": 1}, [], "not Llama's: it has model.layers.1."),
+        ({"num_hidden_layers": 3}, [], "no tensor blk.2."),
+        ({"rope_parameters": {"rope_type": "dynamic"}}, [], "RoPE scaling 'dynamic'"),
+        ({}, ["--prompt", "~" * 97], "prompt 2 has 97 tokens, but the model's context takes 1 to 96"),
+        ({}, ["--prompt", ""], "prompt 2 has 0 tokens"),
+        ({}, ["--dtype", "int8"], "the dtype 'int8' is not supported"),
+        ({}, ["--chat"], "no chat template"),
+    ],
+)
+def test_errors_are_one_line(llama, tmp_path, monkeypatch, capsys, changes, options, message):
+    for name in ("tokenizer.json", "model.safetensors"):
+        (tmp_path / name).symlink_to(llama[0] / name)
+    config = json.loads((llama[0] / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | changes))
+    error = run(monkeypatch, tmp_path, "--prompt", "a", *options)
+    assert message in error and "\n" not in error and not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["missing.gguf", "empty"])
+def test_a_missing_model_is_one_line(tmp_path, monkeypatch, capsys, name):
+    (tmp_path / "empty").mkdir()
+    error = run(monkeypatch, tmp_path / name, "--prompt", "a")
+    assert str(tmp_path / name) in error and "\n" not in error and not any(capsys.readouterr())
+
+
+SMALL = {"vocab_size": 512, "hidden_size": 256, "intermediate_size": 256}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("backend", "cut"), [("cpu", SMALL), pytest.param("cuda", {"vocab_size": 8192}, marks=gpu)]
+)
+def test_logits_of_two_layers(device, cut):
+    """On a GPU, at the width of Llama 3 8B."""
+    shape = llama_benchmark.LLAMA_3_8B | {"num_hidden_layers": 2} | cut
+    errors = llama_benchmark.logit_errors(shape, device)
+    assert errors["our float32"] < 1e-4, errors
+    assert errors["our bf16"] < 1.25 * errors["transformers bf16"], errors
+
+
+@pytest.mark.parametrize(("format", "bits"), [(None, 16), ("Q4_K", 4.5)])
+def test_the_benchmark_counts_the_weights_that_a_step_reads(format, bits, monkeypatch):
+    monkeypatch.setattr(llama_benchmark, "STEPS", 7)
+    model = llama_benchmark.RandomLlama(format, llama_benchmark.LLAMA_3_8B | SMALL | {"num_hidden_layers": 1})
+    assert model.bytes == (512 + 6 * 256) * 256 * bits / 8 + 3 * 256 * 2
+    assert model.step_ms(2) > 0 and model.first_token_ms(9) > 0

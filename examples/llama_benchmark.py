@@ -45,16 +45,13 @@ class RandomLlama:
     def __init__(self, format: str | None = None, shape: Mapping[str, Any] = LLAMA_3_8B) -> None:
         self.f, self.config = Core(), transformers_config(shape)
         width, inner = shape["hidden_size"], shape["intermediate_size"]
-        keys, first = self.config.kv_heads * self.config.head_size, {}
+        keys = self.config.kv_heads * self.config.head_size
 
         def made(*size: int) -> Any:
             if len(size) == 1:
                 return bc.ops.ones(size, dtype="bfloat16")
-            if size not in first:  # later matrices are copies, each with its own memory
-                x = bc.ops.mul(bc.ops.randn(size, dtype="bfloat16"), 0.02)
-                first[size] = bc.ops.gguf_quantize(x, format) if format else x
-            x = bc.ops.clone(first[size])
-            return bc.QuantTensor(x, format) if format else x
+            x = bc.ops.normal(0.0, 0.02, size, dtype="bfloat16")
+            return bc.QuantTensor(bc.ops.gguf_quantize(x, format), format) if format else x
 
         layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, inner)}
         layer |= dict.fromkeys(["attn_q", "attn_output"], (width, width))
@@ -100,7 +97,7 @@ def measured(parts: Mapping[str, Callable[[], float]]) -> Figures:
 
 def memory_rate() -> float:
     """TB/s of a sum or of a copy, whichever moves more."""
-    x, y = (bc.ops.randn((2**29,)) for _ in range(2))
+    x, y = (bc.ops.normal(size=(2**29,)) for _ in range(2))
 
     def rate(tensors: int, run: Callable[[], object]) -> float:
         run(), bc.synchronize()

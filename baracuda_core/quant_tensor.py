@@ -90,6 +90,21 @@ class QuantTensor:
             )
         return getattr(ops, f"{self._family}_{action}")
 
+    def tree_flatten(self) -> tuple[Any, Any]:
+        """JAX's protocol, by which a QuantTensor is an argument of `jit`."""
+        tensors = {name: part for name, part in self.parts.items() if _is_tensor(part)}
+        others = tuple(item for item in self.parts.items() if item[0] not in tensors)
+        fixed = self.format, self._family, self.shape, tuple(self._statics.items()), others
+        return (self.data, tensors), fixed
+
+    @classmethod
+    def tree_unflatten(cls, fixed: Any, leaves: Any) -> "QuantTensor":
+        """With no checks, since JAX also fills trees with what is not a tensor."""
+        made = cls.__new__(cls)
+        made.format, made._family, made.shape, statics, others = fixed
+        made.data, made.parts, made._statics = leaves[0], leaves[1] | dict(others), dict(statics)
+        return made
+
 
 def _is_tensor(part: Any) -> bool:
     return hasattr(part, "shape") and hasattr(part, "dtype")

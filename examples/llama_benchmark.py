@@ -57,9 +57,13 @@ class RandomLlama:
         layer |= dict.fromkeys(["attn_q", "attn_output"], (width, width))
         layer |= dict.fromkeys(["attn_k", "attn_v"], (keys, width))
         layer |= dict.fromkeys(["ffn_gate", "ffn_up"], (inner, width))
-        sizes = {f"blk.{n}.{k}": size for n in range(self.config.layers) for k, size in layer.items()}
+        sizes = {
+            f"blk.{n}.{k}": size for n in range(self.config.layers) for k, size in layer.items()
+        }
         sizes |= dict.fromkeys(["token_embd", "output"], (self.config.vocabulary, width))
-        tensors = {f"{k}.weight": made(*size) for k, size in (sizes | {"output_norm": (width,)}).items()}
+        tensors = {
+            f"{k}.weight": made(*size) for k, size in (sizes | {"output_norm": (width,)}).items()
+        }
         # A step reads one row of the embedding, and all of the rest.
         read = (x for name, x in tensors.items() if name != "token_embd.weight")
         self.bytes = sum(getattr(x, "spec", x).nbytes for x in read)
@@ -125,7 +129,9 @@ def speeds(format: str | None) -> Figures:
 
 def first_token() -> Figures:
     """In a new process, which finds its kernels in the cache on disk."""
-    return measured({"ms from loading to the first token": lambda: RandomLlama().first_token_ms(PROMPT)})
+    return measured(
+        {"ms from loading to the first token": lambda: RandomLlama().first_token_ms(PROMPT)}
+    )
 
 
 def timeline(format: str | None) -> Figures:
@@ -163,14 +169,14 @@ def logit_errors(shape: Mapping[str, Any], device: str) -> Figures:
 
     def ours(dtype: str) -> Any:
         def step(weights: Weights, cache: Any, inputs: Any) -> tuple[Any, Any]:
-            return forward(f.ops, config, weights, cache, Batch(*f.ops.unbind(inputs))), cache
+            return forward(f.ops, config, weights, cache, Batch(*f.ops.chunk(inputs, 4))), cache
 
         weights = load_weights(f, config, theirs.state_dict(), dtype)
         cache, batch, _ = start(f, config, weights, [tokens[:PROMPT].tolist()], [len(tokens)])
         rows = [forward(f.ops, config, weights, cache, batch._replace(wanted=None)).numpy()]
         decode = f.repeated(step, weights, cache)
         for n in range(PROMPT, len(tokens)):
-            rows.append(decode(np.array([[tokens[n]], [n], [n], [n + 1]], np.int32)).numpy())
+            rows.append(decode(np.array([tokens[n], n, n, n + 1], np.int32)).numpy())
         return np.concatenate(rows).astype(np.float32)
 
     def reference() -> Any:
@@ -186,7 +192,9 @@ def logit_errors(shape: Mapping[str, Any], device: str) -> Figures:
 
 def agreement() -> Figures:
     errors = logit_errors(LLAMA_3_8B | {"num_hidden_layers": 2}, "cuda")
-    return measured({f"2 layers, error of {k} logits": partial(float, x) for k, x in errors.items()})
+    return measured(
+        {f"2 layers, error of {k} logits": partial(float, x) for k, x in errors.items()}
+    )
 
 
 def peer() -> Figures:
@@ -221,7 +229,11 @@ def main(
     from baracuda_core.backends import backend_for
 
     print(card := backend_for("cuda:0").model, flush=True)
-    parts: list[Callable[[], Figures]] = [partial(speeds, None), partial(speeds, "Q4_K"), first_token]
+    parts: list[Callable[[], Figures]] = [
+        partial(speeds, None),
+        partial(speeds, "Q4_K"),
+        first_token,
+    ]
     parts += [partial(timeline, format) for format in (None, "Q4_K")] * with_timeline
     parts += [agreement, peer] * with_peer
     found: Figures = {}

@@ -1,5 +1,9 @@
 """Baracuda's ops on JAX arrays, under jit and grad."""
 
+import jax as _jax
+
+from baracuda_core import QuantTensor as _QuantTensor
 from baracuda_jax import front as _front
 
+_jax.tree_util.register_pytree_node_class(_QuantTensor)
 _front.JAX.serve(globals())

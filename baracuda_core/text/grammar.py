@@ -1,6 +1,8 @@
 """A regular expression and a vocabulary, as the tables that `grammar_mask_logits` reads."""
 
+import re
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +20,19 @@ def _automaton(pattern: str) -> NDArray[np.int32]:
     outlines = need("outlines_core")
     alphabet = outlines.Vocabulary(_END_OF_TEXT, {bytes([b]): [b] for b in range(_NEVER)})
     try:
+        brackets = re.sub(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]", "", pattern, flags=re.DOTALL)
+        if min(accumulate((c == "(") - (c == ")") for c in f" {brackets}")) < 0:
+            raise ValueError("a ) closes no group")  # it would close the one below
         # Without the $, `a|ab` would end at its first match. The library refuses a pattern that can
-        # start with an anchor, so a letter leads.
-        index = outlines.Index(f"x(?:{pattern.removeprefix('^')})$", alphabet)
+        # start with an anchor, so a line break leads, after which ^ matches too.
+        index = outlines.Index(f"\n(?m:{pattern})$", alphabet)
     except ValueError as error:
         raise ArgumentValueError(
             f"the regular expression {pattern!r} is malformed, or uses look-around, word "
             f"boundaries or back-references ({str(error).splitlines()[0]})"
         ) from None
     moves = index.get_transitions()
-    start = moves[index.get_initial_state()][ord("x")]
+    start = moves[index.get_initial_state()][ord("\n")]
     number = {state: n for n, state in enumerate(dict.fromkeys([start, *moves]))}
     table = np.full((len(number) + 1, 256), -1, np.int32)
     for state, of_state in moves.items():

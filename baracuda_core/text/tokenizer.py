@@ -66,7 +66,11 @@ class Tokenizer:
             inner = gguf_vocabulary.build(keys)
         except KeyError as error:
             raise FormatError(f"the GGUF file has no tokenizer.ggml.{error.args[0]}") from None
-        ids = {n: keys[f"{n}_token_id"] for n in ("bos", "eos", "eot", "eom") if f"{n}_token_id" in keys}
+        ids = {
+            n: keys[f"{n}_token_id"]
+            for n in ("bos", "eos", "eot", "eom")
+            if f"{n}_token_id" in keys
+        }
         named = {f"{name}_token": keys["tokens"][token] for name, token in ids.items()}
         stops = [token for name, token in ids.items() if name != "bos"]
         return cls(inner, stops, metadata.get("tokenizer.chat_template"), named)

@@ -21,23 +21,20 @@ class SentenceEncoder:
     def __init__(self, f: Core, model: str, dtype: str = "float32") -> None:
         folder = formats.fetch(model, weights=False)
 
-        def settings(name: str) -> Any:
-            try:
-                return json.loads((folder / name).read_bytes()) if (folder / name).exists() else {}
-            except ValueError as error:
-                raise bc.FormatError(f"{folder / name}: {error}") from None
-
-        self.f, self.config, self.tokenizer = f, settings("config.json"), Tokenizer.from_folder(folder)
-        c = self.config
+        self.f, self.tokenizer = f, Tokenizer.from_folder(folder)
+        self.config = c = formats.read_json(folder / "config.json")
         supported("the architecture", c.get("model_type"), "bert")
         supported("the activation", c["hidden_act"], "gelu", "relu")
-        supported("the position embedding", c.get("position_embedding_type", "absolute"), "absolute")
-        for module in settings("modules.json"):
+        supported(
+            "the position embedding", c.get("position_embedding_type", "absolute"), "absolute"
+        )
+        modules = folder / "modules.json"
+        for module in json.loads(modules.read_bytes()) if modules.exists() else ():
             kind = module["type"].rpartition(".")[2]
             supported("the module", kind, "Transformer", "Pooling", "Normalize")
-        limits = settings("sentence_bert_config.json")
+        limits = formats.read_json(folder / "sentence_bert_config.json")
         self.limit = limits.get("max_seq_length") or c["max_position_embeddings"]
-        modes = settings("1_Pooling/config.json")
+        modes = formats.read_json(folder / "1_Pooling/config.json")
         named = (ours for theirs, ours in POOLINGS.items() if modes.get(f"pooling_mode_{theirs}"))
         self.pooling = modes.get("pooling_mode") or next(named, "mean")
         tensors = formats.open(formats.fetch(model))

@@ -1,4 +1,4 @@
-"""Generates from a batch of prompts: one pass over them all, then a replayed step for each token."""
+"""Generates from a batch of prompts: one pass over them all, then a replayed step a token."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -80,7 +80,7 @@ def generate(
         return ops.sample_logits(logits, *options, seeds=seeds, offsets=batch.lengths)
 
     def step(weights: Weights, cache: Cache, inputs: Tensor) -> tuple[Tensor, Cache]:
-        *fields, states = ops.unbind(inputs)
+        *fields, states = ops.chunk(inputs, 5)
         return next_tokens(weights, cache, Batch(*fields), states), cache
 
     chosen = next_tokens(weights, cache, batch, f.tensor(states.astype(np.int32)))
@@ -98,5 +98,5 @@ def generate(
             states[live] = [grammar.after(*pair) for pair in zip(states[live], tokens[live])]
         # A sequence that has ended keeps its row, with no keys and no slot.
         fields = tokens, lengths, first_slots + lengths, lengths + 1, states
-        chosen = decode(np.where(live, fields, [[0], [0], [-1], [0], [0]]).astype(np.int32))
+        chosen = decode(np.where(live, fields, [[0], [0], [-1], [0], [0]]).astype(np.int32).ravel())
         lengths += live

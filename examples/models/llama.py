@@ -64,7 +64,9 @@ def linear(ops: Any, x: Tensor, w: Matrix) -> Tensor:
 
 def gguf_format(*matrices: Matrix) -> str | None:
     """The one that they share. Such blocks are whole rows, which can be picked and stacked."""
-    formats = {w.format if isinstance(w, bc.QuantTensor) and not w.parts else None for w in matrices}
+    formats = {
+        w.format if isinstance(w, bc.QuantTensor) and not w.parts else None for w in matrices
+    }
     return formats.pop() if len(formats) == 1 else None
 
 

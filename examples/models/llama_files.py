@@ -1,6 +1,5 @@
 """Reads a Llama-family model from a Hugging Face folder or from a GGUF file."""
 
-import json
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
@@ -62,13 +61,20 @@ def gguf_config(file: formats.Checkpoint) -> Config:
     rope = {"base": c.get("rope.freq_base", 1e4)}
     if scaling != "none":
         original = c.get("rope.scaling.original_context_length", context)
-        rope |= {"scaling": scaling, "factor": c["rope.scaling.factor"], "original_length": original}
+        rope |= {
+            "scaling": scaling,
+            "factor": c["rope.scaling.factor"],
+            "original_length": original,
+        }
     if "rope_freqs.weight" in file:  # Llama 3.1's scaling, as a divisor for each pair
         divisors = bc.asarray(file["rope_freqs.weight"]).numpy().tolist()
         rope |= {"scaling": "longrope", "original_length": context}
         rope |= {"short_factor": divisors, "long_factor": divisors}
     size = c.get("attention.key_length", c["embedding_length"] // heads)
-    kv_heads, vocabulary = c.get("attention.head_count_kv", heads), file["token_embd.weight"].shape[0]
+    kv_heads, vocabulary = (
+        c.get("attention.head_count_kv", heads),
+        file["token_embd.weight"].shape[0],
+    )
     shape = c["block_count"], heads, kv_heads, size, vocabulary, context
     return Config(*shape, c["attention.layer_norm_rms_epsilon"], rope, name == "llama")
 
@@ -87,7 +93,11 @@ def load_weights(f: Core, config: Config, tensors: Mapping[str, Any], dtype: str
         if name not in unused:
             raise bc.FormatError(f"the model has no tensor {name}")
         x = tensors[unused.pop(name)]
-        return x.to(f.device) if isinstance(x, bc.QuantTensor) else bc.asarray(x, dtype, device=f.device)
+        return (
+            x.to(f.device)
+            if isinstance(x, bc.QuantTensor)
+            else bc.asarray(x, dtype, device=f.device)
+        )
 
     def stacked(matrices: list[Matrix]) -> list[Matrix]:
         if format := gguf_format(*matrices):
@@ -120,13 +130,13 @@ class LlamaFiles:
         self._gguf = None if (folder / "config.json").exists() else formats.open(path)
         try:
             if self._gguf is None:
-                self.config = transformers_config(json.loads((folder / "config.json").read_bytes()))
+                self.config = transformers_config(formats.read_json(folder / "config.json"))
                 self.tokenizer = Tokenizer.from_folder(folder)
             else:
                 self.config = gguf_config(self._gguf)
                 self.tokenizer = Tokenizer.from_gguf(self._gguf.metadata)
-        except (KeyError, json.JSONDecodeError) as error:
-            raise bc.FormatError(f"{model}: its configuration is incomplete ({error})") from None
+        except KeyError as error:
+            raise bc.FormatError(f"{model}: its configuration lacks {error}") from None
 
     def weights(self, framework: Core, dtype: str) -> Weights:
         tensors = self._gguf or formats.open(formats.fetch(self.model))

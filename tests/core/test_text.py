@@ -49,7 +49,9 @@ def test_byte_level_from_gguf():
     theirs = transformers.Qwen2Tokenizer(vocab=vocabulary, merges=merges, eos_token="<|end|>")
     for text in (TEXT, *ODD_TEXTS):
         assert ours.encode(text) == theirs.encode(text)
-        assert b"".join(ours.pieces[n] for n in ours.encode(text)).decode() == text.replace("<|end|>", "")
+        assert b"".join(ours.pieces[n] for n in ours.encode(text)).decode() == text.replace(
+            "<|end|>", ""
+        )
     llama3 = from_keys(pre="llama-bpe", **keys)
     words = llama3.inner.pre_tokenizer.pre_tokenize_str("IT'S 12345.")
     assert [word for word, _ in words] == ["IT", "'S", "Ġ", "123", "45", "."]
@@ -62,7 +64,18 @@ def test_byte_level_from_gguf():
 
 @pytest.mark.parametrize(
     "pattern",
-    ["a|ab", "a*", "", "^(ab|é)+?1?$", "[^a]{2,3}", r"(?i)A\d.", "(a|b)*abb", "^a|^b1", "a(bb1)?"],
+    [
+        "a|ab",
+        "a*",
+        "",
+        "^(ab|é)+?1?$",
+        "[^a]{2,3}",
+        r"(?i)A\d.",
+        "(a|b)*abb",
+        "^a|^b1",
+        "a(bb1)?",
+        r"[)a]\)?$",
+    ],
 )
 def test_a_grammar_accepts_what_re_does(pattern):
     pytest.importorskip("outlines_core")

@@ -22,8 +22,13 @@ def bert(tmp_path_factory):
     from tokenizers import Tokenizer
 
     folder = tmp_path_factory.mktemp("bert")
-    model, tokenizer = small_model(folder, "bert"), Tokenizer.from_file(str(folder / "tokenizer.json"))
-    states = [model(torch.tensor([tokenizer.encode(x).ids[:96]])).last_hidden_state[0] for x in TEXTS]
+    model, tokenizer = (
+        small_model(folder, "bert"),
+        Tokenizer.from_file(str(folder / "tokenizer.json")),
+    )
+    states = [
+        model(torch.tensor([tokenizer.encode(x).ids[:96]])).last_hidden_state[0] for x in TEXTS
+    ]
     return folder, {k: F.normalize(torch.stack([*map(f, states)])) for k, f in POOLS.items()}
 
 

@@ -169,7 +169,11 @@ runpy.run_module("generate", run_name="__main__")"""
         ({"num_hidden_layers": 1}, [], "not Llama's: it has model.layers.1."),
         ({"num_hidden_layers": 3}, [], "no tensor blk.2."),
         ({"rope_parameters": {"rope_type": "dynamic"}}, [], "RoPE scaling 'dynamic'"),
-        ({}, ["--prompt", "~" * 97], "prompt 2 has 97 tokens, but the model's context takes 1 to 96"),
+        (
+            {},
+            ["--prompt", "~" * 97],
+            "prompt 2 has 97 tokens, but the model's context takes 1 to 96",
+        ),
         ({}, ["--prompt", ""], "prompt 2 has 0 tokens"),
         ({}, ["--dtype", "int8"], "the dtype 'int8' is not supported"),
         ({}, ["--chat"], "no chat template"),
@@ -209,6 +213,8 @@ def test_logits_of_two_layers(device, cut):
 @pytest.mark.parametrize(("format", "bits"), [(None, 16), ("Q4_K", 4.5)])
 def test_the_benchmark_counts_the_weights_that_a_step_reads(format, bits, monkeypatch):
     monkeypatch.setattr(llama_benchmark, "STEPS", 7)
-    model = llama_benchmark.RandomLlama(format, llama_benchmark.LLAMA_3_8B | SMALL | {"num_hidden_layers": 1})
+    model = llama_benchmark.RandomLlama(
+        format, llama_benchmark.LLAMA_3_8B | SMALL | {"num_hidden_layers": 1}
+    )
     assert model.bytes == (512 + 6 * 256) * 256 * bits / 8 + 3 * 256 * 2
     assert model.step_ms(2) > 0 and model.first_token_ms(9) > 0

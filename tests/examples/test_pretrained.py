@@ -76,7 +76,9 @@ def test_minilm(capsys):
     states = transformers.AutoModel.from_pretrained(MINILM)(**batch).last_hidden_state
     expected = F.normalize((states * batch["attention_mask"][..., None]).sum(1)).numpy()
     embed.main(texts)
-    ours = np.array([json.loads(line)["embedding"] for line in capsys.readouterr().out.splitlines()])
+    ours = np.array(
+        [json.loads(line)["embedding"] for line in capsys.readouterr().out.splitlines()]
+    )
     np.testing.assert_allclose(np.linalg.norm(ours, axis=1), 1, atol=1e-5)
     assert (ours * expected).sum(1).min() >= 0.9999
 

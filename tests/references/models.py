@@ -8,9 +8,11 @@ import torch
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-TEXT = """The lighthouse keeper woke at 5:30, long before the gulls. He climbed the 112 steps, trimmed
-the lamp, and wrote the weather in his book: wind from the west, rain by noon. In the village below,
-the baker was already at work, and the smell of bread drifted out over the harbour."""
+TEXT = (
+    "The lighthouse keeper woke at 5:30, long before the gulls. He climbed the 112 steps, trimmed "
+    "the lamp, and wrote the weather in his book: wind from the west, rain by noon.\nIn the "
+    "village below, the baker was already at work, and the smell of bread drifted over the bay."
+)
 ODD_TEXTS = ["It's 12345.67!\n\n  two  spaces\t", "naïve café 你好 🙂", " lead", "a <|end|>b"]
 
 
@@ -19,7 +21,9 @@ def _hub_answers():
     import huggingface_hub
 
     try:
-        huggingface_hub.get_session().head(huggingface_hub.hf_hub_url(SMOLLM, "config.json"), timeout=10)
+        huggingface_hub.get_session().head(
+            huggingface_hub.hf_hub_url(SMOLLM, "config.json"), timeout=10
+        )
     except Exception:
         return False
     return True
@@ -63,7 +67,9 @@ def small_model(folder, model_type="llama", **options):
 
 def greedy(model, prompt, count):
     ids = torch.tensor([prompt])
-    made = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False)
+    made = model.generate(
+        ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False
+    )
     return made[0, len(prompt) :].tolist()
 
 

@@ -80,6 +80,11 @@ class _Locator(NamedTuple):
     indices: list[Ref]
 
 
+def _compact(p: Builder, indices: Ref) -> Ref:
+    """Indices are read one by one, so a slice needs no copy to align it."""
+    return indices if indices.is_contiguous else p.dense(indices)
+
+
 def _require_within(values: Array, end: int, fault: Fault) -> None:
     if (bad := (values < 0) | (values >= end)).any():
         raise fault.exception(values[bad][0])
@@ -95,7 +100,7 @@ def plan_dense(p: Builder, op: Any, offsets: Ref, arguments: Arguments) -> None:
         return slice(None), np.arange(len(offsets)), offsets
 
     def argument() -> Packed:
-        return struct(p.dense(offsets), last, p.raising(fault))
+        return struct(_compact(p, offsets), last, p.raising(fault))
 
     locator = _Locator(f"AtOffsets<{offsets.dtype.ctype}>", argument, host, [offsets])
     _store(p, (k, v), (keys, values), arguments, locator)
@@ -103,7 +108,7 @@ def plan_dense(p: Builder, op: Any, offsets: Ref, arguments: Arguments) -> None:
 
 def at_slots(p: Builder, slots: Ref, pages: Ref) -> Packed:
     """The kernel argument AtSlots."""
-    return struct(p.dense(slots), *pages.shape[:2], p.raising(p.bad_index("slots")))
+    return struct(_compact(p, slots), *pages.shape[:2], p.raising(p.bad_index("slots")))
 
 
 def plan_slots(
@@ -143,7 +148,9 @@ def plan_paged(
 
     def argument() -> Packed:
         sizes = pages, rows, width
-        return struct(p.dense(lengths), p.dense(page_table), *sizes, *map(p.raising, faults))
+        return struct(
+            _compact(p, lengths), _compact(p, page_table), *sizes, *map(p.raising, faults)
+        )
 
     ctype = f"AtLastPage<{lengths.dtype.ctype}, {page_table.dtype.ctype}>"
     locator = _Locator(ctype, argument, host, [lengths, page_table])

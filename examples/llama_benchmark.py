@@ -42,15 +42,20 @@ Figures = dict[str, float]
 
 
 class RandomLlama:
-    def __init__(self, format: str | None = None, shape: Mapping[str, Any] = LLAMA_3_8B) -> None:
-        self.f, self.config = Core(), transformers_config(shape)
+    def __init__(
+        self,
+        format: str | None = None,
+        shape: Mapping[str, Any] = LLAMA_3_8B,
+        device: str | None = None,
+    ) -> None:
+        self.f, self.config = Core(device), transformers_config(shape)
         width, inner = shape["hidden_size"], shape["intermediate_size"]
         keys = self.config.kv_heads * self.config.head_size
 
         def made(*size: int) -> Any:
             if len(size) == 1:
-                return bc.ops.ones(size, dtype="bfloat16")
-            x = bc.ops.normal(0.0, 0.02, size, dtype="bfloat16")
+                return bc.ops.ones(size, dtype="bfloat16", device=self.f.device)
+            x = bc.ops.normal(0.0, 0.02, size, dtype="bfloat16", device=self.f.device)
             return bc.QuantTensor(bc.ops.gguf_quantize(x, format), format) if format else x
 
         layer = {"attn_norm": (width,), "ffn_norm": (width,), "ffn_down": (width, inner)}
@@ -104,7 +109,8 @@ def memory_rate() -> float:
     x, y = (bc.ops.normal(size=(2**29,)) for _ in range(2))
 
     def rate(tensors: int, run: Callable[[], object]) -> float:
-        run(), bc.synchronize()
+        run()
+        bc.synchronize()
         began = time.perf_counter()
         for _ in range(50):
             run()
@@ -157,7 +163,8 @@ def their_model(shape: Mapping[str, Any], device: str) -> Any:
 
     with torch.device(device):
         config = transformers.AutoConfig.for_model(**shape)
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+        kind: Any = transformers.AutoModelForCausalLM
+        return kind.from_config(config, dtype=torch.bfloat16).eval()
 
 
 def logit_errors(shape: Mapping[str, Any], device: str) -> Figures:

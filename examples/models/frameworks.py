@@ -61,7 +61,8 @@ class Torch(Adapter):
     def repeated(self, step: Step, weights: Any, cache: Any) -> Callable[[Any], Any]:
         if self.device == "cpu":
             return super().repeated(step, weights, cache)
-        torch, recorded = self.library, []
+        torch = self.library
+        recorded: list[Any] = []
 
         def replay(inputs: Any) -> Any:
             if not recorded:

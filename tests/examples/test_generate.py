@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -14,10 +15,11 @@ import transformers
 import baracuda_core as bc
 import generate as script
 import llama_benchmark
+from baracuda_core.backends.builder import Builder
 from models import command
 from models.decoding import Sampling, generate, start
 from models.frameworks import FRAMEWORKS, Core
-from models.llama import forward
+from models.llama import Batch, forward
 from models.llama_files import LlamaFiles
 from references.models import greedy, small_model, write_gguf
 
@@ -98,17 +100,18 @@ def test_gguf_with_llama3_scaling(llama, tmp_path, device):
 @pytest.mark.parametrize("name", ["core", "jax"])
 def test_gguf_of_mixed_formats(tmp_path, name, device):
     formats = {"attn_v": "Q8_0", "blk.1.ffn_up": "Q5_0", "blk.0.attn_k": "F32"}
-    path = tmp_path / "gguf" / "m.gguf"
-    path.parent.mkdir()
+    path, model = tmp_path / "m.gguf", small_model(tmp_path)
 
     def format_of(name):
         return next((format for part, format in formats.items() if part in name), "Q4_0")
 
-    write_gguf(path, small_model(tmp_path), tmp_path / "tokenizer.json", "gpt-2", format_of)
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(
-        path.parent, gguf_file=path.name, dtype=torch.float32
-    )
-    assert_same_texts(FRAMEWORKS[name](device), path, theirs, count=6)
+    write_gguf(path, model, tmp_path / "tokenizer.json", "gpt-2", format_of)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
+    for key, x in model.named_parameters():
+        if x.ndim == 2:
+            format = gguf.GGMLQuantizationType[format_of(names.get_name(key, [".weight"]))]
+            x.copy_(torch.tensor(gguf.dequantize(gguf.quantize(x.numpy(), format), format)))
+    assert_same_texts(FRAMEWORKS[name](device), path, model, count=6)
 
 
 @DEVICES
@@ -126,6 +129,27 @@ def test_a_seed_repeats_whatever_the_batch(llama, device):
         return texts(Core(device), llama[0], prompts, 12, Sampling(1.5, 100, 0.95, seed))[0]
 
     assert sampled(PROMPTS, 1) == sampled(PROMPTS[:1], 1) != sampled(PROMPTS[:1], 2)
+
+
+@pytest.mark.parametrize("backend", ["simulator"])
+@pytest.mark.parametrize("format", [None, "Q4_K"])
+def test_a_layer_of_one_token_is_nine_early_launches(device, format, monkeypatch):
+    """Launches are listed as they are planned, and not run."""
+    launches, sizes = [], {"hidden_size": 1024, "intermediate_size": 1280, "num_attention_heads": 8}
+
+    def launch(p, kernel, *arguments, overlaps=False, **options):
+        launches.append((kernel.template, overlaps))
+
+    monkeypatch.setattr(Builder, "launch", launch)
+    shape = llama_benchmark.LLAMA_3_8B | SMALL | sizes | {"num_hidden_layers": 1}
+    model = llama_benchmark.RandomLlama(format, shape, device)
+    cache, _, _ = start(model.f, model.config, model.weights, [[1]], [200])
+    launches.clear()
+    batch = Batch(*bc.ops.chunk(np.zeros(4, np.int32), 4))
+    forward(bc.ops, model.config, model.weights, cache, batch)
+    # Both of the layer's norms have one plan. The head's product follows them.
+    layer = launches[[name for name, _ in launches].index("norm") + 1 : -1]
+    assert len(layer) == 8 and all(early for _, early in layer), launches
 
 
 def run(monkeypatch, *arguments):

@@ -17,7 +17,7 @@ from baracuda_core.errors import BaracudaError
 from baracuda_core.planning.blueprint import Blueprint, Seen
 from baracuda_core.planning.flat import flatten, flatten_arguments
 from baracuda_core.planning.gradients import Backward
-from baracuda_core.planning.inference import as_value, bind, blame
+from baracuda_core.planning.inference import as_value, bind, blame, infer
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.preference import Preference
 from baracuda_core.spec import Spec, View, as_device, ordinal_of
@@ -67,6 +67,25 @@ class Front:
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         """The general path, which any call may take."""
         return op.public(self.results(op, self.prepared(op, values, prefer), prefer, False, out))
+
+    def across_ranks(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        """No plan holds a transfer, so a parallel op's composite runs call by call."""
+        *others, group = values
+        infer(op, [*others, None], self.spec)  # a bad call fails before any rank waits for it
+        ops = self.namespace(prefer)
+        try:
+            arguments = bind(op, values, Leaves(ops.wrap, lambda number: number))
+            arguments.update(group=self.collectives(group, ops), ops=ops)
+            result = op.composite(arguments)
+        except BaracudaError as error:
+            raise blame(op, error) from None
+        if out is None:
+            return result.data
+        return self.call(catalog.find("astype"), (result.data, result.dtype), prefer, out)
+
+    def collectives(self, group: Any, ops: "FrontOps") -> Any:
+        """The framework's group as a `families.parallel.collectives.Collectives`."""
+        return group
 
     def prepared(self, op: Op, values: Values, prefer: Preference | None) -> Values:
         """Settles what a plan cannot: the default device, a random key, a size from the data."""
@@ -170,14 +189,18 @@ class Front:
     def function(self, op: Op) -> Callable[..., Any]:
         parameters = self.surface.parameters(op)
         lines = signature.prologue(parameters)
-        lines += self.body(op, "".join(f"{name}, " for name in op.names))
+        values = "".join(f"{name}, " for name in op.names)
+        if op.traits.get("collective"):
+            out = "out" if "out" in self.surface.keywords else None
+            lines.append(f"if group is not None: return across_ranks(({values}), prefer, {out})")
+        lines += self.body(op, values)
         if "inplace" in op.names and "out" in self.surface.keywords:
             lines.insert(0, f"if inplace: out = {op.dynamic[0]}")
         source = f"def {op.name}({signature.declaration(parameters, lambda _: '')}):\n"
         source += "".join(f"    {line}\n" for line in lines)
         filename = f"<{self.surface.module}.{op.name}>"
         linecache.cache[filename] = len(source), None, source.splitlines(True), filename
-        scope = self.scope(op)
+        scope = {**self.scope(op), "across_ranks": partial(self.across_ranks, op)}
         exec(compile(source, filename, "exec"), scope)
         function: Callable[..., Any] = scope[op.name]
         function.__module__, function.__doc__ = self.surface.module, docstring(op)

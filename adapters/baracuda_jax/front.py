@@ -17,6 +17,7 @@ from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
 from baracuda_core.spec import Spec, View
 from baracuda_jax import autodiff, custom_call
+from baracuda_jax.collectives import MeshAxis
 
 
 class JaxFront(Front):
@@ -43,6 +44,9 @@ class JaxFront(Front):
         if isinstance(tensor, jax.core.Tracer):
             raise ArgumentValueError("its size depends on the data; under jit, pass a static size=")
         return tensor.item()
+
+    def collectives(self, group: Any, ops: Any) -> Any:
+        return MeshAxis(group, ops)
 
     def body(self, op: Op, values: str) -> list[str]:
         generators = () if "key" in op.names else op.of_type("Generator")

@@ -90,6 +90,15 @@ class TorchFront(Front):
         given: dict[str, Any] = {} if generator is None else {"generator": generator}
         return torch.randint(-(2**31), 2**31, (4,), dtype=torch.int32, device=device, **given)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def across_ranks(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        return super().across_ranks(op, values, prefer, out)
+
+    def collectives(self, group: Any, ops: Any) -> Any:
+        from baracuda_torch.collectives import ProcessGroup
+
+        return ProcessGroup(group, ops)
+
     def body(self, op: Op, values: str) -> list[str]:
         general = f"return general({op.name!r}, ({values}), prefer and tuple(prefer), out)"
         if needs_preparing(op) or op.entry.view:

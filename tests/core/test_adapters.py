@@ -131,7 +131,7 @@ def test_forward_mode_is_an_error_and_not_zero():
 
 @pytest.mark.parametrize("check_vma", [True, False])
 def test_shard_map_sums_a_replicated_weights_gradient(check_vma):
-    mesh, P = jax.sharding.Mesh(jax.devices("cpu"), ("batch",)), jax.sharding.PartitionSpec
+    mesh, P = jax.sharding.Mesh(jax.devices("cpu")[:2], ("batch",)), jax.sharding.PartitionSpec
     assert mesh.size > 1
     x, w = np.random.default_rng(0).normal(size=(2, 8, 16)).astype(np.float32)
 

@@ -168,7 +168,7 @@ def plan(p: Builder, op: Op, arguments: Arguments, outputs: list[Any]) -> None:
         p.copy(lse, wanted[0])
 
 
-def _gradients(ops: Ops, problem: Problem, for_mask: bool, *upstream: Value | None) -> list[Value]:
+def gradients(ops: Ops, problem: Problem, for_mask: bool, *upstream: Value | None) -> list[Value]:
     require(problem.page_table is None, "paged keys have no gradient")
     grads = ops.attention_backward(
         *upstream,
@@ -190,9 +190,7 @@ def flash_gradient(
     lse: Value,
     grad_lse: Value | None = None,
 ) -> dict[str, Value]:
-    grads = _gradients(
-        ops, flash_attention(arguments), "mask" in needs, grad, grad_lse, output, lse
-    )
+    grads = gradients(ops, flash_attention(arguments), "mask" in needs, grad, grad_lse, output, lse)
     return dict(zip(("q", "k", "v", "mask"), grads))
 
 
@@ -204,7 +202,7 @@ def varlen_gradient(
     output: Value,
     kept_lse: Value,
 ) -> dict[str, Value]:
-    grads = _gradients(ops, varlen_attn(arguments), False, grad, grad_lse, output, kept_lse)
+    grads = gradients(ops, varlen_attn(arguments), False, grad, grad_lse, output, kept_lse)
     return dict(zip(("query", "key", "value"), grads))
 
 
@@ -213,7 +211,7 @@ def scaled_gradient(
 ) -> dict[str, Value]:
     problem, lead = scaled_dot_product_attention(arguments), output.shape[:-2]
     grad, output = (x.reshape(*lse.shape, x.shape[-1]) for x in (grad, output))
-    grads = _gradients(ops, problem, "attn_mask" in needs, grad, None, output, lse)
+    grads = gradients(ops, problem, "attn_mask" in needs, grad, None, output, lse)
     return {
         name: x
         if x.shape == arguments[name].shape

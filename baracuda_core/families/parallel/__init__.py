@@ -1,0 +1,1 @@
+"""Ops across the ranks of a group, each written once over `collectives.Collectives`."""

@@ -24,7 +24,7 @@ def fetch(model: str, *, weights: bool = True) -> Path:
     try:
         if file:
             return Path(hub.hf_hub_download(repository, file))
-        with nullcontext() if weights else hub.utils.disable_progress_bars():
+        with nullcontext() if weights else need("huggingface_hub.utils").disable_progress_bars():
             wanted = _SETTINGS + _WEIGHTS * weights
             return Path(hub.snapshot_download(repository, allow_patterns=wanted))
     except Exception as error:  # the classes depend on the HTTP client that the package uses

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from baracuda_core.errors import ArgumentValueError, FormatError
+from baracuda_core.errors import ArgumentValueError, FormatError, require
 from baracuda_core.extras import need
 from baracuda_core.formats.mapping import read_json
 from baracuda_core.text import gguf_vocabulary
@@ -75,9 +75,14 @@ class Tokenizer:
         stops = [token for name, token in ids.items() if name != "bos"]
         return cls(inner, stops, metadata.get("tokenizer.chat_template"), named)
 
+    def _plain(self, text: str) -> Any:
+        # Python reads bytes that are not UTF-8, as in a command's arguments, as lone surrogates.
+        require(not re.search("[\ud800-\udfff]", text), "the text is not valid UTF-8")
+        return self.inner.encode(text, add_special_tokens=False)
+
     def encode(self, text: str, limit: int | None = None) -> list[int]:
         """With the special tokens that the model expects. The text is cut to fit `limit`."""
-        encoding = self.inner.encode(text, add_special_tokens=False)
+        encoding = self._plain(text)
         if limit is not None:
             encoding.truncate(max(limit - self.inner.num_special_tokens_to_add(False), 0))
         return list(self.inner.post_process(encoding).ids)
@@ -100,7 +105,7 @@ class Tokenizer:
             text = template.render(messages=messages, add_generation_prompt=True, **self._named)
         except need("jinja2").TemplateError as error:
             raise FormatError(f"the chat template fails: {error}") from None
-        return list(self.inner.encode(text, add_special_tokens=False).ids)
+        return list(self._plain(text).ids)
 
     @cached_property
     def pieces(self) -> list[bytes]:

@@ -2,9 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -21,7 +18,7 @@ from models.decoding import Sampling, generate, start
 from models.frameworks import FRAMEWORKS, Core
 from models.llama import Batch, forward
 from models.llama_files import LlamaFiles
-from references.models import greedy, small_model, write_gguf
+from references.models import greedy, run_alone, small_model, write_gguf
 
 gpu = pytest.mark.gpu
 DEVICES = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=gpu)])
@@ -173,13 +170,9 @@ def test_text_matches_the_regex(llama, device, dtype, monkeypatch, capsys):
 
 def test_the_core_alone_streams_the_text(llama):
     folder, model = llama
-    code = f"""
-import runpy, sys
-sys.modules.update(dict.fromkeys(["torch", "jax", "cupy", "transformers"]))
-sys.path.insert(0, {str(Path(script.__file__).parent)!r})
-runpy.run_module("generate", run_name="__main__")"""
-    arguments = [folder, "--prompt", "The lamp", "--max-tokens", "12", "--dtype", "float32"]
-    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True)
+    done = run_alone(
+        "generate", folder, "--prompt", "The lamp", "--max-tokens", 12, "--dtype", "f32"
+    )
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
     expected = tokenizer.decode(greedy(model, tokenizer.encode("The lamp"), 12), True)
     assert done.stdout.decode() == f"{expected}\n", done.stderr.decode()
@@ -200,6 +193,7 @@ runpy.run_module("generate", run_name="__main__")"""
         ),
         ({}, ["--prompt", ""], "prompt 2 has 0 tokens"),
         ({}, ["--dtype", "int8"], "the dtype 'int8' is not supported"),
+        ({}, ["--prompt", "\udcff"], "not valid UTF-8"),
         ({}, ["--chat"], "no chat template"),
     ],
 )

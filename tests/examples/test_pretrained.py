@@ -9,15 +9,22 @@ import torch.nn.functional as F
 import transformers
 
 import baracuda_core as bc
-import embed
-import generate
 from baracuda_core import formats
 from baracuda_core.text import Tokenizer
 from models.decoding import start
 from models.frameworks import Core
 from models.llama import forward
 from models.llama_files import LlamaFiles
-from references.models import MINILM, ODD_TEXTS, SMOLLM, TEXT, greedy, need_hub, write_gguf
+from references.models import (
+    MINILM,
+    ODD_TEXTS,
+    SMOLLM,
+    TEXT,
+    greedy,
+    need_hub,
+    run_alone,
+    write_gguf,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -29,12 +36,14 @@ def reference(name=SMOLLM, **options):
     return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, **options)
 
 
-def test_smollm_greedy_text(capsys):
+def test_smollm_greedy_text():
     prompt, tokenizer = "Once upon a time", transformers.AutoTokenizer.from_pretrained(SMOLLM)
     expected = greedy(reference(), tokenizer.encode(prompt), 32)
     assert len(expected) == 32
-    generate.main(SMOLLM, [prompt], max_tokens=32, dtype="float32")
-    assert capsys.readouterr().out == tokenizer.decode(expected) + "\n"
+    done = run_alone(
+        "generate", SMOLLM, "--prompt", prompt, "--max-tokens", 32, "--dtype", "float32"
+    )
+    assert done.stdout.decode() == tokenizer.decode(expected) + "\n", done.stderr.decode()
 
 
 def test_smollm_chat_template():
@@ -69,17 +78,17 @@ def test_smollm_as_q8_0(tmp_path):
 
 
 @torch.no_grad()
-def test_minilm(capsys):
+def test_minilm():
     texts = ["A cat sleeps.", "", *ODD_TEXTS, TEXT, TEXT * 6]
     tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
     batch = tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
     states = transformers.AutoModel.from_pretrained(MINILM)(**batch).last_hidden_state
     expected = F.normalize((states * batch["attention_mask"][..., None]).sum(1)).numpy()
-    embed.main(texts)
-    ours = np.array(
-        [json.loads(line)["embedding"] for line in capsys.readouterr().out.splitlines()]
-    )
+    done = run_alone("embed", *texts)
+    assert not done.returncode, done.stderr.decode()
+    ours = np.array([json.loads(line)["embedding"] for line in done.stdout.splitlines()])
     np.testing.assert_allclose(np.linalg.norm(ours, axis=1), 1, atol=1e-5)
+    print(f"least cosine {(ours * expected).sum(1).min():.7f}")
     assert (ours * expected).sum(1).min() >= 0.9999
 
 

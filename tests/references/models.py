@@ -1,7 +1,10 @@
 """Models for the examples' tests: downloads, small random ones, and llama.cpp's GGUF layout."""
 
 import json
+import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -32,6 +35,16 @@ def _hub_answers():
 def need_hub():
     if not _hub_answers():
         pytest.skip("Hugging Face cannot be reached")
+
+
+def run_alone(example, *arguments):
+    """In a process that can import no framework."""
+    code = f"""
+import runpy, sys
+sys.modules.update(dict.fromkeys(["torch", "jax", "cupy", "transformers"]))
+sys.path.insert(0, {str(Path(__file__).parents[2] / "examples")!r})
+runpy.run_module({example!r}, run_name="__main__")"""
+    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True)
 
 
 def byte_tokenizer(**options):

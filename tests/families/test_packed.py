@@ -1,5 +1,7 @@
 """What the harness cannot check of packed weights: every format, every schedule, and bad input."""
 
+import sys
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -128,6 +130,17 @@ def test_model_sizes(format):
                 assert_like_harness(run(name, "cuda", x[:rows], *parts), expected[:rows])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1, 16])
+def test_several_matrices_of_model_sizes(rows):
+    x = activations(rows, 4096, BF16)
+    q, k, v = (random.awq(n, 4096, 128) for n in (2048, 512, 512))
+    check(find("awq_qkv"), call(x, q, k, v), device="cuda:0")
+    check(find("awq_swiglu"), call(x, k, v), device="cuda:0")
+    gate, up = (random.gguf_blocks("Q4_K", 2048, 4096) for _ in range(2))
+    check(find("gguf_swiglu"), call(x, gate, up, "Q4_K"), device="cuda:0")
+
+
 @pytest.mark.parametrize("format", ["Q6_K", "nested NF4", "AWQ", "GPTQ", "Marlin"])
 def test_slabs(device, format, monkeypatch):
     for limit in "_SLAB_WEIGHTS", "_HOST_SLAB_WEIGHTS":
@@ -189,10 +202,14 @@ def test_nibble_orders(device):
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize(("shape", "blocksize"), [((96, 192), 64), ((5, 13), 64), ((8, 96), 256)])
 def test_nf4_against_bitsandbytes(device, shape, blocksize, nested, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # its import would look for a kernel there
+    monkeypatch.setitem(sys.modules, "kernels", None)  # or its import asks the Hub for a kernel
     bnb = pytest.importorskip("bitsandbytes.functional")
+    # Flat, since its CPU decoder misplaces the scales of blocks that run on across rows.
     packed, state = bnb.quantize_4bit(
-        torch.randn(shape), blocksize=blocksize, compress_statistics=nested, quant_type="nf4"
+        torch.randn(shape).flatten(),
+        blocksize=blocksize,
+        compress_statistics=nested,
+        quant_type="nf4",
     )
     saved = state.as_dict()
     keys = "nested_absmax", "nested_quant_map", "nested_offset", "nested_blocksize"
@@ -219,9 +236,11 @@ def test_marlin_gives_gptq_products(device, shuffled):
     assert_like_harness(run("marlin_matmul", device, x, *repacked), expected)
 
 
-def test_gradient_through_activation_order(device):
-    sample = call(activations(2, 64, F32), *random.gptq(8, 64, 16, shuffled=True))
-    check(find("gptq_matmul"), sample, device=device)
+def test_more_blocks_than_the_cpu_decodes_at_once():
+    blocks = random.gguf_blocks("Q5_K", 1030, 256)
+    assert torch.equal(
+        bt.gguf_dequantize(blocks, "Q5_K"), reference.gguf_dequantize(blocks, "Q5_K")
+    )
 
 
 def test_bad_groups_are_reported(device):

@@ -2,8 +2,6 @@
 
 from math import gcd
 
-import numpy as np
-
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
@@ -24,7 +22,6 @@ from baracuda_core.families.quant.matrix import (
     staged_rows_bytes,
 )
 from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
-from baracuda_core.formula.functions import Array, cast
 from baracuda_core.spec import VECTOR_BYTES, Spec
 from baracuda_core.value import Ops, Value
 
@@ -54,15 +51,11 @@ class GgufMatrix(Matrix):
         return staged_rows_bytes(tiling, self.warp_bytes, self.align)
 
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
-        def decode(target: Array, blocks: Array) -> None:
-            values = gguf_blocks.decode_on_host(blocks, self.format)
-            np.copyto(target, cast(values, output.dtype).reshape(target.shape))
-
         blocks = self.blocks.narrow(0, first, output.shape[0])
         if dtype := _UNQUANTISED.get(self.format):
             p.copy(output, blocks.view(output.shape, dtype=dtype))
         else:
-            p.host(decode, output, blocks)
+            p.host(gguf_blocks.decode_on_host, output, blocks, self.format, output.dtype)
 
 
 def row_length(blocks: Spec, format: str, name: str = "blocks") -> int:

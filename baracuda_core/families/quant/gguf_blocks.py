@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentValueError
 from baracuda_core.extras import need
-from baracuda_core.formula.functions import Array
+from baracuda_core.formula.functions import Array, cast
 
 
 class Block(NamedTuple):
@@ -25,8 +26,9 @@ _SIZES = {
     | {"IQ3_S": 110, "IQ4_XS": 136, "TQ1_0": 54, "TQ2_0": 66},
 }
 BLOCKS = {name: Block(n, size) for n, sizes in _SIZES.items() for name, size in sizes.items()}
-# The formats that the gguf package does not decode: the scale's dtype. Codes start at byte 4.
-_SCALED_BYTES = {"Q8_1": np.dtype("<f2"), "Q8_K": np.dtype("<f4")}
+# What the gguf package does not decode: a float scale of this size, and i8 codes from byte 4 on.
+_SCALED_BYTES = {"Q8_1": 2, "Q8_K": 4}
+_CHUNK_WEIGHTS = 2**18  # so that the decoder's temporaries stay in cache
 
 
 def block_of(format: str) -> Block:
@@ -52,15 +54,21 @@ def grid_source(format: str) -> str:
     )
 
 
-def decode_on_host(blocks: Array, format: str) -> Array:
-    """float32 [blocks, weights]"""
-    block = BLOCKS[format]
-    blocks = np.ascontiguousarray(blocks).reshape(-1, block.bytes)
+def _decoded(blocks: Array, format: str) -> Array:
     values: Array
-    if scale := _SCALED_BYTES.get(format):
-        codes = blocks[:, 4 : 4 + block.weights].view(np.int8)
-        values = blocks[:, : scale.itemsize].view(scale).astype(np.float32) * codes
+    if size := _SCALED_BYTES.get(format):
+        codes = blocks[:, 4 : 4 + BLOCKS[format].weights].view(np.int8)
+        values = blocks[:, :size].view(f"<f{size}").astype(np.float32) * codes
     else:
         gguf = need("gguf")
         values = gguf.quants.dequantize(blocks.reshape(1, -1), gguf.GGMLQuantizationType[format])
-    return values.reshape(-1, block.weights)
+    return values.reshape(len(blocks), -1)
+
+
+def decode_on_host(target: Array, blocks: Array, format: str, dtype: DType) -> None:
+    """Both arrays are dense."""
+    block = BLOCKS[format]
+    target, blocks = target.reshape(-1, block.weights), blocks.reshape(-1, block.bytes)
+    step = _CHUNK_WEIGHTS // block.weights
+    for first in range(0, len(blocks), step):
+        target[first : first + step] = cast(_decoded(blocks[first : first + step], format), dtype)

@@ -3,24 +3,23 @@
 The same command resumes from its checkpoint. Under torchrun, the processes share each batch.
 """
 
-import argparse
 import hashlib
 import importlib
 import math
 import os
-import sys
 import time
 from contextlib import closing
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from typer import Argument, Option
 
-import baracuda_core as bc
-from training import checkpoint
+from baracuda_core.errors import require
+from models import command
+from training.checkpoint import load, save
 from training.model import HEAD_SIZE, Settings, initial_state
 
 WARMUP, REPORT_EVERY = 50, 10
@@ -38,92 +37,67 @@ def batch_at(text: NDArray[Any], settings: Settings, step: int) -> NDArray[Any]:
     return np.asarray(text[starts + np.arange(settings.context + 1)], np.int64)
 
 
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    formatter = argparse.ArgumentDefaultsHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
-    add = parser.add_argument
-    add("text", type=Path, help="the file to learn from")
-    add("--framework", choices=["torch", "jax"], default="torch", help="whose autograd runs")
-    add("--device", choices=["cpu", "cuda"], help="a GPU, if the framework sees one")
-    add("--steps", type=int, default=300, help="in all, with those of the checkpoint")
-    add("--checkpoint", type=Path, default="checkpoint.safetensors", help="resumed if it exists")
-    add("--save-every", type=int, default=100, help="steps between checkpoints")
-    add("--dtype", choices=["bfloat16", "float16", "float32"], help="of the activations")
-    add("--layers", type=int, help="of attention and an MLP each")
-    add("--width", type=int, help=f"a multiple of {HEAD_SIZE}")
-    add("--context", type=int, help="bytes in a sequence")
-    add("--batch", type=int, help="sequences in a step, over all processes")
-    add("--lr", type=float, help="the peak learning rate")
-    add("--seed", type=int, help="of the first weights and the batches")
-    parser.set_defaults(**asdict(Settings()))
-    return parser.parse_args(argv)
+def check(settings: Settings, text: Path, checkpoint: Path, framework: str, processes: int) -> None:
+    require(0 < settings.lr < math.inf, "--lr must be positive and finite")
+    require(settings.width % HEAD_SIZE == 0, f"--width must be a multiple of {HEAD_SIZE}")
+    require(settings.batch % processes == 0, f"{processes} processes cannot share --batch evenly")
+    require(processes == 1 or framework == "torch", "torchrun needs --framework torch")
+    require(find_spec(framework) is not None, f"{framework} is not installed")
+    require(text.is_file(), f"{text} is not a file")
+    require(text.stat().st_size > settings.context, f"{text} must be longer than --context")
+    require(not checkpoint.is_dir(), f"{checkpoint} is a folder; --checkpoint names a file")
+    folder = checkpoint.parent
+    require(folder.is_dir() and os.access(folder, os.W_OK), f"cannot write to the folder {folder}")
 
 
-def check(args: argparse.Namespace, processes: int) -> None:
-    for name in "steps", "save_every", "layers", "width", "context", "batch", "lr":
-        if not 0 < getattr(args, name) < math.inf:
-            raise ValueError(f"--{name.replace('_', '-')} must be positive and finite")
-    text, saved, folder = args.text, args.checkpoint, args.checkpoint.parent
-    for holds, otherwise in (
-        (args.seed >= 0, "--seed cannot be negative"),
-        (args.width % HEAD_SIZE == 0, f"--width must be a multiple of {HEAD_SIZE}"),
-        (args.batch % processes == 0, f"--batch must be a multiple of the {processes} processes"),
-        (processes == 1 or args.framework == "torch", "torchrun needs --framework torch"),
-        (find_spec(args.framework), f"{args.framework} is not installed"),
-        (text.is_file(), f"{text} is not a file"),
-        (not saved.is_dir(), f"{saved} is a folder; --checkpoint names a file"),
-        (folder.is_dir() and os.access(folder, os.W_OK), f"cannot write to the folder {folder}"),
-    ):
-        if not holds:
-            raise ValueError(otherwise)
-    if (size := text.stat().st_size) <= args.context:
-        raise ValueError(f"{text} has {size} bytes; it needs more than --context {args.context}")
-
-
-def train(args: argparse.Namespace) -> None:
+def main(
+    text: Annotated[Path, Argument(help="The file to learn from.")],
+    framework: Literal["torch", "jax"] = "torch",
+    device: Annotated[Literal["cpu", "cuda"] | None, Option(help="A GPU if there is one.")] = None,
+    steps: Annotated[int, Option(min=1, help="In all, with those of the checkpoint.")] = 300,
+    checkpoint: Annotated[Path, Option(help="Resumed if it exists.")] = Path("run.safetensors"),
+    save_every: Annotated[int, Option(min=1, help="Steps between checkpoints.")] = 100,
+    layers: Annotated[int, Option(min=1)] = 2,
+    width: Annotated[int, Option(min=1, help=f"A multiple of {HEAD_SIZE}.")] = 128,
+    context: Annotated[int, Option(min=1, help="Bytes in a sequence.")] = 128,
+    batch: Annotated[int, Option(min=1, help="Sequences in a step, over all processes.")] = 16,
+    lr: Annotated[float, Option(help="The peak learning rate.")] = 3e-3,
+    dtype: Annotated[str, Option(help="Of the activations. Weights stay float32.")] = "bfloat16",
+    seed: Annotated[int, Option(min=0, help="Of the first weights and the batches.")] = 0,
+) -> None:
+    """Trains a small Llama on the bytes of a file. The same command resumes it."""
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    check(args, processes)
-    settings = Settings(**{name: getattr(args, name) for name in asdict(Settings())})
-    text = np.memmap(args.text, np.uint8, "r")
-    digest = hashlib.sha256(text.data).hexdigest()
-    if args.checkpoint.exists():
-        done, state = checkpoint.load(args.checkpoint, settings, digest)
-    else:
-        done, state = 0, initial_state(settings)
+    settings = Settings(layers, width, context, batch, lr, command.float_dtype(dtype), seed)
+    check(settings, text, checkpoint, framework, processes)
+    data = np.memmap(text, np.uint8, "r")
+    digest = hashlib.sha256(data.data).hexdigest()
+    resumes = checkpoint.exists()
+    done, state = load(checkpoint, settings, digest) if resumes else (0, initial_state(settings))
 
     def say(line: str) -> None:
         if rank == 0:
             print(line, flush=True)
 
-    if done >= args.steps:
-        say(f"{args.checkpoint} has {done} steps already; raise --steps to go on")
+    if done >= steps:
+        say(f"{checkpoint} has {done} steps already; raise --steps to go on")
         return
-    framework = importlib.import_module(f"training.with_{args.framework}")
-    with closing(framework.Trainer(settings, state, args.device)) as trainer:
+    module = importlib.import_module(f"training.with_{framework}")
+    with closing(module.Trainer(settings, state, device)) as trainer:
         count = sum(weight.size for weight in state.weights)
-        say(f"{count:,} weights, {args.framework} on {trainer.device}, from step {done}")
+        say(f"{count:,} weights, {framework} on {trainer.device}, from step {done}")
         began = time.perf_counter()
-        for step in range(done + 1, args.steps + 1):
-            rows = batch_at(text, settings, step)[rank::processes]
+        for step in range(done + 1, steps + 1):
+            rows = batch_at(data, settings, step)[rank::processes]
             loss = trainer.step(rows, learning_rate(settings, step))
-            saves = step % args.save_every == 0 or step == args.steps
-            if saves or step % REPORT_EVERY == 0:  # only these steps wait for the device
-                if not math.isfinite(loss := float(loss)):
-                    raise ValueError(f"the loss is {loss} at step {step}; try a lower --lr")
+            saves = step % save_every == 0 or step == steps
+            if saves or step % REPORT_EVERY == 0:  # only these steps read the loss back
+                loss = float(loss)
+                require(math.isfinite(loss), f"the loss is {loss} at step {step}; lower --lr")
                 say(f"step {step:5}  loss {loss:.4f}  {time.perf_counter() - began:.1f} s")
             if saves and rank == 0:
-                checkpoint.save(args.checkpoint, settings, digest, step, trainer.on_host())
-    say(f"saved {args.checkpoint}")
-
-
-def main(argv: list[str] | None = None) -> None:
-    try:
-        train(parse(argv))
-    except (ValueError, OSError, bc.BaracudaError) as error:
-        sys.exit(f"train.py: {error}")
-    except KeyboardInterrupt:
-        sys.exit("train.py: interrupted; the same command resumes from the last checkpoint")
+                save(checkpoint, settings, digest, step, trainer.on_host())
+    say(f"saved {checkpoint}")
 
 
 if __name__ == "__main__":
-    main()
+    command.run(main)

@@ -8,6 +8,7 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.files import publish
 from training.model import Settings, State
 
@@ -33,10 +34,9 @@ def load(path: Path, settings: Settings, text_digest: str) -> tuple[int, State]:
         with safe_open(path, "numpy") as file:
             run = json.loads((file.metadata() or {})["run"])
             for name, value in asdict(settings).items():
-                if (saved := run["settings"][name]) != value:
-                    raise ValueError(f"{path} was trained with --{name} {saved}, not {value}")
-            if run["text"] != text_digest:
-                raise ValueError(f"{path} was trained on another text; name a new --checkpoint")
+                saved = run["settings"][name]
+                require(saved == value, f"{path} was trained with --{name} {saved}, not {value}")
+            require(run["text"] == text_digest, f"{path} was trained on another text")
             return run["step"], _names(settings).map(file.get_tensor)
     except (SafetensorError, KeyError, json.JSONDecodeError):
-        raise ValueError(f"{path} is damaged, or is not a checkpoint of train.py") from None
+        raise ArgumentValueError(f"{path} is damaged, or not a checkpoint of train.py") from None

@@ -18,13 +18,13 @@ REPEATABLE = bc.Preference(deterministic=True)
 class Settings:
     """Whatever decides the course of a run, besides its text."""
 
-    layers: int = 2
-    width: int = 128
-    context: int = 128
-    batch: int = 16
-    lr: float = 3e-3
-    dtype: str = "bfloat16"
-    seed: int = 0
+    layers: int
+    width: int
+    context: int
+    batch: int
+    lr: float
+    dtype: str
+    seed: int
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

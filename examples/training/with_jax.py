@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import baracuda_jax as bj
+from baracuda_core.errors import require
 from training import model
 
 
@@ -21,8 +22,8 @@ def _step(settings: model.Settings, state: model.State, rows: Any, lr: Any) -> A
 
 class Trainer:
     def __init__(self, settings: model.Settings, state: model.State, device: str | None) -> None:
-        if device == "cuda" and jax.default_backend() != "gpu":
-            raise ValueError("JAX sees no GPU; pass --device cpu")
+        has_gpu = jax.default_backend() == "gpu"
+        require(device != "cuda" or has_gpu, "JAX sees no GPU; pass --device cpu")
         self.settings, self.device = settings, jax.devices(device)[0]
         self.state = state.map(lambda array: jax.numpy.array(array, device=self.device))
 

@@ -8,14 +8,14 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 
 import baracuda_torch as bt
+from baracuda_core.errors import require
 from training import model
 
 
 class Trainer:
     def __init__(self, settings: model.Settings, state: model.State, device: str | None) -> None:
         gpus = 0 if device == "cpu" else torch.cuda.device_count()
-        if device == "cuda" and not gpus:
-            raise ValueError("PyTorch sees no GPU; pass --device cpu")
+        require(device != "cuda" or gpus > 0, "PyTorch sees no GPU; pass --device cpu")
         self.device = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % gpus}" if gpus else "cpu"
         if gpus:
             torch.cuda.set_device(self.device)
@@ -26,8 +26,7 @@ class Trainer:
             )
             starts = [None] * dist.get_world_size()
             dist.all_gather_object(starts, int(state.steps[0]))
-            if len(set(starts)) > 1:
-                raise ValueError("the processes read different checkpoints; use a shared folder")
+            require(len(set(starts)) == 1, "the processes must read the same checkpoint")
         self.settings, self.tables = settings, model.rope_tables(bt, settings, self.device)
         self.state = state.map(lambda array: torch.tensor(array, device=self.device))
         for weight in self.state.weights:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,10 +16,11 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 import train
+from models import command
 from training import model
 
 TEXT = b"the quick brown fox jumps over the lazy dog. " * 20
-SMALL = model.Settings(layers=1, width=64, context=16, batch=4, lr=0.03, dtype="float32")
+SMALL = model.Settings(layers=1, width=64, context=16, batch=4, lr=0.03, dtype="float32", seed=0)
 STEPS = 6
 frameworks = pytest.mark.parametrize("framework", ["torch", "jax"])
 devices = pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -37,7 +39,13 @@ def arguments(text="text", **options):
 
 
 def run(**options):
-    train.main(arguments(**options))
+    """As from the command line. Any end but success raises SystemExit."""
+    with mock.patch("sys.argv", ["train.py", *arguments(**options)]):
+        try:
+            command.run(train.main)
+        except SystemExit as end:
+            if end.code:
+                raise
     return load_file(options.get("checkpoint", "run"))
 
 
@@ -134,7 +142,7 @@ def test_torchrun(where, processes):
 
 @pytest.mark.parametrize(
     ("failure", "message"),
-    [(OSError(errno.ENOSPC, "No space left"), "No space left"), (KeyboardInterrupt, "interrupted")],
+    [(OSError(errno.ENOSPC, "No space left"), "No space left"), (KeyboardInterrupt, "130")],
 )
 def test_a_failed_save_keeps_the_last_checkpoint(folder, monkeypatch, failure, message):
     before = run(steps=1)
@@ -160,10 +168,10 @@ def test_a_run_that_diverges_saves_nothing(folder):
     [
         ({"text": "absent"}, "absent is not a file"),
         ({"text": "other"}, "another text"),
-        ({"context": len(TEXT)}, "needs more than --context"),
+        ({"context": len(TEXT)}, "longer than --context"),
         ({"width": 48}, "multiple of 32"),
         ({"width": 32}, "trained with --width 64, not 32"),
-        ({"save_every": 0}, "--save-every must be positive"),
+        ({"dtype": "int8"}, "not supported"),
         ({"lr": "nan"}, "--lr must be positive"),
         ({"checkpoint": "absent/run"}, "cannot write to the folder absent"),
         ({"checkpoint": "."}, "is a folder"),
@@ -176,7 +184,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(folder, options, message):
     (folder / "cut").write_bytes((folder / "run").read_bytes()[:-9])
     save_file({"x": np.ones(1)}, "foreign")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    with pytest.raises(SystemExit, match=f"^train.py: .*{message}.*$"):
+    with pytest.raises(SystemExit, match=f"^error: .*{message}.*$"):
         run(**options)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 

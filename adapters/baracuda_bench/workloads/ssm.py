@@ -34,12 +34,12 @@ def _case(inputs: tuple[Any, ...], ours: Function, peer: Function, backward: boo
     return Case(inputs, ours, {"transformers": peer}, compiles=False, backward=backward)
 
 
-def _selective(batch: int, length: int) -> Case:
+def _selective(batch: int, length: int, backward: bool = False) -> Case:
     u, delta, z = (randn(batch, _CHANNELS, length) for _ in range(3))
     B, C = (randn(batch, 16, length) for _ in range(2))
     inputs = u, delta, _rates(_CHANNELS, 16), B, C, _f32(_CHANNELS), z, _f32(_CHANNELS) - 4
     peer = partial(_fallback("mamba", "mamba_selective_scan"), delta_softplus=True)
-    return _case(inputs, partial(bt.selective_scan, delta_softplus=True), peer)
+    return _case(inputs, partial(bt.selective_scan, delta_softplus=True), peer, backward)
 
 
 def _ssd(batch: int, length: int, backward: bool = False) -> Case:
@@ -78,6 +78,9 @@ def _convolution(channels_last: bool, backward: bool = False) -> Case:
 
 
 workload("selective_scan bf16 8x1536x4096 n16", "ssm", 5)(partial(_selective, 8, 4096))
+workload("selective_scan bf16 2x1536x512 n16 with backward", "ssm")(
+    partial(_selective, 2, 512, True)
+)
 workload("ssd_chunk_scan bf16 8x4096x24x64 n128", "ssm", 5)(partial(_ssd, 8, 4096))
 workload("ssd_chunk_scan bf16 1x4096x24x64 n128", "ssm")(partial(_ssd, 1, 4096))
 workload("ssd_chunk_scan bf16 2x2048x24x64 n128 with backward", "ssm")(partial(_ssd, 2, 2048, True))

@@ -1,4 +1,4 @@
-"""The way of a call from CuPy."""
+"""The way of a call from CuPy. It has no FP8, so such arrays are bc.Tensors over its memory."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -6,10 +6,11 @@ from typing import Any
 
 import cupy
 
-from baracuda_core import Generator, Preference, _native, stream
+from baracuda_core import Generator, Preference, Tensor, _native, stream
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
+from baracuda_core.core_front import CORE
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.front import Front, Maker, Values, needs_preparing
 from baracuda_core.generator import default_generator
@@ -29,7 +30,15 @@ def _side_stream(device: str) -> Any:
     return cupy.cuda.Stream(non_blocking=True)
 
 
+def _is_fp8(spec: Spec) -> bool:
+    return spec.dtype.inexact and spec.dtype.itemsize == 1
+
+
 def _strided(spec: Spec, memory: Any) -> Any:
+    if _is_fp8(spec):
+        with stream(cupy.cuda.get_current_stream()):
+            raw = _native.import_array(cupy.ndarray((spec.nbytes,), "uint8", memory))
+        return raw._view(spec.shape, spec.strides, spec.dtype.code, 0)
     strides = tuple(stride * spec.dtype.itemsize for stride in spec.strides)
     return cupy.ndarray(spec.shape, spec.dtype.numpy, memory, strides)
 
@@ -42,21 +51,26 @@ def _empty(spec: Spec) -> Any:
 class CupyFront(Front):
     surface = surface.CUPY
     framework = _native.Framework(
-        types=[cupy.ndarray], stream=lambda ordinal: cupy.cuda.get_current_stream(ordinal).ptr
+        types=[cupy.ndarray, Tensor],
+        stream=lambda ordinal: cupy.cuda.get_current_stream(ordinal).ptr,
     )
 
     def spec(self, tensor: Any) -> Spec:
+        if isinstance(tensor, Tensor):
+            return tensor.spec
         if not isinstance(tensor, cupy.ndarray):
             raise ArgumentTypeError(f"a {type(tensor).__name__} is not a cupy.ndarray")
         strides = [stride // tensor.itemsize for stride in tensor.strides]
         return Spec(tensor.shape, tensor.dtype, strides, tensor.device.id)
 
     def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker:
-        if spec.is_contiguous and _has_one_gpu():
+        if spec.is_contiguous and _has_one_gpu() and not _is_fp8(spec):
             return -1, cupy.ndarray, (spec.shape, spec.dtype.numpy), ()
         return -1, _empty, (Spec.copied(spec),), ()
 
     def view(self, base: Any, view: View) -> Any:
+        if isinstance(base, Tensor):
+            return CORE.view(base, view)
         return _strided(view, base.data + view.offset)
 
     def default_device(self) -> Any:
@@ -92,7 +106,7 @@ class CupyFront(Front):
     ) -> list[Any]:
         flat = flatten_arguments(op, values)
         for owner, array in (*zip(flat.owners, flat.tensors), *(("out", a) for a in leaves(out))):
-            if type(array) is not cupy.ndarray:
+            if type(array) not in (cupy.ndarray, Tensor):
                 raise ArgumentTypeError(
                     f"{op.name}: '{owner}' is not a cupy.ndarray; use cupy.asarray"
                 )

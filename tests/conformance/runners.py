@@ -192,15 +192,22 @@ def cupy_arrays(op, sample, device):
 
     flat = flat_arguments(op, sample)
 
+    def is_fp8(tensor):
+        return tensor.is_floating_point() and tensor.element_size() == 1
+
+    def taken(tensor):
+        return bc.asarray(tensor) if is_fp8(tensor) else cupy.from_dlpack(tensor)
+
     def placed():
-        arrays = [cupy.from_dlpack(moved(tensor, device)) for tensor in flat.tensors]
+        arrays = [taken(moved(tensor, device)) for tensor in flat.tensors]
         return arrays, _keywords(op, flat, arrays, device)
 
     def pullback(cotangents):
         _, back = bcp.vjp(op.name, **placed()[1])
-        return to_torch(back(*(cupy.from_dlpack(c.to(device)) for c in cotangents)))
+        return to_torch(back(*(taken(c.to(device)) for c in cotangents)))
 
     arrays, keywords = placed()
     result = getattr(bcp, op.name)(**keywords)
-    assert all(type(x) is cupy.ndarray for x in tree_leaves(result) if x is not None)
+    for x, tensor in zip((x for x in tree_leaves(result) if x is not None), to_torch(result)):
+        assert type(x) is (bc.Tensor if is_fp8(tensor) else cupy.ndarray)
     return Outcome(to_torch(result), to_torch(arrays), pullback)

@@ -66,7 +66,7 @@ def _barred_notes(dtype: DType, sku: SkuEntry) -> list[str]:
     if dtype is dtypes.float32 and sku.math != "tf32":
         barred.append("TENSOR_CORE")
     if dtype.wide is not dtype:  # these keep their transforms in 16 bits
-        barred += "FFT", "WINOGRAD"
+        barred += "FFT", "WINOGRAD", *(f"WINOGRAD_TILE_{n}x{n}" for n in (4, 6, 13))
     if sku.deterministic:
         barred.append("NONDETERMINISTIC")
     return barred

@@ -29,12 +29,16 @@ from baracuda_core.families.linalg.libraries import (
     solve_again,
     workspace_size,
 )
-from baracuda_core.families.linalg.matrices import filled, stacked, workspace
+from baracuda_core.families.linalg.matrices import diagonal, filled, stacked, workspace
 from baracuda_core.families.linalg.status import fetched
-from baracuda_core.families.map import Position, elementwise
+from baracuda_core.families.map import Exact, Position, elementwise
+from baracuda_core.families.reduce import MIN, reduce
 
 _JACOBI_BATCHED_SIDE = 32  # the most that gesvdjBatched takes
-_JACOBI_SWEEPS = 100
+_JACOBI_SWEEPS, _STALL_ULPS = 100, 1024
+# The blocked Jacobi method loses two to three digits. Up to this side its time goes to launches and
+# not to arithmetic, so it runs in double precision.
+_PRECISE_SIDE = 128
 _EIGH_WORKSPACE_BYTES = 1 << 30
 
 
@@ -71,6 +75,10 @@ def getrf(p: Builder, A: Ref, pivot: bool, LU: Ref, pivots: Ref, status: Ref) ->
         solve(p, "Xgetrf", *matrices, chosen, kind, status=status, sized_by=(*matrices, kind))
         if chosen:
             p.copy(pivots, chosen)
+        # It reports a NaN pivot as a zero one, which LAPACK does not.
+        formula, pivot_values = "cast(j) + 1 if x == 0 else n + 1", diagonal(a)
+        operands = {"x": Exact(pivot_values), "j": Position(pivot_values.shape, 1), "n": min(m, n)}
+        reduce(p, MIN, formula, [1], status, "0 if value > n else value", dtypes.int32, **operands)
     if not pivot:
         elementwise(p, "j + 1", pivots, j=Position(pivots.shape, 1))
 
@@ -158,6 +166,11 @@ def _jacobi_svd(p: Builder, a: Ref, vectors: str, U: Ref, S: Ref, Vh: Ref, statu
     job_and_size = [wanted] if batched else [wanted, int(vectors != "full")]
     operands = *job_and_size, m, n, p.copy(workspace(p, a.shape, kind), a), m, S, u, m, v, n
     solve(p, routine, *operands, status=status, after=options, batch=batched * MAX_BATCH)
+    if batched:  # it reports no stall, but what is left off the diagonal is missing from S
+        sizes = {"whole": p.ops.linalg_vector_norm(a, 2, (1, 2))}
+        sizes["found"] = p.ops.linalg_vector_norm(S, 2, 1)
+        slack = _STALL_ULPS * float(np.finfo(kind.real.numpy).eps)
+        elementwise(p, f"whole - found > {slack} * whole", status, **sizes)
     if wanted:
         filled(p, U, u.narrow(2, 0, U.shape[2]))
         elementwise(p, "conj(v)", Vh, v=v.mT)
@@ -167,6 +180,12 @@ def gesvd(
     p: Builder, A: Ref, vectors: str, jacobi: bool, U: Ref, S: Ref, Vh: Ref, status: Ref
 ) -> None:
     """Jacobi's method is the faster. QR iteration takes the matrices on which it stalls."""
+    precise = dtypes.promote_types(A.dtype, dtypes.float64)
+    if jacobi and A.dtype is not precise and _JACOBI_BATCHED_SIDE < A.shape[-2] <= _PRECISE_SIDE:
+        results = p.ops.gesvd(p.copy(p.empty(A.shape, precise), A), vectors, jacobi)
+        for pair in zip((U, S, Vh, status), results):
+            p.copy(*pair)
+        return
     a = stacked(p.copy(workspace(p, A.shape, A.dtype), A))
     U, S, Vh, status = stacked(U), stacked(S, 1), stacked(Vh), stacked(p.clear(status), 0)
     (_, m, n), kind, job = (

@@ -42,7 +42,8 @@ _SWEEPS: list[tuple[str, tuple[Any, ...], tuple[str, ...]]] = [
     ("max_pool2d", (3, 2), ("",)),
     ("max_pool3d", (2,), ("",)),
     ("avg_pool1d", (3, 2, 1), ("",)),
-    ("avg_pool2d", (3, 2, 1), _EVERY_WAY),
+    ("avg_pool2d", (3, 2, 1), _EVERY_WAY[:3]),
+    ("avg_pool2d", (3, 2), _EVERY_WAY[3:]),  # with padding, PyTorch 2.11's gradient is wrong here
     ("avg_pool3d", (2,), ("",)),
     ("adaptive_avg_pool1d", (1000,), ("",)),
     ("adaptive_avg_pool2d", (1,), _EVERY_WAY),

@@ -59,7 +59,8 @@ _SWEEPS: dict[str, Callable[[], tuple[Any, ...]]] = {
     "topk f32 64x2^20, k 10000": lambda: (_floats(64, 2**20), 10000),
     "kthvalue f32 64x2^20": lambda: (_floats(64, 2**20), 1000),
     "median f32 16384x4096": lambda: (_floats(16384, 4096), 1),
-    "mode i64 32768x1024": lambda: (randint(100, 32768, 1024),),
+    # Half of a row is 50: among equally frequent values, PyTorch's choice differs by device.
+    "mode i64 32768x1024": lambda: (randint(100, 32768, 1024).clamp(max=50),),
     "quantile f32 16384x4096": lambda: (_floats(16384, 4096), 0.5, 1),
     "unique i64 2^25": lambda: (randint(2**20, 2**25),),
     "unique_consecutive i64 2^25": lambda: (randint(2, 2**25),),

@@ -57,7 +57,11 @@ def evaluate(formula: Formula, operands: Mapping[str, Any], compute: DType) -> l
             case ast.IfExp(test, body, orelse):
                 holds = np.asarray(visit(test, live), bool)
                 chosen = visit(body, lambda: live() & holds)
-                return np.where(holds, chosen, visit(orelse, lambda: live() & ~holds))
+                other = visit(orelse, lambda: live() & ~holds)
+                both = np.where(holds, chosen, other)
+                # Between two literals NumPy gives float64, which would widen all that follows.
+                literal = {type(chosen), type(other)} in ({float}, {float, int})
+                return cast(both, compute.real) if literal and compute.inexact else both
             case ast.Call(ast.Name(name), [value]) if name == "cast" or name in BY_NAME:
                 return cast(visit(value, live), BY_NAME.get(name, compute))
             case ast.Call(ast.Name(name), arguments):

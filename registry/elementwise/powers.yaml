@@ -49,7 +49,7 @@ ops:
       An integer to a negative power is truncated, to 0 unless the base is 1 or -1, whether the
       exponent is a tensor or a number.
     dtypes: [ints, floats, complex]
-    traits: {}
+    traits: {exponential: true}
     formula: >-
       uniform_pow(input, exponent) if kind == 'float' and 'exponent' in numbers
       else pow(input, exponent)
@@ -112,6 +112,7 @@ ops:
   ldexp:
     signature: "input: Tensor, other: Tensor"
     doc: input * 2^other.
+    traits: {result: float, exponential: true}
     formula: input * exp2(other) if kind == 'complex' else ldexp(input, other)
     gradient:
       input: grad * conj(exp2(other))

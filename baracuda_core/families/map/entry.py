@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
+from baracuda_core.dtypes import DType, float32, float64
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.families.map import traits
 from baracuda_core.families.map.operands import Exact, common_compute
@@ -98,6 +98,9 @@ def gradient(scope: Mapping[str, Any]) -> dict[str, Value]:
     # What is still to be summed over a broadcast is kept wide, so that it is rounded once.
     inputs = [arguments[name] for name in names]
     stored = tuple((x.dtype if x.shape == grad.shape else x.dtype.wide).name for x in inputs)
+    summed = any(x.shape != grad.shape for x in inputs)
+    if summed and op.traits.get("exponential") and common is grad.dtype is float32:
+        operands["grad"], stored = grad.to(float64), ("float64",) * len(inputs)
     text = traits.preamble(op, arguments, common)
     text += _joined(tuple(op.entry.gradient[name] for name in names))
     made = scope["ops"].apply_formula(text, tuple(operands), [*operands.values()], stored, statics)

@@ -159,6 +159,21 @@ struct Table {
   BC_NO_STORE BC_NO_CONSTANT
 };
 
+// How a formula reports bad data: alarm[value] raises the fault, and reads false.
+struct Alarm {
+  Fault fault;
+
+  BC_INLINE bool operator[](i64 value) const {
+    fault.raise(value);
+    return false;
+  }
+  template <int N>
+  BC_INLINE auto load(const auto&) const {
+    return Uniform<Alarm>{*this};
+  }
+  BC_NO_STORE BC_NO_CONSTANT
+};
+
 // Loads U packs of N elements from every operand, and only then calls visit(u, results of the
 // formula on pack u), so that all the loads are in flight together. `load` is (operand, u) -> pack.
 template <class Formula, int N, int U>

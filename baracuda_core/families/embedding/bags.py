@@ -10,9 +10,9 @@ from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.embedding import lookup
 from baracuda_core.families.indexing.combining import MAX, SUM
 from baracuda_core.families.indexing.constants import constant
-from baracuda_core.families.indexing.lookup import alarm, require_dtype_of, require_indices
+from baracuda_core.families.indexing.lookup import require_dtype_of, require_indices
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
-from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.families.map import Alarm, Exact, Position, Table, elementwise
 from baracuda_core.families.reduce import reduce, reducers
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -67,7 +67,7 @@ def _bags(
         fault = p.fault(message, ArgumentValueError)
         given = Table(offsets, 0, fault, dtypes.int64)
         sizes: dict[str, Any] = {"n": offsets.size, "length": input.size}
-        elementwise(p, _START, starts, dtypes.int64, b=bag, o=given, alarm=alarm(p, fault), **sizes)
+        elementwise(p, _START, starts, dtypes.int64, b=bag, o=given, alarm=Alarm(fault), **sizes)
     elementwise(
         p,
         "(cast(-1) if i == padding else i) if 0 <= i < n else alarm[i] - 1",
@@ -76,7 +76,7 @@ def _bags(
         i=input.reshape(input.size),
         n=weight.shape[0],
         padding=padding,
-        alarm=alarm(p, p.bad_index("input")),
+        alarm=Alarm(p.bad_index("input")),
     )
     return Runs(starts, input.size, rows)
 

@@ -10,8 +10,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
 from baracuda_core.families.indexing.compaction import require_size
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.indexing.lookup import alarm, require_dtype_of, require_indices
-from baracuda_core.families.map import Exact, elementwise
+from baracuda_core.families.indexing.lookup import require_dtype_of, require_indices
+from baracuda_core.families.map import Alarm, Exact, elementwise
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -69,7 +69,7 @@ def plan_rows(p: Builder, indices: list[Ref], shape: Shape, size: int, output: R
     fault = p.fault("the index {} is out of range")
     output = output if output.ndim else output.view((1,))
     formula = "; ".join([*lines, "row"])
-    elementwise(p, formula, output, dtypes.int64, (), alarm=alarm(p, fault), **operands)
+    elementwise(p, formula, output, dtypes.int64, (), alarm=Alarm(fault), **operands)
 
 
 def count_masked(ops: Ops, indices: list[Value]) -> Any:

@@ -13,7 +13,7 @@ from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.families import layout
-from baracuda_core.families.map import Position, Table, elementwise
+from baracuda_core.families.map import Alarm, Position, elementwise
 from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
@@ -29,11 +29,6 @@ def require_indices(index: Spec, name: str = "index") -> None:
 def require_dtype_of(input: Spec, other: Spec, name: str) -> None:
     if other.dtype is not input.dtype:
         raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {input.dtype}")
-
-
-def alarm(p: Builder, fault: Fault) -> Table:
-    """An empty table. In a formula, `alarm[value]` raises the fault with that value, and is 0."""
-    return Table(p.empty((0,), dtypes.int64), 0, fault)
 
 
 class Lookup(NamedTuple):
@@ -74,7 +69,7 @@ class Lookup(NamedTuple):
             size=size,
             step=strides[self.dim],
             line=line,
-            alarm=self.fault and alarm(p, self.fault),
+            alarm=self.fault and Alarm(self.fault),
         )
         return offsets
 

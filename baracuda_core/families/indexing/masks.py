@@ -7,8 +7,8 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.families.indexing.lookup import alarm, require_indices
-from baracuda_core.families.map import Exact, Position, elementwise, entry
+from baracuda_core.families.indexing.lookup import require_indices
+from baracuda_core.families.map import Alarm, Exact, Position, elementwise, entry
 from baracuda_core.spec import Number, Spec
 from baracuda_core.value import Ops, Value
 
@@ -47,5 +47,5 @@ def plan_one_hot(p: Builder, tensor: Ref, num_classes: int, output: Ref) -> None
         i=Exact(tensor.unsqueeze(-1)),
         column=Position((num_classes,), 0),
         n=num_classes,
-        alarm=alarm(p, p.bad_index("tensor")),
+        alarm=Alarm(p.bad_index("tensor")),
     )

@@ -28,7 +28,6 @@ class Operand:
     shape: Shape = ()
     strides: Shape = ()
     itemsize = 0  # of the elements that are moved in packs; 0 if none are
-    header: str | None = None  # that defines its struct, if operands.cuh does not
     align = 2**30  # of the first of them, in elements
 
     def ctype(self, access: str, strides: str) -> str:
@@ -162,8 +161,6 @@ class Table(Operand):
 
 class Alarm(Operand):
     """`alarm[n]` raises a fault with the value n, and reads False. It belongs under an `if`."""
-
-    header = "alarm.cuh"
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault

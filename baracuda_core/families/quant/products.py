@@ -72,9 +72,6 @@ def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref
         raise Refused("the weights' sizes or groups do not suit its tiles")
     widths = [output.shape[1] for output in outputs]
     chosen = schedule(p.gpu, first, sum(widths), x.dtype, count)
-    shared_bytes = chosen.shared_bytes(first, x.dtype, count, 1 + gated)
-    if shared_bytes > p.gpu.shared_bytes:
-        raise Refused("it needs more shared memory than this GPU has")
     x = x if has_aligned_rows(x) else p.dense(x)
     tiles = sum(ceil_div(width, chosen.tiling.outputs) for width in widths)
     types = f"{first.traits}, {x.dtype.ctype}, {chosen.ctypes}, {len(matrices)}, {int(gated)}"
@@ -85,7 +82,7 @@ def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref
         struct(*(matrix.argument(p) for matrix in matrices)),
         struct(*outputs),
         *(x, x.strides[0], i32(count), i32(chosen.early_steps)),
-        shared_bytes=shared_bytes,
+        shared_bytes=chosen.shared_bytes(first, x.dtype, count, 1 + gated),
         cluster=chosen.splits,
         overlaps=True,
     )

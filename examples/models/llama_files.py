@@ -37,6 +37,7 @@ def transformers_config(c: Mapping[str, Any]) -> Config:
     given = c.get("rope_parameters") or c.get("rope_scaling") or {}
     scaling = given.get("rope_type", given.get("type", "default"))
     supported("the RoPE scaling", scaling, "default", "linear", "llama3", "yarn")
+    supported("partial_rotary_factor", {**c, **given}.get("partial_rotary_factor") or 1, 1)
     context, heads = c["max_position_embeddings"], c["num_attention_heads"]
     rope = {"base": given.get("rope_theta", c.get("rope_theta", 1e4))}
     if scaling != "default":
@@ -51,7 +52,8 @@ def transformers_config(c: Mapping[str, Any]) -> Config:
 
 
 def gguf_config(file: formats.Checkpoint) -> Config:
-    name = file.metadata.get("general.architecture")
+    if not (name := file.metadata.get("general.architecture")):
+        raise bc.FormatError(f"{file.path}: it has no config.json, and is no GGUF model")
     supported("the architecture", name, "llama", "qwen2")
     c = {key.removeprefix(f"{name}."): value for key, value in file.metadata.items()}
     supported("the expert count", c.get("expert_count", 0), 0)
@@ -71,6 +73,7 @@ def gguf_config(file: formats.Checkpoint) -> Config:
         rope |= {"scaling": "longrope", "original_length": context}
         rope |= {"short_factor": divisors, "long_factor": divisors}
     size = c.get("attention.key_length", c["embedding_length"] // heads)
+    supported("the RoPE dimension", c.get("rope.dimension_count", size), size)
     kv_heads, vocabulary = (
         c.get("attention.head_count_kv", heads),
         file["token_embd.weight"].shape[0],
@@ -93,11 +96,9 @@ def load_weights(f: Core, config: Config, tensors: Mapping[str, Any], dtype: str
         if name not in unused:
             raise bc.FormatError(f"the model has no tensor {name}")
         x = tensors[unused.pop(name)]
-        return (
-            x.to(f.device)
-            if isinstance(x, bc.QuantTensor)
-            else bc.asarray(x, dtype, device=f.device)
-        )
+        if isinstance(x, bc.QuantTensor):
+            return x.to(f.device)
+        return bc.asarray(x, dtype, device=f.device)
 
     def stacked(matrices: list[Matrix]) -> list[Matrix]:
         if format := gguf_format(*matrices):

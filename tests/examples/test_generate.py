@@ -6,6 +6,7 @@ import re
 import gguf
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 
@@ -19,6 +20,7 @@ from models.frameworks import FRAMEWORKS, Core
 from models.llama import Batch, forward
 from models.llama_files import LlamaFiles
 from references.models import greedy, run_alone, small_model, write_gguf
+from references.packed import awq_dequantize
 
 gpu = pytest.mark.gpu
 DEVICES = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=gpu)])
@@ -109,6 +111,24 @@ def test_gguf_of_mixed_formats(tmp_path, name, device):
             format = gguf.GGMLQuantizationType[format_of(names.get_name(key, [".weight"]))]
             x.copy_(torch.tensor(gguf.dequantize(gguf.quantize(x.numpy(), format), format)))
     assert_same_texts(FRAMEWORKS[name](device), path, model, count=6)
+
+
+@DEVICES
+@pytest.mark.parametrize("name", ["core", "jax"])
+def test_awq_checkpoint(tmp_path, name, device):
+    model = small_model(tmp_path)
+    tensors, settings = dict(model.state_dict()), {"quant_method": "awq", "group_size": 64}
+    for key in [key for key in tensors if "proj" in key]:
+        n, k = tensors[key].shape
+        words = (torch.randint(-(2**31), 2**31, (rows, n // 8)).int() for rows in (k, k // 64))
+        parts = *words, torch.full((k // 64, n), 1 / 64).half()
+        tensors.pop(key).copy_(awq_dequantize(*parts, torch.float32))
+        for part, x in zip(("qweight", "qzeros", "scales"), parts):
+            tensors[key.replace("weight", part)] = x
+    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
+    config = model.config.to_dict() | {"quantization_config": settings | {"bits": 4}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert_same_texts(FRAMEWORKS[name](device), tmp_path, model, count=4)
 
 
 @DEVICES
@@ -206,9 +226,10 @@ def test_errors_are_one_line(llama, tmp_path, monkeypatch, capsys, changes, opti
     assert message in error and "\n" not in error and not capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["missing.gguf", "empty"])
-def test_a_missing_model_is_one_line(tmp_path, monkeypatch, capsys, name):
+@pytest.mark.parametrize("name", ["missing.gguf", "empty", "bare.safetensors"])
+def test_a_missing_model_is_one_line(llama, tmp_path, monkeypatch, capsys, name):
     (tmp_path / "empty").mkdir()
+    (tmp_path / "bare.safetensors").symlink_to(llama[0] / "model.safetensors")
     error = run(monkeypatch, tmp_path / name, "--prompt", "a")
     assert str(tmp_path / name) in error and "\n" not in error and not any(capsys.readouterr())
 

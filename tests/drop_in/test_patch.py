@@ -20,13 +20,13 @@ pytestmark = pytest.mark.parametrize(
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
-FUSED = ("rms_norm", "add_rms_norm", "gated_mlp", "rope", "linear_cross_entropy")
+FUSED = ("rms_norm", "add_rms_norm", "gated_mlp", "qkv_projection", "rope", "linear_cross_entropy")
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Counts our ops that record a gradient, and those of the backward pass."""
+    """Counts the calls of our ops that record a gradient."""
     counts, results = Counter(), TorchFront.results
 
     def counting(self, op, *rest):
@@ -121,6 +121,8 @@ def test_later_hooks_adapters_and_frozen_weights(device):
         first.post_attention_layernorm.register_forward_hook(lambda *call: call[2] * 3)
         second.mlp.register_forward_hook(lambda *call: call[2] * 2)
         second.mlp.down_proj.requires_grad_(False)
+        first.self_attn.k_proj.register_forward_hook(lambda *call: call[2] * 2)
+        second.self_attn.v_proj.requires_grad_(False)
         model.lm_head.register_forward_hook(lambda *call: call[2] / 2)
     assert_same_step(models, ids, labels=ids)
 

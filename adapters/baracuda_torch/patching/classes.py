@@ -5,7 +5,7 @@ from functools import cache, update_wrapper
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 # The class to be patched -> the methods that its subclass overrides.
 Methods = Callable[[Any], dict[str, Any]]
@@ -30,6 +30,12 @@ def is_unhooked(module: nn.Module) -> bool:
     forward_hooks = module._forward_hooks or module._forward_pre_hooks
     backward_hooks = module._backward_hooks or module._backward_pre_hooks
     return not (forward_hooks or backward_hooks or "forward" in module.__dict__)
+
+
+def is_plain_linear(module: Any) -> bool:
+    if not isinstance(module, nn.Linear) or type(module).forward is not nn.Linear.forward:
+        return False
+    return is_unhooked(module) and type(module.weight) in (nn.Parameter, Tensor)
 
 
 def rebound(function: Any, **names: Any) -> Callable[..., Any]:

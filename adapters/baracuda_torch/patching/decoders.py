@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 import baracuda_torch as bt
+from baracuda_torch.patching import attention, loss
 from baracuda_torch.patching.classes import (
     Replacement,
     is_patched,
+    is_plain_linear,
     is_unhooked,
     rebound,
     with_signature,
@@ -33,12 +35,6 @@ _ACTIVATIONS = {
 }
 
 
-def _is_plain_linear(module: Any) -> bool:
-    if not isinstance(module, nn.Linear) or type(module).forward is not nn.Linear.forward:
-        return False
-    return is_unhooked(module) and type(module.weight) in (nn.Parameter, Tensor)
-
-
 def _rms_norm(self: Any, hidden_states: Tensor) -> Any:
     x = hidden_states.to(torch.promote_types(hidden_states.dtype, self.weight.dtype))
     return bt.rms_norm(x, self.weight.shape, self.weight, self.variance_epsilon)
@@ -47,7 +43,7 @@ def _rms_norm(self: Any, hidden_states: Tensor) -> Any:
 def _mlp(self: Any, x: Tensor, residual: Tensor | None = None) -> Any:
     activation = _ACTIVATIONS.get(type(self.act_fn).__name__) if is_unhooked(self.act_fn) else None
     projections = self.gate_proj, self.up_proj, self.down_proj
-    if activation and all(_is_plain_linear(p) and p.bias is None for p in projections):
+    if activation and all(is_plain_linear(p) and p.bias is None for p in projections):
         weights = self.gate_proj.weight, self.up_proj.weight, self.down_proj.weight
         # Under autocast the residual stream stays wider than the products.
         if residual is None or not torch.is_autocast_enabled(x.device.type):
@@ -56,15 +52,6 @@ def _mlp(self: Any, x: Tensor, residual: Tensor | None = None) -> Any:
     gate, up = self.gate_proj(x), self.up_proj(x)
     y = self.down_proj(bt.silu_mul(gate, up) if activation == "silu" else self.act_fn(gate) * up)
     return y if residual is None else residual + y
-
-
-def _rotated(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
-    """q and k are [batch, heads, tokens, size]; cos and sin [batch or 1, tokens, size], with each
-    angle in both halves."""
-    batch, tokens, size = cos.shape
-    cos, sin = (table.reshape(batch * tokens, size)[:, : size // 2] for table in (cos, sin))
-    rows = None if batch == 1 else torch.arange(batch * tokens, device=q.device).view(batch, tokens)
-    return tuple(bt.rope(x.transpose(1, 2), cos, sin, rows).transpose(1, 2) for x in (q, k))
 
 
 def _runs(module: nn.Module, forward: Any) -> bool:
@@ -86,64 +73,6 @@ def _layer_methods(cls: Any) -> dict[str, Any]:
     return {"forward": with_signature(cls.forward, forward)}
 
 
-def _loss(
-    head: nn.Linear,
-    hidden: Tensor,
-    labels: Tensor,
-    num_items_in_batch: Tensor | int | None = None,
-    ignore_index: int = -100,
-    shift_labels: Tensor | None = None,
-    **_: Any,
-) -> Any:
-    if shift_labels is None:  # each token predicts the next
-        shift_labels = nn.functional.pad(labels[..., 1:], (0, 1), value=ignore_index)
-    loss = bt.linear_cross_entropy(
-        hidden.flatten(0, -2),
-        head.weight,
-        shift_labels.flatten().to(hidden.device),
-        linear_bias=head.bias,
-        reduction="mean" if num_items_in_batch is None else "sum",
-        ignore_index=ignore_index,
-        widen=True,
-    )
-    if isinstance(num_items_in_batch, Tensor):
-        num_items_in_batch = num_items_in_batch.to(loss.device)
-    return loss if num_items_in_batch is None else loss / num_items_in_batch
-
-
-def _language_model_methods(cls: Any) -> dict[str, Any]:
-    from transformers.loss.loss_utils import ForCausalLMLoss
-
-    names = list(inspect.signature(cls.forward).parameters)[1:]
-    output_class = inspect.signature(cls.forward).return_annotation
-
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        given = dict(**dict(zip(names, args)), **kwargs)
-        labels, kept = given.pop("labels", None), given.pop("logits_to_keep", 0)
-        as_dict = given.pop("return_dict", None)
-        fuses = (
-            self.training
-            and labels is not None
-            and isinstance(kept, int)
-            and kept == 0
-            and (self.config.return_dict if as_dict is None else as_dict)
-            and self.loss_function is ForCausalLMLoss
-            and _is_plain_linear(self.lm_head)
-            and not given.get("output_router_logits", _adds_router_loss(self))
-        )
-        if not fuses:
-            return cls.forward(self, *args, **kwargs)
-        outputs = dict(self.model(**given, return_dict=True))
-        loss = _loss(self.lm_head, outputs.pop("last_hidden_state"), labels, **given)
-        return output_class(loss=loss, **outputs)
-
-    return {"forward": with_signature(cls.forward, forward)}
-
-
-def _adds_router_loss(model: Any) -> bool:
-    return bool(getattr(model.config, "output_router_logits", False))
-
-
 def _norm_methods(cls: Any) -> dict[str, Any]:
     return {"forward": _rms_norm}
 
@@ -152,16 +81,12 @@ def _mlp_methods(cls: Any) -> dict[str, Any]:
     return {"forward": _mlp}
 
 
-def _attention_methods(cls: Any) -> dict[str, Any]:
-    return {"forward": rebound(cls.forward, apply_rotary_pos_emb=_rotated)}
-
-
 _REPLACEMENTS = {
     "RMSNorm": Replacement("rms_norm", _norm_methods),
     "MLP": Replacement("gated_mlp", _mlp_methods),
-    "Attention": Replacement("rope", _attention_methods),
+    "Attention": Replacement("rope", attention.methods),
     "DecoderLayer": Replacement("add_rms_norm", _layer_methods),
-    "ForCausalLM": Replacement("linear_cross_entropy", _language_model_methods),
+    "ForCausalLM": Replacement("linear_cross_entropy", loss.methods),
 }
 
 

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import baracuda_core as bc
 import baracuda_torch as bt
-from references.models import decoder, distance, loss_and_gradients, resnet18, text
+from references.networks import decoder, distance, loss_and_gradients, resnet18, text
 
 pytestmark = pytest.mark.parametrize(
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

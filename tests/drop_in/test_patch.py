@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import baracuda_torch as bt
 from baracuda_bench import training
 from baracuda_torch.front import TorchFront
-from references.models import decoder, distance, gradients, loss_and_gradients, scrambled, text
+from references.networks import decoder, distance, gradients, loss_and_gradients, scrambled, text
 
 pytestmark = pytest.mark.parametrize(
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

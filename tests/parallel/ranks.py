@@ -19,7 +19,7 @@ from transformers import LlamaForCausalLM  # noqa: F401  (imported once, before 
 import baracuda_torch as bt
 from baracuda_torch.collectives import ProcessGroup
 from baracuda_torch.front import TORCH, TorchFront
-from references.models import decoder, text
+from references.networks import decoder, text
 from references.parallel import CASES
 
 

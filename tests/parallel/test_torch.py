@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import baracuda_core as bc
 import baracuda_torch as bt
-from references.models import decoder, text
+from references.networks import decoder, text
 from references.parallel import CASES
 
 HERE = Path(__file__).parent

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import baracuda_torch as bt
 from baracuda_torch.patching.classes import is_plain_linear, rebound, with_signature

@@ -4,7 +4,6 @@ A fused op stands in for several modules only while they are plain. That is aske
 since adapters, quantisers and hooks may arrive after the patch.
 """
 
-import inspect
 import re
 from typing import Any
 
@@ -18,7 +17,6 @@ from baracuda_torch.patching.classes import (
     is_patched,
     is_plain_linear,
     is_unhooked,
-    rebound,
     with_signature,
 )
 

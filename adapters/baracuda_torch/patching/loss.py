@@ -3,11 +3,10 @@
 import inspect
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 import baracuda_torch as bt
-from baracuda_torch.patching.classes import is_plain_linear, rebound, with_signature
+from baracuda_torch.patching.classes import is_plain_linear, with_signature
 
 
 def _loss(
@@ -66,5 +65,3 @@ def methods(cls: Any) -> dict[str, Any]:
 
 def _adds_router_loss(model: Any) -> bool:
     return bool(getattr(model.config, "output_router_logits", False))
-
-

@@ -71,9 +71,9 @@ class ProcessGroup(Collectives):
         peers = destinations.index(self.rank), destinations[self.rank]
         received, pending = [self._empty_like(x) for x in values], []
         for x, target in zip(values, received):
-            sizes = [[x.size * (rank == peer) for rank in range(self.size)] for peer in peers]
+            taken, given = ([x.size * (r == peer) for r in range(self.size)] for peer in peers)
             flat = target.view(-1), self.ops.contiguous(x).data.view(-1)
-            pending.append(dist.all_to_all_single(*flat, *sizes, group=self.group, async_op=True))
+            pending.append(dist.all_to_all_single(*flat, taken, given, self.group, async_op=True))
 
         def receive() -> Values:
             for work in pending:
@@ -88,5 +88,5 @@ class ProcessGroup(Collectives):
         return (there if self.rank in ranks else elsewhere)(*values)
 
     def with_gradient(self, forward: Step, backward: Step, *inputs: Value) -> Value:
-        tensors = (value.data for value in inputs)
-        return self.ops.wrap(_WithGradient.apply(self.ops, forward, backward, *tensors))
+        function: Any = _WithGradient
+        return self.ops.wrap(function.apply(self.ops, forward, backward, *(x.data for x in inputs)))

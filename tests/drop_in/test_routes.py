@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as databases
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import baracuda_torch as bt
@@ -34,8 +34,10 @@ TIES = ("topk", "sort", "argsort", "kthvalue", "median")  # which integer sample
 
 
 def pytest_generate_tests(metafunc):
+    if "info" not in metafunc.fixturenames:
+        return
     full = metafunc.config.getoption("--full")
-    infos = [i for i in op_db if (full or i.name in ROUTED)]
+    infos = [i for i in databases.op_db if (full or i.name in ROUTED)]
     infos = [i for i in infos if not any(part in i.name for part in NOT_UNIQUE)]
     metafunc.parametrize("info", infos, ids=lambda info: info.full_name)
 
@@ -88,3 +90,29 @@ def test_same_as_pytorch(info, device, request):
                     if theirs.layout is torch.strided and theirs.is_contiguous():
                         assert ours.is_contiguous(), f"a view of it would fail: {sample.summary()}"
     assert served or info.name not in ROUTED - {"clone"}
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_foreach(in_place, device):
+    torch.manual_seed(0)
+    a, b = ([torch.rand(n, device=device) + 1 for n in (3, 5)] for _ in range(2))
+    number, numbers = torch.tensor(0.5, device=device), [0.5, 3]
+    served = [
+        *[(name,) for name in ("sqrt", "neg", "exp")],
+        *[(name, x) for name in ("add", "mul", "div") for x in (b, 2, numbers, number)],
+        *[(name, a, b, x) for name in ("addcmul", "addcdiv") for x in (2, numbers)],
+        *[("lerp", b, x) for x in (a, 0.25)],
+    ]
+    left = [("add", [b[0], b[1].double()]), ("mul", [b[0], b[1][:1]]), ("maximum", 1.5)]
+
+    def result(name, *rest):
+        first = [x.clone() for x in a]
+        return getattr(torch, f"_foreach_{name}" + "_" * in_place)(first, *rest), first
+
+    for calls in (served, left):
+        for call in calls:
+            with bt.enable() as report:
+                found = result(*call)
+            assert_close(found, result(*call))
+            assert report.left.total() == (calls is left), call

@@ -68,7 +68,7 @@ class _Routing(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, report: Report) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.report = report
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

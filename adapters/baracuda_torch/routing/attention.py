@@ -76,7 +76,7 @@ def _cudnn(**given: Any) -> Any:
     f"{_ATEN}_cudnn_attention_backward",
 )
 def _backward(out: Tensor, logsumexp: Tensor, **given: Any) -> Any:
-    arguments, grad = _arguments(given), given.get("grad_out", given.get("grad_out_"))
+    arguments, grad = _arguments(given), given["grad_out" if "grad_out" in given else "grad_out_"]
     wanted = dict(
         zip(("query", "key", "value", "attn_mask"), given.get("grad_input_mask", [1] * 3))
     )

@@ -79,7 +79,7 @@ def gradients(
     decline_if(grad.shape != made.tensors[0].shape)
     specs = [*map(torch_front.spec, given.tensors), *made.tensors]
     rule = Backward(op, given, made, specs, [wanted.get(owner, False) for owner in given.owners])
-    every = [*given.tensors, *map(known.get, made.owners)]
+    every: list[Any] = [*given.tensors, *map(known.get, made.owners)]
     if any(every[i] is None for i in rule.keeps):
         again = torch_front.results(op, values, None, True)
         every = given.tensors + flatten(op.results, again).tensors

@@ -253,7 +253,8 @@ def _batch_norm_backward(
     **given: Any,
 ) -> Any:
     known = {"mean": given["save_mean"], "rstd": given["save_invstd"]} if train else {}
-    running = {name: None if train else given[name] for name in ("running_mean", "running_var")}
+    names = "running_mean", "running_var"
+    running: dict[str, Any] = {name: None if train else given[name] for name in names}
     arguments = grad_out, output_mask, known, input, weight
     return _channel_gradients("batch_norm", *arguments, **running, training=train, eps=eps)
 

@@ -87,7 +87,7 @@ def _renaming(op: Op, arguments: list[Any]) -> dict[str, str] | None:
 
 
 def _ours(op: Op, names: dict[str, str], schema: list[Any], given: dict[str, Any]) -> Any:
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for a in schema:
         value = given[a.name]
         if a.name not in names:

@@ -129,7 +129,7 @@ class _Ring:
             if step == 0:
                 output, lse = self.ops.flash_attention(q, k, v, self.causal, scale=self.scale)
             else:
-                work = partial(self._attend, q, *held)
+                work = partial(self._attend, q, held[0], held[1])
                 output, lse = self._visit(step, work, q, k, output.to(lse.dtype), lse)
             held = receive() if receive else ()
         output = output.to(q.dtype)

@@ -1,12 +1,10 @@
 // Mamba-1. For each channel and each n: h = exp(dt * A[n]) * h + dt * u * B[n], y = sum(C[n] * h).
 //
-// A channel's lanes share a tile of steps. Each composes its own steps into one affine map, and a
-// warp scan joins the maps, so the sequence is walked a tile at a time and h never leaves
-// registers.
-#include <block_scan.cuh>
+// A channel's lanes share a tile of steps. Each runs its own steps from zero, and a warp scan joins
+// the results, so the sequence is walked a tile at a time and h is stored only between tiles.
+#include <collective.cuh>
 #include <functions/elementary.cuh>
 
-#include "../scan/scanners.cuh"
 #include "sequence.cuh"
 
 namespace bc {
@@ -28,8 +26,10 @@ template <class T, int Lanes, int Items, bool Whole>
 struct Run {
   using Real = Wide<T>;
   using Reals = Pack<Real, Items>;
-  using Map = Affine<Real, i32>;
   static constexpr int kItems = Items, kLanes = Lanes, kTile = Lanes * Items;
+  static constexpr int kLevels = Lanes == 1 ? 0 : 5;  // of the scan
+  static_assert(Lanes == 1 << kLevels);
+  using Spans = Array<Real, kLevels + 1>;
   i64 first;
   int live;  // how many of the steps are in the sequence
 
@@ -47,6 +47,21 @@ struct Run {
       }
     }
     return convert_pack<Real>(pack);
+  }
+  // `read` in two halves, for values that do not matter past the end. Across a loop the compiler
+  // would keep 16-bit elements a register each, so a whole pack is held as words.
+  static constexpr bool kWords = Whole && sizeof(T) * Items >= 4;
+  BC_INLINE auto fetch(const T* line) const {
+    if constexpr (kWords)
+      return load<sizeof(T) * Items / 4>(reinterpret_cast<const u32*>(line + (live ? first : 0)));
+    else
+      return read(line);
+  }
+  static BC_INLINE Reals unpack(const auto& fetched) {
+    if constexpr (kWords)
+      return convert_pack<Real>(bit_cast<Pack<T, Items>>(fetched));
+    else
+      return fetched;
   }
   BC_INLINE void write(T* line, const Reals& values) const {
     const auto pack = convert_pack<T>(values);
@@ -67,29 +82,55 @@ struct Run {
     }
     return dt;
   }
+  static BC_INLINE Real decay(Real time, Real rate) {
+    if constexpr (kSame<Real, f32>) return ptx::exp2_approx(time * (rate * kLog2E));
+    return exp(time * rate);
+  }
   static BC_INLINE Reals decays(Reals dt, Real rate) {
-    BC_UNROLL for (int i = 0; i < Items; ++i) {
-      if constexpr (kSame<Real, f32>)
-        dt[i] = ptx::exp2_approx(dt[i] * (rate * kLog2E));
-      else
-        dt[i] = exp(dt[i] * rate);
-    }
+    BC_UNROLL for (int i = 0; i < Items; ++i) dt[i] = decay(dt[i], rate);
     return dt;
   }
-  // Runs h = decays[i] * h + inputs[i] over the tile, forward or Backward, from `carried`. Returns
-  // h as it enters this lane's steps, and leaves in `carried` what it is after the tile.
+
+  // This lane's place in a scan, and the value of the lane that comes `distance` before it.
   template <bool Backward>
-  static BC_INLINE Real enter(const Reals& decays, const Reals& inputs, Real& carried) {
-    Map own{decays[Backward ? Items - 1 : 0], inputs[Backward ? Items - 1 : 0]};
+  static BC_INLINE int place() {
+    return (Backward ? ~threadIdx.x : threadIdx.x) % Lanes;
+  }
+  template <bool Backward>
+  static BC_INLINE Real earlier(Real value, int distance) {
+    return Backward ? shuffle(value, (threadIdx.x + distance) % kWarp)
+                    : shuffle_up(value, distance);
+  }
+  // The sum of dt over the 2^k lanes that end with this one. A span's decay is one exponential of
+  // that: in a product of its steps' decays, the bias of the hardware's ex2 would compound.
+  template <bool Backward>
+  static BC_INLINE Spans spans(const Reals& dt) {
+    Spans times{};
+    BC_UNROLL for (int i = 0; i < Items; ++i) times[0] += dt[i];
+    BC_UNROLL for (int k = 0; k < kLevels; ++k) {
+      times[k + 1] = times[k] + earlier<Backward>(times[k], 1 << k);
+    }
+    return times;
+  }
+  // Runs h = decays[i] * h + inputs[i] over the tile, from the first lane's `carried`. Returns h as
+  // it enters this lane's steps, and leaves in `carried` what it is after them.
+  template <bool Backward>
+  static BC_INLINE Real enter(const Reals& decays, const Reals& inputs, const Spans& times,
+                              Real rate, Real& carried) {
+    const Real given = carried;
+    carried = inputs[Backward ? Items - 1 : 0];
     BC_UNROLL for (int k = 1; k < Items; ++k) {
       const int i = Backward ? Items - 1 - k : k;
-      own = {own.factor * decays[i], own.term * decays[i] + inputs[i]};
+      carried = carried * decays[i] + inputs[i];
     }
-    if (Backward) own = shuffle_xor(own, Lanes - 1);
-    const auto [before, total] = warp_scan(own, Map::identity(), Merge<Map>(), Lanes);
-    const Real entering = before.factor * carried + before.term;
-    carried = total.factor * carried + total.term;
-    return Backward ? shuffle_xor(entering, Lanes - 1) : entering;
+    if (place<Backward>() == 0) carried += decay(times[0], rate) * given;
+    if constexpr (Lanes == 1) return given;
+    BC_UNROLL for (int k = 0; k < kLevels; ++k) {
+      const Real left = decay(times[k], rate), before = earlier<Backward>(carried, 1 << k);
+      if (place<Backward>() >= 1 << k) carried += left * before;
+    }
+    const Real entering = earlier<Backward>(carried, 1);
+    return place<Backward>() == 0 ? given : entering;
   }
 };
 
@@ -102,41 +143,58 @@ BC_INLINE Pack<C, N> operator*(Pack<C, N> a, const Pack<C, N>& b) {
 // `state` [batch, channel, n] carries h from tile to tile. `checkpoints` [batch, channel, tile, n],
 // which may be null, keeps h as it enters each.
 template <class T, class Run>
-__global__ void __launch_bounds__(kSelectiveThreads)
+__global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 : 1)
     selective_scan(Selective<T> s, T* output, Wide<T>* state, Wide<T>* checkpoints) {
   const i64 line = (i64(blockIdx.x) * kSelectiveThreads + threadIdx.x) / Run::kLanes;
   const i64 width = s.groups * s.channels, batch = line / width, channel = line - batch * width;
   if (batch >= s.batches) return;
   const i64 group = channel / s.channels, tiles = ceil_div<i64>(s.length, Run::kTile);
-  const Wide<T>* entering = s.initial ? s.initial + line * s.states : nullptr;
-  state += line * s.states;
+  const int states = s.states, lane = Run::template place<false>();
+  state += line * states;
+  const Wide<T>* entering = s.initial ? s.initial + line * states : state;
+  for (int n = lane; !s.initial && n < states; n += Run::kLanes) state[n] = 0;
 
   for (i64 tile = 0; tile < tiles; ++tile, entering = state) {
+    if (Run::kLanes > 1) __syncwarp();  // other lanes stored the state
+    for (int n = lane; checkpoints && n < states; n += Run::kLanes)
+      checkpoints[(line * tiles + tile) * states + n] = entering[n];
+    if (Run::kLanes > 1) __syncwarp();
     const Run run = Run::in_tile(tile, s.length);
     const auto u = run.read(s.u.at(batch, channel)), dt = run.step_sizes(s, batch, channel);
     const auto driven = u * dt;
     auto y = s.D ? u * splat<Run::kItems>(s.D[channel]) : splat<Run::kItems>(Wide<T>(0));
-    _Pragma("unroll 2") for (int n = 0; n < s.states; ++n) {
-      const auto inputs = driven * run.read(s.B.at(batch, group, n));
-      const auto readout = run.read(s.C.at(batch, group, n));
-      const auto decays = Run::decays(dt, s.A[channel * s.states + n]);
-      const Wide<T> entered = entering ? entering[n] : 0;
-      Wide<T> carried = entered, h = Run::template enter<false>(decays, inputs, carried);
+    const auto times = Run::template spans<false>(dt);
+
+    // Each n's operands are fetched an n ahead, since no load may pass the store of the state.
+    const T *B = s.B.at(batch, group), *C = s.C.at(batch, group);
+    const Wide<T>* rates = s.A + channel * states;
+    decltype(run.fetch(B)) next_B, next_C;
+    Wide<T> next_rate, next_h;
+    auto fetch = [&](int n) {
+      next_B = run.fetch(B), B += s.B.strides[2];
+      next_C = run.fetch(C), C += s.C.strides[2];
+      next_rate = rates[n], next_h = entering[n];
+    };
+    if (states) fetch(0);
+    for (int n = 0; n < states; ++n) {
+      const auto inputs = driven * Run::unpack(next_B);
+      const auto readout = Run::unpack(next_C);
+      const Wide<T> rate = next_rate;
+      Wide<T> carried = next_h;
+      if (n + 1 < states) fetch(n + 1);
+      const auto decays = Run::decays(dt, rate);
+      Wide<T> h = Run::template enter<false>(decays, inputs, times, rate, carried);
       BC_UNROLL for (int i = 0; i < Run::kItems; ++i) {
         h = decays[i] * h + inputs[i];
         y[i] += readout[i] * h;
       }
-      // Every lane stores the same bits, so each reads back its own store. All read before any
-      // stores, because the scan's shuffles lie between.
-      state[n] = carried;
-      if (checkpoints) checkpoints[(line * tiles + tile) * s.states + n] = entered;
+      if (lane == Run::kLanes - 1) state[n] = carried;
     }
     if (s.z.data) {
       const auto z = run.read(s.z.at(batch, channel));
       BC_UNROLL for (int i = 0; i < Run::kItems; ++i) y[i] *= z[i] * logistic<T>(z[i]);
     }
     run.write(output + line * s.length, y);
-    if (Run::kLanes > 1) __syncwarp();
   }
 }
 
@@ -151,7 +209,7 @@ struct SelectiveGradients {
 // A block walks back through the tiles for one split of a group's channels, a warp to a channel.
 // It alone adds to its part of `partial`, in a fixed order.
 template <class T, class Run>
-__global__ void __launch_bounds__(kSelectiveThreads)
+__global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 : 1)
     selective_scan_backward(Selective<T> s, Strided<const T, 2> grad, const Wide<T>* checkpoints,
                             i64 per_split, SelectiveGradients<T> d) {
   using Real = Wide<T>;
@@ -184,6 +242,7 @@ __global__ void __launch_bounds__(kSelectiveThreads)
         const Reals z = run.read(s.z.at(batch, channel));
         BC_UNROLL for (int i = 0; i < kItems; ++i) g[i] *= z[i] * logistic<T>(z[i]);
       }
+      const auto ahead = Run::template spans<false>(dt), back = Run::template spans<true>(dt);
       Reals y{}, d_driven{}, d_dt{};
 
       for (int n = 0; n < s.states; ++n) {
@@ -191,12 +250,12 @@ __global__ void __launch_bounds__(kSelectiveThreads)
         const Reals B = run.read(s.B.at(batch, group, n)), C = run.read(s.C.at(batch, group, n));
         const Reals decays = Run::decays(dt, rate), inputs = driven * B, seen = g * C;
         Real h[kItems + 1], unused = checkpoints[(line * tiles + tile) * s.states + n];
-        h[0] = Run::template enter<false>(decays, inputs, unused);
+        h[0] = Run::template enter<false>(decays, inputs, ahead, rate, unused);
         BC_UNROLL for (int i = 0; i < kItems; ++i) h[i + 1] = decays[i] * h[i] + inputs[i];
 
         // d_before, the gradient of the h before a step, is decay * (the next d_before + g * C).
         Real carried = present ? d.state[line * s.states + n] : 0, d_rate = 0;
-        Real d_before = Run::template enter<true>(decays, decays * seen, carried);
+        Real d_before = Run::template enter<true>(decays, decays * seen, back, rate, carried);
         if (leads) d.state[line * s.states + n] = carried;
         Reals d_B, d_C;
         BC_UNROLL for (int i = kItems - 1; i >= 0; --i) {

@@ -25,11 +25,11 @@ struct Scores {
 template <class T, bool Logits, int Vec, int Blocks, class K, class P, class MinP,
           class Temperature>
 __global__ void __launch_bounds__(1024)
-    sample(const T* input, i64 stride, i32 n, i32 chunk, Dice dice, K top_k, P top_p, MinP min_p,
-           Temperature temperature, const i64* limits, i64* tokens) {
+    sample(const T* input, i64 stride, i32 n, i32 chunk, i32 kept, Dice dice, K top_k, P top_p,
+           MinP min_p, Temperature temperature, const i64* limits, i64* tokens) {
   const i64 row = blockIdx.x / Blocks;
   const bool writes = threadIdx.x == 0 && blockIdx.x % Blocks == 0;
-  Urn<Scores<T, Logits>, Vec, Blocks> urn{{input + row * stride}, n, chunk};
+  Urn<Scores<T, Logits>, Vec, Blocks> urn{{input + row * stride}, n, chunk, kept};
   urn.fill({Logits ? lowest<f32>() : 0});
   const f32 peak = urn.tally.peak;
   if (Logits ? urn.tally.count < n || !(fabsf(peak) < highest<f32>()) : !urn.is_distribution()) {

@@ -6,6 +6,7 @@
 
 #include <collective.cuh>
 #include <philox.cuh>
+#include <ptx/shared.cuh>
 #include <uniform.cuh>
 
 namespace bc {
@@ -79,6 +80,8 @@ struct Urn {
 
   Source source;
   const i32 n, chunk;
+  const i32 kept = 0;  // chunks a block whose values stay in shared memory after the first fill
+  bool filled = false;
   Bound bound = {};
   Tally tally = {};
 
@@ -102,7 +105,8 @@ struct Urn {
     const int chunks = ceil_div(n, chunk), warps = blockDim.x / kWarp;
     for (int c = threadIdx.x / kWarp * Blocks + blockIdx.x % Blocks; c < chunks;
          c += warps * Blocks)
-      add_up(source, bound, n, chunk, c);
+      add_up(source, bound, n, chunk, c, c / Blocks < kept, filled);
+    filled = true;
     synchronize();
 
     tally = {0, 0, lowest<f32>()};
@@ -146,8 +150,8 @@ struct Urn {
 
  private:
   // Not inlined: a copy for each `fill` would run once, from a cold instruction cache.
-  static __attribute__((noinline)) void add_up(Source source, Bound bound, i32 n, i32 chunk,
-                                               int c) {
+  static __attribute__((noinline)) void add_up(Source source, Bound bound, i32 n, i32 chunk, int c,
+                                               bool keeps, bool filled) {
     constexpr int kPacks = kStretch / kWarp / Vec;
     const i32 end = n - c * chunk < chunk ? n : (c + 1) * chunk;
     f32 mass = 0, peak = lowest<f32>();
@@ -163,8 +167,17 @@ struct Urn {
     const i32 own = threadIdx.x % kWarp * Vec;
     for (; start + kStretch <= end; start += kStretch) {
       Pack<f32, Vec> packs[kPacks];
-      BC_UNROLL for (int i = 0; i < kPacks; ++i) packs[i] =
-          source.template values<Vec>(start + own + i * kWarp * Vec);
+      f32* copy = ptx::dynamic_shared<f32>() + c / Blocks * chunk + (start - c * chunk) + own;
+      if (keeps && filled) {
+        BC_UNROLL for (int i = 0; i < kPacks; ++i) packs[i] = load<Vec>(copy + i * kWarp * Vec);
+      } else {
+        BC_UNROLL for (int i = 0; i < kPacks; ++i) {
+          packs[i] = source.template values<Vec>(start + own + i * kWarp * Vec);
+        }
+        BC_UNROLL for (int i = 0; i < kPacks; ++i) {
+          if (keeps) store(copy + i * kWarp * Vec, packs[i]);
+        }
+      }
       BC_UNROLL for (int i = 0; i < kPacks; ++i) add(packs[i], start + own + i * kWarp * Vec);
     }
     _Pragma("unroll 2") for (i32 at = start + own; at < end; at += kWarp * Vec)

@@ -62,8 +62,8 @@ def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
         p,
         f"sample<{rows.dtype.ctype}, {int(logits)}, {spread.vec}, {spread.blocks}, "
         f"{', '.join(types)}>",
-        *(rows, rows.strides[0], i32(n), i32(spread.chunk), urn.dice(p, arguments)),
-        *(*values, limits, output),
+        *(rows, rows.strides[0], i32(n), i32(spread.chunk), i32(spread.kept)),
+        *(urn.dice(p, arguments), *values, limits, output),
     )
 
 

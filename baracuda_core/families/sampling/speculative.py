@@ -71,7 +71,7 @@ def plan(
     if p.on_host:
         p.callback(on_host)
         return
-    spread = urn.Spread.of(p, rows, target_probs)
+    spread = urn.Spread.of(p, rows, target_probs)._replace(kept=0)
     spread.launch(
         p,
         f"speculate<{target_probs.dtype.ctype}, {spread.vec}, {spread.blocks}>",

@@ -22,6 +22,7 @@ _STRETCH = 1024
 _MOST_CHUNKS = 1024
 _MOST_BLOCKS = 8
 _FEWEST_CHUNKS = 8  # of a block; with fewer, a cluster's barriers cost more than it saves
+_TALLY_BYTES = 18 << 10  # of shared memory, with what a block must leave to the system
 _LOW = 0xFFFFFFFF
 
 
@@ -70,6 +71,7 @@ class Spread(NamedTuple):
     chunk: int
     blocks: int
     threads: int
+    kept: int  # chunks that a block has room to keep in shared memory
 
     @classmethod
     def of(cls, p: Builder, rows: int, scores: Ref) -> "Spread":
@@ -83,8 +85,11 @@ class Spread(NamedTuple):
             next_power_of_two(ceil_div(chunks, blocks)), 16 if rows > p.gpu.processors else 32
         )
         vec = aligned_width(VECTOR_BYTES // scores.dtype.itemsize, n)
-        return cls(rows, vec, chunk, blocks, 32 * warps)
+        room = p.gpu.shared_bytes // (2 if rows > p.gpu.processors else 1) - _TALLY_BYTES
+        kept = min(room // (4 * chunk), ceil_div(chunks, blocks))
+        return cls(rows, vec, chunk, blocks, 32 * warps, kept)
 
     def launch(self, p: Builder, name: str, *arguments: Argument) -> None:
         kernel = Kernel("sampling/sample.cu", name)
-        p.launch(kernel, self.rows * self.blocks, self.threads, *arguments, cluster=self.blocks)
+        grid, copies = self.rows * self.blocks, 4 * self.chunk * self.kept
+        p.launch(kernel, grid, self.threads, *arguments, cluster=self.blocks, shared_bytes=copies)

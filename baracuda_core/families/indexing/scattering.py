@@ -27,10 +27,10 @@ from baracuda_core.formula.functions import Array, cast
 from baracuda_core.spec import VECTOR_BYTES, Number
 
 _UNROLL = 4
-# Atomics on narrow dtypes go through a widened copy of the table. From this size on, sorting the
-# indices of long rows costs less than that copy.
-_SORTED_TABLE_BYTES = 16 << 20
-_SORTED_ROW_BYTES = 128
+# From these sizes on, sorting the indices of long rows costs less than atomics do: on the source,
+# or on narrow dtypes, which go through a widened copy of the table.
+_SORTED_SOURCE_BYTES, _SORTED_TABLE_BYTES = 128 << 20, 16 << 20
+_SORTED_ROW_BYTES, _SORTED_ROW_BYTES_OF_VECTORS = 128, 512
 
 
 def scatter(
@@ -55,7 +55,7 @@ def scatter(
         job.on_host(p)
     elif ordered and combine is ASSIGN:
         job.assign_last(p)
-    elif ordered or job.suits_sorting:
+    elif ordered or job.suits_sorting(p):
         job.by_sorting(p)
     else:
         job.by_atomics(p)
@@ -83,14 +83,20 @@ class _Scatter(NamedTuple):
             for d, size in enumerate(source.shape)
         )
 
-    @property
-    def suits_sorting(self) -> bool:
+    def has_vector_atomics(self, p: Builder) -> bool:
+        return self.combine is SUM and self.total.real is dtypes.float32 and p.gpu.capability >= 90
+
+    def suits_sorting(self, p: Builder) -> bool:
         output = self.output
         if self.combine is PRODUCT and output.dtype.itemsize > 8:  # no atomic is that wide
             return True
         row_bytes = prod(output.shape[self.lookup.dim + 1 :]) * output.dtype.itemsize
-        large = output.nbytes >= _SORTED_TABLE_BYTES and row_bytes >= _SORTED_ROW_BYTES
-        return self.total is not output.dtype and large and self.by_slices
+        if self.combine is ASSIGN or row_bytes < _SORTED_ROW_BYTES or not self.by_slices:
+            return False
+        if self.total is not output.dtype and output.nbytes >= _SORTED_TABLE_BYTES:
+            return True
+        long_rows = row_bytes >= _SORTED_ROW_BYTES_OF_VECTORS or not self.has_vector_atomics(p)
+        return long_rows and self.source.nbytes >= _SORTED_SOURCE_BYTES
 
     def start(self, p: Builder, table: Ref) -> None:
         if not isinstance(self.initial, Ref):
@@ -122,8 +128,8 @@ class _Scatter(NamedTuple):
             self.start(p, totals)
 
         # Scalar atomics coalesce only if neighbouring threads take neighbouring elements.
-        vectors = combine is SUM and total.real is dtypes.float32 and p.gpu.capability >= 90
-        widest = VECTOR_BYTES // total.itemsize if combine is ASSIGN or vectors else 1
+        vectors = combine is ASSIGN or self.has_vector_atomics(p)
+        widest = VECTOR_BYTES // total.itemsize if vectors else 1
         packs = walk(p, self.lookup, totals, self.source, widest)
         types = f"{self.source.dtype.ctype}, {total.ctype}, {packs.width}"
         if combine is ASSIGN:  # moving bits lets all dtypes share a few kernels

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from baracuda_core import ops
 from baracuda_core.backends import devices
+from baracuda_core.custom import load_ops
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import (
     ArgumentTypeError,
@@ -22,6 +23,7 @@ from baracuda_core.errors import (
 from baracuda_core.generator import Generator
 from baracuda_core.graph import Graph, graphed
 from baracuda_core.plans import Plan, can_implement, plan, vjp
+from baracuda_core.precompile import preload
 from baracuda_core.preference import Precision, Preference
 from baracuda_core.quant_tensor import QuantTensor
 from baracuda_core.spec import Spec
@@ -55,8 +57,10 @@ __all__ = [
     "can_implement",
     "devices",
     "graphed",
+    "load_ops",
     "ops",
     "plan",
+    "preload",
     "stream",
     "synchronize",
     "vjp",

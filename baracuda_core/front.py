@@ -236,7 +236,7 @@ class Front:
                     *own,
                     *SUBMODULES,
                     *self.surface.lazy_modules,
-                    *(op.name for op in catalog.all_ops()),
+                    *(op.name for op in catalog.listed()),
                 }
             )
 

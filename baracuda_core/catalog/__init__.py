@@ -2,8 +2,10 @@
 
 import difflib
 import re
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
+from threading import RLock
 
 from baracuda_core import paths
 from baracuda_core.catalog.op import Op
@@ -11,6 +13,9 @@ from baracuda_core.errors import ArgumentValueError
 
 _ENTRY = re.compile(r"^  (\w+):", re.MULTILINE)
 _ops: dict[str, Op] = {}
+_added: dict[str, Op] = {}
+_pending: list[Callable[[], None]] = []
+_searching = RLock()
 
 
 @cache
@@ -24,17 +29,41 @@ def _files_by_op() -> dict[str, Path]:
 
 
 def names() -> list[str]:
-    """Every entry, internal ones too."""
+    """Every built-in entry, internal ones too."""
     return list(_files_by_op())
 
 
+def add(ops: Iterable[Op]) -> None:
+    _added.update((op.name, op) for op in ops)
+
+
+def before_first_search(load: Callable[[], None]) -> None:
+    """`load` adds ops. It is put off until a name is missed or all are listed, being slow."""
+    _pending.append(load)
+
+
+def added() -> dict[str, Op]:
+    with _searching:
+        while _pending:
+            _pending.pop()()
+    return _added
+
+
 def find(name: str) -> Op:
-    if op := _ops.get(name):
+    if op := _ops.get(name) or _added.get(name):
         return op
+    if isinstance(name, str) and name.replace(".", "_") not in _files_by_op() and name in added():
+        return _added[name]
+    return find_built_in(name)
+
+
+def find_built_in(name: str) -> Op:
     if not isinstance(name, str) or (flat := name.replace(".", "_")) not in _files_by_op():
-        close = difflib.get_close_matches(str(name), names(), 3)
+        close = difflib.get_close_matches(str(name), [*names(), *_added.keys() - {name}], 3)
         hint = f"did you mean {' or '.join(close)}?" if close else "`baracuda list` shows them all"
         raise ArgumentValueError(f"there is no op named {name!r}; {hint}")
+    if flat in _ops:
+        return _ops[flat]
     # Imported here, since pydantic and PyYAML would double the time of importing the core.
     from baracuda_core.catalog.reading import read_entry, read_own_file
 
@@ -44,11 +73,13 @@ def find(name: str) -> Op:
 
 
 def all_ops(internal: bool = False) -> list[Op]:
+    """The built-in ones."""
     return [op for op in map(find, names()) if internal or not op.entry.serves]
 
 
 def listed() -> list[Op]:
-    return all_ops()
+    """What a user can call: the built-in ops, then the added ones."""
+    return [*all_ops(), *(op for op in added().values() if not op.entry.serves)]
 
 
 def family_of(name: str) -> str:

@@ -12,8 +12,9 @@ class Hook:
         """`path` is `module:function` under baracuda_core.families, or a function of `module`."""
         named, _, function = path.rpartition(":")
         self.path = f"{named or module}:{function}"
+        package = "" if self.path.startswith("baracuda_core.") else "baracuda_core.families."
         try:
-            source = importlib.import_module(f"baracuda_core.families.{named or module}")
+            source = importlib.import_module(f"{package}{named or module}")
             self.function: Callable[..., Any] = getattr(source, function)
         except (ModuleNotFoundError, AttributeError) as error:
             raise RegistryError(f"cannot find {self.path}: {error}") from None
@@ -21,6 +22,10 @@ class Hook:
         names = code.co_varnames[: code.co_argcount]
         required = len(names) - len(self.function.__defaults__ or ())
         self.names, self.required = names, names[:required]
+
+    def also_takes(self, *names: str) -> None:
+        """For a function that gathers keywords."""
+        self.names, self.required = (*self.names, *names), (*self.required, *names)
 
     def __call__(self, available: Mapping[str, Any]) -> Any:
         """A parameter with a default may be missing, so that one function can serve several ops."""

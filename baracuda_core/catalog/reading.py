@@ -1,5 +1,6 @@
 """From YAML text to validated entries. Every error names the file, the entry and the field."""
 
+import re
 from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
@@ -26,7 +27,14 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         return mapping
 
 
-def _validated(model: type[M], data: Any, where: str) -> M:
+class _TextLoader(_Loader):
+    """Leaves scalars as text, for the schema to read: YAML 1.1 takes `1e-6` for a string, `on` for
+    a bool and `010` for 8."""
+
+    yaml_implicit_resolvers = {"<": [("tag:yaml.org,2002:merge", re.compile("^<<$"))]}  # noqa: RUF012
+
+
+def validated(model: type[M], data: Any, where: str) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -37,20 +45,29 @@ def _validated(model: type[M], data: Any, where: str) -> M:
         raise RegistryError("\n".join(problems)) from None
 
 
-def read_file(path: Path) -> Family:
+def _load(path: Path, loader: Any) -> Any:
     try:
         # Given bytes, the parser detects UTF-8 and UTF-16 and drops a byte order mark.
-        data = yaml.load(path.read_bytes(), _Loader)
+        return yaml.load(path.read_bytes(), loader)
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
         raise RegistryError(f"{path}:{line} {error.problem}") from None
-    except (OSError, yaml.YAMLError) as error:
+    except yaml.reader.ReaderError as error:
+        raise RegistryError(f"{path}: {error.reason}; save it as UTF-8") from None
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise RegistryError(f"{path}: {error}") from None
-    return _validated(Family, data, str(path))
+
+
+def read_text_yaml(path: Path) -> Any:
+    return _load(path, _TextLoader)
+
+
+def read_file(path: Path) -> Family:
+    return validated(Family, _load(path, _Loader), str(path))
 
 
 read_own_file = cache(read_file)
 
 
 def read_entry(path: Path, family: Family, name: str) -> Entry:
-    return _validated(Entry, {**family.defaults, **family.ops[name]}, f"{path}: {name}")
+    return validated(Entry, {**family.defaults, **family.ops[name]}, f"{path}: {name}")

@@ -1,12 +1,14 @@
 """The `baracuda` command."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from baracuda_core.backends.cuda import cache as disk
 from baracuda_core.cli import browse, check, doctor, explain, precompile
+from baracuda_core.custom import load_ops
 from baracuda_core.errors import BaracudaError
 
 app = typer.Typer(
@@ -24,6 +26,16 @@ app.command()(doctor.doctor)
 app.command()(precompile.precompile)
 
 
+@app.callback()
+def options(
+    load: Annotated[
+        list[Path] | None, typer.Option(help="A folder of your own ops, for the command to see.")
+    ] = None,
+) -> None:
+    for path in load or ():
+        load_ops(path)
+
+
 @app.command()
 def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Remove every entry.")] = False,
@@ -31,6 +43,8 @@ def cache(
     """Show or clear the cache of compiled kernels."""
     if clear:
         disk.trim(-1)
+        for built in disk.folder().glob("simulator/*.so"):
+            built.unlink(missing_ok=True)
     sizes = [path.stat().st_size for path in disk.entries()]
     used, limit = sum(sizes) / 1e6, disk.size_limit() / 1e6
     print(f"{disk.folder()}: {len(sizes)} kernels, {used:.1f} of {limit:.0f} MB")

@@ -73,7 +73,7 @@ def list_skus(
     """List the SKUs: op x dtype x arch x backend."""
     from baracuda_core.catalog.schema import SkuBackend
 
-    _require_among("family", family, set(map(catalog.family_of, catalog.names())))
+    _require_among("family", family, {op.family for op in catalog.listed()})
     _require_among("backend", backend, get_args(SkuBackend))
     archs = (
         ["cpu", *TYPICAL] if arch is None else [arch if arch == "cpu" else typical_gpu(arch).arch]
@@ -81,7 +81,7 @@ def list_skus(
     wanted = {"family": family, "dtype": dtype and dtypes.as_dtype(dtype).name, "backend": backend}
     rows = [
         row
-        for op in catalog.all_ops()
+        for op in catalog.listed()
         for row in sku_rows(op, archs)
         if all(value in (None, row[key]) for key, value in wanted.items())
     ]
@@ -112,8 +112,7 @@ def show(op: Annotated[str, typer.Argument(help="Such as rms_norm.")]) -> None:
     print(table([*keys, "archs", "dtypes"], _grouped(rows, *keys)))
 
 
-def coverage_rows() -> tuple[list[str], list[list[object]]]:
-    ops = catalog.all_ops()
+def coverage_rows(ops: Sequence[Op]) -> tuple[list[str], list[list[object]]]:
     served = {(r["family"], r["arch"], r["dtype"], r["op"]) for op in ops for r in sku_rows(op)}
     counts, totals = Counter(key[:3] for key in served), Counter(op.family for op in ops)
     rows: list[list[object]] = []
@@ -132,4 +131,4 @@ def coverage_rows() -> tuple[list[str], list[list[object]]]:
 
 def coverage() -> None:
     """Count the ops served, by family, dtype and arch."""
-    print(table(*coverage_rows()))
+    print(table(*coverage_rows(catalog.listed())))

@@ -63,7 +63,7 @@ def stub(surface: Surface) -> str:
 
 
 def reference() -> str:
-    header, rows = coverage_rows()
+    header, rows = coverage_rows(catalog.all_ops())
     cells: list[Sequence[object]] = [header, ["---"] * len(header), *rows]
     lines = ["# Ops", "", f"{_NOTICE} `baracuda show OP` adds an op's SKUs.", ""]
     lines += ["Ops served, by family, architecture and dtype:", ""]

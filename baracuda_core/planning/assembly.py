@@ -128,7 +128,7 @@ class Assembly(Namespace):
                 for pair in zip(leaves(target), leaves(value)):
                     p.copy(*pair)
         else:
-            sku.hook({**scope, **dict(zip(op.results, outputs)), "outputs": outputs})
+            sku.hook({**scope, **dict(zip(op.results, outputs)), "p": p, "outputs": outputs})
         for target, temporary in detours:
             p.copy(target, temporary)
 

@@ -41,11 +41,9 @@ def logged_calls(text: str) -> list[str]:
 def _ops(subject: str) -> list[Op]:
     if subject == "everything":
         return catalog.listed()
-    names = [name for name in catalog.names() if catalog.family_of(name) == subject]
     # A family may bear the name of its chief op, and a name then means that op.
-    if not names or subject in catalog.names():
-        return [catalog.find(subject)]
-    return [op for op in map(catalog.find, names) if not op.entry.serves]
+    family = [] if subject in catalog.names() else catalog.listed()
+    return [op for op in family if op.family == subject] or [catalog.find(subject)]
 
 
 def _rehearse_text(rehearsal: Rehearsal, text: str, gradient: bool) -> None:

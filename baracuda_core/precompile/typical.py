@@ -99,7 +99,10 @@ def _resized(value: Any, sizes: dict[int, int], device: str) -> Any:
 
 def typical_calls(op: Op, dtype: DType, widths: Sequence[int], device: str) -> Iterator[list[Any]]:
     samples = [*_from_samples(op, dtype)][:_MOST_SAMPLES]
-    if not samples or op.formula or "dim" in op.names:
+    if own := op.traits.get("definition"):
+        samples = [[*own.specs(dtype, sample, device).values()] for sample in own.samples]
+        yield from map(list, samples)
+    elif not samples or op.formula or "dim" in op.names:
         samples += _from_signature(op, dtype)
     for values in (form for sample in samples for form in _without_options(op, sample)):
         shape = next((v.shape for v in leaves(values) if isinstance(v, Spec) and v.shape), (0,))

@@ -32,7 +32,6 @@ class Simulator(CpuBackend):
     every architecture that can run it, or "all" to do so for each kernel on this one as well."""
 
     name = "simulator"
-    gpu: Gpu
 
     def __init__(self, gpu: Gpu = HOPPER, nvrtc: str | None = None) -> None:
         self.gpu, self.nvrtc = gpu, nvrtc
@@ -79,6 +78,7 @@ class Simulator(CpuBackend):
             for (kind, size), (given, length) in zip(declared, passed)
         )
         assert agree, f"{launch.kernel.name} takes {declared}, but its planner passes {passed}"
+        assert self.gpu is not None
         assert launch.shared_bytes <= self.gpu.shared_bytes
         assert launch.cluster == 1 or self.gpu.has_clusters
         if self.nvrtc == "all":

@@ -4,6 +4,9 @@
 #include "runtime.h"
 
 #define __global__
+#define __device__
+#define __host__
+#define __noinline__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __grid_constant__
@@ -13,6 +16,22 @@
 #define SIM_UNCHECKED __attribute__((no_sanitize("kernel-address")))
 
 #include "libm.h"
+
+using size_t = unsigned long;
+constexpr int warpSize = 32;
+
+template <class A, class B>
+auto min(A a, B b) {
+  return a < b ? a : b;
+}
+template <class A, class B>
+auto max(A a, B b) {
+  return a > b ? a : b;
+}
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
 
 inline void __syncthreads() { sim::block_barrier(false); }
 inline int __syncthreads_count(bool predicate) { return sim::block_barrier(predicate); }

@@ -96,6 +96,18 @@ def test_the_cache_keeps_its_newest_within_a_limit(kernel):
     assert sorted(path.stem for path in cache.entries()) == ["a", "b"]
 
 
+def test_writes_keep_the_cache_under_its_cap_and_spare_what_is_read(kernel, monkeypatch):
+    monkeypatch.setenv("BARACUDA_CACHE_BYTES", "5kB")
+    cache.write("used", bytes(968))
+    for age in range(20):
+        cache.write(f"k{age}", bytes(968))
+        os.utime(cache.folder() / f"k{age}.kernel", (0, age))
+        assert sum(path.stat().st_size for path in cache.entries()) <= 5000
+        os.utime(cache.folder() / "used.kernel", (0, 0))
+        assert cache.read("used")
+    assert {path.stem for path in cache.entries()} == {"used", "k16", "k17", "k18", "k19"}
+
+
 def test_a_compile_error_gives_file_and_line(tmp_path):
     (tmp_path / "bad.cu").write_text("\n__global__ void bad() { missing(); }")
     with pytest.raises(bc.CompileError, match=r"bad\.cu\(2\)"):

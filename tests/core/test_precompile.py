@@ -15,7 +15,6 @@ from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu, posing
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.cli import app
 from baracuda_core.planning import notation
-from baracuda_core.precompile import preload
 from baracuda_core.precompile.survey import Request, logged_calls, survey
 from conformance.rehearsed import rehearsed
 from conformance.samples import call
@@ -124,14 +123,14 @@ def test_a_precompiled_program_compiles_nothing(folder, tmp_path, monkeypatch):
 
 
 def test_preload_for_an_arch(folder):
-    assert preload("tanh(f16[8,64])", arch="sm_89") == (2, 2)
-    assert preload("tanh(f16[99,128])", arch="sm_89", gradients=False) == (1, 0)
-    assert preload("tanh", device="cpu") == (0, 0)
+    assert bc.preload("tanh(f16[8,64])", arch="sm_89") == (2, 2)
+    assert bc.preload("tanh(f16[99,128])", arch="sm_89", gradients=False) == (1, 0)
+    assert bc.preload("tanh", device="cpu") == (0, 0)
 
 
 @pytest.mark.gpu
 def test_preload_leaves_a_first_call_nothing_to_load(monkeypatch):
-    assert preload("log_softmax", dtypes="f16", widths=[1536]).kernels
+    assert bc.preload("log_softmax", dtypes="f16", widths=[1536]).kernels
     monkeypatch.setattr("baracuda_core.backends.cuda.device.cubin_for", None)
     x = torch.randn(50, 1536, dtype=torch.float16, device="cuda")
     torch.testing.assert_close(torch.from_dlpack(bc.ops.log_softmax(x, -1)), x.log_softmax(-1))

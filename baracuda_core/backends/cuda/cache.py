@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from baracuda_core.files import publish
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32
 _DEFAULT_LIMIT = 1 << 30
+_room: dict[Path, int] = {}
 
 
 def folder() -> Path:
@@ -27,35 +29,51 @@ def entries() -> list[Path]:
 
 
 def read(key: str) -> bytes | None:
+    path = folder() / f"{key}{_SUFFIX}"
     try:
-        stored = (folder() / f"{key}{_SUFFIX}").read_bytes()
+        stored = path.read_bytes()
     except OSError:
         return None
+    with suppress(OSError):
+        os.utime(path)  # so that it is removed last
     digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     return content if hashlib.sha256(content).digest() == digest else None
 
 
 def write(key: str, content: bytes) -> None:
+    place, limit = folder(), size_limit()
     with suppress(OSError):
-        publish(folder() / f"{key}{_SUFFIX}", hashlib.sha256(content).digest() + content)
-        # Listing the folder is slow, so one write in 16 does it.
-        if key.startswith("0"):
-            trim(size_limit())
+        publish(place / f"{key}{_SUFFIX}", hashlib.sha256(content).digest() + content)
+        # Listing the folder is slow. It is put off until this process alone has filled the room
+        # that was left, or has written enough that others may have.
+        _room[place] = _room.get(place, 0) - _DIGEST_BYTES - len(content)
+        if _room[place] < 0:
+            _room[place] = min(limit - trim(limit), limit // 64)
 
 
 def size_limit() -> int:
-    chosen = os.environ.get("BARACUDA_CACHE_BYTES", "")
-    return int(chosen) if chosen.isdigit() else _DEFAULT_LIMIT
+    if not (chosen := os.environ.get("BARACUDA_CACHE_BYTES")):
+        return _DEFAULT_LIMIT
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(chosen))
+    except ValueError:
+        warnings.warn(f"BARACUDA_CACHE_BYTES is {chosen!r}; write it as 500MB", stacklevel=1)
+        return _DEFAULT_LIMIT
 
 
-def trim(limit: int) -> None:
-    """Removes the oldest entries until the rest fit in `limit` bytes."""
+def trim(limit: int) -> int:
+    """Removes the least recently used entries until the rest fit, and gives the rest's bytes."""
     stats = []
     for path in entries():
         with suppress(OSError):
             stats.append((path.stat(), path))
-    total = 0
-    for stat, path in sorted(stats, key=lambda entry: -entry[0].st_mtime):
+    total = kept = 0
+    for stat, path in sorted(stats, key=lambda entry: -entry[0].st_mtime_ns):
         total += stat.st_size
         if total > limit:
             path.unlink(missing_ok=True)
+        else:
+            kept = total
+    return kept

@@ -24,22 +24,38 @@ class Cubin(NamedTuple):
     log: str = ""
 
 
+def _included(path: Path, include: tuple[Path, ...]) -> dict[Path, tuple[str, str]]:
+    """A file and all that it includes, each with the name that it is included by and its text."""
+    files: dict[Path, tuple[str, str]] = {}
+
+    def visit(file: Path, included_as: str) -> None:
+        if file in files:
+            return
+        files[file] = included_as, file.read_text("utf-8-sig", "replace")
+        for name in _INCLUDE.findall(files[file][1]):
+            found = (folder / name for folder in (*include, file.parent))
+            if header := next(filter(Path.is_file, found), None):
+                visit(header.resolve(), name)
+
+    visit(path, str(path))
+    return files
+
+
 @cache
 def source_digest(path: Path, include: tuple[Path, ...] = (paths.INCLUDE,)) -> str:
     """Of a file and all that it includes. Paths play no part, so a cache can be moved."""
-    texts: dict[Path, str] = {}
+    return disk.key_of(*(text for _, text in _included(path, include).values()))
 
-    def visit(file: Path) -> None:
-        if file in texts:
-            return
-        texts[file] = file.read_text("utf-8", "surrogateescape")
-        for name in _INCLUDE.findall(texts[file]):
-            found = (folder / name for folder in (*include, file.parent))
-            if header := next(filter(Path.is_file, found), None):
-                visit(header.resolve())
 
-    visit(path)
-    return disk.key_of(*texts.values())
+def _users_files(kernel: Kernel) -> dict[bytes, bytes]:
+    """By name, to hand to NVRTC, which cannot read a file that begins with a byte order mark."""
+    source = Path(kernel.source)
+    files = _included(source, (paths.INCLUDE,)) if source.is_absolute() else {}
+    return {
+        name.encode(): f'#line 1 "{file}"\n{text}'.encode()
+        for file, (name, text) in files.items()
+        if not file.is_relative_to(paths.KERNELS)
+    }
 
 
 def kernel_digest(kernel: Kernel, include: tuple[Path, ...] = (paths.INCLUDE,)) -> str:
@@ -95,7 +111,9 @@ def compile_kernel(kernel: Kernel, arch: str, extra_flags: Sequence[str] = ()) -
         text = f"#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ {older.rstrip('a')}0\n{text}"
     flags = [*FLAGS, f"-arch={machine}", f"-I{paths.INCLUDE}", *extra_flags]
     name = kernel.name.encode()
-    program = checked(nvrtc.nvrtcCreateProgram(text.encode(), b"generated.cu", 0, [], []), "NVRTC")
+    files = _users_files(kernel)
+    headers = len(files), [*files.values()], [*files]
+    program = checked(nvrtc.nvrtcCreateProgram(text.encode(), b"generated.cu", *headers), "NVRTC")
 
     def fetch(what: str) -> bytes:
         buffer = bytearray(checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program), "NVRTC"))

@@ -1,0 +1,198 @@
+"""A user's op file, with each field read and checked against the others."""
+
+import ast
+import keyword
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from baracuda_core import catalog
+from baracuda_core.backends.cuda.compiler import source_digest
+from baracuda_core.catalog.op import expand_dtypes
+from baracuda_core.catalog.surface import SUBMODULES
+from baracuda_core.custom.expressions import Program, items
+from baracuda_core.custom.launch import UserLaunch
+from baracuda_core.custom.schema import read_op_file
+from baracuda_core.custom.shapes import Pattern, Sizes
+from baracuda_core.dtypes import DType
+from baracuda_core.errors import RegistryError, require
+from baracuda_core.spec import Spec
+
+_OP_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+_NOT_OPS = {*SUBMODULES, "enable", "optim", "parallel", "patch", "vjp"}  # the adapters' own
+_NUMBERS: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float)}
+_RESERVED = ("T", "batch", "arguments", "dispatch", "general", "grad", "op", "ops")
+_KEYWORDS = ("out", "prefer", "device", "inplace")  # that ops give a meaning to
+_USUAL_SIZES = ({"batch": 5, "": 37}, {"batch": 1, "": 1}, {"batch": 3, "": 1100})
+
+
+class Declared(NamedTuple):
+    name: str
+    kind: Pattern | str
+    default: Any = None
+
+
+def _declarations(text: str) -> list[Declared]:
+    try:
+        (function,) = ast.parse("def f(" + re.sub(r"\[\s*\]", "[()]", text) + "\n): ...").body
+        assert isinstance(function, ast.FunctionDef)
+    except (SyntaxError, ValueError) as error:
+        raise RegistryError(f"cannot read {text!r}: {getattr(error, 'msg', error)}") from None
+    given = function.args
+    if given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs or not given.args:
+        raise RegistryError("write `name: type` for each, with no * and no /")
+    defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
+    found = []
+    for node, default in zip(given.args, defaults):
+        if node.annotation is None:
+            raise RegistryError(f"{node.arg} needs a type, as in `{node.arg}: T[..., n]`")
+        kind = ast.unparse(node.annotation)
+        if kind in _NUMBERS:
+            value = default and _number(node.arg, kind, ast.unparse(default))
+            found.append(Declared(node.arg, kind, value))
+        elif default:
+            raise RegistryError(f"{node.arg} is a tensor, and can have no default")
+        else:
+            found.append(Declared(node.arg, Pattern.read(node.annotation)))
+    return found
+
+
+def _number(name: str, kind: str, text: str) -> Any:
+    try:
+        value = ast.literal_eval(text.capitalize() if kind == "bool" else text)
+    except (SyntaxError, ValueError):
+        value = None
+    if type(value) not in _NUMBERS[kind] or abs(value) >= 1e308:
+        raise RegistryError(f"{name} is {text!r}, which is no {kind}")
+    return float(value) if kind == "float" else value
+
+
+class Definition:
+    def __init__(self, path: Path) -> None:
+        self.path, self.file = path, read_op_file(path)
+        self.name, self.dtypes = self.file.name, expand_dtypes(self.file.dtypes)
+        with self.field("name"):
+            self._check_name()
+        with self.field("signature"):
+            self._read_signature()
+        with self.field("outputs"):
+            self._read_outputs()
+        with self.field("source"):
+            self.source = (path.parent / self.file.source.replace("\\", "/")).resolve()
+            if not self.source.is_file():
+                raise RegistryError(f"there is no file {self.source}")
+            self.digest = source_digest.__wrapped__(self.source)
+        self._read_launches()
+        with self.field("reference"):
+            self.reference = Program(self.file.reference, {*self.sizes, *self.names, "T"})
+        with self.field("samples"):
+            given = self.file.samples
+            self.samples = [self._sample(sample, _USUAL_SIZES[0]) for sample in given]
+            self.samples = self.samples or [self._sample({}, usual) for usual in _USUAL_SIZES]
+        with self.field("domain"):
+            self.domain = {name: self._range(name, text) for name, text in self.file.domain.items()}
+
+    @contextmanager
+    def field(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (RegistryError, OSError) as error:
+            raise RegistryError(f"{self.path}: {name}: {error}") from None
+
+    def _check_name(self) -> None:
+        if not _OP_NAME.fullmatch(self.name) or keyword.iskeyword(self.name):
+            raise RegistryError(f"{self.name!r} is not a lower-case name such as my_norm")
+        if self.name in catalog.names() or self.name in _NOT_OPS:
+            raise RegistryError(f"Baracuda has its own {self.name}; call yours my_{self.name}")
+
+    def _read_signature(self) -> None:
+        self.declared = _declarations(self.file.signature)
+        self.names = [declared.name for declared in self.declared]
+        if taken := [name for name in self.names if name in _KEYWORDS]:
+            raise RegistryError(f"{taken[0]}= has a meaning for all ops; use another name")
+        self.inputs = {n: kind for n, kind, _ in self.declared if isinstance(kind, Pattern)}
+        self.numbers = {n: kind for n, kind, _ in self.declared if isinstance(kind, str)}
+        self.floats = [name for name, kind in self.numbers.items() if kind == "float"]
+        self.axes = [*dict.fromkeys(n for p in self.inputs.values() for n in p.names)]
+        self.sizes = {*self.axes, *self.numbers} - {*self.floats}
+        self.axes = [name for name in self.axes if name not in self.numbers]
+        self.typed = [name for name, pattern in self.inputs.items() if pattern.dtype is None]
+        if not self.typed:
+            raise RegistryError("some tensor must have the dtype T")
+        for pattern in self.inputs.values():
+            pattern.check(self.sizes)
+        _require_distinct([*self.names, *(name for name in self.axes if name != "batch")])
+
+    def _read_outputs(self) -> None:
+        declared = _declarations(self.file.outputs)
+        self.outputs = {n: kind for n, kind, _ in declared if isinstance(kind, Pattern)}
+        if len(self.outputs) < len(declared):
+            raise RegistryError("each must be a tensor, with a name of its own")
+        for pattern in self.outputs.values():
+            pattern.check(self.sizes)
+        _require_distinct([*self.names, *{*self.axes} - {"batch"}, *self.outputs])
+
+    def _with_gradients(self, patterns: Mapping[str, Pattern]) -> list[str]:
+        inexact = any(dtype.inexact for dtype in self.dtypes)
+        return [n for n, p in patterns.items() if (p.dtype.inexact if p.dtype else inexact)]
+
+    def _read_launches(self) -> None:
+        self.sources = self._with_gradients(self.inputs)
+        self.sinks = self._with_gradients(self.outputs)
+        scalars = self.sizes, self.floats
+        with self.field("forward"):
+            fields = self.file.forward
+            self.forward = UserLaunch(fields, self.source, self.inputs, self.outputs, *scalars)
+        self.backward = None
+        if self.file.backward:
+            with self.field("backward"):
+                if not self.sources or not self.sinks:
+                    raise RegistryError("it needs a floating-point input and output")
+                reads = [*self.inputs, *self.outputs, *(f"grad_{name}" for name in self.sinks)]
+                writes = [f"grad_{name}" for name in self.sources]
+                self.backward = UserLaunch(self.file.backward, self.source, reads, writes, *scalars)
+
+    def _sample(self, given: Mapping[str, str], usual: Mapping[str, int]) -> dict[str, Any]:
+        # Axes differ in length, so that a kernel that confuses two is caught.
+        values = {n: usual.get(n, usual[""] // (k + 1) + k) for k, n in enumerate(self.axes)}
+        values.update((n, default) for n, _, default in self.declared if n in self.numbers)
+        for name, text in given.items():
+            if name not in values:
+                raise RegistryError(f"{name!r} is not known here; use {', '.join(values)}")
+            values[name] = _number(name, self.numbers.get(name, "int"), text)
+            if name in self.axes and values[name] < 0:
+                raise RegistryError(f"{name} is a size, and cannot be negative")
+        if unset := [name for name, value in values.items() if value is None]:
+            raise RegistryError(f"each needs a value for {', '.join(unset)}")
+        return values
+
+    def specs(self, dtype: DType, sample: Mapping[str, Any], device: str) -> dict[str, Any]:
+        """A sample's arguments."""
+        sizes, found = Sizes((sample.get("batch", 1),), dict(sample)), dict(sample)
+        for name, pattern in self.inputs.items():
+            found[name] = Spec(sizes.shape(pattern), pattern.dtype or dtype, None, device)
+            require(
+                min(found[name].shape, default=0) >= 0, f"a sample gives {name} a negative size"
+            )
+        return {name: found[name] for name in self.names}
+
+    def _range(self, name: str, text: str) -> list[Program]:
+        ends = items(text)
+        if name not in self.inputs or len(ends) != 2:
+            raise RegistryError(f"{name}: give [low, high] for one of {', '.join(self.inputs)}")
+        if any(isinstance(node, ast.Call) for end in ends for node in ast.walk(end)):
+            raise RegistryError(f"{name}: use numbers, sizes and operators")
+        return [Program(ast.unparse(end), {*self.sizes, *self.floats}) for end in ends]
+
+
+def _require_distinct(names: list[str]) -> None:
+    for name in names:
+        if name in _RESERVED or name.startswith(("_", "grad_")) or not name.isascii():
+            raise RegistryError(
+                f"{name!r} cannot be used; names are ASCII, begin with neither _ nor grad_, and "
+                f"are none of {', '.join(_RESERVED)}"
+            )
+        if names.count(name) > 1:
+            raise RegistryError(f"{name!r} stands for two things")

@@ -1,0 +1,178 @@
+"""The expressions of a user's op file. They look like Python, but reach only numbers and ops."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from baracuda_core import catalog, dtypes
+from baracuda_core.errors import ArgumentValueError, RegistryError
+from baracuda_core.geometry import ceil_div
+from baracuda_core.value import Ops, Value
+
+CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, **dtypes.BY_NAME}
+_SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = {"ceil_div": ceil_div, "min": min, "max": max}
+_SIZE_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
+# On numbers, and the op that stands for it on tensors.
+_OPERATORS: dict[type[ast.AST], tuple[Callable[[Any, Any], Any], str]] = {
+    ast.Add: (operator.add, "add"),
+    ast.Sub: (operator.sub, "sub"),
+    ast.Mult: (operator.mul, "mul"),
+    ast.Div: (operator.truediv, "div"),
+    ast.FloorDiv: (operator.floordiv, "floor_divide"),
+    ast.Mod: (operator.mod, "remainder"),
+    ast.Pow: (operator.pow, "pow"),
+    ast.MatMult: (operator.matmul, "matmul"),
+    ast.Eq: (operator.eq, "eq"),
+    ast.NotEq: (operator.ne, "ne"),
+    ast.Lt: (operator.lt, "lt"),
+    ast.LtE: (operator.le, "le"),
+    ast.Gt: (operator.gt, "gt"),
+    ast.GtE: (operator.ge, "ge"),
+}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _statements(text: str) -> list[ast.stmt]:
+    try:
+        return ast.parse(text.strip()).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise RegistryError(f"cannot read {text!r}: {getattr(error, 'msg', error)}") from None
+
+
+def items(text: str) -> list[ast.expr]:
+    """Expressions with commas between them."""
+    match _statements(" ".join(text.split())):
+        case [ast.Expr(ast.Tuple(found))]:
+            return found
+        case [ast.Expr(one)]:
+            return [one]
+    raise RegistryError(f"cannot read {text!r}; write expressions with commas between them")
+
+
+def _require_known(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        usable = ", ".join(sorted(set(known) - CONSTANTS.keys()))
+        raise RegistryError(f"{name!r} is not known here; use {usable}")
+
+
+def checked_size(node: ast.expr, known: Collection[str]) -> ast.expr:
+    parts: list[ast.expr] = []
+    match node:
+        case ast.Constant(int()):
+            pass
+        case ast.Name(name):
+            _require_known(name, known)
+        case ast.UnaryOp(ast.USub(), operand):
+            parts = [operand]
+        case ast.BinOp(left, op, right) if isinstance(op, _SIZE_OPERATORS):
+            parts = [left, right]
+        case ast.Call(ast.Name(name), [left, right], []) if name in _SIZE_FUNCTIONS:
+            parts = [left, right]
+        case _:
+            raise RegistryError(
+                f"{ast.unparse(node)!r} is no size; use ints, names, + - * // %, "
+                "and ceil_div, min or max of two sizes"
+            )
+    for part in parts:
+        checked_size(part, known)
+    return node
+
+
+def _check(node: ast.expr, known: Collection[str]) -> None:
+    parts: list[ast.expr] = []
+    match node:
+        case ast.Constant():
+            pass
+        case ast.Name(name):
+            _require_known(name, known)
+        case ast.Tuple(found) | ast.List(found):
+            parts = found
+        case ast.UnaryOp(ast.USub(), operand):
+            parts = [operand]
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
+            type(op) in _OPERATORS
+        ):
+            parts = [left, right]
+        case ast.IfExp(test, body, other):
+            parts = [test, body, other]
+        case ast.Call(ast.Name(name), given, keywords) if all(k.arg for k in keywords):
+            try:
+                internal = catalog.find_built_in(name).entry.serves
+            except ArgumentValueError as error:
+                raise RegistryError(str(error)) from None
+            if internal or any(keyword.arg == "out" for keyword in keywords):
+                raise RegistryError(f"{name}: call public ops, and without out=")
+            parts = [*given, *(keyword.value for keyword in keywords)]
+        case _:
+            raise RegistryError(
+                f"{ast.unparse(node)!r} is not allowed; use operators, and Baracuda's ops by "
+                "their bare names, as in sum(x * x, -1)"
+            )
+    for part in parts:
+        _check(part, known)
+
+
+def _targets(line: ast.stmt) -> list[str]:
+    match line:
+        case ast.Assign([ast.Name(name)]):
+            return [name]
+        case ast.Assign([ast.Tuple(names)]) if all(isinstance(n, ast.Name) for n in names):
+            return [ast.unparse(name) for name in names]
+    raise RegistryError(f"expected `name = expression`, not {ast.unparse(line)!r}")
+
+
+class Program:
+    """Assignments, then the results."""
+
+    def __init__(self, text: str, names: Collection[str]) -> None:
+        *lines, last = _statements(text) or [ast.Pass()]
+        if not isinstance(last, ast.Expr):
+            raise RegistryError("it must end with an expression")
+        known, self.result = {*names, *CONSTANTS}, last.value
+        self.assignments: list[tuple[list[str], ast.expr]] = []
+        for line in lines:
+            targets = _targets(line)
+            assert isinstance(line, ast.Assign)
+            _check(line.value, known)
+            known.update(targets)
+            self.assignments.append((targets, line.value))
+        _check(self.result, known)
+
+    def __call__(self, values: Mapping[str, Any], ops: Ops | None = None) -> Any:
+        scope = {**CONSTANTS, **values}
+        for names, node in self.assignments:
+            value = evaluate(node, scope, ops)
+            scope.update(zip(names, value if len(names) > 1 else [value], strict=True))
+        return evaluate(self.result, scope, ops)
+
+
+def evaluate(node: ast.expr, scope: Mapping[str, Any], ops: Any = None) -> Any:
+    """Without `ops`, of a size."""
+
+    def value(part: ast.expr) -> Any:
+        return evaluate(part, scope, ops)
+
+    match node:
+        case ast.Name(name):
+            return scope[name]
+        case ast.Tuple(found) | ast.List(found):
+            return [value(item) for item in found]
+        case ast.UnaryOp(_, operand):
+            return -value(operand)
+        case ast.IfExp(test, body, other):
+            if isinstance(condition := value(test), Value):
+                raise ValueError("`if` takes no tensor; use where(condition, a, b)")
+            return value(body if condition else other)
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            (on_numbers, name), a, b = _OPERATORS[type(op)], value(left), value(right)
+            if not isinstance(a, Value) and not isinstance(b, Value):
+                return on_numbers(a, b)
+            if not isinstance(a, Value) and name in _MIRRORED:
+                name, a, b = _MIRRORED[name], b, a
+            return getattr(ops, name)(a, b)
+        case ast.Call(ast.Name(name), given, keywords):
+            function = _SIZE_FUNCTIONS[name] if ops is None else getattr(ops, name)
+            return function(*map(value, given), **{str(k.arg): value(k.value) for k in keywords})
+    return ast.literal_eval(node)

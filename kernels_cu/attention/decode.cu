@@ -6,42 +6,40 @@
 // for each key head. These advance together, so the heads of a page are read at about the same
 // time. A sequence that falls to several workers is finished by merge_splits.
 #include <block_scan.cuh>
-#include <ptx/fp8.cuh>
 #include <ptx/overlap.cuh>
 #include <shape.cuh>
 
+#include "fp8_products.cuh"
 #include "problem.cuh"
-#include "tiles.cuh"
 
 namespace bc {
 
 // A warp takes 16 of the block's query heads and one of the Parts of the value's columns. With
 // Latent, the values are the keys' first columns.
 template <class T, class Stored, int RowTiles, int Parts, int Step, int Stages, int QkSize,
-          int VSize, bool Latent>
+          int VSize, bool Latent, int Once, bool Swizzles>
 struct DecodeTiling {
   using Element = T;
   using Cached = Stored;
   static constexpr int kThreads = RowTiles * Parts * kWarp, kRows = 16 * RowTiles;
   static constexpr int kStep = Step, kStages = Stages, kParts = Parts, kColumns = VSize / Parts;
-  static constexpr bool kLatent = Latent, kWidens = !kSame<T, Stored>;
+  static constexpr bool kLatent = Latent, kWidens = kHalf<T> && !kSame<T, Stored>;
+  static constexpr int kOnce = Once;
 
-  template <class U>
+  template <int Size>
+  using Keys = If<Swizzles && kHalf<T> && Size * sizeof(Stored) % 128 == 0,
+                  Panels<Stored, Step, Size>, Tile<Stored, Step, Size>>;
   struct Apart {
-    Tile<U, Step, QkSize> k;
-    Tile<U, Step, VSize> v;
+    Keys<QkSize> k;
+    Keys<VSize> v;
   };
-  template <class U>
   union Together {
-    Tile<U, Step, QkSize> k, v;
+    Keys<QkSize> k, v;
   };
-  template <class U>
-  using Stage = If<Latent, Together<U>, Apart<U>>;
 
   struct Shared {
     Tile<T, kRows, QkSize> q;
-    Stage<Stored> stages[Stages];
-    Stage<T> widened;  // allocated only if kWidens
+    If<Latent, Together, Apart> stages[Stages];
   };
 };
 
@@ -84,22 +82,6 @@ struct Decode {
   }
 };
 
-template <int Threads, class T, class Fp8, int Rows, int Columns>
-BC_INLINE void widen_tile(Tile<T, Rows, Columns>& to, const Tile<Fp8, Rows, Columns>& from) {
-  constexpr int kPacks = Columns / 8;
-  _Pragma("unroll 8") for (int n = threadIdx.x; n < Rows * kPacks; n += Threads) {
-    const int r = n / kPacks, c = n % kPacks * 8;
-    const auto codes = bit_cast<Pack<u16, 4>>(load<8>(&from.rows[r][c]));
-    Pack<u32, 4> pairs;
-    BC_UNROLL for (int i = 0; i < 4; ++i) pairs[i] = ptx::fp8x2_to_f16x2<Fp8>(codes[i]);
-    const auto halves = bit_cast<Pack<f16, 8>>(pairs);
-    if constexpr (kSame<T, f16>)
-      store(&to.rows[r][c], halves);
-    else
-      store(&to.rows[r][c], convert_pack<T>(convert_pack<f32>(halves)));
-  }
-}
-
 // Attends to keys `begin` to `end` of sequence b, and writes the output or, if `slot` is not
 // negative, that slot's state.
 template <class L, class D>
@@ -127,17 +109,18 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
                  *v = live ? d.v.at(page, key_head, row) : nullptr;
       next += L::kStep;
       page = look_up();
-      stage.k.template fetch<L::kThreads>(d.k_size, [&](int r) { return shuffle(k, r); });
+      fetch_rows<L::kThreads, L::kOnce>(stage.k, d.k_size, [&](int r) { return shuffle(k, r); });
       if constexpr (!L::kLatent)
-        stage.v.template fetch<L::kThreads>(d.v_size, [&](int r) { return shuffle(v, r); });
+        fetch_rows<L::kThreads, L::kOnce>(stage.v, d.v_size, [&](int r) { return shuffle(v, r); });
     }
     ptx::commit_copies();
   };
 
   __syncthreads();  // the sequence before this one is done with the tiles
   if (begin < end) {
-    tiles.q.template fetch<L::kThreads>(
-        d.q_size, [&](int r) { return r < heads ? d.q.at(b, first_head + r, 0) : nullptr; });
+    fetch_rows<L::kThreads>(tiles.q, d.q_size, [&](int r) {
+      return r < heads ? d.q.at(b, first_head + r, 0) : nullptr;
+    });
   }
   _Pragma("unroll 1") for (int s = 0; s < L::kStages - 1; ++s) fetch(tiles.stages[s]);
 
@@ -148,19 +131,13 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
     ptx::wait_for_copies<L::kStages - 2>();
     __syncthreads();
     fetch(tiles.stages[s ? s - 1 : L::kStages - 1]);
-    const auto& stage = [&]() -> auto& {
-      if constexpr (L::kWidens) {
-        widen_tile<L::kThreads>(tiles.widened.k, tiles.stages[s].k);
-        if constexpr (!L::kLatent) widen_tile<L::kThreads>(tiles.widened.v, tiles.stages[s].v);
-        __syncthreads();
-        return tiles.widened;
-      } else {
-        return tiles.stages[s];
-      }
-    }();
+    const auto& stage = tiles.stages[s];
 
     Scores scores;
-    add_product_transposed(scores, tiles.q, first_row, stage.k);
+    if constexpr (L::kWidens)
+      add_fp8_product_transposed(scores, tiles.q, first_row, stage.k);
+    else
+      add_product_transposed(scores, tiles.q, first_row, stage.k);
     if (d.softcap) {
       Scores::each([&](int row, int n, int i) {
         f32& x = scores.at(row, n, i);
@@ -168,6 +145,7 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
       });
     }
     const f32 to_base_2 = d.softcap ? kLog2E : scale * kLog2E;
+    f32 shrink[2];
     BC_UNROLL for (int row = 0; row < 2; ++row) {
       const f32 before = peak[row];
       BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
@@ -177,25 +155,30 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
       }
       peak[row] = warp_reduce(peak[row], [](f32 x, f32 y) { return fmax(x, y); }, 4);
       const f32 offset = peak[row] == lowest<f32>() ? 0 : peak[row];
-      const f32 shrink = ptx::exp2_approx(before - offset);
-      total[row] *= shrink;
-      BC_UNROLL for (int n = 0; n < 2 * sums.kN; ++n) sums.at(row, n / 2, n % 2) *= shrink;
+      total[row] *= shrink[row] = ptx::exp2_approx(before - offset);
       BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
         f32& x = scores.at(row, n / 2, n % 2);
         total[row] += x = ptx::exp2_approx(x - offset);
       }
     }
-    add_product(sums, scores, stage.v, first_column);
+    if (__any_sync(kAllLanes, shrink[0] != 1 || shrink[1] != 1))  // a peak seldom rises
+      sums.each([&](int row, int n, int i) { sums.at(row, n, i) *= shrink[row]; });
+    if constexpr (L::kWidens)
+      add_fp8_product(sums, scores, stage.v, first_column);
+    else
+      add_product(sums, scores, stage.v, first_column);
   }
 
   const i64 first = i64(slot < 0 ? b : slot) * d.heads + first_head + first_row;
   auto write = [&](auto* to) {
-    sums.write(
-        d.output_size - first_column,
-        [&](int r) {
-          return first_row + r < heads ? to + (first + r) * d.output_size + first_column : nullptr;
-        },
-        [&](int row) { return total[row] == 0 ? 0 : *d.v_scale / total[row]; });
+    auto row_at = [&](int r) {
+      return first_row + r < heads ? to + (first + r) * d.output_size + first_column : nullptr;
+    };
+    auto scale = [&](int row) { return total[row] == 0 ? 0 : *d.v_scale / total[row]; };
+    if constexpr (L::kWidens)
+      write_fp8_sums(sums, d.output_size - first_column, row_at, scale);
+    else
+      sums.write(d.output_size - first_column, row_at, scale);
   };
   BC_UNROLL for (int row = 0; row < 2; ++row) {
     total[row] = warp_reduce(total[row], Plus(), 4);
@@ -205,8 +188,9 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
   slot < 0 ? write(d.output) : write(d.splits.outputs);
 }
 
+// Without the 1, ptxas saves registers by making each product wait for its own load.
 template <class L, class D>
-__global__ void __launch_bounds__(L::kThreads) decode(const __grid_constant__ D d) {
+__global__ void __launch_bounds__(L::kThreads, 1) decode(const __grid_constant__ D d) {
   const int lane = threadIdx.x % kWarp, units = gridDim.x / d.workers;
   const int unit = blockIdx.x % units, worker = blockIdx.x / units;
   ptx::let_next_kernel_start();
@@ -238,49 +222,56 @@ __global__ void __launch_bounds__(L::kThreads) decode(const __grid_constant__ D 
   }
 }
 
-constexpr int kMergeWarps = 8;
+constexpr int kMergeWarps = 16, kMergeUnroll = 8;
+
+// Four columns of a softmax's weighted sum, over some of the keys.
+struct State {
+  Pack<f32, 4> sums;
+  f32 peak, total;
+
+  // Adds part(i) for i = first, first + step... below end. Loads go out kMergeUnroll at a time.
+  BC_INLINE void add(int first, int step, int end, auto part) {
+    for (; first < end; first += kMergeUnroll * step) {
+      State parts[kMergeUnroll];
+      f32 top = peak;
+      BC_UNROLL for (int u = 0; u < kMergeUnroll; ++u) {
+        parts[u] = first + u * step < end ? part(first + u * step) : State{{}, lowest<f32>(), 0};
+      }
+      BC_UNROLL for (const State& other : parts) top = fmax(top, other.peak);
+      const f32 offset = top == lowest<f32>() ? 0 : top, mine = ptx::exp2_approx(peak - offset);
+      BC_UNROLL for (f32& sum : sums.items) sum *= mine;
+      peak = top, total *= mine;
+      BC_UNROLL for (const State& other : parts) {
+        const f32 its = ptx::exp2_approx(other.peak - offset);
+        BC_UNROLL for (int i = 0; i < 4; ++i) sums[i] += other.sums[i] * its;
+        total += other.total * its;
+      }
+    }
+  }
+};
 
 // A block takes 128 columns of one head of one sequence, and its warps share the splits.
 template <class T>
-__global__ void __launch_bounds__(kMergeWarps* kWarp)
+__global__ void __launch_bounds__(kMergeWarps* kWarp, 1)
     merge_splits(Splits splits, i32 heads, i32 size, T* output) {
-  constexpr int kUnroll = 8;
-  struct State {
-    Pack<f32, 4> sums;
-    f32 peak, total;
-
-    BC_INLINE void add(const State& other) {
-      const f32 top = fmax(peak, other.peak), offset = top == lowest<f32>() ? 0 : top;
-      const f32 mine = ptx::exp2_approx(peak - offset), its = ptx::exp2_approx(other.peak - offset);
-      BC_UNROLL for (int i = 0; i < 4; ++i) sums[i] = sums[i] * mine + other.sums[i] * its;
-      peak = top, total = total * mine + other.total * its;
-    }
-  };
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
   const int b = blockIdx.x / heads, head = blockIdx.x % heads;
   const int column = (blockIdx.y * kWarp + lane) * 4;
   ptx::let_next_kernel_start();
   ptx::wait_for_previous_kernel();
-  const auto [first, count] = splits.slots[b].items;
+  const auto [first, count] = load<2>(splits.slots[b].items).items;
   if (count == 1) return;
 
   State state{{}, lowest<f32>(), 0};
-  for (int split = warp; split < count && column < size; split += kUnroll * warps) {
-    State parts[kUnroll];
-    BC_UNROLL for (int u = 0; u < kUnroll; ++u) {
-      const i64 row = i64(first + split + u * warps) * heads + head;
-      if (split + u * warps < count)
-        parts[u] = {load<4>(splits.outputs + row * size + column), splits.lse[row], 1};
-    }
-    BC_UNROLL for (int u = 0; u < kUnroll; ++u) {
-      if (split + u * warps < count) state.add(parts[u]);
-    }
-  }
+  state.add(first + warp, warps, column < size ? first + count : 0, [&](int slot) {
+    const i64 row = i64(slot) * heads + head;
+    return State{load<4>(splits.outputs + row * size + column), splits.lse[row], 1};
+  });
   State* of_thread = ptx::dynamic_shared<State>();
   of_thread[threadIdx.x] = state;
   __syncthreads();
   if (warp || column >= size) return;
-  for (int w = 1; w < warps; ++w) state.add(of_thread[w * kWarp + lane]);
+  state.add(1, 1, warps, [&](int w) { return of_thread[w * kWarp + lane]; });
   const f32 by = state.total == 0 ? 0 : 1 / state.total;
   BC_UNROLL for (int i = 0; i < 4; ++i) state.sums[i] *= by;
   store(output + i64(blockIdx.x) * size + column, convert_pack<T>(state.sums));

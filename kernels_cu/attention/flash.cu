@@ -4,17 +4,21 @@
 // grid is flat: row blocks vary fastest, so that those which share keys run together and hit in L2.
 // The backward pass has one kernel for dq and one for dk and dv. That computes the scores twice,
 // and in return needs no atomics: its results repeat bit for bit.
+#include "engines.cuh"
 #include "problem.cuh"
-#include "tiles.cuh"
 
 namespace bc {
 
-template <int Warps, int WarpRows, int Step, int QkSize, int VSize>
-struct Tiling {
+template <class Engine, int Warps, int WarpRows, int Step, int Stages, int QkSize, int VSize,
+          int Blocks>
+struct Tiling : Engine {
   static constexpr int kThreads = Warps * kWarp, kWarpRows = WarpRows, kRows = Warps * WarpRows;
-  static constexpr int kStep = Step, kQk = QkSize, kV = VSize;
+  static constexpr int kBlocks = Blocks, kStep = Step, kStages = Stages, kQk = QkSize, kV = VSize;
   static BC_INLINE int warp_row() { return threadIdx.x / kWarp * WarpRows; }
 };
+
+template <class L, class T, int Rows, int Columns>
+using Operand = typename L::template Operand<T, Rows, Columns>;
 
 // Replaces each product with its score, or with -inf. `place` maps (row, column) to (query, key).
 template <class Head, class S>
@@ -41,18 +45,18 @@ BC_INLINE auto query_block(const A& a, int row_blocks, int& first) {
 }
 
 template <class A, class L>
-__global__ void __launch_bounds__(L::kThreads)
+__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     flash_forward(const __grid_constant__ A a, i32 row_blocks, Rows<typename A::Element> output,
                   Rows<typename A::C> lse) {
   using T = typename A::Element;
   using C = typename A::C;
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
   struct Shared {
-    Tile<T, L::kRows, L::kQk> q;
-    Tile<T, L::kStep, L::kQk> k;
-    Tile<T, L::kStep, L::kV> v;
+    Operand<L, T, L::kRows, L::kQk> q;
+    Operand<L, T, L::kStep, L::kQk> k[L::kStages];
+    Operand<L, T, L::kStep, L::kV> v[L::kStages];
   };
-  Shared& tiles = *ptx::dynamic_shared<Shared>();
+  Shared& tiles = L::template shared<Shared>();
   int i0;
   const auto head = query_block<L>(a, row_blocks, i0);
   if (i0 >= head.queries.length) return;
@@ -62,7 +66,7 @@ __global__ void __launch_bounds__(L::kThreads)
     return j;
   };
   auto fetch_keys = [&](auto& tile, const Rows<const T>& rows, int size, int j) {
-    tile.template fetch<L::kThreads>(size, [&](int r) { return head.key_row(rows, j + r); });
+    fetch_rows<L::kThreads>(tile, size, [&](int r) { return head.key_row(rows, j + r); });
     ptx::commit_copies();
   };
 
@@ -71,21 +75,29 @@ __global__ void __launch_bounds__(L::kThreads)
   BC_UNROLL for (C& value : peak) value = lowest<C>();
   int j = unskipped(head.first_key(i0) / L::kStep * L::kStep);
   if (j < end) {
-    tiles.q.template fetch<L::kThreads>(a.qk_size,
-                                        [&](int r) { return head.query_row(a.q, i0 + r); });
-    fetch_keys(tiles.k, a.k, a.qk_size, j);
+    fetch_rows<L::kThreads>(tiles.q, a.qk_size, [&](int r) { return head.query_row(a.q, i0 + r); });
+    fetch_keys(tiles.k[0], a.k, a.qk_size, j);
+    if constexpr (L::kStages == 2) fetch_keys(tiles.v[0], a.v, a.v_size, j);
   }
-  // Values load while the scores are made, and the next keys while the values are summed.
-  while (j < end) {
-    ptx::wait_for_copies<0>();
-    __syncthreads();
-    fetch_keys(tiles.v, a.v, a.v_size, j);
-    Scores s;
-    add_product_transposed(s, tiles.q, L::warp_row(), tiles.k);
-    ptx::wait_for_copies<0>();
-    __syncthreads();
+  // With one stage, values load while the scores are made, and the next keys while the values are
+  // summed. With two, both load a step ahead.
+  for (int stage = 0; j < end; stage ^= L::kStages - 1) {
     const int next = unskipped(j + L::kStep);
-    if (next < end) fetch_keys(tiles.k, a.k, a.qk_size, next);
+    auto fetch = [&] {
+      if constexpr (L::kStages == 1) {
+        fetch_keys(tiles.v[0], a.v, a.v_size, j);
+      } else if (next < end) {
+        fetch_keys(tiles.k[stage ^ 1], a.k, a.qk_size, next);
+        fetch_keys(tiles.v[stage ^ 1], a.v, a.v_size, next);
+      }
+    };
+    L::await_tiles();
+    Scores s;
+    L::score(fetch, product(s, tiles.q, tiles.k[stage]));
+    if constexpr (L::kStages == 1) {
+      L::await_tiles();
+      if (next < end) fetch_keys(tiles.k[0], a.k, a.qk_size, next);
+    }
 
     auto place = [&](int row, int column) { return Array<int, 2>{{own + row, j + column}}; };
     to_scores(head, s, head.sees_all(own, L::kWarpRows, j, L::kStep), place);
@@ -105,7 +117,7 @@ __global__ void __launch_bounds__(L::kThreads)
         x *= head.keep(own + Scores::row(slot), j + Scores::column(n / 2) + n % 2);
       }
     }
-    add_product(sums, s, tiles.v);
+    L::gather(product(sums, s, tiles.v[stage]));
     j = next;
   }
 
@@ -156,28 +168,28 @@ BC_INLINE void to_gradients(const A& a, const typename A::Head& head, S& p, S& d
 
 // dq = scale * ds k. With ForMask, ds is written to `grad_scores` too.
 template <class A, class L, bool ForMask>
-__global__ void __launch_bounds__(L::kThreads)
+__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     flash_backward_queries(const __grid_constant__ A a, i32 row_blocks, Upstream<A> up,
                            Rows<typename A::Element> grad_q, Rows<typename A::C> grad_scores) {
   using T = typename A::Element;
   using C = typename A::C;
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
   struct Shared {
-    Tile<T, L::kRows, L::kQk> q;
-    Tile<T, L::kRows, L::kV> dy;
-    Tile<T, L::kStep, L::kQk> k[2];
-    Tile<T, L::kStep, L::kV> v[2];
+    Operand<L, T, L::kRows, L::kQk> q;
+    Operand<L, T, L::kRows, L::kV> dy;
+    Operand<L, T, L::kStep, L::kQk> k[2];
+    Operand<L, T, L::kStep, L::kV> v[2];
   };
-  Shared& tiles = *ptx::dynamic_shared<Shared>();
+  Shared& tiles = L::template shared<Shared>();
   int i0;
   const auto head = query_block<L>(a, row_blocks, i0);
   if (i0 >= head.queries.length) return;
   const int end = head.end_key(i0, L::kRows), own = i0 + L::warp_row();
   auto fetch = [&](int stage, int j) {
-    tiles.k[stage].template fetch<L::kThreads>(a.qk_size,
-                                               [&](int r) { return head.key_row(a.k, j + r); });
-    tiles.v[stage].template fetch<L::kThreads>(a.v_size,
-                                               [&](int r) { return head.key_row(a.v, j + r); });
+    fetch_rows<L::kThreads>(tiles.k[stage], a.qk_size,
+                            [&](int r) { return head.key_row(a.k, j + r); });
+    fetch_rows<L::kThreads>(tiles.v[stage], a.v_size,
+                            [&](int r) { return head.key_row(a.v, j + r); });
     ptx::commit_copies();
   };
 
@@ -188,19 +200,19 @@ __global__ void __launch_bounds__(L::kThreads)
   }
   int j = head.first_key(i0) / L::kStep * L::kStep;
   if (j < end) {
-    tiles.q.template fetch<L::kThreads>(a.qk_size,
-                                        [&](int r) { return head.query_row(a.q, i0 + r); });
-    tiles.dy.template fetch<L::kThreads>(a.v_size,
-                                         [&](int r) { return head.query_row(up.grad, i0 + r); });
+    fetch_rows<L::kThreads>(tiles.q, a.qk_size, [&](int r) { return head.query_row(a.q, i0 + r); });
+    fetch_rows<L::kThreads>(tiles.dy, a.v_size,
+                            [&](int r) { return head.query_row(up.grad, i0 + r); });
     fetch(0, j);
   }
   for (int stage = 0; j < end; j += L::kStep, stage ^= 1) {
-    ptx::wait_for_copies<0>();
-    __syncthreads();
-    if (j + L::kStep < end) fetch(stage ^ 1, j + L::kStep);
+    auto fetch_next = [&] {
+      if (j + L::kStep < end) fetch(stage ^ 1, j + L::kStep);
+    };
+    L::await_tiles();
     Scores p, ds;
-    add_product_transposed(p, tiles.q, L::warp_row(), tiles.k[stage]);
-    add_product_transposed(ds, tiles.dy, L::warp_row(), tiles.v[stage]);
+    L::score(fetch_next, product(p, tiles.q, tiles.k[stage]),
+             product(ds, tiles.dy, tiles.v[stage]));
     to_gradients(
         a, head, p, ds, head.sees_all(own, L::kWarpRows, j, L::kStep),
         [&](int row, int column) { return Array<int, 2>{{own + row, j + column}}; },
@@ -208,7 +220,7 @@ __global__ void __launch_bounds__(L::kThreads)
         [&](int query, int key, C value) {
           if (ForMask && head.sees(query, key)) head.query_row(grad_scores, query)[key] = value;
         });
-    add_product(dq, ds, tiles.k[stage]);
+    L::gather(product(dq, ds, tiles.k[stage]));
   }
   dq.write(
       a.qk_size, [&](int row) { return head.query_row(grad_q, own + row); },
@@ -219,7 +231,7 @@ __global__ void __launch_bounds__(L::kThreads)
 // made transposed, so that they are left operands as they stand. Wide heads take one launch for
 // each of the two, since both would not fit in registers.
 template <class A, class L, bool ForK, bool ForV>
-__global__ void __launch_bounds__(L::kThreads)
+__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     flash_backward_keys(const __grid_constant__ A a, i32 row_blocks, Upstream<A> up,
                         Rows<typename A::Element> grad_k, Rows<typename A::Element> grad_v) {
   using T = typename A::Element;
@@ -227,13 +239,13 @@ __global__ void __launch_bounds__(L::kThreads)
   using Head = typename A::Head;
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
   struct Shared {
-    Tile<T, L::kRows, L::kQk> k;
-    Tile<T, L::kRows, L::kV> v;
-    Tile<T, L::kStep, L::kQk> q[2];
-    Tile<T, L::kStep, L::kV> dy[2];
+    Operand<L, T, L::kRows, L::kQk> k;
+    Operand<L, T, L::kRows, L::kV> v;
+    Operand<L, T, L::kStep, L::kQk> q[2];
+    Operand<L, T, L::kStep, L::kV> dy[2];
     typename Upstream<A>::Statistics statistics[2][L::kStep];
   };
-  Shared& tiles = *ptx::dynamic_shared<Shared>();
+  Shared& tiles = L::template shared<Shared>();
   const int j0 = blockIdx.x % row_blocks * L::kRows, n = blockIdx.x / row_blocks * a.group;
   const Head first{a, n / a.heads, n % a.heads};
   if (j0 >= first.keys.length) return;
@@ -244,10 +256,10 @@ __global__ void __launch_bounds__(L::kThreads)
                 first.keys, first.shift, first.key_head};
   };
   auto fetch = [&](int stage, const Head& head, int i) {
-    tiles.q[stage].template fetch<L::kThreads>(a.qk_size,
-                                               [&](int r) { return head.query_row(a.q, i + r); });
-    tiles.dy[stage].template fetch<L::kThreads>(
-        a.v_size, [&](int r) { return head.query_row(up.grad, i + r); });
+    fetch_rows<L::kThreads>(tiles.q[stage], a.qk_size,
+                            [&](int r) { return head.query_row(a.q, i + r); });
+    fetch_rows<L::kThreads>(tiles.dy[stage], a.v_size,
+                            [&](int r) { return head.query_row(up.grad, i + r); });
     ptx::commit_copies();
     return up.of(head, i + threadIdx.x % L::kStep);
   };
@@ -256,31 +268,39 @@ __global__ void __launch_bounds__(L::kThreads)
   Sums<C, L::kWarpRows, L::kV> dv;
   typename Upstream<A>::Statistics arriving{};
   if (begin < end) {
-    tiles.k.template fetch<L::kThreads>(a.qk_size,
-                                        [&](int r) { return first.key_row(a.k, j0 + r); });
-    tiles.v.template fetch<L::kThreads>(a.v_size,
-                                        [&](int r) { return first.key_row(a.v, j0 + r); });
+    fetch_rows<L::kThreads>(tiles.k, a.qk_size, [&](int r) { return first.key_row(a.k, j0 + r); });
+    fetch_rows<L::kThreads>(tiles.v, a.v_size, [&](int r) { return first.key_row(a.v, j0 + r); });
     arriving = fetch(0, first, begin);
   }
   for (int member = 0, stage = 0; member < a.group; ++member) {
     const Head head = head_at(member);
     for (int i = begin; i < end; i += L::kStep, stage ^= 1) {
       if (threadIdx.x < L::kStep) tiles.statistics[stage][threadIdx.x] = arriving;
-      ptx::wait_for_copies<0>();
-      __syncthreads();
-      const bool more = i + L::kStep < end;
-      if (more || member + 1 < a.group)
-        arriving = fetch(stage ^ 1, head_at(member + !more), more ? i + L::kStep : begin);
+      auto fetch_next = [&] {
+        const bool more = i + L::kStep < end;
+        if (more || member + 1 < a.group)
+          arriving = fetch(stage ^ 1, head_at(member + !more), more ? i + L::kStep : begin);
+      };
+      L::await_tiles();
       Scores p, ds;
-      add_product_transposed(p, tiles.k, L::warp_row(), tiles.q[stage]);
-      if constexpr (ForK) add_product_transposed(ds, tiles.v, L::warp_row(), tiles.dy[stage]);
+      const auto scores = product(p, tiles.k, tiles.q[stage]);
+      if constexpr (ForK)
+        L::score(fetch_next, scores, product(ds, tiles.v, tiles.dy[stage]));
+      else
+        L::score(fetch_next, scores);
       to_gradients(
           a, head, p, ds, head.sees_all(i, L::kStep, own, L::kWarpRows),
           [&](int row, int column) { return Array<int, 2>{{i + column, own + row}}; },
           [&](int, int n, int k) { return tiles.statistics[stage][Scores::column(n) + k]; },
           [](int, int, C) {});
-      if constexpr (ForV) add_product(dv, p, tiles.dy[stage]);
-      if constexpr (ForK) add_product(dk, ds, tiles.q[stage]);
+      const auto to_v = product(dv, p, tiles.dy[stage]);
+      const auto to_k = product(dk, ds, tiles.q[stage]);
+      if constexpr (ForK && ForV)
+        L::gather(to_v, to_k);
+      else if constexpr (ForK)
+        L::gather(to_k);
+      else
+        L::gather(to_v);
     }
   }
   if constexpr (ForK)

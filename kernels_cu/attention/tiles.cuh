@@ -6,27 +6,49 @@
 #include <math.cuh>
 #include <ptx/tensor_core.cuh>
 
+#include "../moe/tile.cuh"
+
 namespace bc {
+
+// Starts copying row_at(r), which is null past the end, to each row r. The rest reads as zero.
+template <int Threads, int Once = 0, class To>
+BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
+  constexpr int kPacks = To::kColumns / To::kVec, kLanes = kPacks % 8 ? 4 : 8;
+  constexpr int kStep = Threads / kLanes;
+  BC_UNROLL for (int i = 0; i < ceil_div(To::kRows, kStep); ++i) {
+    const int r = i * kStep + threadIdx.x / kLanes;
+    if (To::kRows % kStep && r >= To::kRows) break;
+    const auto* from = row_at(r);
+    BC_UNROLL for (int k = 0; k < kPacks / kLanes; ++k) {
+      const int c = (k * kLanes + threadIdx.x % kLanes) * To::kVec;
+      auto* to = const_cast<typename To::Element*>(tile.at(r, c));
+      if constexpr (Once)
+        ptx::copy_once_async<Once>(to, from + c, from && c < columns);
+      else
+        ptx::copy_async(to, from + c, from && c < columns);
+    }
+  }
+}
 
 // Rows in shared memory. Sixteen bytes of padding put any eight neighbours in different banks.
 template <class T, int Rows, int Columns>
 struct alignas(16) Tile {
-  static constexpr int kVec = 16 / sizeof(T), kColumns = Columns;
+  using Element = T;
+  static constexpr int kVec = 16 / sizeof(T), kRows = Rows, kColumns = Columns;
   T rows[Rows][Columns + kVec];
 
-  // Starts copying row_at(r), which is null past the end, to each row r. The rest reads as zero.
-  template <int Threads>
-  BC_INLINE void fetch(int columns, auto row_at) {
-    constexpr int kPacks = Columns / kVec, kLanes = kPacks % 8 ? 4 : 8, kStep = Threads / kLanes;
-    BC_UNROLL for (int i = 0; i < ceil_div(Rows, kStep); ++i) {
-      const int r = i * kStep + threadIdx.x / kLanes;
-      if (Rows % kStep && r >= Rows) break;
-      const T* from = row_at(r);
-      BC_UNROLL for (int k = 0; k < kPacks / kLanes; ++k) {
-        const int c = (k * kLanes + threadIdx.x % kLanes) * kVec;
-        ptx::copy_async(&rows[r][c], from + c, from && c < columns);
-      }
-    }
+  BC_INLINE const T* at(int row, int column) const { return &rows[row][column]; }
+};
+
+// The same in swizzled panels 128 bytes wide, which need no padding and which wgmma can read.
+template <class T, int Rows, int Columns>
+struct alignas(128) Panels {
+  using Element = T;
+  static constexpr int kVec = 16 / sizeof(T), kRows = Rows, kColumns = Columns, kWidth = 8 * kVec;
+  SwizzledTile<T, Rows, false> panels[Columns / kWidth];
+
+  BC_INLINE const T* at(u32 row, u32 column) const {
+    return panels[column / kWidth].at(row, column % kWidth);
   }
 };
 
@@ -48,8 +70,23 @@ struct Sums {
     }
   }
 
+  // Columns 16 k to 16 k + 15 of rows 16 m on. Two neighbouring 16 x 8 results are laid out as one
+  // 16 x 16 left operand is, so weights never leave their registers.
+  template <class T>
+  BC_INLINE Pack<u32, 4> operand(int m, int k) const {
+    Pack<u32, 4> words;
+    BC_UNROLL for (int word = 0; word < 4; ++word) {
+      const C* pair = parts[m][2 * k + word / 2] + word % 2 * 2;
+      words[word] = T::pair(pair[0], pair[1]);
+    }
+    return words;
+  }
+
   // Writes scale(slot) times each row to row_at(row), unless that is null.
   BC_INLINE void write(int columns, auto row_at, auto scale) {
+    write(columns, row_at, scale, [](int n) { return column(n); });
+  }
+  BC_INLINE void write(int columns, auto row_at, auto scale, auto column) {
     BC_UNROLL for (int slot = 0; slot < kSlots; ++slot) {
       auto* to = row_at(row(slot));
       const C by = scale(slot);
@@ -68,18 +105,19 @@ struct Sums {
 };
 
 // sums += a[first_row...] b^T
-template <class T, class S, int ARows, int BRows, int Depth>
-BC_INLINE void add_product_transposed(S& sums, const Tile<T, ARows, Depth>& a, int first_row,
-                                      const Tile<T, BRows, Depth>& b) {
+template <class S, class A, class B>
+BC_INLINE void add_product_transposed(S& sums, const A& a, int first_row, const B& b) {
+  using T = typename A::Element;
+  constexpr int kDepth = A::kColumns;
   const int lane = threadIdx.x % kWarp;
   if constexpr (kHalf<T>) {
-    BC_UNROLL for (int k = 0; k < Depth; k += 16) {
+    BC_UNROLL for (int k = 0; k < kDepth; k += 16) {
       Pack<u32, 4> left[S::kM];
       BC_UNROLL for (int m = 0; m < S::kM; ++m) {
-        left[m] = ptx::load_matrices(&a.rows[first_row + 16 * m + lane % 16][k + lane / 16 * 8]);
+        left[m] = ptx::load_matrices(a.at(first_row + 16 * m + lane % 16, k + lane / 16 * 8));
       }
       BC_UNROLL for (int n = 0; n < S::kN; n += 2) {
-        auto right = ptx::load_matrices(&b.rows[8 * n + lane / 16 * 8 + lane % 8][k + (lane & 8)]);
+        auto right = ptx::load_matrices(b.at(8 * n + lane / 16 * 8 + lane % 8, k + (lane & 8)));
         BC_UNROLL for (int m = 0; m < S::kM; ++m) {
           ptx::mma<T>(sums.parts[m][n], left[m], right[0], right[1]);
           ptx::mma<T>(sums.parts[m][n + 1], left[m], right[2], right[3]);
@@ -87,32 +125,28 @@ BC_INLINE void add_product_transposed(S& sums, const Tile<T, ARows, Depth>& a, i
       }
     }
   } else {
-    _Pragma("unroll 4") for (int k = 0; k < Depth; ++k) {
+    _Pragma("unroll 4") for (int k = 0; k < kDepth; ++k) {
       S::each([&](int slot, int n, int i) {
-        sums.at(slot, n, i) += a.rows[first_row + S::row(slot)][k] * b.rows[S::column(n) + i][k];
+        sums.at(slot, n, i) +=
+            *a.at(first_row + S::row(slot), k) * convert<T>(*b.at(S::column(n) + i, k));
       });
     }
   }
 }
 
-// sums += weights b[:, first_column...]. Two neighbouring 16 x 8 results are laid out as one 16 x
-// 16 left operand is, so the weights never leave their registers.
-template <class T, class S, class W, int Depth, int Columns>
-BC_INLINE void add_product(S& sums, W& weights, const Tile<T, Depth, Columns>& b,
-                           int first_column = 0) {
+// sums += weights b[:, first_column...]
+template <class S, class W, class B>
+BC_INLINE void add_product(S& sums, W& weights, const B& b, int first_column = 0) {
+  using T = typename B::Element;
+  constexpr int kDepth = B::kRows;
   const int lane = threadIdx.x % kWarp;
   if constexpr (kHalf<T>) {
-    BC_UNROLL for (int k = 0; k < Depth / 16; ++k) {
+    BC_UNROLL for (int k = 0; k < kDepth / 16; ++k) {
       Pack<u32, 4> left[S::kM];
-      BC_UNROLL for (int m = 0; m < S::kM; ++m) {
-        BC_UNROLL for (int word = 0; word < 4; ++word) {
-          const f32* pair = weights.parts[m][2 * k + word / 2] + word % 2 * 2;
-          left[m][word] = T::pair(pair[0], pair[1]);
-        }
-      }
+      BC_UNROLL for (int m = 0; m < S::kM; ++m) left[m] = weights.template operand<T>(m, k);
       BC_UNROLL for (int n = 0; n < S::kN; n += 2) {
         auto right = ptx::load_matrices<true>(
-            &b.rows[16 * k + lane % 16][first_column + 8 * n + lane / 16 * 8]);
+            b.at(16 * k + lane % 16, first_column + 8 * n + lane / 16 * 8));
         BC_UNROLL for (int m = 0; m < S::kM; ++m) {
           ptx::mma<T>(sums.parts[m][n], left[m], right[0], right[1]);
           ptx::mma<T>(sums.parts[m][n + 1], left[m], right[2], right[3]);
@@ -122,11 +156,11 @@ BC_INLINE void add_product(S& sums, W& weights, const Tile<T, Depth, Columns>& b
   } else {
     _Pragma("unroll 1") for (int holder = 0; holder < 4; ++holder) {
       W::each([&](int slot, int k, int j) {
-        const T weight = shuffle(weights.at(slot, k, j), (lane & ~3) + holder);
-        const T* from = b.rows[8 * k + 2 * holder + j] + first_column;
+        const auto weight = shuffle(weights.at(slot, k, j), (lane & ~3) + holder);
+        const T* from = b.at(8 * k + 2 * holder + j, first_column);
         BC_UNROLL for (int n = 0; n < S::kN; ++n) {
-          sums.at(slot, n, 0) += weight * from[S::column(n)];
-          sums.at(slot, n, 1) += weight * from[S::column(n) + 1];
+          sums.at(slot, n, 0) += weight * convert<Wide<T>>(from[S::column(n)]);
+          sums.at(slot, n, 1) += weight * convert<Wide<T>>(from[S::column(n) + 1]);
         }
       });
     }

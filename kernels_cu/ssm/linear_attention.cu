@@ -75,11 +75,11 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
   };
   with_stored(s.entering, [](C& held, C& stored) { held = stored; });
   auto accumulate = [](auto& sums, Square& weights, const auto& tile) {
-    add_product<T>(sums, weights, tile);
+    add_product(sums, weights, tile);
     if constexpr (Precise) {
       Square::each(
           [&](int r, int n, int i) { weights.at(r, n, i) = residual<T>(weights.at(r, n, i)); });
-      add_product<T>(sums, weights, tile);
+      add_product(sums, weights, tile);
     }
   };
 
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
     };
     auto fetch = [&](auto& to, const Heads<T>& from, int first) {
       const T* line = from.rows.at(batch, 0, head / from.sharing) + first;
-      to.template fetch<kSweepThreads>(from.columns - first, [&](int row) {
+      fetch_rows<kSweepThreads>(to, from.columns - first, [&](int row) {
         return step_of(row) < end ? line + step_of(row) * from.rows.strides[1] : nullptr;
       });
     };
@@ -131,9 +131,9 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
       const C now[]{tiles.exponents[own + Square::row(0)], tiles.exponents[own + Square::row(1)]};
       Square y, scores;
       BC_UNROLL for (int part = 1; part < 2 + Precise; ++part) {
-        add_product_transposed<T>(y, q, own, tiles.q_and_state[part]);
+        add_product_transposed(y, q, own, tiles.q_and_state[part]);
       }
-      add_product_transposed<T>(scores, q, own, tiles.k);
+      add_product_transposed(scores, q, own, tiles.k);
       const C left[]{exp_approx(now[0]), exp_approx(now[1])};
       Square::each([&](int slot, int n, int i) {
         const int from = Square::column(n) + i;

@@ -10,7 +10,7 @@ from conformance.check import check
 from conformance.samples import call, own_samples
 
 KERNELS = pytest.mark.parametrize(
-    "backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)]
+    "backend", ["simulator", "simulator80", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 
 

@@ -19,15 +19,19 @@ from baracuda_core.spec import VECTOR_BYTES
 
 _SOURCE = "attention/flash.cu"
 _MAX_HEAD_SIZE = 256
+_TILE_ALIGNMENT, _STATISTICS_BYTES = 1024, 16
 _NO_BOUND = 2**29  # sums of a few such, and of lengths, fit in 32 bits
 
 
 class _Tiling(NamedTuple):
+    engine: str
     warps: int
     warp_rows: int
     step: int
+    stages: int
     qk: int
     v: int
+    blocks: int = 1
 
     @property
     def rows(self) -> int:
@@ -137,7 +141,18 @@ class _Launcher:
         )
         self.widest = max(self.sizes)
 
-    def tiling(self, tall: bool, step: int, held: int, staged: int) -> tuple[_Tiling, int]:
+    def _by_warpgroups(self, step: int, held: int, over_keys: bool) -> tuple[_Tiling, int] | None:
+        if self.p.gpu.arch != "sm_90a" or self.itemsize != 2:
+            return None
+        qk, v = (ceil_div(size, 64) * 64 or 64 for size in self.sizes)
+        for warps in (8, 4) if self.longest[over_keys] > 64 else (4,):
+            shared = 2 * (16 * warps * sum((qk, v)[:held]) + 2 * step * (qk + v))
+            shared += step * _STATISTICS_BYTES + _TILE_ALIGNMENT
+            if shared <= self.p.gpu.shared_bytes:
+                return _Tiling("ByWarpgroups", warps, 16, step, 2, qk, v), shared
+        return None
+
+    def _by_warps(self, tall: bool, step: int, held: int, staged: int) -> tuple[_Tiling, int]:
         """The largest that fits, and its shared bytes. A block holds `held` tiles of its own rows
         (queries or keys, then values or their gradient), and `staged` pairs of the other side's."""
         qk, v = (ceil_div(size, 32) * 32 or 32 for size in self.sizes)
@@ -149,12 +164,25 @@ class _Launcher:
             for tried in (
                 n for n in (64, 32, 16) if n <= (min(step, 32 * warps) if on_tensor_cores else 16)
             ):
-                shared = warps * warp_rows * sum(pitches[:held]) + staged * tried * (
-                    sum(pitches) + 16
-                )
+                shared = warps * warp_rows * sum(pitches[:held])
+                shared += staged * tried * (sum(pitches) + _STATISTICS_BYTES)
                 if shared <= self.p.gpu.shared_bytes:
-                    return _Tiling(warps, warp_rows, tried, qk, v), shared
+                    return _Tiling("ByWarps", warps, warp_rows, tried, staged, qk, v), shared
         raise Refused("its tiles do not fit in this GPU's shared memory")
+
+    def forward_tiling(self) -> tuple[_Tiling, int]:
+        narrow = self.widest <= 128
+        step = 128 if narrow and self.simple and not self.problem.options.tile else 64
+        return self._by_warpgroups(step, 1, False) or self._by_warps(
+            narrow and self.longest[0] > 64, 64, 1, 1
+        )
+
+    def queries_tiling(self) -> tuple[_Tiling, int]:
+        return self._by_warpgroups(64, 2, False) or self._by_warps(self.widest <= 128, 32, 2, 2)
+
+    def keys_tiling(self) -> tuple[_Tiling, int]:
+        step = 64 if 64 < self.widest <= 128 and self.simple else 32
+        return self._by_warpgroups(64, 2, True) or self._by_warps(self.widest <= 64, step, 2, 2)
 
     def launch(
         self,
@@ -212,9 +240,8 @@ def forward(p: Builder, problem: Problem, output: Ref, lse: Ref | None) -> None:
         return
     launcher = _Launcher(p, problem)
     target = _writable(p, output, problem.packed)
-    tall = launcher.widest <= 128 and launcher.longest[0] > 64
     rows = _rows(target, launcher.layout), _rows(lse, launcher.layout)
-    launcher.launch("flash_forward", (), launcher.tiling(tall, 64, 1, 1), False, *rows)
+    launcher.launch("flash_forward", (), launcher.forward_tiling(), False, *rows)
     _deliver(p, output, target)
 
 
@@ -250,7 +277,7 @@ def backward(
         ]
         dq, dk, dv = (_rows(ref, layout) for ref in targets)
         upstream = struct(*(_rows(ref, layout) for ref in (readable(p, grad), lse, delta)))
-        tiling = launcher.tiling(widest <= 128, 32, 2, 2)
+        tiling = launcher.queries_tiling()
         launcher.launch(
             "flash_backward_queries",
             [bool(grad_scores)],
@@ -260,9 +287,7 @@ def backward(
             dq,
             _rows(grad_scores),
         )
-        tiling = launcher.tiling(
-            widest <= 64, 64 if 64 < widest <= 128 and launcher.simple else 32, 2, 2
-        )
+        tiling = launcher.keys_tiling()
         for flags in [(True, True)] if widest <= 128 else [(True, False), (False, True)]:
             launcher.launch("flash_backward_keys", flags, tiling, True, upstream, dk, dv)
         if flips:

@@ -24,7 +24,8 @@ _MAX_WARPS = 8
 _STAGE_BYTES = 8192
 _BYTES_IN_FLIGHT = 96 << 10  # on each SM: twice what saturates HBM, so that the last blocks do too
 _LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
-_MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 8, 8, 128, 32
+_MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 16, 8, 128, 32
+TRIAL: dict[str, int] = {}
 Scale = Ref | Number
 
 
@@ -38,29 +39,46 @@ class _Tiling(NamedTuple):
 
 
 def _tiling(p: Builder, q: Ref, k: Ref, v: Ref, group: int, latent: bool) -> _Tiling:
-    widens, granule = k.dtype is not q.dtype, max(64 // k.dtype.itemsize, 32)
+    granule = max(64 // k.dtype.itemsize, 32)
     parts = next_power_of_two(ceil_div(v.shape[-1], _WARP_COLUMNS))
+    parts = TRIAL.get("parts", parts)
     values = ceil_div(v.shape[-1], granule * parts) * granule * parts
     keys = max(ceil_div(k.shape[-1], granule) * granule, granule, values * latent)
     widths = [keys] if latent else [keys, values]
     row_bytes = sum(widths) * k.dtype.itemsize
-    step = 32 if 32 * row_bytes <= _STAGE_BYTES and not widens else 16
+    step = 32 if 32 * row_bytes <= _STAGE_BYTES else 16
+    step, swizzles = TRIAL.get("step", step), TRIAL.get("swizzles", 1)
 
     def tile_bytes(rows: int, columns: list[int], ref: Ref) -> int:
-        return rows * sum(n * ref.dtype.itemsize + VECTOR_BYTES for n in columns)
+        sizes = [n * ref.dtype.itemsize for n in columns]
+        panels = swizzles and ref is k and q.dtype.itemsize == 2
+        return rows * sum(n if panels and n % 128 == 0 else n + VECTOR_BYTES for n in sizes)
 
     most = min(next_power_of_two(ceil_div(group, 16)), _MAX_WARPS // parts)
     for row_tiles in (n for n in (8, 4, 2, 1) if n <= most):
         for stages in (4, 3, 2) if step * row_bytes <= _STAGE_BYTES else (3, 2):
+            stages = TRIAL.get("stages", stages)
             shared = tile_bytes(16 * row_tiles, [keys], q) + stages * tile_bytes(step, widths, k)
-            shared += widens * tile_bytes(step, widths, q)
             if shared > p.gpu.shared_bytes:
                 continue
             warps, in_flight = row_tiles * parts, (stages - 1) * step * row_bytes
             # A block reserves 1 KB more, and 8 warps fit in an SM's registers whatever they use.
             resident = min((p.gpu.shared_bytes + 1024) // (shared + 1024), _MAX_WARPS // warps)
             blocks = min(max(ceil_div(_BYTES_IN_FLIGHT, in_flight), 4), resident)
-            sizes = row_tiles, parts, step, stages, keys, values, str(latent).lower()
+            blocks = TRIAL.get("blocks", blocks)
+            if TRIAL.get("pad"):
+                shared = max(shared, (p.gpu.shared_bytes + 1024) // (TRIAL["pad"] + 1))
+            sizes = (
+                row_tiles,
+                parts,
+                step,
+                stages,
+                keys,
+                values,
+                str(latent).lower(),
+                TRIAL.get("once", 0),
+                swizzles,
+            )
             ctype = ", ".join([q.dtype.ctype, k.dtype.ctype, *map(str, sizes)])
             return _Tiling(
                 f"DecodeTiling<{ctype}>", 16 * row_tiles, 32 * warps, step, shared, blocks
@@ -121,6 +139,7 @@ def attend(
     window = capacity if options.left == UNBOUNDED else min(options.left + 1, capacity)
     most_shares = ceil_div(batch * (ceil_div(window, tiling.step) or 1), least_share)
     workers = min(p.gpu.processors * tiling.blocks_per_sm // units or 1, most_shares)
+    workers = TRIAL.get("workers", workers)
     splits = struct(
         p.empty((batch + workers, heads, size), dtypes.float32),
         p.empty((batch + workers, heads), dtypes.float32),
@@ -144,7 +163,7 @@ def attend(
     kernel = Kernel(_SOURCE, f"decode<{tiling.ctype}, Decode<{types}>>")
     # Blocks that start early crowd onto the SMs that are free first, so only a small grid does.
     grid, shared = units * workers, tiling.shared_bytes
-    early = grid <= 2 * p.gpu.processors
+    early = bool(TRIAL.get("early", grid <= 2 * p.gpu.processors))
     p.launch(kernel, grid, tiling.threads, argument, shared_bytes=shared, overlaps=early)
     if workers > 1:
         threads = 32 * min(ceil_div(workers, batch * _MERGE_UNROLL), _MERGE_WARPS)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dtypes.cuh>
+#include <pack.cuh>
 #include <ptx/shared.cuh>
 
 namespace bc::ptx {
@@ -8,30 +8,56 @@ namespace bc::ptx {
 inline void publish_to_products() {}
 inline void begin_products() {}
 inline void commit_products() {}
+void pin(auto&) {}
 template <int Pending>
-void wait_for_products(f32 (&)[128]) {}
+void wait_for_products(auto&...) {}
 
-// The hardware swizzles addresses, not coordinates.
-template <class T, bool Across>
-SIM_UNCHECKED __attribute__((optimize("O2"), always_inline)) inline f32 element(const void* first,
-                                                                                int n, int k) {
-  const u64 at = u64(first) + (Across ? n / 64 * 8192 + k * 128 + n % 64 * 2 : n * 128 + k * 2);
-  const u16 bits = *reinterpret_cast<const u16*>(at ^ (at >> 7 & 7) << 4);
+#define SIM_FAST(inlining) SIM_UNCHECKED __attribute__((optimize("O2"), inlining))
+
+template <class T>
+SIM_FAST(always_inline)
+inline f32 widened(u16 bits) {
   return kSame<T, f16> ? f32(__builtin_bit_cast(_Float16, bits))
                        : __builtin_bit_cast(f32, u32(bits) << 16);
 }
 
-template <class T, bool AAcross, bool BAcross>
-SIM_UNCHECKED __attribute__((optimize("O2"), noinline)) void warpgroup_mma(f32 (&sums)[128],
-                                                                           const void* a,
-                                                                           const void* b) {
-  const int lane = sim::lane(), row = threadIdx.x / 32 % 4 * 16 + lane / 4;
+// The hardware swizzles addresses, not coordinates.
+template <class T, bool Across, int Apart = 64>
+SIM_FAST(always_inline)
+inline f32 element(const void* first, int n, int k) {
+  const u64 at = u64(first) + (Across ? (n / 64 * Apart + k) * 128 + n % 64 * 2 : n * 128 + k * 2);
+  return widened<T>(*reinterpret_cast<const u16*>(at ^ (at >> 7 & 7) << 4));
+}
+
+template <class T, bool Across, int Apart, int Count>
+SIM_FAST(always_inline)
+inline void add_outer(f32 (&sums)[Count], f32 upper, f32 lower, const void* b, int k) {
+  const int column = threadIdx.x % 4 * 2;
+  for (int i = 0; i < Count / 2; ++i) {
+    const f32 right = element<T, Across, Apart>(b, i / 2 * 8 + column + i % 2, k);
+    sums[i / 2 * 4 + i % 2] += upper * right, sums[i / 2 * 4 + i % 2 + 2] += lower * right;
+  }
+}
+
+template <class T, bool AAcross, bool BAcross, bool Adds = true, int Count>
+SIM_FAST(noinline)
+void warpgroup_mma(f32 (&sums)[Count], const void* a, const void* b) {
+  const int row = threadIdx.x / 32 % 4 * 16 + sim::lane() / 4;
+  if (!Adds) __builtin_memset(sums, 0, sizeof sums);
   for (int k = 0; k < 16; ++k) {
-    const f32 upper = element<T, AAcross>(a, row, k), lower = element<T, AAcross>(a, row + 8, k);
-    for (int i = 0; i < 64; ++i) {
-      const f32 right = element<T, BAcross>(b, i / 2 * 8 + lane % 4 * 2 + i % 2, k);
-      sums[i / 2 * 4 + i % 2] += upper * right, sums[i / 2 * 4 + i % 2 + 2] += lower * right;
-    }
+    add_outer<T, BAcross, 64>(sums, element<T, AAcross>(a, row, k),
+                              element<T, AAcross>(a, row + 8, k), b, k);
+  }
+}
+
+template <class T, int Apart, int Count>
+SIM_FAST(noinline)
+void warpgroup_mma(f32 (&sums)[Count], const Pack<u32, 4>& a, const void* b) {
+  const sim::Exchanged& all = sim::exchange(~0u, &a, sizeof a);
+  for (int k = 0; k < 16; ++k) {
+    auto* halves = reinterpret_cast<const u16*>(all.lanes[sim::lane() / 4 * 4 + k % 8 / 2]);
+    halves += k / 8 * 4 + k % 2;
+    add_outer<T, true, Apart>(sums, widened<T>(halves[0]), widened<T>(halves[2]), b, k);
   }
 }
 

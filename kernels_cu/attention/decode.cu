@@ -6,6 +6,7 @@
 // for each key head. These advance together, so the heads of a page are read at about the same
 // time. A sequence that falls to several workers is finished by merge_splits.
 #include <block_scan.cuh>
+#include <ptx/global.cuh>
 #include <ptx/overlap.cuh>
 #include <shape.cuh>
 
@@ -64,7 +65,7 @@ struct Decode {
   Rows<const Page> page_table;  // null: a sequence's keys are its batch entry's rows
   Divisor<i32> page_size;
   i32 pages, capacity, window, batch, heads, group, blocks_of_group, workers, least_share;
-  i32 q_size, k_size, v_size, output_size;
+  i32 early_keys, q_size, k_size, v_size, output_size;
   f32 scale, softcap;
   Scalar<f32> k_scale, v_scale;
   Fault bad_page, bad_length;
@@ -75,9 +76,15 @@ struct Decode {
     BC_INLINE i64 tiles(int step) const { return end > begin ? ceil_div(end - begin, step) : 1; }
   };
 
+  // A Guess may be made while the length is still being written, so it must leave nothing in L1.
+  template <bool Guess>
   BC_INLINE Keys keys_of(int b) const {
-    i64 length = lengths ? lengths[b * length_stride] : capacity;
-    if (u64(length) > u64(capacity)) bad_length.raise(length), length = 0;
+    const If<Guess, volatile Length, Length>* stored = lengths;
+    i64 length = lengths ? stored[b * length_stride] : capacity;
+    if (u64(length) > u64(capacity)) {
+      if (!Guess) bad_length.raise(length);
+      length = 0;
+    }
     return {length > window ? i32(length) - window : 0, i32(length)};
   }
 };
@@ -188,15 +195,13 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
   slot < 0 ? write(d.output) : write(d.splits.outputs);
 }
 
-// Without the 1, ptxas saves registers by making each product wait for its own load.
-template <class L, class D>
-__global__ void __launch_bounds__(L::kThreads, 1) decode(const __grid_constant__ D d) {
-  const int lane = threadIdx.x % kWarp, units = gridDim.x / d.workers;
-  const int unit = blockIdx.x % units, worker = blockIdx.x / units;
-  ptx::let_next_kernel_start();
-  ptx::wait_for_previous_kernel();
+// Calls visit(b, begin, end, slots) for the worker's part of each sequence, until it returns
+// false. `slots` counts the sequence's parts if this is the first, and is 0 otherwise.
+template <class L, bool Guess, class D>
+BC_INLINE void each_part(const D& d, int worker, auto visit) {
+  const int lane = threadIdx.x % kWarp;
   i64 all = 0;
-  for (int b = lane; b < d.batch; b += kWarp) all += d.keys_of(b).tiles(L::kStep);
+  for (int b = lane; b < d.batch; b += kWarp) all += d.template keys_of<Guess>(b).tiles(L::kStep);
   const i64 share = maximum(ceil_div<i64>(warp_reduce(all, Plus()), d.workers), i64(d.least_share));
   const i64 low = worker * share, high = low + share;
 
@@ -204,7 +209,7 @@ __global__ void __launch_bounds__(L::kThreads, 1) decode(const __grid_constant__
   i64 passed = 0;
   for (int batch = 0; batch < d.batch && passed < high; batch += kWarp) {
     const bool live = batch + lane < d.batch;
-    const auto own = live ? d.keys_of(batch + lane) : typename D::Keys{};
+    const auto own = live ? d.template keys_of<Guess>(batch + lane) : typename D::Keys{};
     const auto placed = warp_scan(live ? own.tiles(L::kStep) : 0, i64(0), Plus());
     const i64 start = passed + placed.before;
     passed += placed.total;
@@ -213,13 +218,48 @@ __global__ void __launch_bounds__(L::kThreads, 1) decode(const __grid_constant__
       const int holder = __ffs(turns) - 1, b = batch + holder;
       const auto keys = shuffle(own, holder);
       const i64 first = shuffle(start, holder), last = first + keys.tiles(L::kStep) - 1;
-      if (first >= low && unit == 0 && threadIdx.x == 0)
-        d.splits.slots[b] = {{b + worker, i32(last / share) - worker + 1}};
       const i32 begin = keys.begin + (first < low ? (low - first) * L::kStep : 0);
       const i32 end = last < high ? keys.end : keys.begin + (high - first) * L::kStep;
-      attend<L>(d, unit, b, begin, end, first >= low && last < high ? -1 : b + worker);
+      const i32 slots = first >= low ? i32(last / share) - worker + 1 : 0;
+      if (!visit(b, begin, end, slots)) return;
     }
   }
+}
+
+template <class L, class D>
+BC_INLINE void prefetch_keys(const D& d, int key_head, int b, i32 begin, i32 end) {
+  for (i32 j = begin + threadIdx.x; j < end; j += L::kThreads) {
+    const i32 entry = d.page_size.quotient(j), row = j - entry * d.page_size.size;
+    const volatile auto* stored = d.page_table.at(b, 0, entry);
+    const i64 page = d.page_table.data ? *stored : b;
+    auto prefetch = [&](const auto& rows, int size) {
+      for (int c = 0; c < size; c += 128 / sizeof *rows.data)
+        ptx::prefetch(rows.at(page, key_head, row) + c);
+    };
+    if (u64(page) >= u64(d.pages)) continue;
+    prefetch(d.k, d.k_size);
+    if constexpr (!L::kLatent) prefetch(d.v, d.v_size);
+  }
+}
+
+// Without the 1, ptxas saves registers by making each product wait for its own load.
+template <class L, class D>
+__global__ void __launch_bounds__(L::kThreads, 1) decode(const __grid_constant__ D d) {
+  const int units = gridDim.x / d.workers, unit = blockIdx.x % units, worker = blockIdx.x / units;
+  ptx::let_next_kernel_start();
+  // The first keys travel to L2 while the kernel before ends. A wrong guess costs only time.
+  if (d.early_keys) {
+    each_part<L, true>(d, worker, [&](int b, i32 begin, i32 end, i32) {
+      prefetch_keys<L>(d, unit / d.blocks_of_group, b, begin, minimum(end, begin + d.early_keys));
+      return false;
+    });
+  }
+  ptx::wait_for_previous_kernel();
+  each_part<L, false>(d, worker, [&](int b, i32 begin, i32 end, i32 slots) {
+    if (slots && unit == 0 && threadIdx.x == 0) d.splits.slots[b] = {{b + worker, slots}};
+    attend<L>(d, unit, b, begin, end, slots == 1 ? -1 : b + worker);
+    return true;
+  });
 }
 
 constexpr int kMergeWarps = 16, kMergeUnroll = 8;

@@ -153,7 +153,7 @@ def attend(
         struct(table, table.strides[0], 0, table.strides[1]) if table else struct(None, 0, 0, 0),
         layout.divisor_argument(page_size),
         i32(pages, capacity, window, batch, heads, group, blocks_of_group, workers, least_share),
-        i32(q.shape[-1], k.shape[-1], v.shape[-1], size),
+        i32(TRIAL.get("ahead", 0), q.shape[-1], k.shape[-1], v.shape[-1], size),
         *(f32(problem.scale), f32(options.softcap)),
         *(p.scalar(scale, dtypes.float32) for scale in (k_scale, v_scale)),
         p.raising(p.fault("the page table holds {}, which is no page")),
@@ -165,7 +165,7 @@ def attend(
     grid, shared = units * workers, tiling.shared_bytes
     early = bool(TRIAL.get("early", grid <= 2 * p.gpu.processors))
     p.launch(kernel, grid, tiling.threads, argument, shared_bytes=shared, overlaps=early)
-    if workers > 1:
+    if workers > 1 and TRIAL.get("merge", 1):
         threads = 32 * min(ceil_div(workers, batch * _MERGE_UNROLL), _MERGE_WARPS)
         p.launch(
             Kernel(_SOURCE, f"merge_splits<{q.dtype.ctype}>"),

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.gpu
 def conv_gradients(module, x, w):
     x, w = x.detach().requires_grad_(), w.detach().requires_grad_()
     y = module.conv2d(x, w, padding=1)
-    return torch.cat([g.flatten() for g in torch.autograd.grad(y, (x, w), torch.ones_like(y))])
+    gradients = torch.autograd.grad(y, (x, w), torch.ones_like(y))
+    # cuDNN's transforms leave 1e-4 beside each whole number; a term lost or doubled moves it by 1.
+    return torch.cat([gradient.flatten() for gradient in gradients]).round()
 
 
 def scaled(function, a, b, bias):

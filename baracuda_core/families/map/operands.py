@@ -28,6 +28,7 @@ class Operand:
     shape: Shape = ()
     strides: Shape = ()
     itemsize = 0  # of the elements that are moved in packs; 0 if none are
+    header: str | None = None  # that defines its struct, if operands.cuh does not
     align = 2**30  # of the first of them, in elements
 
     def ctype(self, access: str, strides: str) -> str:
@@ -239,6 +240,10 @@ def arguments(
     p: Builder, operands: Sequence[Operand], strides: Sequence[Sequence[int]], index: str
 ) -> list[Packed]:
     return [o.argument(p, index_array(index, steps)) for o, steps in zip(operands, strides)]
+
+
+def includes(operands: Mapping[str, Operand]) -> str:
+    return "".join(f"#include <{o.header}>\n" for o in operands.values() if o.header)
 
 
 def parameters(outputs: int, names: Sequence[str]) -> list[str]:

@@ -53,7 +53,7 @@ def elementwise(
     strides = [geometry.broadcast_strides(o.shape, o.strides, shape) for o in every]
     order = layout.fastest_first(strides[0], range(len(shape)))
     sizes, steps = layout.merge_axes(shape, strides, order)
-    prelude = _functor(settled, len(written), tuple(operands), compute)
+    prelude = kinds.includes(operands) + _functor(settled, len(written), tuple(operands), compute)
     if tiled := _transposed_inputs(every, sizes, steps):
         _plan_tiled(p, prelude, every, sizes, steps, *tiled)
     else:

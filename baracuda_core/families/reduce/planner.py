@@ -67,7 +67,8 @@ def reduce(
     if p.on_host:
         _plan_host(p, reducer, formulas, compute, shape, dims, written, operands)
     else:
-        prelude = functor(*formulas, reducer.fields, len(written), tuple(operands), compute)
+        prelude = kinds.includes(operands)
+        prelude += functor(*formulas, reducer.fields, len(written), tuple(operands), compute)
         _Launches(p, reducer, prelude, compute, shape, dims, [*written, *operands.values()]).add()
 
 

@@ -76,7 +76,8 @@ def scan(
     if p.on_host:
         _plan_host(p, job, formulas, written, operands)
     else:
-        prelude = functor(*formulas, scanner.fields, len(written), tuple(operands), compute)
+        prelude = kinds.includes(operands)
+        prelude += functor(*formulas, scanner.fields, len(written), tuple(operands), compute)
         _Launches(p, job, prelude, [*written, *operands.values()]).add()
 
 

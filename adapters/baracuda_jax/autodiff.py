@@ -1,21 +1,38 @@
-"""One custom_vjp for every op."""
+"""Derivatives. An op's tangents come from a linear primitive, whose transpose is its backward pass."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from baracuda_core import Preference
-from baracuda_core.catalog.op import Op
-from baracuda_core.front import Front, Values
-from baracuda_core.planning.flat import flatten, flatten_arguments
-from baracuda_core.planning.gradients import Backward
-from baracuda_core.planning.namespace import leaves
-from baracuda_jax import custom_call
+from baracuda_core.planning.gradients import Backward, no_second_derivative
+from baracuda_jax.arrays import spec_of, varying_axes, varying_over
+from baracuda_jax.call import Call
+from baracuda_jax.primitive import PRIMITIVE
 
-jax.tree_util.register_static(Backward)
+TANGENTS: Any = Primitive("baracuda_tangents")
+TANGENTS.multiple_results = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Linear:
+    """Its operands are what the rule keeps, then the tangents of the arguments that it wants."""
+
+    call: Call
+    rule: Backward
+    live: dict[int, Any]  # the flat results that get a tangent, and its type
+
+    def __repr__(self) -> str:
+        return repr(self.call)
+
+
+def _zero(array: Any) -> Any:
+    return ad.Zero(jax.typeof(array).to_tangent_aval())
 
 
 def _conjugated(array: Any) -> Any:
@@ -23,52 +40,79 @@ def _conjugated(array: Any) -> Any:
     return jnp.conj(array) if jnp.iscomplexobj(array) else array
 
 
-def constant_call(op: Op, values: Values, prefer: Preference | None) -> list[Any]:
-    """A backward op is left as it is, so that differentiating it fails and does not give zeros."""
-    flat = flatten_arguments(op, values)
-    if not op.entry.serves:
-        traced = (isinstance(array, jax.core.Tracer) for array in flat.tensors)
-        values = flat.filled(
-            [jax.lax.stop_gradient(a) if t else a for a, t in zip(flat.tensors, traced)]
-        )
-    return custom_call.call(op, values, prefer or Preference(), False)
+def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
+    op, whole = call.op, replace(call, saved=True)
+    if not op.differentiable:
+        made = PRIMITIVE.bind(*arrays, call=call)
+        if op.entry.serves and any(spec_of(array).dtype.inexact for array in made):
+            raise no_second_derivative(op)
+        return made, [*map(_zero, made)]
+    made, results = PRIMITIVE.bind(*arrays, call=whole), whole.layout(arrays).results
+    every = [*arrays, *made[: len(results.owners)]]
+    asked = [type(tangent) is not ad.Zero for tangent in tangents]
+    rule = Backward(op, call.arguments(arrays), results, [*map(spec_of, every)], asked)
+    hidden = [i for i, o in enumerate(results.owners) if o in op.entry.saved and not call.saved]
+    live = {i: _zero(made[i]).aval for i, on in enumerate(rule.varying) if on and i not in hidden}
+    found = {}
+    if live and rule.needs:
+        moving = [tangent for tangent, wanted in zip(tangents, rule.wanted) if wanted]
+        operands = *(every[i] for i in rule.keeps), *moving
+        found = dict(zip(live, TANGENTS.bind(*operands, linear=_Linear(call, rule, live))))
+    shown = [i for i in range(len(made)) if i not in hidden]
+    return [made[i] for i in shown], [found[i] if i in found else _zero(made[i]) for i in shown]
 
 
-def call(front: Front, op: Op, values: Values, prefer: Preference | None, saved: bool) -> list[Any]:
-    flat = flatten_arguments(op, values)
-    arguments, outputs = flat.emptied(), len(op.entry.outputs)
+def _transposed(cotangents: Sequence[Any], *operands: Any, linear: _Linear) -> list[Any]:
+    rule, ops = linear.rule, linear.call.front.namespace(linear.call.prefer)
+    kept, tangents = operands[: len(rule.keeps)], operands[len(rule.keeps) :]
+    arriving = {
+        i: ops.wrap(_conjugated(cotangent))
+        for i, cotangent in zip(linear.live, cotangents)
+        if type(cotangent) is not ad.Zero
+    }
+    if not arriving:
+        return [None] * len(operands)
+    grads = rule(ops, kept, [arriving.get(i) for i in range(len(rule.results.owners))])
+    wanted = [grad for grad, is_wanted in zip(grads, rule.wanted) if is_wanted]
+    return [None] * len(kept) + [
+        varying_over(varying_axes([tangent.aval]), _conjugated(grad.data))
+        if grad and isinstance(tangent, ad.UndefinedPrimal)
+        else None
+        for grad, tangent in zip(wanted, tangents)
+    ]
 
-    def run(arrays: Sequence[Any], saved: bool) -> list[Any]:
-        return custom_call.call(op, arguments.filled(arrays), prefer or Preference(), saved)
 
-    if not any(isinstance(array, jax.core.Tracer) for array in flat.tensors):
-        return run(flat.tensors, saved)
+def _tangents(*operands: Any, linear: _Linear) -> list[Any]:
+    rule, ops = linear.rule, linear.call.front.namespace(linear.call.prefer)
+    kept, moving = operands[: len(rule.keeps)], map(ops.wrap, operands[len(rule.keeps) :])
+    tangents = [next(moving) if wanted else None for wanted in rule.wanted]
+    found = rule.tangents(ops, kept, tangents, [i in linear.live for i in range(len(rule.varying))])
+    return [
+        varying_over(varying_axes([aval]), tangent.data)
+        if (tangent := found[i])
+        else ad.zeros_like_aval(aval)
+        for i, aval in linear.live.items()
+    ]
 
-    def forward(*primals: Any) -> tuple[list[Any], Any]:
-        arrays = [primal.value for primal in primals]
-        *made, updated = run(arrays, True)
-        results = flatten(op.results, made)
-        every = arrays + results.tensors
-        specs = [front.spec(array) for array in every]
-        rule = Backward(op, arguments, results, specs, [primal.perturbed for primal in primals])
-        shown = made if saved else made[:outputs] + [None] * len(op.entry.saved)
-        return [*shown, updated], (rule, [every[i] for i in rule.keeps])
 
-    def backward(residuals: Any, cotangents: list[Any]) -> tuple[Any, ...]:
-        (rule, kept), ops = residuals, front.namespace(prefer)
-        grads = [
-            None
-            if isinstance(c, SymbolicZero) or c.dtype == jax.float0
-            else ops.wrap(_conjugated(c))
-            for c in leaves(cotangents[:outputs])
-        ]
-        grads += [None] * (len(rule.results.owners) - len(grads))
-        return tuple(
-            grad and custom_call.varying_over(axes, _conjugated(grad.data))
-            for grad in rule(ops, kept, grads)
-        )
+def _tangents_jvp(operands: Sequence[Any], tangents: Sequence[Any], *, linear: _Linear) -> Any:
+    moving = {i: tangent for i, tangent in enumerate(tangents) if type(tangent) is not ad.Zero}
 
-    function = jax.custom_vjp(lambda *arrays: run(arrays, saved))
-    function.defvjp(forward, backward, symbolic_zeros=True)
-    axes = custom_call.varying_axes(flat.tensors)
-    return function(*(custom_call.varying_over(axes, array) for array in flat.tensors))
+    def of_moving(new: dict[int, Any]) -> list[Any]:
+        return _tangents(*(new.get(i, old) for i, old in enumerate(operands)), linear=linear)
+
+    return jax.jvp(of_moving, [{i: operands[i] for i in moving}], [moving])
+
+
+def _tangents_mapped(operands: Sequence[Any], axes: Sequence[Any], *, linear: _Linear) -> Any:
+    made = jax.vmap(partial(_tangents, linear=linear), tuple(axes))(*operands)
+    return made, [0] * len(made)
+
+
+ad.primitive_jvps[PRIMITIVE] = _jvp
+TANGENTS.def_impl(_tangents)
+TANGENTS.def_abstract_eval(lambda *_, linear: [*linear.live.values()])
+ad.primitive_jvps[TANGENTS] = _tangents_jvp
+ad.primitive_transposes[TANGENTS] = _transposed
+batching.primitive_batchers[TANGENTS] = _tangents_mapped
+mlir.register_lowering(TANGENTS, mlir.lower_fun(_tangents, multiple_results=True))

@@ -1,6 +1,7 @@
 """The way of a call from JAX: a view as JAX's own ops, anything else as a custom call."""
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -12,11 +13,14 @@ from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.front import Front, Values
+from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
 from baracuda_core.spec import Spec, View
-from baracuda_jax import autodiff, custom_call
+from baracuda_jax import batching, sharding  # noqa: F401 (the first gives the primitive a rule)
+from baracuda_jax.arrays import is_traced, spec_of
+from baracuda_jax.call import Call
 from baracuda_jax.collectives import MeshAxis
 
 
@@ -24,7 +28,7 @@ class JaxFront(Front):
     surface = surface.JAX
 
     def spec(self, tensor: Any) -> Spec:
-        return custom_call.spec_of(tensor)
+        return spec_of(tensor)
 
     def default_device(self) -> str:
         return "cpu"  # XLA places the computation
@@ -42,7 +46,7 @@ class JaxFront(Front):
 
     def item(self, tensor: Any) -> Any:
         if isinstance(tensor, jax.core.Tracer):
-            raise ArgumentValueError("its size depends on the data; under jit, pass a static size=")
+            raise ArgumentValueError("its size depends on the data; under jit or vmap, pass size=")
         return tensor.item()
 
     def collectives(self, group: Any, ops: Any) -> Any:
@@ -73,14 +77,27 @@ class JaxFront(Front):
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
     ) -> list[Any]:
         if op.entry.view:
-            call, bases = infer(op, values, self.spec), flatten_arguments(op, values).tensors
-            if call.gives_views:
-                made = map_leaves(lambda view: _as_jax_ops(bases[view.base], view), call.results[0])
-                if len([*leaves(made)]) == len([*leaves(call.results)]):
+            seen, bases = infer(op, values, self.spec), flatten_arguments(op, values).tensors
+            if seen.gives_views:
+                made = map_leaves(lambda view: _as_jax_ops(bases[view.base], view), seen.results[0])
+                if len([*leaves(made)]) == len([*leaves(seen.results)]):
                     return [made, []]
-        if op.differentiable:
-            return autodiff.call(self, op, values, prefer, saved)
-        return autodiff.constant_call(op, values, prefer)
+        template, arrays, _ = call_text.abstracted(op, values)
+        call = Call(self, op, call_text.write(template), prefer, saved and op.differentiable)
+        if is_traced(arrays):
+            return _traced(call, *arrays)
+        call, operands, _ = call.without_numbers(arrays)
+        results: list[Any] = _compiled(call)(*operands)
+        return results
+
+
+def _traced(call: Call, *arrays: Any) -> list[Any]:
+    return call.nested(arrays, sharding.placed(call, arrays))
+
+
+@lru_cache(maxsize=4096)
+def _compiled(call: Call) -> Any:
+    return jax.jit(partial(_traced, call))
 
 
 def _as_jax_ops(base: Any, view: View) -> Any:

@@ -1,14 +1,19 @@
 """One autograd function for every op."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
-from baracuda_core import Preference, UnsupportedError
+from baracuda_core import Preference
 from baracuda_core.catalog.op import Op
 from baracuda_core.front import Front
 from baracuda_core.planning.flat import Flat, flatten
-from baracuda_core.planning.gradients import Backward
+from baracuda_core.planning.gradients import Backward, no_second_derivative
+from baracuda_torch import batching
+
+Tensors = tuple[torch.Tensor | None, ...]
 
 
 class _Call:
@@ -16,65 +21,107 @@ class _Call:
 
     results: Flat
 
-    def __init__(self, front: Front, op: Op, arguments: Flat, prefer: Preference | None) -> None:
-        self.front, self.op, self.arguments, self.prefer = front, op, arguments, prefer
+    def __init__(
+        self, front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: bool
+    ) -> None:
+        self.front, self.op, self.arguments = front, op, arguments
+        self.prefer, self.saved = prefer, saved
 
 
-def _forward(call: _Call, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def _forward(call: _Call, *tensors: torch.Tensor) -> Tensors:
     values = call.arguments.filled(tensors)
-    results = flatten(call.op.results, call.front.results(call.op, values, call.prefer, True))
+    made = call.front.results(call.op, values, call.prefer, call.saved)
+    results = flatten(call.op.results, made)
     call.results = results.emptied()
     return tuple(results.tensors)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], outputs: tuple[torch.Tensor, ...]) -> None:
+def _remember(ctx: Any, inputs: tuple[Any, ...], outputs: Tensors) -> None:
     call, *tensors = inputs
     op, ctx.call = call.op, call
     ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(
-        *(t for t, owner in zip(outputs, call.results.owners) if owner in op.entry.saved)
+    if not op.differentiable:
+        ctx.mark_non_differentiable(*(() if op.entry.serves else outputs))
+        ctx.outputs = len(outputs)
+        return
+    if op.entry.constants:
+        owners = call.results.owners
+        ctx.mark_non_differentiable(*(t for t, o in zip(outputs, owners) if o in op.entry.constants))
+    every = [*tensors, *outputs]
+    specs = [call.front.spec(tensor) for tensor in every]
+    ctx.rule = Backward(op, call.arguments, call.results, specs, ctx.needs_input_grad[1:])
+    ctx.save_for_backward(*(every[i] for i in ctx.rule.keeps))
+    if forward_ad._current_level >= 0:
+        ctx.save_for_forward(*every)
+
+
+def _backward(ctx: Any, *grads: torch.Tensor | None) -> Tensors:
+    call = ctx.call
+    if not call.op.differentiable:
+        raise no_second_derivative(call.op)
+    ops = call.front.namespace(call.prefer)
+    found = ctx.rule(ops, ctx.saved_tensors, [None if g is None else ops.wrap(g) for g in grads])
+    return None, *(grad and grad.data for grad in found)
+
+
+def _tangents(ctx: Any, _: None, *tangents: torch.Tensor | None) -> Tensors:
+    call = ctx.call
+    if not call.op.differentiable:
+        if call.op.entry.serves:
+            raise no_second_derivative(call.op)
+        return (None,) * int(ctx.outputs)
+    asked, ops = [t is not None for t in tangents], call.front.namespace(call.prefer)
+    rule = Backward(call.op, call.arguments, call.results, ctx.rule.specs, asked)
+    # PyTorch turns forward mode off here, which would hide these calls from an outer jvp.
+    with forward_ad._set_fwd_grad_enabled(True):
+        kept = [forward_ad.unpack_dual(ctx.saved_tensors[i]).primal for i in rule.keeps]
+        wrapped = [None if t is None else ops.wrap(t) for t in tangents]
+        found = rule.tangents(ops, kept, wrapped, rule.varying)
+    outputs = ctx.saved_tensors[len(tangents) :]
+    return tuple(
+        tangent.data if tangent else torch.zeros_like(output) if varies else None
+        for tangent, output, varies in zip(found, outputs, rule.varying)
     )
-    if op.differentiable:
-        every = [*tensors, *outputs]
-        specs = [call.front.spec(tensor) for tensor in every]
-        ctx.rule = Backward(op, call.arguments, call.results, specs, ctx.needs_input_grad[1:])
-        ctx.save_for_backward(*(every[i] for i in ctx.rule.keeps))
 
 
 class BaracudaOp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, *inputs: Any) -> Tensors:
         outputs = _forward(*inputs)
         _remember(ctx, inputs, outputs)
         return outputs
 
-    @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        call = ctx.call
-        if not call.op.differentiable:
-            raise UnsupportedError(f"{call.op.entry.serves[0]}: it has no second derivative")
-        ops = call.front.namespace(call.prefer)
-        found = ctx.rule(
-            ops, ctx.saved_tensors, [None if g is None else ops.wrap(g) for g in grads]
-        )
-        return None, *(grad and grad.data for grad in found)
+    backward = staticmethod(_backward)
+    jvp = staticmethod(_tangents)
 
 
 class TransformedOp(torch.autograd.Function):
     """The form that torch.func needs. Its `apply` binds a signature on each call, which is slow."""
 
-    generate_vmap_rule = True
     forward = staticmethod(_forward)
     setup_context = staticmethod(_remember)
-    backward = staticmethod(BaracudaOp.backward)
+    backward = staticmethod(_backward)
+    jvp = staticmethod(_tangents)
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[int | None], *inputs: Any) -> tuple[Tensors, int]:
+        call, *tensors = inputs
+        arguments = call.arguments._replace(tensors=tensors)
+        results = batching.mapped_call(
+            call.front, call.op, arguments, axes[1:], info.batch_size, call.prefer, call.saved
+        )
+        call.results = results.emptied()
+        return tuple(results.tensors), 0
 
 
-def apply(front: Front, op: Op, arguments: Flat, prefer: Preference | None) -> list[Any]:
-    if not op.differentiable and not op.entry.serves:
-        with torch.no_grad():
-            return front.results(op, arguments.filled(arguments.tensors), prefer, True)
-    call = _Call(front, op, arguments.emptied(), prefer)
+def apply(
+    front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: bool
+) -> list[Any]:
     transformed = torch._C._are_functorch_transforms_active()
+    if not (op.differentiable or op.entry.serves or transformed):
+        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+            return front.results(op, arguments.filled(arguments.tensors), prefer, saved)
+    call = _Call(front, op, arguments.emptied(), prefer, saved)
     function: Any = TransformedOp if transformed else BaracudaOp
     tensors = function.apply(call, *arguments.tensors)
     return call.results.filled(tensors)

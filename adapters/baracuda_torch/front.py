@@ -4,6 +4,7 @@ Plain tensors that need no gradient go straight to the native dispatcher. It dec
 which then passes through autograd and, under tracing, modes and transforms, PyTorch's dispatcher.
 """
 
+import warnings
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -15,13 +16,13 @@ from baracuda_core import Generator, Preference, _native, catalog
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.front import Front, Maker, Values, needs_preparing
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.spec import Spec, View
-from baracuda_torch import autograd, library
+from baracuda_torch import autocast, autograd, library
 from baracuda_torch.tensors import TORCH_DTYPES, spec_of
 
 _AMBIENT = {(d, t): Preference(None, d, t) for d in (False, True) for t in (False, True)}
@@ -33,10 +34,21 @@ def _ambient_preference() -> Preference:
     return _AMBIENT[torch._C._get_deterministic_algorithms(), tf32]
 
 
-def _has_choices(op: Op) -> bool:
-    """Asking PyTorch costs time, so it is left out where no SKU depends on the answer."""
-    own = any(sku.entry.math == "tf32" or not sku.entry.deterministic for sku in op.skus)
-    return own or "composite" in op.backends
+def _preference_for(op: Op, tensors: Sequence[Any]) -> Preference:
+    """With `warn_only`, an op that has no deterministic SKU for a GPU runs all the same."""
+    prefer = _ambient_preference()
+    if prefer.deterministic and torch.is_deterministic_algorithms_warn_only_enabled():
+        if not any(sku.entry.deterministic for sku in op.skus if sku.backend != "numpy"):
+            if any(getattr(tensor, "is_cuda", False) for tensor in tensors):
+                warnings.warn(f"{op.name}: it has no deterministic SKU", stacklevel=2)
+            return prefer._replace(deterministic=False)
+    return prefer
+
+
+def _is_transformed() -> bool:
+    """Autograd functions have no rule for torch.func.functionalize."""
+    top = torch._C._functorch.peek_interpreter_stack()
+    return top is not None and top.key() != torch._C._functorch.TransformType.Functionalize
 
 
 def _needs_gradient(tensor: Any) -> bool:
@@ -103,9 +115,11 @@ class TorchFront(Front):
         general = f"return general({op.name!r}, ({values}), prefer and tuple(prefer), out)"
         if needs_preparing(op) or op.entry.view:
             return [general]
-        prefer = "prefer or ambient()" if _has_choices(op) else "prefer"
+        # Asking PyTorch costs time, so it is left out where nothing depends on the answer.
+        prefer = "prefer" if op.formula and len(op.skus) == 2 else "prefer or ambient()"
+        plain = " and not autocasts()" * bool(op.entry.autocast)
         return [
-            "if not is_compiling() and forward_ad._current_level < 0:",
+            f"if not is_compiling() and forward_ad._current_level < 0{plain}:",
             f"    result = dispatch({values}{prefer}, out)",
             "    if result is not NotImplemented:",
             "        return result",
@@ -118,24 +132,35 @@ class TorchFront(Front):
             "forward_ad": forward_ad,
             "general": _general,
             "ambient": _ambient_preference,
+            "autocasts": torch._C._is_any_autocast_enabled,
             "is_compiling": torch.compiler.is_dynamo_compiling,
         }
+
+    def item(self, tensor: Any) -> Any:
+        if torch._C._functorch.is_batchedtensor(tensor):
+            raise ArgumentValueError("its size depends on the data; under vmap, pass size=")
+        return tensor.item()
+
+    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        if op.entry.autocast and out is None and torch._C._is_any_autocast_enabled():
+            values = autocast.cast_arguments(self, op, values)
+        return super().call(op, values, prefer, out)
 
     def results(
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
     ) -> list[Any]:
         if op.entry.view and out is None and (view := self._as_view(op, values)) is not None:
             return [view]
-        if forward_ad._current_level >= 0:
-            raise UnsupportedError(f"{op.name}: it has no forward-mode derivative; use backward")
         flat = flatten_arguments(op, values)
-        if torch.is_grad_enabled() and any(map(_needs_gradient, leaves([flat.tensors, out]))):
+        recorded = torch.is_grad_enabled() and any(map(_needs_gradient, leaves([flat.tensors, out])))
+        recorded |= forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
+        if (recorded or _is_transformed()) and (flat.tensors or out is not None):
             if out is None:
-                return autograd.apply(self, op, flat, prefer)
+                return autograd.apply(self, op, flat, prefer, saved or recorded)
             # The gradient may need the values that `out` is about to replace.
             kept = [t.clone() if any(t is o for o in leaves(out)) else t for t in flat.tensors]
             return _copied_to(op, out, self.results(op, flat.filled(kept), prefer, saved))
-        prefer = prefer or _ambient_preference()
+        prefer = prefer or _preference_for(op, flat.tensors)
         results = super().results(op, values, prefer, saved, out)
         if results is NotImplemented:
             results = library.call(self, op, values, prefer, saved)
@@ -173,6 +198,7 @@ def _copied_to(op: Op, out: Any, results: list[Any]) -> list[Any]:
 
 
 TORCH = TorchFront()
+library.define_on_demand(TORCH)
 
 
 # Dynamo leaves this to AOTAutograd, which runs it on fake tensors as ordinary Python.

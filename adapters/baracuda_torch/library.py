@@ -6,12 +6,12 @@ by the new values of what it mutates. An op with no gradient mutates through `ba
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
-from baracuda_core import Preference
+from baracuda_core import Preference, catalog
 from baracuda_core.catalog.op import Op
 from baracuda_core.front import Front, Values
 from baracuda_core.planning import call_text
@@ -19,9 +19,11 @@ from baracuda_core.planning.flat import flatten, flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
 from baracuda_core.spec import Spec
+from baracuda_torch.batching import mapped_call
 from baracuda_torch.tensors import empty, spec_of
 
-_LIBRARY = torch.library.Library("baracuda", "DEF")
+_LIBRARY: Any = torch.library.Library("baracuda", "DEF")
+_DEFINED: set[str] = set()
 Tensors = Sequence[torch.Tensor]
 
 
@@ -48,8 +50,14 @@ def _run(front: Front, op: Op, values: Values, prefer: Any, saved: bool, out: An
     return results
 
 
-def _define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    _LIBRARY.define(name + schema)
+def _define(
+    op: Op, name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]
+) -> Any:
+    # A result's strides follow those of the arguments, so the compiler must leave them alone.
+    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+    tags += [torch.Tag.cudagraph_unsafe] * op.entry.synchronizes
+    _DEFINED.add(name)
+    _LIBRARY.define(name + schema, tags=tags)
     _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"baracuda::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.baracuda, name).default
@@ -57,14 +65,17 @@ def _define(name: str, schema: str, real: Callable[..., Any], fake: Callable[...
 
 @cache
 def _functional(front: Front, op: Op) -> Any:
-    def real(tensors: Tensors, sizes: Sequence[int], text: str) -> Tensors:
+    def purely(run: Callable[..., Any], tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
         _, _, _, mutated = call_text.read(text, tensors, sizes)
         tensors = [t.clone() if i in mutated else t for i, t in enumerate(tensors)]
         values, prefer, saved, _ = call_text.read(text, tensors, sizes)
-        results = leaves(_run(front, op, values, prefer, saved))
-        # An op that is a view only for some strides may meet other strides here.
-        fresh = [t.clone() if t._is_view() else t for t in results]
-        return [*fresh, *(tensors[i] for i in mutated)]
+        results = [*leaves(run(values, Preference(*prefer), saved))]
+        if op.entry.view:  # one that is a view only for some strides may meet other strides here
+            results = [t.clone() if t._is_view() or t is tensors[0] else t for t in results]
+        return [*results, *(tensors[i] for i in mutated)]
+
+    def real(*arguments: Any) -> Any:
+        return purely(partial(_run, front, op), *arguments)
 
     def fake(tensors: Tensors, sizes: Sequence[int], text: str) -> Tensors:
         values, _, saved, mutated = call_text.read(text, tensors, sizes)
@@ -72,18 +83,29 @@ def _functional(front: Front, op: Op) -> Any:
         specs: list[Spec] = list(leaves(_result_specs(op, values, saved)[0]))
         return [*(empty(s, meta) for s in specs), *(torch.empty_like(tensors[i]) for i in mutated)]
 
-    def each_in_turn(
-        batch: Any, axes: Any, tensors: Tensors, *rest: Any
-    ) -> tuple[Tensors, list[int]]:
-        def element(i: int) -> list[torch.Tensor]:
-            return [t if axis is None else t.select(axis, i) for t, axis in zip(tensors, axes[0])]
+    def recorded(values: Values, prefer: Preference, saved: bool) -> Any:
+        return front.results(op, values, prefer, saved)[: None if saved else len(op.entry.outputs)]
 
-        made = [function(element(i), *rest) for i in range(batch.batch_size)]
-        return [torch.stack(results) for results in zip(*made)], [0] * len(made[0])
+    def with_autograd(keys: Any, tensors: Tensors, *rest: Any) -> Any:
+        """For a traced graph that is run with gradients, as an exported one may be."""
+        if torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+            return purely(recorded, tensors, *rest)
+        with torch._C._AutoDispatchBelowAutograd():
+            return function.redispatch(keys & torch._C._after_autograd_keyset, tensors, *rest)
+
+    def mapped(info: Any, axes: Any, tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
+        def run(values: Values, prefer: Preference, saved: bool) -> Any:
+            flat = flatten_arguments(op, values)
+            return mapped_call(front, op, flat, axes[0], info.batch_size, prefer, saved).tensors
+
+        made = purely(run, tensors, sizes, text)
+        updated = [axes[0][i] for i in call_text.parsed(text)[3]]
+        return made, [0] * (len(made) - len(updated)) + updated
 
     schema = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
-    function = _define(op.name, schema, real, fake)
-    torch.library.register_vmap(function, each_in_turn, lib=_LIBRARY)
+    function = _define(op, op.name, schema, real, fake)
+    _LIBRARY.impl(op.name, with_autograd, "Autograd", with_keyset=True)
+    torch.library.register_vmap(function, mapped, lib=_LIBRARY)
     return function
 
 
@@ -99,7 +121,7 @@ def _mutating(front: Front, op: Op) -> Any:
         _run(front, op, values, prefer, False, list(unwritten) or None)
 
     schema = "(Tensor[] reads, Tensor(a!)[] writes, SymInt[] sizes, str call) -> ()"
-    return _define(f"{op.name}_", schema, real, lambda *_: None)
+    return _define(op, f"{op.name}_", schema, real, lambda *_: None)
 
 
 def call(front: Front, op: Op, values: Values, prefer: Preference, saved: bool) -> list[Any]:
@@ -116,3 +138,21 @@ def call(front: Front, op: Op, values: Values, prefer: Preference, saved: bool) 
     for i, new in zip(mutated, made[len(layout.tensors) :]):
         tensors[i].copy_(new)
     return layout.filled(made)
+
+
+def define_on_demand(front: Front) -> None:
+    """A loaded program or a cached graph asks for its ops by name, before any has been called."""
+
+    class Ops(torch._ops._OpNamespace):
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if name in _DEFINED or name.removesuffix("_") not in catalog.names():
+                    raise
+            (_mutating if name.endswith("_") else _functional)(
+                front, catalog.find(name.removesuffix("_"))
+            )
+            return super().__getattr__(name)
+
+    vars(torch.ops)["baracuda"] = Ops("baracuda")

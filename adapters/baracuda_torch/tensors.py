@@ -10,7 +10,7 @@ from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.spec import Spec
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.numpy_name) for d in dtypes.ALL}
-_OUR_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+OUR_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 
 def spec_of(tensor: Any) -> Spec:
@@ -19,10 +19,10 @@ def spec_of(tensor: Any) -> Spec:
         raise ArgumentTypeError(
             f"a {type(tensor).__name__} is not a torch.Tensor; use baracuda_core"
         )
-    if tensor.layout is not torch.strided or tensor.dtype not in _OUR_DTYPES:
+    if tensor.layout is not torch.strided or tensor.dtype not in OUR_DTYPES:
         raise ArgumentTypeError(f"{tensor.layout} {tensor.dtype} is not supported; convert it")
     device = f"cuda:{tensor.get_device()}" if tensor.is_cuda else "cpu"
-    return Spec(tensor.shape, _OUR_DTYPES[tensor.dtype], tensor.stride(), device)
+    return Spec(tensor.shape, OUR_DTYPES[tensor.dtype], tensor.stride(), device)
 
 
 def empty(spec: Spec, device: Any = None) -> torch.Tensor:

@@ -123,6 +123,11 @@ class Op:
         return self.hook("gradient", str(self.entry.gradient))
 
     @cached_property
+    def saved_gradient(self) -> Hook | None:
+        path = self.entry.saved_gradient
+        return self.hook("saved_gradient", path) if path else None
+
+    @cached_property
     def count(self) -> Hook:
         assert self.entry.dynamic_size
         return self.hook("dynamic_size", self.entry.dynamic_size.count)

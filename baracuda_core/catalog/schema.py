@@ -50,6 +50,33 @@ class DynamicSize(Model):
         return value is None or (type(value) is int and value == self.unknown)
 
 
+def _as_expressions(value: Any) -> Any:
+    return {value: value} if isinstance(value, str) else value
+
+
+class Batch(Model):
+    axes: str = "..."
+    function: str | None = None
+    broadcasts: bool = False
+    along: Annotated[dict[str, str], BeforeValidator(_as_expressions)] = {}
+    at: Annotated[dict[str, str], BeforeValidator(_as_expressions)] = {}
+    when: str | None = None
+    totals: str | dict[str, str] = {}
+    weights: str | None = None
+
+
+def _as_cases(value: Any) -> Any:
+    cases = value if isinstance(value, list) else [value]
+    return [{"axes": case} if isinstance(case, str) else case for case in cases]
+
+
+def _by_device(value: Any) -> Any:
+    return {"cpu": value, "cuda": value} if isinstance(value, str) else value
+
+
+Autocast = dict[Literal["cpu", "cuda"], Literal["lower", "float32", "widest"]]
+
+
 class Tolerance(Model):
     dtypes: DTypes = ["all"]
     gradient_only: bool = False
@@ -86,7 +113,10 @@ class Entry(Model):
     composite: str | None = None
     skus: list[SkuEntry] = []
     gradient: str | dict[str, str] | None = None
+    saved_gradient: str | None = None
     constants: Names = []
+    batch: Annotated[list[Batch], BeforeValidator(_as_cases)] = []
+    autocast: Annotated[Autocast, BeforeValidator(_by_device)] = {}
 
     reference: str | None = None
     opinfo: Names | None = None
@@ -98,6 +128,10 @@ class Entry(Model):
     domain: dict[str, tuple[float, float]] = {}
     tolerances: list[Tolerance] = []
     skips: list[Skip] = []
+
+    def all_batches(self) -> list[Batch]:
+        """With the one that a formula implies."""
+        return self.batch or [Batch(broadcasts=True)] * bool(self.formula)
 
     def all_skus(self, operands: Sequence[str]) -> list[SkuEntry]:
         """With the one that a formula, or a composite alone, implies."""

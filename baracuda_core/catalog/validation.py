@@ -1,6 +1,7 @@
 """Checks of an entry that its schema cannot make. Loading skips them, to stay quick."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -8,9 +9,13 @@ from baracuda_core import catalog
 from baracuda_core.catalog.hooks import Hook
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.reading import read_entry, read_file
+from baracuda_core.catalog.schema import Batch
 from baracuda_core.errors import RegistryError
 from baracuda_core.formula.functions import lookup
 from baracuda_core.formula.parse import CONSTANTS, statements
+
+_PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
+_PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")
 
 
 def problems_in(files: Sequence[Path]) -> tuple[int, list[str]]:
@@ -60,7 +65,7 @@ def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
 def _problems(op: Op) -> Iterator[str]:
     entry = op.entry
     yield from _unknown("mutates", entry.mutates, op.dynamic)
-    yield from _unknown("constants", entry.constants, op.dynamic)
+    yield from _unknown("constants", entry.constants, (*op.dynamic, *entry.saved))
     yield from _unknown(
         "stateful_if", [entry.stateful_if and entry.stateful_if.removeprefix("not ")], op.names
     )
@@ -101,4 +106,22 @@ def _problems(op: Op) -> Iterator[str]:
         derived = [f"grad_{name}" for name in op.results] + [
             f"{n}_spec" for n in (*op.names, *op.results, "arguments")
         ]
-        yield from _hook("gradient", op.gradient, op, "ops", "needs", "grad", *op.results, *derived)
+        offered = ["ops", "needs", "wanted", "grad", *op.results, *derived]
+        yield from _hook("gradient", op.gradient, op, *offered)
+        if op.saved_gradient:
+            yield from _hook("saved_gradient", op.saved_gradient, op, *offered)
+    for batch in entry.batch:
+        yield from _batch(op, batch)
+
+
+def _batch(op: Op, batch: Batch) -> Iterator[str]:
+    """A family's default may name parameters that an op lacks, so names are not checked."""
+    if batch.function:
+        yield from _hook("batch", op.hook("batch", batch.function), op)
+    if not _PATTERNS.fullmatch(batch.axes):
+        yield f"batch: cannot read {batch.axes!r}; write it as 'x y: ... n _; z: n *'"
+    for text in filter(None, (batch.when, *batch.along.values(), *batch.at.values())):
+        try:
+            ast.parse(text, mode="eval")
+        except SyntaxError as error:
+            yield f"batch: cannot read {text!r}: {error.msg}"

@@ -1,19 +1,18 @@
-"""The backward pass of one op, against whatever ops namespace it is handed."""
+"""The derivatives of one op, against whatever ops namespace they are handed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from baracuda_core.catalog.op import Op
-from baracuda_core.catalog.signature import Leaves
-from baracuda_core.errors import BaracudaError
+from baracuda_core.errors import BaracudaError, UnsupportedError
 from baracuda_core.families.map import entry as formulas
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
-from baracuda_core.planning.inference import as_value, bind, blame
+from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves
 from baracuda_core.spec import Spec
 from baracuda_core.value import Value
 
-_AS_THEY_ARE = Leaves(lambda tensor: tensor, lambda number: number)
+Grads = Sequence[Value | None]
 
 
 def differentiable_inputs(op: Op) -> Collection[str]:
@@ -25,6 +24,12 @@ def differentiable_inputs(op: Op) -> Collection[str]:
     constants = [*op.entry.mutates, *op.entry.constants]
     constants += [parameter.name for parameter in op.of_type("Scalar", "Generator")]
     return [name for name in op.dynamic if name not in constants]
+
+
+def no_second_derivative(op: Op) -> UnsupportedError:
+    """Forward mode differentiates the backward pass too."""
+    name = " or ".join(op.entry.serves or [op.name])
+    return UnsupportedError(f"{name}: it has no second derivative, and no forward-mode one")
 
 
 class Backward:
@@ -46,47 +51,82 @@ class Backward:
         self.needs = frozenset(o for o, wanted in zip(arguments.owners, self.wanted) if wanted)
         if isinstance(op.entry.gradient, dict):
             used: Collection[str] = formulas.gradient_reads(op, self.needs)
-        elif op.entry.gradient == "composite" or "arguments" in op.gradient.names:
-            used = (*op.names, *(() if op.entry.gradient == "composite" else op.gradient.names))
+        elif op.entry.gradient == "composite":
+            used = op.names
         else:
-            used = op.gradient.names
+            used = (*op.gradient.names, *(op.saved_gradient.names if op.saved_gradient else ()))
+            used = (*used, *op.names) if "arguments" in used else used
         self.keeps = [
             i for i, owner in enumerate(arguments.owners + results.owners) if owner in used
         ]
 
-    def __call__(
-        self, ops: Namespace, kept: Sequence[Any], grads: Sequence[Value | None]
-    ) -> list[Any]:
+    @property
+    def varying(self) -> list[bool]:
+        """Which flat results have a derivative."""
+        specs, constants = self.specs[len(self.wanted) :], self.op.entry.constants
+        return [s.dtype.inexact and o not in constants for s, o in zip(specs, self.results.owners)]
+
+    def __call__(self, ops: Namespace, kept: Sequence[Any], grads: Grads) -> list[Any]:
         """A gradient or None for each flat argument, from one or None for each flat result."""
         op, data = self.op, dict(zip(self.keeps, kept))
         values = [as_value(spec, ops, data.get(i)) for i, spec in enumerate(self.specs)]
         inputs, outputs = values[: len(self.wanted)], values[len(self.wanted) :]
+        totals: list[Any] = [None] * len(inputs)
         if not self.needs:
-            return [None] * len(inputs)
-        arguments = bind(op, self.arguments.filled(inputs), _AS_THEY_ARE)
+            return totals
+        arguments = bind(op, self.arguments.filled(inputs), AS_THEY_ARE)
         try:
             if op.entry.gradient == "composite":
-                found = _through_composite(op, ops, arguments, inputs, self.wanted, grads)
+                shares = [self._through_composite(ops, arguments, inputs, grads)]
             else:
-                found = self._by_rule(ops, arguments, outputs, grads)
-            return [
-                grad.sum_to(input.shape).to(input.dtype) if wanted and grad is not None else None
-                for grad, input, wanted in zip(found, inputs, self.wanted)
-            ]
+                shares = [
+                    self._by_rule(rule, ops, arguments, outputs, grads)
+                    for rule in self._rules(grads)
+                ]
+            for share in shares:
+                for i, (grad, input) in enumerate(zip(share, inputs)):
+                    if grad is not None and self.wanted[i]:
+                        grad = grad.sum_to(input.shape).to(input.dtype)
+                        totals[i] = grad if totals[i] is None else totals[i] + grad
         except BaracudaError as error:
             raise blame(op, error) from None
+        return totals
+
+    def tangents(
+        self, ops: Namespace, kept: Sequence[Any], tangents: Grads, live: Sequence[bool]
+    ) -> list[Value | None]:
+        """Forward mode, for the flat results that are `live`.
+
+        The backward pass is linear in the cotangents, so its own backward pass is the Jacobian's
+        product, whatever cotangents it starts from.
+        """
+        seeds = [
+            ops.full(spec.shape, 1, dtype=spec.dtype, device=spec.device) if is_live else None
+            for spec, is_live in zip(self.specs[len(self.wanted) :], live)
+        ]
+        tape = _Tape(ops, filter(None, seeds))
+        held = [as_value(self.specs[i], ops, data) for i, data in zip(self.keeps, kept)]
+        return tape.gradients(self(tape, held, tape.wrap(seeds)), tangents, seeds)
+
+    def _rules(self, grads: Grads) -> list[Callable[[dict[str, Any]], Any]]:
+        """Only a second derivative reaches the saved results."""
+        op = self.op
+        reached = {owner for owner, grad in zip(self.results.owners, grads) if grad is not None}
+        main = formulas.gradient if isinstance(op.entry.gradient, dict) else op.gradient
+        if reached.isdisjoint(op.entry.saved):
+            return [main]
+        if not op.saved_gradient:
+            raise no_second_derivative(op)
+        alone = reached.isdisjoint(op.entry.outputs) or op.entry.saved_gradient == op.entry.gradient
+        return [op.saved_gradient] if alone else [op.saved_gradient, main]
 
     def _by_rule(
-        self,
-        ops: Namespace,
-        arguments: dict[str, Any],
-        outputs: list[Value],
-        grads: Sequence[Value | None],
+        self, rule: Any, ops: Namespace, arguments: dict[str, Any], outputs: list[Value], grads: Grads
     ) -> list[Value | None]:
         op = self.op
-        by_formula = isinstance(op.entry.gradient, dict)
         names = ["grad", *(f"grad_{name}" for name in op.results[1:])]
-        asked = {r for r, n in zip(op.results, names) if by_formula or n in op.gradient.required}
+        required = getattr(rule, "required", names)
+        asked = {result for result, name in zip(op.results, names) if name in required}
         grads = [
             ops.full(like.shape, 0, dtype=like.dtype, device=like.device)
             if grad is None and owner in asked and like.dtype.inexact
@@ -99,19 +139,28 @@ class Backward:
         scope.update(
             op=op, ops=ops, needs=self.needs, arguments=arguments, arguments_spec=arguments
         )
-        found = formulas.gradient(scope) if by_formula else op.gradient(scope)
+        found = rule({"wanted": self.wanted, **scope})
         if not isinstance(found, dict):
             found = {op.dynamic[0]: found}
         pending = {n: iter(g if isinstance(g, list | tuple) else [g]) for n, g in found.items()}
         return [next(pending.get(owner, iter(())), None) for owner in self.arguments.owners]
 
+    def _through_composite(
+        self, ops: Namespace, arguments: dict[str, Any], inputs: list[Value], grads: Grads
+    ) -> list[Value | None]:
+        """Runs the composite again, since the fused pass kept none of its intermediates."""
+        tape = _Tape(ops, (value for value, want in zip(inputs, self.wanted) if want))
+        taped = {name: tape.wrap(value) for name, value in arguments.items()}
+        made = self.op.composite({**taped, "op": self.op, "ops": tape, "arguments": taped})
+        return tape.gradients([*leaves(made)], grads, inputs)
+
 
 class _Tape(Namespace):
-    """Records a composite's calls, to walk them backward. Each Value's data is one of `inner`."""
+    """Records calls, to walk them backward. Each Value's data is one of `inner`."""
 
-    def __init__(self, inner: Namespace) -> None:
+    def __init__(self, inner: Namespace, sources: Iterable[Value]) -> None:
         self.inner = inner
-        self.live: set[int] = set()  # ids of the inner Values that depend on a wanted input
+        self.live = {id(value) for value in sources}  # of the inner Values that depend on those
         self.records: list[tuple[Backward, list[Value]]] = []
 
     def wrap(self, value: Any) -> Any:
@@ -125,40 +174,33 @@ class _Tape(Namespace):
         asked = [id(value) in self.live for value in inputs]
         recorded = op.differentiable and any(asked)
         made = self.inner.apply(op, arguments.filled(inputs), saved or recorded)
+        results = flatten(op.results, made)
         if recorded:
-            results = flatten(op.results, made)
             every = inputs + results.tensors
-            self.records.append((Backward(op, arguments, results, every, asked), every))
-            self.live.update(id(value) for value in results.tensors if value.dtype.inexact)
+            backward = Backward(op, arguments, results, every, asked)
+            self.records.append((backward, every))
+            self.live.update(id(v) for v, on in zip(results.tensors, backward.varying) if on)
+        elif any(asked) and op.entry.serves and any(v.dtype.inexact for v in results.tensors):
+            raise no_second_derivative(op)
         wrapped: list[Any] = self.wrap(made)
         return wrapped
 
+    def gradients(self, results: Grads, grads: Grads, sources: Grads) -> list[Value | None]:
+        """`results` are the tape's own Values; `grads` and `sources` are inner ones."""
+        sums: dict[int, Value] = {}
 
-def _through_composite(
-    op: Op,
-    ops: Namespace,
-    arguments: dict[str, Any],
-    inputs: list[Value],
-    wanted: list[bool],
-    grads: Sequence[Value | None],
-) -> list[Value | None]:
-    """Runs the composite again, since the fused forward pass kept none of its intermediates."""
-    tape = _Tape(ops)
-    tape.live.update(id(value) for value, want in zip(inputs, wanted) if want)
-    taped = {name: tape.wrap(value) for name, value in arguments.items()}
-    made = op.composite({**taped, "op": op, "ops": tape, "arguments": taped})
-    sums: dict[int, Value] = {}
+        def add(value: Value, grad: Value | None) -> None:
+            if grad is not None and id(value) in self.live:
+                grad = grad.to(value.dtype)
+                sums[id(value)] = sums[id(value)] + grad if id(value) in sums else grad
 
-    def add(value: Value, grad: Value | None) -> None:
-        if grad is not None:
-            sums[id(value)] = sums[id(value)] + grad if id(value) in sums else grad
-
-    for result, grad in zip(leaves(made), grads):
-        add(result.data, grad)
-    for backward, every in reversed(tape.records):
-        arriving = [sums.pop(id(value), None) for value in every[len(backward.wanted) :]]
-        if any(grad is not None for grad in arriving):
-            kept = [every[i].data for i in backward.keeps]
-            for pair in zip(every, backward(ops, kept, arriving)):
-                add(*pair)
-    return [sums.get(id(value)) for value in inputs]
+        for result, grad in zip(results, grads):
+            if result is not None:
+                add(result.data, grad)
+        for backward, every in reversed(self.records):
+            arriving = [sums.pop(id(value), None) for value in every[len(backward.wanted) :]]
+            if any(grad is not None for grad in arriving):
+                kept = [every[i].data for i in backward.keeps]
+                for pair in zip(every, backward(self.inner, kept, arriving)):
+                    add(*pair)
+        return [sums.get(id(value)) for value in sources]

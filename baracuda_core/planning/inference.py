@@ -13,6 +13,7 @@ from baracuda_core.spec import Spec, View
 from baracuda_core.value import Value
 
 AS_GIVEN = Leaves(lambda tensor: tensor, constant)
+AS_THEY_ARE = Leaves(lambda tensor: tensor, lambda number: number)
 
 
 def blame(op: Op, error: BaracudaError) -> BaracudaError:

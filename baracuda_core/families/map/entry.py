@@ -13,9 +13,10 @@ from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.families.map import traits
 from baracuda_core.families.map.operands import Exact, common_compute
 from baracuda_core.families.map.planner import elementwise
+from baracuda_core.formula.derivative import gradient_formula
 from baracuda_core.formula.parse import Statics, parse, statements
 from baracuda_core.spec import Spec
-from baracuda_core.value import Value
+from baracuda_core.value import Ops, Value
 
 if TYPE_CHECKING:
     from baracuda_core.catalog.op import Op
@@ -121,3 +122,32 @@ def plan_applied(
     output: list[Ref],
 ) -> None:
     elementwise(p, formula, output, common_compute(operands), statics, **dict(zip(names, operands)))
+
+
+def applied_gradient(
+    ops: Ops,
+    wanted: Sequence[bool],
+    formula: str,
+    names: tuple[str, ...],
+    operands: list[Any],
+    statics: Statics,
+    grad: Sequence[Value | None] = (),
+) -> dict[str, list[Value | None]]:
+    tensors = {name: x for name, x in zip(names, operands) if isinstance(x, Value)}
+    moving = {name: x for (name, x), want in zip(tensors.items(), wanted) if want}
+    kind = common_compute(operands).kind
+    values, cotangents = dict(zip(names, operands)), []
+    for k, whole in enumerate(grad):
+        parts = [] if whole is None else [whole]
+        if whole and whole.dtype.kind == "complex" != kind:
+            parts = [ops.real(whole), ops.imag(whole)]
+        named = {f"cotangent{len(names)}x{k}x{i}": part for i, part in enumerate(parts)}
+        values.update(named)
+        cotangents.append(tuple(named))
+    directions = tuple((name, x.dtype.kind == "complex") for name, x in moving.items())
+    settled = ("kind", kind), *statics
+    text, nonzero = gradient_formula(formula, settled, names, directions, tuple(cotangents))
+    found = [name for name, kept in zip(moving, nonzero) if kept]
+    stored = tuple(moving[name].dtype.wide.name for name in found)
+    made = ops.apply_formula(text, tuple(values), [*values.values()], stored, ()) if found else ()
+    return {"operands": [*map(dict(zip(found, made)).get, tensors)]}

@@ -79,4 +79,17 @@ BC_INLINE T trigamma(T x) {
   return cosecant * cosecant - sum;
 }
 
+template <class T>
+BC_INLINE T tetragamma(T x) {
+  constexpr T kPi = polygamma::kPi;
+  T y = x < 0 ? 1 - x : x, sum = 0;
+  for (; y < polygamma::kAsymptotic<T>; ++y) sum -= 2 / (y * y * y);
+  T r = 1 / y;
+  T series = polynomial(r * r, 1. / 2, -1. / 6, 1. / 6, -3. / 10, 5. / 6, -691. / 210, 35. / 2);
+  sum -= r * r * (1 + r * (1 + r * series));
+  if (!(x < 0)) return sum;
+  T angle = kPi * (x - rint(x)), cosecant = kPi / sin(angle);
+  return sum - 2 * cos(angle) * cosecant * cosecant * cosecant;
+}
+
 }  // namespace bc

@@ -1,0 +1,148 @@
+"""The primitive's lowering: on several devices, each runs the op on its piece of the batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax._src.dispatch import prim_requires_devices_during_lowering
+from jax.experimental.custom_partitioning import (
+    ArrayMapping,
+    CompoundFactor,
+    SdyShardingRule,
+    custom_partitioning,
+)
+from jax.interpreters import mlir
+from jax.sharding import NamedSharding, PartitionSpec
+
+from baracuda_core.planning import call_text
+from baracuda_core.planning.sharding import Labels, Splits
+from baracuda_jax import custom_call
+from baracuda_jax.arrays import spec_of, type_of
+from baracuda_jax.autodiff import TANGENTS
+from baracuda_jax.call import Call
+from baracuda_jax.primitive import PRIMITIVE, bind
+
+MeshAxes = dict[str, tuple[Any, ...]]  # for each label that is split
+
+
+class _Split:
+    def __init__(self, call: Call, arrays: Sequence[Any]) -> None:
+        self.call, self.specs = call, [*map(spec_of, arrays)]
+        self.splits = splits = Splits(call.op, call.arguments(self.specs))
+        results, written = call.layout(arrays)
+        self.shown = len(results.tensors)  # the outputs come before the saved results
+        self.labels = splits.results[: self.shown] + [splits.operands[i] for i in written]
+        self.shapes = [s.shape for s in (*results.tensors, *(self.specs[i] for i in written))]
+
+    def mesh_axes(self, mesh: Any, specs: Sequence[PartitionSpec]) -> MeshAxes:
+        """Follows the operands. An axis that needs no total goes first, then the larger operand's."""
+        offers = [
+            (any(label not in labels for labels in self.labels), -like.size, label, names)
+            for like, labels, spec in zip(self.specs, self.splits.operands, specs)
+            for label, names in zip(labels, spec)
+            if label and names
+        ]
+        chosen: MeshAxes = {}
+        for _, _, label, names in sorted(offers, key=lambda offer: offer[:2]):
+            names = names if isinstance(names, tuple) else (names,)
+            free = set(names).isdisjoint(name for taken in chosen.values() for name in taken)
+            if free and self.splits.lengths[label] % prod(mesh.shape[n] for n in names) == 0:
+                chosen.setdefault(label, names)
+        return chosen
+
+    def rule(self) -> Any:
+        """For Shardy, which propagates shardings along the factors that arrays share."""
+        fresh, sizes = (f"own{i}" for i in count()), {}
+        shared = {label: f"batch{i}" for i, label in enumerate(self.splits.lengths)}
+
+        def factor(label: str | None, size: int) -> Any:
+            if label is None:
+                return next(fresh)
+            if size == self.splits.lengths[label]:
+                return shared[label]
+            sizes[minor := next(fresh)] = size // self.splits.lengths[label]
+            return CompoundFactor(shared[label], minor)
+
+        def mappings(labels: Sequence[Labels], shapes: Sequence[Any]) -> Any:
+            return tuple(ArrayMapping(*map(factor, *pair)) for pair in zip(labels, shapes))
+
+        operands = mappings(self.splits.operands, [spec.shape for spec in self.specs])
+        return SdyShardingRule(operands, mappings(self.labels, self.shapes), **sizes)
+
+    def partition(self, device: str, mesh: Any, operands: Sequence[Any], _: Any) -> Any:
+        axes = self.mesh_axes(mesh, [operand.sharding.spec for operand in operands])
+        results, arguments = (
+            [_sharding(mesh, axes, labels) for labels in group]
+            for group in (self.labels, self.splits.operands)
+        )
+        return mesh, partial(self._piece, device, mesh, axes), results, tuple(arguments)
+
+    def _piece(self, device: str, mesh: Any, axes: MeshAxes, *arrays: Any) -> list[Any]:
+        call, splits = self.call, self.splits
+        pieces = {label: prod(mesh.shape[n] for n in names) for label, names in axes.items()}
+        text = call_text.write(splits.of_piece(call.op, call_text.parsed(call.text), pieces))
+        saved = call.saved or splits.weights is not None
+        made = custom_call.run(replace(call, text=text, saved=saved), device, arrays)
+        weight = 1 if splits.weights is None else made[splits.weights]
+        results = []
+        for array, labels, total in zip(made[: self.shown], splits.results, splits.totals):
+            over = tuple(name for label in axes if label not in labels for name in axes[label])
+            results.append(_total(array, total, over, weight) if over else array)
+        return results + made[len(made) - len(self.labels) + self.shown :]
+
+
+def _sharding(mesh: Any, axes: MeshAxes, labels: Labels) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*(axes.get(label or "") for label in labels)))
+
+
+def _total(array: Any, kind: str | None, over: tuple[Any, ...], weight: Any) -> Any:
+    if kind == "same":
+        return array
+    wide = array.astype(spec_of(array).dtype.wide.numpy)
+    if kind == "sum":
+        return jax.lax.psum(wide, over).astype(array.dtype)
+    share = jnp.where(weight == 0, 0, wide * weight)  # the mean of no samples is NaN
+    return (jax.lax.psum(share, over) / jax.lax.psum(weight, over)).astype(array.dtype)
+
+
+def _lowered(platform: str, context: Any, *operands: Any, call: Call) -> Any:
+    device = "cpu" if platform == "cpu" else f"cuda:{jax.devices(platform)[0].local_hardware_id}"
+
+    def whole(*arrays: Any) -> list[Any]:
+        return custom_call.run(call, device, arrays)
+
+    function: Any = whole
+    placement = context.module_context.axis_context
+    devices = getattr(placement, "device_assignment", None) or ()
+    if len(devices) > 1 and placement.abstract_mesh is not None:
+        if (split := _Split(call, context.avals_in)).splits.lengths:
+            function = custom_partitioning(whole)
+            function.def_partition(partial(split.partition, device), sharding_rule=split.rule())
+        elif call.op.backends == {"composite"}:
+            function = call.by_composite
+    return mlir.lower_fun(function, multiple_results=True)(context, *operands)
+
+
+def placed(call: Call, arrays: Sequence[Any]) -> list[Any]:
+    """`bind`, for arrays whose types may hold explicit shardings."""
+    shardings = [type_of(array).sharding for array in arrays]
+    mesh = next((s.mesh for s in shardings if any(s.spec)), None)
+    if mesh is None:
+        return bind(call, arrays)
+    split = _Split(call, arrays)
+    axes = split.mesh_axes(mesh, [sharding.spec for sharding in shardings])
+    results = [_sharding(mesh, axes, labels) for labels in split.labels]
+    function: Callable[..., list[Any]] = jax.sharding.auto_axes(
+        lambda *arrays: bind(call, arrays), axes=mesh.explicit_axes, out_sharding=results
+    )
+    return function(*arrays)
+
+
+for _platform in ("cpu", "cuda"):
+    mlir.register_lowering(PRIMITIVE, partial(_lowered, _platform), platform=_platform)
+prim_requires_devices_during_lowering.update((PRIMITIVE, TANGENTS))

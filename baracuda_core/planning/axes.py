@@ -1,0 +1,190 @@
+"""An entry's `batch` field, matched against a call: the axes along which the op works piecewise.
+
+Only arguments are described. Where an axis goes in the results is found by inference, from a call
+in which it has another length.
+"""
+
+import builtins
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from baracuda_core.catalog.op import Op
+from baracuda_core.errors import BaracudaError
+from baracuda_core.geometry import Shape
+from baracuda_core.planning.flat import Flat, flatten
+from baracuda_core.planning.inference import Inferred
+from baracuda_core.spec import Spec
+
+if TYPE_CHECKING:
+    from baracuda_core.catalog.schema import Batch
+
+LEADING = "..."
+Arguments = dict[str, Any]
+
+
+class Part(NamedTuple):
+    """A tensor, or a shape given as ints. An optional axis that it lacks stands here as a 1."""
+
+    name: str
+    value: Spec | Shape
+    shape: Shape
+    labels: tuple[str | None, ...]
+    absent: tuple[int, ...]
+    leading: int | None  # how many axes `...` stands for, if its pattern has that
+
+
+class _Scope(dict[str, Any]):
+    """A family's default may name a parameter that some of its ops lack."""
+
+    def __missing__(self, name: str) -> Any:
+        return getattr(builtins, name, None)
+
+
+@cache
+def _code(expression: str) -> Any:
+    return compile(expression, "<batch>", "eval")
+
+
+def _evaluated(expression: str, arguments: Arguments) -> Any:
+    return eval(_code(expression), {}, _Scope(arguments))
+
+
+@cache
+def patterns(op: Op, text: str) -> dict[str, str]:
+    if ":" not in text:
+        return {p.name: text for p in op.of_type("Tensor", "Tensors", "Operand", "Operands")}
+    clauses = (clause.split(":") for clause in text.split(";"))
+    return {name: pattern for names, pattern in clauses for name in names.split()}
+
+
+def _matched(name: str, value: Any, pattern: str, lacking: set[str], right: bool) -> Part | None:
+    """`lacking` gathers the optional axes that were absent: later tensors lack them too."""
+    given = tuple(value.shape if isinstance(value, Spec) else value)
+    tokens = pattern.split()
+    fixed = [token for token in tokens if token not in (LEADING, "*")]
+    spare = len(given) - len(fixed) + sum(token in lacking for token in fixed)
+    sizes, shape, absent = iter(given), [], []
+    labels: list[str | None] = []
+    missing = set(lacking)
+    for i, token in enumerate(tokens):
+        if spare < 0 and token.endswith("?") and token not in missing:
+            tokens[i], spare = "!" + token, spare + 1
+    if spare < 0 or (spare and len(fixed) == len(tokens)):
+        return None
+    for token in tokens:
+        if token in (LEADING, "*"):
+            numbers = range(-spare, 0) if right else range(spare)
+            labels += [f"{LEADING}{i}" if token == LEADING else None for i in numbers]
+            shape += [next(sizes) for _ in numbers]
+            continue
+        label = token.strip("!?")
+        if token in missing or token.startswith("!"):
+            absent.append(len(shape))
+            if label != "_" and not right:
+                lacking.add(f"{label}?")
+        shape.append(1 if len(shape) in absent else next(sizes))
+        labels.append(None if label == "_" else label)
+    leading = spare if LEADING in tokens else None
+    return Part(name, value, tuple(shape), tuple(labels), tuple(absent), leading)
+
+
+class Axes:
+    """`arguments` are bound, with a distinct Spec for each tensor."""
+
+    def __init__(self, op: Op, arguments: Arguments, batch: "Batch", parts: list[Part]) -> None:
+        self.op, self.arguments, self.batch, self.parts = op, arguments, batch, parts
+        self.along, self.at = (
+            {name: _evaluated(text, arguments) for name, text in dims.items() if name in arguments}
+            for dims in (batch.along, batch.at)
+        )
+
+    @staticmethod
+    def of(op: Op, arguments: Arguments) -> "Axes | None":
+        """Random bits are numbered by position in the whole tensor, so a draw has no pieces."""
+        if any(arguments[parameter.name] is not None for parameter in op.of_type("Generator")):
+            return None
+        cases = (b for b in op.entry.all_batches() if not b.when or _evaluated(b.when, arguments))
+        if (batch := next(cases, None)) is None:
+            return None
+        by_name = patterns(op, batch.axes)
+        if batch.function:
+            by_name = op.hook("batch", batch.function)({**arguments, "arguments": arguments})
+        parts, lacking = [], set[str]()
+        for name, pattern in by_name.items():
+            value = arguments.get(name)
+            for i, item in enumerate(value if type(value) is list else [value]):
+                if isinstance(item, Spec | tuple):
+                    own = pattern if isinstance(pattern, str) else pattern[i]
+                    if not (part := _matched(name, item, own, lacking, batch.broadcasts)):
+                        return None
+                    parts.append(part)
+        return Axes(op, arguments, batch, parts) if parts else None
+
+    def holders(self, label: str) -> Iterator[tuple[Part, int]]:
+        return ((part, part.labels.index(label)) for part in self.parts if label in part.labels)
+
+    def lengths(self) -> dict[str, int]:
+        """Of each batch axis on which the arguments agree, outermost first."""
+        widest = sorted(self.parts, key=lambda part: -(part.leading or 0))
+        found = {}
+        for label in dict.fromkeys(label for part in widest for label in part.labels if label):
+            sizes = [part.shape[axis] for part, axis in self.holders(label)]
+            length = next((n for n in sizes if n != 1), 1)
+            if label.startswith(LEADING) and not self.batch.broadcasts:
+                if len(sizes) < sum(part.leading is not None for part in self.parts):
+                    continue
+            if all(n == length or (n == 1 and self.batch.broadcasts) for n in sizes):
+                found[label] = length
+        for dims in self.along.values():
+            labels = widest[0].labels
+            for dim in range(len(labels)) if dims is None else as_tuple(dims):
+                found.pop(labels[dim] or "" if -len(labels) <= dim < len(labels) else "", None)
+        return found
+
+    def total(self, result: str) -> str | None:
+        """How a result that lacks a batch axis comes from the pieces' results."""
+        totals = self.batch.totals
+        kind = totals if isinstance(totals, str) else totals.get(result)
+        kind = self.arguments.get(kind or "", kind)
+        return {"sum": "sum", "mean": "mean", "batchmean": "mean", "same": "same"}.get(kind or "")
+
+    def replaced(self, new: Mapping[int, Any]) -> Arguments:
+        """The arguments, with new[i] in the place of part i."""
+        tensors = {id(self.parts[i].value): value for i, value in new.items()}
+        shapes = {p.name: new[i] for i, p in enumerate(self.parts) if _is_shape(p) and i in new}
+
+        def swapped(value: Any) -> Any:
+            if type(value) is list:
+                return [swapped(item) for item in value]
+            return tensors.get(id(value), value) if isinstance(value, Spec) else value
+
+        return {name: shapes.get(name, swapped(value)) for name, value in self.arguments.items()}
+
+    def inferred(self, shapes: Mapping[int, Shape], more: Arguments) -> tuple[Flat, Any] | None:
+        """The results and the dtype of the call with parts so reshaped, if it is a valid one."""
+        new: dict[int, Any] = dict(shapes)
+        for i, shape in shapes.items():
+            if isinstance(like := self.parts[i].value, Spec):
+                new[i] = Spec(shape, like.dtype, None, like.device)
+                new[i].weak = like.weak and not shape
+        try:
+            call = Inferred(self.op, [*{**self.replaced(new), **more}.values()])
+        except BaracudaError:
+            return None
+        return flatten(self.op.results, call.results), call.dtype
+
+
+def _is_shape(part: Part) -> bool:
+    return not isinstance(part.value, Spec)
+
+
+def as_tuple(dims: Any) -> tuple[int, ...]:
+    return tuple(dims) if isinstance(dims, tuple | range) else (dims,)
+
+
+def moved_axes(before: Spec, after: Spec) -> list[int] | None:
+    """Those on which two results differ, if their ranks agree."""
+    if before.ndim != after.ndim:
+        return None
+    return [d for d, (a, b) in enumerate(zip(before.shape, after.shape)) if a != b]

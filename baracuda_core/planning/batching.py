@@ -1,0 +1,199 @@
+"""vmap: many calls of an op as one, against whatever ops namespace it is handed.
+
+The mapped axis either leads the axes of `...`, or is folded into a batch axis that the op has.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from baracuda_core import geometry
+from baracuda_core.catalog.op import Op
+from baracuda_core.errors import UnsupportedError
+from baracuda_core.geometry import Shape
+from baracuda_core.planning.axes import LEADING, Arguments, Axes, as_tuple, moved_axes
+from baracuda_core.planning.flat import Flat, fill, flatten
+from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
+from baracuda_core.planning.namespace import Namespace, leaves
+from baracuda_core.spec import Spec
+from baracuda_core.value import Value
+
+
+class _Joined(NamedTuple):
+    """How one argument takes in the mapped axis."""
+
+    shape: Shape  # of one example
+    axis: int | None = None  # the one that grows; None leaves the argument shared
+    length: int | None = None  # of that axis in one example; None if it is a new one
+
+    def of(self, count: int) -> Shape:
+        if self.axis is None:
+            return self.shape
+        if self.length is None:
+            return count, *self.shape
+        return geometry.replaced(self.shape, self.axis, count * self.length)
+
+    def applied(self, value: Value, mapped: bool, count: int) -> Value:
+        if self.axis is None:
+            return value.reshape(*self.shape)
+        value = value.reshape(count if mapped else 1, *self.shape)
+        if self.length is None:
+            return value if mapped else value.broadcast_to(self.of(count))
+        whole = count, *geometry.replaced(self.shape, self.axis, self.length)
+        value = value if value.shape == whole else value.broadcast_to(whole)
+        return value.movedim(0, self.axis).reshape(*self.of(count))
+
+
+def example_of(spec: Spec, mapped: bool) -> Spec:
+    if mapped:
+        return Spec(spec.shape[1:], spec.dtype, spec.strides[1:], spec.device)
+    return Spec.copied(spec)
+
+
+def _in_front(axes: Axes, grows: Sequence[bool]) -> tuple[list[_Joined], Arguments]:
+    dims = {**axes.along, **axes.at}
+    rank = max(part.leading or 0 for part in axes.parts) if axes.batch.broadcasts else 0
+    joined = []
+    for i, (part, grow) in enumerate(zip(axes.parts, grows)):
+        shape = part.shape
+        if part.leading is None or not grow:
+            joined.append(_Joined(shape))
+            continue
+        shape = (1,) * (rank - part.leading) + shape
+        if dims and isinstance(part.value, Spec) and (not shape or (not i and None in dims.values())):
+            shape = (part.value.size,)
+        joined.append(_Joined(shape, 0))
+    shifted: Arguments = {}
+    for name, dim in dims.items():
+        moved = tuple(d + (d >= 0) for d in as_tuple(0 if dim is None else dim))
+        takes_many = "ints" in axes.op.parameters[axes.op.names.index(name)].types
+        shifted[name] = moved if takes_many else moved[0]
+    return joined, shifted
+
+
+def _folded(axes: Axes, label: str, length: int, grows: Sequence[bool]) -> list[_Joined]:
+    joined = []
+    for part, grow in zip(axes.parts, grows):
+        axis = part.labels.index(label) if label in part.labels else None
+        stays = axis is None or (not grow and part.shape[axis] == 1)
+        joined.append(_Joined(part.shape, None if stays else axis, length))
+    return joined
+
+
+def _ways(axes: Axes, mapped: Sequence[bool]) -> Iterator[tuple[list[_Joined], Arguments]]:
+    """Those that repeat no shared argument come first."""
+    parts, lengths = axes.parts, axes.lengths()
+    moving = [part for part, is_mapped in zip(parts, mapped) if is_mapped]
+    labels = [n for n in lengths if not n.startswith(LEADING) and all(n in p.labels for p in moving)]
+
+    def is_free(label: str) -> bool:
+        holding = [part for part, _ in axes.holders(label) if isinstance(part.value, Spec)]
+        return len(holding) == len(moving) and not any(part.leading for part in moving)
+
+    in_front = [LEADING] if all(part.leading is not None for part in moving) else []
+    needed = [m or not isinstance(part.value, Spec) for part, m in zip(parts, mapped)]
+    for label in dict.fromkeys([*filter(is_free, labels), *in_front, *labels]):
+        for grows in [needed] * axes.batch.broadcasts + [[True] * len(parts)]:
+            if label == LEADING:
+                yield _in_front(axes, grows)
+            else:
+                yield _folded(axes, label, lengths[label], grows), {}
+
+
+def _places(
+    axes: Axes, joined: list[_Joined], dims: Arguments, example: Inferred, wanted: Flat, count: int
+) -> list[tuple[int, int] | None] | None:
+    """For each result, the axis that the examples share and their length on it; None for one that
+    is the same in all. None in all if the joined call is invalid, or is not many of the example."""
+    trials = []
+    for n in (2, 3, count):
+        trial = axes.inferred({i: way.of(n) for i, way in enumerate(joined)}, dims)
+        if trial is None or trial[1] is not example.dtype:
+            return None
+        trials.append(_picked(axes.op, trial[0].filled(trial[0].tensors), wanted))
+    places: list[tuple[int, int] | None] = []
+    for owner, one, two, three, whole in zip(wanted.owners, wanted.tensors, *trials):
+        moved = None if None in (two, three, whole) else moved_axes(two, three)
+        if moved == [] and axes.total(owner) == "same":
+            places.append(None)
+            continue
+        if not moved or len(moved) > 1 or two.size != 2 * one.size or two.dtype is not one.dtype:
+            return None
+        length = two.shape[moved[0]] // 2
+        if whole.shape != geometry.replaced(two.shape, moved[0], count * length):
+            return None
+        places.append((moved[0], length))
+    return places
+
+
+def _picked(op: Op, results: Sequence[Any], wanted: Flat) -> list[Any]:
+    """Flat, and only those that the example gives."""
+    named = {name: leaves(result) for name, result in zip(op.results, results)}
+    return [next(named[owner], None) for owner in wanted.owners]
+
+
+def wanted_results(call: Inferred, saved: bool) -> Flat:
+    op = call.op
+    shown = len(op.results if saved else op.entry.outputs)
+    return flatten(op.results, call.results[:shown] + [None] * (len(op.results) - shown))
+
+
+def in_one_call(
+    ops: Namespace,
+    op: Op,
+    arguments: Flat,
+    mapped: Sequence[bool],
+    count: int,
+    saved: bool,
+) -> list[Value] | None:
+    """The flat results, with the mapped axis first as it is in the mapped Values of `arguments`.
+
+    None if no batch axis serves.
+    """
+    specs = [example_of(*pair) for pair in zip(arguments.tensors, mapped)]
+    named = bind(op, arguments.filled(specs), AS_THEY_ARE)
+    axes = Axes.of(op, named)
+    if axes is None or any(leaves([named[name] for name in op.mutated(named)])):
+        return None
+    position = {id(spec): i for i, spec in enumerate(specs)}
+    slots = [position[id(p.value)] if isinstance(p.value, Spec) else None for p in axes.parts]
+    moving = [slot is not None and mapped[slot] for slot in slots]
+    if sum(moving) < sum(mapped):
+        return None
+    example = Inferred(op, [*named.values()])
+    wanted = wanted_results(example, saved)
+    for joined, dims in _ways(axes, moving):
+        if (places := _places(axes, joined, dims, example, wanted, count)) is not None:
+            break
+    else:
+        return None
+
+    tensors, shapes = list(arguments.tensors), {}
+    for part, slot, way in zip(axes.parts, slots, joined):
+        if slot is None:
+            shapes[part.name] = way.of(count)
+        else:
+            tensors[slot] = way.applied(tensors[slot], mapped[slot], count)
+    given = {n: fill(item, tensors.__getitem__) for n, item in zip(op.names, arguments.template)}
+    made = _picked(op, ops.apply(op, [*{**given, **shapes, **dims}.values()], saved), wanted)
+    results = []
+    for value, one, place in zip(made, wanted.tensors, places):
+        if place is None:
+            value = value.reshape(1, *one.shape).broadcast_to((count, *one.shape))
+        elif place[0]:
+            split = geometry.replaced(value.shape, place[0], count, place[1])
+            value = value.reshape(*split).movedim(place[0], 0)
+        results.append(value.reshape(count, *one.shape))
+    return results
+
+
+def by_composite(ops: Namespace, op: Op, arguments: Flat, saved: bool) -> list[Value]:
+    """One call's flat results from other ops, which may have the batch axes that it lacks."""
+    named = bind(op, arguments.filled(arguments.tensors), AS_THEY_ARE)
+    if not op.entry.composite or any(leaves([named[name] for name in op.mutated(named)])):
+        raise UnsupportedError(f"{op.name}: it has no composite")
+    wanted = wanted_results(Inferred(op, [*named.values()]), saved)
+    made = op.composite({**named, "op": op, "ops": ops, "arguments": named})
+    found = _picked(op, made if len(op.results) > 1 else [made], wanted)
+    if any(value is None for value in found):
+        raise UnsupportedError(f"{op.name}: its composite lacks a result")
+    return [value.reshape(*one.shape).to(one.dtype) for value, one in zip(found, wanted.tensors)]

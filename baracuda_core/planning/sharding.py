@@ -1,0 +1,92 @@
+"""How a call may be split between devices, along its batch axes."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+from baracuda_core import geometry
+from baracuda_core.catalog.op import Op
+from baracuda_core.planning.axes import Axes, Part, moved_axes
+from baracuda_core.planning.flat import Flat, flatten
+from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
+from baracuda_core.spec import Spec
+
+Labels = list[str | None]
+
+
+class Splits:
+    """A label, or None, for each axis of the flat `operands` and of all flat `results`.
+
+    A result that lacks a label is the `totals` of the pieces' results: a sum, a mean or the same.
+    """
+
+    def __init__(self, op: Op, arguments: Flat) -> None:
+        """The tensors of `arguments` are distinct Specs."""
+        specs = arguments.tensors
+        named = bind(op, arguments.filled(specs), AS_THEY_ARE)
+        self.made = flatten(op.results, Inferred(op, [*named.values()]).results)
+        self.lengths: dict[str, int] = {}
+        self.operands: list[Labels] = [[None] * spec.ndim for spec in specs]
+        self.results: list[Labels] = [[None] * spec.ndim for spec in self.made.tensors]
+        self.totals: list[str | None] = [None] * len(self.results)
+        self.weights: int | None = None  # the result by which a mean weighs each piece
+        self._shapes: dict[str, Labels] = {}
+        axes = Axes.of(op, named)
+        if axes is None or not all(spec.size for spec in (*specs, *self.made.tensors)):
+            return
+        self.totals = [axes.total(owner) for owner in self.made.owners]
+        if axes.batch.weights in self.made.owners:
+            self.weights = self.made.owners.index(axes.batch.weights)
+        slots = {id(spec): i for i, spec in enumerate(specs)}
+        written = {i for i, owner in enumerate(arguments.owners) if owner in op.mutated(named)}
+        for label, length in axes.lengths().items():
+            holding = [
+                (part, axis - sum(d < axis for d in part.absent))
+                for part, axis in axes.holders(label)
+                if part.shape[axis] == length
+            ]
+            held = {slots.get(id(part.value)) for part, _ in holding}
+            if length > 1 and written <= held and self._reaches_results(axes, label, holding):
+                self.lengths[label] = length
+                for part, axis in holding:
+                    if isinstance(part.value, Spec):
+                        self.operands[slots[id(part.value)]][axis] = label
+                    else:
+                        self._shapes.setdefault(part.name, [None] * len(part.value))[axis] = label
+
+    def _reaches_results(self, axes: Axes, label: str, holding: list[tuple[Part, int]]) -> bool:
+        doubled = {}
+        for part, axis in holding:
+            shape = part.value.shape if isinstance(part.value, Spec) else part.value
+            index = next(i for i, other in enumerate(axes.parts) if other is part)
+            doubled[index] = geometry.replaced(shape, axis, 2 * (length := shape[axis]))
+        trial = axes.inferred(doubled, {})
+        if trial is None or trial[0].owners != self.made.owners:
+            return False
+        # An axis that several were merged into can be split by the outermost alone.
+        outermost = all(prod(part.shape[:axis]) == 1 for part, axis in holding)
+        found = []
+        for before, after, labels, total in zip(
+            self.made.tensors, trial[0].tensors, self.results, self.totals
+        ):
+            moved = moved_axes(before, after)
+            if moved == [] and total:
+                continue
+            if not moved or len(moved) > 1 or labels[moved[0]]:
+                return False
+            size = before.shape[moved[0]]
+            if after.size != 2 * before.size or not (size == length or outermost) or size % length:
+                return False
+            found.append((labels, moved[0]))
+        for labels, axis in found:
+            labels[axis] = label
+        return True
+
+    def of_piece(self, op: Op, values: list[Any], pieces: Mapping[str, int]) -> list[Any]:
+        """Normalised arguments, with the shapes among them cut to those of one piece."""
+        return [
+            tuple(n // pieces.get(label or "", 1) for n, label in zip(value, self._shapes[name]))
+            if name in self._shapes
+            else value
+            for name, value in zip(op.names, values)
+        ]

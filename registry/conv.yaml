@@ -25,6 +25,11 @@ ops:
         - dtypes: [halves]
           ulps_of_largest: 1
           reason: as in PyTorch, the sum is rounded to 16 bits before the bias is added
+    batch: &conv1d_batch
+      - {when: input.ndim == weight.ndim, axes: "input: n *"}
+      - {when: input.ndim < weight.ndim, axes: "input: ...", core: input.ndim}
+      - {when: groups == 1, axes: "weight: c *; bias: c"}
+    autocast: lower
     reference: torch.nn.functional.conv1d
     samples:
       - "t(3, 8, 21), t(16, 4, 3), t(16), 2, 1, 1, 2"
@@ -37,6 +42,8 @@ ops:
       result is channels-last if the input or the weight is.
     traits: {rank: 2, transposed: false}
     <<: *convolution
+    batch: *conv1d_batch
+    autocast: lower
     reference: torch.nn.functional.conv2d
     samples:
       - "t(2, 9, 10, 8).permute(0, 3, 1, 2), t(16, 8, 3, 3), t(16), padding=1"
@@ -48,6 +55,8 @@ ops:
     doc: conv2d in three dimensions.
     traits: {rank: 3, transposed: false}
     <<: *convolution
+    batch: *conv1d_batch
+    autocast: lower
     reference: torch.nn.functional.conv3d
     samples:
       - "t(2, 4, 5, 6, 8).permute(0, 4, 1, 2, 3), t(8, 4, 2, 3, 3), t(8), (1, 2, 1), 1, (2, 1, 1), 2"
@@ -63,6 +72,11 @@ ops:
       gradient: gradient
       departures: *departures
       tolerances: *tolerances
+    batch: &conv_transpose1d_batch
+      - {when: input.ndim == weight.ndim, axes: "input: n *"}
+      - {when: input.ndim < weight.ndim, axes: "input: ...", core: input.ndim}
+      - {when: groups == 1, axes: "weight: _ c *; bias: c"}
+    autocast: lower
     reference: torch.nn.functional.conv_transpose1d
     samples:
       - "t(3, 8, 9), t(8, 4, 3), t(8), 2, 1, 1, 2"
@@ -73,6 +87,8 @@ ops:
     doc: The adjoint of conv2d, with a weight (C, O / groups, kH, kW), plus a bias.
     traits: {rank: 2, transposed: true}
     <<: *transposed
+    batch: *conv_transpose1d_batch
+    autocast: lower
     reference: torch.nn.functional.conv_transpose2d
     samples:
       - "t(2, 5, 6, 8).permute(0, 3, 1, 2), t(8, 8, 4, 4), t(8), 2, 1"
@@ -82,6 +98,8 @@ ops:
     doc: conv_transpose2d in three dimensions.
     traits: {rank: 3, transposed: true}
     <<: *transposed
+    batch: *conv_transpose1d_batch
+    autocast: lower
     reference: torch.nn.functional.conv_transpose3d
     samples: ["t(2, 4, 3, 4, 5), t(4, 3, 2, 3, 3), t(6), (1, 2, 2), (0, 1, 1), (0, 1, 0), 2"]
 
@@ -100,6 +118,9 @@ ops:
       - {backend: cudnn, planner: plan_convolved, dtypes: [floats]}
       - {backend: [kernel, numpy], planner: plan_convolved}
     gradient: convolved_gradient
+    batch:
+      - {when: weight, axes: "image features shape: n *"}
+      - {when: not weight, axes: "image features: n *", totals: sum}
 
   unfold:
     doc: The sliding windows of ([N,] C, H, W), as the columns of ([N,] C * kH * kW, windows).
@@ -111,6 +132,7 @@ ops:
       infer: infer_unfold
       skus: [{backend: [kernel, numpy], planner: plan_unfold, bit_stable: true}]
       gradient: gradient
+    batch: "n *"
     reference: torch.nn.functional.unfold
     samples: ["t(2, 5, 6, 10), 3, 1, 1", "t(3, 14, 9), (3, 2), (4, 1), (2, 3), (6, 2)"]
 
@@ -126,6 +148,7 @@ ops:
       infer: infer_fold
       skus: [{backend: [kernel, numpy], planner: plan_fold}]
       gradient: gradient
+    batch: "n *"
     reference: torch.nn.functional.fold
     samples:
       - "t(2, 45, 60), (6, 10), 3, 1, 1"
@@ -136,6 +159,7 @@ ops:
     doc: The sliding windows of ([N,] C, L), as the columns of ([N,] C * k, windows).
     traits: {rank: 1, adjoint: fold1d}
     <<: *unfold
+    batch: "n *"
     reference: references.conv.unfold1d
     samples: ["t(2, 5, 20), 3, 1, 1", "t(3, 14), 3, 4, 2, 6"]
 
@@ -143,5 +167,6 @@ ops:
     doc: The adjoint of unfold1d. Where windows overlap they are summed, in a fixed order.
     traits: {rank: 1, adjoint: unfold1d}
     <<: *fold
+    batch: "n *"
     reference: references.conv.fold1d
     samples: ["t(2, 15, 20), 20, 3, 1, 1", "t(9, 2), 14, 3, 4, 2, 6"]

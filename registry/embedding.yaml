@@ -13,6 +13,7 @@ ops:
     module: embedding.lookup
     skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
     gradient: gradient
+    batch: "input: ..."
     reference: torch.nn.functional.embedding
     opinfo_call: &dense "args[1], args[0], *args[2:], **{**kwargs, 'sparse': False}"
     departures: &departures
@@ -32,6 +33,8 @@ ops:
     skus:
       - {backend: kernel, planner: plan_backward, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_backward}
+    gradient: second_order.adjoints:looked_up
+    batch: {when: not by_frequency, axes: "grad: ... _; indices: ...", totals: sum}
 
   embedding_bag:
     signature: >
@@ -46,6 +49,7 @@ ops:
     module: embedding.bags
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    batch: {when: offsets is None, axes: "input per_sample_weights: n _"}
     reference: references.embedding.embedding_bag
     opinfo: nn.functional.embedding_bag
     opinfo_call: *dense
@@ -68,3 +72,7 @@ ops:
     skus:
       - {backend: kernel, planner: plan_backward, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_backward}
+    batch:
+      when: offsets is None and not scale_grad_by_freq
+      axes: "grad input per_sample_weights: n _"
+      totals: sum

@@ -9,16 +9,19 @@ defaults:
   departures: ["float16 and bfloat16 are transformed as float32, and the result is as for that."]
   tolerances:
     - {ulps_of_largest: 4, reason: "each result sums all the inputs, so its error follows the largest"}
+  batch: {along: {dim: "range(-len(s or input.shape), 0) if dim is None else dim"}}
 ops:
   fft_fft:
     doc: The discrete Fourier transform along an axis, cut or zero-padded to n points.
     traits: {inverse: false, onesided: false}
+    autocast: {cpu: float32}
     reference: torch.fft.fft
     samples: &one_axis ["t(3, 12)", "t(4, 7, 3), 9, 1, 'forward'", "t(8, 3), 5, 0", "t(3, 5), 1"]
 
   fft_ifft:
     doc: The inverse of fft_fft.
     traits: {inverse: true, onesided: false}
+    autocast: {cpu: float32}
     reference: torch.fft.ifft
     samples: *one_axis
 
@@ -26,6 +29,7 @@ ops:
     doc: The first n // 2 + 1 frequencies of a real signal, of which the rest are conjugates.
     dtypes: [bool, ints, floats]
     traits: {inverse: false, onesided: true}
+    autocast: {cpu: float32}
     reference: torch.fft.rfft
     samples: *one_axis
 
@@ -34,6 +38,7 @@ ops:
       The inverse of fft_rfft: a real signal of n points, by default an even number. What no real
       signal's spectrum could hold, such as an imaginary part at frequency 0, is ignored.
     traits: {inverse: true, onesided: true}
+    autocast: {cpu: float32}
     reference: torch.fft.irfft
     samples: *one_axis
 
@@ -41,6 +46,7 @@ ops:
     signature: &axes "input: Tensor, s: ints = None, dim: ints = None, norm: str = None"
     doc: fft_fft along several axes, by default all, or the last len(s). A size of -1 keeps an axis.
     traits: {inverse: false, onesided: false}
+    autocast: {cpu: float32}
     reference: torch.fft.fftn
     samples: &several_axes
       - "t(3, 4, 6), dim=(1, 2)"
@@ -52,6 +58,7 @@ ops:
     signature: *axes
     doc: The inverse of fft_fftn.
     traits: {inverse: true, onesided: false}
+    autocast: {cpu: float32}
     reference: torch.fft.ifftn
     samples: *several_axes
 
@@ -60,6 +67,7 @@ ops:
     doc: fft_rfft along the last of several axes, and fft_fft along the others.
     dtypes: [bool, ints, floats]
     traits: {inverse: false, onesided: true}
+    autocast: {cpu: float32}
     reference: torch.fft.rfftn
     samples: *several_axes
 
@@ -67,6 +75,7 @@ ops:
     signature: *axes
     doc: The inverse of fft_rfftn.
     traits: {inverse: true, onesided: true}
+    autocast: {cpu: float32}
     reference: torch.fft.irfftn
     samples: *several_axes
 

@@ -17,6 +17,7 @@ ops:
     skus:
       - {backend: numpy, function: on_host, bit_stable: true}
       - {backend: kernel, planner: plan, bit_stable: true}
+    batch: "input: ..."
     reference: references.fp8.quantize
     samples:
       - t(70, 131), 200.0, torch.zeros(3)
@@ -32,6 +33,7 @@ ops:
     skus:
       - {backend: numpy, function: transposed_on_host, bit_stable: true}
       - {backend: kernel, planner: plan_transposed, bit_stable: true}
+    batch: "input: n m"
     reference: references.fp8.cast_transpose
     samples:
       - t(132, 136), 200.0, torch.zeros(3)
@@ -48,6 +50,7 @@ ops:
     skus:
       - {backend: numpy, function: per_token_on_host, bit_stable: true}
       - {backend: kernel, planner: plan_per_token, bit_stable: true}
+    batch: "... _"
     reference: references.fp8.quantize_per_token
     samples: ["t(2, 3, 301)", "t(5, 4096)", "t(2, 8) * 0", "t(2, 20001)", "t(3, 0)"]
 
@@ -59,6 +62,7 @@ ops:
     dtypes: [fp8]
     infer: infer_widened
     skus: [{backend: [numpy, kernel], planner: plan_widened, bit_stable: true}]
+    batch: {broadcasts: true}
     reference: references.fp8.dequantize
     samples:
       - t(3, 5, 48), torch.rand(3, 5, 1)

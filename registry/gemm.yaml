@@ -15,6 +15,8 @@ ops:
       - {planner: plan_matmul, <<: &sliced {backend: cublaslt, dtypes: [float64, complex128], math: emulated}}
       - {planner: plan_matmul, <<: &ieee {backend: [cublaslt, numpy]}}
     gradient: matmul_gradient
+    batch: {axes: "input: ... m? k; other: ... k n?", broadcasts: true, totals: sum}
+    autocast: lower
     reference: torch.matmul
     samples: ["t(65, 40), t(72, 40).T", "t(3, 16, 24)[..., :9], t(9, 8).expand(3, 9, 8)", "t(4, 0), t(0, 3)"]
 
@@ -28,6 +30,8 @@ ops:
       - {planner: plan_accumulated, strided_outputs: true, <<: *sliced}
       - {planner: plan_accumulated, strided_outputs: true, <<: *ieee}
     gradient: bmm_gradient
+    batch: {axes: "input: b m k; mat2: b k n", totals: sum}
+    autocast: lower
     reference: torch.bmm
     samples: ["t(3, 17, 40), t(3, 24, 40).mT", "t(9, 8).expand(2, 9, 8), t(2, 8, 16)[..., :5]", "t(2, 3, 0), t(2, 0, 4)"]
     tolerances: &sums
@@ -51,6 +55,8 @@ ops:
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *sliced}
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *ieee}
     gradient: addmm_gradient
+    batch: {axes: "mat1: m _; mat2: _ n; input: m? n?", broadcasts: input}
+    autocast: lower
     reference: torch.addmm
     samples:
       - "t(33, 24), t(33, 40), t(24, 40).T, beta=0.5, alpha=-2"
@@ -76,6 +82,8 @@ ops:
     infer: infer_accumulated
     skus: *accumulating
     gradient: baddbmm_gradient
+    batch: {axes: "batch1: b m _; batch2: b _ n; input: b? m? n?", broadcasts: input}
+    autocast: lower
     reference: torch.baddbmm
     samples:
       - "t(3, 17, 24), t(3, 17, 40), t(40, 24).expand(3, 40, 24), beta=-1.5, alpha=0.25"
@@ -93,6 +101,7 @@ ops:
       - {planner: plan_in_turn, strided_outputs: true, <<: *sliced}
       - {planner: plan_in_turn, strided_outputs: true, <<: *ieee}
     gradient: gradient
+    autocast: lower
     reference: "[x @ y for x, y in zip(a, b)]"
     samples:
       - "[t(17, 40), t(1, 8), t(17, 9)], [t(24, 40).T, t(8, 5), t(9, 1)]"
@@ -109,6 +118,9 @@ ops:
       - {planner: plan, <<: *sliced}
       - {planner: plan, <<: *ieee}
     gradient: gradient
+    composite: batched:linear
+    batch: {axes: "input: ... m? _; weight: n? _; bias: n?", broadcasts: bias}
+    autocast: lower
     reference: torch.nn.functional.linear
     samples:
       - "t(3, 17, 64), t(40, 64), t(40)"
@@ -131,6 +143,9 @@ ops:
       - {planner: plan_activated, dtypes: [float32], <<: *tf32}
       - {planner: plan_activated, <<: *ieee}
     gradient: activated_gradient
+    saved_gradient: second_order.saved:unactivated
+    batch: "x: ... m? _; weight: n _; bias: n"
+    autocast: lower
     reference: references.gemm.linear_activation
     samples:
       - "t(3, 17, 64), t(40, 64) / 8, t(40), 'gelu'"
@@ -151,6 +166,8 @@ ops:
       - {planner: plan_with_residual, in_place: residual, <<: *tf32}
       - {planner: plan_with_residual, in_place: residual, <<: *ieee}
     gradient: residual_gradient
+    batch: &linear_residual_batch {axes: "x residual: ... m? _", broadcasts: residual}
+    autocast: lower
     reference: F.linear(x, weight, bias) + residual
     samples:
       - "t(3, 17, 64), t(40, 64), t(40), t(3, 17, 40)"
@@ -174,6 +191,9 @@ ops:
       - {backend: kernel, planner: plan, dtypes: [float32], math: tf32}
       - {backend: [numpy, kernel], planner: plan}
     gradient: gradient
+    saved_gradient: second_order.saved:projections
+    batch: *linear_residual_batch
+    autocast: lower
     reference: references.gemm.gated_mlp
     samples:
       - t(2, 9, 16), t(40, 16) / 4, t(40, 16) / 4, t(16, 40) / 4, t(2, 9, 16)
@@ -196,6 +216,8 @@ ops:
       - {planner: plan_swiglu, <<: *small}
       - {planner: plan_swiglu_in_passes, backend: [numpy, kernel]}
     gradient: composite
+    batch: "x: ... m? _"
+    autocast: lower
     reference: F.silu(F.linear(x, gate)) * F.linear(x, up)
     samples: ["t(2, 5, 16), t(9, 16) / 4, t(9, 16) / 4", "t(1, 264), t(133, 264) / 16, t(133, 264) / 16"]
     tolerances: *rounded_twice
@@ -208,6 +230,9 @@ ops:
     module: gemm.einsum
     skus: [{planner: plan, <<: *tf32}, {planner: plan, <<: *sliced}, {planner: plan, <<: *ieee}]
     gradient: gradient
+    composite: batched:einsum
+    batch: {function: "batched:einsum_axes", broadcasts: true, totals: sum}
+    autocast: lower
     reference: torch.einsum
     opinfo_call: "args[1], args[0]"
     departures: ["The equation is a string, never sublists.", "The result is never a view."]
@@ -233,6 +258,8 @@ ops:
       - {planner: plan_contraction, <<: *sliced}
       - {planner: plan_contraction, <<: *ieee}
     gradient: contraction_gradient
+    composite: batched:contraction
+    batch: {function: "batched:contraction_axes", broadcasts: true, totals: sum}
 
   scaled_mm:
     signature: >
@@ -250,6 +277,9 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan, arch: sm_89}
       - {backend: [cublaslt, numpy], planner: plan_widened}
+    batch:
+      - {when: scale_a.size == 1, axes: "mat_a: n _"}
+      - {when: "scale_a.shape == (mat_a.shape[0], 1)", axes: "mat_a scale_a: n _"}
     reference: references.gemm.scaled_mm
     opinfo: []
     departures:
@@ -276,6 +306,7 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan_int8, dtypes: [int8], accumulator: int32}
       - {backend: [kernel, numpy], planner: plan_int8, accumulator: int32}
+    batch: {when: b.ndim == 2, axes: "a c: n _"}
     reference: references.gemm.int8_gemm
     upcast: false
     sampler: references.gemm.int8_samples
@@ -291,6 +322,7 @@ ops:
     module: gemm.integer
     infer: infer_int4
     skus: [{backend: [kernel, numpy], planner: plan_int4, accumulator: int32}]
+    batch: {when: b.ndim == 2, axes: "a c: n _"}
     reference: references.gemm.int4_gemm
     upcast: false
     sampler: references.gemm.int4_samples
@@ -306,6 +338,7 @@ ops:
     skus:
       - {backend: kernel, planner: plan_binary, accumulator: int32, bit_stable: true}
       - {backend: numpy, function: binary_on_host, accumulator: int32, bit_stable: true}
+    batch: {when: b.ndim == 2, axes: "a c: n _"}
     reference: references.gemm.binary_gemm
     samples:
       - "t(19, 37, domain=(0, 255)), t(37, 11, domain=(0, 255))"
@@ -326,6 +359,7 @@ ops:
     skus:
       - {backend: kernel, planner: plan_compress, bit_stable: true}
       - {backend: numpy, function: compress_on_host, widen: false, bit_stable: true}
+    batch: "n _"
     reference: references.gemm.sparse24_compress
     samples: ["t(37, 80)", "t(5, 32).round()", "t(3, 0)"]
 
@@ -340,5 +374,6 @@ ops:
       - {backend: cusparselt, planner: "gemm.cusparselt:plan"}
       - {backend: kernel, planner: plan}
       - {backend: numpy, function: on_host}
+    batch: "input: ... m? _"
     reference: references.gemm.sparse24_gemm
     sampler: references.gemm.sparse_samples

@@ -15,6 +15,8 @@ ops:
     module: image.interpolate
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    batch: "n *"
+    autocast: {cuda: float32}
     reference: references.image.interpolate
     opinfo: nn.functional.interpolate
     departures: ["uint8 takes the nearest modes alone, as PyTorch's does on CUDA."]
@@ -31,6 +33,8 @@ ops:
     module: image.interpolate
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan}]
+    gradient: second_order.adjoints:resampled
+    batch: "input shape: n *"
 
   grid_sample:
     signature: >
@@ -45,6 +49,8 @@ ops:
       - {backend: numpy, function: on_host}
       - {backend: kernel, planner: plan}
     gradient: gradient
+    batch: "n *"
+    autocast: {cpu: float32, cuda: widest}
     reference: F.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
     opinfo: nn.functional.grid_sample
     samples:
@@ -65,6 +71,7 @@ ops:
     skus:
       - {backend: numpy, function: backward_on_host}
       - {backend: kernel, planner: plan_backward, deterministic: false}
+    batch: "n *"
 
   affine_grid:
     signature: "theta: Tensor, size: ints, align_corners: bool = None"
@@ -72,6 +79,7 @@ ops:
     module: image.affine_grid
     skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true}]
     gradient: gradient
+    batch: "theta size: n *"
     reference: F.affine_grid(theta, size, bool(align_corners))
     samples:
       - t(2, 2, 3), (2, 3, 7, 10)
@@ -85,6 +93,8 @@ ops:
     module: image.affine_grid
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    gradient: second_order.adjoints:grid
+    batch: "n *"
 
   pixel_shuffle:
     signature: "input: Tensor, upscale_factor: int"
@@ -94,6 +104,7 @@ ops:
     infer: infer_shuffle
     skus: [{backend: [numpy, kernel], planner: plan_shuffle, bit_stable: true}]
     gradient: shuffle_gradient
+    batch: "... _ _ _"
     reference: torch.nn.functional.pixel_shuffle
     samples: ["t(2, 8, 3, 16), 2", "t(18, 2, 6), 3", "t(2, 3, 4, 8).permute(0, 3, 1, 2), 2"]
 
@@ -105,6 +116,7 @@ ops:
     infer: infer_unshuffle
     skus: [{backend: [numpy, kernel], planner: plan_unshuffle, bit_stable: true}]
     gradient: unshuffle_gradient
+    batch: "... _ _ _"
     reference: torch.nn.functional.pixel_unshuffle
     samples: ["t(2, 2, 6, 32), 2", "t(2, 5, 10), 5"]
     skips: [{when: "layout == 'empty'", reason: "PyTorch's CPU kernel gives an empty input its old shape"}]
@@ -121,6 +133,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_align}]
     gradient: align_gradient
     constants: [boxes]
+    batch: "input: _ c *"
     reference: references.image.roi_align
     sampler: references.image.align_samples
 
@@ -135,6 +148,9 @@ ops:
     skus:
       - {backend: numpy, planner: plan_align_backward}
       - {backend: kernel, planner: plan_align_backward, deterministic: false}
+    gradient: second_order.adjoints:aligned_regions
+    constants: [boxes]
+    batch: "grad shape: _ c *"
 
   roi_pool:
     signature: "input: Tensor, boxes: Tensors | Tensor, output_size: ints, spatial_scale: float = 1.0"

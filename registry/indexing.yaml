@@ -10,6 +10,7 @@ ops:
     infer: infer_gather
     skus: [{backend: [numpy, kernel], planner: plan_gather, strided_outputs: true, bit_stable: true}]
     gradient: gather_gradient
+    batch: {along: dim}
     reference: torch.gather
     departures: ["`sparse_grad` is not offered."]
     samples:
@@ -32,6 +33,7 @@ ops:
         - {backend: kernel, planner: plan_scatter, in_place: input, deterministic: false}
         - {backend: [numpy, kernel], planner: plan_scatter, in_place: input}
     gradient: indexing.element_gradients:gradient
+    batch: {along: dim}
     reference: references.indexing.scatter
     opinfo: scatter
     samples:
@@ -46,6 +48,8 @@ ops:
     traits: {reductions: {null: sum}}
     <<: *scatter
     gradient: indexing.element_gradients:add_gradient
+    batch: {along: dim}
+    autocast: {cuda: widest}
     reference: torch.scatter_add
     samples:
       - t(9, 70), 1, index(70, 7, 300), t(7, 300)
@@ -62,6 +66,7 @@ ops:
     traits: {reductions: {sum: sum, prod: prod, mean: mean, amax: amax, amin: amin}}
     <<: *scatter
     gradient: indexing.element_gradients:gradient
+    batch: {along: dim}
     reference: torch.scatter_reduce
     samples:
       - t(9, 70), 1, index(70, 7, 90), t(7, 90), "sum", include_self=False
@@ -74,6 +79,7 @@ ops:
     infer: infer_select
     skus: [{backend: [numpy, kernel], planner: plan_select, strided_outputs: true, bit_stable: true}]
     gradient: select_gradient
+    batch: {axes: "input: ...; index: n?", along: dim}
     reference: torch.index_select
     samples: ["t(30, 48), 0, index(30, 70)", "t(3, 9, 6), 1, index(9, 20).int()", "t(40, 9), -1, index(9, 70)"]
 
@@ -86,6 +92,7 @@ ops:
       - {backend: kernel, planner: plan_add, in_place: input, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_add, in_place: input}
     gradient: add_gradient
+    batch: {axes: "input source: ...", along: dim}
     reference: torch.index_add
     samples:
       - t(30, 48), 0, index(30, 70), t(70, 48)
@@ -98,6 +105,7 @@ ops:
     infer: infer_take
     skus: [{backend: [numpy, kernel], planner: plan_take, bit_stable: true}]
     gradient: take_gradient
+    batch: "index: ..."
     reference: torch.take
     samples: ["t(9, 31), index(558, 7, 40) - 279"]
 
@@ -131,6 +139,7 @@ ops:
       - {backend: kernel, planner: plan_put, in_place: input, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_put, in_place: input}
     gradient: put_gradient
+    autocast: {cuda: widest}
     reference: torch.index_put
     departures: ["`indices` holds no None, and one mask at most."]
     samples:
@@ -149,6 +158,7 @@ ops:
     infer: infer_gather
     skus: [{backend: [numpy, kernel], planner: plan_gather}]
     gradient: gather_gradient
+    batch: "index: ... _"
     reference: input[index.long().unbind(-1)]
     samples:
       - t(9, 7, 8), index(14, 5, 6, 2) - 7
@@ -204,6 +214,7 @@ ops:
     module: indexing.masks
     infer: infer_one_hot
     skus: [{backend: [numpy, kernel], planner: plan_one_hot, strided_outputs: true, bit_stable: true}]
+    batch: "..."
     reference: F.one_hot(tensor.long(), num_classes)
     opinfo: nn.functional.one_hot
     samples: ["index(12, 5, 9).to(dtype)", "index(7, 30).to(dtype), 9", "index(7).to(dtype), 7"]
@@ -225,6 +236,8 @@ ops:
     module: indexing.rows
     infer: infer_take
     skus: [{backend: [numpy, kernel], planner: plan_take, bit_stable: true}]
+    gradient: second_order.adjoints:taken_rows
+    batch: "rows: ...; table: _ c? *"
 
   put_rows:
     signature: "table: Tensor, rows: Tensor, source: Tensor, accumulate: bool"
@@ -235,3 +248,4 @@ ops:
     skus:
       - {backend: kernel, planner: plan_put, in_place: table, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_put, in_place: table}
+    gradient: second_order.adjoints:put_rows

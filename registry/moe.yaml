@@ -14,6 +14,7 @@ ops:
     skus:
       - {backend: numpy, function: routing_on_host}
       - {backend: kernel, planner: plan_routing}
+    batch: "... m? _"
     reference: references.moe.topk_routing
     samples:
       - t(9, 8), 2
@@ -41,6 +42,7 @@ ops:
     doc: For each token, the sum of its k rows, each times its weight, in float32 and in order.
     infer: infer_unpermute
     skus: [{backend: [numpy, kernel], planner: plan_unpermute}]
+    batch: "permutation weights: n *"
     reference: "(rows[permutation] * (1 if weights is None else weights[..., None])).sum(1).to(rows.dtype)"
     samples:
       - t(40, 16), torch.randperm(40).view(20, 2).int(), t(20, 2, dtype=torch.float32)
@@ -60,6 +62,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan_routed}
       - {backend: kernel, planner: plan_routed, dtypes: [halves], math: 16-bit weights}
+    batch: "x ids weights: n *"
     reference: references.moe.gemm
     samples:
       - t(9, 72), t(4, 80, 72), index(5, 9, 2) - 1, t(9, 2, dtype=torch.float32)
@@ -80,6 +83,7 @@ ops:
     module: moe.grouped
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    batch: {when: offs is None, axes: "n _ _"}
     reference: references.moe.grouped_mm
     samples:
       - t(40, 72), t(4, 24, 72).mT, offs=torch.tensor([5, 5, 33, 38]).int()

@@ -16,6 +16,10 @@ ops:
         - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
         - {backend: [numpy, kernel], planner: plan_in_passes}
       gradient: norm.layer_backward:gradient
+    composite: batched:scaled_norm
+    saved_gradient: second_order.norms:layer_statistics
+    batch: &rms_norm_batch {axes: "input: ...", core: len(normalized_shape)}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.rms_norm
     tolerances:
       - {dtypes: complex, ulps_of_largest: 32, reason: a mean of complex squares cancels}
@@ -33,6 +37,10 @@ ops:
     doc: (input - mean) / sqrt(variance + eps) * weight + bias, over the last axes.
     saved: [mean, rstd]
     <<: *last_axes
+    composite: batched:scaled_norm
+    saved_gradient: second_order.norms:layer_statistics
+    batch: *rms_norm_batch
+    autocast: {cuda: float32}
     reference: torch.nn.functional.layer_norm
     samples:
       - t(37, 64), (64,), t(64), t(64)
@@ -55,6 +63,9 @@ ops:
       gradient: norm.layer_backward:added_gradient
       tolerances:
         - {dtypes: halves, ulps_of_largest: 1, reason: "h is normalised as it is returned, rounded"}
+    saved_gradient: second_order.norms:layer_statistics
+    batch: "x residual: ... _"
+    autocast: {cuda: float32}
     reference: references.norm.add_rms_norm
     samples:
       - t(37, 64), t(37, 64), t(64), 1e-6
@@ -67,6 +78,9 @@ ops:
     doc: (layer_norm(h), h) with h = x + residual, over the axes that `weight` covers, or the last.
     saved: [mean, rstd]
     <<: *added
+    saved_gradient: second_order.norms:layer_statistics
+    batch: "x residual: ... _"
+    autocast: {cuda: float32}
     reference: references.norm.add_layer_norm
     samples:
       - t(37, 64), t(37, 64), t(64), t(64)
@@ -85,6 +99,9 @@ ops:
     skus:
       - {backend: kernel, planner: plan_rows, dtypes: floats}
       - {backend: [numpy, kernel], planner: plan_in_passes}
+    composite: second_order.norms:layer_backward
+    gradient: composite
+    batch: {axes: "grad grad_sum input mean rstd: ...", totals: sum}
 
   group_norm:
     signature: >
@@ -98,6 +115,10 @@ ops:
         - {backend: [numpy, kernel], planner: plan_in_passes}
       gradient: norm.channel_backward:gradient
     infer: infer_group
+    composite: batched:scaled_norm
+    saved_gradient: second_order.norms:channel_statistics
+    batch: "input: n *"
+    autocast: {cuda: float32}
     reference: torch.nn.functional.group_norm
     samples:
       - t(3, 12, 4, 4), 4, t(12), t(12)
@@ -117,6 +138,9 @@ ops:
     mutates: [running_mean, running_var]
     stateful_if: use_input_stats
     infer: infer_instance
+    composite: batched:scaled_norm
+    saved_gradient: second_order.norms:channel_statistics
+    batch: {axes: "input: n *", totals: same}
     reference: torch.nn.functional.instance_norm
     samples:
       - t(3, 4, 24), t(4), t(4).abs() + 1, t(4), t(4)
@@ -137,6 +161,11 @@ ops:
     traits: {across_batch: true}
     infer: infer_batch
     skus: [{backend: [numpy, kernel], planner: plan_in_passes}]
+    composite: batched:scaled_norm
+    saved_gradient: second_order.norms:channel_statistics
+    batch:
+      - {when: not training, axes: "input: n *", totals: same}
+      - "input: _ c *; running_mean running_var weight bias: c"
     reference: torch.nn.functional.batch_norm
     samples:
       - t(4, 3, 5), t(3), t(3).abs() + 1, t(3), t(3), True
@@ -151,6 +180,11 @@ ops:
     outputs: [grad_input, grad_weight, grad_bias]
     module: norm.channel_backward
     skus: [{backend: [numpy, kernel], planner: plan}]
+    composite: second_order.norms:channel_backward
+    gradient: composite
+    batch:
+      - {when: "not measured", axes: "grad input: n *", totals: sum}
+      - {axes: "grad input mean rstd: n *", totals: sum}
 
   normalize:
     signature: "input: Tensor, p: float = 2.0, dim: ints | None = 1, eps: Scalar = 1e-12"
@@ -162,6 +196,9 @@ ops:
       - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
       - {backend: [numpy, kernel], planner: plan_in_passes}
     gradient: gradient
+    saved_gradient: second_order.norms:unit_length
+    batch: {along: dim}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.normalize
     samples:
       - t(37, 65)
@@ -179,3 +216,6 @@ ops:
     module: norm.unit
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    composite: second_order.norms:unit_backward
+    gradient: composite
+    batch: {along: dim}

@@ -4,6 +4,7 @@ defaults:
   dtypes: [floats]
   module: pool.entry
   skus: [{backend: [numpy, kernel], planner: plan}]
+  batch: "input _random_samples grad taken shape: n *"
 ops:
   max_pool1d:
     <<: &max_pool
@@ -40,6 +41,7 @@ ops:
     doc: >
       The maximum of each window along the last three axes, and on request its flat position. NaN wins.
     traits: {rank: 3, windows: sliding, takes: max}
+    autocast: {cpu: float32}
     reference: torch.nn.functional.max_pool3d
     samples:
       - t(2, 2, 5, 6, 7), 2
@@ -75,6 +77,7 @@ ops:
     <<: *avg_pool
     doc: The mean of each window along the last three axes.
     traits: {rank: 3, windows: sliding, takes: mean}
+    autocast: {cpu: float32}
     reference: torch.nn.functional.avg_pool3d
     samples:
       - t(2, 2, 5, 6, 7), 2
@@ -105,6 +108,7 @@ ops:
     <<: *adaptive_avg_pool
     doc: avg_pool3d with windows that give `output_size`; None keeps a size.
     traits: {rank: 3, windows: adaptive, takes: mean}
+    autocast: {cpu: float32}
     reference: torch.nn.functional.adaptive_avg_pool3d
     samples:
       - t(2, 2, 5, 6, 7), (2, None, 3)
@@ -136,6 +140,7 @@ ops:
     <<: *adaptive_max_pool
     doc: max_pool3d with windows that give `output_size`; None keeps a size.
     traits: {rank: 3, windows: adaptive, takes: max}
+    autocast: {cpu: float32}
     reference: torch.nn.functional.adaptive_max_pool3d
     samples:
       - t(2, 2, 5, 6, 7), (2, None, 3), True
@@ -182,6 +187,7 @@ ops:
       gradient: gradient
     doc: max_pool2d with windows at random steps, which differ from plane to plane.
     traits: {rank: 2, windows: fractional, takes: max}
+    autocast: {cpu: float32}
     reference: references.pool.fractional_max_pool2d
     opinfo: nn.functional.fractional_max_pool2d
     samples:
@@ -192,6 +198,7 @@ ops:
     <<: *fractional_max_pool
     doc: max_pool3d with windows at random steps, which differ from plane to plane.
     traits: {rank: 3, windows: fractional, takes: max}
+    autocast: {cpu: float32}
     reference: references.pool.fractional_max_pool3d
     opinfo: nn.functional.fractional_max_pool3d
     samples:
@@ -205,3 +212,4 @@ ops:
     serves: [max_pool2d, avg_pool2d]
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    gradient: second_order.adjoints:pooled

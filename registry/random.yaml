@@ -142,6 +142,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
     gradient: gradient
+    batch: "..."
     reference: references.random.dropout
     opinfo: nn.functional.dropout
     samples: ["t(33, 40), 0.3", "t(1001), 0.9"]

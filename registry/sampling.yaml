@@ -5,6 +5,7 @@ defaults:
   module: sampling.filters
   skus: [{backend: [numpy, kernel], planner: plan}]
   opinfo: []
+  batch: {axes: "probs logits counts ids: ... _; k p min_p seeds offsets state: ...", broadcasts: true}
 ops:
   top_k_sampling:
     signature: >
@@ -68,6 +69,7 @@ ops:
       takes the first greatest logit. A row that holds NaN or +inf, or only -inf, gives -1.
       Parameters and seeds are as in `top_k_sampling`.
     stateful_if: not seeds
+    batch: {function: "batched:row_axes", broadcasts: true}
     reference: references.sampling.sample_logits
     samples:
       - t(5, 1504), torch.tensor([0, 0.5, 1, 2, 0.7]), torch.tensor([9, 0, 20, 300, 5]), 0.6, 0.02
@@ -89,6 +91,7 @@ ops:
       entry for each row.
     module: sampling.penalty
     skus: [{backend: [numpy, kernel], planner: plan, in_place: logits}]
+    batch: {function: "batched:row_axes", broadcasts: true}
     reference: references.sampling.token_penalty
     samples:
       - >
@@ -109,6 +112,9 @@ ops:
     outputs: [tokens, accepted]
     module: sampling.speculative
     stateful_if: not seeds
+    batch:
+      axes: "draft_probs draft_tokens target_probs: n *; seeds offsets: n?"
+      broadcasts: [seeds, offsets]
     reference: references.sampling.speculative_sampling
     sampler: references.sampling.speculative_samples
 

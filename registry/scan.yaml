@@ -1,5 +1,7 @@
 version: 1
 family: scan
+defaults:
+  batch: {along: dim}
 ops:
   cumsum:
     signature: &arithmetic "input: Tensor, dim: int, *, dtype: dtype = None, reverse: bool = False"
@@ -10,6 +12,7 @@ ops:
     module: scan.arithmetic
     skus: [{backend: [numpy, kernel], planner: plan_sum, strided_outputs: true, in_place: [input]}]
     gradient: sum_gradient
+    autocast: {cuda: float32}
     reference: references.scan.cumsum
     opinfo: [cumsum]
     sampler: references.scan.samples
@@ -26,6 +29,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan_product, strided_outputs: true, in_place: [input]}
     gradient: product_gradient
+    autocast: {cuda: float32}
     reference: references.scan.cumprod
     opinfo: [cumprod]
     sampler: references.scan.factors
@@ -42,6 +46,8 @@ ops:
     module: scan.arithmetic
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_product_backward}]
+    composite: second_order.products:running_product
+    gradient: composite
 
   cummax:
     <<: &record
@@ -76,6 +82,7 @@ ops:
     module: scan.records
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    gradient: second_order.adjoints:gathered
 
   logcumsumexp:
     signature: *plain
@@ -95,3 +102,4 @@ ops:
     dtypes: [floats, complex]
     module: scan.exponential
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    gradient: second_order.products:running_exponential

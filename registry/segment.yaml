@@ -12,6 +12,7 @@ defaults:
   departures:
     - "`unique_indices` and `bucket_size` change nothing."
   sampler: references.segment.samples
+  batch: {when: segment_ids.ndim == 1, axes: "data: _ c? *"}
 ops:
   segment_sum:
     doc: >
@@ -21,6 +22,7 @@ ops:
     dtypes: [ints, uints, floats, complex]
     traits: {reduce: sum}
     gradient: sum_gradient
+    batch: {when: segment_ids.ndim == 1, axes: "data: n c? *; segment_ids: n", totals: sum}
     reference: references.segment.segment_sum
 
   segment_mean:

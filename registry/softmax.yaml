@@ -3,6 +3,7 @@ family: softmax
 defaults:
   dtypes: [floats]
   module: softmax.softmax
+  batch: {when: dim is not None, along: dim}
 ops:
   softmax:
     <<: &softmax
@@ -22,6 +23,7 @@ ops:
         - t(3, 8).masked_fill(torch.arange(8) < 5, -inf), 1
     doc: exp(input) / sum(exp(input)) along an axis. `dtype` converts the input first.
     traits: {log: false}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.softmax
     opinfo: softmax
     tolerances:
@@ -31,6 +33,7 @@ ops:
     <<: *softmax
     doc: input - log(sum(exp(input))) along an axis. `dtype` converts the input first.
     traits: {log: true}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.log_softmax
     opinfo: log_softmax
     tolerances:
@@ -64,6 +67,7 @@ ops:
     module: softmax.gumbel
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    saved_gradient: second_order.saved:soft_sample
     reference: references.softmax.gumbel_softmax
     samples: ["t(9, 40), 0.7", "t(9, 40), 2.0, True", "t(5, 3, 4), hard=True, dim=0"]
 
@@ -75,3 +79,5 @@ ops:
     skus:
       - {backend: kernel, planner: plan_rows}
       - {backend: [numpy, kernel], planner: plan_any_axis}
+    composite: second_order.rows:softmax
+    gradient: composite

@@ -2,6 +2,7 @@ version: 1
 family: ssm
 defaults:
   dtypes: [floats]
+  batch: {axes: "x u delta dt B C z initial_state grad grad_state checkpoints: n *", totals: sum}
 ops:
   causal_conv1d:
     signature: >

@@ -12,7 +12,7 @@ from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.families.parallel.collectives import Collectives, Step, Values
 from baracuda_core.front import FrontOps
 from baracuda_core.value import Value
-from baracuda_jax.custom_call import varying_axes, varying_over
+from baracuda_jax.arrays import varying_axes, varying_over
 
 
 class MeshAxis(Collectives):

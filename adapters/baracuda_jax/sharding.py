@@ -92,7 +92,11 @@ class _Split:
         results = []
         for array, labels, total in zip(made[: self.shown], splits.results, splits.totals):
             over = tuple(name for label in axes if label not in labels for name in axes[label])
-            results.append(_total(array, total, over, weight) if over else array)
+            if over:
+                array = _total(array, total, over, weight)
+            elif axes and total == "mean" and splits.weights is not None:
+                array = _share(array, sum(axes.values(), ()), weight).astype(array.dtype)
+            results.append(array)
         return results + made[len(made) - len(self.labels) + self.shown :]
 
 
@@ -100,14 +104,17 @@ def _sharding(mesh: Any, axes: MeshAxes, labels: Labels) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*(axes.get(label or "") for label in labels)))
 
 
+def _share(mean: Any, over: tuple[Any, ...], weight: Any) -> Any:
+    """A piece's mean of no samples is NaN, and counts for nothing."""
+    return jnp.where(weight == 0, 0, mean * weight) / jax.lax.psum(weight, over)
+
+
 def _total(array: Any, kind: str | None, over: tuple[Any, ...], weight: Any) -> Any:
     if kind == "same":
         return array
     wide = array.astype(spec_of(array).dtype.wide.numpy)
-    if kind == "sum":
-        return jax.lax.psum(wide, over).astype(array.dtype)
-    share = jnp.where(weight == 0, 0, wide * weight)  # the mean of no samples is NaN
-    return (jax.lax.psum(share, over) / jax.lax.psum(weight, over)).astype(array.dtype)
+    terms = wide if kind == "sum" else _share(wide, over, weight)
+    return jax.lax.psum(terms, over).astype(array.dtype)
 
 
 def _lowered(platform: str, context: Any, *operands: Any, call: Call) -> Any:

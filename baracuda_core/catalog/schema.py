@@ -57,7 +57,8 @@ def _as_expressions(value: Any) -> Any:
 class Batch(Model):
     axes: str = "..."
     function: str | None = None
-    broadcasts: bool = False
+    broadcasts: bool | Names = False
+    core: str | None = None
     along: Annotated[dict[str, str], BeforeValidator(_as_expressions)] = {}
     at: Annotated[dict[str, str], BeforeValidator(_as_expressions)] = {}
     when: str | None = None

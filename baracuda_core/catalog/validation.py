@@ -120,7 +120,7 @@ def _batch(op: Op, batch: Batch) -> Iterator[str]:
         yield from _hook("batch", op.hook("batch", batch.function), op)
     if not _PATTERNS.fullmatch(batch.axes):
         yield f"batch: cannot read {batch.axes!r}; write it as 'x y: ... n _; z: n *'"
-    for text in filter(None, (batch.when, *batch.along.values(), *batch.at.values())):
+    for text in filter(None, (batch.when, batch.core, *batch.along.values(), *batch.at.values())):
         try:
             ast.parse(text, mode="eval")
         except SyntaxError as error:

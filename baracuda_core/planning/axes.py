@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from baracuda_core.catalog.schema import Batch
 
 LEADING = "..."
+_TOTALS = {"sum": "sum", "mean": "mean", "batchmean": "mean", "same": "same"}
 Arguments = dict[str, Any]
 
 
@@ -58,68 +59,70 @@ def patterns(op: Op, text: str) -> dict[str, str]:
     return {name: pattern for names, pattern in clauses for name in names.split()}
 
 
-def _matched(name: str, value: Any, pattern: str, lacking: set[str], right: bool) -> Part | None:
-    """`lacking` gathers the optional axes that were absent: later tensors lack them too."""
-    given = tuple(value.shape if isinstance(value, Spec) else value)
-    tokens = pattern.split()
-    fixed = [token for token in tokens if token not in (LEADING, "*")]
-    spare = len(given) - len(fixed) + sum(token in lacking for token in fixed)
+def _matched(name: str, value: Any, pattern: str, known: dict[str, bool], right: bool) -> Any:
+    """A Part, or None. `known` says of each label whether the first tensor to name it had it."""
+    given, tokens = tuple(value.shape if isinstance(value, Spec) else value), pattern.split()
+    single = [i for i, token in enumerate(tokens) if token not in (LEADING, "*")]
+    optional = [i for i in single if tokens[i].endswith("?")]
+    missing = [i for i in optional if not known.get(tokens[i][:-1], True)]
+    short = max(len(single) - len(missing) - len(given), 0)
+    missing += [i for i in optional if i not in missing][:short]
+    spare = len(given) - len(single) + len(missing)
+    if spare < 0 or (spare and len(single) == len(tokens)):
+        return None
     sizes, shape, absent = iter(given), [], []
     labels: list[str | None] = []
-    missing = set(lacking)
     for i, token in enumerate(tokens):
-        if spare < 0 and token.endswith("?") and token not in missing:
-            tokens[i], spare = "!" + token, spare + 1
-    if spare < 0 or (spare and len(fixed) == len(tokens)):
-        return None
-    for token in tokens:
-        if token in (LEADING, "*"):
+        if i not in single:
             numbers = range(-spare, 0) if right else range(spare)
-            labels += [f"{LEADING}{i}" if token == LEADING else None for i in numbers]
+            labels += [f"{LEADING}{n}" if token == LEADING else None for n in numbers]
             shape += [next(sizes) for _ in numbers]
             continue
-        label = token.strip("!?")
-        if token in missing or token.startswith("!"):
-            absent.append(len(shape))
-            if label != "_" and not right:
-                lacking.add(f"{label}?")
-        shape.append(1 if len(shape) in absent else next(sizes))
-        labels.append(None if label == "_" else label)
+        labels.append(None if token.startswith("_") else token.rstrip("?"))
+        if label := labels[-1]:
+            known.setdefault(label, i not in missing)
+        absent += [len(shape)] * (i in missing)
+        shape.append(1 if i in missing else next(sizes))
     leading = spare if LEADING in tokens else None
     return Part(name, value, tuple(shape), tuple(labels), tuple(absent), leading)
 
 
-class Axes:
-    """`arguments` are bound, with a distinct Spec for each tensor."""
+def descriptions(op: Op, arguments: Arguments) -> Iterator["Axes"]:
+    """The entry's cases that fit a call. Its `arguments` have a distinct Spec for each tensor.
 
-    def __init__(self, op: Op, arguments: Arguments, batch: "Batch", parts: list[Part]) -> None:
-        self.op, self.arguments, self.batch, self.parts = op, arguments, batch, parts
+    Random bits are numbered by position in the whole tensor, so a draw has no pieces.
+    """
+    if any(arguments[parameter.name] is not None for parameter in op.of_type("Generator")):
+        return
+    for batch in op.entry.all_batches():
+        if not batch.when or _evaluated(batch.when, arguments):
+            axes = Axes(op, arguments, batch)
+            if axes.parts and all(axes.parts) and () not in (axes.along | axes.at).values():
+                yield axes
+
+
+class Axes:
+    def __init__(self, op: Op, arguments: Arguments, batch: "Batch") -> None:
+        self.op, self.arguments, self.batch = op, arguments, batch
         self.along, self.at = (
             {name: _evaluated(text, arguments) for name, text in dims.items() if name in arguments}
             for dims in (batch.along, batch.at)
         )
-
-    @staticmethod
-    def of(op: Op, arguments: Arguments) -> "Axes | None":
-        """Random bits are numbered by position in the whole tensor, so a draw has no pieces."""
-        if any(arguments[parameter.name] is not None for parameter in op.of_type("Generator")):
-            return None
-        cases = (b for b in op.entry.all_batches() if not b.when or _evaluated(b.when, arguments))
-        if (batch := next(cases, None)) is None:
-            return None
         by_name = patterns(op, batch.axes)
         if batch.function:
-            by_name = op.hook("batch", batch.function)({**arguments, "arguments": arguments})
-        parts, lacking = [], set[str]()
+            by_name = op.hook("batch", batch.function)({**arguments, "op": op})
+        known: dict[str, bool] = {}
+        self.parts: list[Part] = []
         for name, pattern in by_name.items():
             value = arguments.get(name)
             for i, item in enumerate(value if type(value) is list else [value]):
                 if isinstance(item, Spec | tuple):
                     own = pattern if isinstance(pattern, str) else pattern[i]
-                    if not (part := _matched(name, item, own, lacking, batch.broadcasts)):
-                        return None
-                    parts.append(part)
-        return Axes(op, arguments, batch, parts) if parts else None
+                    self.parts.append(_matched(name, item, own, known, bool(batch.broadcasts)))
+
+    def broadcasts(self, part: Part) -> bool:
+        allowed = self.batch.broadcasts
+        return allowed if isinstance(allowed, bool) else part.name in allowed
 
     def holders(self, label: str) -> Iterator[tuple[Part, int]]:
         return ((part, part.labels.index(label)) for part in self.parts if label in part.labels)
@@ -129,25 +132,24 @@ class Axes:
         widest = sorted(self.parts, key=lambda part: -(part.leading or 0))
         found = {}
         for label in dict.fromkeys(label for part in widest for label in part.labels if label):
-            sizes = [part.shape[axis] for part, axis in self.holders(label)]
-            length = next((n for n in sizes if n != 1), 1)
-            if label.startswith(LEADING) and not self.batch.broadcasts:
-                if len(sizes) < sum(part.leading is not None for part in self.parts):
-                    continue
-            if all(n == length or (n == 1 and self.batch.broadcasts) for n in sizes):
+            sizes = [(part.shape[axis], part) for part, axis in self.holders(label)]
+            length = next((n for n, _ in sizes if n != 1), 1)
+            if label.startswith(LEADING):
+                sizes += [(1, p) for p in self.parts if p.leading is not None and label not in p.labels]
+            if all(n == length or (n == 1 and self.broadcasts(part)) for n, part in sizes):
                 found[label] = length
+        labels = widest[0].labels
+        whole = [*range(-_evaluated(self.batch.core or "0", self.arguments), 0)]
         for dims in self.along.values():
-            labels = widest[0].labels
-            for dim in range(len(labels)) if dims is None else as_tuple(dims):
-                found.pop(labels[dim] or "" if -len(labels) <= dim < len(labels) else "", None)
-        return found
+            whole += range(len(labels)) if dims is None else as_tuple(dims)
+        consumed = [labels[dim] for dim in whole if -len(labels) <= dim < len(labels)]
+        return {label: length for label, length in found.items() if label not in consumed}
 
     def total(self, result: str) -> str | None:
         """How a result that lacks a batch axis comes from the pieces' results."""
         totals = self.batch.totals
         kind = totals if isinstance(totals, str) else totals.get(result)
-        kind = self.arguments.get(kind or "", kind)
-        return {"sum": "sum", "mean": "mean", "batchmean": "mean", "same": "same"}.get(kind or "")
+        return _TOTALS.get(self.arguments.get(kind or "", kind))
 
     def replaced(self, new: Mapping[int, Any]) -> Arguments:
         """The arguments, with new[i] in the place of part i."""

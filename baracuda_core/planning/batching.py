@@ -4,14 +4,15 @@ The mapped axis either leads the axes of `...`, or is folded into a batch axis t
 """
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from baracuda_core import geometry
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import UnsupportedError
 from baracuda_core.geometry import Shape
-from baracuda_core.planning.axes import LEADING, Arguments, Axes, as_tuple, moved_axes
-from baracuda_core.planning.flat import Flat, fill, flatten
+from baracuda_core.planning.axes import LEADING, Arguments, Axes, as_tuple, descriptions, moved_axes
+from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
 from baracuda_core.planning.namespace import Namespace, leaves
 from baracuda_core.spec import Spec
@@ -53,14 +54,14 @@ def _in_front(axes: Axes, grows: Sequence[bool]) -> tuple[list[_Joined], Argumen
     dims = {**axes.along, **axes.at}
     rank = max(part.leading or 0 for part in axes.parts) if axes.batch.broadcasts else 0
     joined = []
-    for i, (part, grow) in enumerate(zip(axes.parts, grows)):
+    for part, grow in zip(axes.parts, grows):
         shape = part.shape
         if part.leading is None or not grow:
             joined.append(_Joined(shape))
             continue
         shape = (1,) * (rank - part.leading) + shape
-        if dims and isinstance(part.value, Spec) and (not shape or (not i and None in dims.values())):
-            shape = (part.value.size,)
+        if dims and (not shape or None in dims.values()):
+            shape = (prod(shape),)
         joined.append(_Joined(shape, 0))
     shifted: Arguments = {}
     for name, dim in dims.items():
@@ -90,9 +91,12 @@ def _ways(axes: Axes, mapped: Sequence[bool]) -> Iterator[tuple[list[_Joined], A
         return len(holding) == len(moving) and not any(part.leading for part in moving)
 
     in_front = [LEADING] if all(part.leading is not None for part in moving) else []
-    needed = [m or not isinstance(part.value, Spec) for part, m in zip(parts, mapped)]
+    needed = tuple(
+        is_mapped or not (isinstance(part.value, Spec) and axes.broadcasts(part))
+        for part, is_mapped in zip(parts, mapped)
+    )
     for label in dict.fromkeys([*filter(is_free, labels), *in_front, *labels]):
-        for grows in [needed] * axes.batch.broadcasts + [[True] * len(parts)]:
+        for grows in dict.fromkeys([needed, (True,) * len(parts)]):
             if label == LEADING:
                 yield _in_front(axes, grows)
             else:
@@ -151,45 +155,45 @@ def in_one_call(
     """
     specs = [example_of(*pair) for pair in zip(arguments.tensors, mapped)]
     named = bind(op, arguments.filled(specs), AS_THEY_ARE)
-    axes = Axes.of(op, named)
-    if axes is None or any(leaves([named[name] for name in op.mutated(named)])):
-        return None
-    position = {id(spec): i for i, spec in enumerate(specs)}
-    slots = [position[id(p.value)] if isinstance(p.value, Spec) else None for p in axes.parts]
-    moving = [slot is not None and mapped[slot] for slot in slots]
-    if sum(moving) < sum(mapped):
+    if _writes(op, named):
         return None
     example = Inferred(op, [*named.values()])
-    wanted = wanted_results(example, saved)
-    for joined, dims in _ways(axes, moving):
-        if (places := _places(axes, joined, dims, example, wanted, count)) is not None:
-            break
-    else:
-        return None
+    wanted, position = wanted_results(example, saved), {id(s): i for i, s in enumerate(specs)}
+    for axes in descriptions(op, named):
+        slots = [position.get(id(part.value)) for part in axes.parts]
+        moving = [slot is not None and mapped[slot] for slot in slots]
+        for joined, dims in _ways(axes, moving) if sum(moving) == sum(mapped) else ():
+            if (places := _places(axes, joined, dims, example, wanted, count)) is None:
+                continue
+            tensors, changed = list(arguments.tensors), dict(dims)
+            for part, slot, way in zip(axes.parts, slots, joined):
+                if slot is None:
+                    changed[part.name] = way.of(count)
+                else:
+                    tensors[slot] = way.applied(tensors[slot], mapped[slot], count)
+            values = {**dict(zip(op.names, arguments.filled(tensors))), **changed}
+            made = _picked(op, ops.apply(op, [*values.values()], saved), wanted)
+            return [_apart(*each, count) for each in zip(made, wanted.tensors, places)]
+    return None
 
-    tensors, shapes = list(arguments.tensors), {}
-    for part, slot, way in zip(axes.parts, slots, joined):
-        if slot is None:
-            shapes[part.name] = way.of(count)
-        else:
-            tensors[slot] = way.applied(tensors[slot], mapped[slot], count)
-    given = {n: fill(item, tensors.__getitem__) for n, item in zip(op.names, arguments.template)}
-    made = _picked(op, ops.apply(op, [*{**given, **shapes, **dims}.values()], saved), wanted)
-    results = []
-    for value, one, place in zip(made, wanted.tensors, places):
-        if place is None:
-            value = value.reshape(1, *one.shape).broadcast_to((count, *one.shape))
-        elif place[0]:
-            split = geometry.replaced(value.shape, place[0], count, place[1])
-            value = value.reshape(*split).movedim(place[0], 0)
-        results.append(value.reshape(count, *one.shape))
-    return results
+
+def _apart(value: Value, one: Spec, place: tuple[int, int] | None, count: int) -> Value:
+    if place is None:
+        return value.reshape(1, *one.shape).broadcast_to((count, *one.shape))
+    if place[0]:
+        split = geometry.replaced(value.shape, place[0], count, place[1])
+        value = value.reshape(*split).movedim(place[0], 0)
+    return value.reshape(count, *one.shape)
+
+
+def _writes(op: Op, arguments: Arguments) -> bool:
+    return any(leaves([arguments[name] for name in op.mutated(arguments)]))
 
 
 def by_composite(ops: Namespace, op: Op, arguments: Flat, saved: bool) -> list[Value]:
     """One call's flat results from other ops, which may have the batch axes that it lacks."""
     named = bind(op, arguments.filled(arguments.tensors), AS_THEY_ARE)
-    if not op.entry.composite or any(leaves([named[name] for name in op.mutated(named)])):
+    if not op.entry.composite or _writes(op, named):
         raise UnsupportedError(f"{op.name}: it has no composite")
     wanted = wanted_results(Inferred(op, [*named.values()]), saved)
     made = op.composite({**named, "op": op, "ops": ops, "arguments": named})

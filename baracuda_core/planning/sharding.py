@@ -6,7 +6,7 @@ from typing import Any
 
 from baracuda_core import geometry
 from baracuda_core.catalog.op import Op
-from baracuda_core.planning.axes import Axes, Part, moved_axes
+from baracuda_core.planning.axes import Axes, Part, descriptions, moved_axes
 from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
 from baracuda_core.spec import Spec
@@ -18,6 +18,7 @@ class Splits:
     """A label, or None, for each axis of the flat `operands` and of all flat `results`.
 
     A result that lacks a label is the `totals` of the pieces' results: a sum, a mean or the same.
+    Where means have `weights`, a mean that keeps the label is each piece's share of the whole.
     """
 
     def __init__(self, op: Op, arguments: Flat) -> None:
@@ -31,7 +32,7 @@ class Splits:
         self.totals: list[str | None] = [None] * len(self.results)
         self.weights: int | None = None  # the result by which a mean weighs each piece
         self._shapes: dict[str, Labels] = {}
-        axes = Axes.of(op, named)
+        axes = next(descriptions(op, named), None)
         if axes is None or not all(spec.size for spec in (*specs, *self.made.tensors)):
             return
         self.totals = [axes.total(owner) for owner in self.made.owners]

@@ -11,6 +11,7 @@ ops:
       natural logarithm, and lacks its part's last axis. A part whose lse is -inf is left out.
     outputs: [output, lse]
     module: attention.merge
+    batch: "parts: ... _; lses: ..."
     reference: references.attention_state.merge_attention_states
     samples:
       - "[t(5, 3, 16), t(5, 3, 16)], [t(5, 3) * 9, t(5, 3) * 9]"
@@ -24,6 +25,8 @@ ops:
     outputs: [q, k, v]
     module: attention.projection
     gradient: gradient
+    batch: "x: n *"
+    autocast: lower
     reference: references.attention_state.qkv_projection
     samples: ["t(2, 5, 16), t(64, 16) / 4, 4, 2, t(64)", "t(1, 3, 7), t(18, 7), 2"]
 
@@ -40,6 +43,7 @@ ops:
     skus:
       - {backend: kernel, planner: plan_rows}
       - {backend: [numpy, kernel], planner: plan_in_passes}
+    batch: {axes: "x: n _ _; pre post: n? _; res: n? _ _", broadcasts: [pre, post, res]}
     reference: references.attention_state.hyper_connection
     samples:
       - t(9, 4, 64), t(9, 4), t(9, 4), t(9, 4, 4), t(64)

@@ -17,6 +17,7 @@ ops:
     mutates: [k_cache, v_cache]
     infer: infer_dense
     skus: [{backend: [numpy, kernel], planner: plan_dense, bit_stable: true}]
+    batch: "n *"
     reference: references.attention_state.kv_cache_append
     samples:
       - t(3, 2, 4, 16), t(3, 2, 4, 8), t(3, 2, 9, 16), t(3, 2, 9, 8), torch.tensor([0, 5, 2])

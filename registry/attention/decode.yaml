@@ -20,6 +20,7 @@ ops:
       on the device, so a captured graph serves a growing batch; how a sequence is split, and so its
       last bits, depends on the others' lengths.
     traits: {cache: [k, v], scales: [k_scale, v_scale]}
+    batch: "n *"
     reference: references.attention_decode.decode_attention
     samples:
       - t(3, 8, 64), t(3, 2, 150, 64), t(3, 2, 150, 64), torch.tensor([150, 0, 37])
@@ -35,6 +36,7 @@ ops:
       decode_attention to pages [pages, page size, key heads, size]. Sequence b has lengths[b] keys
       in the pages page_table[b]; entries that hold no key that it sees are not read.
     traits: {cache: [k_pages, v_pages], scales: [k_scale, v_scale]}
+    batch: "q page_table lengths: n *"
     reference: references.attention_decode.paged_decode_attention
     sampler: references.attention_decode.paged_samples
 
@@ -48,6 +50,7 @@ ops:
       the value. `q` has the key's up-projection absorbed, so pass the model's own `scale`; the
       default is 1 / sqrt(size).
     traits: {cache: [kv_pages, kv_pages], scales: [kv_scale, kv_scale]}
+    batch: "q page_table lengths: n *"
     reference: references.attention_decode.mla_decode_attention
     samples:
       - t(2, 5, 576), t(12, 8, 576), torch.randperm(12).view(2, 6).int(), torch.tensor([45, 3]).int()

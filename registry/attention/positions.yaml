@@ -16,6 +16,7 @@ ops:
         - {backend: numpy, planner: plan_by_formula, in_place: x}
       gradient: gradient
       constants: [cos, sin]
+    batch: &rope_batch {axes: "x: n _ h _; positions: n? _?", broadcasts: positions}
     reference: references.attention_state.rope
     samples:
       - t(2, 5, 3, 32), t(9, 16), t(9, 16), index(9, 2, 5)
@@ -30,6 +31,7 @@ ops:
     doc: rope, in either direction.
     serves: [rope]
     <<: *rotation
+    batch: *rope_batch
 
   rope_tables:
     signature: >
@@ -65,6 +67,7 @@ ops:
     module: attention.alibi
     skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: scores}]
     gradient: gradient
+    batch: "scores: n h _ _; slopes: h"
     reference: references.attention_state.alibi
     samples: ["t(2, 3, 5, 8), t(3), 3", "t(2, 3, 5, 7), t(2, 3), torch.tensor(1), True"]
 
@@ -75,3 +78,5 @@ ops:
     module: attention.alibi
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    gradient: second_order.adjoints:distances
+    batch: "grad: n h _ _"

@@ -25,6 +25,9 @@ ops:
       - {backend: cudnn, planner: "attention.cudnn:plan", dtypes: [halves]}
       - {backend: [numpy, kernel], planner: plan}
     gradient: scaled_gradient
+    saved_gradient: scaled_gradient
+    batch: {axes: "query key value: ... _ _; attn_mask: ... _? _?", broadcasts: true}
+    autocast: lower
     reference: references.attention_prefill.scaled_dot_product_attention
     opinfo: nn.functional.scaled_dot_product_attention
     tolerances:
@@ -56,6 +59,10 @@ ops:
     constants: [alibi_slopes]
     skus: *dense
     gradient: flash_gradient
+    batch:
+      axes: "q k v: n h _ _; mask: n? h? _? _?; alibi_slopes: n? h?; lengths: n"
+      broadcasts: [mask, alibi_slopes]
+    autocast: lower
     reference: references.attention_prefill.flash_attention
     canonical: references.attention_prefill.finite
     samples:
@@ -78,6 +85,8 @@ ops:
     saved: [kept_lse]
     infer: infer_varlen
     gradient: varlen_gradient
+    batch: {when: block_table is None, axes: "query key value: _ h _"}
+    autocast: lower
     reference: references.attention_prefill.varlen_attn
     canonical: references.attention_prefill.finite
     samples:
@@ -101,6 +110,14 @@ ops:
     skus:
       - {backend: cudnn, planner: "attention.cudnn:plan_backward", dtypes: [halves], deterministic: false}
       - {backend: [numpy, kernel], planner: plan_backward}
+    composite: second_order.attention:backward
+    gradient: composite
+    constants: [slopes]
+    batch:
+      when: query_offsets is None
+      axes: "query key value grad output lse grad_lse: n h *; mask: n? h? _? _?; slopes: n? h?; key_lengths: n"
+      broadcasts: [mask, slopes]
+      totals: sum
 
   paged_attention:
     signature: >
@@ -126,6 +143,7 @@ ops:
       Attention on [batch, heads, length, size] within the tiles that block_mask [batch, heads,
       query blocks, key blocks] enables. block_size is one size, or (queries, keys). Keys that no
       query of a block sees are not read.
+    batch: {axes: "q k v: n h _ _; block_mask: n? h? _? _?", broadcasts: block_mask}
     reference: references.attention_prefill.block_sparse_attention
     samples:
       - t(1, 2, 70, 16), t(1, 1, 200, 16), t(1, 1, 200, 16), index(2, 1, 2, 2, 4) > 0
@@ -141,6 +159,7 @@ ops:
       size].
     infer: infer_cascade
     skus: [{backend: [numpy, kernel], planner: plan_cascade}]
+    batch: "q k v lengths: n *"
     reference: references.attention_prefill.cascade_attention
     samples:
       - t(3, 4, 16), t(2, 70, 16), t(2, 70, 8), t(3, 2, 9, 16), t(3, 2, 9, 8), torch.tensor([9, 0, 4])

@@ -32,6 +32,10 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
     gradient: gradient
+    batch:
+      - {when: weight.size == 1, axes: "input: ..."}
+      - {when: input.ndim > 1, axes: "input: n c *; weight: c?", broadcasts: weight}
+    autocast: lower
     reference: torch.nn.functional.prelu
     samples: ["t(3, 5, 16), t(5)", "t(9, 24), t(1)"]
 
@@ -102,6 +106,7 @@ ops:
     doc: log(1 + exp(beta * input)) / beta, and input itself where beta * input passes threshold.
     formula: input if beta * input > threshold else softplus(beta * input) * (1 / beta)
     gradient: {input: grad if beta * input > threshold else grad * logistic(beta * input)}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.softplus
 
   softsign:

@@ -99,6 +99,7 @@ ops:
     traits: {result: float}
     formula: 1 / input
     gradient: {input: -grad / conj(input) / conj(input)}
+    autocast: {cuda: float32}
     reference: torch.reciprocal
 
   affine:

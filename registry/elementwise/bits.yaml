@@ -61,6 +61,7 @@ ops:
     module: map.packing
     infer: infer_pack
     skus: [{backend: [numpy, kernel], planner: plan_pack, strided_outputs: true, bit_stable: true}]
+    batch: "... _"
     reference: references.elementwise.pack_bits
     samples:
       - t(5, 64), 4
@@ -78,6 +79,7 @@ ops:
     module: map.packing
     infer: infer_unpack
     skus: [{backend: [numpy, kernel], planner: plan_unpack, strided_outputs: true, bit_stable: true}]
+    batch: "... _"
     reference: references.elementwise.unpack_bits
     samples:
       - t(5, 64, domain=(0, 255)), 4, True

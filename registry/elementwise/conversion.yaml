@@ -10,6 +10,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
     gradient: gradient
+    batch: "..."
     reference: input.to(dtype)
     sampler: references.elementwise.astype_samples
 
@@ -23,3 +24,5 @@ ops:
     infer: infer_applied
     skus:
       - {backend: [numpy, kernel], planner: plan_applied, strided_outputs: true, bit_stable: true}
+    gradient: applied_gradient
+    batch: {broadcasts: true}

@@ -40,6 +40,7 @@ ops:
     module: map.gates
     skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true, bit_stable: true}]
     gradient: gradient
+    batch: {along: dim}
     reference: torch.nn.functional.glu
     samples: ["t(7, 96)", "t(3, 6, 5), 1"]
 
@@ -72,3 +73,6 @@ ops:
     module: map.gates
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward, strided_outputs: true, bit_stable: true}]
+    composite: second_order.rows:gate
+    gradient: composite
+    batch: {along: dim}

@@ -10,6 +10,7 @@ ops:
     traits: {result: number}
     formula: input * input
     gradient: {input: 2 * grad * conj(input)}
+    autocast: {cuda: float32}
     reference: torch.square
 
   cube:
@@ -31,6 +32,7 @@ ops:
     doc: 1 / sqrt(input).
     formula: rsqrt(input)
     gradient: {input: r = rsqrt(input); -0.5 * grad * conj(r * r * r)}
+    autocast: {cuda: float32}
     reference: torch.rsqrt
     domain: *positive
 
@@ -61,6 +63,7 @@ ops:
       exponent: >-
         0 if input == 0 and imag(exponent) == 0 and real(exponent) >= 0
         else grad * conj(pow(input, exponent) * log(input))
+    autocast: {cuda: float32}
     reference: torch.pow
     samples:
       - t(7, 149, domain=(0.1, 3)), t(7, 149, domain=(-2, 3))
@@ -95,6 +98,7 @@ ops:
     doc: e to the power of input.
     formula: exp(input)
     gradient: {input: grad * conj(output)}
+    autocast: {cuda: float32}
     reference: torch.exp
 
   exp2:
@@ -107,6 +111,7 @@ ops:
     doc: exp(input) - 1, accurate near 0.
     formula: expm1(input)
     gradient: {input: grad * conj(exp(input))}
+    autocast: {cuda: float32}
     reference: torch.expm1
 
   ldexp:
@@ -123,6 +128,7 @@ ops:
     doc: The natural logarithm.
     formula: log(input)
     gradient: {input: grad / conj(input)}
+    autocast: {cuda: float32}
     reference: torch.log
     domain: *positive
 
@@ -130,6 +136,7 @@ ops:
     doc: The logarithm to base 2.
     formula: log2(input)
     gradient: {input: grad / conj(input * 0.6931471805599453)}
+    autocast: {cuda: float32}
     reference: torch.log2
     domain: *positive
 
@@ -137,6 +144,7 @@ ops:
     doc: The logarithm to base 10.
     formula: log10(input)
     gradient: {input: grad / conj(input * 2.302585092994046)}
+    autocast: {cuda: float32}
     reference: torch.log10
     domain: *positive
 
@@ -144,6 +152,7 @@ ops:
     doc: log(1 + input), accurate near 0.
     formula: log1p(input)
     gradient: {input: grad / conj(1 + input)}
+    autocast: {cuda: float32}
     reference: torch.log1p
     domain: {input: [-0.9, 3]}
 

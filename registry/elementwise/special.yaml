@@ -21,6 +21,7 @@ ops:
     doc: The inverse of erf.
     formula: erfinv(input)
     gradient: {input: grad * exp(erfinv(input) ** 2) * 0.886226925452758}
+    autocast: {cuda: float32}
     reference: torch.erfinv
     domain: {input: [-0.98, 0.98]}
 

@@ -21,12 +21,14 @@ ops:
     doc: The tangent.
     formula: tan(input)
     gradient: {input: grad / conj(cos(input) ** 2)}
+    autocast: {cuda: float32}
     reference: torch.tan
 
   asin:
     doc: The inverse sine.
     formula: asin(input)
     gradient: {input: grad * conj(rsqrt((1 - input) * (1 + input)))}
+    autocast: {cuda: float32}
     reference: torch.asin
     domain: {input: [-0.98, 0.98]}
 
@@ -34,6 +36,7 @@ ops:
     doc: The inverse cosine.
     formula: acos(input)
     gradient: {input: -grad * conj(rsqrt((1 - input) * (1 + input)))}
+    autocast: {cuda: float32}
     reference: torch.acos
     domain: {input: [-0.98, 0.98]}
 
@@ -57,12 +60,14 @@ ops:
     doc: The hyperbolic sine.
     formula: sinh(input)
     gradient: {input: grad * conj(cosh(input))}
+    autocast: {cuda: float32}
     reference: torch.sinh
 
   cosh:
     doc: The hyperbolic cosine.
     formula: cosh(input)
     gradient: {input: grad * conj(sinh(input))}
+    autocast: {cuda: float32}
     reference: torch.cosh
 
   tanh:

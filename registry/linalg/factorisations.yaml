@@ -5,6 +5,7 @@ defaults:
   skus: [{backend: [numpy, cusolver], planner: plan}]
   tolerances:
     - &in_norm {ulps_of_largest: 32, reason: "a factorisation is stable in norm, not element by element"}
+  batch: {axes: "A a input other: ... _ _; tau: ... _", broadcasts: true}
 ops:
   linalg_cholesky:
     signature: "A: Tensor, *, upper: bool = False"
@@ -14,6 +15,7 @@ ops:
     synchronizes: true
     module: linalg.cholesky
     gradient: gradient
+    autocast: {cpu: float32}
     reference: torch.linalg.cholesky
     sampler: references.linalg.cholesky_samples
 
@@ -43,6 +45,7 @@ ops:
     skus:
       - {backend: numpy, function: geqrf, in_place: input}
       - {backend: cusolver, planner: "linalg.routines:geqrf", in_place: input}
+    autocast: {cpu: float32}
     reference: torch.geqrf
     sampler: references.linalg.general_samples
     canonical: references.linalg.canonical_reflectors
@@ -57,6 +60,7 @@ ops:
       - {backend: cusolver, planner: "linalg.routines:orgqr", in_place: A}
       - {backend: composite, planner: plan_compact, in_place: A}
     gradient: composite
+    autocast: {cpu: float32}
     reference: torch.linalg.householder_product
     sampler: references.linalg.reflector_samples
 
@@ -70,6 +74,7 @@ ops:
       - {backend: cusolver, planner: "linalg.routines:ormqr"}
       - {backend: composite, planner: plan_compact}
     gradient: composite
+    autocast: {cpu: float32}
     reference: torch.ormqr
     sampler: references.linalg.ormqr_samples
 
@@ -81,6 +86,7 @@ ops:
     outputs: [Q, R]
     module: linalg.qr
     gradient: gradient
+    autocast: {cpu: float32}
     reference: torch.linalg.qr
     sampler: references.linalg.qr_samples
     canonical: references.linalg.canonical_qr
@@ -94,6 +100,7 @@ ops:
     synchronizes: true
     module: linalg.svd
     gradient: gradient
+    autocast: {cpu: float32}
     reference: references.linalg.svd
     opinfo: linalg.svd
     departures:
@@ -113,6 +120,7 @@ ops:
     composite: "linalg.svd:truncated"
     skus: []
     gradient: composite
+    batch: []
     reference: references.linalg.svd_lowrank
     sampler: references.linalg.lowrank_samples
     canonical: references.linalg.canonical_svd
@@ -129,6 +137,7 @@ ops:
     infer: infer_hermitian
     skus: [{backend: [numpy, cusolver], planner: plan_hermitian}]
     gradient: hermitian_gradient
+    autocast: {cpu: float32}
     reference: torch.linalg.eigh
     departures: [*phase]
     sampler: references.linalg.eigh_samples
@@ -144,6 +153,7 @@ ops:
     synchronizes: true
     module: linalg.eigen
     gradient: gradient
+    autocast: {cpu: float32}
     reference: torch.linalg.eig
     departures: [*phase]
     sampler: references.linalg.eig_samples

@@ -3,6 +3,7 @@ family: linalg
 defaults:
   signature: "A: Tensor"
   dtypes: [float32, float64, complex]
+  batch: "... _ _"
 ops:
   linalg_det:
     doc: The determinant.
@@ -10,6 +11,7 @@ ops:
     module: linalg.determinant
     skus: [{backend: [numpy, cusolver], planner: plan}]
     gradient: gradient
+    constants: [LU]
     reference: torch.linalg.det
     departures: ["At a singular matrix the gradient is the true one, the matrix of cofactors."]
     sampler: references.linalg.square_samples
@@ -26,6 +28,7 @@ ops:
     infer: infer_logarithm
     skus: [{backend: [numpy, cusolver], planner: plan_logarithm}]
     gradient: logarithm_gradient
+    constants: [LU]
     reference: torch.linalg.slogdet
     sampler: references.linalg.square_samples
     tolerances: *conditioned
@@ -52,6 +55,8 @@ ops:
     dtypes: [floats, complex]
     composite: "linalg.norm:composite"
     gradient: composite
+    batch: []
+    autocast: {cuda: float32}
     reference: torch.linalg.matrix_norm
     departures: ["float16 and bfloat16 are served for every ord."]
     samples: ["t(3, 9, 7), 1", "t(40, 3, 33), -inf, (2, 0), True", "t(2, 40, 35), 'nuc'", "t(0, 3), 'nuc'"]
@@ -65,6 +70,7 @@ ops:
     module: linalg.kron
     skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true, bit_stable: true}]
     gradient: gradient
+    batch: {when: input.ndim >= other.ndim, axes: "input: n *"}
     reference: torch.kron(input.contiguous(), other.contiguous())
     opinfo: kron
     samples: ["t(3, 2, 5), t(4, 8)", "t(), t(3)", "t(), t()", "t(2, 0), t(3, 3)", "t(3), t(2, 2, dtype=torch.float64)"]

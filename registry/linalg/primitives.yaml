@@ -75,6 +75,7 @@ ops:
     infer: infer_swapped
     skus: [{backend: [numpy, kernel], planner: plan_swapped, strided_outputs: true, bit_stable: true}]
     gradient: swapped_gradient
+    batch: "A input LU: ... _ _; pivots: ... _"
 
   solve_factored:
     signature: "A: Tensor, LU: Tensor, pivots: Tensor, B: Tensor, left: bool = True"
@@ -85,6 +86,7 @@ ops:
     skus: [{backend: [numpy, cublas], planner: plan_factored}]
     gradient: factored_gradient
     constants: [LU]
+    batch: {axes: "A LU B: ... _ _; pivots: ... _", broadcasts: true}
 
   adjugate:
     signature: "A: Tensor, LU: Tensor, pivots: Tensor"
@@ -93,6 +95,10 @@ ops:
     module: linalg.determinant
     infer: "linalg.solve:infer_inverse"
     skus: [{backend: [numpy, cublas], planner: plan_adjugate}]
+    composite: second_order.products:adjugate
+    gradient: composite
+    constants: [LU]
+    batch: "A input LU: ... _ _; pivots: ... _"
 
   singular_values:
     signature: "A: Tensor"
@@ -103,3 +109,4 @@ ops:
     infer: infer_values
     skus: [{backend: [numpy, cusolver], planner: plan_values}]
     gradient: values_gradient
+    batch: "A input LU: ... _ _; pivots: ... _"

@@ -5,6 +5,7 @@ defaults:
   skus: [{backend: [numpy, cusolver], planner: plan}]
   tolerances:
     - {ulps_of_largest: 64, reason: "the error is bounded in norm, by the condition number times eps"}
+  batch: {axes: "A B: ... _ _; rcond tol atol rtol: ...", broadcasts: true}
 ops:
   linalg_solve_triangular:
     signature: "A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False"
@@ -30,6 +31,14 @@ ops:
     synchronizes: true
     module: linalg.solve
     gradient: gradient
+    constants: [LU]
+    batch:
+      - when: B.ndim in (1, A.ndim)
+        axes: "A: ... _ _; B: ... _ k?"
+        broadcasts: true
+        totals: {LU: same, pivots: same}
+      - {when: "B.shape == A.shape[:-1]", axes: "A: ... _ _; B: ... _"}
+    autocast: {cpu: float32}
     reference: torch.linalg.solve
     sampler: references.linalg.solve_samples
 
@@ -41,6 +50,7 @@ ops:
     infer: infer_inverse
     skus: [{backend: [numpy, cusolver], planner: plan_inverse}]
     gradient: inverse_gradient
+    autocast: {cpu: float32}
     reference: torch.linalg.inv
     sampler: references.linalg.square_samples
 
@@ -55,6 +65,10 @@ ops:
     synchronizes: true
     module: linalg.least_squares
     gradient: gradient
+    batch:
+      - {when: B.ndim == A.ndim, axes: "A B: ... _ _"}
+      - {when: "B.shape == A.shape[:-1]", axes: "A: ... _ _; B: ... _"}
+    autocast: {cpu: float32}
     reference: torch.linalg.lstsq
     departures:
       - Every driver works on every device. The default is 'gels', or 'gelsy' if rcond is given.
@@ -88,6 +102,7 @@ ops:
     module: linalg.pseudoinverse
     infer: infer_rank
     skus: [{backend: [numpy, cusolver], planner: plan_rank}]
+    autocast: {cpu: float32}
     reference: torch.linalg.matrix_rank
     sampler: references.linalg.threshold_samples
     tolerances: []

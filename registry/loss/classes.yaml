@@ -12,7 +12,14 @@ ops:
     saved: [divisor]
     module: loss.nll
     gradient: gradient
-    constants: [weight]
+    constants: [weight, divisor]
+    composite: batched:reduced_loss
+    batch: &nll_loss_batch
+      when: size_average is None and reduce is None
+      axes: "input: n? _ *; target: n? *"
+      totals: {output: reduction, divisor: sum}
+      weights: divisor
+    autocast: float32
     reference: torch.nn.functional.nll_loss
     samples:
       - t(9, 64), index(64, 9), t(64).abs()
@@ -28,6 +35,9 @@ ops:
     <<: &backward
       infer: infer_backward
       skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    gradient: second_order.adjoints:picked_class
+    constants: [weight]
+    batch: {axes: "shape: n? _ *; target grad: n? *", broadcasts: grad}
 
   cross_entropy:
     signature: >
@@ -38,7 +48,10 @@ ops:
     saved: [statistics, divisor]
     module: loss.cross_entropy
     gradient: gradient
-    constants: [weight]
+    constants: [weight, statistics, divisor]
+    composite: batched:reduced_loss
+    batch: *nll_loss_batch
+    autocast: float32
     reference: torch.nn.functional.cross_entropy
     samples:
       - t(9, 1001), index(1001, 9)
@@ -59,6 +72,10 @@ ops:
     dtype_from: input
     module: loss.cross_entropy
     <<: *backward
+    composite: second_order.rows:cross_entropy
+    gradient: composite
+    constants: [statistics, weight]
+    batch: {axes: "input: n? _ *; target grad: n? *; statistics: _ n? *", broadcasts: grad}
 
   linear_cross_entropy:
     signature: >
@@ -76,6 +93,10 @@ ops:
     module: loss.linear
     gradient: gradient
     constants: [weight]
+    batch:
+      axes: "input: n? _; target: n? *"
+      weights: divisor
+      totals: {output: reduction, divisor: sum, input_slope: reduction, weight_slope: reduction, bias_slope: reduction}
     reference: references.loss.linear_cross_entropy
     tolerances:
       - {dtypes: halves, ulps_of_largest: 2, reason: "logits are rounded, as `linear` rounds them"}
@@ -102,6 +123,7 @@ ops:
     outputs: [grad_input, grad_weight, grad_bias, grad_target]
     module: loss.linear
     <<: *backward
+    batch: {axes: "input: n? _; target grad: n? *", broadcasts: grad, totals: sum}
 
   multi_margin_loss:
     signature: >
@@ -114,6 +136,12 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_multi}]
     gradient: gradient
     constants: [weight]
+    composite: batched:reduced_loss
+    batch:
+      when: size_average is None and reduce is None
+      axes: "input: n? _; target: n?"
+      totals: {output: reduction}
+    autocast: float32
     reference: torch.nn.functional.multi_margin_loss
     skips: &no_samples
       - {when: "layout == 'empty'", reason: the reference returns uninitialised memory for no samples}
@@ -131,6 +159,13 @@ ops:
     infer: infer_multilabel
     skus: [{backend: [numpy, kernel], planner: plan_multilabel}]
     gradient: gradient
+    composite: batched:reduced_loss
+    constants: [slopes]
+    batch:
+      when: size_average is None and reduce is None
+      axes: "input target: n? _"
+      totals: {output: reduction}
+    autocast: float32
     reference: torch.nn.functional.multilabel_margin_loss
     skips: *no_samples
     samples: ["t(5, 150), index(20, 5, 150) - 1", "t(3, 4), index(4, 3, 4), reduction='none'"]
@@ -148,6 +183,11 @@ ops:
     saved: [losses, paths, labels, lengths]
     module: loss.ctc
     gradient: gradient
+    batch:
+      when: type(input_lengths) is not tuple is not type(target_lengths)
+      axes: "log_probs: _ n _; targets: n _; input_lengths target_lengths: n"
+      totals: {output: reduction}
+    autocast: {cpu: float32}
     reference: torch.nn.functional.ctc_loss
     tolerances:
       - {dtypes: float32, gradient_only: true, ulps_of_largest: 512,
@@ -162,3 +202,4 @@ ops:
     serves: [ctc_loss]
     module: loss.ctc
     <<: *backward
+    batch: "log_probs: _ n _; scales losses labels lengths: n *; paths: _ n *"

@@ -12,6 +12,9 @@ ops:
     infer: infer_similarity
     skus: [{backend: [numpy, kernel], planner: plan_similarity}]
     gradient: similarity_gradient
+    saved_gradient: second_order.saved:inner_products
+    batch: {along: dim, broadcasts: true}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.cosine_similarity
     samples: ["t(7, 149), t(7, 149)", "t(4, 8) * (torch.arange(4) > 1)[:, None], t(1, 8), eps=3.0"]
 
@@ -28,6 +31,13 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_loss}]
     gradient: loss_gradient
     constants: [target]
+    composite: batched:reduced_loss
+    saved_gradient: second_order.saved:inner_products
+    batch:
+      when: size_average is None and reduce is None
+      axes: "input1 input2: n? _; target: n?"
+      totals: {output: reduction}
+    autocast: float32
     reference: torch.nn.functional.cosine_embedding_loss
     samples: ["t(9, 40), t(9, 40), index(2, 9) * 2 - 1, -0.1"]
 
@@ -43,6 +53,7 @@ ops:
     dtypes: [ints, floats, complex]
     composite: loss.margin:triplet
     gradient: composite
+    autocast: float32
     reference: torch.nn.functional.triplet_margin_loss
     skips: [{when: dtype == torch.uint8, reason: the reference's differences wrap}]
     samples: ["t(9, 40), t(9, 40), t(9, 40), swap=True"]

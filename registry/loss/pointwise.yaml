@@ -14,6 +14,13 @@ defaults:
   module: loss.pointwise
   skus: [{backend: [numpy, kernel], planner: plan}]
   gradient: gradient
+  batch:
+    when: size_average is None and reduce is None
+    axes: "..."
+    broadcasts: true
+    totals: {output: reduction}
+  composite: batched:reduced_loss
+  autocast: float32
 ops:
   mse_loss:
     <<: &weighted
@@ -33,6 +40,7 @@ ops:
       slopes: {input: 2 * d, target: -2 * d}
       same_shape: [weight]
       mean_by_weight: true
+    saved_gradient: second_order.saved:weighted_mean
     reference: torch.nn.functional.mse_loss
 
   l1_loss:
@@ -45,6 +53,7 @@ ops:
       slopes: {input: sign(d), target: -sign(d)}
       same_shape: [weight]
       mean_by_weight: true
+    saved_gradient: second_order.saved:weighted_mean
     reference: torch.nn.functional.l1_loss
 
   smooth_l1_loss:
@@ -124,6 +133,12 @@ ops:
       loss: (1 - target) * softplus(input) + target * softplus(-input)
       slopes: {input: sigmoid(input) - target, target: -input}
       averages_last: true
+    batch:
+      when: size_average is None and reduce is None
+      axes: "... _?"
+      broadcasts: true
+      totals: {output: reduction}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.multilabel_soft_margin_loss
     samples:
       - t(7, 149), t(7, 149, domain=(0, 1)), t(149).abs(), reduction='none'
@@ -143,6 +158,14 @@ ops:
         input: -q
         target: q * (target - input + 1) if log_target else log(q) + q / q - input
       reductions: [batchmean]
+    batch:
+      - when: "size_average is None and reduce is None and reduction != 'batchmean'"
+        axes: "..."
+        broadcasts: true
+        totals: {output: reduction}
+      - when: size_average is None and reduce is None and input.shape == target.shape
+        axes: n *
+        totals: {output: reduction}
     reference: torch.nn.functional.kl_div
     samples:
       - t(7, 149).log_softmax(1), t(7, 149, domain=(0.01, 1)), reduction='batchmean'
@@ -183,6 +206,8 @@ ops:
       per_sample: var
       within: [var]
       invalid: {when: var < 0, say: "'var' must not be negative"}
+    batch: {when: input.shape == target.shape, totals: {output: reduction}}
+    autocast: {cuda: float32}
     reference: torch.nn.functional.gaussian_nll_loss
     samples:
       - t(7, 149), t(7, 149), t(7, 149, domain=(0.5, 2))

@@ -17,6 +17,7 @@ ops:
     traits: {per: tensor}
     infer: infer_quantize
     skus: [{backend: [numpy, kernel], planner: plan_quantize, bit_stable: true}]
+    batch: "input grad: ..."
     reference: references.affine.quantize_per_tensor
     sampler: references.affine.quantize_tensor_samples
 
@@ -28,6 +29,7 @@ ops:
     doc: "`quantize_per_tensor` with a scale and a zero point for each index along `axis`."
     departures: &wide ["With 16-bit scales the arithmetic is still float32."]
     traits: {per: channel}
+    batch: {axes: "input grad: ...", along: axis}
     reference: references.affine.quantize_per_channel
     sampler: references.affine.quantize_channel_samples
 
@@ -41,6 +43,7 @@ ops:
       scale and a zero point for each row along the last axis.
     departures: *wide
     traits: {per: token}
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.quantize_per_token
     sampler: references.affine.quantize_token_samples
 
@@ -54,6 +57,7 @@ ops:
       divide. A shorter row is one group.
     departures: *wide
     traits: {per: group}
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.quantize_per_group
     sampler: references.affine.quantize_group_samples
 
@@ -68,6 +72,7 @@ ops:
     traits: {per: tensor}
     infer: infer_quantize_backward
     skus: [{backend: [numpy, kernel], planner: plan_quantize_backward, bit_stable: true}]
+    batch: "input grad: ..."
     reference: references.affine.quantize_per_tensor_backward
     sampler: references.affine.quantize_tensor_backward_samples
 
@@ -78,6 +83,7 @@ ops:
       quant_min: int = None, quant_max: int = None, dtype: dtype = "int8"
     doc: The straight-through gradient of `quantize_per_channel`. It is 0 where the code was clipped.
     traits: {per: channel}
+    batch: {axes: "input grad: ...", along: axis}
     reference: references.affine.quantize_per_channel_backward
     sampler: references.affine.quantize_channel_backward_samples
 
@@ -88,6 +94,7 @@ ops:
       quant_min: int = None, quant_max: int = None, dtype: dtype = "int8"
     doc: The straight-through gradient of `quantize_per_token`. It is 0 where the code was clipped.
     traits: {per: token}
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.quantize_per_token_backward
     sampler: references.affine.quantize_token_backward_samples
 
@@ -98,6 +105,7 @@ ops:
       quant_min: int = None, quant_max: int = None, dtype: dtype = "int8", group_size: int = 128
     doc: The straight-through gradient of `quantize_per_group`. It is 0 where the code was clipped.
     traits: {per: group}
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.quantize_per_group_backward
     sampler: references.affine.quantize_group_backward_samples
 
@@ -115,6 +123,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_dequantize, bit_stable: true}]
     gradient: dequantize_gradient
     constants: [zero_point]
+    batch: "input grad: ..."
     upcast: true
     reference: references.affine.dequantize_per_tensor
     sampler: references.affine.dequantize_tensor_samples
@@ -130,6 +139,7 @@ ops:
     departures: &unwrapped ["input - zero_points does not wrap when both are narrow integers."]
     traits: {per: channel}
     constants: [zero_points]
+    batch: {axes: "input grad: ...", along: axis}
     reference: references.affine.dequantize_per_channel
     sampler: references.affine.dequantize_channel_samples
 
@@ -142,6 +152,7 @@ ops:
     departures: *unwrapped
     traits: {per: token}
     constants: [zero_points]
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.dequantize_per_token
     sampler: references.affine.dequantize_token_samples
 
@@ -155,6 +166,7 @@ ops:
     departures: *unwrapped
     traits: {per: group}
     constants: [zero_points]
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.dequantize_per_group
     sampler: references.affine.dequantize_group_samples
 
@@ -165,6 +177,7 @@ ops:
     traits: {per: tensor}
     infer: infer_dequantize_backward
     skus: [{backend: [numpy, kernel], planner: plan_dequantize, bit_stable: true}]
+    batch: "input grad: ..."
     upcast: true
     reference: grad * scale
     samples: ["t(5, 40), 0.3", "t(7), torch.tensor(0.02)"]
@@ -174,6 +187,7 @@ ops:
     signature: "grad: Tensor, scales: Tensor, axis: int = 0"
     doc: grad * scales, the gradient of `dequantize_per_channel` for its codes.
     traits: {per: channel}
+    batch: {axes: "input grad: ...", along: axis}
     reference: (grad.movedim(axis, -1) * scales).movedim(-1, axis).to(grad.dtype)
     samples: ["t(3, 5, 16), torch.rand(5), 1"]
 
@@ -182,6 +196,7 @@ ops:
     signature: "grad: Tensor, scales: Tensor"
     doc: grad * scales, the gradient of `dequantize_per_token` for its codes.
     traits: {per: token}
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: (grad * scales.reshape(*grad.shape[:-1], 1)).to(grad.dtype) if grad.ndim else grad[0]
     samples: ["t(3, 5, 16), torch.rand(3, 5, 1)"]
 
@@ -190,6 +205,7 @@ ops:
     signature: "grad: Tensor, scales: Tensor, group_size: int = 128"
     doc: grad * scales, the gradient of `dequantize_per_group` for its codes.
     traits: {per: group}
+    batch: "input grad: n * _; scales zero_points: n *"
     reference: (grad * scales.repeat_interleave(group_size, 1)).to(grad.dtype)
     samples: ["t(3, 64), torch.rand(3, 4), 16"]
 
@@ -204,6 +220,8 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_fake, bit_stable: true}]
     gradient: fake_gradient
     constants: [scale, zero_point]
+    batch: "input grad: ..."
+    autocast: {cpu: float32}
     reference: torch.fake_quantize_per_tensor_affine
     samples:
       - t(7, 149), 0.1, 3, -8, 7
@@ -218,6 +236,7 @@ ops:
       `fake_quantize_per_tensor_affine` with a scale and a zero point for each index along `axis`.
       A floating-point zero point is added before rounding.
     traits: {per: channel}
+    batch: {axes: "input grad: ...", along: axis}
     reference: torch.fake_quantize_per_channel_affine
     samples:
       - t(3, 5, 16), torch.rand(5) / 4, index(15, 5).int() - 8, 1, -8, 7

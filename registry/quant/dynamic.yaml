@@ -18,6 +18,7 @@ ops:
       number.
     outputs: [codes, scales, zero_points]
     skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+    batch: {when: "per in ('token', 'group')", axes: "... m? _"}
     reference: references.dynamic.quantize
     samples:
       - t(2, 3, 301)
@@ -38,6 +39,7 @@ ops:
     outputs: [codes, scales, offsets]
     infer: infer_kv
     skus: [{backend: [numpy, kernel], planner: plan_kv, bit_stable: true}]
+    batch: "... _"
     reference: references.dynamic.quantize_kv
     samples: ["t(3, 2, 128) + 5, 64", "t(40, 96)", "t(3, 128), 128", "t(2, 32) * 0 - 3"]
 
@@ -48,6 +50,7 @@ ops:
     dtypes: [uint8]
     infer: infer_kv_values
     skus: [{backend: [numpy, kernel], planner: plan_kv_values}]
+    batch: "... _"
     reference: references.dynamic.dequantize_kv
     samples:
       - t(3, 2, 64, domain=(0, 255)), torch.rand(3, 2, 2), torch.randn(3, 2, 2)
@@ -64,6 +67,7 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan, accumulator: int32}
       - {backend: [kernel, numpy], planner: plan, accumulator: int32}
+    batch: "input: ... m? _"
     reference: references.dynamic.quantized_linear
     samples:
       - t(2, 9, 64), t(32, 64, domain=(-128, 127), dtype=torch.int8), torch.rand(32) / 500, t(32)
@@ -83,6 +87,7 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan_smooth, accumulator: int32}
       - {backend: [kernel, numpy], planner: plan_smooth, accumulator: int32}
+    batch: "input: ... m? _"
     reference: references.dynamic.smoothquant_linear
     samples:
       - t(2, 9, 64, domain=(-128, 127)), t(32, 64, domain=(-128, 127)), 0.01, torch.rand(32) / 500, torch.randn(32)

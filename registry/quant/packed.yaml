@@ -15,6 +15,7 @@ ops:
     module: quant.gguf
     infer: infer_dequantize
     skus: &decoding [{backend: [numpy, kernel], planner: plan_dequantize, bit_stable: true}]
+    batch: "... _"
     reference: references.packed.gguf_dequantize
     sampler: references.packed_samples.gguf_dequantize
 
@@ -34,6 +35,7 @@ ops:
       - {planner: plan_matmul, <<: &dense {backend: cublaslt, dtypes: [float32]}}
       - {planner: plan_matmul, backend: numpy}
     gradient: gradient
+    batch: "x: ... m? _"
     reference: references.packed.gguf_matmul
     sampler: references.packed_samples.gguf_matmul
     tolerances: &rounded_weights
@@ -52,6 +54,7 @@ ops:
       - {planner: plan_swiglu, <<: *dense_halves}
       - {planner: plan_swiglu, <<: *dense}
       - {planner: plan_swiglu, backend: numpy}
+    batch: "x: ... m? _"
     reference: references.packed.gguf_swiglu
     sampler: references.packed_samples.gguf_swiglu
     tolerances: &two_products
@@ -90,6 +93,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
+    batch: "x: ... m? _"
     reference: references.packed.nf4_matmul
     sampler: references.packed_samples.nf4_matmul
     tolerances: *rounded_weights
@@ -118,6 +122,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
+    batch: "x: ... m? _"
     reference: references.packed.awq_matmul
     sampler: references.packed_samples.awq_matmul
     tolerances: *rounded_weights
@@ -128,6 +133,7 @@ ops:
     module: quant.awq
     infer: infer_swiglu
     skus: *gated
+    batch: "x: ... m? _"
     reference: references.packed.awq_swiglu
     sampler: references.packed_samples.awq_swiglu
     tolerances: *two_products
@@ -146,6 +152,7 @@ ops:
       - {planner: plan_qkv, <<: *dense_halves}
       - {planner: plan_qkv, <<: *dense}
       - {planner: plan_qkv, backend: numpy}
+    batch: "x: ... m? _"
     reference: references.packed.awq_qkv
     sampler: references.packed_samples.awq_qkv
     tolerances: *rounded_weights
@@ -179,6 +186,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
+    batch: "x: ... m? _"
     reference: references.packed.gptq_matmul
     sampler: references.packed_samples.gptq_matmul
     tolerances: *rounded_weights
@@ -206,6 +214,7 @@ ops:
     module: quant.marlin
     infer: infer_matmul
     skus: *product
+    batch: "x: ... m? _"
     reference: references.packed.marlin_matmul
     sampler: references.packed_samples.marlin_matmul
     tolerances: *rounded_weights

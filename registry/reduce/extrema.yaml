@@ -3,6 +3,7 @@ family: reduce
 defaults:
   module: reduce.extrema
   dtypes: [bool, ints, floats]
+  batch: {along: dim}
 ops:
   amax:
     <<: &value
@@ -26,6 +27,7 @@ ops:
     signature: "input: Tensor, size: ints"
     doc: amax over the axes along which `size` broadcasts to the input's shape.
     traits: {greatest: true}
+    batch: {axes: "input size: ...", broadcasts: size}
     reference: references.reduce.amax_to_size
     sampler: references.reduce.sizes
 
@@ -34,6 +36,7 @@ ops:
     signature: "input: Tensor, size: ints"
     doc: amin over the axes along which `size` broadcasts to the input's shape.
     traits: {greatest: false}
+    batch: {axes: "input size: ...", broadcasts: size}
     reference: references.reduce.amin_to_size
     sampler: references.reduce.sizes
 
@@ -44,6 +47,9 @@ ops:
     dtypes: [floats]
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    gradient: second_order.adjoints:shared_by_ties
+    constants: [input, extreme]
+    batch: {when: grad.ndim == input.ndim}
 
   argmax:
     <<: &index
@@ -74,6 +80,9 @@ ops:
       The greatest element; with an axis, (values, indices) along it; with a second tensor, the
       greater of each pair.
     traits: {greatest: true}
+    batch: &max_batch
+      - {when: "hasattr(dim, 'shape')", broadcasts: true}
+      - {when: "not hasattr(dim, 'shape')", along: dim}
     reference: torch.max
 
   min:
@@ -82,6 +91,7 @@ ops:
       The least element; with an axis, (values, indices) along it; with a second tensor, the lesser
       of each pair.
     traits: {greatest: false}
+    batch: *max_batch
     reference: torch.min
 
   place_along_axis:
@@ -91,3 +101,5 @@ ops:
     dtypes: [floats]
     infer: infer_placed
     skus: [{backend: [numpy, kernel], planner: plan_placed, bit_stable: true}]
+    gradient: second_order.adjoints:gathered
+    batch: {axes: "input indices shape: ...", along: dim}

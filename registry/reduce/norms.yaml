@@ -3,6 +3,7 @@ family: reduce
 defaults:
   module: reduce.distances
   dtypes: [float32, float64]
+  batch: {along: dim}
 ops:
   linalg_vector_norm:
     signature: >
@@ -13,6 +14,8 @@ ops:
     module: reduce.norms
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    saved_gradient: second_order.saved:vector_norm
+    autocast: {cuda: float32}
     reference: torch.linalg.vector_norm
     samples: ["t(5, 72), 2, 1", "index(4, 9, 16).to(dtype), inf, 0", "t(3, 2001), 2.5"]
 
@@ -23,6 +26,8 @@ ops:
     doc: The p-norm distance between each row of `x1` and each row of `x2`.
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    batch: {axes: "x1: ... m _; x2: ... n _", broadcasts: true}
+    autocast: float32
     reference: torch.cdist
     samples:
       - t(5, 8), t(7, 8)
@@ -38,6 +43,9 @@ ops:
     serves: [cdist, pdist]
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
+    composite: second_order.rows:pair_distances
+    gradient: composite
+    batch: {axes: "grad distances x1: ... m _; x2: ... _ _", broadcasts: [x1, x2]}
 
   pdist:
     signature: "input: Tensor, p: float = 2.0"
@@ -45,6 +53,8 @@ ops:
     infer: infer_pairs
     skus: [{backend: [numpy, kernel], planner: plan_pairs}]
     gradient: pairs_gradient
+    batch: []
+    autocast: {cuda: float32}
     reference: torch.nn.functional.pdist
     samples: ["t(6, 8)", "t(40, 3), 1"]
     skips: [{when: "layout == 'empty'", reason: "with no rows, PyTorch's backward pass crashes"}]
@@ -55,3 +65,5 @@ ops:
     serves: [pdist]
     infer: infer_square
     skus: [{backend: [numpy, kernel], planner: plan_square, bit_stable: true}]
+    gradient: second_order.adjoints:upper_pairs
+    batch: []

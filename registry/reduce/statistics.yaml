@@ -14,12 +14,16 @@ ops:
       samples: ["t(5, 72), 1", "t(3, 9001), 1, False", "t(2100, 24), 0, correction=2.5"]
     doc: The variance over some axes, or all, with n - correction degrees of freedom; n - 1 by default.
     traits: {root: false}
+    saved_gradient: second_order.saved:variance
+    batch: {when: type(dim) is not bool, along: dim}
     reference: torch.var
 
   std:
     <<: *spread
     doc: The square root of var.
     traits: {root: true}
+    saved_gradient: second_order.saved:variance
+    batch: {when: type(dim) is not bool, along: dim}
     reference: torch.std
 
   logsumexp:
@@ -30,6 +34,9 @@ ops:
     module: reduce.exponential
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    saved_gradient: second_order.saved:logsumexp
+    batch: {along: dim}
+    autocast: {cuda: float32}
     reference: torch.logsumexp
     samples: ["t(5, 24), 1", "t(3, 9001), 1", "t(700, 24), 0, True"]
 
@@ -71,3 +78,4 @@ ops:
     infer: infer_checked
     skus: [{backend: [numpy, kernel], planner: plan_checked, bit_stable: true}]
     gradient: map.copies:gradient
+    batch: "..."

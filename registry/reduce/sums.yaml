@@ -3,6 +3,7 @@ family: reduce
 defaults:
   module: reduce.sums
   dtypes: [bool, ints, floats, complex]
+  batch: {along: dim}
 ops:
   sum:
     signature: &accumulating >
@@ -11,6 +12,8 @@ ops:
     traits: {takes: sum}
     skus: &folded [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    batch: {at: dim, totals: sum}
+    autocast: {cuda: float32}
     reference: torch.sum
     sampler: references.reduce.long_axes
 
@@ -21,6 +24,7 @@ ops:
     dtype_from: output
     skus: [{backend: [numpy, kernel], planner: plan_mean}]
     gradient: mean_gradient
+    batch: {at: dim, totals: mean}
     reference: torch.mean
     samples: ["t(5, 72), 1", "t(700, 24), 0, True", "t(3, 5, dtype=torch.int32), dtype=dtype"]
 
@@ -30,6 +34,7 @@ ops:
     traits: {takes: product}
     skus: *folded
     gradient: product_gradient
+    autocast: float32
     reference: torch.prod
     samples:
       - t(7, 6), 1
@@ -44,6 +49,9 @@ ops:
     dtypes: [floats, complex]
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_product_backward}]
+    composite: second_order.products:product
+    gradient: composite
+    batch: {when: grad.ndim == input.ndim}
 
   sum_to_size:
     signature: &to_size "input: Tensor, size: ints"
@@ -51,6 +59,8 @@ ops:
     traits: {takes: sum}
     skus: *folded
     gradient: gradient
+    batch: {axes: "input size: ...", broadcasts: size, totals: sum}
+    autocast: {cuda: float32}
     reference: input.sum_to_size(size)
     opinfo: sum_to_size
     opinfo_call: "args[0], args[1] if len(args) == 2 else args[1:]"
@@ -63,6 +73,7 @@ ops:
     traits: {takes: product}
     skus: *folded
     gradient: product_gradient
+    batch: {axes: "input size: ...", broadcasts: size}
     reference: references.reduce.prod_to_size
     sampler: references.reduce.sizes
 
@@ -71,6 +82,8 @@ ops:
     doc: The sum of a matrix's diagonal.
     composite: trace
     gradient: composite
+    batch: []
+    autocast: float32
     reference: torch.diagonal(input).sum()
     opinfo: trace
     samples: ["t(9, 7)"]
@@ -80,6 +93,7 @@ ops:
     doc: How many elements are not zero, over some axes or all.
     infer: infer_count
     skus: [{backend: [numpy, kernel], planner: plan_count, bit_stable: true}]
+    batch: {at: dim, totals: sum}
     reference: torch.count_nonzero
 
   any:

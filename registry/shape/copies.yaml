@@ -13,6 +13,7 @@ ops:
     infer: infer_cat
     skus: [{backend: [numpy, kernel], planner: plan_cat, strided_outputs: true, bit_stable: true}]
     gradient: cat_gradient
+    batch: {along: dim}
     reference: torch.cat
     samples:
       - "[t(3, 16), t(3, 0), t(3, 32), t(3, 48)], 1"
@@ -28,6 +29,7 @@ ops:
     infer: infer_stack
     skus: [{backend: [numpy, kernel], planner: plan_stack, strided_outputs: true, bit_stable: true}]
     gradient: stack_gradient
+    batch: {at: dim}
     reference: torch.stack
     samples: ["[t(3, 16), t(3, 16)], 1", "[t(), t(), t()]", "[t(50, 50), t(50, 50)], -1"]
 
@@ -38,6 +40,7 @@ ops:
     infer: infer_flip
     skus: [{backend: [numpy, kernel], planner: plan_flip, bit_stable: true}]
     gradient: flip_gradient
+    batch: {along: dims}
     reference: torch.flip
     samples: ["t(3, 5, 16), (0, 2)", "t(5, 16), (0,)", "t(), (0,)"]
 
@@ -48,6 +51,7 @@ ops:
     infer: infer_roll
     skus: [{backend: [numpy, kernel], planner: plan_roll, bit_stable: true}]
     gradient: roll_gradient
+    batch: {along: dims}
     reference: torch.roll
     samples: ["t(5, 16), (2, -3), (0, 1)", "t(5, 16), 8, 1", "t(7, 6).T, 5", "t(9), (1, 3), (0, 0)"]
 
@@ -60,6 +64,9 @@ ops:
     module: shape.padding
     skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
     gradient: gradient
+    batch: &pad_batch
+      - {core: len(pad) // 2}
+      - {when: "mode != 'constant'", axes: "n *"}
     reference: torch.nn.functional.pad
     samples:
       - "t(2, 5, 13), (1, 2, 0, 3), value=1"
@@ -82,6 +89,7 @@ ops:
       - {backend: numpy, function: backward_on_host}
       - {backend: kernel, planner: plan_backward}
     gradient: backward_gradient
+    batch: *pad_batch
 
   tril:
     signature: &triangle_signature "input: Tensor, diagonal: int = 0"
@@ -94,6 +102,7 @@ ops:
         - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
       gradient: gradient
       samples: ["t(2, 19, 32), 3", "t(24, 9).T, -2", "t(4, 4), 2**40", "t(3, 5, 4).permute(2, 1, 0)"]
+    batch: "... _ _"
     reference: torch.tril
 
   triu:
@@ -101,6 +110,7 @@ ops:
     doc: Zeroes each matrix below a diagonal.
     traits: {side: 1}
     <<: *triangle
+    batch: "... _ _"
     reference: torch.triu
 
   diag:
@@ -129,6 +139,7 @@ ops:
     infer: infer_backward
     skus: [{backend: [numpy, kernel], planner: plan_backward, bit_stable: true}]
     gradient: backward_gradient
+    batch: {axes: "grad size: ...", core: len(size), at: {dim1: dim1, dim2: dim2}}
 
   tile:
     signature: "input: Tensor, dims: ints"
@@ -137,6 +148,7 @@ ops:
     infer: infer_tile
     skus: [{backend: [numpy, kernel], planner: plan_tile, bit_stable: true}]
     gradient: tile_gradient
+    batch: {when: len(dims) <= input.ndim, core: len(dims)}
     reference: torch.tile
     samples: ["t(3, 8), (2, 1, 3)"]
 
@@ -153,6 +165,7 @@ ops:
     infer: infer_interleave
     skus: [{backend: [numpy, kernel], planner: plan_interleave, bit_stable: true}]
     gradient: interleave_gradient
+    batch: {axes: "input: ...", along: dim}
     reference: torch.repeat_interleave
     samples:
       - "t(5, 8), torch.tensor([0, 3, 1, 0, 2]), 0"
@@ -167,6 +180,7 @@ ops:
     infer: infer_unfold
     skus: [{backend: [numpy, kernel], planner: plan_unfold, strided_outputs: true, bit_stable: true}]
     gradient: unfold_gradient
+    batch: {along: dimension}
     reference: torch.unfold_copy
     samples: ["t(3, 20), 1, 5, 2", "t(20, 2), 0, 17, 2", "t(11), 0, 2, 4", "t(3), 0, 0, 2"]
 
@@ -179,6 +193,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan_scatter, in_place: input, strided_outputs: true, bit_stable: true}
     gradient: scatter_gradient
+    batch: {along: dim}
     reference: references.shape.slice_scatter
     opinfo: slice_scatter
     samples: ["t(9, 8), t(4, 8), 0, 2, -3", "t(3, 9), t(3, 3), -1, -8, 99, 3", "t(4), t(0), 0, 3, 1"]

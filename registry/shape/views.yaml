@@ -14,6 +14,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan, strided_outputs: true, bit_stable: true}
     gradient: gradient
+    batch: "..."
     reference: torch.Tensor.contiguous
     opinfo: []
     samples: ["t(3, 5)", "t(6, 5).T", "t(2, 40, 72).transpose(1, 2)", "t(70, 33).T", "t()", "t(0, 3)"]
@@ -37,6 +38,7 @@ ops:
     doc: The same elements in another shape, where one size may be -1. A view if the strides allow.
     infer: reshape
     gradient: reshape_gradient
+    batch: {axes: "input shape: ...", core: input.ndim + len(shape)}
     reference: torch.reshape
 
   squeeze:
@@ -65,6 +67,7 @@ ops:
     doc: A run of positions along one axis.
     infer: narrow
     gradient: narrow_gradient
+    batch: {along: dim}
     reference: torch.narrow
     departures: ["`start` is an int, never a tensor."]
     skips: [{when: "torch.is_tensor(start)", reason: "a view's offset cannot depend on data"}]
@@ -74,6 +77,7 @@ ops:
     doc: The diagonal of two axes, as a new last axis. A positive offset lies above the main one.
     infer: diagonal
     gradient: shape.diagonals:diagonal_gradient
+    batch: {along: {dim1: dim1, dim2: dim2}}
     reference: torch.diagonal
 
   split:
@@ -81,6 +85,7 @@ ops:
     doc: Pieces along an axis, of one size but for the last, or of the sizes listed.
     infer: shape.splitting:split
     gradient: shape.splitting:split_gradient
+    batch: {along: dim}
     reference: torch.split
     samples: ["t(4, 7), 3, 1", "t(5, 2), [2, 0, 3]", "t(0, 2), 0"]
 
@@ -89,6 +94,7 @@ ops:
     doc: At most so many pieces along an axis, of one size but for the last.
     infer: shape.splitting:chunk
     gradient: shape.splitting:split_gradient
+    batch: {along: dim}
     reference: torch.chunk
     samples: ["t(4, 7), 3, 1", "t(4), 3", "t(0, 2), 3"]
 

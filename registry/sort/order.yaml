@@ -3,6 +3,7 @@ family: sort
 defaults:
   dtypes: [bool, ints, floats]
   skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+  batch: {along: dim}
 ops:
   sort:
     signature: "input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False"
@@ -36,6 +37,7 @@ ops:
     saved: [indices]
     module: sort.order
     gradient: gradient_of_msort
+    batch: "_ n? *"
     reference: torch.sort(input, dim=0, stable=True).values
     opinfo: msort
     samples: ["t(40, 7)"]
@@ -64,6 +66,8 @@ ops:
     module: sort.order
     infer: infer_unsorted
     skus: [{backend: [numpy, kernel], planner: plan_unsorted, bit_stable: true}]
+    gradient: second_order.adjoints:gathered
+    batch: {axes: "input indices shape: ...", along: dim}
 
   searchsorted:
     signature: >
@@ -75,6 +79,9 @@ ops:
     departures: NaN at the end of the sequence counts as greatest; PyTorch's search may step past it.
     dtypes: [ints, floats]
     module: sort.search
+    batch:
+      - {when: sorted_sequence.ndim == 1, axes: "input: ..."}
+      - {when: "hasattr(input, 'shape') and input.ndim == sorted_sequence.ndim", axes: "... _"}
     reference: torch.searchsorted
     samples:
       - t(3, 70).sort().values, t(3, 400)

@@ -11,6 +11,7 @@ ops:
     doc: (values, indices) of element k, counted from 1, of a stable sort along an axis.
     infer: infer_kth
     skus: [{backend: [numpy, kernel], planner: plan_kth, bit_stable: true}]
+    batch: {along: dim}
     reference: references.sort.kthvalue
     opinfo: kthvalue
     samples: ["t(3, 700), 300", "t(33, 4), 1, 0, True", "t(33000), 20000"]
@@ -20,6 +21,7 @@ ops:
     doc: >
       The lower median; with an axis, (values, indices) along it. A line that holds NaN gives NaN.
     skus: [{backend: [numpy, kernel], planner: plan_median, bit_stable: true}]
+    batch: {along: dim}
     reference: torch.median
     samples: ["t(3, 700), 1", "t(31, 20)", "t(4, 9).sqrt(), 1, True"]
 
@@ -30,6 +32,7 @@ ops:
       place.
     dtypes: [bool, ints, floats]
     skus: [{backend: [numpy, kernel], planner: plan_mode, bit_stable: true}]
+    batch: {along: dim}
     reference: references.sort.mode
     opinfo: mode
     samples: ["index(20, 3, 300).to(dtype)", "index(3, 9, 4).to(dtype), 0, True"]
@@ -48,6 +51,9 @@ ops:
     module: sort.quantile
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    saved_gradient: second_order.saved:quantile
+    batch: {axes: "input: ...", along: dim}
+    autocast: {cpu: float32}
     reference: torch.quantile
     samples:
       - t(3, 30, 2), t(4, domain=(0, 1)), 1

@@ -93,10 +93,15 @@ def _same_bits(a, b):
     )
 
 
+def with_key(op, sample):
+    if not op.of_type("Generator"):
+        return sample
+    key = torch.tensor(samples.KEY, dtype=torch.int32)
+    return sample._replace(kwargs={"generator": key, **sample.kwargs})
+
+
 def _check(op, sample, runner, device):
-    if op.of_type("Generator"):
-        key = torch.tensor(samples.KEY, dtype=torch.int32)
-        sample = sample._replace(kwargs={"generator": key, **sample.kwargs})
+    sample = with_key(op, sample)
     precise = sample.map(_upcast if op.entry.upcast else torch.clone)
     flat = runners.flat_arguments(op, precise)
     sources = [flat.tensors[i].requires_grad_() for i in runners.differentiated(op, flat)]

@@ -207,11 +207,17 @@ def varlen_gradient(
 
 
 def scaled_gradient(
-    ops: Ops, needs: set[str], arguments: Arguments, grad: Value, output: Value, lse: Value
+    ops: Ops,
+    needs: set[str],
+    arguments: Arguments,
+    grad: Value,
+    output: Value,
+    lse: Value,
+    grad_lse: Value | None = None,
 ) -> dict[str, Value]:
     problem, lead = scaled_dot_product_attention(arguments), output.shape[:-2]
     grad, output = (x.reshape(*lse.shape, x.shape[-1]) for x in (grad, output))
-    grads = gradients(ops, problem, "attn_mask" in needs, grad, None, output, lse)
+    grads = gradients(ops, problem, "attn_mask" in needs, grad, grad_lse, output, lse)
     return {
         name: x
         if x.shape == arguments[name].shape

@@ -115,7 +115,7 @@ def divisor_spec(reduction: str, dtype: DType) -> Spec | None:
 
 
 def sample_gradient(ops: Ops, grad: Value, divisor: Value | None, shape: Shape) -> Any:
-    """The gradient of each sample's loss, in a shape that broadcasts against the scores."""
+    """The gradient of each sample's loss, with as many axes as the scores."""
     if divisor:
-        return ops.map("grad / n", divisor.dtype, grad=grad, n=divisor)
-    return grad.unsqueeze(class_axis(shape)) if grad.ndim else grad
+        grad = ops.map("grad / n", divisor.dtype, grad=grad, n=divisor)
+    return grad.unsqueeze(class_axis(shape)) if grad.ndim else grad.reshape(*(1,) * len(shape))

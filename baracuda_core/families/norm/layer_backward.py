@@ -17,7 +17,7 @@ from baracuda_core.value import Ops, Value
 _REGISTERS_PER_SM = 65536
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
 _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
-_STANDARDIZED = "h = conj((x if m is None else x - m) * r); g = dy if w is None else dy * conj(w)"
+STANDARDIZED = "h = conj((x if m is None else x - m) * r); g = dy if w is None else dy * conj(w)"
 
 
 def gradient(
@@ -69,7 +69,7 @@ def _operands(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _sum_over_rows(p: Builder, arguments: dict[str, Any], dw: Ref | None, db: Ref | None) -> None:
     rows = range(arguments["rstd"].ndim)
-    reduce(p, SUM, f"{_STANDARDIZED}; dy * h", rows, [dw], **_operands(arguments))
+    reduce(p, SUM, f"{STANDARDIZED}; dy * h", rows, [dw], **_operands(arguments))
     reduce(p, SUM, "dy", rows, [db], dy=arguments["grad"])
 
 
@@ -80,8 +80,8 @@ def plan_in_passes(
     values["n"] = prod(input.shape[rstd.ndim :])
     along, level = p.empty_like(values["r"]), values["m"] and p.empty_like(values["r"])
     for term, mean in (("g * h", along), ("g", level)):
-        reduce(p, SUM, f"{_STANDARDIZED}; {term}", axes, [mean], finish="total / n", **values)
-    formula = f"""{_STANDARDIZED}
+        reduce(p, SUM, f"{STANDARDIZED}; {term}", axes, [mean], finish="total / n", **values)
+    formula = f"""{STANDARDIZED}
 dx = conj(r) * ((g if level is None else g - level) - h * along)
 dx if passed is None else dx + passed"""
     values.update(along=along, level=level, passed=arguments["grad_sum"])

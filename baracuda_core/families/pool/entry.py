@@ -145,7 +145,7 @@ def norm_gradient(
         output = getattr(ops, op.name)(**{**arguments, "input": x.to(wide)})
     values = {"g": grad, "y": output, "p": job.order, "n": prod(axis.kernel for axis in job.axes)}
     shares = ops.map("0 if y == 0 else g * n * pow(y, 1 - p)", wide, **values)
-    formula = "0 if g == 0 else g * pow(x, p - 1)"
+    formula = "slope = pow(x, p - 1); 0 if g == 0 and not isfinite(slope) else g * slope"
     return ops.map(formula, x.dtype, x=x, g=_spread(ops, job, x, shares, None), p=job.order)
 
 

@@ -107,6 +107,7 @@ def gradient(
         a, b = (input, dim) if op.traits["greatest"] else (dim, input)
         return dict(zip(("input", "dim"), ops.map(shares, [grad.dtype] * 2, g=grad, a=a, b=b)))
     if dim is None:
+        grad, values = (with_kept_axes(value, input, None) for value in (grad, values))
         return ops.amax_backward(grad, input, values, True)
     grad, indices = (with_kept_axes(value, input, dim) for value in (grad, indices))
     return ops.place_along_axis(grad, indices, input.shape, dim)

@@ -76,11 +76,14 @@ class Curvature:
             return self.by_autograd(self._reference, x, c, v)
         except (RuntimeError, NotImplementedError):
             pass
-        sides = []
-        for step in (_STEP, -_STEP):
-            _, _, ys, grads = self._first(self._reference, [a + step * b for a, b in zip(x, v)], c, False)
-            sides.append([*grads, *ys])
-        return [(a - b).detach() / (2 * _STEP) for a, b in zip(*sides)]
+
+        def at(steps):
+            moved = [a + steps * _STEP * b for a, b in zip(x, v)]
+            _, _, ys, grads = self._first(self._reference, moved, c, False)
+            return [t.detach() for t in (*grads, *ys)]
+
+        points = zip(*map(at, (1, -1, 2, -2)))
+        return [(8 * (p - q) - (r - s)) / (12 * _STEP) for p, q, r, s in points]
 
     def compare(self, found, first=0):
         for i, (actual, exact) in enumerate(zip(found, self.expected()[first:], strict=True), first):

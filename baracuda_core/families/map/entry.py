@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.catalog.signature import constant
 from baracuda_core.dtypes import DType, float32, float64
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.families.map import traits
@@ -135,7 +136,7 @@ def applied_gradient(
 ) -> dict[str, list[Value | None]]:
     tensors = {name: x for name, x in zip(names, operands) if isinstance(x, Value)}
     moving = {name: x for (name, x), want in zip(tensors.items(), wanted) if want}
-    kind = common_compute(operands).kind
+    kind = common_compute([x if isinstance(x, Value) else constant(x) for x in operands]).kind
     values, cotangents = dict(zip(names, operands)), []
     for k, whole in enumerate(grad):
         parts = [] if whole is None else [whole]

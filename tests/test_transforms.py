@@ -16,7 +16,6 @@ import pytest
 import torch
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import baracuda_core as bc
 from baracuda_core import _native, catalog, dtypes
@@ -28,7 +27,7 @@ from baracuda_torch.tensors import spec_of
 from conformance import runners, transformed
 from conformance.check import _run_reference, check, with_key
 from conformance.second_order import Curvature
-from conformance.transformed import Subject
+from conformance.transformed import Recording, Subject
 from test_conformance import pytest_generate_tests, samples_of, typical, usual_dtype  # noqa: F401
 
 DEVICES = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -192,18 +191,6 @@ def test_export(op, device, one_in):
     one_in(30)
     for sample in chosen(op, False):
         check(op, sample, transformed.exported, device)
-
-
-class Recording(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = {}
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if function.namespace == "baracuda":
-            copies = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, args)
-            self.calls.setdefault(function, copies)
-        return function(*args, **kwargs or {})
 
 
 def library_calls(op, device):

@@ -144,6 +144,8 @@ def define_on_demand(front: Front) -> None:
     """A loaded program or a cached graph asks for its ops by name, before any has been called."""
 
     class Ops(torch._ops._OpNamespace):
+        __module__ = "torch._ops"  # ops are saved under their namespace's module
+
         def __getattr__(self, name: str) -> Any:
             try:
                 return super().__getattr__(name)

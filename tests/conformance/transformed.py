@@ -1,9 +1,12 @@
 """Runners that put an op under a transform. The reference then judges one example of the result."""
 
+from copy import copy
+
 import jax
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 import baracuda_core as bc
@@ -71,17 +74,29 @@ class Subject:
         mapped = {*mapped, *self.written}
         others = [_another(t) if i in mapped else t for i, t in enumerate(self.tensors)]
         try:
-            Subject.in_torch(Subject._on_cpu(self), *others)
+            on_cpu = copy(self)
+            on_cpu.device = "cpu"
+            on_cpu.in_torch(*others)
         except bc.BaracudaError:
             others = self.tensors
         pairs = enumerate(zip(others, self.tensors))
         tensors = [torch.stack([a, b, a]) if i in mapped else b for i, (a, b) in pairs]
         return tensors, tuple(0 if i in mapped else None for i in range(len(tensors)))
 
-    def _on_cpu(self):
-        twin = Subject.__new__(Subject)
-        vars(twin).update(vars(self), device="cpu")
-        return twin
+
+class Recording(TorchDispatchMode):
+    """Counts the calls of our custom ops, and keeps the first of each."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.count = {}, 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "baracuda":
+            copies = tree_map_only(torch.Tensor, torch.Tensor.detach, args)
+            self.calls.setdefault(function, copies)
+            self.count += 1
+        return function(*args, **kwargs or {})
 
 
 def _another(tensor):

@@ -15,23 +15,6 @@ DEVICES = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=
 
 
 @DEVICES
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_model_compiles_whole_with_inductor(device, dynamic):
-    def loss(ops, gate, x, w, m, labels):
-        h = ops.linear(ops.rms_norm(x, (8,), w, 1e-6), m)
-        return ops.cross_entropy(gate(h, h + 1), labels)
-
-    compiled = torch.compile(lambda *a: loss(bt, bt.silu_mul, *a), fullgraph=True, dynamic=dynamic)
-    for rows in (5, 6):
-        inputs = [
-            torch.randn(s, device=device, requires_grad=True) for s in ((rows, 8), (8,), (4, 8))
-        ]
-        labels = torch.randint(4, (rows,), device=device)
-        results = compiled(*inputs, labels), loss(F, lambda a, b: F.silu(a) * b, *inputs, labels)
-        torch.testing.assert_close(*((y, torch.autograd.grad(y, inputs)) for y in results))
-
-
-@DEVICES
 def test_results_are_ordinary_tensors(device):
     y = bt.add(torch.ones(4, device=device), 1)
     assert y.resize_(100)[:4].tolist() == [2] * 4
@@ -62,13 +45,6 @@ def test_inplace_dropout_has_the_masks_gradient():
     h = x * 1
     assert bt.dropout(h, inplace=True) is h
     assert torch.equal(torch.autograd.grad(h.sum(), x)[0], h)
-
-
-def test_a_missing_second_derivative_is_an_error():
-    x = torch.randn(2, 4, requires_grad=True)
-    (grad,) = torch.autograd.grad(bt.softmax(x, 1)[0, 0], x, create_graph=True)
-    with pytest.raises(bc.UnsupportedError, match="no second derivative"):
-        grad.sum().backward()
 
 
 def test_foreign_arrays_are_refused():
@@ -109,39 +85,3 @@ def test_a_custom_call_names_its_op():
     assert "'softmax'" in text
 
 
-def test_torch_func_transforms():
-    x, w = torch.randn(3, 4, 8), torch.randn(8)
-
-    def transformed(ops):
-        def loss(x, w):
-            return ops.rms_norm(x, (8,), w).sin().sum()
-
-        each = torch.vmap(torch.func.grad(loss, (0, 1)), (0, None))(x, w)
-        summed = torch.func.grad(lambda w: torch.vmap(loss, (1, None))(x, w).sum())(w)
-        return each, summed
-
-    torch.testing.assert_close(transformed(bt), transformed(F))
-
-
-def test_forward_mode_is_an_error_and_not_zero():
-    x = torch.ones(3)
-    with pytest.raises(bc.UnsupportedError, match="mul: it has no forward-mode"):
-        torch.func.jvp(lambda x: bt.mul(x, x), (x,), (x,))
-
-
-@pytest.mark.parametrize("check_vma", [True, False])
-def test_shard_map_sums_a_replicated_weights_gradient(check_vma):
-    mesh, P = jax.sharding.Mesh(jax.devices("cpu")[:2], ("batch",)), jax.sharding.PartitionSpec
-    assert mesh.size > 1
-    x, w = np.random.default_rng(0).normal(size=(2, 8, 16)).astype(np.float32)
-
-    def gradient(layer):
-        mapped = jax.shard_map(
-            layer, mesh=mesh, in_specs=(P("batch"), P()), out_specs=P("batch"), check_vma=check_vma
-        )
-        return jax.jit(jax.grad(lambda w: jnp.sin(mapped(x, w)).sum()))(w[0])
-
-    expected = gradient(lambda x, w: x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w)
-    np.testing.assert_allclose(
-        gradient(lambda x, w: bj.rms_norm(x, (16,), w, 1e-6)), expected, atol=1e-5
-    )

@@ -16,6 +16,7 @@ import pytest
 import torch
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves
 
 import baracuda_core as bc
 from baracuda_core import _native, catalog, dtypes
@@ -85,34 +86,33 @@ def test_jax_vmap(op, device, one_in, full):
 
 
 def test_vmap_is_no_loop_where_there_are_batch_axes(op):
-    if not op.entry.all_batches() or (op.of_type("Generator") and not op.entry.stateful_if):
-        pytest.skip("it has none")
-
-    def is_one_call(sample, mapped):
-        subject = Subject(op, with_key(op, sample))
+    def is_one_call(subject, mapped):
         tensors, axes = subject.stacked(mapped)
         with jax.enable_x64(True):
             traced = jax.make_jaxpr(jax.vmap(subject.in_jax, axes))(*map(runners._numpy, tensors))
         return "scan[" not in str(traced)
 
-    def tried():
-        for sample in (s for found in samples_of(op, usual_dtype(op)) for s in found):
-            yield from (is_one_call(sample, mapped) for mapped in mappings(op, sample, True))
-
-    assert any(tried()) or op.entry.mutates
+    if not op.entry.all_batches():
+        pytest.skip("it has none")
+    every = [with_key(op, s) for found in samples_of(op, usual_dtype(op)) for s in found]
+    pure = [s for s in every if not (subject := Subject(op, s)).draws and not subject.written]
+    if not pure:
+        pytest.skip("each sample draws or mutates")
+    assert any(is_one_call(Subject(op, s), m) for s in pure for m in mappings(op, s, True))
 
 
 def splittings(op, sample):
     """Shardings along each batch axis that the host's devices can share evenly."""
     subject = Subject(op, with_key(op, sample))
     values = [*subject.keywords([*map(spec_of, subject.tensors)], "cpu").values()]
-    if op.of_type("Generator") and not op.is_stateful(dict(zip(op.names, values))):
-        return
+    if not subject.draws:  # the key is then dropped before the call is traced
+        values = [None if "Generator" in p.types else v for p, v in zip(op.parameters, values)]
     splits, devices = Splits(op, flatten_arguments(op, values)), jax.devices("cpu")
     for label, length in splits.lengths.items():
         if count := next((n for n in range(2, len(devices) + 1) if length % n == 0), None):
             mesh = Mesh(np.array(devices[:count]), ("x",))
             specs = [["x" if n == label else None for n in own] for own in splits.operands]
+            specs += [[]] * (len(subject.tensors) - len(specs))
             yield subject, [NamedSharding(mesh, PartitionSpec(*spec)) for spec in specs]
 
 
@@ -205,7 +205,11 @@ def library_calls(op, device):
     for function, args in recording.calls.items():
         called = catalog.find(function._opname.removesuffix("_"))
         if called is op:
-            flat = flatten_arguments(op, call_text.read(args[2], *args[:2])[0]) if len(args) == 3 else None
+            flat = (
+                flatten_arguments(op, call_text.read(args[2], *args[:2])[0])
+                if len(args) == 3
+                else None
+            )
             for i in runners.differentiated(op, flat) if flat else ():
                 args[0][i].requires_grad_()
         if called is op or op.name in called.entry.serves:
@@ -218,7 +222,9 @@ def test_opcheck_of_schemas_and_fakes(op, device):
     calls = list(library_calls(op, device))
     assert calls or op.entry.view
     for function, args in calls:
-        torch.library.opcheck(function, args, test_utils=checks)
+        # The check of the schema compares arguments by allclose, which has no FP8.
+        has_fp8 = any("float8" in str(getattr(x, "dtype", "")) for x in tree_leaves(args))
+        torch.library.opcheck(function, args, test_utils=checks[has_fp8:])
 
 
 @DEVICES
@@ -249,7 +255,9 @@ def test_autocast_gives_pytorchs_dtypes(op, kind):
         pytest.skip("PyTorch has no such op")
     (sample,), compared = typical(op, dtypes.float32), 0
     for dtype in (torch.float32, torch.bfloat16):
-        narrow = with_key(op, sample).map(lambda t, d=dtype: t.to(d) if t.dtype == torch.float32 else t)
+        narrow = with_key(op, sample).map(
+            lambda t, d=dtype: t.to(d) if t.dtype == torch.float32 else t
+        )
         subject = Subject(op, with_key(op, sample), kind)
         with FakeTensorMode(), autocasting(kind):
             fake = narrow.map(lambda t: torch.empty(t.shape, dtype=t.dtype, device=kind))
@@ -272,17 +280,14 @@ def test_autocast_gives_pytorchs_dtypes(op, kind):
 
 @DEVICES
 def test_deterministic_algorithms(op, device, monkeypatch):
-    planned, program = [], Blueprint.program
+    (sample,), planned, program = chosen(op, False), [], Blueprint.program
+    subject = Subject(op, with_key(op, sample), device)
     monkeypatch.setattr(Blueprint, "program", lambda self: planned.append(self) or program(self))
     _native.clear_plans()
     torch.use_deterministic_algorithms(True)
     try:
-        for sample in chosen(op, False):
-            check(op, sample, runners.pytorch, device)
-            with torch.no_grad():
-                Subject(op, with_key(op, sample), device).in_torch(
-                    *(runners.moved(t, device) for t in Subject(op, with_key(op, sample)).tensors)
-                )
+        subject.in_torch(*(runners.moved(tensor, device) for tensor in subject.tensors))
+        check(op, sample, runners.pytorch, device)
     except bc.UnsupportedError as error:
         if "not deterministic" not in str(error) or f"`{op.name}`" not in MANUAL:
             raise

@@ -1,4 +1,4 @@
-"""Derivatives. An op's tangents come from a linear primitive, whose transpose is its backward pass."""
+"""An op's tangents come from a linear primitive, whose transpose is its backward pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -44,7 +44,7 @@ class Call:
         return Layout(wanted_results(call, self.saved), written)
 
     def nested(self, arrays: Sequence[Any], made: Sequence[Any]) -> list[Any]:
-        """One entry for each of `op.results`, then the list of the mutated arguments' new values."""
+        """One entry for each of `op.results`, then a list of the mutated arguments' new values."""
         results, written = self.layout(arrays)
         updated = dict(zip(written, made[len(results.tensors) :]))
         new = call_text.read(self.text, [updated.get(i) for i in range(len(arrays))])

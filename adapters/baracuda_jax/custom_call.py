@@ -21,7 +21,7 @@ from baracuda_core.planning.blueprint import Blueprint, Seen
 from baracuda_core.planning.flat import Hole
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.spec import Spec, device_of
-from baracuda_jax.arrays import has_x64, narrowed, spec_of
+from baracuda_jax.arrays import has_x64, narrowed
 from baracuda_jax.call import Call
 
 _TARGET = "baracuda"
@@ -61,9 +61,9 @@ for _platform, _handler in zip(("cpu", "CUDA"), _native.xla_handlers(_resolve)):
     jax.ffi.register_ffi_target(_TARGET, _handler, platform=_platform)
 
 
-def run(call: Call, device: str, arrays: Sequence[Any]) -> list[Any]:
+def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -> list[Any]:
     """The flat results, then the new values of what is mutated."""
-    operands = [(s.shape, s.dtype, s.weak) for s in map(spec_of, arrays)]
+    operands = [(s.shape, s.dtype, s.weak) for s in specs]
     template, x64 = call_text.parsed(call.text), has_x64()
 
     def described(prefer: Any) -> list[Any]:

@@ -25,7 +25,8 @@ def _result_types(*avals: Any, call: Call) -> list[Any]:
     meshes = (aval.sharding.mesh for aval in avals if not aval.sharding.mesh.empty)
     mesh, x64 = next(meshes, jax.sharding.get_abstract_mesh()), has_x64()
     shared: dict[str, Any] = {"sharding": NamedSharding(mesh, PartitionSpec())}
-    shared.update({"manual_axis_type": aval.manual_axis_type for aval in avals[:1]})
+    if avals:
+        shared["manual_axis_type"] = avals[0].manual_axis_type
     specs = [narrowed(spec, x64) for spec in results.tensors]
     types = [(s.shape, s.dtype.numpy) for s in specs]
     types += [(avals[i].shape, avals[i].dtype) for i in written]

@@ -22,7 +22,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from baracuda_core.planning import call_text
 from baracuda_core.planning.sharding import Labels, Splits
 from baracuda_jax import custom_call
-from baracuda_jax.arrays import spec_of, type_of
+from baracuda_jax.arrays import has_x64, spec_of, type_of
 from baracuda_jax.autodiff import TANGENTS
 from baracuda_jax.call import Call
 from baracuda_jax.primitive import PRIMITIVE, bind
@@ -32,7 +32,7 @@ MeshAxes = dict[str, tuple[Any, ...]]  # for each label that is split
 
 class _Split:
     def __init__(self, call: Call, arrays: Sequence[Any]) -> None:
-        self.call, self.specs = call, [*map(spec_of, arrays)]
+        self.call, self.specs, self.x64 = call, [*map(spec_of, arrays)], has_x64()
         self.splits = splits = Splits(call.op, call.arguments(self.specs))
         results, written = call.layout(arrays)
         self.shown = len(results.tensors)  # the outputs come before the saved results
@@ -40,7 +40,7 @@ class _Split:
         self.shapes = [s.shape for s in (*results.tensors, *(self.specs[i] for i in written))]
 
     def mesh_axes(self, mesh: Any, specs: Sequence[PartitionSpec]) -> MeshAxes:
-        """Follows the operands. An axis that needs no total goes first, then the larger operand's."""
+        """The operands': first an axis that needs no total, then that of the larger one."""
         offers = [
             (any(label not in labels for labels in self.labels), -like.size, label, names)
             for like, labels, spec in zip(self.specs, self.splits.operands, specs)
@@ -57,7 +57,8 @@ class _Split:
 
     def rule(self) -> Any:
         """For Shardy, which propagates shardings along the factors that arrays share."""
-        fresh, sizes = (f"own{i}" for i in count()), {}
+        fresh = (f"own{i}" for i in count())
+        sizes: dict[str, Any] = {}
         shared = {label: f"batch{i}" for i, label in enumerate(self.splits.lengths)}
 
         def factor(label: str | None, size: int) -> Any:
@@ -80,14 +81,22 @@ class _Split:
             [_sharding(mesh, axes, labels) for labels in group]
             for group in (self.labels, self.splits.operands)
         )
-        return mesh, partial(self._piece, device, mesh, axes), results, tuple(arguments)
 
-    def _piece(self, device: str, mesh: Any, axes: MeshAxes, *arrays: Any) -> list[Any]:
+        def piece(*arrays: Any) -> list[Any]:
+            with jax.enable_x64(self.x64):  # XLA asks from a thread of its own
+                return self._piece(device, mesh, axes, arrays)
+
+        return mesh, piece, results, tuple(arguments)
+
+    def _piece(self, device: str, mesh: Any, axes: MeshAxes, arrays: Sequence[Any]) -> list[Any]:
         call, splits = self.call, self.splits
         pieces = {label: prod(mesh.shape[n] for n in names) for label, names in axes.items()}
         text = call_text.write(splits.of_piece(call.op, call_text.parsed(call.text), pieces))
         saved = call.saved or splits.weights is not None
-        made = custom_call.run(replace(call, text=text, saved=saved), device, arrays)
+        specs = [*map(spec_of, arrays)]
+        for piece, whole in zip(specs, self.specs):
+            piece.weak = whole.weak
+        made = custom_call.run(replace(call, text=text, saved=saved), device, arrays, specs)
         weight = 1 if splits.weights is None else made[splits.weights]
         results = []
         for array, labels, total in zip(made[: self.shown], splits.results, splits.totals):
@@ -121,7 +130,7 @@ def _lowered(platform: str, context: Any, *operands: Any, call: Call) -> Any:
     device = "cpu" if platform == "cpu" else f"cuda:{jax.devices(platform)[0].local_hardware_id}"
 
     def whole(*arrays: Any) -> list[Any]:
-        return custom_call.run(call, device, arrays)
+        return custom_call.run(call, device, arrays, [*map(spec_of, arrays)])
 
     function: Any = whole
     placement = context.module_context.axis_context

@@ -30,7 +30,9 @@ def cast_arguments(front: Front, op: Op, values: Values) -> Values:
     if found <= {dtype} or (policy == "widest" and len(found) == 1):
         return values
     if policy == "float32" and "dtype" in op.names:  # the op widens as it loads
-        return [dtypes.float32 if n == "dtype" and v is None else v for n, v in zip(op.names, values)]
+        return [
+            dtypes.float32 if n == "dtype" and v is None else v for n, v in zip(op.names, values)
+        ]
     ops = front.namespace(None)
     for i in chosen:
         tensors[i] = ops.wrap(tensors[i]).to(OUR_DTYPES[dtype]).data

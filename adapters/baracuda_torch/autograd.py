@@ -36,8 +36,8 @@ def _forward(call: _Call, *tensors: torch.Tensor) -> Tensors:
     return tuple(results.tensors)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], outputs: Tensors) -> None:
-    call, *tensors = inputs
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
+    (call, *tensors), outputs = inputs, output
     op, ctx.call = call.op, call
     ctx.set_materialize_grads(False)
     if not op.differentiable:
@@ -46,7 +46,9 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], outputs: Tensors) -> None:
         return
     if op.entry.constants:
         owners = call.results.owners
-        ctx.mark_non_differentiable(*(t for t, o in zip(outputs, owners) if o in op.entry.constants))
+        ctx.mark_non_differentiable(
+            *(t for t, o in zip(outputs, owners) if o in op.entry.constants)
+        )
     every = [*tensors, *outputs]
     specs = [call.front.spec(tensor) for tensor in every]
     ctx.rule = Backward(op, call.arguments, call.results, specs, ctx.needs_input_grad[1:])

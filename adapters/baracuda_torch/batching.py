@@ -28,7 +28,9 @@ def mapped_call(
 ) -> Flat:
     """The results, with the mapped axis first."""
     mapped, ops = [axis is not None for axis in axes], front.namespace(prefer)
-    tensors = [t if axis is None else t.movedim(axis, 0) for t, axis in zip(arguments.tensors, axes)]
+    tensors = [
+        t if axis is None else t.movedim(axis, 0) for t, axis in zip(arguments.tensors, axes)
+    ]
     values = arguments._replace(tensors=[*map(ops.wrap, tensors)])
     specs = [*map(batching.example_of, values.tensors, mapped)]
     example = infer(op, arguments.filled(specs), lambda spec: spec)

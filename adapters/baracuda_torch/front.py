@@ -37,12 +37,13 @@ def _ambient_preference() -> Preference:
 def _preference_for(op: Op, tensors: Sequence[Any]) -> Preference:
     """With `warn_only`, an op that has no deterministic SKU for a GPU runs all the same."""
     prefer = _ambient_preference()
-    if prefer.deterministic and torch.is_deterministic_algorithms_warn_only_enabled():
-        if not any(sku.entry.deterministic for sku in op.skus if sku.backend != "numpy"):
-            if any(getattr(tensor, "is_cuda", False) for tensor in tensors):
-                warnings.warn(f"{op.name}: it has no deterministic SKU", stacklevel=2)
-            return prefer._replace(deterministic=False)
-    return prefer
+    if not (prefer.deterministic and torch.is_deterministic_algorithms_warn_only_enabled()):
+        return prefer
+    on_gpu = any(getattr(tensor, "is_cuda", False) for tensor in tensors)
+    if not on_gpu or any(sku.entry.deterministic for sku in op.skus if sku.backend != "numpy"):
+        return prefer
+    warnings.warn(f"{op.name}: it has no deterministic SKU", stacklevel=2)
+    return prefer._replace(deterministic=False)
 
 
 def _is_transformed() -> bool:
@@ -152,7 +153,9 @@ class TorchFront(Front):
         if op.entry.view and out is None and (view := self._as_view(op, values)) is not None:
             return [view]
         flat = flatten_arguments(op, values)
-        recorded = torch.is_grad_enabled() and any(map(_needs_gradient, leaves([flat.tensors, out])))
+        recorded = torch.is_grad_enabled() and any(
+            map(_needs_gradient, leaves([flat.tensors, out]))
+        )
         recorded |= forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
         if (recorded or _is_transformed()) and (flat.tensors or out is not None):
             if out is None:

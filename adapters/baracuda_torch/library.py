@@ -91,7 +91,7 @@ def _functional(front: Front, op: Op) -> Any:
         if torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
             return purely(recorded, tensors, *rest)
         with torch._C._AutoDispatchBelowAutograd():
-            return function.redispatch(keys & torch._C._after_autograd_keyset, tensors, *rest)
+            return overload.redispatch(keys & torch._C._after_autograd_keyset, tensors, *rest)
 
     def mapped(info: Any, axes: Any, tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
         def run(values: Values, prefer: Preference, saved: bool) -> Any:
@@ -103,10 +103,10 @@ def _functional(front: Front, op: Op) -> Any:
         return made, [0] * (len(made) - len(updated)) + updated
 
     schema = "(Tensor[] tensors, SymInt[] sizes, str call) -> Tensor[]"
-    function = _define(op, op.name, schema, real, fake)
+    overload = _define(op, op.name, schema, real, fake)
     _LIBRARY.impl(op.name, with_autograd, "Autograd", with_keyset=True)
-    torch.library.register_vmap(function, mapped, lib=_LIBRARY)
-    return function
+    torch.library.register_vmap(overload, mapped, lib=_LIBRARY)
+    return overload
 
 
 @cache

@@ -173,8 +173,8 @@ def gradient_formula(
 
     sums: dict[str, list[str]] = {name: [] for name, _ in wanted}
     for (name, _), moving in zip(seeds, directions):
-        tangents = [p and _tangent(r, moving, is_complex) for r, p in zip(formula.results, grads)]
-        sums[name].append(" + ".join(projected(p, t) for p, t in zip(grads, tangents) if t))
+        tangents = (_tangent(result, moving, is_complex) for result in formula.results)
+        sums[name].append(" + ".join(projected(p, t) for p, t in zip(grads, tangents) if p and t))
     results = [f"complex({s[0]}, {s[1]})" if len(s) == 2 else s[0] for s in sums.values() if s[0]]
     lines.append("".join(f"({result}), " for result in results))
     return "\n".join(lines), tuple(bool(s[0]) for s in sums.values())

@@ -135,7 +135,9 @@ class Axes:
             sizes = [(part.shape[axis], part) for part, axis in self.holders(label)]
             length = next((n for n, _ in sizes if n != 1), 1)
             if label.startswith(LEADING):
-                sizes += [(1, p) for p in self.parts if p.leading is not None and label not in p.labels]
+                sizes += [
+                    (1, p) for p in self.parts if p.leading is not None and label not in p.labels
+                ]
             if all(n == length or (n == 1 and self.broadcasts(part)) for n, part in sizes):
                 found[label] = length
         labels = widest[0].labels
@@ -148,8 +150,8 @@ class Axes:
     def total(self, result: str) -> str | None:
         """How a result that lacks a batch axis comes from the pieces' results."""
         totals = self.batch.totals
-        kind = totals if isinstance(totals, str) else totals.get(result)
-        return _TOTALS.get(self.arguments.get(kind or "", kind))
+        kind = totals if isinstance(totals, str) else totals.get(result, "")
+        return _TOTALS.get(self.arguments.get(kind, kind))
 
     def replaced(self, new: Mapping[int, Any]) -> Arguments:
         """The arguments, with new[i] in the place of part i."""

@@ -84,7 +84,9 @@ def _ways(axes: Axes, mapped: Sequence[bool]) -> Iterator[tuple[list[_Joined], A
     """Those that repeat no shared argument come first."""
     parts, lengths = axes.parts, axes.lengths()
     moving = [part for part, is_mapped in zip(parts, mapped) if is_mapped]
-    labels = [n for n in lengths if not n.startswith(LEADING) and all(n in p.labels for p in moving)]
+    labels = [
+        n for n in lengths if not n.startswith(LEADING) and all(n in p.labels for p in moving)
+    ]
 
     def is_free(label: str) -> bool:
         holding = [part for part, _ in axes.holders(label) if isinstance(part.value, Spec)]

@@ -121,7 +121,12 @@ class Backward:
         return [op.saved_gradient] if alone else [op.saved_gradient, main]
 
     def _by_rule(
-        self, rule: Any, ops: Namespace, arguments: dict[str, Any], outputs: list[Value], grads: Grads
+        self,
+        rule: Any,
+        ops: Namespace,
+        arguments: dict[str, Any],
+        outputs: list[Value],
+        grads: Grads,
     ) -> list[Value | None]:
         op = self.op
         names = ["grad", *(f"grad_{name}" for name in op.results[1:])]

@@ -62,7 +62,12 @@ class Curvature:
         total = _inner(c, ys)
         if not total.requires_grad:
             return x, c, ys, [torch.zeros_like(t) for t in x]
-        return x, c, ys, torch.autograd.grad(total, x, create_graph=create_graph, materialize_grads=True)
+        return (
+            x,
+            c,
+            ys,
+            torch.autograd.grad(total, x, create_graph=create_graph, materialize_grads=True),
+        )
 
     def by_autograd(self, function, x, c, v):
         x, c, _, grads = self._first(function, x, c, True)
@@ -86,7 +91,9 @@ class Curvature:
         return [(8 * (p - q) - (r - s)) / (12 * _STEP) for p, q, r, s in points]
 
     def compare(self, found, first=0):
-        for i, (actual, exact) in enumerate(zip(found, self.expected()[first:], strict=True), first):
+        for i, (actual, exact) in enumerate(
+            zip(found, self.expected()[first:], strict=True), first
+        ):
             # Where the reference meets 0 * inf, any value will do.
             finite = exact.isfinite()
             actual, exact = (_upcast(t.detach().cpu())[finite] for t in (actual, exact))

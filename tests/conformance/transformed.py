@@ -38,6 +38,9 @@ class Subject:
         if (size := op.entry.dynamic_size) and size.is_open(named[size.parameter]):
             prepared = CORE.prepared(op, [*named.values()], None)
             self.fixed[size.parameter] = prepared[op.names.index(size.parameter)]
+        self.draws = bool(op.of_type("Generator")) and op.is_stateful(
+            {name: True if torch.is_tensor(value) else value for name, value in named.items()}
+        )
         owners = list(enumerate(self.flat.owners))
         self.written = [i for name in op.mutated(named) for i, owner in owners if owner == name]
 
@@ -101,7 +104,9 @@ class Recording(TorchDispatchMode):
 
 def _another(tensor):
     if tensor.element_size() == 1 or not is_inexact(tensor):
-        whole = tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32}.get(tensor.element_size(), torch.int64))
+        whole = tensor.view(
+            {1: torch.uint8, 2: torch.int16, 4: torch.int32}.get(tensor.element_size(), torch.int64)
+        )
         return whole.flip(list(range(min(tensor.ndim, 1)))).view(tensor.dtype)
     return tensor.flip(list(range(tensor.ndim))) * 0.5
 

@@ -5,9 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
-import baracuda_core as bc
 import baracuda_jax as bj
 import baracuda_torch as bt
 
@@ -83,5 +81,3 @@ def test_a_custom_call_names_its_op():
     text = jax.jit(lambda x: bj.softmax(x, 0)).lower(jnp.ones(2)).as_text()
     assert "custom_call @baracuda" in text
     assert "'softmax'" in text
-
-

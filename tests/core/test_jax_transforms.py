@@ -129,7 +129,10 @@ def test_gradients_for_each_example():
 
 
 def test_vmap_over_keys_draws_as_each_key_does():
-    keys, drop = jax.random.split(jax.random.key(0), 3), lambda key: bj.dropout(jnp.ones(50), key=key)
+    keys, drop = (
+        jax.random.split(jax.random.key(0), 3),
+        lambda key: bj.dropout(jnp.ones(50), key=key),
+    )
     found = jax.vmap(drop)(keys)
     assert found.tolist() == [drop(key).tolist() for key in keys] and (found[0] != found[1]).any()
 
@@ -156,7 +159,9 @@ def test_a_missing_derivative_is_an_error_and_not_zero():
 
 
 def test_scanned_and_checkpointed_layers():
-    x, matrices = (np.random.default_rng(0).normal(size=s).astype("float32") for s in ((4, 8), (3, 8, 8)))
+    x, matrices = (
+        np.random.default_rng(0).normal(size=s).astype("float32") for s in ((4, 8), (3, 8, 8))
+    )
 
     def gradient(ops):
         @jax.checkpoint

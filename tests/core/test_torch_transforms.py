@@ -179,10 +179,10 @@ def test_vmap_follows_randomness():
 
 def test_what_vmap_cannot_do_is_an_error():
     x, running = torch.randn(3, 4, 2), torch.zeros(2)
-    with pytest.raises(ValueError, match="batch_norm: .*'running_mean'; map over it too"):
+    with pytest.raises(ValueError, match=r"batch_norm: .*'running_mean'; map over it too"):
         torch.vmap(lambda x: bt.batch_norm(x, running, running + 1, training=True))(x)
     assert not running.any()
-    with pytest.raises(ValueError, match="nonzero: .*under vmap, pass size="):
+    with pytest.raises(ValueError, match=r"nonzero: .*under vmap, pass size="):
         torch.vmap(bt.nonzero)(x)
 
 
@@ -219,7 +219,7 @@ def test_a_missing_derivative_is_an_error_and_not_zero():
     (grad,) = torch.autograd.grad(bt.grid_sample(x, grid).square().sum(), x, create_graph=True)
     with pytest.raises(bc.UnsupportedError, match="grid_sample: it has no second derivative"):
         grad.sum().backward()
-    with pytest.raises(bc.UnsupportedError, match="grid_sample: .*forward-mode"):
+    with pytest.raises(bc.UnsupportedError, match=r"grid_sample: .*forward-mode"):
         torch.func.jvp(lambda x: bt.grid_sample(x, grid), (x,), (x,))
 
 

@@ -94,7 +94,9 @@ def pooled(
         return getattr(ops, f"adaptive_avg_pool{rank}d")(grad, outputs)
     windows = options["kernel"], options["stride"], options["padding"]
     divisor = [options["divisor"]] if options["divisor"] else []
-    means = getattr(ops, f"avg_pool{rank}d")(grad, *windows, True, options["counts_padding"], *divisor)
+    means = getattr(ops, f"avg_pool{rank}d")(
+        grad, *windows, True, options["counts_padding"], *divisor
+    )
     for axis, length in enumerate(outputs, -rank):  # ceil_mode only adds windows at the end
         means = means.narrow(axis, 0, length)
     return means
@@ -113,6 +115,8 @@ def _positions(ops: Ops, shape: Shape, taken: Value, options: dict[str, Any]) ->
         corner = corner * shape[axis] + steps * options["stride"][axis] - options["padding"][axis]
     low_bits = 256**taken.dtype.itemsize - 1 if taken.dtype.itemsize < 4 else -1
     planes = counted(*shape[:-rank], *(1,) * rank)
-    formula = "at = corner + ((t - corner) & low_bits); plane * size + at if at < size else cast(-1)"
+    formula = (
+        "at = corner + ((t - corner) & low_bits); plane * size + at if at < size else cast(-1)"
+    )
     operands = {"corner": corner, "low_bits": low_bits, "size": prod(shape[-rank:])}
     return ops.map(formula, planes.dtype, t=taken, plane=planes, **operands)

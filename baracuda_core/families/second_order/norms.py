@@ -74,7 +74,7 @@ def layer_backward(
 
 
 def _grouped(x: Value, statistic: Value) -> tuple[Value, tuple[int, ...]]:
-    """As (samples, groups, channels of a group, positions), and the axes that a statistic covers."""
+    """As (samples, groups, channels of a group, positions), and the axes of a statistic."""
     samples, groups = statistic.shape
     grouped = x.reshape(x.shape[0], groups, x.shape[1] // max(groups, 1), prod(x.shape[2:]))
     return grouped, (2, 3) if samples == x.shape[0] else (0, 2, 3)
@@ -115,7 +115,9 @@ def channel_backward(
     return [dx.reshape(*input.shape).to(input.dtype), *sums]
 
 
-def unit_length(ops: Ops, grad_length: Value, input: Value, p: float, dim: Dims, length: Value) -> Any:
+def unit_length(
+    ops: Ops, grad_length: Value, input: Value, p: float, dim: Dims, length: Value
+) -> Any:
     return norms.gradient(ops, grad_length, input, p, dim, length)
 
 

@@ -1,7 +1,7 @@
 """The backward passes of prod, cumprod, logcumsumexp and det.
 
-A product's zeros are set apart, as none divides. A product of one zero is that zero, which keeps its
-derivative; a product of more has none.
+A product's zeros are set apart, as none divides. A product of one zero is that zero, which keeps
+its derivative; a product of more has none.
 """
 
 from typing import Any
@@ -21,7 +21,8 @@ def product(ops: Ops, grad: Value, input: Value) -> Any:
     factors, zeros, flags = _apart(ops, input)
     formula = """
 others = count - flag
-g * conj(rest / factor * (cast(1) if others == 0 else all_zeros - zero if others == 1 else cast(0)))"""
+of_zeros = cast(1) if others == 0 else all_zeros - zero if others == 1 else cast(0)
+g * conj(rest / factor * of_zeros)"""
     sums = {"count": flags.sum_to(grad.shape), "all_zeros": zeros.sum_to(grad.shape)}
     own = {"factor": factors, "zero": zeros, "flag": flags}
     rest = ops.prod_to_size(factors, grad.shape)

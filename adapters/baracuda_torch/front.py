@@ -211,4 +211,13 @@ def _general(name: str, values: Values, prefer: Any, out: Any) -> Any:
         preference = prefer and Preference(*prefer)
     except TypeError:
         raise ArgumentTypeError(f"{name}: 'prefer' must be a bc.Preference") from None
-    return TORCH.call(catalog.find(name), values, preference, out)
+    op = catalog.find(name)
+    if torch.compiler.is_compiling():  # it makes any int symbolic, but an axis has to be known
+        values = [_known(v) if p.numbers_axes else v for p, v in zip(op.parameters, values)]
+    return TORCH.call(op, values, preference, out)
+
+
+def _known(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_known, value))
+    return int(value) if isinstance(value, torch.SymInt) else value

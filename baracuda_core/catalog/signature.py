@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -106,6 +107,10 @@ class Parameter(NamedTuple):
     keyword_only: bool
     keying: int
     variadic: bool = False  # its tensors may come in a list, or one by one
+
+    @property
+    def numbers_axes(self) -> bool:
+        return bool(re.fullmatch(r"dims?|dim\d|dimension|axis|axes", self.name))
 
     def bind(self, value: Any, leaves: Leaves) -> Any:
         for kind in self.types:

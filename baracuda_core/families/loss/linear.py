@@ -192,4 +192,5 @@ def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[S
 def plan_backward(
     p: Builder, grad: Ref, input: Ref, arguments: dict[str, Any], outputs: list[Any]
 ) -> None:
+    grad = grad.reshape() if grad.size == 1 else grad
     _sweep(p, arguments, p.empty(_targets(arguments).samples, input.dtype.wide), grad, outputs)

@@ -64,6 +64,18 @@ def test_a_prompt_then_single_steps(device, name):
     close(state, last)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_selective_step_with_every_option_and_no_gradient(device, dtype):
+    torch.manual_seed(0)
+    (u, delta, z), (B, C) = torch.randn(3, 2, 6, 1).to(dtype), torch.randn(2, 2, 3, 5, 1).to(dtype)
+    given = u, delta, -torch.rand(6, 5), B, C, torch.randn(6), z, torch.randn(6), True, True
+    state = torch.randn(2, 6, 5)
+    wanted = references.selective_scan(*given, initial_state=state)
+    moved = (x.to(device) if torch.is_tensor(x) else x for x in given)
+    found = bt.selective_scan(*moved, initial_state=state.to(device))
+    torch.testing.assert_close(tuple(found), wanted, check_device=False)
+
+
 @pytest.mark.parametrize("name", OPS[1:])
 def test_a_decay_that_underflows_forgets_and_stays_finite(device, name):
     given = [x for x, _ in tensors(name, length=24)[0]]

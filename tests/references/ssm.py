@@ -92,6 +92,7 @@ def ssd_samples(t, dtype):
 
     yield call(*tensors(2, 70, 3, 8, 1, 16), t(3), t(3) - 2, True)
     yield call(*tensors(2, 1, 1, 8, 1, 8), initial_state=t(2, 1, 8, 8), return_state=True)
+    yield call(*tensors(3, 1, 4, 5, 2, 72), t(4, 5), t(4), True, (0.6, 0.9))
     yield call(*tensors(1, 9, 4, 5, 2, 3), t(4, 5), dt_limit=(0.05, 0.15))
     yield call(*tensors(1, 270, 1, 8, 1, 8), initial_state=t(1, 1, 8, 8), return_state=True)
     yield call(*tensors(1, 9, 1, 72, 1, 72), t(1))  # several parts of the state

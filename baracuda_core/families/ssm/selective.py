@@ -19,6 +19,7 @@ from baracuda_core.families.ssm.operands import (
     strided,
 )
 from baracuda_core.families.ssm.selective_host import TILE, Problem
+from baracuda_core.families.ssm.step import step
 from baracuda_core.geometry import ceil_div, next_power_of_two
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -80,6 +81,16 @@ def _kernel(name: str, s: Problem, lanes: int, items: int, *more: Ref) -> Kernel
     return Kernel(_SOURCE, f"{name}<{dtype.ctype}, {run}>")
 
 
+def _plan_step(p: Builder, s: Problem, output: Ref, state: Ref) -> None:
+    batch, groups, states, _ = s.B.shape
+    rows = batch, groups, s.u.shape[1] // groups, 1
+    given = {"x": s.u, "dt": s.delta, "z": s.z, "bias": s.delta_bias, "D": s.D}
+    operands = {name: ref and ref.reshape(-1, *rows[1:]) for name, ref in given.items()}
+    operands["A"] = s.A.reshape(*rows[1:], states)
+    operands["B"], operands["C"] = (ref.reshape(batch, groups, 1, 1, states) for ref in (s.B, s.C))
+    step(p, rows, operands, s.delta_softplus, s.initial_state, state, output)
+
+
 def plan(
     p: Builder, arguments: dict[str, Any], output: Ref, state: Ref | None, checkpoints: Ref | None
 ) -> None:
@@ -89,8 +100,10 @@ def plan(
         elementwise(p, "0 if given is None else given", state, given=s.initial_state)
     elif p.on_host:
         p.host(host.forward, tuple(s), output, state, checkpoints)
+    elif length == 1 and not checkpoints:
+        _plan_step(p, s, output, state)
     else:
-        # A few steps, as in decoding, are one thread's work.
+        # A few steps are one thread's work.
         lanes, items = (1, next_power_of_two(length)) if length <= _ITEMS else (_WARP, _ITEMS)
         kernel = _kernel("selective_scan", s, lanes, items)
         blocks = ceil_div(batch * channels * lanes, _THREADS)

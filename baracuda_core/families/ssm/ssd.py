@@ -18,6 +18,7 @@ from baracuda_core.families.ssm.operands import (
     check_same_dtype,
     check_shapes,
 )
+from baracuda_core.families.ssm.step import step
 from baracuda_core.geometry import Shape, ceil_div
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -62,6 +63,27 @@ def _skip(x: Ref, D: Ref | None) -> Ref | None:
     return (D if D.ndim == 2 else D.unsqueeze(1)).to(x.dtype.wide).broadcast_to(x.shape[2:])
 
 
+def _plan_step(p: Builder, arguments: Mapping[str, Any], output: Ref, state: Ref | None) -> None:
+    (batch, _, heads, size), (groups, states) = output.shape, arguments["B"].shape[2:]
+    x, dt, A, B, C, D, bias, before = map(arguments.get, _TENSORS)
+    rows = batch, groups, heads // groups, size
+
+    def shaped(ref: Any, *shape: int) -> Any:
+        return ref and ref.reshape(*shape)
+
+    operands = {
+        "x": shaped(x, *rows),
+        "dt": shaped(dt, *rows[:3], 1),
+        "bias": shaped(bias, *rows[1:3], 1),
+        "D": shaped(D, *rows[1:3], -1),
+        "A": shaped(A, *rows[1:3], 1, 1),
+        "B": shaped(B, batch, groups, 1, 1, states),
+        "C": shaped(C, batch, groups, 1, 1, states),
+    }
+    limit = arguments["dt_limit"] or (-inf, inf)
+    step(p, rows, operands, arguments["dt_softplus"], before, state, output, limit)
+
+
 def plan(
     p: Builder,
     x: Ref,
@@ -73,6 +95,9 @@ def plan(
     state: Ref | None,
 ) -> None:
     batch, length, heads, size = x.shape
+    if length == 1 and not p.on_host:
+        _plan_step(p, arguments, output, state)
+        return
     blocks = batch * heads * ceil_div(size, STEPS)
     # Segments run at once, at the price of a first sweep that finds the states between them.
     busy = p.on_host or 2 * blocks >= p.gpu.processors * _BLOCKS_PER_SM

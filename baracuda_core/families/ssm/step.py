@@ -1,0 +1,55 @@
+"""One token of either scan on a GPU."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+
+from baracuda_core.backends.arguments import Packed, number, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.dtypes import float64
+from baracuda_core.families import layout
+from baracuda_core.families.ssm.operands import strided
+from baracuda_core.geometry import Shape, ceil_div, next_power_of_two
+from baracuda_core.spec import VECTOR_BYTES
+
+_THREADS = 256
+_MAX_LANES = 8  # with full packs, they move a whole 128-byte line
+
+
+def step(
+    p: Builder,
+    rows: Shape,
+    operands: Mapping[str, Ref | None],
+    softplus: bool,
+    before: Ref | None,
+    after: Ref | None,
+    output: Ref,
+    limit: Sequence[float] = (-inf, inf),
+) -> None:
+    """`rows` is (batch, groups, heads in a group, columns). Operands are named as in step.cu, and
+    broadcast to `rows`; A, B and C have the state's axis too."""
+    dt, B, wide = operands["dt"], operands["B"], output.dtype.wide
+    assert dt and B
+    states = B.shape[-1]
+
+    def spread(name: str) -> Packed:
+        shape, ref = (*rows, states) if name in ("A", "B", "C") else rows, operands.get(name)
+        ref = ref and (ref.to(wide) if name in ("A", "D", "bias") else ref).broadcast_to(shape)
+        return strided(ref, len(shape))
+
+    vec = layout.aligned_width(VECTOR_BYTES // wide.itemsize, states)
+    lanes, index = min(next_power_of_two(states // vec or 1), _MAX_LANES), layout.index_type(rows)
+    p.launch(
+        Kernel(
+            "ssm/step.cu", f"state_step<{output.dtype.ctype}, {dt.dtype.ctype}, {index}, {vec}>"
+        ),
+        ceil_div(output.size * lanes, _THREADS),
+        _THREADS,
+        struct(
+            *(layout.shape_argument(index, rows[::-1]), states, lanes),
+            *map(spread, ("x", "z", "dt", "bias", "D", "A", "B", "C")),
+            *(number(bound, float64) for bound in limit),
+            *(before and p.dense(before, wide), after, output, softplus),
+        ),
+    )

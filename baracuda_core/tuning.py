@@ -41,7 +41,7 @@ def folder() -> Path:
 def _versions() -> dict[str, Any]:
     from importlib import metadata
 
-    ours = ("baracuda", "nvidia-cublas", "nvidia-cudnn", "nvidia-cusparselt", "nvidia-cuda-nvrtc")
+    ours = ("baracuda", "nvidia-cublas", "nvidia-cudnn", "nvidia-cuda-nvrtc")
     found = {d.name: d.version for d in metadata.distributions() if (d.name or "").startswith(ours)}
     return {"driver": driver_version(), **dict(sorted(found.items()))}
 

@@ -371,7 +371,7 @@ ops:
     dtypes: [halves]
     module: gemm.sparse
     skus:
-      - {backend: cusparselt, planner: "gemm.cusparselt:plan"}
+      - {backend: kernel, planner: plan_by_groups, arch: sm_90a}
       - {backend: kernel, planner: plan}
       - {backend: numpy, function: on_host}
     batch: "input: ... m? _"

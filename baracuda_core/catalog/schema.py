@@ -18,7 +18,7 @@ _listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else v
 DTypes = Annotated[list[Annotated[str, AfterValidator(_known_dtype)]], _listed]
 Names = Annotated[list[str], _listed]
 SkuBackend = Literal[
-    "numpy", "kernel", "composite", "cublas", "cublaslt", "cusolver", "cufft", "cusparselt", "cudnn"
+    "numpy", "kernel", "composite", "cublas", "cublaslt", "cusolver", "cufft", "cudnn"
 ]
 
 

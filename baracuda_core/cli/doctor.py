@@ -14,7 +14,6 @@ _LIBRARIES = {
     "cuBLASLt": ("cublasLt", "nvmath.bindings.cublasLt"),
     "cuFFT": ("cufft", "nvmath.bindings.cufft"),
     "cuSOLVER": ("cusolver", "nvmath.bindings.cusolverDn"),
-    "cuSPARSELt": ("cusparseLt", "nvmath.bindings.cusparseLt"),
     "cuDNN": ("cudnn", "cudnn"),
 }
 Finding = tuple[str, str, str]

@@ -6,7 +6,7 @@
 #include <math.cuh>
 #include <ptx/tensor_core.cuh>
 
-#include "../moe/tile.cuh"
+#include <swizzled_tile.cuh>
 
 namespace bc {
 

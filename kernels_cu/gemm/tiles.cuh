@@ -15,18 +15,25 @@ struct Rows {
   i64 count, bytes, stride;
 };
 
+// A tile's row and column of tiles. Blocks go down bands of 8, so that those which run together
+// share their operands in L2.
+BC_INLINE Array<u32, 2> in_bands(u32 tile, u32 down, u32 across) {
+  constexpr u32 kBand = 8;
+  const u32 top = tile / (kBand * across) * kBand, within = tile - top * across;
+  const u32 height = down - top < kBand ? down - top : kBand;
+  return {{top + within % height, within / height}};
+}
+
 // Where this block's results lie, and this warp's among them.
 struct Place {
   i64 row, column;
   int warp_row, warp_column;
 
-  // Blocks go down bands of 8 tiles, so that those which run together share their operands in L2.
   BC_INLINE Place(i64 rows, i64 columns, u32 tile = blockIdx.x) {
-    constexpr u32 kBand = 8;
-    u32 down = ceil_div<i64>(rows, kTileSide), across = ceil_div<i64>(columns, kTileSide);
-    u32 top = tile / (kBand * across) * kBand, within = tile - top * across;
-    u32 height = down - top < kBand ? down - top : kBand, warp = threadIdx.x / kWarp;
-    row = i64(top + within % height) * kTileSide, column = i64(within / height) * kTileSide;
+    const auto at =
+        in_bands(tile, ceil_div<i64>(rows, kTileSide), ceil_div<i64>(columns, kTileSide));
+    const u32 warp = threadIdx.x / kWarp;
+    row = i64(at[0]) * kTileSide, column = i64(at[1]) * kTileSide;
     warp_row = warp % 2 * 64, warp_column = warp / 2 * 32;
   }
 

@@ -8,7 +8,7 @@
 
 #include <ptx/warpgroup.cuh>
 
-#include "tile.cuh"
+#include <swizzled_tile.cuh>
 
 namespace bc {
 

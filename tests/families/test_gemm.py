@@ -1,6 +1,5 @@
 """What the harness cannot see of matrix products."""
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,7 +7,6 @@ import torch.nn.functional as F
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.catalog import find
-from baracuda_core.families.gemm import cusparselt
 from conformance.check import check
 from conformance.samples import call
 from references import gemm as reference
@@ -141,12 +139,6 @@ def test_bad_positions_do_no_harm(device):
     assert y.numpy().tolist() == [[8, 8]]
 
 
-def test_an_order_of_positions_can_be_learnt():
-    shape = cusparselt.split_shape(256, 512)
-    ours, order = cusparselt.probe(256, 512)[2].reshape(shape), np.roll(range(len(shape)), 5)
-    assert cusparselt.matching_axes(ours, ours.transpose(order)) == list(order)
-
-
 def test_einsum_has_second_derivatives():
     shapes = (3, 3, 2), (2, 1), (4, 3)
     operands = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
@@ -219,12 +211,27 @@ def test_packed_integers_over_many_tiles():
 
 
 @gpu
-@pytest.mark.parametrize("library", ["cusparselt", "kernel"])
+@pytest.mark.parametrize("sku", ["kernel:plan", "kernel:plan_by_groups"])
 @pytest.mark.parametrize("dtype", [HALF, torch.bfloat16])
 @pytest.mark.parametrize("biased", [False, True])
-def test_large_sparse_product(library, dtype, biased):
-    x, bias = on_gpu(528, 768, dtype=dtype), on_gpu(1152, dtype=dtype) if biased else None
-    held = bt.sparse24_compress(on_gpu(1152, 768, dtype=dtype))
-    found = bt.sparse24_gemm(x, *held, bias, prefer=bc.Preference(library))
+def test_large_sparse_product(sku, dtype, biased):
+    if sku.endswith("groups") and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("wgmma is Hopper's")
+    x, bias = on_gpu(2100, 784, dtype=dtype), on_gpu(1150, dtype=dtype) if biased else None
+    held = bt.sparse24_compress(on_gpu(1150, 784, dtype=dtype))
+    found = bt.sparse24_gemm(x, *held, bias, prefer=bc.Preference(choice=(sku, 0)))
     wanted = reference.sparse24_gemm(x.float(), held[0].float(), held[1])
     assert torch.equal(found, (wanted + bias if biased else wanted).to(dtype))
+
+
+@pytest.mark.parametrize("backend", ["simulator80"])
+def test_portable_sparse_product(device):
+    held = reference.sparse24_compress(torch.randn(136, 80).half())
+    check(find("sparse24_gemm"), call(torch.randn(5, 80).half(), *held), device=device)
+
+
+@pytest.mark.parametrize("backend", ["simulator"])
+def test_sparse_product_in_large_tiles(device, monkeypatch):
+    monkeypatch.setattr("baracuda_core.families.gemm.sparse._LEAST_FILL", 0)
+    held = reference.sparse24_compress(torch.randn(260, 400).half())
+    check(find("sparse24_gemm"), call(torch.randn(70, 400).half(), *held), device=device)

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 
 import baracuda_torch as bt
 from baracuda_bench.workload import Case, Function, randn, workload
-from baracuda_core import Preference
 
 
 @workload("matmul bf16 8192^3", "gemm", 0.97)
@@ -24,14 +23,14 @@ def matvec() -> Case:
     return Case(inputs, bt.linear, {"torch eager": F.linear}, compiles=False)
 
 
-def _sparse(m: int, n: int, k: int, prefer: Preference | None = None) -> Case:
+def _sparse(m: int, n: int, k: int) -> Case:
     values, positions = bt.sparse24_compress(randn(n, k))
     shifts = torch.arange(0, 8, 2, device="cuda")
     places = (positions[..., None].long() >> shifts & 3).view(n, -1, 2)
     weight = values.new_zeros(n, k // 4, 4).scatter_(2, places, values.view(places.shape))
     return Case(
         (randn(m, k), values, positions, weight.view(n, k)),
-        lambda x, values, positions, _: bt.sparse24_gemm(x, values, positions, prefer=prefer),
+        lambda x, values, positions, _: bt.sparse24_gemm(x, values, positions),
         {"torch dense": lambda x, *held: F.linear(x, held[2])},
         traffic=2 * m * (k + n) + values.nbytes + positions.nbytes,
         compiles=False,
@@ -40,10 +39,7 @@ def _sparse(m: int, n: int, k: int, prefer: Preference | None = None) -> Case:
 
 workload("sparse24_gemm bf16 8192^3", "gemm", 1.0)(partial(_sparse, 8192, 8192, 8192))
 workload("sparse24_gemm bf16 16x4096 to 14336", "gemm")(partial(_sparse, 16, 14336, 4096))
-for _sku, _algorithm in [("kernel:plan", 0), *(("cusparselt:plan", i) for i in range(8))]:
-    workload(f"sparse24_gemm bf16 8192^3, {_sku} {_algorithm}", "gemm")(
-        partial(_sparse, 8192, 8192, 8192, Preference(choice=(_sku, _algorithm)))
-    )
+workload("sparse24_gemm bf16 512x4096 to 14336", "gemm")(partial(_sparse, 512, 14336, 4096))
 
 
 def _bytes(rows: int, columns: int, dtype: torch.dtype) -> torch.Tensor:

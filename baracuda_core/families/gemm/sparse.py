@@ -5,10 +5,14 @@ A weight [N, K] is held as `values` [N, K/2], the two that each group of four ke
 first < second are the kept places.
 """
 
+from typing import Any
+
 import numpy as np
 
 from baracuda_core import dtypes, geometry
+from baracuda_core.backends.arguments import Argument
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import ArgumentValueError, require
@@ -21,6 +25,8 @@ from baracuda_core.spec import Spec
 _SOURCE = "gemm/sparse.cu"
 _MULTIPLE = 16  # of K: a 16-bit word of positions covers as many columns
 _STAGES, _ROW_BYTES = 4, 64 + 128  # as in sparse.cu
+_ALIGNMENT = 1024  # of wgmma's tiles
+_LEAST_FILL = 0.5  # large tiles a processor, for those to be used: they read least from L2
 
 
 def infer_compressed(weight: Spec) -> tuple[Spec, Spec]:
@@ -78,15 +84,41 @@ def on_host(input: Array, values: Array, positions: Array, bias: Array | None) -
     return product if bias is None else product + bias
 
 
-def plan(
-    p: Builder, input: Ref, values: Ref, positions: Ref, bias: Ref | None, output: Ref
-) -> None:
-    x = rows(input)
+def _arguments(p: Builder, arguments: dict[str, Any], output: Ref) -> tuple[Argument, ...]:
+    x, bias = rows(arguments["input"]), arguments["bias"]
+    weight = tiles.rows_argument(p, arguments["values"]), p.dense(arguments["positions"])
+    return *weight, tiles.rows_argument(p, x), bias and p.dense(bias), output
+
+
+def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
+    m, n = rows(output).shape
     p.launch(
-        Kernel(_SOURCE, f"sparse_product<{input.dtype.ctype}>"),
-        tiles.count(values.shape[0], x.shape[0]),
+        Kernel(_SOURCE, f"sparse_product<{output.dtype.ctype}>"),
+        tiles.count(n, m),
         tiles.THREADS,
-        *(tiles.rows_argument(p, values), p.dense(positions), tiles.rows_argument(p, x)),
-        *(bias and p.dense(bias), output),
+        *_arguments(p, arguments, output),
         shared_bytes=_STAGES * tiles.SIDE * _ROW_BYTES,
+    )
+
+
+def plan_by_groups(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
+    m, n = rows(output).shape
+    if not 0 < arguments["input"].shape[-1] < 2**30 or max(m, n) >= 2**30:
+        raise Refused("it needs a column, and sizes under 2^30")
+
+    def count(groups: int, width: int) -> int:
+        return geometry.ceil_div(n, 64 * groups) * geometry.ceil_div(m, width)
+
+    groups, width = (
+        (4, 128) if m > 64 and count(4, 128) > _LEAST_FILL * p.gpu.processors else (2, 64)
+    )
+    stage_bytes = 128 * (64 * groups + 2 * width)
+    stages = min((p.gpu.shared_bytes - _ALIGNMENT) // stage_bytes, 6)
+    name = f"sparse_product_by_groups<{output.dtype.ctype}, {groups}, {width}, {stages}>"
+    p.launch(
+        Kernel(_SOURCE, name),
+        count(groups, width),
+        128 * groups,
+        *_arguments(p, arguments, output),
+        shared_bytes=stages * stage_bytes + _ALIGNMENT,
     )

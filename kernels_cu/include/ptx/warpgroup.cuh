@@ -31,7 +31,8 @@ template <int N>
 BC_INLINE void pin(f32 (&sums)[N]) {
   BC_UNROLL for (f32& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
-BC_INLINE void pin(Pack<u32, 4>& words) {
+template <int N>
+BC_INLINE void pin(Pack<u32, N>& words) {
   BC_UNROLL for (u32& word : words.items) asm volatile("" : "+r"(word)::"memory");
 }
 
@@ -93,6 +94,23 @@ BC_INLINE void warpgroup_mma(f32 (&sums)[Count], const Pack<u32, 4>& a, const vo
 #define BC_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix_descriptor<true, Apart>(b))
   BC_WGMMA(64, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;", BC_INPUTS);
   BC_WGMMA(128, "{%64, %65, %66, %67}, %68, 1, 1, 1, 1;", BC_INPUTS);
+#undef BC_INPUTS
+}
+
+// D (64 x N) += A (64 x 32) B (32 x N), where A is 2:4 sparse and only its 16 kept columns are
+// stored. Each warp gives the `positions` of its 16 rows, as ptx::mma_sparse takes them.
+template <class T, int Pair, int Count>
+BC_INLINE void warpgroup_mma_sparse(f32 (&sums)[Count], const void* a, const void* b,
+                                    u32 positions) {
+  static_assert(Count == 32 || Count == 64);
+#undef BC_WGMMA_OF
+#define BC_WGMMA_OF(type, n, rest, ...)                                       \
+  BC_SM90A("wgmma.mma_async.sp.sync.aligned.m64n" #n "k32.f32." type "." type \
+           " " BC_NAMES_##n rest : BC_SUMS_##n(0) : __VA_ARGS__)
+#define BC_INPUTS \
+  "l"(matrix_descriptor<false>(a)), "l"(matrix_descriptor<false>(b)), "r"(positions), "n"(Pair)
+  BC_WGMMA(64, "%32, %33, %34, %35, 1, 1, 1, 0, 0;", BC_INPUTS);
+  BC_WGMMA(128, "%64, %65, %66, %67, 1, 1, 1, 0, 0;", BC_INPUTS);
 #undef BC_INPUTS
 }
 

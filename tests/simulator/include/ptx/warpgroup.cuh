@@ -61,4 +61,18 @@ void warpgroup_mma(f32 (&sums)[Count], const Pack<u32, 4>& a, const void* b) {
   }
 }
 
+template <class T, int Pair, int Count>
+SIM_FAST(noinline)
+void warpgroup_mma_sparse(f32 (&sums)[Count], const void* a, const void* b, u32 positions) {
+  const sim::Exchanged& all = sim::exchange(~0u, &positions, sizeof positions);
+  const int row = threadIdx.x / 32 % 4 * 16 + sim::lane() / 4;
+  for (int kept = 0; kept < 16; ++kept) {
+    const u32 word =
+        *reinterpret_cast<const u32*>(all.lanes[sim::lane() / 4 * 4 + 2 * Pair + kept / 8]);
+    const int upper = word >> kept % 8 * 2 & 3, lower = word >> 16 + kept % 8 * 2 & 3;
+    add_outer<T, false, 64>(sums, element<T, false>(a, row, kept), 0, b, kept / 2 * 4 + upper);
+    add_outer<T, false, 64>(sums, 0, element<T, false>(a, row + 8, kept), b, kept / 2 * 4 + lower);
+  }
+}
+
 }  // namespace bc::ptx

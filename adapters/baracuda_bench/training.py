@@ -6,6 +6,7 @@ python -m baracuda_bench.training --help
 import gc
 import json
 import statistics
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -76,6 +77,7 @@ def _print_kernels(step: Callable[[], Any]) -> None:
     print(f"  kernels: {sum(event.device_time_total for event in events) / 1e3:.1f} ms")
     for event in events[:30]:
         print(f"  {event.device_time_total / 1e3:7.2f} ms {event.count:4} x {event.key[:130]}")
+    sys.stdout.flush()
 
 
 def train(variant: str, config: Any, texts: torch.Tensor, profile: bool = False) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from baracuda_core import Preference
@@ -10,7 +11,7 @@ from baracuda_core.catalog.signature import RUNTIME
 from baracuda_core.front import Front
 from baracuda_core.planning import call_text
 from baracuda_core.planning.batching import by_composite, wanted_results
-from baracuda_core.planning.flat import Flat, Hole, flatten_arguments
+from baracuda_core.planning.flat import Flat, Hole, flatten_arguments, map_tree
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
 from baracuda_jax.arrays import spec_of
@@ -64,9 +65,7 @@ class Call:
         operands: list[Any] = []
         sources: list[int | None] = []
 
-        def renumbered(value: Any, runtime: bool) -> Any:
-            if type(value) is list:
-                return [renumbered(item, runtime) for item in value]
+        def renumbered(runtime: bool, value: Any) -> Any:
             if isinstance(value, Hole):
                 sources.append(value.index)
                 operands.append(arrays[value.index])
@@ -78,5 +77,7 @@ class Call:
             return Hole(len(operands) - 1)
 
         pairs = zip(self.op.parameters, call_text.parsed(self.text))
-        text = call_text.write([renumbered(value, p.keying == RUNTIME) for p, value in pairs])
+        text = call_text.write(
+            [map_tree(partial(renumbered, p.keying == RUNTIME), value) for p, value in pairs]
+        )
         return (self if text == self.text else replace(self, text=text)), operands, sources

@@ -105,7 +105,7 @@ class TorchFront(Front):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def across_ranks(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
-        return super().across_ranks(op, values, prefer, out)
+        return super().across_ranks(op, self._autocast(op, values, out), prefer, out)
 
     def collectives(self, group: Any, ops: Any) -> Any:
         from baracuda_torch.collectives import ProcessGroup
@@ -143,9 +143,12 @@ class TorchFront(Front):
         return tensor.item()
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        return super().call(op, self._autocast(op, values, out), prefer, out)
+
+    def _autocast(self, op: Op, values: Values, out: Any) -> Values:
         if op.entry.autocast and out is None and torch._C._is_any_autocast_enabled():
-            values = autocast.cast_arguments(self, op, values)
-        return super().call(op, values, prefer, out)
+            return autocast.cast_arguments(self, op, values)
+        return values
 
     def results(
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None

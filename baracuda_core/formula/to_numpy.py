@@ -72,4 +72,6 @@ def evaluate(formula: Formula, operands: Mapping[str, Any], compute: DType) -> l
 
     for name, value in formula.assignments:
         values[name] = visit(value, lambda: True)
-    return [visit(result, lambda: True) for result in formula.results]
+    results = [visit(result, lambda: True) for result in formula.results]
+    values.clear()  # `visit` is a reference cycle, which would hold them until the collector runs
+    return results

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import BaracudaError
 from baracuda_core.geometry import Shape
-from baracuda_core.planning.flat import Flat, flatten
+from baracuda_core.planning.flat import Flat, flatten, map_tree
 from baracuda_core.planning.inference import Inferred
 from baracuda_core.spec import Spec
 
@@ -159,11 +159,12 @@ class Axes:
         shapes = {p.name: new[i] for i, p in enumerate(self.parts) if _is_shape(p) and i in new}
 
         def swapped(value: Any) -> Any:
-            if type(value) is list:
-                return [swapped(item) for item in value]
             return tensors.get(id(value), value) if isinstance(value, Spec) else value
 
-        return {name: shapes.get(name, swapped(value)) for name, value in self.arguments.items()}
+        return {
+            name: shapes.get(name, map_tree(swapped, value))
+            for name, value in self.arguments.items()
+        }
 
     def inferred(self, shapes: Mapping[int, Shape], more: Arguments) -> tuple[Flat, Any] | None:
         """The results and the dtype of the call with parts so reshaped, if it is a valid one."""

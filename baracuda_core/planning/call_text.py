@@ -10,7 +10,7 @@ import numpy as np
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import Leaves, constant, is_symbolic
 from baracuda_core.dtypes import DType
-from baracuda_core.planning.flat import Hole
+from baracuda_core.planning.flat import Hole, map_tree
 from baracuda_core.planning.inference import bind
 
 
@@ -31,14 +31,12 @@ def abstracted(op: Op, values: Sequence[Any]) -> tuple[list[Any], list[Any], lis
         return kind(len(found) - 1)
 
     def plain(tree: Any) -> Any:
-        if isinstance(tree, list | tuple):
-            return [*map(plain, tree)] if type(tree) is list else tuple(map(plain, tree))
         if is_symbolic(tree):
             return float(tree) if constant(tree).dtype.inexact else hole(Size, sizes, tree)
         return tree.item() if isinstance(tree, np.generic) else tree
 
     bound = bind(op, values, Leaves(partial(hole, Hole, tensors), lambda number: number))
-    return plain([*bound.values()]), tensors, sizes
+    return map_tree(plain, [*bound.values()]), tensors, sizes
 
 
 def write(tree: Any) -> str:
@@ -75,10 +73,8 @@ def parsed(text: str) -> Any:
 
 def read(text: str, tensors: Sequence[Any], sizes: Sequence[Any] = ()) -> Any:
     def fill(tree: Any) -> Any:
-        if isinstance(tree, list | tuple):
-            return type(tree)(map(fill, tree))
         if isinstance(tree, Hole):
             return (sizes if isinstance(tree, Size) else tensors)[tree.index]
         return tree
 
-    return fill(parsed(text))
+    return map_tree(fill, parsed(text))

@@ -36,20 +36,29 @@ def fill(tree: Any, tensor: Callable[[int], Any]) -> Any:
     return tensor(tree.index) if type(tree) is Hole else tree
 
 
+def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
+    """On the items of nested lists and tuples. A closure that called itself would be a reference
+    cycle, and keep the tensors that it sees until the collector runs."""
+    if isinstance(tree, list | tuple):
+        items = [map_tree(function, item) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    return function(tree)
+
+
+def _with_holes(flat: Flat, name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_with_holes(flat, name, item) for item in value]
+    if not is_tensor(value):
+        return value
+    flat.tensors.append(value)
+    flat.owners.append(name)
+    return Hole(len(flat.tensors) - 1)
+
+
 def flatten(names: Sequence[str], values: Sequence[Any], static: Sequence[bool] = ()) -> Flat:
     flat = Flat([], [], [])
-
-    def visit(name: str, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [visit(name, item) for item in value]
-        if not is_tensor(value):
-            return value
-        flat.tensors.append(value)
-        flat.owners.append(name)
-        return Hole(len(flat.tensors) - 1)
-
     for i, (name, value) in enumerate(zip(names, values)):
-        flat.template.append(value if static and static[i] else visit(name, value))
+        flat.template.append(value if static and static[i] else _with_holes(flat, name, value))
     return flat
 
 

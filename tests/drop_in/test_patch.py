@@ -1,9 +1,11 @@
 """A patched model against a copy of it that is left as it was."""
 
 import copy
+import gc
 import inspect
 import pickle
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -125,6 +127,24 @@ def test_later_hooks_adapters_and_frozen_weights(device):
         second.self_attn.v_proj.requires_grad_(False)
         model.lm_head.register_forward_hook(lambda *call: call[2] / 2)
     assert_same_step(models, ids, labels=ids)
+
+
+@pytest.mark.parametrize("routed", [False, True])
+def test_a_step_leaves_no_tensor_to_the_collector(routed, device):
+    """Such tensors would raise the peak of memory."""
+    (model, _), ids = pair(decoder(device=device)), text(device)
+    with bt.enable() if routed else nullcontext():
+        loss_and_gradients(model, ids, labels=ids)  # which plans the calls
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            loss_and_gradients(model, ids, labels=ids)
+            gc.collect()
+            held = [x.shape for x in gc.garbage if type(x) is torch.Tensor]
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+    assert not held
 
 
 def test_checkpointing(device):

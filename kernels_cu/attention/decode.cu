@@ -16,20 +16,19 @@
 namespace bc {
 
 // A warp takes 16 of the block's query heads and one of the Parts of the value's columns. With
-// Latent, the values are the keys' first columns.
+// Latent, the values are the keys' first columns. With Once, no other block reads the same keys.
 template <class T, class Stored, int RowTiles, int Parts, int Step, int Stages, int QkSize,
-          int VSize, bool Latent, int Once, bool Swizzles>
+          int VSize, bool Latent, bool Once>
 struct DecodeTiling {
   using Element = T;
   using Cached = Stored;
   static constexpr int kThreads = RowTiles * Parts * kWarp, kRows = 16 * RowTiles;
   static constexpr int kStep = Step, kStages = Stages, kParts = Parts, kColumns = VSize / Parts;
   static constexpr bool kLatent = Latent, kWidens = kHalf<T> && !kSame<T, Stored>;
-  static constexpr int kOnce = Once;
+  static constexpr bool kOnce = Once;
 
   template <int Size>
-  using Keys = If<Swizzles && kHalf<T> && Size * sizeof(Stored) % 128 == 0,
-                  Panels<Stored, Step, Size>, Tile<Stored, Step, Size>>;
+  using Keys = FastestTile<kHalf<T>, Stored, Step, Size>;
   struct Apart {
     Keys<QkSize> k;
     Keys<VSize> v;

@@ -3,7 +3,7 @@
 // Operand        rows in shared memory, which fetch_rows fills
 // shared<S>()    the block's shared memory
 // await_tiles()  waits until all that the block has fetched can be multiplied
-// score(meanwhile, {sums, a, b}...)   sums = (the warp's rows of a) b^T
+// score(meanwhile, {sums, a, b}...)   sums, which are zeros, become (the warp's rows of a) b^T
 // gather({sums, weights, b}...)       sums += weights b
 #pragma once
 
@@ -28,7 +28,7 @@ BC_INLINE Product<S, Left, Right> product(S& sums, Left& left, Right& right) {
 // mma.sync, or plain loops. Each warp reads its own operands.
 struct ByWarps {
   template <class T, int Rows, int Columns>
-  using Operand = Tile<T, Rows, Columns>;
+  using Operand = FastestTile<kHalf<T>, T, Rows, Columns>;
 
   template <class S>
   static BC_INLINE S& shared() {

@@ -9,11 +9,11 @@
 
 namespace bc {
 
-template <class Engine, int Warps, int WarpRows, int Step, int Stages, int QkSize, int VSize,
-          int Blocks>
+// Registers are rationed so that Blocks fit on an SM.
+template <class Engine, int Warps, int WarpRows, int Step, int QkSize, int VSize, int Blocks>
 struct Tiling : Engine {
   static constexpr int kThreads = Warps * kWarp, kWarpRows = WarpRows, kRows = Warps * WarpRows;
-  static constexpr int kBlocks = Blocks, kStep = Step, kStages = Stages, kQk = QkSize, kV = VSize;
+  static constexpr int kBlocks = Blocks, kStep = Step, kQk = QkSize, kV = VSize;
   static BC_INLINE int warp_row() { return threadIdx.x / kWarp * WarpRows; }
 };
 
@@ -44,6 +44,16 @@ BC_INLINE auto query_block(const A& a, int row_blocks, int& first) {
   return typename A::Head{a, n / a.heads, n % a.heads};
 }
 
+template <class L>
+BC_INLINE void fetch_keys(auto& tiles, int stage, const auto& head, int j) {
+  const auto& a = head.all;
+  fetch_rows<L::kThreads>(tiles.k[stage], a.qk_size,
+                          [&](int r) { return head.key_row(a.k, j + r); });
+  fetch_rows<L::kThreads>(tiles.v[stage], a.v_size,
+                          [&](int r) { return head.key_row(a.v, j + r); });
+  ptx::commit_copies();
+}
+
 template <class A, class L>
 __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     flash_forward(const __grid_constant__ A a, i32 row_blocks, Rows<typename A::Element> output,
@@ -53,8 +63,8 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
   struct Shared {
     Operand<L, T, L::kRows, L::kQk> q;
-    Operand<L, T, L::kStep, L::kQk> k[L::kStages];
-    Operand<L, T, L::kStep, L::kV> v[L::kStages];
+    Operand<L, T, L::kStep, L::kQk> k[2];
+    Operand<L, T, L::kStep, L::kV> v[2];
   };
   Shared& tiles = L::template shared<Shared>();
   int i0;
@@ -65,10 +75,6 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     while (j < end && head.skips(i0, L::kRows, j, L::kStep)) j += L::kStep;
     return j;
   };
-  auto fetch_keys = [&](auto& tile, const Rows<const T>& rows, int size, int j) {
-    fetch_rows<L::kThreads>(tile, size, [&](int r) { return head.key_row(rows, j + r); });
-    ptx::commit_copies();
-  };
 
   Sums<C, L::kWarpRows, L::kV> sums;
   C peak[Scores::kSlots], total[Scores::kSlots] = {};
@@ -76,28 +82,16 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
   int j = unskipped(head.first_key(i0) / L::kStep * L::kStep);
   if (j < end) {
     fetch_rows<L::kThreads>(tiles.q, a.qk_size, [&](int r) { return head.query_row(a.q, i0 + r); });
-    fetch_keys(tiles.k[0], a.k, a.qk_size, j);
-    if constexpr (L::kStages == 2) fetch_keys(tiles.v[0], a.v, a.v_size, j);
+    fetch_keys<L>(tiles, 0, head, j);
   }
-  // With one stage, values load while the scores are made, and the next keys while the values are
-  // summed. With two, both load a step ahead.
-  for (int stage = 0; j < end; stage ^= L::kStages - 1) {
+  for (int stage = 0; j < end; stage ^= 1) {
     const int next = unskipped(j + L::kStep);
-    auto fetch = [&] {
-      if constexpr (L::kStages == 1) {
-        fetch_keys(tiles.v[0], a.v, a.v_size, j);
-      } else if (next < end) {
-        fetch_keys(tiles.k[stage ^ 1], a.k, a.qk_size, next);
-        fetch_keys(tiles.v[stage ^ 1], a.v, a.v_size, next);
-      }
+    auto fetch_next = [&] {
+      if (next < end) fetch_keys<L>(tiles, stage ^ 1, head, next);
     };
     L::await_tiles();
     Scores s;
-    L::score(fetch, product(s, tiles.q, tiles.k[stage]));
-    if constexpr (L::kStages == 1) {
-      L::await_tiles();
-      if (next < end) fetch_keys(tiles.k[0], a.k, a.qk_size, next);
-    }
+    L::score(fetch_next, product(s, tiles.q, tiles.k[stage]));
 
     auto place = [&](int row, int column) { return Array<int, 2>{{own + row, j + column}}; };
     to_scores(head, s, head.sees_all(own, L::kWarpRows, j, L::kStep), place);
@@ -185,13 +179,6 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
   const auto head = query_block<L>(a, row_blocks, i0);
   if (i0 >= head.queries.length) return;
   const int end = head.end_key(i0, L::kRows), own = i0 + L::warp_row();
-  auto fetch = [&](int stage, int j) {
-    fetch_rows<L::kThreads>(tiles.k[stage], a.qk_size,
-                            [&](int r) { return head.key_row(a.k, j + r); });
-    fetch_rows<L::kThreads>(tiles.v[stage], a.v_size,
-                            [&](int r) { return head.key_row(a.v, j + r); });
-    ptx::commit_copies();
-  };
 
   Sums<C, L::kWarpRows, L::kQk> dq;
   typename Upstream<A>::Statistics statistics[Scores::kSlots];
@@ -203,11 +190,11 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     fetch_rows<L::kThreads>(tiles.q, a.qk_size, [&](int r) { return head.query_row(a.q, i0 + r); });
     fetch_rows<L::kThreads>(tiles.dy, a.v_size,
                             [&](int r) { return head.query_row(up.grad, i0 + r); });
-    fetch(0, j);
+    fetch_keys<L>(tiles, 0, head, j);
   }
   for (int stage = 0; j < end; j += L::kStep, stage ^= 1) {
     auto fetch_next = [&] {
-      if (j + L::kStep < end) fetch(stage ^ 1, j + L::kStep);
+      if (j + L::kStep < end) fetch_keys<L>(tiles, stage ^ 1, head, j + L::kStep);
     };
     L::await_tiles();
     Scores p, ds;

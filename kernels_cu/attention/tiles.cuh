@@ -11,7 +11,8 @@
 namespace bc {
 
 // Starts copying row_at(r), which is null past the end, to each row r. The rest reads as zero.
-template <int Threads, int Once = 0, class To>
+// Once: no other block will read them.
+template <int Threads, bool Once = false, class To>
 BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
   constexpr int kPacks = To::kColumns / To::kVec, kLanes = kPacks % 8 ? 4 : 8;
   constexpr int kStep = Threads / kLanes;
@@ -23,7 +24,7 @@ BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
       const int c = (k * kLanes + threadIdx.x % kLanes) * To::kVec;
       auto* to = const_cast<typename To::Element*>(tile.at(r, c));
       if constexpr (Once)
-        ptx::copy_once_async<Once>(to, from + c, from && c < columns);
+        ptx::copy_once_async(to, from + c, from && c < columns);
       else
         ptx::copy_async(to, from + c, from && c < columns);
     }
@@ -51,6 +52,11 @@ struct alignas(128) Panels {
     return panels[column / kWidth].at(row, column % kWidth);
   }
 };
+
+// The copies fill aligned lines faster than padded ones. Plain loops need rows in one piece.
+template <bool OnTensorCores, class T, int Rows, int Columns>
+using FastestTile = If<OnTensorCores && Columns * sizeof(T) % 128 == 0, Panels<T, Rows, Columns>,
+                       Tile<T, Rows, Columns>>;
 
 // A warp's Rows x Columns sums, in the layout of mma's result. A lane holds two rows in each 16,
 // its "slots", and two neighbouring columns in each 8.

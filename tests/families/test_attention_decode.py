@@ -93,6 +93,21 @@ def test_fp8_latents_on_tensor_cores(device, dtype, stored):
     assert_within_an_ulp(output, reference.mla_decode_attention(*args, kv_scale=0.5))
 
 
+@pytest.mark.parametrize(
+    "backend", ["simulator", "simulator80", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+@pytest.mark.parametrize(
+    ("size", "stored"), [(128, torch.bfloat16), (80, torch.bfloat16), (128, torch.float8_e4m3fn)]
+)
+def test_split_sequences_on_tensor_cores(device, size, stored):
+    args = (
+        *(4 * torch.randn(2, 8, size).bfloat16(), *torch.randn(2, 24, 16, 2, size).to(stored)),
+        *(torch.randperm(24).view(2, 12), torch.tensor([181, 70])),
+    )
+    output = bt.paged_decode_attention(*(x.to(device) for x in args))
+    assert_within_an_ulp(output, reference.paged_decode_attention(*args))
+
+
 def _ragged(lengths, heads, key_heads, size):
     """Scores are spread widely, so that a few keys matter and a lost one shows."""
     width = -(-max(lengths) // 16)

@@ -1,7 +1,7 @@
 """Plans the flash kernels of kernels_cu/attention/flash.cu, or their NumPy twins."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, number, struct
@@ -10,6 +10,7 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.families.attention import host
+from baracuda_core.families.attention.flash_tilings import Tiling, Tilings
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.layout import aligned_width
 from baracuda_core.families.map import elementwise
@@ -19,23 +20,7 @@ from baracuda_core.spec import VECTOR_BYTES
 
 _SOURCE = "attention/flash.cu"
 _MAX_HEAD_SIZE = 256
-_TILE_ALIGNMENT, _STATISTICS_BYTES = 1024, 16
 _NO_BOUND = 2**29  # sums of a few such, and of lengths, fit in 32 bits
-
-
-class _Tiling(NamedTuple):
-    engine: str
-    warps: int
-    warp_rows: int
-    step: int
-    stages: int
-    qk: int
-    v: int
-    blocks: int = 1
-
-    @property
-    def rows(self) -> int:
-        return self.warps * self.warp_rows
 
 
 def _rows(ref: Ref | None, layout: str = "dense") -> Packed:
@@ -78,7 +63,7 @@ class _Launcher:
         q, k, v = problem[:3]
         if max(q.shape[-1], v.shape[-1]) > _MAX_HEAD_SIZE:
             raise Refused(f"its heads are at most {_MAX_HEAD_SIZE} wide")
-        self.p, self.problem, self.itemsize = p, problem, q.dtype.itemsize
+        self.p, self.problem = p, problem
         self.layout = "packed" if problem.packed else "dense"
         self.key_layout = "paged" if problem.page_table else self.layout
         options, wide, mask = problem.options, q.dtype.wide, problem.mask
@@ -113,7 +98,8 @@ class _Launcher:
             bool(slopes),
             bool(options.drop_rate),
         ]
-        self.simple = not mask and not any(traits[2:])
+        simple = not mask and not any(traits[2:])
+        self.tilings = Tilings(p.gpu, q.dtype.itemsize, self.sizes, simple, bool(table))
         types = [q.dtype.ctype, mask.dtype.ctype if mask else "Nothing"]
         self.ctype = f"Attention<{', '.join([*types, *(str(t).lower() for t in traits)])}>"
         bounds = (
@@ -139,64 +125,20 @@ class _Launcher:
                 p.raising(p.fault("the page table holds {}, which is no page")),
             ),
         )
-        self.widest = max(self.sizes)
-
-    def _by_warpgroups(self, step: int, held: int, over_keys: bool) -> tuple[_Tiling, int] | None:
-        if self.p.gpu.arch != "sm_90a" or self.itemsize != 2:
-            return None
-        qk, v = (ceil_div(size, 64) * 64 or 64 for size in self.sizes)
-        for warps in (8, 4) if self.longest[over_keys] > 64 else (4,):
-            shared = 2 * (16 * warps * sum((qk, v)[:held]) + 2 * step * (qk + v))
-            shared += step * _STATISTICS_BYTES + _TILE_ALIGNMENT
-            if shared <= self.p.gpu.shared_bytes:
-                return _Tiling("ByWarpgroups", warps, 16, step, 2, qk, v), shared
-        return None
-
-    def _by_warps(self, tall: bool, step: int, held: int, staged: int) -> tuple[_Tiling, int]:
-        """The largest that fits, and its shared bytes. A block holds `held` tiles of its own rows
-        (queries or keys, then values or their gradient), and `staged` pairs of the other side's."""
-        qk, v = (ceil_div(size, 32) * 32 or 32 for size in self.sizes)
-        on_tensor_cores = self.itemsize == 2
-        # Two row tiles a warp halve its reads of shared memory, and take twice the registers.
-        warp_rows = 32 if tall and on_tensor_cores and self.simple else 16
-        pitches = [size * self.itemsize + VECTOR_BYTES for size in (qk, v)]
-        for warps in (4, 2, 1):
-            for tried in (
-                n for n in (64, 32, 16) if n <= (min(step, 32 * warps) if on_tensor_cores else 16)
-            ):
-                shared = warps * warp_rows * sum(pitches[:held])
-                shared += staged * tried * (sum(pitches) + _STATISTICS_BYTES)
-                if shared <= self.p.gpu.shared_bytes:
-                    return _Tiling("ByWarps", warps, warp_rows, tried, staged, qk, v), shared
-        raise Refused("its tiles do not fit in this GPU's shared memory")
-
-    def forward_tiling(self) -> tuple[_Tiling, int]:
-        narrow = self.widest <= 128
-        step = 128 if narrow and self.simple and not self.problem.options.tile else 64
-        return self._by_warpgroups(step, 1, False) or self._by_warps(
-            narrow and self.longest[0] > 64, 64, 1, 1
-        )
-
-    def queries_tiling(self) -> tuple[_Tiling, int]:
-        return self._by_warpgroups(64, 2, False) or self._by_warps(self.widest <= 128, 32, 2, 2)
-
-    def keys_tiling(self) -> tuple[_Tiling, int]:
-        step = 64 if 64 < self.widest <= 128 and self.simple else 32
-        return self._by_warpgroups(64, 2, True) or self._by_warps(self.widest <= 64, step, 2, 2)
 
     def launch(
         self,
         name: str,
         flags: Sequence[bool],
-        tiling: tuple[_Tiling, int],
+        tiles: Tiling,
         over_keys: bool,
         *arguments: Packed,
     ) -> None:
-        (tiles, shared), problem = tiling, self.problem
+        problem = self.problem
         row_blocks = ceil_div(self.longest[over_keys], tiles.rows)
         parts = [
             self.ctype,
-            f"Tiling<{', '.join(map(str, tiles))}>",
+            tiles.ctype,
             *(str(flag).lower() for flag in flags),
         ]
         grid = row_blocks * problem.batch * (problem.key_heads if over_keys else problem.heads)
@@ -208,7 +150,7 @@ class _Launcher:
             self.argument,
             i32(row_blocks),
             *arguments,
-            shared_bytes=shared,
+            shared_bytes=tiles.shared_bytes,
         )
 
 
@@ -241,7 +183,9 @@ def forward(p: Builder, problem: Problem, output: Ref, lse: Ref | None) -> None:
     launcher = _Launcher(p, problem)
     target = _writable(p, output, problem.packed)
     rows = _rows(target, launcher.layout), _rows(lse, launcher.layout)
-    launcher.launch("flash_forward", (), launcher.forward_tiling(), False, *rows)
+    launcher.launch(
+        "flash_forward", (), launcher.tilings.forward(launcher.longest[0]), False, *rows
+    )
     _deliver(p, output, target)
 
 
@@ -271,13 +215,13 @@ def backward(
         )
     else:
         launcher, flips = _Launcher(p, problem), problem.scale <= 0
-        layout, widest = launcher.layout, launcher.widest
+        layout, widest = launcher.layout, max(launcher.sizes)
         targets = [
             _writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]
         ]
         dq, dk, dv = (_rows(ref, layout) for ref in targets)
         upstream = struct(*(_rows(ref, layout) for ref in (readable(p, grad), lse, delta)))
-        tiling = launcher.queries_tiling()
+        tiling = launcher.tilings.queries(launcher.longest[0])
         launcher.launch(
             "flash_backward_queries",
             [bool(grad_scores)],
@@ -287,7 +231,7 @@ def backward(
             dq,
             _rows(grad_scores),
         )
-        tiling = launcher.keys_tiling()
+        tiling = launcher.tilings.keys(launcher.longest[1])
         for flags in [(True, True)] if widest <= 128 else [(True, False), (False, True)]:
             launcher.launch("flash_backward_keys", flags, tiling, True, upstream, dk, dv)
         if flips:

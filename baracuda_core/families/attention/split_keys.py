@@ -1,7 +1,5 @@
 """Plans the kernels of kernels_cu/attention/decode.cu, or their NumPy twin."""
 
-from typing import NamedTuple
-
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, f32, i32, struct
 from baracuda_core.backends.builder import Builder
@@ -10,80 +8,17 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.families import layout
-from baracuda_core.families.attention import flash
+from baracuda_core.families.attention import decode_tilings, flash
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.map import elementwise
 from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES, Number
+from baracuda_core.geometry import ceil_div
+from baracuda_core.spec import Number
 
 _SOURCE = "attention/decode.cu"
 _LONGEST = 2**30
-_WARP_COLUMNS = 256  # of the output, which take 128 registers a thread
-_MAX_WARPS = 8
-_STAGE_BYTES = 8192
-_BYTES_IN_FLIGHT = 96 << 10  # on each SM: twice what saturates HBM, so that the last blocks do too
-_LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
 _MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 16, 8, 128, 32
-TRIAL: dict[str, int] = {}
 Scale = Ref | Number
-
-
-class _Tiling(NamedTuple):
-    ctype: str
-    rows: int
-    threads: int
-    step: int
-    shared_bytes: int
-    blocks_per_sm: int
-
-
-def _tiling(p: Builder, q: Ref, k: Ref, v: Ref, group: int, latent: bool) -> _Tiling:
-    granule = max(64 // k.dtype.itemsize, 32)
-    parts = next_power_of_two(ceil_div(v.shape[-1], _WARP_COLUMNS))
-    parts = TRIAL.get("parts", parts)
-    values = ceil_div(v.shape[-1], granule * parts) * granule * parts
-    keys = max(ceil_div(k.shape[-1], granule) * granule, granule, values * latent)
-    widths = [keys] if latent else [keys, values]
-    row_bytes = sum(widths) * k.dtype.itemsize
-    step = 32 if 32 * row_bytes <= _STAGE_BYTES else 16
-    step, swizzles = TRIAL.get("step", step), TRIAL.get("swizzles", 1)
-
-    def tile_bytes(rows: int, columns: list[int], ref: Ref) -> int:
-        sizes = [n * ref.dtype.itemsize for n in columns]
-        panels = swizzles and ref is k and q.dtype.itemsize == 2
-        return rows * sum(n if panels and n % 128 == 0 else n + VECTOR_BYTES for n in sizes)
-
-    most = min(next_power_of_two(ceil_div(group, 16)), _MAX_WARPS // parts)
-    for row_tiles in (n for n in (8, 4, 2, 1) if n <= most):
-        for stages in (4, 3, 2) if step * row_bytes <= _STAGE_BYTES else (3, 2):
-            stages = TRIAL.get("stages", stages)
-            shared = tile_bytes(16 * row_tiles, [keys], q) + stages * tile_bytes(step, widths, k)
-            if shared > p.gpu.shared_bytes:
-                continue
-            warps, in_flight = row_tiles * parts, (stages - 1) * step * row_bytes
-            # A block reserves 1 KB more, and 8 warps fit in an SM's registers whatever they use.
-            resident = min((p.gpu.shared_bytes + 1024) // (shared + 1024), _MAX_WARPS // warps)
-            blocks = min(max(ceil_div(_BYTES_IN_FLIGHT, in_flight), 4), resident)
-            blocks = TRIAL.get("blocks", blocks)
-            if TRIAL.get("pad"):
-                shared = max(shared, (p.gpu.shared_bytes + 1024) // (TRIAL["pad"] + 1))
-            sizes = (
-                row_tiles,
-                parts,
-                step,
-                stages,
-                keys,
-                values,
-                str(latent).lower(),
-                TRIAL.get("once", 0),
-                swizzles,
-            )
-            ctype = ", ".join([q.dtype.ctype, k.dtype.ctype, *map(str, sizes)])
-            return _Tiling(
-                f"DecodeTiling<{ctype}>", 16 * row_tiles, 32 * warps, step, shared, blocks
-            )
-    raise Refused("its heads are too wide for shared memory")
 
 
 def _capacity(problem: Problem) -> int:
@@ -133,13 +68,10 @@ def attend(
     group, size = heads // problem.key_heads, ceil_div(size, 4) * 4
     target = output if size == output.shape[2] else p.empty((batch, heads, size), output.dtype)
 
-    tiling = _tiling(p, q, k, v, group, latent)
-    blocks_of_group, least_share = ceil_div(group, tiling.rows), _LEAST_SHARE // tiling.step
-    units = problem.key_heads * blocks_of_group
     window = capacity if options.left == UNBOUNDED else min(options.left + 1, capacity)
-    most_shares = ceil_div(batch * (ceil_div(window, tiling.step) or 1), least_share)
-    workers = min(p.gpu.processors * tiling.blocks_per_sm // units or 1, most_shares)
-    workers = TRIAL.get("workers", workers)
+    rows = batch * problem.key_heads * window
+    tiling = decode_tilings.choose(p.gpu, q, k, v, group, latent, rows)
+    workers = tiling.workers(p.gpu, batch, problem.key_heads, window)
     splits = struct(
         p.empty((batch + workers, heads, size), dtypes.float32),
         p.empty((batch + workers, heads), dtypes.float32),
@@ -152,8 +84,8 @@ def attend(
         *(target, splits, lengths, lengths.strides[0] if lengths else 0),
         struct(table, table.strides[0], 0, table.strides[1]) if table else struct(None, 0, 0, 0),
         layout.divisor_argument(page_size),
-        i32(pages, capacity, window, batch, heads, group, blocks_of_group, workers, least_share),
-        i32(TRIAL.get("ahead", 0), q.shape[-1], k.shape[-1], v.shape[-1], size),
+        i32(pages, capacity, window, batch, heads, group, tiling.blocks_of_group, workers),
+        i32(tiling.least_share, tiling.early_keys, q.shape[-1], k.shape[-1], v.shape[-1], size),
         *(f32(problem.scale), f32(options.softcap)),
         *(p.scalar(scale, dtypes.float32) for scale in (k_scale, v_scale)),
         p.raising(p.fault("the page table holds {}, which is no page")),
@@ -162,10 +94,10 @@ def attend(
     types = ", ".join(ref.dtype.ctype if ref else "i32" for ref in (q, k, lengths, table))
     kernel = Kernel(_SOURCE, f"decode<{tiling.ctype}, Decode<{types}>>")
     # Blocks that start early crowd onto the SMs that are free first, so only a small grid does.
-    grid, shared = units * workers, tiling.shared_bytes
-    early = bool(TRIAL.get("early", grid <= 2 * p.gpu.processors))
+    grid, shared = problem.key_heads * tiling.blocks_of_group * workers, tiling.shared_bytes
+    early = bool(decode_tilings.TRIAL.get("early", grid <= 2 * p.gpu.processors))
     p.launch(kernel, grid, tiling.threads, argument, shared_bytes=shared, overlaps=early)
-    if workers > 1 and TRIAL.get("merge", 1):
+    if workers > 1:
         threads = 32 * min(ceil_div(workers, batch * _MERGE_UNROLL), _MERGE_WARPS)
         p.launch(
             Kernel(_SOURCE, f"merge_splits<{q.dtype.ctype}>"),

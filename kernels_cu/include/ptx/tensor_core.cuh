@@ -51,13 +51,12 @@ BC_INLINE void copy_async(void* shared, const void* global, bool live = true) {
 }
 
 // The same for data that is read once: its lines are the first to leave L2.
-template <int Prefetch>
 BC_INLINE void copy_once_async(void* shared, const void* global, bool live) {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::%4B [%0], [%1], 16, %2, %3;" ::"r"(
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
                    shared_address(shared)),
-               "l"(global), "r"(live ? 16 : 0), "l"(policy), "n"(Prefetch));
+               "l"(global), "r"(live ? 16 : 0), "l"(policy));
 }
 
 // The same for 4 or 16 Bytes, of which it reads the first `count`, and writes zeros for the rest.

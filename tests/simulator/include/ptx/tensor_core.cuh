@@ -80,8 +80,7 @@ inline void copy_async(void* shared, const void* global, bool live = true) {
   copy_head_async<16>(shared, global, live ? 16 : 0);
 }
 
-template <int Prefetch>
-void copy_once_async(void* shared, const void* global, bool live) {
+inline void copy_once_async(void* shared, const void* global, bool live) {
   copy_async(shared, global, live);
 }
 

@@ -26,6 +26,12 @@ def test_head_sizes(device, size, v_size):
 
 
 @KERNELS
+def test_the_widest_float64_heads(device):
+    operands = (x.double() for x in qkv(20, 27, 256))
+    check(find("flash_attention"), call(*operands, True), device=device)
+
+
+@KERNELS
 @pytest.mark.parametrize("name", ["flash_attention", "scaled_dot_product_attention"])
 def test_variants_on_tensor_cores(device, name):
     for sample in own_samples(find(name), bc.dtypes.bfloat16)[1:]:

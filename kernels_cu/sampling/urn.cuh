@@ -73,15 +73,18 @@ BC_INLINE i32 pick(i32 begin, i32 end, f64& target, auto weight) {
 template <class Source, int Vec, int Blocks>
 struct Urn {
   struct Shared {
-    u32 own[3][kMostChunks];  // the bits of the tallies of this block's chunks
+    // The bits of the tallies of this block's chunks. Fills take turns between two sets, so that
+    // one barrier serves each: another block may still be reading the last.
+    u32 own[2][3][kMostChunks / Blocks];
     f32 masses[kMostChunks];  // of all chunks
+    Tally tally;
     i32 token;
   };
 
   Source source;
   const i32 n, chunk;
   const i32 kept = 0;  // chunks a block whose values stay in shared memory after the first fill
-  bool filled = false;
+  u32 fills = 0;
   Bound bound = {};
   Tally tally = {};
 
@@ -105,26 +108,34 @@ struct Urn {
     const int chunks = ceil_div(n, chunk), warps = blockDim.x / kWarp;
     for (int c = threadIdx.x / kWarp * Blocks + blockIdx.x % Blocks; c < chunks;
          c += warps * Blocks)
-      add_up(source, bound, n, chunk, c, c / Blocks < kept, filled);
-    filled = true;
+      add_up(source, bound, n, chunk, c, c / Blocks < kept, fills);
     synchronize();
 
-    tally = {0, 0, lowest<f32>()};
-    auto merge = [](Tally a, Tally b) {
-      return Tally{a.mass + b.mass, a.count + b.count, fmaxf(a.peak, b.peak)};
-    };
-    for (int c = threadIdx.x; c < chunks; c += blockDim.x) {
-      auto field = [=](int k) {
-        if constexpr (Blocks > 1)
-          return ptx::load_from_block(shared().own[k] + c, c % Blocks);
-        else
-          return shared().own[k][c];
+    if (threadIdx.x < kWarp) {
+      auto merge = [](Tally a, Tally b) {
+        return Tally{a.mass + b.mass, a.count + b.count, fmaxf(a.peak, b.peak)};
       };
-      const f32 mass = shared().masses[c] = bit_cast<f32>(field(0));
-      tally = merge(tally, {mass, i32(field(1)), bit_cast<f32>(field(2))});
+      Tally sum = {0, 0, lowest<f32>()};
+      _Pragma("unroll 4") for (int c = threadIdx.x; c < chunks; c += kWarp) {
+        auto field = [&](int k) {
+          const u32* word = shared().own[fills % 2][k] + c / Blocks;
+          if constexpr (Blocks > 1) return ptx::load_from_block(word, c % Blocks);
+          return *word;
+        };
+        const f32 mass = shared().masses[c] = bit_cast<f32>(field(0));
+        sum = merge(sum, {mass, i32(field(1)), bit_cast<f32>(field(2))});
+      }
+      sum = warp_reduce(sum, merge);
+      if (threadIdx.x == 0) shared().tally = sum;
     }
-    synchronize();  // no block refills or exits while another reads its tallies
-    tally = block_reduce(tally, merge, blockDim.x);
+    ++fills;
+    __syncthreads();
+    tally = shared().tally;
+  }
+
+  // No block may exit while another reads its tallies.
+  BC_INLINE ~Urn() {
+    if constexpr (Blocks > 1) synchronize();
   }
 
   // Whether the urn, filled with all that is not negative, holds a distribution.
@@ -149,26 +160,28 @@ struct Urn {
   }
 
  private:
-  // Not inlined: a copy for each `fill` would run once, from a cold instruction cache.
-  static __attribute__((noinline)) void add_up(Source source, Bound bound, i32 n, i32 chunk, int c,
-                                               bool keeps, bool filled) {
+  static BC_INLINE void add_up(Source source, Bound bound, i32 n, i32 chunk, int c, bool keeps,
+                               u32 fills) {
     constexpr int kPacks = kStretch / kWarp / Vec;
     const i32 end = n - c * chunk < chunk ? n : (c + 1) * chunk;
     f32 mass = 0, peak = lowest<f32>();
     i32 count = 0;
-    auto add = [&](const Pack<f32, Vec>& x, i32 at) {
-      const Bound local{bound.value, bound.index - at};
+    auto add_if = [&](const Pack<f32, Vec>& x, auto admits) {
       BC_UNROLL for (int j = 0; j < Vec; ++j) {
         peak = fmaxf(peak, x[j]);
-        if (local.admits(x[j], j)) mass += source.weight(x[j]), ++count;
+        if (admits(x[j], j)) mass += source.weight(x[j]), ++count;
       }
+    };
+    auto add = [&](const Pack<f32, Vec>& x, i32 at) {
+      const Bound local{bound.value, bound.index - at};
+      add_if(x, [=](f32 value, int j) { return local.admits(value, j); });
     };
     i32 start = c * chunk;
     const i32 own = threadIdx.x % kWarp * Vec;
     for (; start + kStretch <= end; start += kStretch) {
       Pack<f32, Vec> packs[kPacks];
       f32* copy = ptx::dynamic_shared<f32>() + c / Blocks * chunk + (start - c * chunk) + own;
-      if (keeps && filled) {
+      if (keeps && fills) {
         BC_UNROLL for (int i = 0; i < kPacks; ++i) packs[i] = load<Vec>(copy + i * kWarp * Vec);
       } else {
         BC_UNROLL for (int i = 0; i < kPacks; ++i) {
@@ -178,7 +191,15 @@ struct Urn {
           if (keeps) store(copy + i * kWarp * Vec, packs[i]);
         }
       }
-      BC_UNROLL for (int i = 0; i < kPacks; ++i) add(packs[i], start + own + i * kWarp * Vec);
+      // Wholly before or after the bound's index, one comparison decides.
+      const bool before = start + kStretch <= bound.index;
+      if (before || (start >= bound.index && bound.value < highest<f32>())) {
+        const f32 least = before ? bound.value : nextafterf(bound.value, highest<f32>());
+        BC_UNROLL for (int i = 0; i < kPacks; ++i)
+            add_if(packs[i], [=](f32 x, int) { return x >= least; });
+      } else {
+        BC_UNROLL for (int i = 0; i < kPacks; ++i) add(packs[i], start + own + i * kWarp * Vec);
+      }
     }
     _Pragma("unroll 2") for (i32 at = start + own; at < end; at += kWarp * Vec)
         add(source.template values<Vec>(at), at);
@@ -186,8 +207,10 @@ struct Urn {
     mass = warp_reduce(mass, Plus()), count = warp_reduce(count, Plus());
     peak = warp_reduce(peak, [](f32 a, f32 b) { return fmaxf(a, b); });
     if (own == 0) {
-      auto& fields = shared().own;
-      fields[0][c] = bit_cast<u32>(mass), fields[1][c] = count, fields[2][c] = bit_cast<u32>(peak);
+      auto& fields = shared().own[fills % 2];
+      const int at = c / Blocks;
+      fields[0][at] = bit_cast<u32>(mass), fields[1][at] = count,
+      fields[2][at] = bit_cast<u32>(peak);
     }
   }
 };

@@ -22,7 +22,7 @@ _STRETCH = 1024
 _MOST_CHUNKS = 1024
 _MOST_BLOCKS = 8
 _FEWEST_CHUNKS = 8  # of a block; with fewer, a cluster's barriers cost more than it saves
-_TALLY_BYTES = 18 << 10  # of shared memory, with what a block must leave to the system
+_TALLY_BYTES = 30 << 10  # of shared memory, with what a block must leave to the system
 _LOW = 0xFFFFFFFF
 
 

@@ -3,7 +3,7 @@
 // part.
 #pragma once
 
-#include "tile.cuh"
+#include "staging.cuh"
 
 namespace bc {
 

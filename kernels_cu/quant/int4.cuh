@@ -4,7 +4,7 @@
 
 #include <shape.cuh>
 
-#include "tile.cuh"
+#include "staging.cuh"
 
 namespace bc {
 
@@ -36,10 +36,11 @@ struct StagedGroups {
     copy.template whole<4>(tile.stage + kZeros + 4 * i, w.zeros + at / 8, n < w.n);
   }
 
-  // `nibble` is the output's place in its word of zeros, and `input` one of the warp's 256.
+  // `nibble` is the output's place in its word of zeros, and the run starts at input
+  // `of_lane + of_run` of the warp's 256.
   static BC_INLINE Nibbles run(const Int4Matrix<S>& w, const Tile<Tiling>& tile, Pairs codes,
-                               u32 output, u32 nibble, u32 input) {
-    const u32 slot = Tiling::along() * (kWarpDepth / Span) + input / Span;
+                               u32 output, u32 nibble, u32 of_lane, u32 of_run) {
+    const u32 slot = Tiling::along() * (kWarpDepth / Span) + of_lane / Span + of_run / Span;
     const S scale =
         reinterpret_cast<const S*>(tile.stage + CodeBytes)[slot * Tiling::kOutputs + output];
     const u32 zeros = reinterpret_cast<const u32*>(tile.stage + kZeros)[slot * kWords + output / 8];
@@ -47,16 +48,14 @@ struct StagedGroups {
   }
 };
 
-// codes [K, N / 8], for N in multiples of 32. A transposing load gives a lane two neighbouring
-// inputs of four outputs, which two warps share. Each 32 outputs have a plane of the stage, in
-// which input 64t + 2m + i of a warp is row 2t + i of matrix m.
+// codes [K, N / 8], for N in multiples of 32 and Down a power of two from 2 to 16. A transposing
+// load gives a lane two neighbouring inputs of four outputs, which two warps share. Row 2t + i of
+// its matrix m is input 64t + 2m + i.
 template <class S, int Span>
 struct Awq : PlainFormat {
   using Matrix = Int4Matrix<S>;
   template <class Tiling>
-  static constexpr int kPlane = 16 * Tiling::kDepth + 32;
-  template <class Tiling>
-  using Groups = StagedGroups<S, Span, Tiling::kDown / 2 * kPlane<Tiling>, Tiling>;
+  using Groups = StagedGroups<S, Span, 64 * Tiling::kThreads, Tiling>;
   template <class Tiling>
   static constexpr int kStageBytes = Groups<Tiling>::kEnd;
 
@@ -65,34 +64,47 @@ struct Awq : PlainFormat {
     return warp / 2 * 32 + g / 2 * 8 + warp % 2 * 4 + 2 * h + g % 2;
   }
 
+  // Of 32 outputs of an input. Chunks trade places within their line, so that a matrix meets every
+  // bank; inputs 16 apart keep their distance.
+  template <class Tiling>
+  static BC_INLINE u32 offset(u32 input, u32 chunk) {
+    constexpr u32 kChunks = Tiling::kDown / 2;
+    static_assert(kChunks && 8 % kChunks == 0 && !Tiling::kBulk);
+    const u32 t = input / 64 % 4;
+    const u32 turn = kChunks == 4   ? t
+                     : kChunks == 2 ? t / 2 * 4 + t % 2
+                                    : 2 * t + input % 2 * (kChunks == 8);
+    return 16 * ((input * kChunks + chunk) ^ turn);
+  }
+
   template <class Tiling>
   static BC_INLINE void fetch(const Matrix& w, const Tile<Tiling>& tile, auto copy) {
-    constexpr u32 kPlanes = Tiling::kDown / 2;
-    static_assert(Tiling::kDown % 2 == 0);
-    const u32 plane = threadIdx.x % kPlanes, row = threadIdx.x / kPlanes, warp = row / 64;
-    const i32 n = tile.n + 32 * plane, words = u32(w.n) / 8;
-    const i32 k = tile.k + warp * kWarpDepth + row % 8 / 2 * 64 + row / 8 % 8 * 2 + row % 2;
-    const u32* from = w.codes + (i64(k) * words + u32(n) / 8);
-    u8* to = tile.stage + plane * kPlane<Tiling> + (warp * kWarpDepth + row % 64) * 16;
-    const i32 left = n < w.n ? w.k - k : 0;
-    BC_UNROLL for (int r = 0; r < 4; ++r) {
-      copy.whole(to + 64 * 16 * r, from + i64(16 * r) * words, 16 * r < left);
+    constexpr u32 kChunks = Tiling::kDown / 2;
+    const u32 chunk = threadIdx.x % kChunks, row = threadIdx.x / kChunks;
+    const u32 input = row / 16 * 64 + row % 16, words = u32(w.n) / 8;
+    const i32 n = tile.n + 32 * chunk, k = tile.k + input, left = n < w.n ? w.k - k : 0;
+    const u32* from = w.codes + (u64(u32(k)) * words + u32(n) / 8);
+    u8* to = tile.stage + offset<Tiling>(input, chunk);
+    BC_UNROLL for (u32 i = 0; i < 64; i += 16) {
+      copy.whole(to + 16 * kChunks * i, from + i * words, i32(i) < left);
     }
     Groups<Tiling>::fetch(w, tile, copy);
   }
 
   template <class Tiling>
   static BC_INLINE Array<Nibbles, 2> runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
-    const u32 warp = Tiling::down(), row = Tiling::along() * kWarpDepth + 64 * r + Tiling::lane();
-    const u8* rows = tile.stage + warp / 2 * kPlane<Tiling> + 16 * row;
+    constexpr u32 kPitch = 8 * Tiling::kDown;
+    const u32 warp = Tiling::down(), lane = Tiling::lane();
+    const u32 input = Tiling::along() * kWarpDepth + lane % 8 / 2 * 64 + lane / 8 * 2 + lane % 2;
+    const u8* rows = tile.stage + offset<Tiling>(input, warp / 2) + 16 * r * kPitch;
     const Quad words[2] = {ptx::load_matrices<true>(rows),
-                           ptx::load_matrices<true>(rows + 16 * kWarp)};
+                           ptx::load_matrices<true>(rows + 8 * kPitch)};
     auto run = [&](int h) {
       const u32 nibble = warp % 2 * 2 + h;
       Pairs codes;
       BC_UNROLL for (int i = 0; i < 8; ++i) codes[i] = words[i / 4][i % 4] >> 4 * nibble;
       return Groups<Tiling>::run(w, tile, codes, output_of(warp, Tiling::g(), h),
-                                 Tiling::g() % 2 * 4 + nibble, 16 * place(Tiling::t(), r));
+                                 Tiling::g() % 2 * 4 + nibble, 64 * Tiling::t(), 16 * r);
     };
     return {run(0), run(1)};
   }
@@ -111,6 +123,9 @@ struct Gptq : PlainFormat {
   template <class Tiling>
   static constexpr int kStageBytes = Groups<Tiling>::kEnd;
 
+  template <class Tiling>
+  static constexpr int kBulkCopies = Tiling::kDepth / 8;
+
   static BC_INLINE u32 output_of(u32 warp, u32 g, int h) { return 16 * warp + 2 * g + h; }
 
   template <class Tiling>
@@ -120,13 +135,21 @@ struct Gptq : PlainFormat {
 
   template <class Tiling>
   static BC_INLINE void fetch(const Matrix& w, const Tile<Tiling>& tile, auto copy) {
-    constexpr u32 kChunks = Tiling::kOutputs / 4;
-    const u32 output = threadIdx.x % kChunks * 4, first = threadIdx.x / kChunks * 4;
-    const i32 n = tile.n + output, row = u32(tile.k) / 8 + first;
-    const u32* from = w.codes + (i64(row) * w.n + n);
-    const i32 left = n < w.n ? w.k / 8 - row : 0;
-    BC_UNROLL for (int i = 0; i < 4; ++i) {
-      copy.whole(word_at(tile, first / 8, first % 8 + i, output), from + i64(i) * w.n, i < left);
+    const i32 top = u32(tile.k) / 8, rows = u32(w.k) / 8 - top;
+    const u32* corner = w.codes + (i64(top) * w.n + tile.n);
+    if constexpr (Tiling::kBulk) {
+      deal<Tiling, kBulkCopies<Tiling>>([&](u32 row) {
+        const u32 count = i32(row) < rows ? 4 * least(w.n - tile.n, Tiling::kOutputs) : 0;
+        copy.bulk(word_at(tile, row / 8, row % 8, 0), corner + i64(row) * w.n, count);
+      });
+    } else {
+      constexpr u32 kChunks = Tiling::kOutputs / 4;
+      const u32 output = threadIdx.x % kChunks * 4, first = threadIdx.x / kChunks * 4;
+      const u32* from = corner + (i64(first) * w.n + output);
+      const i32 left = tile.n + i32(output) < w.n ? rows - i32(first) : 0;
+      BC_UNROLL for (int i = 0; i < 4; ++i) {
+        copy.whole(word_at(tile, first / 8, first % 8 + i, output), from + i64(i) * w.n, i < left);
+      }
     }
     if constexpr (Span) Groups<Tiling>::fetch(w, tile, copy);
   }
@@ -141,8 +164,7 @@ struct Gptq : PlainFormat {
 
   template <class Tiling>
   static BC_INLINE auto runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
-    const u32 output = output_of(Tiling::down(), Tiling::g(), 0),
-              input = 16 * place(Tiling::t(), r);
+    const u32 output = output_of(Tiling::down(), Tiling::g(), 0);
     Pack<u32, 2> words[2];
     BC_UNROLL for (int i = 0; i < 2; ++i) {
       u8* at = word_at(tile, 4 * Tiling::along() + Tiling::t(), 2 * r + i, output);
@@ -154,12 +176,13 @@ struct Gptq : PlainFormat {
         BC_UNROLL for (int i = 0; i < 8; ++i) {
           codes[i] = __byte_perm(words[i / 4][h], words[i / 4][h] >> 4, 0x4400 + i % 4 * 0x1111);
         }
-        return Groups<Tiling>::run(w, tile, codes, output + h, output % 8 + h, input);
+        return Groups<Tiling>::run(w, tile, codes, output + h, output % 8 + h, 64 * Tiling::t(),
+                                   16 * r);
       };
       return Array<Nibbles, 2>{run(0), run(1)};
     } else {
       const i32 n = least<i32>(tile.n + output, w.n - 2);
-      const i32 k = tile.k + Tiling::along() * kWarpDepth + input;
+      const i32 k = tile.k + Tiling::along() * kWarpDepth + 16 * place(Tiling::t(), r);
       Array<Decoded, 2> both;
       BC_UNROLL for (int i = 0; i < 16; i += 4) {
         const auto groups = load<4>(w.group_of + least(k + i, w.k - 4));
@@ -189,20 +212,28 @@ struct Marlin : PlainFormat {
   template <class Tiling>
   static constexpr int kStageBytes = Groups<Tiling>::kEnd;
 
+  template <class Tiling>
+  static constexpr int kBulkCopies = Tiling::kDown * Tiling::kAlong;
+
   static BC_INLINE u32 place(u32 t, u32 r) { return 4 * r + t; }
 
   template <class Tiling>
   static BC_INLINE u8* words_of(const Tile<Tiling>& tile, int r) {
-    return tile.stage + 16 * (r * Tiling::kThreads + threadIdx.x);
+    return tile.stage + 16 * ((threadIdx.x / kWarp * 4 + r) * kWarp + Tiling::lane());
   }
 
+  // Each warp fetches its own.
   template <class Tiling>
   static BC_INLINE void fetch(const Matrix& w, const Tile<Tiling>& tile, auto copy) {
     const i32 n = tile.n + 16 * Tiling::down(), k = tile.k + Tiling::along() * kWarpDepth;
     const u32* from = w.codes + (i64(n / 8) * w.k + 2 * k + 4 * Tiling::lane());
     const i32 left = n < w.n ? w.k - k : 0;
-    BC_UNROLL for (int r = 0; r < 4; ++r)
-        copy.whole(words_of(tile, r), from + 128 * r, 64 * r < left);
+    if constexpr (Tiling::kBulk) {
+      if (Tiling::lane() == 0) copy.bulk(words_of(tile, 0), from, left > 0 ? 8 * kWarpDepth : 0);
+    } else {
+      BC_UNROLL for (int r = 0; r < 4; ++r)
+          copy.whole(words_of(tile, r), from + 128 * r, 64 * r < left);
+    }
     Groups<Tiling>::fetch(w, tile, copy);
   }
 
@@ -213,7 +244,7 @@ struct Marlin : PlainFormat {
       Pairs codes;
       BC_UNROLL for (int i = 0; i < 8; ++i) codes[i] = words[2 * h + i / 4] >> i % 4 * 4;
       return Groups<Tiling>::run(w, tile, codes, output_of(Tiling::down(), Tiling::g(), h),
-                                 Tiling::g(), 16 * place(Tiling::t(), r));
+                                 Tiling::g(), 16 * Tiling::t(), 64 * r);
     };
     return {run(0), run(1)};
   }

@@ -1,6 +1,4 @@
 // Products of dense rows and quantised matrices.
-#include <ptx/overlap.cuh>
-
 #include "formats.cuh"
 #include "product.cuh"
 
@@ -8,9 +6,10 @@ namespace bc {
 
 // outputs[i] = x @ matrices[i]^T for Count matrices, whose tiles follow one another along the
 // grid's x. With a Product of two, outputs[0] = silu(x @ matrices[0]^T) * (x @ matrices[1]^T).
+// For one output and up to 8 rows, the grid may have fewer blocks than there are tiles.
 template <class Format, class T, class Tiling, int Rows, int Stages, int Splits, int Count,
           bool Gated>
-__global__ void __launch_bounds__(Tiling::kThreads, 512 / Tiling::kThreads)
+__global__ void __launch_bounds__(Tiling::kThreads, 1)
     quantized_matmul(Array<typename Format::Matrix, Count> matrices,
                      Array<T*, Gated ? 1 : Count> outputs, const T* x, i64 x_stride, i32 rows,
                      i32 early_steps) {
@@ -19,6 +18,7 @@ __global__ void __launch_bounds__(Tiling::kThreads, 512 / Tiling::kThreads)
   Product<Format, T, Tiling, Rows, Stages, Splits, Gated ? 2 : 1> product;
   product.first = blockIdx.x / Splits * Tiling::kOutputs;
   product.rows = least(rows - first_row, Rows);
+  if constexpr (Gated || Count == 1) product.apart = gridDim.x / Splits * Tiling::kOutputs;
   product.matrices[0] = matrices[0];
   T* output = outputs[0];
   if constexpr (Gated) {

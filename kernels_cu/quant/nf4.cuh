@@ -1,8 +1,8 @@
-// NF4 as bitsandbytes saves it, for K and blocks in multiples of 64: a lane's 64 weights of an
+// NF4 as bitsandbytes saves it, for rows of whole blocks of 64 to 256 weights: a lane's 64 of an
 // output share one absmax. `Levels::at(code)` is the NormalFloat table.
 #pragma once
 
-#include "tile.cuh"
+#include "staging.cuh"
 
 namespace bc {
 
@@ -32,56 +32,53 @@ struct LevelRun {
   }
 };
 
-// If Nested, absmax = map[byte] * the absmax of its own block + offset.
-template <class Levels, bool Nested>
+// If Nested, absmax = map[byte] * the absmax of its own block + offset. Align divides the bytes of
+// absmax for a row, and for 256 weights.
+template <class Levels, int BlockSize, bool Nested, int Align>
 struct Nf4 : PlainFormat {
+  using Absmax = If<Nested, u8, f32>;
   struct Matrix {
-    const u8* codes;
-    const If<Nested, u8, f32>* absmax;
+    const u8 *codes, *absmax;
     const f32 *nested_absmax, *map;
-    i64 blocks;
     f32 offset;
-    i32 shift, nested_shift;  // log2 of the block sizes
+    i32 nested_shift;  // log2 of its block size
     i32 n, k;
   };
 
-  static constexpr int kMapBytes = Nested ? 1024 : 0, kScaleBytes = Nested ? 8 : 4;
+  static constexpr int kMapBytes = Nested ? 1024 : 0;
   template <class T>
-  static constexpr int kTableBytes = kMapBytes + (kHalf<T> ? 256 * 4 * kWarp : 64);
+  static constexpr int kTableBytes = kMapBytes + (kHalf<T> ? 256 : 1) * 4 * kWarp;
   template <class Tiling>
   using Rows = StagedRows<Tiling, kWarpDepth / 2, 16>;
   template <class Tiling>
-  static constexpr int kStageBytes = Rows<Tiling>::kBytes + 2 * Tiling::kThreads * kScaleBytes;
-
-  // Each lane stages the words that its own scales are made from.
+  using Scales = StagedRows<Tiling, kWarpDepth / BlockSize * sizeof(Absmax), Align, false>;
   template <class Tiling>
-  static BC_INLINE u8* scale_of(const Tile<Tiling>& tile, int h) {
-    return tile.stage + Rows<Tiling>::kBytes + (h * Tiling::kThreads + threadIdx.x) * kScaleBytes;
+  static constexpr int kOuterAt = Rows<Tiling>::kBytes + Scales<Tiling>::kBytes;
+  template <class Tiling>
+  static constexpr int kStageBytes = kOuterAt<Tiling> + Nested * 8 * Tiling::kThreads;
+
+  template <class Tiling>
+  static BC_INLINE Scales<Tiling> scales(const Matrix& w, Tile<Tiling> tile) {
+    tile.stage += Rows<Tiling>::kBytes;
+    return {w.n, i32(u32(w.k) / BlockSize * sizeof(Absmax)), tile};
   }
 
+  // Each lane stages its own nested absmax.
   template <class Tiling>
-  static BC_INLINE i32 input_of(const Tile<Tiling>& tile) {
-    return tile.k + Tiling::along() * kWarpDepth + Tiling::t() * 64;
-  }
-
-  template <class Tiling>
-  static BC_INLINE i64 block_of(const Matrix& w, const Tile<Tiling>& tile, int h) {
-    i32 n = least<i32>(tile.n + output_of(Tiling::down(), Tiling::g(), h), w.n - 1);
-    return (i64(n) * w.k + least(input_of(tile), w.k - 1)) >> w.shift;
+  static BC_INLINE u8* outer(const Tile<Tiling>& tile, int h) {
+    return tile.stage + kOuterAt<Tiling> + 4 * (h * Tiling::kThreads + threadIdx.x);
   }
 
   template <class Tiling>
   static BC_INLINE void fetch(const Matrix& w, const Tile<Tiling>& tile, auto copy) {
     Rows<Tiling>{w.n, w.k / 2, tile}.fetch(w.codes, copy);
-    BC_UNROLL for (int h = 0; h < 2; ++h) {
-      const i64 block = block_of(w, tile, h), word = block & -4;
-      u8* to = scale_of(tile, h);
-      if constexpr (Nested) {
-        copy.template head<4>(to + 4, w.absmax + word, least<i64>(w.blocks - word, 4));
-        copy.template whole<4>(to, w.nested_absmax + (block >> w.nested_shift), true);
-      } else {
-        copy.template whole<4>(to, w.absmax + block, true);
-      }
+    scales(w, tile).fetch(w.absmax, copy);
+    BC_UNROLL for (int h = 0; h < 2 * Nested; ++h) {
+      const u32 n = tile.n + output_of(Tiling::down(), Tiling::g(), h);
+      const u32 k = tile.k + Tiling::along() * kWarpDepth + Tiling::t() * 64;
+      const u32 block = n * (u32(w.k) / BlockSize) + k / BlockSize;
+      copy.template whole<4>(outer(tile, h), w.nested_absmax + (block >> w.nested_shift),
+                             n < w.n && k < w.k);
     }
   }
 
@@ -106,14 +103,18 @@ struct Nf4 : PlainFormat {
   template <class Tiling>
   static BC_INLINE Array<LevelRun, 2> runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
     auto run = [&](int h) -> LevelRun {
-      u32 at = Rows<Tiling>{w.n, w.k / 2, tile}.offset(output_of(Tiling::down(), Tiling::g(), h));
-      Quad two =
-          load<4>(reinterpret_cast<const u32*>(tile.stage + at + Tiling::t() * 32 + r / 2 * 16));
-      f32 scale = *reinterpret_cast<const f32*>(scale_of(tile, h));
+      const u32 row = output_of(Tiling::down(), Tiling::g(), h);
+      const u8* codes =
+          tile.stage + Rows<Tiling>{w.n, w.k / 2, tile}.offset(row) + Tiling::t() * 32;
+      const Quad two = load<4>(reinterpret_cast<const u32*>(codes) + r / 2 * 4);
+      const u8* staged = scales(w, tile).tile.stage + scales(w, tile).offset(row);
+      const Absmax absmax = reinterpret_cast<const Absmax*>(staged)[Tiling::t() * 64 / BlockSize];
+      f32 scale = absmax;
       if constexpr (Nested) {
-        u8 code = scale_of(tile, h)[4 + (block_of(w, tile, h) & 3)];
         // Rounded twice, as bitsandbytes rounds it.
-        scale = __fmul_rn(reinterpret_cast<const f32*>(tile.table)[code], scale) + w.offset;
+        scale = __fmul_rn(reinterpret_cast<const f32*>(tile.table)[absmax],
+                          *reinterpret_cast<const f32*>(outer(tile, h))) +
+                w.offset;
       }
       return {{two[r % 2 * 2], two[r % 2 * 2 + 1]}, scale, tile.table + kMapBytes};
     };

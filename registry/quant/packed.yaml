@@ -87,7 +87,7 @@ ops:
       nested_blocksize: int = 256
     doc: >
       x @ nf4_dequantize(...).T, for a `shape` of (N, K), as precise as `gguf_matmul`. Weights are
-      decoded in the product's kernel if K and `blocksize` are multiples of 64.
+      decoded in the product's kernel if `blocksize` is 64, 128 or 256, and divides K.
     constants: *nf4_scales
     module: quant.nf4
     infer: infer_matmul

@@ -11,7 +11,7 @@ from baracuda_core.errors import require
 from baracuda_core.families.gemm.checks import require_dtype
 from baracuda_core.families.map import Exact
 from baracuda_core.families.quant.int4 import Int4Matrix, check_groups
-from baracuda_core.families.quant.matrix import FLOATS, Tiling
+from baracuda_core.families.quant.matrix import FLOATS
 from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -21,7 +21,7 @@ _PARTS = "qweight", "qzeros", "scales"
 
 class AwqMatrix(Int4Matrix):
     format, nibble = "Awq", "c // 2 + c % 2 * 4"
-    least_down = 8  # 64 bytes of each row
+    downs = 4, 8  # at least a sector of each row
 
     def __init__(self, p: Builder, parts: Sequence[Ref]) -> None:
         qweight, qzeros, scales = parts
@@ -31,8 +31,9 @@ class AwqMatrix(Int4Matrix):
     def traits(self) -> str | None:
         return None if self.n % 32 else super().traits
 
-    def padding(self, tiling: Tiling) -> int:
-        return 16 * tiling.down
+    @property
+    def suits_bulk(self) -> bool:
+        return False
 
     def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
         codes = self.codes.mT.narrow(0, first // 8, count // 8).unsqueeze(1)

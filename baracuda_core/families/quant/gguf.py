@@ -29,6 +29,8 @@ _UNQUANTISED = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfl
 
 
 class GgufMatrix(Matrix):
+    by_rows = True
+
     def __init__(self, p: Builder, blocks: Ref, format: str) -> None:
         self.blocks, self.format = p.dense(blocks), format
         self.n, self.k = blocks.shape[0], row_length(blocks, format)
@@ -43,6 +45,10 @@ class GgufMatrix(Matrix):
         if self.format in _UNQUANTISED or not self.k:
             return None
         return f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}>"
+
+    @property
+    def suits_bulk(self) -> bool:
+        return super().suits_bulk and self.blocks.size % VECTOR_BYTES == 0
 
     def argument(self, p: Builder) -> Packed:
         return struct(self.blocks, i32(self.n), i32(self.k))

@@ -19,7 +19,7 @@ from baracuda_core.value import Ops, Value
 
 class GptqMatrix(Int4Matrix):
     format = "Gptq"
-    least_down = 2  # 128 bytes of each row
+    downs = range(2, 9)  # at least a line of each row
 
     def __init__(self, p: Builder, arguments: Mapping[str, Any]) -> None:
         qweight, qzeros, scales = (arguments[key] for key in ("qweight", "qzeros", "scales"))

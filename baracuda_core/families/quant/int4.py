@@ -71,9 +71,9 @@ class Int4Matrix(Matrix):
             i32(self.groups, self.zero_bias, self.n, self.k),
         )
 
-    @abstractmethod
     def padding(self, tiling: Tiling) -> int:
         """Bytes among a stage's codes."""
+        return 0
 
     def stage_bytes(self, tiling: Tiling) -> int:
         items = tiling.depth // self.span * tiling.outputs // 8

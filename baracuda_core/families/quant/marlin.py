@@ -16,7 +16,6 @@ from baracuda_core.families.gemm.checks import require_dtype, require_row
 from baracuda_core.families.map import Alarm, Exact, Position, Table, elementwise
 from baracuda_core.families.quant import gptq
 from baracuda_core.families.quant.int4 import RUN, Int4Matrix, check_groups
-from baracuda_core.families.quant.matrix import Tiling
 from baracuda_core.families.quant.products import infer_product, multiply
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
@@ -26,9 +25,6 @@ _DEPTH, _WORDS = 64, 128  # of a fragment
 
 class MarlinMatrix(Int4Matrix):
     format = "Marlin"
-
-    def padding(self, tiling: Tiling) -> int:
-        return 0
 
     def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
         fragment = "(word + start) // 2 * pitch + k // 64 * 128"

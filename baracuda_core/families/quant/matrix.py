@@ -1,6 +1,7 @@
 """A quantised matrix [N, K] inside a plan, whatever its format."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from baracuda_core import dtypes
@@ -21,10 +22,11 @@ class Tiling(NamedTuple):
 
     down: int
     along: int
+    bulk: bool = False
 
     @property
     def ctype(self) -> str:
-        return f"Tiling<{self.down}, {self.along}>"
+        return f"Tiling<{self.down}, {self.along}, {int(self.bulk)}>"
 
     @property
     def threads(self) -> int:
@@ -45,16 +47,17 @@ def staged_rows_bytes(tiling: Tiling, warp_bytes: int, align: int) -> int:
     return tiling.outputs * 16 * (chunks + (align < 4) | 1)
 
 
-def dense_row_bytes(dtype: DType) -> int:
-    """DenseRow::kPitch"""
-    return WARP_DEPTH * dtype.itemsize + 64
-
-
 class Matrix(ABC):
     n: int
     k: int
     prelude = ""  # that `traits` needs
-    least_down = 1  # warps down a tile at which the format is read well
+    downs: Sequence[int] = range(1, 9)  # the warps down a tile at which the format is read well
+    by_rows = False  # each output's weights lie together
+
+    @property
+    def suits_bulk(self) -> bool:
+        """Whether the copy engine can bring its tiles."""
+        return self.k % WARP_DEPTH == 0
 
     @property
     @abstractmethod
@@ -91,5 +94,5 @@ class Matrix(ABC):
             *(self.argument(p), output, i32(first), i32(count)),
             shared_bytes=self.table_bytes(dtypes.float32)
             + self.stage_bytes(tiling)
-            + tiling.outputs * dense_row_bytes(output.dtype),
+            + tiling.outputs * WARP_DEPTH * output.dtype.itemsize,
         )

@@ -12,6 +12,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.dtypes import DType, float32, uint8
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families.layout import aligned_width
 from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.families.quant.matrix import (
     FLOATS,
@@ -23,7 +24,7 @@ from baracuda_core.families.quant.matrix import (
 )
 from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
 from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec
+from baracuda_core.spec import VECTOR_BYTES, Spec
 from baracuda_core.value import Ops, Value
 
 # The NormalFloat table of QLoRA (Dettmers et al., 2023), to float32's precision.
@@ -32,11 +33,11 @@ LEVELS = (
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
 )
 _LEVEL = " else ".join(f"{level} if code == {i}" for i, level in enumerate(LEVELS)) + " else 0.0"
-_LANE_WEIGHTS = 64
+_TILED_BLOCKS = 64, 128, 256
 
 
 class Nf4Matrix(Matrix):
-    least_down = 4  # so that few blocks fill the table
+    by_rows = True
     prelude = (
         f"const f32 kLevels[] = {{{', '.join(f'{level}f' for level in LEVELS)}}};\n"
         "struct Levels { static BC_INLINE f32 at(u32 code) { return kLevels[code]; } };"
@@ -50,24 +51,30 @@ class Nf4Matrix(Matrix):
             p.dense(ref) for key in ("nested_absmax", "nested_quant_map") if (ref := arguments[key])
         ]
         self.shifts = [arguments[key].bit_length() - 1 for key in ("blocksize", "nested_blocksize")]
+        self.blocksize = arguments["blocksize"]
+        row_bytes, self.warp_bytes = (
+            n // self.blocksize * self.absmax.dtype.itemsize for n in (k, WARP_DEPTH)
+        )
+        self.align = aligned_width(VECTOR_BYTES, row_bytes, self.warp_bytes)
 
     @property
     def traits(self) -> str | None:
-        regular = self.k and not (self.k | 1 << self.shifts[0]) % _LANE_WEIGHTS
-        return f"Nf4<Levels, {int(bool(self.nested))}>" if regular else None
+        whole_blocks = self.k and self.k % self.blocksize == 0
+        if not (whole_blocks and self.blocksize in _TILED_BLOCKS and self.absmax.size < 2**31):
+            return None
+        return f"Nf4<Levels, {self.blocksize}, {int(bool(self.nested))}, {self.align}>"
 
     def argument(self, p: Builder) -> Packed:
         pointers = self.packed, self.absmax, *(self.nested or (None, None))
-        return struct(
-            *pointers, self.absmax.size, f32(self.offset), i32(*self.shifts, self.n, self.k)
-        )
+        return struct(*pointers, f32(self.offset), i32(min(self.shifts[1], 31), self.n, self.k))
 
     def stage_bytes(self, tiling: Tiling) -> int:
-        scales = tiling.threads * (16 if self.nested else 8)
-        return staged_rows_bytes(tiling, WARP_DEPTH // 2, 16) + scales
+        scales = staged_rows_bytes(tiling, self.warp_bytes, self.align)
+        outer = 8 * tiling.threads * bool(self.nested)
+        return staged_rows_bytes(tiling, WARP_DEPTH // 2, 16) + scales + outer
 
     def table_bytes(self, dtype: DType) -> int:
-        return 1024 * bool(self.nested) + (64 if dtype is float32 else 256 * 128)
+        return 1024 * bool(self.nested) + 128 * (1 if dtype is float32 else 256)
 
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
         def table(ref: Ref, seen_as: DType = float32) -> Table:

@@ -21,6 +21,7 @@ from baracuda_core.value import Value
 
 # By the size of x's elements. Beyond these, writing the weights out once costs less.
 _MAX_FUSED_ROWS = {2: 128, 4: 32}
+_EXCLUSIVE = True
 _SLAB_WEIGHTS, _HOST_SLAB_WEIGHTS = 2**26, 2**22
 
 
@@ -71,18 +72,23 @@ def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref
     if not all(matrix.traits and matrix.traits == first.traits for matrix in matrices):
         raise Refused("the weights' sizes or groups do not suit its tiles")
     widths = [output.shape[1] for output in outputs]
-    chosen = schedule(p.gpu, first, sum(widths), x.dtype, count)
+    chosen = schedule(p.gpu, first, sum(widths), x.dtype, count, 1 + gated, len(outputs) == 1)
     x = x if has_aligned_rows(x) else p.dense(x)
     tiles = sum(ceil_div(width, chosen.tiling.outputs) for width in widths)
+    grid = min(tiles, chosen.most_blocks or tiles) * chosen.splits, ceil_div(count, chosen.rows)
+    shared_bytes = chosen.shared_bytes(first, x.dtype, count, 1 + gated)
+    if grid[0] * grid[1] <= p.gpu.processors and _EXCLUSIVE:
+        # Blocks that start early go wherever there is room. Two on a processor take twice as long.
+        shared_bytes = max(shared_bytes, p.gpu.shared_bytes // 2 + 1024)
     types = f"{first.traits}, {x.dtype.ctype}, {chosen.ctypes}, {len(matrices)}, {int(gated)}"
     p.launch(
         Kernel("quant/matmul.cu", f"quantized_matmul<{types}>", first.prelude),
-        (tiles * chosen.splits, ceil_div(count, chosen.rows)),
+        grid,
         chosen.tiling.threads,
         struct(*(matrix.argument(p) for matrix in matrices)),
         struct(*outputs),
         *(x, x.strides[0], i32(count), i32(chosen.early_steps)),
-        shared_bytes=chosen.shared_bytes(first, x.dtype, count, 1 + gated),
+        shared_bytes=shared_bytes,
         cluster=chosen.splits,
         overlaps=True,
     )

@@ -158,8 +158,10 @@ def curvatures(op, full):
     real = next(d for d in (dtypes.float64, usual_dtype(op)) if d in op.dtypes)
     for dtype in (real, *[dtypes.complex128] * (dtypes.complex128 in op.dtypes)):
         for sample in chosen(op, full and dtype is real, dtype):
-            if Subject(op, with_key(op, sample)).sources:
-                yield Curvature(op, sample)
+            if op.name == "cosine_similarity" and sample.kwargs.get("eps", 0) > 1:
+                continue  # where it clamps, PyTorch's second derivative is not that of its first
+            if Subject(op, with_key(op, sample)).sources and (found := Curvature(op, sample)).c:
+                yield found
 
 
 @DEVICES

@@ -114,7 +114,7 @@ ops:
     gradient: composite
     constants: [slopes]
     batch:
-      when: query_offsets is None
+      when: query_offsets is None and generator is None
       axes: "query key value grad output lse grad_lse: n h *; mask: n? h? _? _?; slopes: n? h?; key_lengths: n"
       broadcasts: [mask, slopes]
       totals: sum

@@ -29,11 +29,13 @@ class Curvature:
         self.v = [samples.random_tensor(x.dtype, x.shape) for x in self.x]
         if op.name in ("linalg_cholesky", "linalg_eigh") or "hermitian" in sample.kwargs:
             self.v = [v + v.mH if v.ndim > 1 else v for v in self.v]
-        self.dtype = min((x.dtype.to_real() for x in self.x), key=lambda dtype: dtype.itemsize)
         with torch.no_grad():
             ys = self.ours("cpu")(*self.x)
-        self.dtype = min((self.dtype, *(y.dtype.to_real() for y in ys)), key=lambda d: d.itemsize)
-        self.c = [samples.random_tensor(y.dtype, y.shape) for y in ys]
+        self.dtype = min((t.dtype.to_real() for t in (*self.x, *ys)), key=lambda d: d.itemsize)
+        exact = self._reference(*(_upcast(x).requires_grad_() for x in self.x))
+        # Only where the reference has a derivative, and a value.
+        self.live = [y.isfinite() & y.requires_grad for y in exact]
+        self.c = [samples.random_tensor(y.dtype, y.shape) * on for y, on in zip(ys, self.live)]
 
     def _unique(self, outputs):
         if canonical := self.op.entry.canonical:
@@ -95,7 +97,7 @@ class Curvature:
             zip(found, self.expected()[first:], strict=True), first
         ):
             # Where the reference meets 0 * inf, any value will do.
-            finite = exact.isfinite()
+            finite = exact.isfinite() & ([True] * len(self.x) + self.live)[i]
             actual, exact = (_upcast(t.detach().cpu())[finite] for t in (actual, exact))
             scale = max(exact.abs().tolist(), default=0) + 1
             torch.testing.assert_close(

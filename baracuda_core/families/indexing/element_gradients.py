@@ -5,6 +5,7 @@ from typing import Any
 
 from baracuda_core import dtypes, geometry
 from baracuda_core.catalog.op import Op
+from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.elements import reduction_of
 from baracuda_core.spec import Spec
@@ -13,8 +14,6 @@ from baracuda_core.value import Ops, Value
 Gradients = dict[str, Value | None]
 # The product of a factor's fellows is that of all nonzero factors, p, over its own, x, unless a
 # fellow is zero: n factors are, and z says whether its own is.
-NONZERO_FACTOR = "cast(1) if x == cast(0) else x, x == cast(0)"
-PRODUCT_OF_OTHERS = "g * conj(p / x) if n == z else cast(0)"
 
 
 def _read(ops: Ops, src: Any, index: Value, dtype: dtypes.DType) -> Value:
@@ -91,13 +90,11 @@ def gradient(
         for_src = ops.map("g * w", dtype, g=gathered(spread), w=wins)
     elif reduction == "prod":
         values = _read(ops, value if src is None else src, index, dtype)
-        own, own_zero = ops.map(NONZERO_FACTOR, (dtype.wide, int32), x=input)
-        factors, is_zero = ops.map(NONZERO_FACTOR, (dtype.wide, int32), x=values)
-        product = reduced(own, factors)
-        zeros = counted(own_zero if include_self else ops.scatter(own_zero, dim, index, 0), is_zero)
-        for_input = ops.map(PRODUCT_OF_OTHERS, dtype, g=grad, p=product, x=own, n=zeros, z=own_zero)
-        g, p, n = map(gathered, (grad, product, zeros))
-        for_src = ops.map(PRODUCT_OF_OTHERS, dtype, g=g, p=p, x=factors, n=n, z=is_zero)
+        own, others = Factors.of(ops, input), Factors.of(ops, values)
+        starts = own[1:] if include_self else (ops.scatter(x, dim, index, 0) for x in own[1:])
+        whole = Factors(reduced(own.nonzero, others.nonzero), *map(counted, starts, others[1:]))
+        for_input = own.gradient(ops, grad, whole)
+        for_src = others.gradient(ops, gathered(grad), Factors(*map(gathered, whole)))
     else:
         for_src = gathered(spread) if "src" in needs else None
     if "input" in needs and (reduction is None or not include_self):

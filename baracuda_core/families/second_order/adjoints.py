@@ -40,12 +40,9 @@ def put_rows(
     return found
 
 
-def looked_up(ops: Ops, grad: Value, indices: Value, skipped: int, by_frequency: bool) -> Any:
+def looked_up(ops: Ops, grad: Value, indices: Value, skipped: int) -> Any:
+    """As in PyTorch, it is not scaled by frequency, and so forward mode is the true one."""
     keys = ops.map("cast(-1) if i == skipped else i", indices.dtype, i=indices, skipped=skipped)
-    if by_frequency:
-        zeros = filled(ops, indices, 0, shape=(grad.shape[0], 1))
-        counts = ops.put_rows(zeros, keys, filled(ops, indices, 1), True)
-        grad = ops.map("g / maximum(n, 1.0)", grad.dtype, g=grad, n=counts)
     return ops.take_rows(grad, keys)
 
 

@@ -75,9 +75,9 @@ def layer_backward(
 
 def _grouped(x: Value, statistic: Value) -> tuple[Value, tuple[int, ...]]:
     """As (samples, groups, channels of a group, positions), and the axes of a statistic."""
-    samples, groups = statistic.shape
-    grouped = x.reshape(x.shape[0], groups, x.shape[1] // max(groups, 1), prod(x.shape[2:]))
-    return grouped, (2, 3) if samples == x.shape[0] else (0, 2, 3)
+    (samples, groups), (n, channels) = statistic.shape, (1, *x.shape[:2])[-2:]
+    grouped = x.reshape(n, groups, channels // max(groups, 1), prod(x.shape[2:]))
+    return grouped, (2, 3) if samples == n else (0, 2, 3)
 
 
 def channel_statistics(
@@ -111,7 +111,7 @@ def channel_backward(
     (x, axes), (dy, _) = _grouped(input, mean), _grouped(grad, mean)
     m, r, w = _per_row(mean, x), _per_row(rstd, x), weight and weight.reshape(*x.shape[1:3], 1)
     dx, terms = _standardized_backward(ops, axes, measured, dy=dy, x=x, m=m, r=r, w=w)
-    sums = (ops.sum(t.to(rstd.dtype), (0, 3)).reshape(input.shape[1]) for t in (terms, dy))
+    sums = (ops.sum(t.to(rstd.dtype), (0, 3)).reshape(prod(x.shape[1:3])) for t in (terms, dy))
     return [dx.reshape(*input.shape).to(input.dtype), *sums]
 
 

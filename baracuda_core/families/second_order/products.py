@@ -1,36 +1,20 @@
-"""The backward passes of prod, cumprod, logcumsumexp and det.
-
-A product's zeros are set apart, as none divides. A product of one zero is that zero, which keeps
-its derivative; a product of more has none.
-"""
+"""The backward passes of prod, cumprod, logcumsumexp and det."""
 
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core.families.factors import Factors
 from baracuda_core.families.linalg.matrices import identity
 from baracuda_core.value import Ops, Value
 
 
-def _apart(ops: Ops, x: Value) -> Any:
-    """The factors that are not zero, those that are, and flags on the latter."""
-    formula = "cast(1) if x == 0 else x, x if x == 0 else cast(0), x == 0"
-    return ops.map(formula, (x.dtype.wide, x.dtype.wide, dtypes.int32), x=x)
-
-
 def product(ops: Ops, grad: Value, input: Value) -> Any:
-    factors, zeros, flags = _apart(ops, input)
-    formula = """
-others = count - flag
-of_zeros = cast(1) if others == 0 else all_zeros - zero if others == 1 else cast(0)
-g * conj(rest / factor * of_zeros)"""
-    sums = {"count": flags.sum_to(grad.shape), "all_zeros": zeros.sum_to(grad.shape)}
-    own = {"factor": factors, "zero": zeros, "flag": flags}
-    rest = ops.prod_to_size(factors, grad.shape)
-    return ops.map(formula, input.dtype, g=grad, rest=rest, **own, **sums)
+    own = Factors.of(ops, input)
+    sums = (x.sum_to(grad.shape) for x in own[1:])
+    return own.gradient(ops, grad, Factors(ops.prod_to_size(own.nonzero, grad.shape), *sums))
 
 
 def running_product(ops: Ops, grad: Value, input: Value, dim: int, reverse: bool) -> Any:
-    factors, zeros, flags = _apart(ops, input)
+    factors, zeros, flags = Factors.of(ops, input)
     formula = """
 t = g * conj(product)
 nothing = cast(0)

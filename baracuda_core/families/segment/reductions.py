@@ -8,9 +8,9 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.constants import constant, filled
-from baracuda_core.families.indexing.element_gradients import NONZERO_FACTOR, PRODUCT_OF_OTHERS
 from baracuda_core.families.indexing.lookup import Lookup, require_indices
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
@@ -119,8 +119,10 @@ def product_gradient(
     mode: str | None,
 ) -> Any:
     ids = _clipped(ops, segment_ids, grad.shape[0], mode)
-    factors, is_zero = ops.map(NONZERO_FACTOR, (data.dtype.wide, dtypes.int32), x=data)
-    product = ops.segment_prod(factors, ids, grad.shape[0], indices_are_sorted)
-    zeros = ops.segment_sum(is_zero, ids, grad.shape[0], indices_are_sorted)
-    g, p, n = (ops.take_rows(table, ids) for table in (grad, product, zeros))
-    return ops.map(PRODUCT_OF_OTHERS, grad.dtype, g=g, p=p, x=factors, n=n, z=is_zero)
+    own, options = Factors.of(ops, data), (ids, grad.shape[0], indices_are_sorted)
+    whole = (
+        ops.segment_prod(own.nonzero, *options),
+        *(ops.segment_sum(x, *options) for x in own[1:]),
+    )
+    g, *of_segments = (ops.take_rows(table, ids) for table in (grad, *whole))
+    return own.gradient(ops, g, Factors(*of_segments))

@@ -7,9 +7,10 @@ namespace bc {
 // outputs[i] = x @ matrices[i]^T for Count matrices, whose tiles follow one another along the
 // grid's x. With a Product of two, outputs[0] = silu(x @ matrices[0]^T) * (x @ matrices[1]^T).
 // For one output and up to 8 rows, the grid may have fewer blocks than there are tiles.
+// Under launch bounds the compiler saves registers by working out addresses anew in every step.
 template <class Format, class T, class Tiling, int Rows, int Stages, int Splits, int Count,
-          bool Gated>
-__global__ void __launch_bounds__(Tiling::kThreads, 1)
+          bool Gated, int Registers>
+__global__ void __maxnreg__(Registers)
     quantized_matmul(Array<typename Format::Matrix, Count> matrices,
                      Array<T*, Gated ? 1 : Count> outputs, const T* x, i64 x_stride, i32 rows,
                      i32 early_steps) {

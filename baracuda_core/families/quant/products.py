@@ -13,7 +13,7 @@ from baracuda_core.errors import ArgumentValueError
 from baracuda_core.families.gemm.planner import gemm, has_aligned_rows
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.map import elementwise
-from baracuda_core.families.quant.matrix import Matrix
+from baracuda_core.families.quant.matrix import Matrix, Tiling
 from baracuda_core.families.quant.schedule import schedule
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
@@ -65,6 +65,10 @@ def _in_slabs(p: Builder, x: Ref, matrix: Matrix, output: Ref) -> None:
         p.workspace_top = top
 
 
+def _registers(tiling: Tiling) -> int:
+    return min(512 // ceil_div(tiling.threads, 128) & -8, 128)
+
+
 def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref]) -> None:
     count, first, gated = x.shape[0], matrices[0], len(outputs) < len(matrices)
     if count > (limit := _MAX_FUSED_ROWS[x.dtype.itemsize]):
@@ -82,7 +86,11 @@ def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref
         shared_bytes = max(shared_bytes, p.gpu.shared_bytes // 2 + 1024)
     types = f"{first.traits}, {x.dtype.ctype}, {chosen.ctypes}, {len(matrices)}, {int(gated)}"
     p.launch(
-        Kernel("quant/matmul.cu", f"quantized_matmul<{types}>", first.prelude),
+        Kernel(
+            "quant/matmul.cu",
+            f"quantized_matmul<{types}, {_registers(chosen.tiling)}>",
+            first.prelude,
+        ),
         grid,
         chosen.tiling.threads,
         struct(*(matrix.argument(p) for matrix in matrices)),

@@ -9,6 +9,7 @@
 #define __noinline__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __maxnreg__(count)
 #define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static

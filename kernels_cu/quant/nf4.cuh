@@ -2,6 +2,8 @@
 // output share one absmax. `Levels::at(code)` is the NormalFloat table.
 #pragma once
 
+#include <ptx/lookup.cuh>
+
 #include "staging.cuh"
 
 namespace bc {
@@ -25,8 +27,10 @@ struct LevelRun {
   BC_INLINE Pairs pairs() const {
     Pairs w;
     BC_UNROLL for (int i = 0; i < 8; ++i) {
-      u32 at = __byte_perm(codes[i / 4], 0, 0x4440 + i % 4) * (4 * kWarp) + threadIdx.x % kWarp * 4;
-      w[i] = ptx::fma_pair<T>(*reinterpret_cast<const u32*>(table + at), twice<T>(scale), kNegated);
+      const u32 pair =
+          ptx::look_down<kWarp>(reinterpret_cast<const u32*>(table) + threadIdx.x % kWarp,
+                                __byte_perm(codes[i / 4], 0, 0x4440 + i % 4));
+      w[i] = ptx::fma_pair<T>(pair, twice<T>(scale), kNegated);
     }
     return w;
   }

@@ -61,7 +61,7 @@ class GgufMatrix(Matrix):
         if dtype := _UNQUANTISED.get(self.format):
             p.copy(output, blocks.view(output.shape, dtype=dtype))
         else:
-            p.host(gguf_blocks.decode_on_host, output, blocks, self.format, output.dtype)
+            p.host(gguf_blocks.decode_on_host, blocks, self.format, output)
 
 
 def row_length(blocks: Spec, format: str, name: str = "blocks") -> int:

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentValueError
 from baracuda_core.extras import need
-from baracuda_core.formula.functions import Array, cast
+from baracuda_core.formula.functions import Array
 
 
 class Block(NamedTuple):
@@ -65,10 +64,12 @@ def _decoded(blocks: Array, format: str) -> Array:
     return values.reshape(len(blocks), -1)
 
 
-def decode_on_host(target: Array, blocks: Array, format: str, dtype: DType) -> None:
-    """Both arrays are dense."""
+def decode_on_host(blocks: Array, format: str, into: Array | None = None) -> Array:
+    """[blocks, weights] in float32, or in the memory and dtype of a dense array."""
     block = BLOCKS[format]
-    target, blocks = target.reshape(-1, block.weights), blocks.reshape(-1, block.bytes)
-    step = _CHUNK_WEIGHTS // block.weights
+    blocks = np.ascontiguousarray(blocks).reshape(-1, block.bytes)
+    shape, step = (len(blocks), block.weights), _CHUNK_WEIGHTS // block.weights
+    values = np.empty(shape, np.float32) if into is None else into.reshape(shape)
     for first in range(0, len(blocks), step):
-        target[first : first + step] = cast(_decoded(blocks[first : first + step], format), dtype)
+        values[first : first + step] = _decoded(blocks[first : first + step], format)
+    return values

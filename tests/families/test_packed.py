@@ -96,11 +96,19 @@ def test_product_of_every_format(device, format):
         ("Q6_K", 11, 17, 768, F32),
         ("nested NF4", 20, 65, 1088, F16),
         ("AWQ", 1, 160, 2176, BF16),
-        ("Marlin", 16, 72, 2176, BF16),
+        ("AWQ", 3, 800, 640, F16),
+        ("GPTQ", 1, 200, 1280, BF16),
+        ("Marlin", 16, 72, 2304, BF16),
     ],
 )
 def test_schedules(device, format, rows, n, k, dtype):
     check_product(device, format, rows, n, k, dtype)
+
+
+@on_kernels
+def test_a_block_takes_many_tiles_of_a_gated_layer(device):
+    gate, up = (random.gguf_blocks("Q4_K", 150, 4352) for _ in range(2))
+    check(find("gguf_swiglu"), call(activations(1, 4352, BF16), gate, up, "Q4_K"), device=device)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +208,9 @@ def test_nibble_orders(device):
 
 
 @pytest.mark.parametrize("nested", [False, True])
-@pytest.mark.parametrize(("shape", "blocksize"), [((96, 192), 64), ((5, 13), 64), ((8, 96), 256)])
+@pytest.mark.parametrize(
+    ("shape", "blocksize"), [((96, 192), 64), ((5, 13), 64), ((8, 96), 256), ((5, 384), 128)]
+)
 def test_nf4_against_bitsandbytes(device, shape, blocksize, nested, monkeypatch):
     monkeypatch.setitem(sys.modules, "kernels", None)  # or its import asks the Hub for a kernel
     bnb = pytest.importorskip("bitsandbytes.functional")

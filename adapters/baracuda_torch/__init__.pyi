@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from baracuda_core.preference import Preference
+from baracuda_torch import optim as optim
 from baracuda_torch.patching import patch as patch
 from baracuda_torch.routing import enable as enable
-from baracuda_torch import optim as optim
 
 def abs(input: Tensor, *, out: Any = None, prefer: Preference | None = None) -> Tensor: ...
 def acos(input: Tensor, *, out: Any = None, prefer: Preference | None = None) -> Tensor: ...

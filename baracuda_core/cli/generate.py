@@ -46,7 +46,8 @@ def stub(surface: Surface) -> str:
         "from typing import Any",
     ]
     modules = (f"from {surface.module} import {name} as {name}" for name in surface.lazy_modules)
-    lines += ["", *_IMPORTS[surface], *modules, ""]
+    ours = sorted([*modules, *(line for line in _IMPORTS[surface] if "baracuda" in line)])
+    lines += ["", *(line for line in _IMPORTS[surface] if line not in ours), *ours, ""]
     # An op may take the name of a built-in type.
     lines += [
         _definition(surface, op, op.name).replace("| complex", "| builtins.complex") for op in ops

@@ -50,7 +50,7 @@ struct PendingCopies {
     const void* from;
     int group;
     u16 size, count;
-  } copies[128];
+  } copies[256];
   int first, end, groups;
 };
 
@@ -72,8 +72,8 @@ SIM_UNCHECKED void copy_head_async(void* shared, const void* global, u32 count) 
   sim::check_access(shared, Bytes, true);
   __builtin_memset(shared, 0xff, Bytes);
   PendingCopies& own = own_copies();
-  if (own.end - own.first == 128) sim::fail("more than 128 copies are in flight");
-  own.copies[own.end++ % 128] = {shared, global, own.groups, Bytes, u16(count)};
+  if (own.end - own.first == 256) sim::fail("more than 256 copies are in flight");
+  own.copies[own.end++ % 256] = {shared, global, own.groups, Bytes, u16(count)};
 }
 
 inline void copy_async(void* shared, const void* global, bool live = true) {
@@ -89,9 +89,9 @@ SIM_UNCHECKED inline void commit_copies() { ++own_copies().groups; }
 template <int Pending>
 SIM_UNCHECKED void wait_for_copies() {
   PendingCopies& own = own_copies();
-  for (; own.first < own.end && own.copies[own.first % 128].group < own.groups - Pending;
+  for (; own.first < own.end && own.copies[own.first % 256].group < own.groups - Pending;
        ++own.first) {
-    auto [to, from, group, size, count] = own.copies[own.first % 128];
+    auto [to, from, group, size, count] = own.copies[own.first % 256];
     sim::check_access(to, size, true);
     __builtin_memset(to, 0, size);
     memcpy(to, from, count);

@@ -63,6 +63,7 @@ class Framework:
         stream: Callable[[int], int] | None = ...,
         address: Callable[[Any], int] | None = ...,
         wrote: Callable[[Any], None] | None = ...,
+        refused: Callable[[str, BaseException], None] | None = ...,
     ) -> None: ...
 
 class Plan:

@@ -23,7 +23,7 @@ from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.spec import Spec, View
 from baracuda_torch import autocast, autograd, library
-from baracuda_torch.tensors import TORCH_DTYPES, spec_of
+from baracuda_torch.tensors import TORCH_DTYPES, raise_if_out_of_memory, spec_of
 
 _AMBIENT = {(d, t): Preference(None, d, t) for d in (False, True) for t in (False, True)}
 
@@ -69,6 +69,7 @@ class TorchFront(Front):
         records_gradients=torch.is_grad_enabled,
         address=torch.Tensor.data_ptr,
         wrote=torch._C._increment_version,
+        refused=raise_if_out_of_memory,
     )
 
     def spec(self, tensor: Any) -> Spec:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from baracuda_core import dtypes
+from baracuda_core import dtypes, errors
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.spec import Spec
@@ -28,3 +28,13 @@ def spec_of(tensor: Any) -> Spec:
 def empty(spec: Spec, device: Any = None) -> torch.Tensor:
     dtype = TORCH_DTYPES[spec.dtype]
     return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device or spec.device)
+
+
+class OutOfMemoryError(errors.OutOfMemoryError, torch.OutOfMemoryError):
+    """A MemoryError, which code that waits for PyTorch's own error catches too."""
+
+
+def raise_if_out_of_memory(op: str, error: BaseException) -> None:
+    # PyTorch's CPU allocator raises a plain RuntimeError.
+    if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+        raise OutOfMemoryError(f"{op}: {error}") from None

@@ -50,8 +50,12 @@ def _load(path: Path, loader: Any) -> Any:
         # Given bytes, the parser detects UTF-8 and UTF-16 and drops a byte order mark.
         return yaml.load(path.read_bytes(), loader)
     except yaml.MarkedYAMLError as error:
-        line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
-        raise RegistryError(f"{path}:{line} {error.problem}") from None
+        if not (mark := error.problem_mark):
+            raise RegistryError(f"{path}: {error.problem}") from None
+        # Quoted, so that a tab or a no-break space shows.
+        lines = path.read_text("utf-8-sig", "replace").split("\n")[mark.line : mark.line + 1]
+        quoted = "".join(f", in {line[:80]!r}" for line in lines if line and "\0" not in line)
+        raise RegistryError(f"{path}: line {mark.line + 1}: {error.problem}{quoted}") from None
     except yaml.reader.ReaderError as error:
         raise RegistryError(f"{path}: {error.reason}; save it as UTF-8") from None
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:

@@ -5,17 +5,20 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from baracuda_core import catalog
+from baracuda_core import catalog, dtypes
 from baracuda_core.catalog.hooks import Hook
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.reading import read_entry, read_file
 from baracuda_core.catalog.schema import Batch
 from baracuda_core.errors import RegistryError
+from baracuda_core.formula import definitions
 from baracuda_core.formula.functions import lookup
 from baracuda_core.formula.parse import CONSTANTS, statements
 
 _PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
 _PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")
+_NOT_FUNCTIONS = {"cast", "promoted", *dtypes.BY_NAME, *definitions.BODIES}
+_STATICS = ("kind", "promoted", "narrow", "largest", "numbers")
 
 
 def problems_in(files: Sequence[Path]) -> tuple[int, list[str]]:
@@ -56,10 +59,10 @@ def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
         assignments, result = statements(text)
         nodes = [n for tree in (*(v for _, v in assignments), result) for n in ast.walk(tree)]
         called = [n.func for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)]
-        for function in {name.id for name in called} - {"cast"}:
+        for function in {name.id for name in called} - _NOT_FUNCTIONS:
             lookup(function)
     read = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
-    return _unknown(field, read, {*op.names, *CONSTANTS, "kind", *offered, *dict(assignments)})
+    return _unknown(field, read, {*op.names, *CONSTANTS, *_STATICS, *offered, *dict(assignments)})
 
 
 def _problems(op: Op) -> Iterator[str]:

@@ -21,6 +21,7 @@ struct Framework {
   nb::object stream;              // (ordinal) -> stream, for those with no exchange API
   nb::object address;  // (tensor) -> its data, which is quicker than reading a whole new result
   nb::object wrote;    // told of arguments that were written
+  nb::object refused;  // told of an allocator's exception, for which it may raise another
 };
 
 // How one result comes to be: make(source, *arguments), the source itself, or a new bc.Tensor.
@@ -223,13 +224,22 @@ class Dispatcher {
     return tensor.layout.data;
   }
 
+  nb::object allocate(const Result& result, const Call& call, Stream stream) const {
+    try {
+      return make_result(result, call, stream);
+    } catch (nb::python_error& error) {
+      if (framework_ && !framework_->refused.is_none()) framework_->refused(name_, error.value());
+      throw;
+    }
+  }
+
   nb::object execute(const Plan& plan, Call& call, Stream stream) const {
     bool ordered = plan.ordinal >= 0 && !framework_;
     if (ordered) release_finished();
     size_t given = call.tensors.size();
     for (const Operand& t : call.tensors) call.addresses.push_back(t.layout.data);
     for (const Result& result : plan.results) {
-      nb::handle made = call.results.emplace_back(make_result(result, call, stream));
+      nb::handle made = call.results.emplace_back(allocate(result, call, stream));
       if (result.has_slot) call.addresses.push_back(address_of(made, call, stream));
     }
 
@@ -286,9 +296,10 @@ PyMethodDef fastcall_definition{"dispatch", reinterpret_cast<PyCFunction>((void 
 void bind_dispatch(nb::module_& module) {
   using Objects = std::vector<nb::object>;
   nb::class_<Framework>(module, "Framework")
-      .def(nb::init<Objects, Objects, nb::object, nb::object, nb::object, nb::object>(), "types"_a,
-           "busy"_a = Objects(), "records_gradients"_a = nb::none(), "stream"_a = nb::none(),
-           "address"_a = nb::none(), "wrote"_a = nb::none());
+      .def(nb::init<Objects, Objects, nb::object, nb::object, nb::object, nb::object, nb::object>(),
+           "types"_a, "busy"_a = Objects(), "records_gradients"_a = nb::none(),
+           "stream"_a = nb::none(), "address"_a = nb::none(), "wrote"_a = nb::none(),
+           "refused"_a = nb::none());
 
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<nb::object, int, std::vector<int>, size_t, nb::object>(), "program"_a,

@@ -34,9 +34,10 @@ DLDevice canonical(const DLDevice& device) {
                     std::to_string(device.device_id) + "); move it to the CPU or a CUDA GPU");
 }
 
+// The margin lets a sum over every axis, in bytes, fit too.
+constexpr int64_t kLimit = int64_t{1} << 52;
+
 int64_t product(int64_t a, int64_t b) {
-  // The margin lets a sum over every axis, in bytes, fit too.
-  constexpr int64_t kLimit = int64_t{1} << 52;
   int64_t result;
   if (__builtin_mul_overflow(a, b, &result) || result > kLimit || result < -kLimit)
     throw value_error("has sizes or strides that overflow");
@@ -72,12 +73,16 @@ void Layout::assign(const DLTensor& tensor, bool allocated) {
   }
 
   uintptr_t address;
-  if (__builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset,
+  if (tensor.byte_offset > kLimit ||
+      __builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byte_offset,
                              &address))
     throw value_error("has a byte offset that overflows");
   data = reinterpret_cast<char*>(address);
   if (allocated && elements && !tensor.data)
     throw value_error("has a shape but no data, like a fake or meta tensor; pass a real one");
+  auto [low, high] = extent();
+  if (allocated && (address < uintptr_t(-low) || address > UINTPTR_MAX - high))
+    throw value_error("has strides that lead outside the address space");
   if (device.device_type == kDLCUDA && alignment() < itemsize())
     throw value_error("is not aligned to its own element size; copy it first");
 }

@@ -42,7 +42,8 @@ nb::object request_capsule(nb::handle object, Stream stream) {
       throw type_error(std::string("must be a tensor with __dlpack__, not ") +
                        Py_TYPE(object.ptr())->tp_name + "; wrap plain data with bc.asarray");
     // Host producers refuse any stream but None.
-    int type = nb::cast<int>(nb::int_(call_method(object, device)[0]));
+    long type = PyLong_AsLong(nb::int_(call_method(object, device)[0]).ptr());
+    if (PyErr_Occurred()) throw nb::python_error();
     if (type != kDLCUDA && type != kDLCUDAManaged) argument = nb::none();
   }
   PyObject* arguments[] = {object.ptr(), argument.ptr(), version};

@@ -1,27 +1,14 @@
 """The common part of the ops namespaces that gradients, composites and planners are handed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from baracuda_core import catalog
 from baracuda_core.catalog.op import Op
 from baracuda_core.dtypes import DType
 from baracuda_core.formula.parse import split_statics
-
-
-def leaves(tree: Any) -> Iterator[Any]:
-    """The items of nested lists, but for None."""
-    if isinstance(tree, list | tuple):
-        for item in tree:
-            yield from leaves(item)
-    elif tree is not None:
-        yield tree
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, list | tuple):
-        return [map_leaves(function, item) for item in tree]
-    return None if tree is None else function(tree)
+from baracuda_core.trees import leaves as leaves
+from baracuda_core.trees import map_leaves as map_leaves
 
 
 class Namespace:

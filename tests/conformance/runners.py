@@ -59,7 +59,14 @@ def _reversed(tensor):
     if not tensor.numel():
         return tensor
     size = tensor.element_size()
-    raw = tensor.contiguous().view(-1).view(torch.uint8).view(-1, size).flip(0)
+    raw = (
+        tensor.new_empty(tensor.shape)
+        .copy_(tensor)
+        .view(-1)
+        .view(torch.uint8)
+        .view(-1, size)
+        .flip(0)
+    )
     base = bc.asarray(raw.view(tensor.dtype).view(tensor.shape))
     strides = [-stride for stride in base.strides]
     return base._view(base.shape, strides, base.dtype.code, (base.size - 1) * size)

@@ -253,7 +253,7 @@ def test_check_with_no_gpu_finds_an_overrun(copy, monkeypatch):
         ("{batch: 2, n: 1}", "{m: 1}", "samples: 'm' is not known"),
         ("{batch: 2, n: 1}", "{n: -1}", "cannot be negative"),
         ("doc: ", "doc: !!python/name:os.getcwd ", "line 3:"),
-        ("  kernel:", "\tkernel:", "line 9:"),
+        ("  kernel:", "\tkernel:", r"line 9: .*, in '\\tkernel"),
     ],
 )
 def test_a_faulty_file_names_its_field_and_adds_nothing(copy, old, new, message):

@@ -235,3 +235,11 @@ def test_sparse_product_in_large_tiles(device, monkeypatch):
     monkeypatch.setattr("baracuda_core.families.gemm.sparse._LEAST_FILL", 0)
     held = reference.sparse24_compress(torch.randn(260, 400).half())
     check(find("sparse24_gemm"), call(torch.randn(70, 400).half(), *held), device=device)
+
+
+def test_a_shared_factors_gradient_is_rounded_once(device):
+    """Each matrix's share, 2049 and -2048, would round in float16 and leave 0."""
+    a = torch.ones(1, 1, dtype=torch.float16, device=device, requires_grad=True)
+    b = torch.tensor([[[2048, 1]], [[-2048, 0]]], dtype=torch.float16, device=device)
+    bt.matmul(a, b).backward(torch.ones_like(b))
+    assert a.grad.item() == 1

@@ -15,7 +15,7 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.schema import Entry
 from baracuda_core.core_front import CORE
-from baracuda_core.families.random.philox import philox
+from baracuda_core.formula.philox import philox
 
 # Counter, key and output of Philox4x32-10, from the known-answer tests of Random123.
 VECTORS = [

@@ -147,3 +147,9 @@ def test_bad_arguments():
         bt.topk(x, 5)
     with pytest.raises(IndexError, match=r"sort: 'dim' is 1"):
         bt.sort(x, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint64])
+def test_unique_rows_of_wide_unsigned_dtypes(device, dtype):
+    x = torch.tensor([[60000, 1], [2, 3], [60000, 1]], dtype=dtype, device=device)
+    assert bt.unique(x, dim=0).tolist() == [[2, 3], [60000, 1]]

@@ -15,6 +15,8 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from baracuda_core import backends, catalog, precompile
+from baracuda_core.backends.cuda.absent import TYPICAL
+from baracuda_core.backends.cuda.compiler import cubin_for
 from sanitizer import cases, reports, worker
 
 _OURS = ("--kernel-name", "kns=_ZN2bc")
@@ -35,7 +37,23 @@ def options():
     parser.add_argument("--instances", type=int, default=5, help="of each template, at least")
     parser.add_argument("--tools", default=",".join(TOOLS))
     parser.add_argument("--ops", help="only these ops or families")
+    parser.add_argument("--save", type=Path, help="choose the calls into a file, with no GPU")
+    parser.add_argument("--cases", type=Path, help="a file that --save wrote")
     return parser.parse_args()
+
+
+def chosen_cases(given, gpu):
+    named = set((given.ops or "").split(","))
+    ops = [op for op in catalog.all_ops() if not given.ops or named & {op.name, op.family}]
+    return cases.choose(ops, gpu, given.instances)
+
+
+def compile_ahead(kernels, arch):
+    """One that does not compile is reported by the worker that meets it."""
+    worker.with_line_numbers()
+    with ProcessPoolExecutor(precompile.cores(), get_context("fork")) as pool:
+        for kernel in kernels:
+            pool.submit(cubin_for, kernel, arch)
 
 
 def start(program, tool, logs, shard, device):
@@ -79,15 +97,19 @@ def summary(tool, logs, shards, wanted):
 
 def main():
     given, began = options(), time.monotonic()
+    if given.save:
+        given.save.write_bytes(pickle.dumps(chosen_cases(given, TYPICAL["sm_90a"])))
+        return
     program = shutil.which("compute-sanitizer") or shutil.which(
         "compute-sanitizer", path="/usr/local/cuda/bin"
     )
     device = backends.default_device()
     if not program or device == "cpu":
         sys.exit("this needs a GPU, and the CUDA toolkit's compute-sanitizer on PATH")
-    backend, named = backends.backend_for(device), set((given.ops or "").split(","))
-    ops = [op for op in catalog.all_ops() if not given.ops or named & {op.name, op.family}]
-    chosen = cases.choose(ops, backend.gpu, given.instances)
+    backend = backends.backend_for(device)
+    chosen = (
+        pickle.loads(given.cases.read_bytes()) if given.cases else chosen_cases(given, backend.gpu)
+    )
     kernels = list({kernel: None for case in chosen for kernel in case.kernels})
     wanted = {*map(cases.template_of, kernels)} if given.ops else cases.declared_templates()
 
@@ -103,10 +125,7 @@ def main():
     ]
     print(f"{len(chosen)} calls chosen in {time.monotonic() - began:.0f} s", flush=True)
     try:
-        # While the workers start up.
-        worker.with_line_numbers()
-        pool = ProcessPoolExecutor(precompile.cores(), get_context("fork"))
-        list(precompile.compiling(precompile.missing(kernels, backend.compile_target), pool))
+        compile_ahead(kernels, backend.compile_target)  # while the workers start up
         while any(p.poll() is None for p in running) and time.monotonic() < began + given.seconds:
             time.sleep(0.2)
     finally:

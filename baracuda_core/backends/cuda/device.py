@@ -76,7 +76,8 @@ class CudaBackend:
             self.fault_address = int(checked(cu.cuMemHostAlloc(8, flags), "pinning host memory"))
             ctypes.memset(self.fault_address, 0, 8)
             stream = checked(cu.cuStreamCreate(1), "creating a stream")  # non-blocking
-            handles = int(self.context), int(self._create_pool()), int(stream), self.fault_address
+            self.pool = self._create_pool()
+            handles = int(self.context), int(self.pool), int(stream), self.fault_address
         self.target = _native.Target(libraries.DRIVER, *handles)
 
     @property

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from baracuda_core.errors import BackendError
+from baracuda_core.errors import BackendError, OutOfMemoryError
 
 DRIVER = "libcuda.so.1"
 # The libraries whose version is CUDA's own.
@@ -87,5 +87,6 @@ def checked(result: tuple[Any, ...], action: str) -> Any:
     """The values that a cuda.bindings call returned after its status."""
     status, *values = result
     if status:
-        raise BackendError(f"{action} failed: {status.name}")
+        error = OutOfMemoryError if status.name.endswith("OUT_OF_MEMORY") else BackendError
+        raise error(f"{action} failed: {status.name}")
     return values[0] if len(values) == 1 else values

@@ -8,7 +8,7 @@ import numpy as np
 from baracuda_core.backends.faults import Fault
 from baracuda_core.dtypes import DType, as_dtype
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
-from baracuda_core.families.random import philox
+from baracuda_core.formula import philox
 from baracuda_core.formula.functions import Array, cast
 
 

@@ -59,7 +59,10 @@ def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) ->
     if input.ndim == 1:
         a, grad = a.unsqueeze(0), grad.unsqueeze(-2)
     found = {}
-    if "input" in needs:
+    if "input" in needs and a.ndim == 2 < b.ndim:
+        # One product over the batch too, so that no matrix's share is rounded before the sum.
+        found["input"] = (rows(grad.mT).mT @ rows(b.mH)).reshape(*input.shape)
+    elif "input" in needs:
         found["input"] = (grad @ b.mH).sum_to(a.shape).reshape(*input.shape)
     if "other" in needs:
         product = rows(a).mH @ rows(grad) if b.ndim == 2 else a.mH @ grad

@@ -14,8 +14,7 @@ from baracuda_core.backends.steps import Frame
 from baracuda_core.catalog.signature import constant
 from baracuda_core.dtypes import DType
 from baracuda_core.families.layout import index_array
-from baracuda_core.families.random import philox
-from baracuda_core.formula import to_cuda
+from baracuda_core.formula import philox, to_cuda
 from baracuda_core.formula.functions import Array, cast
 from baracuda_core.formula.parse import Formula, Statics, parse, split_statics
 from baracuda_core.geometry import Shape

@@ -10,7 +10,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
 from baracuda_core.dtypes import DType
 from baracuda_core.families.map import RandomBits
-from baracuda_core.families.random import philox
+from baracuda_core.formula import philox
 from baracuda_core.formula.functions.random import HEADER, open_interval
 from baracuda_core.geometry import Shape, ceil_div
 

@@ -11,10 +11,10 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import require
 from baracuda_core.families.layout import aligned_width
-from baracuda_core.families.random.philox import philox
 from baracuda_core.families.sampling.batch import by_row, check_per_row
 from baracuda_core.families.uniform import uniform
 from baracuda_core.formula.functions import Array
+from baracuda_core.formula.philox import philox
 from baracuda_core.geometry import Shape, ceil_div, next_power_of_two
 from baracuda_core.spec import VECTOR_BYTES
 

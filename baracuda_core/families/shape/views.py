@@ -10,8 +10,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
 from baracuda_core.families.shape.padding import pad_axis
 from baracuda_core.geometry import Shape
-from baracuda_core.planning.namespace import leaves
 from baracuda_core.spec import Spec, View
+from baracuda_core.trees import leaves
 from baracuda_core.value import Ops, Value
 
 

@@ -71,6 +71,13 @@ def _lexicographic_keys(p: Builder, columns: Ref) -> Ref:
     return columns
 
 
+def _taken(p: Builder, rows: Ref, order: Ref) -> Ref:
+    """index_select lacks the wider unsigned dtypes, so they pass as signed ones."""
+    signed = dtypes.BY_NAME[rows.dtype.name.removeprefix("u")]
+    taken: Ref = p.ops.index_select(rows.view(rows.shape, rows.strides, 0, signed), 0, order)
+    return taken.view(taken.shape, taken.strides, 0, rows.dtype)
+
+
 def _find_runs(p: Builder, input: Ref, dim: int | None, sorts: bool) -> tuple[Ref, Ref | None, Ref]:
     """The slices as rows, their origins if they were sorted, and flags on each run's first."""
     n = input.size if dim is None else length_along(input, dim)
@@ -80,7 +87,7 @@ def _find_runs(p: Builder, input: Ref, dim: int | None, sorts: bool) -> tuple[Re
     if sorts and rows.size:
         keys, order = sorted_rows(p, _lexicographic_keys(p, rows.permute(1, 0)))
         order = order.view((n,))
-        rows = keys.view((n, 1)) if width == 1 else p.ops.index_select(rows, 0, order)
+        rows = keys.view((n, 1)) if width == 1 else _taken(p, rows, order)
     heads = p.empty((n, 1), dtypes.bool_)
     if width == 1:
         x, at = Table(rows, 0, p.bad_index("input")), Position((n, 1), 0)

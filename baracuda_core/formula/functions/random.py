@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core.families.random.philox import philox
 from baracuda_core.formula.functions import Array
+from baracuda_core.formula.philox import philox
 
 _LOW = 0xFFFFFFFF
 

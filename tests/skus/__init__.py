@@ -1,0 +1,1 @@
+"""Compiles every SKU that `baracuda list` prints. scripts/check-skus runs it."""

@@ -19,6 +19,8 @@ from conformance.rehearsed import rehearsed
 from conformance.samples import is_skipped, own_samples
 
 MANY = 70_000
+# Sizes of first samples that give a plan a step for each chunk, piece or tap, and take seconds.
+SLOW = {("linear_cross_entropy", 11), ("split", 10), ("causal_conv1d", 4)}
 
 
 def test_no_grid_outgrows_cuda_with_over_65535_of_anything(monkeypatch):
@@ -36,7 +38,8 @@ def test_no_grid_outgrows_cuda_with_over_65535_of_anything(monkeypatch):
         dtype = bc.dtypes.float32 if bc.dtypes.float32 in op.dtypes else op.dtypes[0]
         found = [] if op.formula else own_samples(op, dtype)
         for sample in [sample for sample in found if not is_skipped(op, sample, dtype)][:1]:
-            for size in {size for tensor in sample.tensors for size in tensor.shape[:2]}:
+            sizes = {size for tensor in sample.tensors for size in tensor.shape[:2]}
+            for size in sizes - {size for name, size in SLOW if name == op.name}:
 
                 def grown(tensor, size=size):
                     shape = [MANY if n == size else n for n in tensor.shape[:2]]

@@ -1,6 +1,7 @@
 """Memory stays flat under load, and running out of it is an error like any other."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,9 +21,10 @@ def test_soak(backend, device, request):
     full = backend == "cuda" or request.config.getoption("--full")
     shapes, repeats = (10_000, 25) if full else (1000, 8)
     script = Path(__file__).with_name("soak.py")
-    done = subprocess.run(
-        [sys.executable, script, device, str(shapes), str(repeats)], capture_output=True, text=True
-    )
+    command = [sys.executable, script, device, str(shapes), str(repeats)]
+    # Free blocks in a thread's cache would count as memory in use.
+    environment = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     print(done.stdout)
     _, warm, *_, last = rounds = [*map(json.loads, done.stdout.splitlines())]

@@ -20,7 +20,7 @@ from conformance.samples import is_skipped, own_samples
 
 MANY = 70_000
 # Sizes of first samples that give a plan a step for each chunk, piece or tap, and take seconds.
-SLOW = {("linear_cross_entropy", 11), ("split", 10), ("causal_conv1d", 4)}
+SLOW = {("linear_cross_entropy", 11), ("split", 7), ("causal_conv1d", 4)}
 
 
 def test_no_grid_outgrows_cuda_with_over_65535_of_anything(monkeypatch):

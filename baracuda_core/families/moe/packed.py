@@ -1,7 +1,5 @@
 """Plans a grouped product whose experts are GGUF blocks."""
 
-import numpy as np
-
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
@@ -33,9 +31,7 @@ def packed_product(
     elif p.on_host:
 
         def decode(blocks: Array) -> Array:
-            weights = np.empty((columns, x.shape[1]), np.float32)
-            decode_on_host(weights, np.ascontiguousarray(blocks), format, dtypes.float32)
-            return weights
+            return decode_on_host(blocks, format).reshape(columns, -1)
 
         product_on_host(p, output, x, experts, groups, routing, decode)
     elif block_of(format).weights == 1 and dtypes.as_dtype(format.lower()) is x.dtype:

@@ -17,7 +17,7 @@ from jax.experimental.custom_partitioning import (
     custom_partitioning,
 )
 from jax.interpreters import mlir
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, use_abstract_mesh
 
 from baracuda_core.planning import call_text
 from baracuda_core.planning.sharding import Labels, Splits
@@ -83,7 +83,8 @@ class _Split:
         )
 
         def piece(*arrays: Any) -> list[Any]:
-            with jax.enable_x64(self.x64):  # XLA asks from a thread of its own
+            # XLA may ask from a thread of its own, or under the caller's mesh, which is not ours.
+            with jax.enable_x64(self.x64), use_abstract_mesh(AbstractMesh((), ())):
                 return self._piece(device, mesh, axes, arrays)
 
         return mesh, piece, results, tuple(arguments)

@@ -126,7 +126,7 @@ def fuzz(bc, examples):
         producer = Producer(*fields)
         met.update(producer.faults or ["none"])
         try:
-            tensor = bc.ops.contiguous(producer) if as_argument else bc.asarray(producer)
+            tensor = bc.ops.add(producer, 0) if as_argument else bc.asarray(producer)
         except bc.BaracudaError as error:
             assert producer.faults, error
         else:

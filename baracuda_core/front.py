@@ -21,7 +21,7 @@ from baracuda_core.planning.inference import as_value, bind, blame, infer
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.preference import Preference
 from baracuda_core.spec import Spec, View, as_device, ordinal_of
-from baracuda_core.value import Value
+from baracuda_core.value import Counted, Value
 
 Values = Sequence[Any]
 # make(tensor argument `source` unless it is -1, *arguments); the last arguments go by `keywords`.
@@ -66,7 +66,10 @@ class Front:
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         """The general path, which any call may take."""
-        return op.public(self.results(op, self.prepared(op, values, prefer), prefer, False, out))
+        values, made = self._prepared(op, values, prefer)
+        if made and out is None:
+            return op.public([value and value.data for value in made()])
+        return op.public(self.results(op, values, prefer, False, out))
 
     def across_ranks(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         """No plan holds a transfer, so a parallel op's composite runs call by call."""
@@ -89,9 +92,15 @@ class Front:
 
     def prepared(self, op: Op, values: Values, prefer: Preference | None) -> Values:
         """Settles what a plan cannot: the default device, a random key, a size from the data."""
+        return self._prepared(op, values, prefer)[0]
+
+    def _prepared(
+        self, op: Op, values: Values, prefer: Preference | None
+    ) -> tuple[Values, Callable[[], Sequence[Value | None]] | None]:
+        """With a way to the results, if counting has done the op's work."""
         if not needs_preparing(op):
-            return values
-        named = dict(zip(op.names, values))
+            return values, None
+        named, made = dict(zip(op.names, values)), None
         generators = [parameter.name for parameter in op.of_type("Generator")]
         ops, size = self.namespace(prefer), op.entry.dynamic_size
         try:
@@ -108,12 +117,13 @@ class Front:
                 )
             if size and size.is_open(named[size.parameter]):
                 counted = op.count({**bound, "op": op, "ops": ops})
-                named[size.parameter] = (
-                    self.item(counted.data) if isinstance(counted, Value) else counted
-                )
+                counted, finish = counted if isinstance(counted, Counted) else (counted, None)
+                found = self.item(counted.data) if isinstance(counted, Value) else counted
+                named[size.parameter] = found
+                made = partial(finish, found) if finish and type(found) is int else None
         except BaracudaError as error:
             raise blame(op, error) from None
-        return [named[name] for name in op.names]
+        return [named[name] for name in op.names], made
 
     def namespace(self, prefer: Preference | None) -> "FrontOps":
         return FrontOps(self, prefer and prefer._replace(choice=None))

@@ -1,7 +1,7 @@
 """Tensors as gradients, composites and planners see them, and the ops namespace that they use."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from baracuda_core import geometry
 from baracuda_core.dtypes import DType
@@ -17,6 +17,13 @@ class Ops(Protocol):
 
     def map(self, formula: str, dtype: DType | Sequence[DType], /, **operands: Any) -> Any:
         """One fused elementwise kernel. Several dtypes ask for as many results."""
+
+
+class Counted(NamedTuple):
+    """A size that depends on the data, from work that also gives the op's results."""
+
+    size: "Value"
+    results: Callable[[int], Sequence["Value | None"]]
 
 
 class Value(Spec):

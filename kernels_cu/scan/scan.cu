@@ -18,6 +18,7 @@ struct Scan {
   using States = Array<State, Vec>;
   static constexpr int kVec = Vec;
   static constexpr bool kReverse = Reverse;
+  using Single = Scan<Formula, Scanner, 1, Reverse, Exclusive>;
 
   template <class A>
   static BC_INLINE State state_of(Tuple<A> terms) {
@@ -57,14 +58,15 @@ struct Scan {
 
 // Axis 0 is scanned. Coordinates are [scanned, lines...]. A tile is Unroll packs for each of
 // `threads`; a line of several tiles gives each a block, and `nodes_per_line` mailboxes to them
-// all.
-template <class Scan, int Unroll, class Lines, class... Operands>
-__global__ void __launch_bounds__(kScanThreads)
-    scan_inner(Lines lines, typename Lines::Index length, i32 threads, u32 tiles,
+// all. A Tail of fewer elements than a pack is left to the thread that has the last pack.
+template <class Scan, int Unroll, bool Tail, class Lines, class... Operands>
+__global__ void __launch_bounds__(kScanThreads, Tail ? 4 : 0)
+    scan_inner(Lines lines, typename Lines::Index end, i32 threads, u32 tiles,
                Mailbox<typename Scan::State>* nodes, i64 nodes_per_line, Operands... operands) {
   using Index = typename Lines::Index;
   using State = typename Scan::State;
   constexpr int kVec = Scan::kVec;
+  const Index length = Tail ? end & -kVec : end;
   const int shift = __ffs(threads) - 1, member = threadIdx.x & (threads - 1);
   const int lanes = minimum(threads, kWarp), lane = member & (lanes - 1);
   const u32 group = blockIdx.x / tiles, tile = blockIdx.x - group * tiles;
@@ -102,10 +104,21 @@ __global__ void __launch_bounds__(kScanThreads)
     before = merge(look_back(of_tile, identity, merge, tile, tiles, nodes), before);
   }
 
+  State last = identity;
+  bool has_last = false;
   BC_UNROLL for (int u = 0; u < Unroll; ++u) {
     State running = merge(before, in_warp[u]);
     BC_UNROLL for (int i = 0; i < kVec; ++i) Scan::advance(running, packs[u][in_order(i)]);
-    if (seek(u)) Scan::store(packs[u], at, operands...);
+    if (!seek(u)) continue;
+    Scan::store(packs[u], at, operands...);
+    if (Tail && at[0] == length - kVec) last = running, has_last = true;
+  }
+  if constexpr (Tail) {
+    _Pragma("unroll 1") for (at[0] = length; has_last && at[0] < end; ++at[0]) {
+      auto single = Scan::Single::load(at, operands...);
+      Scan::advance(last, single[0]);
+      Scan::Single::store(single, at, operands...);
+    }
   }
 }
 

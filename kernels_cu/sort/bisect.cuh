@@ -4,6 +4,11 @@
 
 namespace bc {
 
+template <bool Right, class T>
+BC_INLINE bool lies_past(T x, T middle) {
+  return (Right ? middle <= x : middle < x) || x != x;
+}
+
 // For each x[i], how many of the n sorted elements from rows[i] on are less, or with Right, not
 // greater. NaN lies past everything. All searches take the same steps, so their loads overlap.
 template <bool Right, class T, int N>
@@ -11,8 +16,7 @@ BC_INLINE Array<i64, N> bisect(const Array<const T*, N>& rows, i64 n, const Arra
   Array<const T*, N> at = rows;
   for (; n; n /= 2) {
     BC_UNROLL for (int i = 0; i < N; ++i) {
-      const Wide<T> middle = widen(at[i][n / 2]);
-      if ((Right ? middle <= x[i] : middle < x[i]) || x[i] != x[i]) at[i] += n - n / 2;
+      if (lies_past<Right, Wide<T>>(x[i], widen(at[i][n / 2]))) at[i] += n - n / 2;
     }
   }
   Array<i64, N> counts;

@@ -23,6 +23,37 @@ struct alignas(sizeof(K) + sizeof(I) > 8 ? 16 : 8) Item {
   }
 };
 
+// Serves where no position is wanted, and equal keys stand for equal bits.
+template <class K, class I>
+struct BareItem {
+  using Key = K;
+  using Index = I;
+  Key key;
+
+  static BC_INLINE BareItem last() { return {Key(-1)}; }
+};
+
+// As words, padding and all. Member by member, a store would leave holes in its sectors.
+template <class It>
+BC_INLINE void store_item(It* address, It item) {
+  if constexpr (sizeof(It) == 16) {
+    const u64 index = item.index, key = item.key;
+    store(reinterpret_cast<u64*>(address), Pack<u64, 2>{{index, key}});
+  } else {
+    *address = item;
+  }
+}
+
+template <class It>
+BC_INLINE It load_item(const It* address) {
+  if constexpr (sizeof(It) == 16) {
+    const auto words = load<2>(reinterpret_cast<const u64*>(address));
+    return {typename It::Index(words[0]), typename It::Key(words[1])};
+  } else {
+    return *address;
+  }
+}
+
 // Maps T to unsigned integers in the same order. Both zeros get one key, and all NaNs the greatest.
 template <class T>
 struct Code {
@@ -53,11 +84,11 @@ struct Code {
 };
 
 // The rows of a matrix, read as items.
-template <class T, class Index>
+template <class T, class Index, bool Bare = false>
 struct Keyed {
   using Element = T;
   using Key = typename Code<T>::Key;
-  using Item = bc::Item<Key, Index>;
+  using Item = If<Bare, BareItem<Key, Index>, bc::Item<Key, Index>>;
   static constexpr int kKeyBytes = sizeof(T);
 
   const T* data;
@@ -67,7 +98,12 @@ struct Keyed {
   BC_INLINE const T* row(i64 r) const { return data + r * stride; }
   BC_INLINE Key flipped(Key key) const { return key ^ (Key(flip) & Code<T>::kOnes); }
   BC_INLINE Key key(T x) const { return flipped(Code<T>::encode(x)); }
-  BC_INLINE Item get(i64 r, Index i) const { return {i, key(row(r)[i])}; }
+  BC_INLINE Item get(i64 r, Index i) const {
+    if constexpr (Bare)
+      return {key(row(r)[i])};
+    else
+      return {i, key(row(r)[i])};
+  }
 };
 
 // Rows of items between two kernels.
@@ -81,14 +117,16 @@ struct Staged {
 
   BC_INLINE Item* row(i64 r) const { return data + r * stride; }
   BC_INLINE auto key(Item item) const { return item.key; }
-  BC_INLINE Item get(i64 r, typename Item::Index i) const { return row(r)[i]; }
-  BC_INLINE void put(i64 r, typename Item::Index rank, Item item) const { row(r)[rank] = item; }
+  BC_INLINE Item get(i64 r, typename Item::Index i) const { return load_item(row(r) + i); }
+  BC_INLINE void put(i64 r, typename Item::Index rank, Item item) const {
+    store_item(row(r) + rank, item);
+  }
 };
 
 // The results: ranks [first, first + count) of each row. Either pointer may be null.
-template <class T, class Index>
+template <class T, class Index, bool Bare = false>
 struct Ranked {
-  using Item = typename Keyed<T, Index>::Item;
+  using Item = typename Keyed<T, Index, Bare>::Item;
   static constexpr int kKeyBytes = sizeof(T);
 
   Keyed<T, Index> input;
@@ -99,12 +137,16 @@ struct Ranked {
   BC_INLINE void put(i64 r, Index rank, Item item) const {
     const Index column = rank - Index(first);
     if (column >= Index(count)) return;
-    if (indices) indices[r * count + column] = item.index;
-    if (!values) return;
-    // Only the input knows a zero's sign and a NaN's payload.
     const auto key = input.flipped(item.key);
-    values[r * count + column] =
-        Code<T>::is_shared(key) ? input.row(r)[item.index] : Code<T>::decode(key);
+    if constexpr (Bare) {
+      values[r * count + column] = Code<T>::decode(key);
+    } else {
+      if (indices) indices[r * count + column] = item.index;
+      if (!values) return;
+      // Only the input knows a zero's sign and a NaN's payload.
+      values[r * count + column] =
+          Code<T>::is_shared(key) ? input.row(r)[item.index] : Code<T>::decode(key);
+    }
   }
 };
 

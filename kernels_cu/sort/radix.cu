@@ -87,7 +87,7 @@ struct Tile {
       const u32 leader = 31 - __clz(peers), earlier = __popc(peers & ((1u << lane) - 1));
       u32 place = 0;
       if (lane == leader) place = atomicAdd(shared.places[warp] + d, earlier + 1);
-      shared.items[__shfl_sync(kAllLanes, place, leader) + earlier] = items[i];
+      store_item(shared.items + (__shfl_sync(kAllLanes, place, leader) + earlier), items[i]);
     }
   }
 };
@@ -102,15 +102,17 @@ __global__ void __launch_bounds__(Threads, 1024 / Threads)
     tile.count(pass);
     tile.partition(pass);
     __syncthreads();
-    BC_UNROLL for (int i = 0; i < Items; ++i) tile.items[i] = tile.shared.items[tile.position(i)];
+    BC_UNROLL for (int i = 0; i < Items; ++i) tile.items[i] =
+        load_item(tile.shared.items + tile.position(i));
   }
   BC_UNROLL for (int i = 0; i < Items; ++i) output.put(blockIdx.x, tile.position(i), tile.items[i]);
 }
 
-// counts[pass][row][digit] += the digits of one segment of a row, for every pass at once.
+// counts[pass][row][digit] += the digits of one segment of a row, for every pass at once. Bit b
+// of `varying` is set if two keys of a row differ in byte b.
 template <class T, class Index>
-__global__ void __launch_bounds__(kDigits)
-    count_digits(Keyed<T, Index> input, i64 n, i64 segment, u32 segments, Index* counts) {
+__global__ void __launch_bounds__(kDigits) count_digits(Keyed<T, Index> input, i64 n, i64 segment,
+                                                        u32 segments, Index* counts, u32* varying) {
   constexpr int kLoads = 8;
   __shared__ u32 local[sizeof(T)][kDigits];
   const i64 rows = gridDim.x / segments, row = blockIdx.x / segments;
@@ -133,10 +135,15 @@ __global__ void __launch_bounds__(kDigits)
     }
   }
   __syncthreads();
+  const auto leading = input.key(*input.row(row));
+  u32 differs = 0;
   BC_UNROLL for (int pass = 0; pass < sizeof(T); ++pass) {
-    if (const Index count = local[pass][threadIdx.x])
-      atomicAdd(counts + (pass * rows + row) * kDigits + threadIdx.x, count);
+    const Index count = local[pass][threadIdx.x];
+    if (count) atomicAdd(counts + (pass * rows + row) * kDigits + threadIdx.x, count);
+    differs |= u32(count && u8(leading >> 8 * pass) != threadIdx.x) << pass;
   }
+  differs = block_reduce(differs, [](u32 a, u32 b) { return a | b; }, kDigits);
+  if (threadIdx.x == 0) atomicOr(varying, differs);
 }
 
 // What a tile tells later tiles of one digit: nothing yet (zero), its count, or the rank at which
@@ -165,13 +172,31 @@ struct Ledger {
   }
 };
 
-// One pass over long rows. `counts` is this pass's part of count_digits' result; `ledgers` and
-// `tickets` start as zeros.
+template <class Port>
+constexpr bool kStaged = false;
+template <class Item>
+constexpr bool kStaged<Staged<Item>> = true;
+
+// One pass over long rows. A byte in which no keys differ needs none, so the data picks the passes:
+// the first launch takes byte 0, the last one the highest byte that varies, and launch `pass`
+// between them takes its own byte or nothing. Items alternate between two stages, of `rows` each.
+// `counts` is count_digits' result; `ledgers` and `tickets` start as zeros.
 template <class Source, class Sink, int Threads, int Items,
           class Index = typename Source::Item::Index>
 __global__ void __launch_bounds__(Threads, 1024 / Threads)
-    sweep(Source source, Sink sink, i64 n, u32 tiles, i32 pass, const Index* counts, Index* ledgers,
-          u32* tickets) {
+    sweep(Source source, Sink sink, i64 n, u32 rows, u32 tiles, i32 pass, const u32* varying,
+          const Index* counts, Index* ledgers, u32* tickets) {
+  u32 read_stage = 0, written_stage = 0;
+  if constexpr (kStaged<Source>) {
+    const u32 bytes = *varying | 1;
+    const i32 last = 31 - __clz(bytes | 2);
+    if constexpr (!kStaged<Sink>)
+      pass = last;
+    else if (pass >= last || !(bytes >> pass & 1))
+      return;
+    const u32 turn = __popc(bytes & ((1u << pass) - 1)) % 2;
+    read_stage = (1 - turn) * rows, written_stage = kStaged<Sink> ? turn * rows : 0;
+  }
   Tile<typename Source::Item, Threads, Items> tile;
   __shared__ u32 ticket;
   __shared__ Index shifts[kDigits];  // from a place in the tile to a rank in the row
@@ -185,14 +210,14 @@ __global__ void __launch_bounds__(Threads, 1024 / Threads)
   const bool has_digit = threadIdx.x < kDigits;
   const Ledger<Index> ledger{ledgers + i64(ticket) * kDigits + threadIdx.x % kDigits};
 
-  tile.load(source, row, first, size);
+  tile.load(source, read_stage + row, first, size);
   const auto run = tile.count(pass);
   if (has_digit && earlier) ledger.post(ledger.kCount, run.count);
   tile.partition(pass);
 
   Index start = 0;
   if (!earlier) {
-    if (has_digit) start = counts[i64(row) * kDigits + threadIdx.x];
+    if (has_digit) start = counts[(i64(pass) * rows + row) * kDigits + threadIdx.x];
     start = count_prefix<kDigits / kWarp>(start).before;
   } else if (has_digit) {
     start = ledger.look_back(earlier);
@@ -205,8 +230,8 @@ __global__ void __launch_bounds__(Threads, 1024 / Threads)
 
   BC_UNROLL for (int i = 0; i < Items; ++i) {
     const u32 place = i * Threads + threadIdx.x;
-    const auto item = tile.shared.items[place];
-    if (place < size) sink.put(row, shifts[tile.digit(item, pass)] + place, item);
+    const auto item = load_item(tile.shared.items + place);
+    if (place < size) sink.put(written_stage + row, shifts[tile.digit(item, pass)] + place, item);
   }
 }
 

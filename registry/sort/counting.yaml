@@ -9,7 +9,7 @@ ops:
       The distinct elements, or slices along `dim`, always in ascending order; on request also the
       place of each input among them, and their counts. No NaN equals another. With `size` there are
       that many, cut off or padded with `fill_value` and counts of 0; nothing is then read back from
-      the device, and the input is sorted once rather than twice.
+      the device. Without `size` and `dim`, the values may share memory with room for the whole input.
     dtypes: [bool, ints, uints, floats]
     outputs: [values, inverse, counts]
     dynamic_size: {parameter: size, count: count}
@@ -36,14 +36,19 @@ ops:
       - index(2, 70, 70).to(dtype), True, True
       - index(2, 40, 2).to(dtype), True, True, 0
 
-  count_runs:
-    signature: "input: Tensor, dim: int | None, sorts: bool"
-    doc: The number of runs of equal elements, or slices along `dim`, after sorting them or not.
+  find_runs:
+    signature: >
+      input: Tensor, dim: int | None, sorts: bool, return_inverse: bool, return_starts: bool
+    doc: >
+      The number of runs of equal elements, or slices along `dim`, after sorting them or not. For
+      elements, also each run's value and, on request, each element's run, and where each run starts
+      and the last ends. There is room for a run an element, and what is left over is not written.
+    outputs: [found, values, inverse, starts]
     serves: [unique, unique_consecutive]
     dtypes: [bool, ints, uints, floats]
     module: sort.unique
-    infer: infer_count
-    skus: [{backend: [numpy, kernel], planner: plan_count, bit_stable: true}]
+    infer: infer_runs
+    skus: [{backend: [numpy, kernel], planner: plan_runs, bit_stable: true}]
 
   bincount:
     signature: "input: Tensor, weights: Tensor = None, minlength: int = 0, *, size: int = None"

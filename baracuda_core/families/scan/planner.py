@@ -107,6 +107,13 @@ def _plan_host(
     p.callback(run)
 
 
+def mailboxes(p: Builder, lines: int, tiles: int, state_bytes: int) -> tuple[Ref | None, int]:
+    """The trees of look_back.cuh, one for each line, and the number of nodes in one."""
+    nodes = sum(tiles >> shift for shift in range(0, 32, 5))
+    shape = lines, nodes, ceil_div(state_bytes, 4)
+    return p.zeros(shape, dtypes.int64) if tiles > 1 else None, nodes
+
+
 class _Launches:
     def __init__(self, p: Builder, job: _Scan, prelude: str, operands: list[Operand]) -> None:
         self.p, self.prelude = p, prelude
@@ -124,7 +131,9 @@ class _Launches:
         member = max(job.compute.itemsize, int(index[1:]) // 8 * counts)
         self.state_bytes = max(len(job.scanner.fields) * member, 4)
         moved = [(o, s) for o, s in zip(operands, steps) if o.itemsize and s[0]]
-        self.vec = layout.aligned_width(kinds.pack_width([o for o, _ in moved]), 8, sizes[0])
+        # Going forward, a long line may end in a tail that is short of a pack.
+        whole = 0 if self.inner and not job.reverse and self.length > _THREADS else sizes[0]
+        self.vec = layout.aligned_width(kinds.pack_width([o for o, _ in moved]), 8, whole)
         for operand, (first, *rest) in moved:
             self.vec = layout.aligned_width(self.vec, operand.align, *rest) if first == 1 else 1
         self.unroll = min(max(_HELD_BYTES // (self.vec * self.state_bytes), 2), _MAX_UNROLL)
@@ -145,22 +154,20 @@ class _Launches:
         (self._add_inner if self.inner else self._add_outer)()
 
     def _add_inner(self) -> None:
-        lines, packs = prod(self.lines), self.length // self.vec
+        lines, (packs, tail) = prod(self.lines), divmod(self.length, self.vec)
         threads = min(next_power_of_two(ceil_div(packs, self.unroll)), _THREADS)
         threads = max(threads, min(next_power_of_two(packs), _MIN_LANES))
         unroll = min(self.unroll, next_power_of_two(ceil_div(packs, threads)))
         tiles = ceil_div(packs, threads * unroll)
-        nodes = sum(tiles >> shift for shift in range(0, 32, 5))
-        mailboxes = (lines, nodes, ceil_div(self.state_bytes, 4))
+        name = f"scan_inner<{self.scan}, {unroll}, {str(tail > 0).lower()}, {self.types}>"
         self.p.launch(
-            Kernel(_SOURCE, f"scan_inner<{self.scan}, {unroll}, {self.types}>", self.prelude),
+            Kernel(_SOURCE, name, self.prelude),
             ceil_div(lines * threads, _THREADS) * tiles,
             _THREADS,
             *self.extent,
             i32(threads),
             i32(tiles),
-            self.p.zeros(mailboxes, dtypes.int64) if tiles > 1 else None,
-            nodes,
+            *mailboxes(self.p, lines, tiles, self.state_bytes),
             *self.operands,
         )
 

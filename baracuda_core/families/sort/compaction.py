@@ -1,17 +1,19 @@
 """Plans a Job of kernels_cu/sort/compact.cu."""
 
-from baracuda_core import dtypes
-from baracuda_core.backends.arguments import Packed, struct
+from baracuda_core.backends.arguments import Packed, i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families.sort.items import split
+from baracuda_core.families.scan.planner import mailboxes
+from baracuda_core.geometry import ceil_div
 
 _THREADS = 256
-_TILE = 2048
+_ITEMS = 16
 
 
 def compact(p: Builder, job: str, argument: Packed, rows: int, length: int) -> None:
-    segment, count = split(p, rows, length, _TILE, 8)
-    arguments = argument, struct(length, segment, count), p.empty((rows, count), dtypes.int64)
-    for name in ("count_chosen", "number_chosen")[count == 1 :]:
-        p.launch(Kernel("sort/compact.cu", f"{name}<{job}>"), rows * count, _THREADS, *arguments)
+    tiles = ceil_div(length, _THREADS * _ITEMS)
+    kernel, nodes = (
+        Kernel("sort/compact.cu", f"compact<{job}, {_ITEMS}>"),
+        mailboxes(p, rows, tiles, 8),
+    )
+    p.launch(kernel, rows * tiles, _THREADS, argument, length, i32(tiles), *nodes)

@@ -24,6 +24,7 @@ class Ranking:
     indices: Ref | None
     first: int
     count: int
+    bare: bool = False  # items are keys alone
 
     @property
     def rows(self) -> int:
@@ -43,6 +44,8 @@ class Ranking:
 
     @property
     def item_bytes(self) -> int:
+        if self.bare:
+            return max(self.input.dtype.itemsize, 4)
         return 2 * max(self.input.dtype.itemsize, self.index.itemsize)
 
     @property
@@ -50,17 +53,21 @@ class Ranking:
         return f"{self.input.dtype.ctype}, {self.index.ctype}"
 
     @property
+    def _item_types(self) -> str:
+        return self.types + ", true" * self.bare
+
+    @property
     def keyed(self) -> "Port":
         argument = struct(self.input, self.input.strides[0], -int(self.descending))
-        return Port(f"Keyed<{self.types}>", argument)
+        return Port(f"Keyed<{self._item_types}>", argument)
 
     @property
     def ranked(self) -> "Port":
         argument = struct(self.keyed.argument, self.values, self.indices, self.first, self.count)
-        return Port(f"Ranked<{self.types}>", argument)
+        return Port(f"Ranked<{self._item_types}>", argument)
 
     def staged(self, items: Ref, stride: int) -> "Port":
-        return Port(f"Staged<Keyed<{self.types}>::Item>", struct(items, stride))
+        return Port(f"Staged<Keyed<{self._item_types}>::Item>", struct(items, stride))
 
     def empty_items(self, p: Builder, per_row: int) -> Ref:
         return p.empty((self.rows, per_row, self.item_bytes), dtypes.uint8)

@@ -18,6 +18,7 @@ from baracuda_core.spec import Spec
 
 _THREADS = 256
 _SEARCHES = 4
+_TREE_LEVELS, _TREE_ROUNDS = 10, 8
 
 
 def search_rows(p: Builder, sorted: Ref, values: Ref, output: Ref, right: bool = False) -> None:
@@ -33,10 +34,14 @@ def search_rows(p: Builder, sorted: Ref, values: Ref, output: Ref, right: bool =
         p.host(on_host, sorted, values, output)
         return
     index = layout.index_type(values.shape)
-    name = f"search_rows<{sorted.dtype.ctype}, {output.dtype.ctype}, {int(right)}, {index}>"
+    # The tree pays if blocks that stay for all their rounds still fill the GPU.
+    plenty = values.size >= 2 * p.gpu.processors * _THREADS * _SEARCHES * _TREE_ROUNDS
+    tree = rows == 1 and n >> _TREE_LEVELS and plenty
+    levels, rounds = (_TREE_LEVELS, _TREE_ROUNDS) if tree else (0, 1)
+    types = f"{sorted.dtype.ctype}, {output.dtype.ctype}, {int(right)}, {index}"
     p.launch(
-        Kernel("sort/search.cu", name),
-        ceil_div(values.size, _THREADS * _SEARCHES),
+        Kernel("sort/search.cu", f"search_rows<{types}, {levels}, {rounds}>"),
+        ceil_div(values.size, _THREADS * _SEARCHES * rounds),
         _THREADS,
         layout.shape_argument(index, (values.shape[1], rows)),
         *(p.dense(sorted), n, p.dense(values), output),

@@ -1,5 +1,6 @@
 """Plans a sort: a network for short rows, a block for rows that fit one, else sweeps."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 from baracuda_core import dtypes
@@ -16,6 +17,7 @@ _RADIX = "sort/radix.cu"
 _DIGITS = 256
 _THREAD_BYTES = 128  # of items: half of the 64 registers that let 1024 threads share an SM
 _SWEEP_THREADS = 512
+_MOST_SWEPT_ITEMS = 16  # a thread
 _STATIC_SHARED_BYTES = 1024
 
 
@@ -27,7 +29,7 @@ def plan_sort(p: Builder, job: Ranking) -> None:
         arguments = job.ranked.argument, i32(job.length)
         p.launch(kernel, job.rows, tile[0], *arguments, shared_bytes=_tile_bytes(job, *tile))
     else:
-        _plan_sweeps(p, job)
+        _plan_sweeps(p, replace(job, bare=not job.indices and not job.input.dtype.inexact))
 
 
 def block_tile(p: Builder, job: Ranking) -> tuple[int, int] | None:
@@ -57,30 +59,32 @@ def _plan_network(p: Builder, job: Ranking) -> None:
 
 
 def _plan_sweeps(p: Builder, job: Ranking) -> None:
-    passes, items = job.input.dtype.itemsize, _THREAD_BYTES // job.item_bytes
+    passes = job.input.dtype.itemsize
+    items = min(_THREAD_BYTES // job.item_bytes, _MOST_SWEPT_ITEMS)
     tiles = ceil_div(job.length, _SWEEP_THREADS * items)
     # For each pass, lines of one number a digit: a count for each row, then a ledger for each
-    # tile. One memset clears them all, with the tickets.
+    # tile. One memset clears them all, with the tickets and the mask of the bytes that vary.
     counted, posted = passes * job.rows, passes * job.rows * tiles
     lines = p.zeros((counted + posted + 1, _DIGITS), job.index)
-    tickets = lines.select(0, counted + posted).view((passes,), dtype=dtypes.uint32)
+    tickets = lines.select(0, counted + posted).view((passes + 1,), dtype=dtypes.uint32)
+    varying = tickets.select(0, passes)
 
     segment, segments = split(p, job.rows, job.length, 4096, 8)
     p.launch(
         Kernel(_RADIX, f"count_digits<{job.types}>"),
         job.rows * segments,
         _DIGITS,
-        *(job.keyed.argument, job.length, segment, i32(segments), lines),
+        *(job.keyed.argument, job.length, segment, i32(segments), lines, varying),
     )
-    stages = [job.staged(job.empty_items(p, job.length), job.length) for _ in range(passes - 1)[:2]]
-    ports = [job.keyed, *(stages[i % 2] for i in range(passes - 1)), job.ranked]
+    stages = job.staged(job.empty_items(p, min(passes - 1, 2) * job.length), job.length)
+    ports = [job.keyed, *[stages] * (passes - 1), job.ranked]
     for i, (source, sink) in enumerate(pairwise(ports)):
         p.launch(
             Kernel(_RADIX, f"sweep<{source.ctype}, {sink.ctype}, {_SWEEP_THREADS}, {items}>"),
             job.rows * tiles,
             _SWEEP_THREADS,
-            *(source.argument, sink.argument, job.length, i32(tiles), i32(i)),
-            lines.select(0, i * job.rows),
+            *(source.argument, sink.argument, job.length, i32(job.rows), i32(tiles), i32(i)),
+            *(varying, lines),
             lines.select(0, counted + i * job.rows * tiles),
             tickets.select(0, i),
             shared_bytes=_tile_bytes(job, _SWEEP_THREADS, items),

@@ -14,20 +14,34 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import require
-from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.families.map import Exact, Table, elementwise
 from baracuda_core.families.reduce import SUM, reduce
 from baracuda_core.families.sort.compaction import compact
 from baracuda_core.families.sort.order import length_along
-from baracuda_core.families.sort.ranks import sorted_rows
+from baracuda_core.families.sort.ranks import sorted_rows, take_ranks
 from baracuda_core.families.sort.search import search_rows
-from baracuda_core.formula.functions import Array
+from baracuda_core.formula.functions import Array, cast
 from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.value import Counted, Ops, Value
 
 
-def count(op: Op, ops: Ops, input: Value, dim: int | None) -> Any:
+def count(
+    op: Op, ops: Ops, input: Value, return_inverse: bool, return_counts: bool, dim: int | None
+) -> Any:
     _shapes(input, dim, 0)
-    return ops.count_runs(input, dim, op.traits["sorts"])
+    if dim is not None:
+        return ops.find_runs(input, dim, op.traits["sorts"], False, False)
+    found, values, *rest = ops.find_runs(
+        input, None, op.traits["sorts"], return_inverse, return_counts
+    )
+
+    def results(size: int) -> list[Value | None]:
+        counts = (
+            rest[-1].narrow(0, 1, size) - rest[-1].narrow(0, 0, size) if return_counts else None
+        )
+        return [values.narrow(0, 0, size), rest[0] if return_inverse else None, counts]
+
+    return Counted(found, results) if input.dtype in op.dtypes else found
 
 
 def _shapes(input: Spec, dim: int | None, size: int) -> tuple[geometry.Shape, geometry.Shape]:
@@ -51,8 +65,15 @@ def infer(
     )
 
 
-def infer_count() -> Spec:
-    return Spec((), dtypes.int64)
+def infer_runs(
+    input: Spec, dim: int | None, return_inverse: bool, return_starts: bool
+) -> tuple[Spec | None, ...]:
+    return (
+        Spec((), dtypes.int64),
+        Spec((input.size,), input.dtype) if dim is None else None,
+        Spec(_shapes(input, dim, 0)[1], dtypes.int64) if return_inverse else None,
+        Spec((input.size + 1,), dtypes.int64) if return_starts else None,
+    )
 
 
 def _lexicographic_keys(p: Builder, columns: Ref) -> Ref:
@@ -78,39 +99,78 @@ def _taken(p: Builder, rows: Ref, order: Ref) -> Ref:
     return taken.view(taken.shape, taken.strides, 0, rows.dtype)
 
 
-def _find_runs(p: Builder, input: Ref, dim: int | None, sorts: bool) -> tuple[Ref, Ref | None, Ref]:
-    """The slices as rows, their origins if they were sorted, and flags on each run's first."""
+def _ordered(
+    p: Builder, input: Ref, dim: int | None, sorts: bool, traced: bool
+) -> tuple[Ref, Ref | None]:
+    """The slices as rows, and if they were sorted and are to be `traced`, their origins."""
     n = input.size if dim is None else length_along(input, dim)
     moved = input if dim is None else input.movedim(dim, 0)
     width = 1 if dim is None else prod(moved.shape[1:])
-    rows, order = moved.reshape(n, width), None
-    if sorts and rows.size:
-        keys, order = sorted_rows(p, _lexicographic_keys(p, rows.permute(1, 0)))
-        order = order.view((n,))
-        rows = keys.view((n, 1)) if width == 1 else _taken(p, rows, order)
+    rows = moved.reshape(n, width)
+    if not sorts or not rows.size:
+        return rows, None
+    if width > 1:
+        origins = sorted_rows(p, _lexicographic_keys(p, rows.permute(1, 0)))[1].view((n,))
+        return _taken(p, rows, origins), origins
+    keys, order = p.empty((n, 1), rows.dtype), p.empty((n, 1), dtypes.int64) if traced else None
+    take_ranks(p, rows, 0, keys, order)
+    return keys, order
+
+
+def _heads(p: Builder, rows: Ref) -> Ref:
+    """Flags on the rows that differ from the one before."""
+    n = rows.shape[0]
     heads = p.empty((n, 1), dtypes.bool_)
-    if width == 1:
-        x, at = Table(rows, 0, p.bad_index("input")), Position((n, 1), 0)
-        elementwise(p, "here != x[at - 1] if at > 0 else True", heads, here=rows, x=x, at=at)
-    elif n:
-        elementwise(p, "True", heads.narrow(0, 0, 1))
-        a, b = (Exact(rows.narrow(0, start, n - 1)) for start in (0, 1))
-        rest = heads.narrow(0, 1, n - 1)
-        reduce(p, SUM, "cast(a != b)", [1], rest, "total > 0", dtypes.int64, a=a, b=b)
-    return rows, order, heads
+    elementwise(p, "True", heads.narrow(0, 0, 1))
+    a, b = (Exact(rows.narrow(0, start, n - 1)) for start in (0, 1))
+    rest = heads.narrow(0, 1, n - 1)
+    reduce(p, SUM, "cast(a != b)", [1], rest, "total > 0", dtypes.int64, a=a, b=b)
+    return heads
 
 
-def plan_count(p: Builder, input: Ref, dim: int | None, sorts: bool, output: Ref) -> None:
-    p.ops.count_nonzero(_find_runs(p, input, dim, sorts)[2], out=output)
-
-
-def _number_on_host(
-    heads: Array, starts: Array, order: Array | None, inverse: Array | None
+def _number_runs(
+    p: Builder,
+    rows: Ref,
+    order: Ref | None,
+    size: int,
+    values: Ref | None,
+    starts: Ref | None,
+    inverse: Ref | None,
+    found: Ref | None,
 ) -> None:
-    found = np.flatnonzero(heads)[: len(starts)]
-    starts[: len(found)] = found
-    if inverse is not None:
-        inverse[slice(None) if order is None else order] = np.cumsum(heads) - 1
+    """As `Runs` of compact.cu. `values` are for rows of one element."""
+    n, flagged = rows.shape[0], rows.shape[1] != 1
+    if not n:
+        for ref in filter(None, (starts, found)):
+            p.clear(ref)
+        return
+    elements, wide = _heads(p, rows) if flagged else rows, rows.dtype.wide
+
+    def on_host(x: Array, order: Any, values: Any, starts: Any, inverse: Any, found: Any) -> None:
+        x = x[:, 0]
+        heads = x if flagged else np.append(True, cast(x[1:], wide) != cast(x[:-1], wide))
+        places = np.append(np.flatnonzero(heads), n)
+        for target, made in (values, x[places[:-1]]), (starts, places[: size + 1]):
+            if target is not None:
+                target[: len(made)] = made
+        if inverse is not None:
+            inverse[slice(None) if order is None else order.ravel()] = np.cumsum(heads) - 1
+        if found is not None:
+            found[...] = len(places) - 1
+
+    if p.on_host:
+        p.host(on_host, elements, order, values, starts, inverse and inverse.view((n,)), found)
+    else:
+        line = elements if elements.strides[0] == 1 else p.dense(elements)
+        argument = struct(line, order, n, size, values, starts, inverse, found)
+        flags = ", ".join(str(bool(flag)).lower() for flag in (flagged, values, starts, inverse))
+        compact(p, f"Runs<{line.dtype.ctype}, {flags}>", argument, 1, n)
+
+
+def plan_runs(p: Builder, input: Ref, dim: int | None, sorts: bool, outputs: list[Any]) -> None:
+    found, values, inverse, starts = outputs
+    rows, order = _ordered(p, input, dim, sorts, inverse is not None)
+    _number_runs(p, rows, order, rows.shape[0], values, starts, inverse, found)
 
 
 def plan(
@@ -124,13 +184,10 @@ def plan(
     inverse: Ref | None,
     counts: Ref | None,
 ) -> None:
-    rows, order, heads = _find_runs(p, input, dim, op.traits["sorts"])
-    n, starts = heads.size, p.empty((size + 1,), dtypes.int64)
+    rows, order = _ordered(p, input, dim, op.traits["sorts"], inverse is not None)
+    n, starts = rows.shape[0], p.empty((size + 1,), dtypes.int64)
     elementwise(p, "n", starts, n=n)  # runs that do not exist are empty, and lie at the end
-    if p.on_host:
-        p.host(_number_on_host, heads, starts, order, inverse and inverse.view((n,)))
-    elif n:
-        compact(p, "Runs", struct(heads, starts, size, order, inverse), 1, n)
+    _number_runs(p, rows, order, size, None, starts, inverse, None)
 
     begins, target = starts.narrow(0, 0, size), values.movedim(dim or 0, 0)
     elementwise(p, "end - begin", [counts], begin=begins, end=starts.narrow(0, 1, size))

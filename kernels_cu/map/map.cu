@@ -33,6 +33,41 @@ __global__ void __launch_bounds__(kMapThreads) map(Shape packs, i32 tail, Operan
   }
 }
 
+// For rows, of shape `row`, that start and end inside aligned packs. Every dense operand lies
+// against them as an offset by `phases` does. The loose elements at a row's ends, fewer than 2 *
+// Vec, go to the threads of its first packs.
+template <class Formula, int Vec, int Unroll, class Shape, class... Operands>
+__global__ void __launch_bounds__(kMapThreads, 4)
+    map_ragged(Shape packs, Array<typename Shape::Index, 1> row,
+               Array<typename Shape::Index, Shape::kRank> phases, Operands... operands) {
+  using Index = typename Shape::Index;
+  Array<Index, Shape::kRank> at[Unroll];
+  const Index width = row[0];
+  Index loose[Unroll];
+  bool live[Unroll];
+  BC_UNROLL for (int u = 0; u < Unroll; ++u) {
+    const Index n = (Index(blockIdx.x) * Unroll + u) * kMapThreads + threadIdx.x;
+    const bool inside = n < packs.count;
+    packs.split(inside ? n : 0, at[u].items);
+    const Index k = at[u][0], head = -dot(at[u], phases, 1) & (Vec - 1);
+    at[u][0] = head + k * Vec;
+    live[u] = inside && at[u][0] + Vec <= width;
+    loose[u] = !inside || k >= 2 * Vec ? width : k < head ? k : k + ((width - head) & -Vec);
+  }
+  auto store = [&](int u, const auto& results) { (operands.store(at[u], results), ...); };
+  evaluate<Formula, Vec>(
+      live, [&](const auto& operand, int u) { return operand.template load<Vec>(at[u]); }, store,
+      operands...);
+
+  BC_UNROLL for (int u = 0; u < Unroll; ++u) {
+    if (loose[u] >= width) continue;
+    at[u][0] = loose[u];
+    evaluate<Formula, 1>(
+        {true}, [&](const auto& operand, int) { return operand.template load<1>(at[u]); },
+        [&](int, const auto& results) { store(u, results); }, operands...);
+  }
+}
+
 // An input that is dense along axis 1 passes through a square tile of shared memory, so that both
 // its reads and the outputs' writes are coalesced. Id gives each such input a tile of its own.
 template <int Id, class T, class C, class Strides>

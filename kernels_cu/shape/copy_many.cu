@@ -1,4 +1,6 @@
 // Many two-axis copies in one launch, described in its arguments.
+#include <ptx/overlap.cuh>
+
 #include "moving.cuh"
 
 namespace bc {
@@ -16,9 +18,13 @@ struct Copies {
 
 // Blocks come in rounds, and each round takes a like share of every part. Parts that interleave in
 // the target then fill a cache line while it is still in L2.
+//
+// The launches of one call touch different memory, so all but the first may start early and work at
+// once. Each only has to end after the one before it.
 template <class T, int Vec, int Unroll, int Capacity>
 __global__ void __launch_bounds__(kMoveThreads)
     copy_many(const __grid_constant__ Copies<T, Capacity> copies) {
+  ptx::let_next_kernel_start();
   const auto& starts = copies.starts;
   const u32 round = blockIdx.x / starts[Capacity], place = blockIdx.x % starts[Capacity];
   int k = 0;
@@ -32,6 +38,7 @@ __global__ void __launch_bounds__(kMoveThreads)
       [&](i32, const auto& at, const auto& pack) {
         store(part.target + dot(at, part.target_strides), pack);
       });
+  if (blockIdx.x == gridDim.x - 1) ptx::wait_for_previous_kernel();
 }
 
 }  // namespace bc

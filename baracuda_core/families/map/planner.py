@@ -24,6 +24,7 @@ _SOURCE = "map/map.cu"
 _THREADS = 256
 _BYTES_IN_FLIGHT = 32  # a thread; with 2048 threads on an SM, enough to saturate HBM
 _MIN_TILED_SIZE = 16
+_MIN_RAGGED_PACKS = 64  # in a row; shorter ones would spend most warps on their ends
 _MAX_TILES = 2  # fit in static shared memory
 
 
@@ -94,6 +95,10 @@ def _plan_packs(
             vec = layout.aligned_width(vec, operand.align, *strides[1:])
         elif operand.itemsize and strides[0]:
             vec = 1  # neighbouring threads should then read neighbouring elements
+    widest = kinds.pack_width(moved)
+    narrow = 2 * vec < widest  # packs of half the width lose little
+    ragged = _ragged_accesses(operands, sizes, steps, widest) if narrow else None
+    vec, accesses = (widest, ragged) if ragged else (vec, [kinds.access(s[0]) for s in steps])
     inputs = [(o.itemsize, s) for o, s in zip(operands, steps) if type(o) is Input]
     # Where every input is broadcast, threads still wait for those that are more than a number.
     streamed = sum(n for n, s in inputs if all(s)) or sum(n for n, s in inputs if any(s))
@@ -101,17 +106,43 @@ def _plan_packs(
 
     index = layout.index_type(sizes, steps)
     rank, packs = len(sizes), [sizes[0] // vec, *sizes[1:]]
-    types = ", ".join(
-        o.ctype(kinds.access(s[0]), f"Array<{index}, {rank}>") for o, s in zip(operands, steps)
-    )
+    types = ", ".join(o.ctype(a, f"Array<{index}, {rank}>") for o, a in zip(operands, accesses))
+    name, ends = "map", [i32(sizes[0] % vec)]
+    if ragged:
+        phases = [stride % vec for stride in steps[0]]
+        name, ends = "map_ragged", [layout.index_array(index, v) for v in ([sizes[0]], phases)]
+    name += f"<Formula, {vec}, {unroll}, Shape<{index}, {rank}>, {types}>"
     p.launch(
-        Kernel(_SOURCE, f"map<Formula, {vec}, {unroll}, Shape<{index}, {rank}>, {types}>", prelude),
+        Kernel(_SOURCE, name, prelude),
         geometry.ceil_div(prod(packs), _THREADS * unroll) or 1,
         _THREADS,
         layout.shape_argument(index, packs),
-        i32(sizes[0] % vec),
+        *ends,
         *kinds.arguments(p, operands, steps, index),
     )
+
+
+def _ragged_accesses(
+    operands: list[Operand], sizes: list[int], steps: list[list[int]], vec: int
+) -> list[str] | None:
+    """How each operand is read if rows are cut where the first output's aligned packs lie.
+
+    None unless all that stream lie alike. A vector that the rows share is read singly, from cache.
+    """
+    if len(sizes) < 2 or sizes[0] < _MIN_RAGGED_PACKS * vec or steps[0][0] != 1:
+        return None
+    accesses = []
+    for operand, strides in zip(operands, steps):
+        alike = operand.align % vec == 0 and not any(
+            (a - b) % vec for a, b in zip(strides, steps[0])
+        )
+        if not (operand.itemsize and strides[0]) or (alike and strides[0] == 1):
+            accesses.append(kinds.access(strides[0]))
+        elif type(operand) is Input and not any(strides[1:]):
+            accesses.append("kStrided")
+        else:
+            return None
+    return accesses
 
 
 def _transposed_inputs(

@@ -69,10 +69,10 @@ def copy_many(p: Builder, pairs: Sequence[tuple[Ref, Ref]]) -> None:
         by_width = defaultdict(list, {min(by_width): parts})
     for vec, group in by_width.items():
         for start in range(0, len(group), _CAPACITIES[-1]):
-            _launch(p, group[start : start + _CAPACITIES[-1]], vec)
+            _launch(p, group[start : start + _CAPACITIES[-1]], vec, start > 0)
 
 
-def _launch(p: Builder, parts: list[_Part], vec: int) -> None:
+def _launch(p: Builder, parts: list[_Part], vec: int, follows: bool) -> None:
     dtype = words.raw(parts[0].target.dtype)
     unroll = words.unroll(vec * dtype.itemsize)
     blocks = [ceil_div(prod(part.sizes), vec * unroll * words.THREADS) for part in parts]
@@ -90,4 +90,5 @@ def _launch(p: Builder, parts: list[_Part], vec: int) -> None:
             Packed(bytes(unused * len(members[0].data)), 8),
             i32(*starts, *[starts[-1]] * unused),
         ),
+        overlaps=follows,
     )

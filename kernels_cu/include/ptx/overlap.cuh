@@ -14,7 +14,7 @@ BC_INLINE void let_next_kernel_start() {
 }
 
 // Waits until the kernel before this one has finished, and its writes can be seen. Every thread
-// must call it before it touches global memory.
+// must call it before it touches global memory that an earlier kernel may be using.
 BC_INLINE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

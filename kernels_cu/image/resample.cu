@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kResampleThreads)
     weights[t] = load<kColumns>(across.weights + i64(t) * across.outputs + column);
   }
 
-  // The loop below waits for one row at a time, so the strip's rows are all sent for now.
+  // The loop below waits for one row at a time, so the strip's rows are all requested first.
   i32 top = down.first[begin];
   const i32 bottom = down.first[end - 1] + Down;
   if (bottom - top <= strip * Down) {

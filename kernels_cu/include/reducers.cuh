@@ -85,8 +85,9 @@ struct Moments {
   BC_INLINE auto result() const { return tuple(count, T(pivot + offset), m2); }
 };
 
-// The greatest or least value and its first position. NaN beats every number.
-template <bool Greatest, class T, class Index>
+// The greatest or least value and its first position. NaN beats every number, and with LastNan, an
+// earlier NaN too.
+template <bool Greatest, class T, class Index, bool LastNan = false>
 struct Extremum {
   T value;
   Index index;
@@ -96,11 +97,12 @@ struct Extremum {
   template <int N>
   BC_INLINE void add(Pack<T, N> values, Index first) {
     BC_UNROLL for (int i = 0; i < N; ++i) {
-      if (beats(values[i], value)) *this = {values[i], first + i};
+      if (beats(values[i], value) || (LastNan && isnan(values[i]))) *this = {values[i], first + i};
     }
   }
   static BC_INLINE Extremum merge(Extremum a, Extremum b) {
-    return beats(a.value, b.value) || (!beats(b.value, a.value) && a.index < b.index) ? a : b;
+    const bool on_tie = (a.index < b.index) != (LastNan && isnan(a.value));
+    return beats(a.value, b.value) || (!beats(b.value, a.value) && on_tie) ? a : b;
   }
   BC_INLINE auto result() const { return tuple(value, index); }
 };
@@ -108,6 +110,8 @@ template <class T, class Index>
 using Max = Extremum<true, T, Index>;
 template <class T, class Index>
 using Min = Extremum<false, T, Index>;
+template <class T, class Index>
+using PoolingMax = Extremum<true, T, Index, true>;
 
 // total = sum(exp(x - peak)), in one pass. NaN among the values makes the total NaN. So does +inf,
 // as softmax wants, unless it Saturates: the total is then +inf, as logsumexp wants.

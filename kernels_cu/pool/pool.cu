@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kPoolThreads)
   };
   auto term = [&](T x) { return get<0>(Formula::apply(widen(x), order)); };
 
-  each_tap<(Load > 0), kRank - 1>(taps, at.point, [&] {
+  each_tap<(Load > 0), kRank - 1, Across, Others...>(taps, at.point, [&] {
     if constexpr (Load == 0) {
       const Pack<T, kVec> pack = read.template operator()<kVec>();
       const Index position = flat_position(at.point, sizes);
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(kPoolThreads)
 
   auto sums = splat<kVec>(Wide<T>(0));
   auto at = own;
-  each_tap<0, Grid::kRank - 1>(outputs, at.point, [&] {
+  each_tap<0, Grid::kRank - 1, Across, Others...>(outputs, at.point, [&] {
     const Index offset = Grid::offset(at, grid.read);
     const auto grads = convert_pack<Wide<T>>(load<kRead>(grad + offset));
     if constexpr (Kind == kMean) {

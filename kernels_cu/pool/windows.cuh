@@ -53,7 +53,8 @@ struct Sliding {
 };
 
 // Output o reads from floor(o * inputs / outputs) up to ceil((o + 1) * inputs / outputs).
-template <class Index>
+// Longest, if it is not 0, is the most taps of any window, so that loops over them unroll.
+template <class Index, int Longest>
 struct Adaptive {
   Index inputs, outputs;
   Shape<Index, 2> sizes;  // the same two, as divisors
@@ -93,15 +94,22 @@ struct Fractional {
   }
 };
 
+template <class Window>
+constexpr int kLongest = 0;
+template <class Index, int Longest>
+constexpr int kLongest<Adaptive<Index, Longest>> = Longest;
+
 // Calls visit() with at[Lowest], ..., at[Axis] set to each combination of taps, in row-major order.
-template <int Lowest, int Axis>
+// Windows shorter than their kLongest are filled up with taps in the padding.
+template <int Lowest, int Axis, class... Windows>
 BC_INLINE void each_tap(const auto& taps, auto& at, auto visit) {
   if constexpr (Axis < Lowest) {
     visit();
   } else {
-    BC_UNROLL for (decltype(+at[0]) t = 0; t < taps[Axis].count; ++t) {
-      at[Axis] = taps[Axis].first + t * taps[Axis].step;
-      each_tap<Lowest, Axis - 1>(taps, at, visit);
+    constexpr int kBounds[]{kLongest<Windows>...}, kBound = kBounds[Axis];
+    BC_UNROLL for (decltype(+at[0]) t = 0; t < (kBound ? kBound : taps[Axis].count); ++t) {
+      at[Axis] = t < taps[Axis].count ? taps[Axis].first + t * taps[Axis].step : -1;
+      each_tap<Lowest, Axis - 1, Windows...>(taps, at, visit);
     }
   }
 }

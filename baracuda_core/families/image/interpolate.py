@@ -102,6 +102,9 @@ def plan(
     rank = input.ndim - 2
     given = (None,) if recompute_scale_factor or not scale_factor else scale_factor
     before, after = (ref.shape[2:] for ref in ((output, input) if transposed else (input, output)))
+    if mode == "area" and not transposed and not any(n % m for n, m in zip(before, after)):
+        getattr(p.ops, f"adaptive_avg_pool{rank}d")(input, after, out=output)  # it needs no weights
+        return
     axes = [
         _axis(*sizes, mode, bool(align_corners), antialias)
         for sizes in zip(before, after, _for_each_axis(given, rank, "scale_factor"))

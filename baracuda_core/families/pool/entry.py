@@ -16,6 +16,7 @@ from baracuda_core.families.pool.job import Job, norm_job
 from baracuda_core.families.pool.windows import Axis, axes_of, simplified, taken_dtype
 from baracuda_core.families.random.keys import check_key
 from baracuda_core.families.reduce import AMAX, SUM, reduce
+from baracuda_core.families.reduce.reducers import POOLING_MAX
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
@@ -112,8 +113,22 @@ def plan(p: Builder, op: Op, input: Ref, arguments: dict[str, Any], outputs: lis
         _batched(ref, rank) for ref in (input, *map(results.get, ("output", "indices", "taken")))
     )
     samples = _samples(p, input, arguments)
-    if not indices and not taken and _tiles_in_large_windows(job):
+    tiles = _tiles_in_large_windows(job)
+    if tiles and not indices and not taken:
         _plan_reduction(p, job, input, output)
+    elif tiles and prod(output.shape[2:]) == 1:  # a place in the window is then one in the plane
+        finish, written = f"{job.finish}, index, index", [output, indices, taken]
+        reduce(
+            p,
+            POOLING_MAX,
+            job.term,
+            range(2, input.ndim),
+            written,
+            finish,
+            input.dtype.wide,
+            x=input,
+            p=job.order,
+        )
     elif p.on_host:
         p.host(host.forward, job, input.dtype.wide, input, samples, output, indices, taken)
     else:

@@ -24,14 +24,18 @@ _WORTH_COMPILING = 1024  # elements for each processor; below it, all windows sh
 class _Launch:
     """What both directions share: the index type, the windows, and the grid over `written`."""
 
-    def __init__(self, p: Builder, job: Job, read: Ref, written: Ref, channels_last: bool) -> None:
+    def __init__(
+        self, p: Builder, job: Job, read: Ref, written: Ref, channels_last: bool, forward: bool
+    ) -> None:
         self.p, self.job, self.read, self.written = p, job, read, written
         self.channels_last = channels_last
         self.axes = [simplified(axis) for axis in reversed(job.axes)]
-        self.known = (
-            max(read.size, written.size) >= p.gpu.processors * _WORTH_COMPILING
-            and prod(axis.kernel or 1 for axis in self.axes) <= _MAX_UNROLLED_TAPS
+        large = max(read.size, written.size) >= p.gpu.processors * _WORTH_COMPILING
+        # Only the forward kernel loops over a window's taps.
+        self.known = large and (
+            not forward or prod(axis.longest for axis in self.axes) <= _MAX_UNROLLED_TAPS
         )
+        self.bounded = self.known and forward and not channels_last
         # Taps reach into the padding, and adaptive and fractional windows multiply sizes.
         padded = [a.inputs + a.kernel * a.dilation + MAX_PACK * a.stride for a in self.axes]
         reaches = [
@@ -55,7 +59,9 @@ class _Launch:
         index, sizes = self.index, (axis.inputs, axis.outputs)
         if axis.kind == "adaptive":
             divisors = layout.shape_argument(index, sizes)
-            return f"Adaptive<{index}>", struct(self.numbers(*sizes), divisors)
+            return f"Adaptive<{index}, {axis.longest * self.bounded}>", struct(
+                self.numbers(*sizes), divisors
+            )
         if axis.kind == "fractional":
             wide = self.written.dtype.wide
             steps = self.numbers(*(samples.strides[::-1] if samples else (0, 0)))
@@ -119,7 +125,7 @@ def forward(
     indices: Ref | None,
     taken: Ref | None,
 ) -> None:
-    launch, wide = _Launch(p, job, input, output, channels_last), input.dtype.wide
+    launch, wide = _Launch(p, job, input, output, channels_last, True), input.dtype.wide
     if channels_last:  # fractional windows differ between channels
         vec, load = 1 if any(samples) else layout.pack_along(input, 1, launch.widest), 0
     else:
@@ -139,7 +145,7 @@ def backward(
     p: Builder, job: Job, channels_last: bool, grad: Ref, taken: Ref | None, output: Ref
 ) -> None:
     """`grad` and `taken` have the same strides."""
-    launch = _Launch(p, job, grad, output, channels_last)
+    launch = _Launch(p, job, grad, output, channels_last, False)
     if channels_last:
         vec = min(layout.pack_along(ref, 1, launch.widest) for ref in (grad, taken or grad))
     else:

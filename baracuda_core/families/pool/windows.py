@@ -1,7 +1,7 @@
 """Where an op's windows lie. The traits `rank` and `windows` say how to read its arguments."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,12 @@ class Axis(NamedTuple):
     @property
     def pitch(self) -> float:
         return (self.inputs - self.kernel) / (self.outputs - 1) if self.outputs > 1 else self.inputs
+
+    @property
+    def longest(self) -> int:
+        """The most taps of any window."""
+        n, m = self.inputs, self.outputs
+        return (n + m - gcd(n, m) - 1) // m + 1 if self.kind == "adaptive" else self.kernel
 
     def taps(self, samples: Array | None = None) -> tuple[Array, Array]:
         """[..., output, tap]: each tap's position, and whether it belongs to the window."""

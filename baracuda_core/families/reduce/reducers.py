@@ -33,6 +33,12 @@ def _extremum(find: Callable[..., Any]) -> Callable[[Array], tuple[Any, ...]]:
     return host
 
 
+def _argmax_or_last_nan(terms: Array, axis: int, keepdims: bool) -> Any:
+    nans = np.flip(terms != terms, axis)
+    last = terms.shape[axis] - 1 - nans.argmax(axis, keepdims=keepdims)
+    return np.where(nans.any(axis, keepdims=keepdims), last, terms.argmax(axis, keepdims=keepdims))
+
+
 def _fold(combine: np.ufunc) -> Callable[[Array], tuple[Any, ...]]:
     return lambda terms: (combine.reduce(terms, -1, dtype=terms.dtype),)
 
@@ -59,6 +65,7 @@ AMAX = Reducer("Amax", ("total",), _fold(np.maximum))
 AMIN = Reducer("Amin", ("total",), _fold(np.minimum))
 MAX = Reducer("Max", ("value", "index"), _extremum(np.argmax))
 MIN = Reducer("Min", ("value", "index"), _extremum(np.argmin))
+POOLING_MAX = Reducer("PoolingMax", ("value", "index"), _extremum(_argmax_or_last_nan))
 MOMENTS = Reducer("Moments", ("count", "mean", "m2"), _moments, private=1)
 SUM_EXP = Reducer("SumExp", ("peak", "total"), _sum_exp(-np.inf))
 SATURATING_SUM_EXP = Reducer("SaturatingSumExp", ("peak", "total"), _sum_exp(-np.inf, np.inf))

@@ -27,15 +27,20 @@ struct Lookup {
     I index;
   };
 
-  // This thread's places. Their indices are all requested before any is used.
+  // This thread's places, of a block's from `first` on and short of `end`. Their indices are all
+  // requested before any is used.
   template <int Unroll>
   BC_INLINE Array<Place, Unroll> places() const {
+    return places<Unroll>(Index(blockIdx.x) * Unroll * kLookupThreads, packs.count);
+  }
+  template <int Unroll>
+  BC_INLINE Array<Place, Unroll> places(Index first, Index end) const {
     Array<Place, Unroll> found;
     BC_UNROLL for (int u = 0; u < Unroll; ++u) {
-      Index n = (Index(blockIdx.x) * Unroll + u) * kLookupThreads + Index(threadIdx.x);
+      Index n = first + u * kLookupThreads + Index(threadIdx.x);
       Strides at;
       packs.split(n, at.items);
-      found[u] = {n < packs.count, dot(at, of_plain), dot(at, of_table), 0};
+      found[u] = {n < end, dot(at, of_plain), dot(at, of_table), 0};
       if (found[u].live) found[u].index = indices[dot(at, of_indices)];
     }
     return found;

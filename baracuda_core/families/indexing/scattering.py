@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baracuda_core import dtypes, geometry
+from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
@@ -26,7 +27,9 @@ from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.formula.functions import Array, cast
 from baracuda_core.spec import VECTOR_BYTES, Number
 
+_SOURCE = "indexing/scatter.cu"
 _UNROLL = 4
+_KEPT_ROW_BYTES = 32 << 10  # of shared memory, which leaves room for several blocks on an SM
 # From these sizes on, sorting the indices of long rows costs less than atomics do: on the source,
 # or on narrow dtypes, which go through a widened copy of the table.
 _SORTED_SOURCE_BYTES, _SORTED_TABLE_BYTES = 128 << 20, 16 << 20
@@ -98,6 +101,22 @@ class _Scatter(NamedTuple):
         long_rows = row_bytes >= _SORTED_ROW_BYTES_OF_VECTORS or not self.has_vector_atomics(p)
         return long_rows and self.source.nbytes >= _SORTED_SOURCE_BYTES
 
+    def suits_rows(self, p: Builder) -> bool:
+        """Whether blocks can each keep a row of the table, and most of its sectors are touched."""
+        (*rows, length), size = self.source.shape, self.output.shape[-1]
+        return (
+            self.lookup.dim == len(rows)
+            and self.source.is_contiguous
+            and tuple(rows) == self.output.shape[:-1]
+            and prod(rows) >= 2 * p.gpu.processors
+            and size * self.total.itemsize <= _KEPT_ROW_BYTES
+            and (
+                self.total.itemsize <= 4
+                or (self.combine is not ASSIGN and self.total.itemsize <= 8)
+            )
+            and max(THREADS, size // 4) <= length <= 16 * size
+        )
+
     def start(self, p: Builder, table: Ref) -> None:
         if not isinstance(self.initial, Ref):
             elementwise(p, "value", table, value=self.initial)
@@ -137,9 +156,14 @@ class _Scatter(NamedTuple):
             word = dtypes.UINT_OF_SIZE[min(unit, 4)]
             types = f"{word.ctype}, {word.ctype}, {unit // word.itemsize}"
         scale_type, factor = scale_argument(p, self.scale, total)
-        name = f"scatter<{combine.ctype}, {types}, {_UNROLL}, {scale_type}, {packs.ctype}>"
+        name = f"<{combine.ctype}, {types}, {_UNROLL}, {scale_type}, {packs.ctype}>"
         arguments = packs.argument, totals, self.source, factor
-        p.launch(Kernel("indexing/scatter.cu", name), packs.blocks(_UNROLL), THREADS, *arguments)
+        if self.suits_rows(p):
+            length, shared = self.source.shape[-1], output.shape[-1] * total.itemsize
+            kernel, rows = Kernel(_SOURCE, f"scatter_rows{name}"), self.source.size // length
+            p.launch(kernel, rows, THREADS, *arguments, i32(length), shared_bytes=shared)
+        else:
+            p.launch(Kernel(_SOURCE, f"scatter{name}"), packs.blocks(_UNROLL), THREADS, *arguments)
         if totals is not output:
             p.copy(output, totals)
 

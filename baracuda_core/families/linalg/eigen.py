@@ -2,23 +2,41 @@
 
 from typing import Any
 
+from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentValueError
 from baracuda_core.families.linalg.matrices import column_major, grid, identity, square, workspace
-from baracuda_core.families.linalg.status import NO_CONVERGENCE, raise_for, require_finite
+from baracuda_core.families.linalg.status import (
+    NO_CONVERGENCE,
+    NOT_FINITE,
+    deliver,
+    raise_for,
+    require_finite,
+    unseen,
+)
 from baracuda_core.families.map import Exact, Position, Table, elementwise
+from baracuda_core.families.reduce import AMAX, reduce
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
+_LOWER = "y = x if i > j else (real(x) if i == j else 0)"
 
-def hermitian_pairs(p: Builder, A: Ref, vectors: bool) -> tuple[Ref, Ref]:
-    """Eigenvalues and, if asked, eigenvectors, from the lower triangle of A."""
-    V = workspace(p, A.shape, A.dtype)
-    elementwise(p, "x if i > j else (real(x) if i == j else 0)", V, x=A, **grid(A))
-    require_finite(p, V)
-    w, _, status = p.ops.heevd(V, vectors, out=[p.empty(A.shape[:-1], A.dtype.real), V])
-    raise_for(p, status, NO_CONVERGENCE)
+
+def hermitian_pairs(
+    p: Builder, A: Ref, vectors: bool, w: Ref | None = None, V: Ref | None = None
+) -> tuple[Ref, Ref]:
+    """Eigenvalues and, if asked, eigenvectors, from the lower triangle of A.
+
+    The solver sees zeros for non-finite values, so their report can wait for its own.
+    """
+    w, V = w or p.empty(A.shape[:-1], A.dtype.real), V or workspace(p, A.shape, A.dtype)
+    statuses, values = p.empty((2, *A.shape[:-2]), dtypes.int32), {"x": Exact(A), **grid(A)}
+    term = f"{_LOWER}; 0 if isfinite(y) else 1"
+    reduce(p, AMAX, term, (-2, -1), statuses.select(0, 0), compute=A.dtype.real, **values)
+    elementwise(p, f"{_LOWER}; y if isfinite(y) else 0", V, A.dtype, **values)
+    p.ops.heevd(V, vectors, out=[w, V, statuses.select(0, 1)])
+    raise_for(p, statuses, NOT_FINITE, NO_CONVERGENCE)
     return w, V
 
 
@@ -30,8 +48,8 @@ def infer_hermitian(A: Spec, UPLO: str) -> tuple[Spec, Spec]:
 
 
 def plan_hermitian(p: Builder, A: Ref, UPLO: str, outputs: list[Ref]) -> None:
-    for pair in zip(outputs, hermitian_pairs(p, A if UPLO.upper() == "L" else A.mH, True)):
-        p.copy(*pair)
+    lower = A if UPLO.upper() == "L" else A.mH
+    deliver(p, outputs, hermitian_pairs(p, lower, True, *(unseen(p, ref) for ref in outputs)))
 
 
 def _over_gaps(ops: Ops, turn: str, grad: Value, w: Value, **operands: Value) -> Any:

@@ -11,7 +11,7 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import require
 from baracuda_core.families.linalg.matrices import column_major, sides, stacked
 from baracuda_core.families.linalg.primitives import infer_getrf
-from baracuda_core.families.linalg.status import raise_for
+from baracuda_core.families.linalg.status import deliver, raise_for, unseen
 from baracuda_core.families.map import Exact, Table, elementwise
 from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import broadcast_shapes, ceil_div
@@ -33,10 +33,9 @@ def infer(A: Spec) -> tuple[Spec, ...]:
 
 
 def plan(p: Builder, A: Ref, pivot: bool, LU: Ref, pivots: Ref) -> None:
-    factors, swaps, status = p.ops.getrf(A, pivot)
+    *made, status = p.ops.getrf(A, pivot, out=[unseen(p, LU), unseen(p, pivots)])
     raise_for(p, status, SINGULAR)
-    p.copy(LU, factors)
-    p.copy(pivots, swaps)
+    deliver(p, (LU, pivots), made)
 
 
 def gradient(ops: Ops, grad: Value, LU: Value, pivots: Value) -> Any:

@@ -1,5 +1,7 @@
 """Waiting for a solver's status, and raising LinAlgError from the call that caused it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from baracuda_core import dtypes
@@ -13,6 +15,7 @@ from baracuda_core.families.reduce import MAX, reduce
 from baracuda_core.formula.functions import Array
 
 NO_CONVERGENCE = "the iteration did not converge; the matrix may be too ill-conditioned"
+NOT_FINITE = "the matrix holds non-finite values; remove its NaNs and infinities"
 
 
 def fetched(backend: Backend, frame: Frame, ref: Ref) -> Array:
@@ -22,8 +25,21 @@ def fetched(backend: Backend, frame: Frame, ref: Ref) -> Array:
     return values
 
 
-def raise_for(p: Builder, status: Ref, problem: str) -> None:
-    """`status` has an int32 for each matrix: 0, or a number that replaces "{0}" in `problem`.
+def unseen(p: Builder, result: Ref) -> Ref | None:
+    """`result`, if it may be written before the status is known: the caller does not hold it."""
+    return result if result.slot >= p.given else None
+
+
+def deliver(p: Builder, results: Sequence[Ref], made: Sequence[Ref]) -> None:
+    """Copies what could not be written in place."""
+    for result, ref in zip(results, made):
+        if not result.coincides(ref):
+            p.copy(result, ref)
+
+
+def raise_for(p: Builder, status: Ref, *problems: str) -> None:
+    """`status` has an int32 for each matrix: 0, or a number that replaces "{0}" in the problem.
+    Several problems share one wait, and `status` then has a first axis for them.
 
     It is copied to the calling thread. The device's fault flag could hand it to another.
     """
@@ -34,7 +50,7 @@ def raise_for(p: Builder, status: Ref, problem: str) -> None:
         if not codes.any():
             return
         first = np.argwhere(codes)[0].tolist()
-        code = int(codes[tuple(first)])
+        code, problem = int(codes[tuple(first)]), problems[first.pop(0) if problems[1:] else 0]
         if code < 0:
             raise BackendError(f"{name}: the solver rejected its argument {-code}")
         where = f"batch element {first}: " if first else ""
@@ -50,4 +66,4 @@ def require_finite(p: Builder, matrices: Ref) -> None:
         status = p.empty(matrices.shape[:-2], dtypes.int32)
         term = "0 if isfinite(x) else 1"
         reduce(p, MAX, term, (-2, -1), status, "value", dtypes.int32, x=Exact(matrices))
-        raise_for(p, status, "the matrix holds non-finite values; remove its NaNs and infinities")
+        raise_for(p, status, NOT_FINITE)

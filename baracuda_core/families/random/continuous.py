@@ -112,8 +112,8 @@ def infer_exponential(shape: Shape, lambd: float, dtype: DType | None, generator
 
 
 def plan_exponential(p: Builder, lambd: float, generator: Ref, output: Ref) -> None:
-    bits = bits_for(generator, output)
-    elementwise(p, "log(open_interval(bits)) * scale", output, bits=bits, scale=-1 / lambd)
+    bits, formula = bits_for(generator, output), "log_unit_approx(open_interval(bits)) * scale"
+    elementwise(p, formula, output, bits=bits, scale=-1 / lambd)
 
 
 def infer_gamma(a: Any, shape: Shape | None, dtype: DType | None, generator: Spec) -> Spec:

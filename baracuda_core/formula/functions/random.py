@@ -48,6 +48,7 @@ def _gamma_variate(a: Array, seed: Array) -> Array:
 HEADER = "functions/random.cuh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gamma_variate": _gamma_variate,
+    "log_unit_approx": np.log,
     "open_interval": open_interval,
     "unit_interval64": lambda bits: (bits >> 11) * 2.0**-53,
     "up_to": _up_to,

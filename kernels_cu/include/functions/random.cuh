@@ -15,6 +15,14 @@ BC_INLINE f64 unit_interval64(u64 bits) { return (bits >> 11) * 0x1p-53; }
 BC_INLINE f32 open_interval(u32 bits) { return fminf(bits * 0x1p-32f + 0x1p-33f, 0x1.fffffep-1f); }
 BC_INLINE f64 open_interval(u64 bits) { return (bits >> 12) * 0x1p-52 + 0x1p-53; }
 
+// log(u) for u in (0, 1], to 1 part in 10^5 at worst. Near 1, where the special function unit's
+// absolute error would swamp the result, a series takes over.
+BC_INLINE f32 log_unit_approx(f32 u) {
+  const f32 e = u - 1, series = e * (1 + e * (-0.5f + e * (1.f / 3 - 0.25f * e)));
+  return e > -0x1p-5f ? series : ptx::log2_approx(u) * (1 / kLog2E);
+}
+BC_INLINE f64 log_unit_approx(f64 u) { return log(u); }
+
 // An integer in [0, largest].
 BC_INLINE i64 up_to(u32 bits, u64 largest) { return __umulhi(bits, u32(largest) + 1); }
 BC_INLINE i64 up_to(u64 bits, u64 largest) {
@@ -42,16 +50,17 @@ BC_INLINE T gamma_variate(T a, u64 seed) {
   const T d = (a < 1 ? a + 1 : a) - T(1) / 3, c = rsqrt(9 * d);
   for (u32 attempt = 0;; ++attempt) {
     const auto bits = philox({{attempt}}, u32(seed), u32(seed >> 32));
-    auto log_uniform = [&](int k) { return log((T(bits[k]) + T(0.5)) * T(0x1p-32)); };
+    auto uniform = [&](int k) { return (T(bits[k]) + T(0.5)) * T(0x1p-32); };
     const T angle = T(i32(bits[1])) * T(0x1.921fb54442d18p-30);
-    const T x = sqrt(-2 * log_uniform(0)) * (kSame<T, f32> ? T(::cosf(angle)) : T(::cos(angle)));
+    const T x =
+        sqrt(-2 * log(uniform(0))) * (kSame<T, f32> ? T(ptx::cos_approx(angle)) : T(::cos(angle)));
     // With v = (1 + t)^3, the bound is x^2 / 2 + d (1 - v + log v), in a form that holds for large
     // d.
     const T t = c * x, log_root = kSame<T, f32> ? T(::log1pf(t)) : T(::log1p(t));
-    if (t <= -1 || log_uniform(2) >= x * x / 2 + d * (3 * (log_root - t) - t * t * (3 + t)))
-      continue;
+    const T bound = x * x / 2 + d * (3 * (log_root - t) - t * t * (3 + t));
+    if (t <= -1 || log_unit_approx(uniform(2)) >= bound) continue;
     const T variate = d * (1 + t) * (1 + t) * (1 + t);
-    return a < 1 ? variate * exp(log_uniform(3) / a) : variate;
+    return a < 1 ? variate * exp(log(uniform(3)) / a) : variate;
   }
 }
 

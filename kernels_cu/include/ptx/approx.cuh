@@ -10,6 +10,12 @@ BC_INLINE f32 exp2_approx(f32 x) {
   return x;
 }
 
+// For x in [0.5, 2] the error is absolute: about 2^-22.
+BC_INLINE f32 log2_approx(f32 x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 BC_INLINE f32 reciprocal_approx(f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -10,7 +10,7 @@ from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.planner import has_aligned_rows
 from baracuda_core.spec import VECTOR_BYTES
 
-_WARPS, _ROWS_A_WARP = 4, 8
+_WARPS, _MOST_ROWS_A_WARP, _LOADS_IN_FLIGHT = 4, 8, 16
 _MAX_ROWS, _MAX_FEATURES, _MAX_ROW_BYTES, _MAX_WEIGHT_BYTES = 16, 4096, 8 << 10, 1 << 20
 
 
@@ -26,9 +26,14 @@ def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilog
         raise Refused(f"it is for at most {_MAX_ROWS} rows and a small weight")
     if row_bytes % VECTOR_BYTES or not (has_aligned_rows(x) and has_aligned_rows(weight)):
         raise Refused("it needs dense rows in multiples of 16 bytes")
-    together = 1 if rows == 1 else _ROWS_A_WARP
+    # The time goes to waiting for loads, so rows share a warp only once every scheduler has one.
+    together = min(geometry.next_power_of_two(rows), _MOST_ROWS_A_WARP)
+    while together > 1 and features * geometry.ceil_div(rows, together) < 4 * p.gpu.processors:
+        together //= 2
+    needed = geometry.next_power_of_two(geometry.ceil_div(row_bytes, 32 * VECTOR_BYTES))
+    steps = min(_LOADS_IN_FLIGHT // max(together, 2), needed)
     prelude, types, operands = epilogue.fused(p, output, dtypes.float32)
-    name = f"small_product<Formula, {x.dtype.ctype}, {together}, {types}>"
+    name = f"small_product<Formula, {x.dtype.ctype}, {together}, {steps}, {types}>"
     p.launch(
         Kernel("gemm/small.cu", name, prelude),
         (geometry.ceil_div(features, _WARPS), geometry.ceil_div(rows, together)),

@@ -54,7 +54,15 @@ ops:
     infer: infer_arange
     skus: [{backend: [numpy, kernel], planner: plan_arange, strided_outputs: true}]
     reference: torch.arange
-    samples: ["3, 100, 2, dtype=dtype", "5", "2**60, 2**60 + 7, 3", "0.5, -3, -0.25", "end=4"]
+    samples:
+      - 3, 100, 2, dtype=dtype
+      - "5"
+      - 2**60, 2**60 + 7, 3
+      - 0.5, -3, -0.25
+      - end=4
+      - 3.1, dtype=torch.int64
+      - 3.1, dtype=torch.int32
+      - 0.5, 3.1, 1.5, dtype=torch.int64
 
   linspace:
     signature: >

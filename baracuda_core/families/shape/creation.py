@@ -39,19 +39,25 @@ def plan_eye(p: Builder, output: Ref) -> None:
     elementwise(p, "cast(row == column)", output, row=row, column=column)
 
 
-def _bounds(start: Any, end: Any) -> tuple[Any, Any]:
+def _progression(start: Any, end: Any, step: Any, dtype: DType | None) -> tuple[Any, ...]:
+    """start, end and step. As in PyTorch, int64 alone cuts them to integers before it counts."""
     if start is None and end is None:
         raise ArgumentTypeError("'end' is required")
-    return (0, start) if end is None else (0 if start is None else start, end)
-
-
-def infer_arange(start: Any, end: Any, step: Any, dtype: DType | None) -> Spec:
-    start, end = _bounds(start, end)
+    start, end = (0, start) if end is None else (0 if start is None else start, end)
     for name, value in ("start", start), ("end", end), ("step", step):
         require(is_symbolic(value) or math.isfinite(value), f"'{name}' must be finite")
     require(step != 0, "'step' must not be 0")
     if (end < start) if step > 0 else (end > start):
         raise ArgumentValueError(f"'step' is {step}, which leads from {start} away from {end}")
+    if dtype is not dtypes.int64:
+        return start, end, step
+    if isinstance(step, float) and abs(step) < 1:
+        raise ArgumentValueError(f"'step' is {step}, which is 0 as an int64")
+    return tuple(int(value) if isinstance(value, float) else value for value in (start, end, step))
+
+
+def infer_arange(start: Any, end: Any, step: Any, dtype: DType | None) -> Spec:
+    start, end, step = _progression(start, end, step, dtype)
     if any(isinstance(value, float) for value in (start, end, step)):
         return Spec((math.ceil((end - start) / step),), dtype or dtypes.float32)
     return Spec((-((start - end) // step),), dtype or dtypes.int64)
@@ -60,7 +66,7 @@ def infer_arange(start: Any, end: Any, step: Any, dtype: DType | None) -> Spec:
 def plan_arange(p: Builder, start: Any, end: Any, step: Any, output: Ref) -> None:
     # float32 cannot count past 2^24.
     compute = dtypes.float64 if output.dtype.inexact else dtypes.int64
-    first, i = _bounds(start, end)[0], Position(output.shape)
+    (first, _, step), i = _progression(start, end, step, output.dtype), Position(output.shape)
     elementwise(p, "first + step * cast(i)", output, compute, first=first, step=step, i=i)
 
 

@@ -12,5 +12,5 @@ def need(package: str, extra: str = "models") -> Any:
     except ImportError as error:
         raise BackendError(
             f"the package {package!r} cannot be imported ({error}); "
-            f"install it with: pip install 'baracuda[{extra}]'"
+            f"run pip install '.[{extra}]' in Baracuda's source folder"
         ) from error

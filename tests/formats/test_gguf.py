@@ -164,4 +164,4 @@ def test_big_endian_is_refused(tmp_path):
 def test_a_missing_package_names_the_extra(path):
     code = f"import sys, baracuda_core as bc; sys.modules['gguf'] = None; bc.formats.open('{path}')"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'baracuda[models]'" in run.stderr.splitlines()[-1]
+    assert "pip install '.[models]'" in run.stderr.splitlines()[-1]

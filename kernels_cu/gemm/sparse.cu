@@ -1,8 +1,7 @@
 // 2:4 sparse weights. families/gemm/sparse.py describes the format.
 #include <collective.cuh>
 #include <math.cuh>
-#include <ptx/warpgroup.cuh>
-#include <swizzled_tile.cuh>
+#include <ring.cuh>
 
 #include "tiles.cuh"
 
@@ -87,98 +86,104 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   });
 }
 
-// The same on wgmma. Each of Groups warpgroups takes 64 rows of the weight and all Width of the
-// block's rows of x. A step covers 128 columns: one line of values, and two of x.
+// The same on wgmma. A block stays on its SM, and its last warp keeps the copy engine ahead. Each
+// of Groups warpgroups takes 64 rows of the weight and all Width of a tile's rows of x. A step
+// covers 128 columns: one line of values, two of x, and 16 bytes of positions.
 template <class T, int Groups, int Width, int Stages>
-__global__ void __launch_bounds__(Groups * 128, 1)
-    sparse_product_by_groups(Rows values, const u16* positions, Rows x, const T* __restrict__ bias,
-                             T* __restrict__ output) {
-  constexpr int kHeight = 64 * Groups, kThreads = 128 * Groups;
+__global__ void __launch_bounds__(Groups * 128 + kWarp, 1)
+    sparse_product_by_groups(Rows values, Rows positions, Rows x, const T* __restrict__ bias,
+                             T* __restrict__ output, u8* room) {
+  constexpr int kHeight = 64 * Groups;
   struct Stage {
     SwizzledTile<T, kHeight, false> kept;
     SwizzledTile<T, Width, false> dense[2];
   };
-  Stage* stages = aligned<Stage, 1024>(ptx::dynamic_shared<u8>());
-  const auto tile =
-      in_bands(blockIdx.x, ceil_div<i64>(values.count, kHeight), ceil_div<i64>(x.count, Width));
-  const i32 top = tile[0] * kHeight, left = tile[1] * Width,
-            steps = 2 * ceil_div<i64>(values.bytes, 256);
-  auto loader = [&]<int Side>(const Rows& of, i32 first) {
-    return TileLoader<T, Side, false, kThreads>(reinterpret_cast<const T*>(of.data), of.stride / 2,
-                                                first, of.count - first, of.bytes / 2, nullptr);
-  };
-  const auto of_values = loader.template operator()<kHeight>(values, top);
-  const auto of_x = loader.template operator()<Width>(x, left);
-  auto fetch = [&](u32 step) {
-    if (i32(step) < steps) {
-      of_values.fetch(stages[step % Stages].kept, step);
-      BC_UNROLL for (int i = 0; i < 2; ++i)
-          of_x.fetch(stages[step % Stages].dense[i], 2 * step + i);
+  auto& ring = *aligned<Ring<Stage, Stages>, 1024>(ptx::dynamic_shared<u8>());
+  ring.init(4 * Groups);
+  const i32 features = values.count, rows = x.count, lane = threadIdx.x % kWarp;
+  const i32 last_step = positions.bytes / 16 - 1, steps = (last_step + 2) & -2;
+  auto each_tile = [&](auto work) {
+    const u32 down = ceil_div(features, kHeight), across = ceil_div(rows, Width);
+    for (u32 tile = blockIdx.x, turn = 0; tile < down * across; tile += gridDim.x, turn += steps) {
+      const auto at = in_bands(tile, down, across);
+      work(i32(at[0]) * kHeight, i32(at[1]) * Width, turn);
     }
-    ptx::commit_copies();
-  };
-  const i32 feature = top + threadIdx.x / kWarp * 16 + threadIdx.x % kWarp / 4;
-  // Rows and words past the end read the last again: their values are zeros.
-  const i32 words = values.bytes / 16, last = values.count - 1;
-  const u16* upper = positions + i64(minimum(feature, last)) * words;
-  const u16* lower = positions + i64(minimum(feature + 8, last)) * words;
-  auto fetch_positions = [&](i32 step) {
-    Pack<u32, 4> found;
-    BC_UNROLL for (int i = 0; i < 2; ++i) {
-      const u32 word = minimum<i32>(step * 8 + 4 * i + threadIdx.x % 4, words - 1);
-      found[2 * i] = upper[word], found[2 * i + 1] = lower[word];
-    }
-    return found;
-  };
-  // A stage is refilled once every warp's products on it are done, while the next ones run.
-  auto await = [&] {
-    ptx::wait_for_copies<Stages - 3>();
-    ptx::publish_to_products();
-    ptx::wait_for_products<1>();
-    __syncthreads();
   };
 
-  f32 sums[Width / 2] = {};
-  const u32 row = __shfl_sync(kAllLanes, threadIdx.x / 128 * 64, 0);  // for a uniform register
-  auto ahead = fetch_positions(0);
-  auto multiply = [&](u32 step, Pack<u32, 2>& now) {
-    const Stage& stage = stages[step % Stages];
-    BC_UNROLL for (int i = 0; i < 2; ++i) now[i] =
-        safe_positions(ahead[2 * i] | ahead[2 * i + 1] << 16);
-    ptx::pin(now);
-    ahead = fetch_positions(step + 1);
-    ptx::begin_products();
-    BC_UNROLL for (int i = 0; i < 2; ++i) {
-      ptx::warpgroup_mma_sparse<T, 0>(sums, stage.kept.at(row, 32 * i), stage.dense[i].at(0, 0),
-                                      now[i]);
-      ptx::warpgroup_mma_sparse<T, 1>(sums, stage.kept.at(row, 32 * i + 16),
-                                      stage.dense[i].at(0, 32), now[i]);
-    }
-    ptx::commit_products();
-    await();
-    fetch(step + Stages - 1);
-  };
-  BC_UNROLL for (int step = 0; step < Stages - 2; ++step) fetch(step);
-  await();
-  fetch(Stages - 2);
-  Pack<u32, 2> even = {}, odd = {};  // a product reads its positions until it is done
-  u32 step = 0;
-  _Pragma("unroll 1") do {
-    multiply(step, even), ptx::pin(odd);
-    multiply(step + 1, odd), ptx::pin(even);
+  if (threadIdx.x >= 128 * Groups) {
+    auto* maps = own_maps(room);
+    auto describe = [&]<u32 Lines>(int i, const Rows& of) {
+      ptx::describe<Lines>(maps + i, ring.drafts + i, of.data,
+                           {i32(of.bytes / 2), i32(of.count), 1},
+                           {of.stride, of.stride * of.count});
+    };
+    describe.template operator()<kHeight>(0, values);
+    describe.template operator()<Width>(1, x);
+    if (lane) return;
+    each_tile([&](i32 top, i32 left, u32 first) {
+      for (i32 step = 0; step < steps; ++step) {
+        ring.fill(first + step, [&](Stage& stage, ptx::Barrier& arrived) {
+          ptx::copy_box(&stage.kept, maps, 64 * step, top, 0, arrived);
+          BC_UNROLL for (int i = 0; i < 2; ++i) {
+            ptx::copy_box(stage.dense + i, maps + 1, 128 * step + 64 * i, left, 0, arrived);
+          }
+        });
+      }
+    });
+    return;
   }
-  while (i32(step += 2) < steps);
-  ptx::wait_for_products<0>(sums, odd);
 
-  BC_UNROLL for (int half = 0; half < 2; ++half) {
-    const i64 own = feature + 8 * half;
-    const f32 offset = bias && own < values.count ? bias[own].wide() : 0;
-    BC_UNROLL for (int i = 0; i < Width / 4; ++i) {
-      const i64 row = left + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-      if (own < values.count && row < x.count)
-        output[row * values.count + own] = T::from(sums[i / 2 * 4 + 2 * half + i % 2] + offset);
+  const u32 line = __shfl_sync(kAllLanes, threadIdx.x / 128 * 64, 0);  // for a uniform register
+  each_tile([&](i32 top, i32 left, u32 first) {
+    // Pair p of each four lanes holds the positions of a step's half p. Rows and steps past the end
+    // read the last again: their values are zeros.
+    const i32 feature = top + threadIdx.x / kWarp * 16 + lane / 4;
+    auto positions_of = [&](i32 row, i32 step) {
+      const u8* start = positions.data + minimum(row, features - 1) * positions.stride;
+      return load<2>(reinterpret_cast<const u32*>(start + 16 * minimum(step, last_step)) +
+                     (lane & 2));
+    };
+    auto upper = positions_of(feature, 0), lower = positions_of(feature + 8, 0);
+
+    f32 sums[Width / 2] = {};
+    auto multiply = [&](i32 step, Pack<u32, 2>& now) {
+      BC_UNROLL for (int i = 0; i < 2; ++i) {
+        now[i] = safe_positions(__byte_perm(upper[i], lower[i], lane % 2 ? 0x7632 : 0x5410));
+      }
+      ptx::pin(now);
+      upper = positions_of(feature, step + 1), lower = positions_of(feature + 8, step + 1);
+      const Stage& stage = ring.await(first + step);
+      ptx::begin_products();
+      BC_UNROLL for (int i = 0; i < 2; ++i) {
+        ptx::warpgroup_mma_sparse<T, 0>(sums, stage.kept.at(line, 16 * i),
+                                        stage.dense[0].at(0, 32 * i), now[i]);
+        ptx::warpgroup_mma_sparse<T, 1>(sums, stage.kept.at(line, 32 + 16 * i),
+                                        stage.dense[1].at(0, 32 * i), now[i]);
+      }
+      ptx::commit_products();
+      ptx::wait_for_products<1>();
+      if (step) ring.release(first + step - 1);
+    };
+    Pack<u32, 2> even = {}, odd = {};  // a product reads its positions until it is done
+    i32 step = 0;
+    _Pragma("unroll 1") do {
+      multiply(step, even), ptx::pin(odd);
+      multiply(step + 1, odd), ptx::pin(even);
     }
-  }
+    while ((step += 2) < steps);
+    ptx::wait_for_products<0>(sums, odd);
+    ring.release(first + steps - 1);
+
+    BC_UNROLL for (int half = 0; half < 2; ++half) {
+      const i32 own = feature + 8 * half;
+      const f32 offset = bias && own < features ? bias[own].wide() : 0;
+      BC_UNROLL for (int i = 0; i < Width / 4; ++i) {
+        const i32 row = left + i / 2 * 8 + lane % 4 * 2 + i % 2;
+        if (own < features && row < rows)
+          output[i64(row) * features + own] = T::from(sums[i / 2 * 4 + 2 * half + i % 2] + offset);
+      }
+    }
+  });
 }
 
 }  // namespace bc

@@ -1,6 +1,6 @@
 // The product of groups of rows, for sm_90a. A block stays on its SM and takes tile after tile: one
 // warp keeps the copy engine a few steps ahead, into the next tile too, and eight multiply.
-#include <ptx/tensor_copy.cuh>
+#include <ring.cuh>
 
 #include "engines.cuh"
 #include "tasks.cuh"
@@ -9,39 +9,25 @@ namespace bc {
 
 constexpr int kResidentStages = 4, kMultiplyingWarps = Warpgroups::kThreads / kWarp;
 
-// Turn t of a block uses stage t % kResidentStages, in phase t / kResidentStages of its barriers.
 template <class T, bool BAcross>
-struct Ring {
-  Stage<T, Warpgroups, false, BAcross> stages[kResidentStages];
+struct Resident {
+  Ring<Stage<T, Warpgroups, false, BAcross>, kResidentStages> ring;
   // A line of each of a warp's 16 rows of results. The ninth chunk spreads them over the banks.
   Pack<u32, 4> results[kMultiplyingWarps][16][9];
-  ptx::TensorMap drafts[2];
-  ptx::Barrier filled[kResidentStages], freed[kResidentStages];
-
-  BC_INLINE auto& await(u32 turn) {
-    filled[turn % kResidentStages].wait(turn / kResidentStages);
-    return stages[turn % kResidentStages];
-  }
-  BC_INLINE void release(u32 turn) {
-    __syncwarp();
-    if (threadIdx.x % kWarp == 0) freed[turn % kResidentStages].arrive();
-  }
 
   // Rows past the task's are another group's. They only add to sums that are not kept.
   BC_INLINE void fill(u32 turn, const ptx::TensorMap* maps, const Task& task, i32 k) {
-    const u32 place = turn % kResidentStages;
-    auto& [a, b] = stages[place];
-    freed[place].wait(turn / kResidentStages - 1);
-    filled[place].arrive_expecting(sizeof stages[0]);
-    ptx::copy_box(&a, maps, k, task.first_row, 0, filled[place]);
-    if constexpr (BAcross) {
-      BC_UNROLL for (int n = 0; n < Warpgroups::kColumns; n += 64) {
-        ptx::copy_box(b.items + n * 64, maps + 1, task.first_column + n, k, task.group,
-                      filled[place]);
+    ring.fill(turn, [&](auto& stage, ptx::Barrier& arrived) {
+      ptx::copy_box(&stage.a, maps, k, task.first_row, 0, arrived);
+      if constexpr (BAcross) {
+        BC_UNROLL for (int n = 0; n < Warpgroups::kColumns; n += 64) {
+          ptx::copy_box(stage.b.items + n * 64, maps + 1, task.first_column + n, k, task.group,
+                        arrived);
+        }
+      } else {
+        ptx::copy_box(&stage.b, maps + 1, k, task.first_column, task.group, arrived);
       }
-    } else {
-      ptx::copy_box(&b, maps + 1, k, task.first_column, task.group, filled[place]);
-    }
+    });
   }
 };
 
@@ -82,20 +68,16 @@ BC_INLINE void write_rows(Out* output, i32 columns, const f32 (&sums)[128], cons
   }
 }
 
-// The output's rows are whole chunks of 16 bytes. `room` holds two maps for each block, and 128
-// bytes.
+// The output's rows are whole chunks of 16 bytes.
 template <class T, class Out, bool BAcross>
 __global__ void __launch_bounds__(Warpgroups::kThreads + kWarp, 1)
     resident_product(Out* output, Factor<T> a, Factor<T> b, Array<i32, 3> sizes, Groups groups,
                      Routing routing, u8* room) {
   const i32 rows = sizes[0], columns = sizes[1], depth = sizes[2];
   const u32 across = ceil_div(columns, Warpgroups::kColumns), warp = threadIdx.x / kWarp;
-  auto& ring = *aligned<Ring<T, BAcross>, 1024>(ptx::dynamic_shared<u8>());
-  if (threadIdx.x < kResidentStages) {
-    ring.filled[threadIdx.x].init(1);
-    ring.freed[threadIdx.x].init(kMultiplyingWarps);
-  }
-  __syncthreads();
+  auto& shared = *aligned<Resident<T, BAcross>, 1024>(ptx::dynamic_shared<u8>());
+  auto& ring = shared.ring;
+  ring.init(kMultiplyingWarps);
 
   auto each_task = [&](auto work) {
     for (u32 tile = blockIdx.x, turn = 0;; tile += gridDim.x) {
@@ -108,7 +90,7 @@ __global__ void __launch_bounds__(Warpgroups::kThreads + kWarp, 1)
   };
 
   if (warp == kMultiplyingWarps) {
-    auto* maps = aligned<ptx::TensorMap, 128>(room) + 2 * blockIdx.x;
+    auto* maps = own_maps(room);
     ptx::describe<Warpgroups::kRows>(maps, ring.drafts, a.data, {depth, rows, 1},
                                      {2 * a.stride, 2 * a.stride * rows});
     ptx::describe<BAcross ? 64 : Warpgroups::kColumns>(
@@ -118,7 +100,7 @@ __global__ void __launch_bounds__(Warpgroups::kThreads + kWarp, 1)
     each_task([&](const Task& task, u32 first, u32 end) {
       if (threadIdx.x % kWarp == 0) {
         for (u32 turn = first; turn != end; ++turn)
-          ring.fill(turn, maps, task, (turn - first) * 64);
+          shared.fill(turn, maps, task, (turn - first) * 64);
       }
       __syncwarp();
     });
@@ -138,7 +120,7 @@ __global__ void __launch_bounds__(Warpgroups::kThreads + kWarp, 1)
     }
     engine.finish();
     if (end != first) ring.release(end - 1);
-    write_rows(output, columns, engine.sums, task, routing, ring.results[warp]);
+    write_rows(output, columns, engine.sums, task, routing, shared.results[warp]);
   });
 }
 

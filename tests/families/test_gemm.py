@@ -233,8 +233,8 @@ def test_portable_sparse_product(device):
 @pytest.mark.parametrize("backend", ["simulator"])
 def test_sparse_product_in_large_tiles(device, monkeypatch):
     monkeypatch.setattr("baracuda_core.families.gemm.sparse._LEAST_FILL", 0)
-    held = reference.sparse24_compress(torch.randn(260, 400).half())
-    check(find("sparse24_gemm"), call(torch.randn(70, 400).half(), *held), device=device)
+    held = reference.sparse24_compress(torch.randn(520, 272).half())  # six tiles on four SMs
+    check(find("sparse24_gemm"), call(torch.randn(130, 272).half(), *held), device=device)
 
 
 def test_a_shared_factors_gradient_is_rounded_once(device):

@@ -25,7 +25,7 @@ from baracuda_core.spec import Spec
 _SOURCE = "gemm/sparse.cu"
 _MULTIPLE = 16  # of K: a 16-bit word of positions covers as many columns
 _STAGES, _ROW_BYTES = 4, 64 + 128  # as in sparse.cu
-_ALIGNMENT = 1024  # of wgmma's tiles
+_RING_EXTRA_BYTES = 1024 + 384  # to align the stages, and what ring.cuh keeps beside them
 _LEAST_FILL = 0.5  # large tiles a processor, for those to be used: they read least from L2
 
 
@@ -84,10 +84,14 @@ def on_host(input: Array, values: Array, positions: Array, bias: Array | None) -
     return product if bias is None else product + bias
 
 
-def _arguments(p: Builder, arguments: dict[str, Any], output: Ref) -> tuple[Argument, ...]:
-    x, bias = rows(arguments["input"]), arguments["bias"]
-    weight = tiles.rows_argument(p, arguments["values"]), p.dense(arguments["positions"])
-    return *weight, tiles.rows_argument(p, x), bias and p.dense(bias), output
+def _arguments(p: Builder, arguments: dict[str, Any], positions: Argument) -> tuple[Argument, ...]:
+    values, x, bias = arguments["values"], rows(arguments["input"]), arguments["bias"]
+    return (
+        tiles.rows_argument(p, values),
+        positions,
+        tiles.rows_argument(p, x),
+        bias and p.dense(bias),
+    )
 
 
 def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
@@ -96,7 +100,8 @@ def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
         Kernel(_SOURCE, f"sparse_product<{output.dtype.ctype}>"),
         tiles.count(n, m),
         tiles.THREADS,
-        *_arguments(p, arguments, output),
+        *_arguments(p, arguments, p.dense(arguments["positions"])),
+        output,
         shared_bytes=_STAGES * tiles.SIDE * _ROW_BYTES,
     )
 
@@ -113,12 +118,14 @@ def plan_by_groups(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
         (4, 128) if m > 64 and count(4, 128) > _LEAST_FILL * p.gpu.processors else (2, 64)
     )
     stage_bytes = 128 * (64 * groups + 2 * width)
-    stages = min((p.gpu.shared_bytes - _ALIGNMENT) // stage_bytes, 6)
+    stages = min((p.gpu.shared_bytes - _RING_EXTRA_BYTES) // stage_bytes, 6)
     name = f"sparse_product_by_groups<{output.dtype.ctype}, {groups}, {width}, {stages}>"
+    blocks = min(count(groups, width), p.gpu.processors)
     p.launch(
         Kernel(_SOURCE, name),
-        count(groups, width),
-        128 * groups,
-        *_arguments(p, arguments, output),
-        shared_bytes=stages * stage_bytes + _ALIGNMENT,
+        blocks,
+        128 * groups + 32,
+        *_arguments(p, arguments, tiles.rows_argument(p, arguments["positions"])),
+        *(output, tiles.room_for_maps(p, blocks)),
+        shared_bytes=stages * stage_bytes + _RING_EXTRA_BYTES,
     )

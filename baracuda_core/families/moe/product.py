@@ -11,13 +11,14 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.families.gemm.tiles import room_for_maps, suits_copy_engine
 from baracuda_core.families.layout import index_type
 from baracuda_core.families.moe.groups import Groups, Routing, disordered
 from baracuda_core.formula.functions import Array, cast
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import VECTOR_BYTES
 
-_LINE_BYTES, _TILE_ALIGNMENT, _MAP_BYTES = 128, 1024, 128
+_LINE_BYTES, _TILE_ALIGNMENT = 128, 1024
 _RING_EXTRA_BYTES = 19 * 1024  # what resident.cu keeps beside the stages
 
 
@@ -67,10 +68,6 @@ def _factor(lines: Ref) -> Packed:
     return struct(lines, steps[-2], steps[0] if lines.ndim == 3 else 0)
 
 
-def _suits_copy_engine(ref: Ref) -> bool:
-    return ref.size > 0 and all(step > 0 for step, n in zip(ref.strides, ref.shape) if n > 1)
-
-
 def grouped_product(
     p: Builder, output: Ref, a: Ref, b: Ref, groups: Groups, routing: Routing
 ) -> None:
@@ -99,7 +96,7 @@ def grouped_product(
     sizes = struct(i32(rows, columns, depth))
     spans = groups.argument(p, depth if by_depth else rows)
     resident = engine is _HOPPER and not by_depth and _has_lines(output)
-    if resident and _suits_copy_engine(a) and _suits_copy_engine(b):
+    if resident and suits_copy_engine(a) and suits_copy_engine(b):
         # The copy engine cannot gather.
         a = _in_lines(p, p.ops.index_select(a, 0, routing.sources) if routing.sources else a)
         blocks = min(tiles, p.gpu.processors)
@@ -108,7 +105,7 @@ def grouped_product(
             blocks,
             engine.threads + 32,
             *(output, _factor(a), _factor(b), sizes, spans, struct(*routing)),
-            p.empty((2 * blocks + 1, _MAP_BYTES), dtypes.uint8),
+            room_for_maps(p, blocks),
             shared_bytes=engine.shared_bytes + _RING_EXTRA_BYTES,
         )
         return

@@ -32,7 +32,7 @@ from baracuda_core.families.linalg.libraries import (
 from baracuda_core.families.linalg.matrices import diagonal, filled, stacked, workspace
 from baracuda_core.families.linalg.status import fetched
 from baracuda_core.families.map import Exact, Position, elementwise
-from baracuda_core.families.reduce import MIN, reduce
+from baracuda_core.families.reduce import MAX, MIN, reduce
 
 _JACOBI_BATCHED_SIDE = 32  # the most that gesvdjBatched takes
 _JACOBI_SWEEPS, _STALL_ULPS = 100, 1024
@@ -71,12 +71,24 @@ def getrf(p: Builder, A: Ref, pivot: bool, LU: Ref, pivots: Ref, status: Ref) ->
         call(p, "cublas", routine, n, addresses(p, a), n, chosen, status, batch=MAX_BATCH)
     else:
         chosen = p.empty(pivots.shape, dtypes.int64) if pivot else None
-        matrices = m, n, kind, a, m
+        matrices, spoilt = (m, n, kind, a, m), p.empty((count, 1), dtypes.int32)
+        reduce(
+            p,
+            MAX,
+            "1 if x != x else 0",
+            [1, 2],
+            spoilt.view((count, 1, 1)),
+            "value",
+            dtypes.int32,
+            x=Exact(a),
+        )
         solve(p, "Xgetrf", *matrices, chosen, kind, status=status, sized_by=(*matrices, kind))
         if chosen:
             p.copy(pivots, chosen)
-        # It reports a NaN pivot as a zero one, which LAPACK does not.
+        # It takes a zero for a pivot sooner than a NaN, and would call the matrix singular.
         formula, pivot_values = "cast(j) + 1 if x == 0 else n + 1", diagonal(a)
+        given = {"x": pivot_values, "spoilt": Exact(spoilt)}
+        elementwise(p, "nan if spoilt != 0 and x == 0 else x", pivot_values, **given)
         operands = {"x": Exact(pivot_values), "j": Position(pivot_values.shape, 1), "n": min(m, n)}
         reduce(p, MIN, formula, [1], status, "0 if value > n else value", dtypes.int32, **operands)
     if not pivot:

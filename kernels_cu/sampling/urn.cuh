@@ -42,29 +42,38 @@ struct Tally {
   f32 peak;
 };
 
-// The place in [begin, end) at which the running sum of weight(i) passes `target`, which is left
-// with what remains. Its weight is never zero, however sums round. A whole warp calls it.
-BC_INLINE i32 pick(i32 begin, i32 end, f64& target, auto weight) {
+// Narrows [begin, end) to the lane's share in which the running sum passes `target`, which is left
+// with what remains. `weights(i)` gives the N from i on.
+template <int N>
+BC_INLINE void narrow_to_share(i32& begin, i32& end, f64& target, auto weights) {
   const int lane = threadIdx.x % kWarp;
-  while (end - begin > 1) {
-    const i32 share = ceil_div(end - begin, kWarp), own = begin + lane * share;
-    f64 sum = 0;
-    _Pragma("unroll 16") for (i32 i = 0; i < share; ++i) {
-      const f32 w = weight(own + i < end ? own + i : begin);
-      sum += own + i < end ? w : 0;
-    }
-    f64 through = sum;
-    BC_UNROLL for (int step = 1; step < kWarp; step *= 2) {
-      const f64 earlier = shuffle_up(through, step);
-      if (lane >= step) through += earlier;
-    }
-    const u32 massive = __ballot_sync(kAllLanes, sum > 0);
-    const u32 past = __ballot_sync(kAllLanes, through > target) & massive;
-    const int chosen = past ? __ffs(past) - 1 : 31 - __clz(massive | 1);
-    target -= shuffle(through - sum, chosen);
-    begin += chosen * share;
-    if (begin + share < end) end = begin + share;
+  const i32 share = ceil_div(end - begin, N * kWarp) * N, own = begin + lane * share;
+  f64 sum = 0;
+  _Pragma("unroll 8") for (i32 i = 0; i < share; i += N) {
+    const Pack<f32, N> w = weights(own + i < end ? own + i : begin);
+    BC_UNROLL for (int j = 0; j < N; ++j) sum += own + i < end ? w[j] : 0;
   }
+  f64 through = sum;
+  BC_UNROLL for (int step = 1; step < kWarp; step *= 2) {
+    const f64 earlier = shuffle_up(through, step);
+    if (lane >= step) through += earlier;
+  }
+  const u32 massive = __ballot_sync(kAllLanes, sum > 0);
+  const u32 past = __ballot_sync(kAllLanes, through > target) & massive;
+  const int chosen = past ? __ffs(past) - 1 : 31 - __clz(massive | 1);
+  target -= shuffle(through - sum, chosen);
+  begin += chosen * share;
+  if (begin + share < end) end = begin + share;
+}
+
+// The place in [begin, end), both multiples of N, at which the running sum of `weights<1>` passes
+// `target`. Its weight is never zero, however sums round. A whole warp calls it.
+template <int N>
+BC_INLINE i32 pick(i32 begin, i32 end, f64& target, auto weights) {
+  while (end - begin > kWarp)
+    narrow_to_share<N>(begin, end, target,
+                       [&](i32 i) { return weights.template operator()<N>(i); });
+  narrow_to_share<1>(begin, end, target, [&](i32 i) { return weights.template operator()<1>(i); });
   return begin;
 }
 
@@ -147,12 +156,16 @@ struct Urn {
   BC_INLINE i32 draw(f64 unit) const {
     if (threadIdx.x < kWarp) {
       f64 target = unit * tally.mass;
-      const i32 begin =
-          chunk * pick(0, ceil_div(n, chunk), target, [](i32 c) { return shared().masses[c]; });
-      const i32 token = pick(begin, n - begin < chunk ? n : begin + chunk, target, [&](i32 at) {
-        const f32 x = value(at);
-        return bound.admits(x, at) ? source.weight(x) : 0;
-      });
+      auto masses = []<int N>(i32 c) { return load<N>(shared().masses + c); };
+      auto weights = [&]<int N>(i32 at) {
+        auto x = source.template values<N>(at);
+        BC_UNROLL for (int j = 0; j < N; ++j) {
+          x[j] = bound.admits(x[j], at + j) ? source.weight(x[j]) : 0;
+        }
+        return x;
+      };
+      const i32 begin = chunk * pick<1>(0, ceil_div(n, chunk), target, masses);
+      const i32 token = pick<Vec>(begin, n - begin < chunk ? n : begin + chunk, target, weights);
       if (threadIdx.x == 0) shared().token = token;
     }
     __syncthreads();

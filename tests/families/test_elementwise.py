@@ -154,3 +154,9 @@ def test_a_map_past_2_to_the_31():
     gated = bt.swiglu(ones)
     assert gated[-1, -2:].tolist() == [low.item(), 0]
     assert gated[:-1].min() == low
+
+
+@pytest.mark.parametrize("width", [513, 519, 1027])
+def test_long_rows_that_start_inside_a_pack(device, width):
+    x, row = torch.randn(9, width).bfloat16(), torch.randn(width).bfloat16()
+    assert torch.equal(bt.mul(x.to(device), row.to(device)).cpu(), x * row)

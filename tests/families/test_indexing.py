@@ -204,3 +204,11 @@ def test_more_than_2_to_the_31_elements():
     assert torch.equal(bt.take(x, places), x.view(-1)[places])
     marked = bt.put(torch.zeros_like(x), places, x.new_ones(3))
     assert bt.nonzero(marked).tolist() == [[0, 5], [65536, 7], [65536, 32767]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64])
+def test_scatter_into_rows_that_a_block_keeps(device, dtype):
+    table, source = (torch.randint(-2, 3, (270, n)).to(dtype) for n in (300, 1100))
+    index = torch.randint(300, source.shape)
+    found = run("scatter_add", device, table, 1, index, source)
+    assert torch.equal(found, table.scatter_add(1, index, source))

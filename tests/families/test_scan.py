@@ -69,3 +69,9 @@ def test_more_than_2_to_the_31_elements():
     assert torch.equal(flat[:, -1], counts) and torch.equal(flat[:, 0], counts - 1)
     del flat
     assert torch.equal(bt.cumsum(x, 0, dtype=torch.int32)[:, -2], counts)
+
+
+@pytest.mark.parametrize("length", [1025, 8195, 70_002])
+def test_a_line_that_ends_inside_a_pack(device, length):
+    x = torch.randint(-9, 9, (length,)).float()
+    assert torch.equal(bt.cumsum(x.to(device), 0).cpu(), x.cumsum(0))

@@ -153,3 +153,20 @@ def test_bad_arguments():
 def test_unique_rows_of_wide_unsigned_dtypes(device, dtype):
     x = torch.tensor([[60000, 1], [2, 3], [60000, 1]], dtype=dtype, device=device)
     assert bt.unique(x, dim=0).tolist() == [[2, 3], [60000, 1]]
+
+
+@pytest.mark.parametrize("varying", [0, 0xFF, 0xFF00, 0xFF_0000_FFFF, 0x7F00_0000_0000_00FF])
+def test_bytes_in_which_no_keys_differ(device, varying):
+    x = awkward((1, 9000), torch.int64) & varying | 0x0100_0000
+    assert_ranks(bt.sort(x.to(device)), x)
+    assert torch.equal(bt.unique(x.to(device)).cpu(), x.unique())
+
+
+@pytest.mark.parametrize("length", [1, 100, 40_000])
+@pytest.mark.parametrize("right", [False, True])
+def test_many_searches_in_one_row(device, length, right, monkeypatch):
+    monkeypatch.setattr("baracuda_core.families.sort.search._LEAST_TREE_ROUNDS", 0)
+    row = torch.randn(length).round(decimals=2).sort().values
+    x = awkward((30_000,), torch.float32).round(decimals=2)
+    found = bt.searchsorted(row.to(device), x.to(device), right=right)
+    assert torch.equal(found.cpu(), torch.searchsorted(row, x, right=right))

@@ -16,9 +16,9 @@ from baracuda_core.formula.functions import Array, cast
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
 
-_THREADS = 256
+_THREADS = 512
 _SEARCHES = 4
-_TREE_LEVELS, _TREE_ROUNDS = 10, 8
+_TREE_BYTES, _LEAST_TREE_ROUNDS = 32 << 10, 4  # a block's rounds pay for building its tree
 
 
 def search_rows(p: Builder, sorted: Ref, values: Ref, output: Ref, right: bool = False) -> None:
@@ -34,14 +34,14 @@ def search_rows(p: Builder, sorted: Ref, values: Ref, output: Ref, right: bool =
         p.host(on_host, sorted, values, output)
         return
     index = layout.index_type(values.shape)
-    # The tree pays if blocks that stay for all their rounds still fill the GPU.
-    plenty = values.size >= 2 * p.gpu.processors * _THREADS * _SEARCHES * _TREE_ROUNDS
-    tree = rows == 1 and n >> _TREE_LEVELS and plenty
-    levels, rounds = (_TREE_LEVELS, _TREE_ROUNDS) if tree else (0, 1)
-    types = f"{sorted.dtype.ctype}, {output.dtype.ctype}, {int(right)}, {index}"
+    blocks, resident, levels = ceil_div(values.size, _THREADS * _SEARCHES), 2 * p.gpu.processors, 0
+    if rows == 1 and blocks >= _LEAST_TREE_ROUNDS * resident and 0 < n < 2**31:
+        nodes = min(_TREE_BYTES // max(sorted.dtype.itemsize, 4), n)
+        blocks, levels = resident, nodes.bit_length() - 1
+    types = f"{sorted.dtype.ctype}, {output.dtype.ctype}, {int(right)}"
     p.launch(
-        Kernel("sort/search.cu", f"search_rows<{types}, {levels}, {rounds}>"),
-        ceil_div(values.size, _THREADS * _SEARCHES * rounds),
+        Kernel("sort/search.cu", f"search_rows<{types}, {index}, {levels}>"),
+        blocks,
         _THREADS,
         layout.shape_argument(index, (values.shape[1], rows)),
         *(p.dense(sorted), n, p.dense(values), output),

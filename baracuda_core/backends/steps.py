@@ -57,7 +57,8 @@ class Launch(NamedTuple):
         attributes = [(_CLUSTER_DIMENSION, self.cluster, 1, 1)] if self.cluster > 1 else []
         if self.overlaps:
             attributes.append((_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0))
-        sizes = self.grid, self.block, self.shared_bytes
+        # The driver refuses 2^31 blocks, but the memory for so large a result runs out first.
+        sizes = [min(blocks, 2**31) for blocks in self.grid], self.block, self.shared_bytes
         program.add_launch(self.kernel.template, function, *sizes, attributes, data, holes, offsets)
 
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import pickle
 import shutil
 import signal
 import subprocess
@@ -98,7 +97,7 @@ def summary(tool, logs, shards, wanted):
 def main():
     given, began = options(), time.monotonic()
     if given.save:
-        given.save.write_bytes(pickle.dumps(chosen_cases(given, TYPICAL["sm_90a"])))
+        cases.save(chosen_cases(given, TYPICAL["sm_90a"]), given.save)
         return
     program = shutil.which("compute-sanitizer") or shutil.which(
         "compute-sanitizer", path="/usr/local/cuda/bin"
@@ -107,16 +106,13 @@ def main():
     if not program or device == "cpu":
         sys.exit("this needs a GPU, and the CUDA toolkit's compute-sanitizer on PATH")
     backend = backends.backend_for(device)
-    chosen = (
-        pickle.loads(given.cases.read_bytes()) if given.cases else chosen_cases(given, backend.gpu)
-    )
+    chosen = cases.load(given.cases) if given.cases else chosen_cases(given, backend.gpu)
     kernels = list({kernel: None for case in chosen for kernel in case.kernels})
     wanted = {*map(cases.template_of, kernels)} if given.ops else cases.declared_templates()
 
     given.logs.mkdir(parents=True, exist_ok=True)
     for shard in range(given.shards):
-        path = given.logs / f"cases-{shard}.pickle"
-        path.write_bytes(pickle.dumps(chosen[shard :: given.shards]))
+        cases.save(chosen[shard :: given.shards], given.logs / f"cases-{shard}.pickle")
     tools = given.tools.split(",")
     running = [
         start(program, tool, given.logs, shard, device)

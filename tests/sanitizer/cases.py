@@ -5,6 +5,8 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
+import torch
+
 from baracuda_core import BaracudaError, Preference, catalog, dtypes, paths
 from baracuda_core.backends.cuda.absent import AbsentGpu
 from conformance.rehearsed import rehearsed
@@ -22,6 +24,15 @@ class Case(NamedTuple):
     sample: Sample
     prefer: Preference | None
     kernels: list
+
+
+def save(chosen, path):
+    """Plain pickle loses the dtype of an FP8 tensor."""
+    torch.save(chosen, path)
+
+
+def load(path):
+    return torch.load(path, weights_only=False)
 
 
 def template_of(kernel):

@@ -10,3 +10,7 @@ def rare_samples():
     yield "softmax", call(torch.randn(2, 65536).bfloat16(), -1)
     rows, experts = torch.randn(640, 128).bfloat16(), torch.randn(2, 256, 128).bfloat16()
     yield "grouped_mm", call(rows, experts.mT, offs=torch.tensor([301, 640]).int())
+    yield "mul", call(torch.randn(3, 519).bfloat16(), torch.randn(519).bfloat16())
+    index = torch.randint(64, (270, 256))
+    yield "scatter_add", call(torch.randn(270, 64), 1, index, torch.randn(270, 256))
+    yield "cumsum", call(torch.randn(8195), 0)

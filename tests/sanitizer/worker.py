@@ -1,7 +1,6 @@
 """Runs pickled cases, and writes a line of JSON before and after each."""
 
 import json
-import pickle
 import sys
 
 import torch
@@ -11,7 +10,7 @@ import baracuda_torch as bt
 from baracuda_core import backends, catalog, synchronize
 from baracuda_core.backends.cuda import compiler
 from conformance import runners
-from sanitizer.cases import template_of
+from sanitizer.cases import load, template_of
 
 
 def with_line_numbers():
@@ -36,8 +35,8 @@ def run(case, device):
 def main(cases, progress, device):
     with_line_numbers()
     loaded = getattr(backends.backend_for(device), "_functions", {})
-    with open(cases, "rb") as source, open(progress, "w", buffering=1) as lines:
-        for case in pickle.load(source):
+    with open(progress, "w", buffering=1) as lines:
+        for case in load(cases):
             print(json.dumps({"started": f"{case.op} {case.sample}"}), file=lines)
             before, error = len(loaded), None
             try:

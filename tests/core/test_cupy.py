@@ -47,7 +47,7 @@ def captured(stream, function):
 @pytest.mark.parametrize("ops", [bcp, bc.ops])
 def test_op_follows_work_on_the_current_stream(ops, stream):
     x = cupy.zeros(1024, "float32")
-    ops.add(x, 1), x.fill(0)  # loading a kernel waits for the GPU, and would hide a race
+    ops.add(x, 1), x.fill(1)  # loading a kernel waits for the GPU, and would hide a race
     with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
         torch.cuda._sleep(DELAY)
     x.fill(7)

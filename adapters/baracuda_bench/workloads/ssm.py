@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 import baracuda_torch as bt
+from baracuda_bench.measure import agree
 from baracuda_bench.workload import Case, Function, randn, workload
 
 _CHANNELS, _HEADS, _SIZE = 1536, 24, 64
@@ -30,8 +32,16 @@ def _f32(*shape: int) -> torch.Tensor:
     return randn(*shape, dtype=torch.float32)
 
 
+def _agree_in_bf16(*results: Any) -> None:
+    """The fallback takes the float32 parameters' gradients through bf16 activations."""
+    agree(*tree_map_only(torch.Tensor, torch.Tensor.bfloat16, results))
+
+
 def _case(inputs: tuple[Any, ...], ours: Function, peer: Function, backward: bool = False) -> Case:
-    return Case(inputs, ours, {"transformers": peer}, compiles=False, backward=backward)
+    check = _agree_in_bf16 if backward else None
+    return Case(
+        inputs, ours, {"transformers": peer}, compiles=False, backward=backward, check=check
+    )
 
 
 def _selective(batch: int, length: int, backward: bool = False) -> Case:

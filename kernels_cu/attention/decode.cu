@@ -16,16 +16,15 @@
 namespace bc {
 
 // A warp takes 16 of the block's query heads and one of the Parts of the value's columns. With
-// Latent, the values are the keys' first columns. With Once, no other block reads the same keys.
+// Latent, the values are the keys' first columns.
 template <class T, class Stored, int RowTiles, int Parts, int Step, int Stages, int QkSize,
-          int VSize, bool Latent, bool Once>
+          int VSize, bool Latent>
 struct DecodeTiling {
   using Element = T;
   using Cached = Stored;
   static constexpr int kThreads = RowTiles * Parts * kWarp, kRows = 16 * RowTiles;
   static constexpr int kStep = Step, kStages = Stages, kParts = Parts, kColumns = VSize / Parts;
   static constexpr bool kLatent = Latent, kWidens = kHalf<T> && !kSame<T, Stored>;
-  static constexpr bool kOnce = Once;
 
   template <int Size>
   using Keys = FastestTile<kHalf<T>, Stored, Step, Size>;
@@ -78,8 +77,8 @@ struct Decode {
   // A Guess may be made while the length is still being written, so it must leave nothing in L1.
   template <bool Guess>
   BC_INLINE Keys keys_of(int b) const {
-    const If<Guess, volatile Length, Length>* stored = lengths;
-    i64 length = lengths ? stored[b * length_stride] : capacity;
+    const Length* stored = lengths + b * length_stride;
+    i64 length = !lengths ? capacity : Guess ? ptx::load_from_l2(stored) : *stored;
     if (u64(length) > u64(capacity)) {
       if (!Guess) bad_length.raise(length);
       length = 0;
@@ -115,9 +114,9 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
                  *v = live ? d.v.at(page, key_head, row) : nullptr;
       next += L::kStep;
       page = look_up();
-      fetch_rows<L::kThreads, L::kOnce>(stage.k, d.k_size, [&](int r) { return shuffle(k, r); });
+      fetch_rows<L::kThreads>(stage.k, d.k_size, [&](int r) { return shuffle(k, r); });
       if constexpr (!L::kLatent)
-        fetch_rows<L::kThreads, L::kOnce>(stage.v, d.v_size, [&](int r) { return shuffle(v, r); });
+        fetch_rows<L::kThreads>(stage.v, d.v_size, [&](int r) { return shuffle(v, r); });
     }
     ptx::commit_copies();
   };
@@ -229,8 +228,7 @@ template <class L, class D>
 BC_INLINE void prefetch_keys(const D& d, int key_head, int b, i32 begin, i32 end) {
   for (i32 j = begin + threadIdx.x; j < end; j += L::kThreads) {
     const i32 entry = d.page_size.quotient(j), row = j - entry * d.page_size.size;
-    const volatile auto* stored = d.page_table.at(b, 0, entry);
-    const i64 page = d.page_table.data ? *stored : b;
+    const i64 page = d.page_table.data ? ptx::load_from_l2(d.page_table.at(b, 0, entry)) : b;
     auto prefetch = [&](const auto& rows, int size) {
       for (int c = 0; c < size; c += 128 / sizeof *rows.data)
         ptx::prefetch(rows.at(page, key_head, row) + c);
@@ -252,6 +250,7 @@ __global__ void __launch_bounds__(L::kThreads, 1) decode(const __grid_constant__
       prefetch_keys<L>(d, unit / d.blocks_of_group, b, begin, minimum(end, begin + d.early_keys));
       return false;
     });
+    __syncwarp();
   }
   ptx::wait_for_previous_kernel();
   each_part<L, false>(d, worker, [&](int b, i32 begin, i32 end, i32 slots) {

@@ -11,8 +11,7 @@
 namespace bc {
 
 // Starts copying row_at(r), which is null past the end, to each row r. The rest reads as zero.
-// Once: no other block will read them.
-template <int Threads, bool Once = false, class To>
+template <int Threads, class To>
 BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
   constexpr int kPacks = To::kColumns / To::kVec, kLanes = kPacks % 8 ? 4 : 8;
   constexpr int kStep = Threads / kLanes;
@@ -23,10 +22,7 @@ BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
     BC_UNROLL for (int k = 0; k < kPacks / kLanes; ++k) {
       const int c = (k * kLanes + threadIdx.x % kLanes) * To::kVec;
       auto* to = const_cast<typename To::Element*>(tile.at(r, c));
-      if constexpr (Once)
-        ptx::copy_once_async(to, from + c, from && c < columns);
-      else
-        ptx::copy_async(to, from + c, from && c < columns);
+      ptx::copy_async(to, from + c, from && c < columns);
     }
   }
 }

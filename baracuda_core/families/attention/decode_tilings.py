@@ -14,7 +14,6 @@ _MAX_WARPS = 8  # fit in an SM's registers whatever they use
 _RESERVED_BYTES, _LINE_BYTES = 1024, 128  # of shared memory: for each block, and its granule
 _LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
 _SHORT_BYTES = 2 << 20  # read by an SM; with less, the launch and the merge count
-TRIAL: dict[str, int] = {}
 
 
 class Tiling(NamedTuple):
@@ -35,7 +34,7 @@ class Tiling(NamedTuple):
         most = gpu.processors * self.blocks_per_sm // (key_heads * self.blocks_of_group) or 1
         even = most // batch * batch or ceil_div(batch, ceil_div(batch, most))
         shares = ceil_div(batch * (ceil_div(window, self.step) or 1), self.least_share)
-        return TRIAL.get("workers") or min(even if 16 * even >= 15 * most else most, shares)
+        return min(even if 16 * even >= 15 * most else most, shares)
 
 
 def choose(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int, latent: bool, rows: int) -> Tiling:
@@ -45,7 +44,6 @@ def choose(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int, latent: bool, rows: int
     parts = next_power_of_two(ceil_div(v.shape[-1], _WARP_COLUMNS))
     if group <= 16 and 32 * (k.shape[-1] + v.shape[-1]) * itemsize > _WARP_BYTES:
         parts = max(parts, 2)
-    parts = TRIAL.get("parts", parts)
     values = ceil_div(v.shape[-1], granule * parts) * granule * parts
     keys = max(ceil_div(k.shape[-1], granule) * granule, granule, values * latent)
     lines = [n * itemsize for n in ([keys] if latent else [keys, values])]
@@ -66,33 +64,15 @@ def choose(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int, latent: bool, rows: int
     room, warps = gpu.shared_bytes + _RESERVED_BYTES, row_tiles * parts
     stages, shared, early_keys = 2, shared_bytes(row_tiles, step, 2), 0
     blocks = min(room // (shared + _RESERVED_BYTES), _MAX_WARPS // warps)
-    short = TRIAL.get(
-        "short", gpu.capability >= 90 and rows * sum(lines) <= _SHORT_BYTES * gpu.processors
-    )
-    if (
-        short
-        and 2 <= blocks <= 4
-        and shared_bytes(row_tiles, step, 3) + _RESERVED_BYTES <= room // 2
-    ):
+    short = gpu.capability >= 90 and rows * sum(lines) <= _SHORT_BYTES * gpu.processors
+    deeper = shared_bytes(row_tiles, step, 3)
+    if short and 2 <= blocks <= 4 and deeper + _RESERVED_BYTES <= room // 2:
         # Two blocks leave fewer splits to merge. Blocks that start early would crowd onto the SMs
         # that are free first, so each takes just too much shared memory for a third.
-        stages, blocks, early_keys = 3, 2, 2 * step
-        shared = max(shared_bytes(row_tiles, step, 3), room // 3 - _RESERVED_BYTES + _LINE_BYTES)
-    if "stages" in TRIAL:
-        stages, blocks = TRIAL["stages"], TRIAL["blocks"]
-        shared = shared_bytes(row_tiles, step, stages)
-    early_keys = TRIAL.get("ahead", early_keys)
+        stages, blocks, early_keys = 3, 2, 4 * step
+        shared = max(deeper, room // 3 - _RESERVED_BYTES + _LINE_BYTES)
     blocks_of_group = ceil_div(group, 16 * row_tiles)
-    sizes = (
-        row_tiles,
-        parts,
-        step,
-        stages,
-        keys,
-        values,
-        latent,
-        TRIAL.get("once", blocks_of_group == 1),
-    )
+    sizes = row_tiles, parts, step, stages, keys, values, latent
     ctype = ", ".join([q.dtype.ctype, k.dtype.ctype, *(str(n).lower() for n in sizes)])
     return Tiling(
         f"DecodeTiling<{ctype}>", blocks_of_group, 32 * warps, step, shared, blocks, early_keys

@@ -95,7 +95,7 @@ def attend(
     kernel = Kernel(_SOURCE, f"decode<{tiling.ctype}, Decode<{types}>>")
     # Blocks that start early crowd onto the SMs that are free first, so only a small grid does.
     grid, shared = problem.key_heads * tiling.blocks_of_group * workers, tiling.shared_bytes
-    early = bool(decode_tilings.TRIAL.get("early", grid <= 2 * p.gpu.processors))
+    early = grid <= 2 * p.gpu.processors
     p.launch(kernel, grid, tiling.threads, argument, shared_bytes=shared, overlaps=early)
     if workers > 1:
         threads = 32 * min(ceil_div(workers, batch * _MERGE_UNROLL), _MERGE_WARPS)

@@ -21,7 +21,6 @@ from baracuda_core.value import Value
 
 # By the size of x's elements. Beyond these, writing the weights out once costs less.
 _MAX_FUSED_ROWS = {2: 128, 4: 32}
-_EXCLUSIVE = True
 _SLAB_WEIGHTS, _HOST_SLAB_WEIGHTS = 2**26, 2**22
 
 
@@ -81,7 +80,7 @@ def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref
     tiles = sum(ceil_div(width, chosen.tiling.outputs) for width in widths)
     grid = min(tiles, chosen.most_blocks or tiles) * chosen.splits, ceil_div(count, chosen.rows)
     shared_bytes = chosen.shared_bytes(first, x.dtype, count, 1 + gated)
-    if grid[0] * grid[1] <= p.gpu.processors and _EXCLUSIVE:
+    if grid[0] * grid[1] <= p.gpu.processors:
         # Blocks that start early go wherever there is room. Two on a processor take twice as long.
         shared_bytes = max(shared_bytes, p.gpu.shared_bytes // 2 + 1024)
     types = f"{first.traits}, {x.dtype.ctype}, {chosen.ctypes}, {len(matrices)}, {int(gated)}"

@@ -20,6 +20,17 @@ BC_INLINE Pack<T, N> load_once(const T* address) {
   return bit_cast<Pack<T, N>>(w);
 }
 
+// Leaves nothing in L1, so that a later load cannot find a stale copy there.
+template <class T>
+BC_INLINE T load_from_l2(const T* address) {
+  If<sizeof(T) == 8, u64, u32> word;
+  if constexpr (sizeof(T) == 8)
+    asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(word) : "l"(address));
+  else
+    asm volatile("ld.global.cg.u32 %0, [%1];" : "=r"(word) : "l"(address));
+  return bit_cast<T>(word);
+}
+
 // Starts a line on its way to L2, at no cost in registers.
 BC_INLINE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

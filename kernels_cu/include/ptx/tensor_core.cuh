@@ -43,20 +43,12 @@ BC_INLINE Pack<u32, 4> load_matrices(const void* row) {
 }
 
 // Starts copying 16 bytes from global to shared memory. If not `live`, it reads nothing and writes
-// zeros. A thread must wait for all its copies before it exits.
+// zeros. A thread must wait for all its copies before it exits. It has no cache policy, which
+// ptxas before 13.4 can miscompile on this instruction.
 BC_INLINE void copy_async(void* shared, const void* global, bool live = true) {
   asm volatile(
       "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
       "l"(global), "r"(live ? 16 : 0));
-}
-
-// The same for data that is read once: its lines are the first to leave L2.
-BC_INLINE void copy_once_async(void* shared, const void* global, bool live) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(
-                   shared_address(shared)),
-               "l"(global), "r"(live ? 16 : 0), "l"(policy));
 }
 
 // The same for 4 or 16 Bytes, of which it reads the first `count`, and writes zeros for the rest.

@@ -9,6 +9,11 @@ Pack<T, N> load_once(const T* address) {
   return load<N>(address);
 }
 
+template <class T>
+T load_from_l2(const T* address) {
+  return *address;
+}
+
 inline void prefetch(const void*) {}
 
 inline void atomic_add_x4(f32* address, const Pack<f32, 4>& values) {

@@ -80,10 +80,6 @@ inline void copy_async(void* shared, const void* global, bool live = true) {
   copy_head_async<16>(shared, global, live ? 16 : 0);
 }
 
-inline void copy_once_async(void* shared, const void* global, bool live) {
-  copy_async(shared, global, live);
-}
-
 SIM_UNCHECKED inline void commit_copies() { ++own_copies().groups; }
 
 template <int Pending>

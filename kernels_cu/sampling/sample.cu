@@ -6,6 +6,7 @@ namespace bc {
 
 template <class T, bool Logits>
 struct Scores {
+  static constexpr int kAtOnce = Logits || kHalf<T> ? 16 : 32;
   const T* row;
   f32 peak = 0, scale = 1;  // weight = 2^((logit - peak) * scale)
 
@@ -66,6 +67,7 @@ __global__ void __launch_bounds__(1024)
 // max(target - draft, 0), or the target if there is no draft.
 template <class T>
 struct Surplus {
+  static constexpr int kAtOnce = 16;
   const T *target, *draft;
 
   template <int N>

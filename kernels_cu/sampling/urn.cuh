@@ -11,7 +11,7 @@
 
 namespace bc {
 
-constexpr int kMostChunks = 1024, kStretch = 32 * kWarp;
+constexpr int kMostChunks = 1024;
 constexpr i32 kPastAll = 0x7fffffff;
 
 // Draw n of a row, in [0, 1): from the row's own seed and offset, if there are seeds.
@@ -77,8 +77,9 @@ BC_INLINE i32 pick(i32 begin, i32 end, f64& target, auto weights) {
   return begin;
 }
 
-// A Source has values<N>(at), a pack of f32 that order the tokens, and their weight(value). All the
-// Blocks of a cluster make every call, and get the same results.
+// A Source has values<N>(at), a pack of f32 that order the tokens, and their weight(value). A lane
+// holds kAtOnce of them: as many as fit in the 64 registers of a full block without spilling. All
+// the Blocks of a cluster make every call, and get the same results.
 template <class Source, int Vec, int Blocks>
 struct Urn {
   struct Shared {
@@ -175,7 +176,7 @@ struct Urn {
  private:
   static BC_INLINE void add_up(Source source, Bound bound, i32 n, i32 chunk, int c, bool keeps,
                                u32 fills) {
-    constexpr int kPacks = kStretch / kWarp / Vec;
+    constexpr int kPacks = Source::kAtOnce / Vec, kStretch = Source::kAtOnce * kWarp;
     const i32 end = n - c * chunk < chunk ? n : (c + 1) * chunk;
     f32 mass = 0, peak = lowest<f32>();
     i32 count = 0;

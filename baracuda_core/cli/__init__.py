@@ -43,7 +43,7 @@ def cache(
     """Show or clear the cache of compiled kernels."""
     if clear:
         disk.trim(-1)
-        for built in disk.folder().glob("simulator/*.so"):
+        for built in disk.folder().glob("simulator/*"):
             built.unlink(missing_ok=True)
     sizes = [path.stat().st_size for path in disk.entries()]
     used, limit = sum(sizes) / 1e6, disk.size_limit() / 1e6

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -11,25 +12,28 @@ from baracuda_core.backends.cuda.cache import folder, key_of
 from baracuda_core.backends.cuda.compiler import kernel_digest, source_digest, translation_unit
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import CompileError
+from baracuda_core.files import publish
 
 HERE = Path(__file__).parent
+SHIM = HERE / "shim.h"
 CACHE = folder() / "simulator"
 INCLUDE = paths.PTX_TWINS, paths.INCLUDE
-COMMON = "g++", "-std=c++20", "-shared", "-fPIC", "-pipe", "-w"
+COMMON = "g++", "-std=c++20", "-fPIC", "-pipe", "-w"
+LINKING = "-shared", "-fno-use-linker-plugin", *["-fuse-ld=gold"] * bool(shutil.which("ld.gold"))
 KERNEL_FLAGS = (
-    *("-Og", "-nostdlib", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-exceptions"),
-    *("-fno-strict-aliasing", "-fwrapv", "-fno-asynchronous-unwind-tables", "-s"),
+    *("-Og", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-exceptions"),
+    *("-fno-strict-aliasing", "-fwrapv", "-fno-asynchronous-unwind-tables"),
     "-fsanitize=kernel-address,alignment",
     "--param=asan-instrumentation-with-call-threshold=0",
+    *(f"-I{path}" for path in INCLUDE),
 )
 
 
-def _compiled(key: str, text: str, *flags: str) -> Path:
-    path = CACHE / f"{key}.so"
+def _compiled(path: Path, *flags: str, text: str = "") -> Path:
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         temporary = path.with_suffix(f".{os.getpid()}")
-        command = [*COMMON, "-o", str(temporary), "-x", "c++", "-", "-x", "none", *flags]
+        command = [*COMMON, "-o", str(temporary), *flags]
         result = subprocess.run(command, input=text, text=True, capture_output=True)
         if result.returncode:
             errors = [line[:400] for line in result.stderr.splitlines() if "error" in line]
@@ -41,7 +45,22 @@ def _compiled(key: str, text: str, *flags: str) -> Path:
 @cache
 def runtime() -> ctypes.CDLL:
     source = HERE / "runtime.cpp"
-    return ctypes.CDLL(str(_compiled(source_digest(source, ()), f'#include "{source}"', "-O2")))
+    path = CACHE / f"{source_digest(source, ())}.so"
+    return ctypes.CDLL(str(_compiled(path, str(source), "-O2", *LINKING)))
+
+
+def _digest(kernel: Kernel) -> str:
+    return key_of(source_digest(SHIM, ()), kernel_digest(kernel, INCLUDE), KERNEL_FLAGS)
+
+
+def _precompiled(source: str) -> Path:
+    """A header of the shim and the source, whose parsing is a quarter of a small kernel's compile."""
+    text = f'#include "{SHIM}"\n#include "{paths.KERNELS / source}"\n'
+    header = CACHE / f"{key_of(text, _digest(Kernel(source, '')))}.h"
+    if not header.exists():
+        publish(header, text.encode())
+    _compiled(header.with_suffix(".h.gch"), str(header), *KERNEL_FLAGS)
+    return header
 
 
 class Entry(ctypes.Structure):
@@ -56,16 +75,15 @@ class Entry(ctypes.Structure):
 @cache
 def entry(kernel: Kernel) -> Entry:
     library = runtime()._name
-    text = f'#include "{HERE / "shim.h"}"\n{translation_unit(kernel)}'
-    text += f"""
+    path = CACHE / f"{key_of(_digest(kernel), library)}.so"
+    if not path.exists():
+        _, _, after_source = translation_unit(kernel).partition("\n")
+        text = f"""{after_source}
 namespace bc {{
 constexpr auto kSimulated = static_cast<decltype(&{kernel.name})>(&{kernel.name});
 extern "C" __attribute__((visibility("default")))
 constinit const sim::Entry entry = sim::entry<kSimulated>(kSimulated);
 }}"""
-    digests = source_digest(HERE / "shim.h", ()), kernel_digest(kernel, INCLUDE)
-    key = key_of(digests, KERNEL_FLAGS, library)
-    includes = (f"-I{path}" for path in INCLUDE)
-    return Entry.in_dll(
-        ctypes.CDLL(str(_compiled(key, text, *KERNEL_FLAGS, *includes, library))), "entry"
-    )
+        inputs = "-include", str(_precompiled(kernel.source)), "-xc++", "-", "-xnone", library
+        _compiled(path, *inputs, *KERNEL_FLAGS, *LINKING, "-nostdlib", "-s", text=text)
+    return Entry.in_dll(ctypes.CDLL(str(path)), "entry")

@@ -54,7 +54,7 @@ def _digest(kernel: Kernel) -> str:
 
 
 def _precompiled(source: str) -> Path:
-    """A header of the shim and the source, whose parsing is a quarter of a small kernel's compile."""
+    """The shim and the source, whose parsing is a quarter of a small kernel's compile."""
     text = f'#include "{SHIM}"\n#include "{paths.KERNELS / source}"\n'
     header = CACHE / f"{key_of(text, _digest(Kernel(source, '')))}.h"
     if not header.exists():

@@ -11,6 +11,7 @@
 
 #include <collective.cuh>
 #include <pack.cuh>
+#include <ptx/overlap.cuh>
 
 namespace bc {
 
@@ -106,6 +107,20 @@ class Row {
       return slot.whole ? load<Vec>(data + slot.column) : Pack<T, Vec>{{data[slot.column]}};
     };
     return keep<T>(fetch, fill);
+  }
+
+  // A cluster reads nothing while its blocks wait for each other, so before that it starts a later
+  // row on its way to L2. One that is much further ahead leaves L2 before it is read.
+  template <class T>
+  BC_INLINE void prefetch(Matrix<const T> matrix, i64 rows) const {
+    if constexpr (Blocks > 1) {
+      constexpr i64 kAhead = (8 << 20) / (Threads * Blocks * Packs * Vec * sizeof(T));
+      if (threadIdx.x || index + kAhead >= rows) return;
+      const u64 start = reinterpret_cast<u64>(matrix.data + (index + kAhead) * matrix.row_stride);
+      const u32 share = columns_ * sizeof(T) / Blocks & -16;
+      ptx::prefetch_to_l2(reinterpret_cast<const u8*>(start & -16) + blockIdx.x % Blocks * share,
+                          share);
+    }
   }
 
   // A pack of a vector that all rows share, such as a weight. A null vector reads as `fill`.

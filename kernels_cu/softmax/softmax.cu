@@ -13,6 +13,7 @@ __global__ void __launch_bounds__(Row::kBlockThreads)
   auto x = row.read(input, lowest<C>());
   auto sum = SumExp<C>::identity();
   row.each([&](auto slot) { sum.add(x(slot)); });
+  row.prefetch(input, rows);
   sum = row.reduce(sum, Merge<SumExp<C>>());
 
   const C scale = Log ? log(sum.total) : 1 / sum.total;

@@ -44,6 +44,13 @@ def test_sparsemax_of_a_row_that_is_streamed(device):
     check(find("sparsemax"), call(torch.randn(1, 270_000, dtype=torch.float64)), device=device)
 
 
+@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_clusters_prefetch_only_rows_that_exist(device):
+    x = torch.randn(34, 131069).bfloat16()
+    actual = host(bc.ops.softmax(x.to(device), 1))
+    torch.testing.assert_close(actual, x.double().softmax(1).bfloat16(), atol=0, rtol=2**-7)
+
+
 def test_hard_gumbel_samples_follow_softmax(device):
     draws, probabilities = 4000, torch.tensor([0.5, 0.3, 0.15, 0.05, 0])
     logits = probabilities.log().repeat(draws, 1).to(device)

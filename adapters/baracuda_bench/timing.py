@@ -49,7 +49,8 @@ def gpu_timer(
             run()
         finally:
             graph.capture_end()
-    return lambda: _median(graph.replay, repeats) / calls
+    # A graph holds no reference to the tensors that `function` owns, such as a peer's workspace.
+    return lambda _held=run: _median(graph.replay, repeats) / calls  # type: ignore[misc]
 
 
 @cache

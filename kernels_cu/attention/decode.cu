@@ -75,6 +75,7 @@ struct Decode {
   };
 
   // A Guess may be made while the length is still being written, so it must leave nothing in L1.
+  // `volatile` would spread through the ?: to `capacity`, and such a read of a parameter faults.
   template <bool Guess>
   BC_INLINE Keys keys_of(int b) const {
     const Length* stored = lengths + b * length_stride;

@@ -216,8 +216,9 @@ def _general(name: str, values: Values, prefer: Any, out: Any) -> Any:
     except TypeError:
         raise ArgumentTypeError(f"{name}: 'prefer' must be a bc.Preference") from None
     op = catalog.find(name)
-    if torch.compiler.is_compiling():  # it makes any int symbolic, but an axis has to be known
-        values = [_known(v) if p.numbers_axes else v for p, v in zip(op.parameters, values)]
+    # Tracing makes any int symbolic, but an axis has to be known. In PyTorch 2.11,
+    # is_compiling() is false meanwhile.
+    values = [_known(v) if p.numbers_axes else v for p, v in zip(op.parameters, values)]
     return TORCH.call(op, values, preference, out)
 
 

@@ -2,7 +2,6 @@
 
 import ast
 import operator
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +10,8 @@ import numpy as np
 from baracuda_core.dtypes import OF_NUMBER, as_dtype
 from baracuda_core.errors import ArgumentTypeError, RegistryError
 from baracuda_core.spec import Number, as_device
+
+_AXES = {"dim", "dims", "dimension", "axis", "axes", *(f"dim{digit}" for digit in range(10))}
 
 # How a value enters a plan's key. The order is shared with native/call.h.
 STATIC, RUNTIME, MIXED = range(3)
@@ -110,7 +111,7 @@ class Parameter(NamedTuple):
 
     @property
     def numbers_axes(self) -> bool:
-        return bool(re.fullmatch(r"dims?|dim\d|dimension|axis|axes", self.name))
+        return self.name in _AXES
 
     def bind(self, value: Any, leaves: Leaves) -> Any:
         for kind in self.types:

@@ -180,7 +180,7 @@ def _check(op, sample, runner, device):
 
 def check(op, sample, runner=runners.core, device="cpu"):
     """Also for tests that bring a sample of their own: `check(find("sum"), call(x, 1))`."""
-    torch.manual_seed(0)
+    samples.seed(0)
     try:
         _check(op, sample, runner, device)
     except Exception as error:

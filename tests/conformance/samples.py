@@ -2,15 +2,18 @@
 
 import importlib
 import math
+import random
 import zlib
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 KEY = (1234, 5678, 9, 0)  # that random ops are given
+OPINFO_SEED = 1234
 SCOPE = {"torch": torch, "F": F, "math": math, "inf": math.inf, "nan": math.nan}
 
 
@@ -35,6 +38,11 @@ class Sample(NamedTuple):
 
 def call(*args, **kwargs):
     return Sample(args, kwargs)
+
+
+def seed(value):
+    """The CPU's generator. torch.manual_seed also records a stack trace for each absent device."""
+    torch.default_generator.manual_seed(value)
 
 
 def torch_dtype(dtype):
@@ -81,7 +89,7 @@ def _formula_samples(op, dtype):
 
 def own_samples(op, dtype):
     dtype = torch_dtype(dtype)
-    torch.manual_seed(zlib.crc32(op.name.encode()))
+    seed(zlib.crc32(op.name.encode()))
 
     def t(*shape, domain=None, dtype=dtype):
         return random_tensor(dtype, shape, domain)
@@ -110,12 +118,22 @@ def opinfos(op):
     return found
 
 
+def inputs_of(info, dtype, device="cpu", requires_grad=False):
+    """As `info.sample_inputs` seeds them, without its walks of the stack."""
+    made = iter(info.sample_inputs_func(info, device, dtype, requires_grad))
+    while True:
+        seed(OPINFO_SEED), random.seed(OPINFO_SEED), np.random.seed(OPINFO_SEED)
+        if (sample := next(made, None)) is None:
+            return
+        yield sample
+
+
 def opinfo_samples(op, dtype):
     dtype, samples = torch_dtype(dtype), []
     for info in opinfos(op):
         if dtype not in info.dtypes | info.dtypesIfCUDA:
             continue
-        for i, sample in enumerate(info.sample_inputs("cpu", dtype)):
+        for i, sample in enumerate(inputs_of(info, dtype)):
             kwargs = {
                 k: v for k, v in sample.kwargs.items() if k not in ("requires_grad", "device")
             }

@@ -83,7 +83,7 @@ def _resized(tensor, sizes, matrices):
 
 @cache
 def _opinfo_samples(op, dtype):
-    torch.manual_seed(0)
+    samples.seed(0)
     found = samples.opinfo_samples(op, dtype)
     return [sample for sample in found if not samples.is_skipped(op, sample, dtype)]
 
@@ -173,7 +173,7 @@ def calls(draw, op):
     usual = [dtype for dtype in op.dtypes if dtype.name in ("float32", "bfloat16")]
     dtype = draw(st.sampled_from([*usual, *op.dtypes]))
     seen = _seen_attributes(op, dtype)
-    torch.manual_seed(draw(st.integers(0, 99)))
+    samples.seed(draw(st.integers(0, 99)))
     try:
         sample = _with_other_attributes(draw, op, _shaped(draw, op, dtype), seen)
     except (RuntimeError, ValueError, IndexError, TypeError, ZeroDivisionError, AssertionError):

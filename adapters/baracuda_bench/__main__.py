@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import statistics
 import traceback
 from importlib import metadata
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Annotated, Any
 import torch
 import typer
 
-from baracuda_bench.measure import Row, measure
+from baracuda_bench.measure import Row, mean_speedup, measure
 from baracuda_bench.overhead import costs
 from baracuda_bench.timing import copy_rate
 from baracuda_bench.workload import all_workloads
@@ -85,8 +84,8 @@ def main(
             torch.cuda.empty_cache()
         save()
     save()
-    if rows:
-        print(f"geometric mean: {statistics.geometric_mean(row.speedup for row in rows):.2f}")
+    if any(row.has_strong_peer for row in rows):
+        print(f"geometric mean, over strong peers: {mean_speedup(rows):.2f}")
     raise typer.Exit(bool(failures))
 
 

@@ -1,6 +1,7 @@
 """Checks one workload's results, then times it."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,8 @@ from baracuda_bench.workload import Case, Function, Workload
 Timer = Callable[[], float]
 _ROTATED_BYTES = 200 << 20  # four times an H100's L2
 _RELATIVE_ERROR = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # of the norm, by the size of an element
+# Unfused fallbacks, and FlashAttention 2 where cuDNN is ruled out.
+_WEAK_PEERS = ("torch loop", "transformers", "torch flash")
 
 
 class Row(NamedTuple):
@@ -34,6 +37,15 @@ class Row(NamedTuple):
     @property
     def met(self) -> bool:
         return self.speedup >= (self.target or 0)
+
+    @property
+    def has_strong_peer(self) -> bool:
+        return self.best_peer not in _WEAK_PEERS
+
+
+def mean_speedup(rows: Iterable[Row]) -> float:
+    """Geometric, and without the rows that a weak peer would inflate it with."""
+    return statistics.geometric_mean([row.speedup for row in rows if row.has_strong_peer])
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import typer
 
-from baracuda_bench.measure import Row
+from baracuda_bench.measure import Row, mean_speedup
 from baracuda_bench.overhead import Cost
 
 _EAGER = "torch eager"
@@ -39,14 +39,19 @@ def _targets(rows: Sequence[Row]) -> str:
     lines = (
         [
             *_times(row),
-            *(row.best_peer, f"{row.peers_us[row.best_peer]:.1f}", f"{row.speedup:.2f}"),
-            row.target if row.met else f"**{row.target}, missed**",
+            *(row.best_peer, f"{row.peers_us[row.best_peer]:.1f}"),
+            f"**{row.speedup:.3f}**" if row.speedup < 1 else f"{row.speedup:.2f}",
+            f"{row.target:.2f}" if row.met else f"**{row.target:.2f}, missed**",
         ]
         for row in rows
     )
-    mean = statistics.geometric_mean(row.speedup for row in rows)
-    summary = f"{sum(row.met for row in rows)} of {len(rows)} rows meet their target."
-    summary += f" The geometric mean of the speed-up over each row's best peer is {mean:.2f}."
+    strong, lost = sum(row.has_strong_peer for row in rows), sum(row.speedup < 1 for row in rows)
+    worst = 1 / min(row.speedup for row in rows) - 1
+    summary = (
+        f"{sum(row.met for row in rows)} of {len(rows)} rows meet their target. Over the {strong} "
+        f"with a strong peer, the geometric mean of the speed-up is {mean_speedup(rows):.2f}.\n"
+        f"We lose {lost} rows, by {max(worst, 0):.1%} at most; their speed-up is in bold."
+    )
     return f"{summary}\n\n{_table(header, lines)}"
 
 
@@ -80,7 +85,7 @@ def _sweeps(rows: Sequence[Row]) -> str:
 def _draw(rows: Sequence[Row], card: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    rows = sorted(rows, key=attrgetter("speedup"))
+    rows = sorted((row for row in rows if row.has_strong_peer), key=attrgetter("speedup"))
     names = [row.name for row in rows]
     figure = Figure((9, 1 + 0.22 * len(rows)), layout="constrained")
     axes = figure.subplots()

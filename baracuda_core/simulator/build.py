@@ -25,7 +25,6 @@ KERNEL_FLAGS = (
     *("-fno-strict-aliasing", "-fwrapv", "-fno-asynchronous-unwind-tables"),
     "-fsanitize=kernel-address,alignment",
     "--param=asan-instrumentation-with-call-threshold=0",
-    *(f"-I{path}" for path in INCLUDE),
 )
 
 
@@ -49,6 +48,10 @@ def runtime() -> ctypes.CDLL:
     return ctypes.CDLL(str(_compiled(path, str(source), "-O2", *LINKING)))
 
 
+def _flags() -> list[str]:
+    return [*KERNEL_FLAGS, *(f"-I{path}" for path in INCLUDE)]
+
+
 def _digest(kernel: Kernel) -> str:
     return key_of(source_digest(SHIM, ()), kernel_digest(kernel, INCLUDE), KERNEL_FLAGS)
 
@@ -59,7 +62,7 @@ def _precompiled(source: str) -> Path:
     header = CACHE / f"{key_of(text, _digest(Kernel(source, '')))}.h"
     if not header.exists():
         publish(header, text.encode())
-    _compiled(header.with_suffix(".h.gch"), str(header), *KERNEL_FLAGS)
+    _compiled(header.with_suffix(".h.gch"), str(header), *_flags())
     return header
 
 
@@ -85,5 +88,5 @@ extern "C" __attribute__((visibility("default")))
 constinit const sim::Entry entry = sim::entry<kSimulated>(kSimulated);
 }}"""
         inputs = "-include", str(_precompiled(kernel.source)), "-xc++", "-", "-xnone", library
-        _compiled(path, *inputs, *KERNEL_FLAGS, *LINKING, "-nostdlib", "-s", text=text)
+        _compiled(path, *inputs, *_flags(), *LINKING, "-nostdlib", "-s", text=text)
     return Entry.in_dll(ctypes.CDLL(str(path)), "entry")

@@ -20,6 +20,7 @@ CACHE = folder() / "simulator"
 INCLUDE = paths.PTX_TWINS, paths.INCLUDE
 COMMON = "g++", "-std=c++20", "-fPIC", "-pipe", "-w"
 LINKING = "-shared", "-fno-use-linker-plugin", *["-fuse-ld=gold"] * bool(shutil.which("ld.gold"))
+RUNTIME_FLAGS = "-O3", "-fno-semantic-interposition"
 KERNEL_FLAGS = (
     *("-Og", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-exceptions"),
     *("-fno-strict-aliasing", "-fwrapv", "-fno-asynchronous-unwind-tables"),
@@ -45,7 +46,7 @@ def _compiled(path: Path, *flags: str, text: str = "") -> Path:
 def runtime() -> ctypes.CDLL:
     source = HERE / "runtime.cpp"
     path = CACHE / f"{source_digest(source, ())}.so"
-    return ctypes.CDLL(str(_compiled(path, str(source), "-O2", *LINKING)))
+    return ctypes.CDLL(str(_compiled(path, str(source), *RUNTIME_FLAGS, *LINKING)))
 
 
 def _flags() -> list[str]:

@@ -17,6 +17,7 @@
 #include <cstring>
 #include <deque>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "../../baracuda_core/native/driver.h"
@@ -71,6 +72,7 @@ struct Fiber {
 
 thread_local std::vector<Region> buffers;
 std::mutex launching;
+std::span<Region> regions;  // the launching thread's buffers
 std::deque<Fiber> fibers;
 std::vector<Block> blocks;
 jmp_buf scheduler;
@@ -285,10 +287,13 @@ const void* in_block(const void* shared, unsigned rank) {
 void check_access(const void* address, unsigned long bytes, bool write, bool atomic) {
   auto* at = static_cast<const char*>(address);
   if (size_t(at - self->stack) < kStackBytes) return;
-  for (const Region& region : buffers)
-    if (at >= region.begin && at + bytes <= region.end && (region.writable || !write)) return;
   if (long offset = shared_offset(at, bytes); offset >= 0) {
     if (!atomic) check_race(offset, bytes, write);
+    return;
+  }
+  for (Region& region : regions) {
+    if (at < region.begin || at + bytes > region.end || (write && !region.writable)) continue;
+    if (&region != regions.data()) std::swap(region, (&region)[-1]);  // the busiest come first
     return;
   }
   bool constant = (at >= kernel->image && at < kernel->shared) || (at >= __ehdr_start && at < _end);
@@ -332,7 +337,7 @@ void simulator_set_buffers(const Region* regions, int count) {
 
 int cuLaunchKernelEx(const bc::LaunchConfig* config, const Entry* entry, void** arguments, void**) {
   std::lock_guard lock(launching);
-  kernel = entry, parameters = arguments, message[0] = 0;
+  kernel = entry, parameters = arguments, regions = buffers, message[0] = 0;
   static_bytes = entry->end - entry->shared, dynamic_bytes = config->shared_bytes;
   unsigned cluster = 1;
   for (unsigned i = 0; i < config->attribute_count; ++i)

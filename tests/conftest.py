@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -5,10 +6,14 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("BARACUDA_CACHE_DIR", str(Path(__file__).parents[1] / ".cache"))
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".cache/jax"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The frameworks hold millions of objects, which each full collection would walk.
+gc.set_threshold(50_000, 20, 100)
 
 
 def pytest_addoption(parser):
@@ -17,13 +22,14 @@ def pytest_addoption(parser):
     parser.addoption("--nvrtc", action="store_true", help="NVRTC on every simulated kernel")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    """With no GPU its tests are deselected: there are too many to set up and skip."""
     import baracuda_core as bc
 
     if len(bc.devices()) == 1:
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="no GPU"))
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    gc.freeze()
 
 
 @contextmanager

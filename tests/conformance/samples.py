@@ -118,7 +118,7 @@ def opinfos(op):
     return found
 
 
-def inputs_of(info, dtype, device="cpu", requires_grad=False):
+def inputs_of(info, dtype, device="cpu", requires_grad=False, seed=seed):
     """As `info.sample_inputs` seeds them, without its walks of the stack."""
     made = iter(info.sample_inputs_func(info, device, dtype, requires_grad))
     while True:

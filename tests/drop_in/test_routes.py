@@ -14,6 +14,8 @@ from torch.testing._internal import common_methods_invocations as databases
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import baracuda_torch as bt
+from conformance.samples import inputs_of
+from conformance.samples import seed as seed_cpu
 
 LAYERS = """
     conv1d conv2d conv3d conv_transpose2d batch_norm layer_norm group_norm instance_norm rms_norm
@@ -42,8 +44,8 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("info", infos, ids=lambda info: info.full_name)
 
 
-def outcome(function, sample, differentiates):
-    torch.manual_seed(0)
+def outcome(function, sample, differentiates, seed):
+    seed(0)
     given = sample.input, sample.args, sample.kwargs
     first, args, kwargs = given = tree_map_only(
         torch.Tensor,
@@ -68,14 +70,15 @@ def test_same_as_pytorch(info, device, request):
     dtypes = dtypes[:1] if info.name in TIES else dtypes
     if not dtypes:
         pytest.skip("it has neither float64 nor int64")
+    seed = seed_cpu if kind == "cpu" else torch.manual_seed
     for dtype in dtypes:
         differentiates = info.supports_autograd and dtype in info.supported_backward_dtypes(kind)
         differentiates &= dtype.is_floating_point
-        samples = list(islice(info.sample_inputs(device, dtype, differentiates), 60))
+        samples = list(islice(inputs_of(info, dtype, device, differentiates, seed), 60))
         count = 8 if request.config.getoption("--full") else 4
         for sample in random.Random(info.name).sample(samples, min(len(samples), count)):
             for function in filter(None, (info.op, info.inplace_variant)):
-                call = function, sample, differentiates and function is info.op
+                call = function, sample, differentiates and function is info.op, seed
                 try:
                     expected = outcome(*call)
                 except (RuntimeError, TypeError, ValueError, IndexError):

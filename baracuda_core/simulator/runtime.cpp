@@ -20,7 +20,7 @@
 #include <span>
 #include <vector>
 
-#include "../../baracuda_core/native/driver.h"
+#include "../native/driver.h"
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], _end[];

@@ -219,7 +219,7 @@ ops:
     batch: "x: ... m? _"
     autocast: lower
     reference: F.silu(F.linear(x, gate)) * F.linear(x, up)
-    samples: ["t(2, 5, 16), t(9, 16) / 4, t(9, 16) / 4", "t(1, 264), t(133, 264) / 16, t(133, 264) / 16"]
+    samples: ["t(2, 5, 16), t(9, 16) / 4, t(9, 16) / 4", "t(1, 264), t(149, 264) / 16, t(149, 264) / 16"]
     tolerances: *rounded_twice
 
   einsum:

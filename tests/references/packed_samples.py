@@ -77,6 +77,7 @@ def nf4_dequantize(t, dtype):
 
 
 def nf4_matmul(t, dtype):
+    yield call(t(3, 384), *nf4(21, 384, 128, nested=True))  # rows of whole blocks, for the tiles
     yield call(t(3, 320), *nf4(21, 320, 128, nested=True))
     yield call(t(2, 2, 33), *nf4(5, 33))
 

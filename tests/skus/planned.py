@@ -7,7 +7,7 @@ from baracuda_core import BaracudaError, Preference, dtypes
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
 from baracuda_core.cli.browse import sku_rows
 from conformance.rehearsed import rehearsed
-from conformance.samples import is_skipped, opinfo_samples, own_samples
+from conformance.samples import is_skipped, opinfo_samples, own_samples, torch_dtype
 from sanitizer.rare import rare_samples
 
 
@@ -16,6 +16,9 @@ def _samples(op, dtype):
     theirs = [s for s in opinfo_samples(op, dtype) if not is_skipped(op, s, dtype)]
     yield from sorted(theirs, key=lambda s: -sum(tensor.numel() for tensor in s.tensors))
     yield from (sample for name, sample in rare_samples() if name == op.name)
+    # PyTorch's samples leave out the dtypes that its own op lacks.
+    for sample in opinfo_samples(op, dtypes.float32):
+        yield sample.map(lambda t: t.to(torch_dtype(dtype)) if t.is_floating_point() else t)
 
 
 def _first_served(op, row, samples):

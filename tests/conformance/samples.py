@@ -41,8 +41,10 @@ def call(*args, **kwargs):
 
 
 def seed(value):
-    """The CPU's generator. torch.manual_seed also records a stack trace for each absent device."""
+    """As torch.manual_seed, which also records a stack trace for each absent device."""
     torch.default_generator.manual_seed(value)
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(value)
 
 
 def torch_dtype(dtype):
@@ -118,7 +120,7 @@ def opinfos(op):
     return found
 
 
-def inputs_of(info, dtype, device="cpu", requires_grad=False, seed=seed):
+def inputs_of(info, dtype, device="cpu", requires_grad=False):
     """As `info.sample_inputs` seeds them, without its walks of the stack."""
     made = iter(info.sample_inputs_func(info, device, dtype, requires_grad))
     while True:

@@ -14,8 +14,7 @@ from torch.testing._internal import common_methods_invocations as databases
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import baracuda_torch as bt
-from conformance.samples import inputs_of
-from conformance.samples import seed as seed_cpu
+from conformance.samples import inputs_of, seed
 
 LAYERS = """
     conv1d conv2d conv3d conv_transpose2d batch_norm layer_norm group_norm instance_norm rms_norm
@@ -44,7 +43,7 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("info", infos, ids=lambda info: info.full_name)
 
 
-def outcome(function, sample, differentiates, seed):
+def outcome(function, sample, differentiates):
     seed(0)
     given = sample.input, sample.args, sample.kwargs
     first, args, kwargs = given = tree_map_only(
@@ -70,15 +69,14 @@ def test_same_as_pytorch(info, device, request):
     dtypes = dtypes[:1] if info.name in TIES else dtypes
     if not dtypes:
         pytest.skip("it has neither float64 nor int64")
-    seed = seed_cpu if kind == "cpu" else torch.manual_seed
     for dtype in dtypes:
         differentiates = info.supports_autograd and dtype in info.supported_backward_dtypes(kind)
         differentiates &= dtype.is_floating_point
-        samples = list(islice(inputs_of(info, dtype, device, differentiates, seed), 60))
+        samples = list(islice(inputs_of(info, dtype, device, differentiates), 60))
         count = 8 if request.config.getoption("--full") else 4
         for sample in random.Random(info.name).sample(samples, min(len(samples), count)):
             for function in filter(None, (info.op, info.inplace_variant)):
-                call = function, sample, differentiates and function is info.op, seed
+                call = function, sample, differentiates and function is info.op
                 try:
                     expected = outcome(*call)
                 except (RuntimeError, TypeError, ValueError, IndexError):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from baracuda_core import syntax
 from baracuda_core.dtypes import OF_NUMBER, as_dtype
 from baracuda_core.errors import ArgumentTypeError, RegistryError
 from baracuda_core.spec import Number, as_device
@@ -145,7 +146,7 @@ class Parameter(NamedTuple):
 def parse(text: str) -> tuple[Parameter, ...]:
     """`text` is what stands between the parentheses of a Python function."""
     try:
-        definition = ast.parse(f"def f({text}): ...").body[0]
+        definition = syntax.statements(f"def f({text}): ...")[0]
     except SyntaxError as error:
         raise RegistryError(f"signature: {error.msg}") from None
     assert isinstance(definition, ast.FunctionDef)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from baracuda_core import catalog, dtypes
+from baracuda_core import catalog, dtypes, syntax
 from baracuda_core.catalog.hooks import Hook
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.reading import read_entry, read_file
@@ -125,6 +125,6 @@ def _batch(op: Op, batch: Batch) -> Iterator[str]:
         yield f"batch: cannot read {batch.axes!r}; write it as 'x y: ... n _; z: n *'"
     for text in filter(None, (batch.when, batch.core, *batch.along.values(), *batch.at.values())):
         try:
-            ast.parse(text, mode="eval")
+            syntax.expression(text)
         except SyntaxError as error:
             yield f"batch: cannot read {text!r}: {error.msg}"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from baracuda_core import catalog
+from baracuda_core import catalog, syntax
 from baracuda_core.backends.cuda.compiler import source_digest
 from baracuda_core.catalog.op import expand_dtypes
 from baracuda_core.catalog.surface import SUBMODULES
@@ -36,7 +36,7 @@ class Declared(NamedTuple):
 
 def _declarations(text: str) -> list[Declared]:
     try:
-        (function,) = ast.parse("def f(" + re.sub(r"\[\s*\]", "[()]", text) + "\n): ...").body
+        (function,) = syntax.statements("def f(" + re.sub(r"\[\s*\]", "[()]", text) + "\n): ...")
         assert isinstance(function, ast.FunctionDef)
     except (SyntaxError, ValueError) as error:
         raise RegistryError(f"cannot read {text!r}: {getattr(error, 'msg', error)}") from None
@@ -61,7 +61,8 @@ def _declarations(text: str) -> list[Declared]:
 
 def _number(name: str, kind: str, text: str) -> Any:
     try:
-        value = ast.literal_eval(text.capitalize() if kind == "bool" else text)
+        literal = text.capitalize() if kind == "bool" else text
+        value = ast.literal_eval(syntax.expression(literal.strip()))
     except (SyntaxError, ValueError):
         value = None
     if type(value) not in _NUMBERS[kind] or abs(value) >= 1e308:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from baracuda_core import catalog, dtypes
+from baracuda_core import catalog, dtypes, syntax
 from baracuda_core.errors import ArgumentValueError, RegistryError
 from baracuda_core.geometry import ceil_div
 from baracuda_core.value import Ops, Value
@@ -36,7 +36,7 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 
 def _statements(text: str) -> list[ast.stmt]:
     try:
-        return ast.parse(text.strip()).body
+        return syntax.statements(text.strip())
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise RegistryError(f"cannot read {text!r}: {getattr(error, 'msg', error)}") from None
 

@@ -5,6 +5,8 @@
 
 import ast
 
+from baracuda_core import syntax
+
 # Statics of the calling formula that a definition may read, and their values if it has none.
 # `narrow` says that results are rounded to 16 bits, so that a relative error of 1e-5 is lost.
 OPTIONS = {"approximate": "none", "narrow": False}
@@ -31,6 +33,6 @@ BODIES = {
 
 def read(name: str) -> tuple[list[str], ast.expr]:
     """The parameters and the body."""
-    function = ast.parse(BODIES[name], mode="eval").body
+    function = syntax.expression(BODIES[name])
     assert isinstance(function, ast.Lambda)
     return [parameter.arg for parameter in function.args.args], function.body

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from baracuda_core import syntax
 from baracuda_core.errors import RegistryError
 from baracuda_core.formula import definitions
 
@@ -124,7 +125,7 @@ def _read(node: ast.expr) -> tuple[set[str], set[str]]:
 def statements(text: str) -> tuple[list[tuple[str, ast.expr]], ast.expr]:
     """The assignments and the result, as written."""
     try:
-        *lines, last = ast.parse(text.strip()).body
+        *lines, last = syntax.statements(text.strip())
     except (SyntaxError, ValueError) as error:
         raise RegistryError(f"cannot read the formula {text!r}: {error}") from None
     assignments = []

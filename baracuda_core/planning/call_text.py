@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from baracuda_core import syntax
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import Leaves, constant, is_symbolic
 from baracuda_core.dtypes import DType
@@ -68,7 +69,7 @@ def parsed(text: str) -> Any:
                 return complex(*map(visit, parts))
         return ast.literal_eval(node)
 
-    return visit(ast.parse(text, mode="eval").body)
+    return visit(syntax.expression(text))
 
 
 def read(text: str, tensors: Sequence[Any], sizes: Sequence[Any] = ()) -> Any:

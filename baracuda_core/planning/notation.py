@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core import dtypes, syntax
 from baracuda_core.errors import ArgumentValueError
 from baracuda_core.planning import call_text
 from baracuda_core.spec import VECTOR_BYTES, Number, Spec
@@ -77,7 +77,7 @@ def _value(node: ast.expr, device: str) -> Any:
 
 
 def _parsed(text: str) -> ast.expr:
-    return ast.parse(re.sub(r"(?<=\w)\[\]", "[()]", text.strip()), mode="eval").body
+    return syntax.expression(re.sub(r"(?<=\w)\[\]", "[()]", text.strip()))
 
 
 def read(text: str, device: str) -> Any:

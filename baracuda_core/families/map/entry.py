@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from baracuda_core import dtypes, geometry
+from baracuda_core import dtypes, geometry, syntax
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.signature import constant
@@ -71,7 +71,7 @@ def _joined(texts: tuple[str, ...]) -> str:
 @lru_cache(maxsize=4096)
 def gradient_reads(op: "Op", needs: frozenset[str]) -> Collection[str]:
     assert isinstance(op.entry.gradient, dict)
-    trees = [ast.parse(op.entry.gradient[name].strip()) for name in needs]
+    trees = [tree for name in needs for tree in syntax.statements(op.entry.gradient[name].strip())]
     return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 

@@ -38,9 +38,11 @@ def folder(tmp_path, monkeypatch):
 
 
 def precompile(*arguments):
-    result = CliRunner().invoke(app, ["precompile", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
+    """In a process of its own: it forks, which is unsafe beside JAX's threads."""
+    command = [sys.executable, "-m", "baracuda_core.cli", "precompile", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def logged(program, level="1"):
@@ -152,7 +154,7 @@ def test_preload_leaves_a_first_call_nothing_to_load(monkeypatch):
 )
 def test_bad_requests(folder, arguments, message):
     with pytest.raises(bc.BaracudaError, match=message):
-        precompile(*arguments)
+        CliRunner().invoke(app, ["precompile", *map(str, arguments)], catch_exceptions=False)
     assert not cache.entries()
 
 

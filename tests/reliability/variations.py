@@ -6,6 +6,7 @@ in the modules loaded so far, and a seed would then give other examples in anoth
 
 import ast
 import math
+import random
 from functools import cache
 
 import torch
@@ -84,7 +85,9 @@ def _resized(tensor, sizes, matrices):
 @cache
 def _opinfo_samples(op, dtype):
     samples.seed(0)
+    state = random.getstate()  # Hypothesis forbids a strategy to change it
     found = samples.opinfo_samples(op, dtype)
+    random.setstate(state)
     return [sample for sample in found if not samples.is_skipped(op, sample, dtype)]
 
 

@@ -174,14 +174,13 @@ __global__ void __launch_bounds__(Groups * 128 + kWarp, 1)
     ptx::wait_for_products<0>(sums, odd);
     ring.release(first + steps - 1);
 
-    BC_UNROLL for (int half = 0; half < 2; ++half) {
-      const i32 own = feature + 8 * half;
-      const f32 offset = bias && own < features ? bias[own].wide() : 0;
-      BC_UNROLL for (int i = 0; i < Width / 4; ++i) {
-        const i32 row = left + i / 2 * 8 + lane % 4 * 2 + i % 2;
-        if (own < features && row < rows)
-          output[i64(row) * features + own] = T::from(sums[i / 2 * 4 + 2 * half + i % 2] + offset);
-      }
+    // Sums go out in their own order, so that no row's address is held while others are stored.
+    auto bias_of = [&](i32 own) { return bias && own < features ? bias[own].wide() : 0; };
+    const f32 offsets[2] = {bias_of(feature), bias_of(feature + 8)};
+    BC_UNROLL for (int i = 0; i < Width / 2; ++i) {
+      const i32 own = feature + i / 2 % 2 * 8, row = left + i / 4 * 8 + lane % 4 * 2 + i % 2;
+      if (own < features && row < rows)
+        output[i64(row) * features + own] = T::from(sums[i] + offsets[i / 2 % 2]);
     }
   });
 }

@@ -19,7 +19,7 @@ def cast_arguments(front: Front, op: Op, values: Values) -> Values:
     if not policy or not torch.is_autocast_enabled(kind) or len(tensors) < len(flat.tensors):
         return values
     exempt = {*op.entry.mutates, *(parameter.name for parameter in op.of_type("Scalar"))}
-    exempt.update(op.entry.constants if policy == "lower" else ())
+    exempt.update(op.entry.uncast)
     chosen = [
         i
         for i, (owner, tensor) in enumerate(zip(flat.owners, tensors))

@@ -116,8 +116,11 @@ class Entry(Model):
     gradient: str | dict[str, str] | None = None
     saved_gradient: str | None = None
     constants: Names = []
+    no_gradient: Names = []
+    scalar_gradients: Names = []
     batch: Annotated[list[Batch], BeforeValidator(_as_cases)] = []
     autocast: Annotated[Autocast, BeforeValidator(_by_device)] = {}
+    uncast: Names = []
 
     reference: str | None = None
     opinfo: Names | None = None

@@ -68,7 +68,9 @@ def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
 def _problems(op: Op) -> Iterator[str]:
     entry = op.entry
     yield from _unknown("mutates", entry.mutates, op.dynamic)
-    yield from _unknown("constants", entry.constants, (*op.dynamic, *entry.saved))
+    yield from _unknown("constants", entry.constants, (*op.dynamic, *op.results))
+    for field in ("no_gradient", "scalar_gradients", "uncast"):
+        yield from _unknown(field, getattr(entry, field), op.dynamic)
     yield from _unknown(
         "stateful_if", [entry.stateful_if and entry.stateful_if.removeprefix("not ")], op.names
     )

@@ -21,8 +21,9 @@ def differentiable_inputs(op: Op) -> Collection[str]:
         return gradient.keys()
     if gradient is None:
         return ()
-    constants = [*op.entry.mutates, *op.entry.constants]
-    constants += [parameter.name for parameter in op.of_type("Scalar", "Generator")]
+    constants = {*op.entry.mutates, *op.entry.constants, *op.entry.no_gradient}
+    constants |= {parameter.name for parameter in op.of_type("Scalar", "Generator")}
+    constants -= {*op.entry.scalar_gradients}
     return [name for name in op.dynamic if name not in constants]
 
 

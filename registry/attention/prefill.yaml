@@ -56,7 +56,8 @@ ops:
       says which keys are seen. A query that sees none gives zeros and -inf.
     outputs: [output, lse]
     stateful_if: dropout_p
-    constants: [alibi_slopes]
+    no_gradient: alibi_slopes
+    uncast: alibi_slopes
     skus: *dense
     gradient: flash_gradient
     batch:

@@ -230,8 +230,8 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_rows, bit_stable: true}]
 
   take_rows:
-    signature: "table: Tensor, rows: Tensor"
-    doc: table[rows], with zeros for a row number that is out of range.
+    signature: "table: Tensor, rows: Tensor, reported: bool = False"
+    doc: table[rows], with zeros for a row number that is out of range, or NaN for a `reported` one.
     serves: [index_put, gather_nd, segment_sum]
     module: indexing.rows
     infer: infer_take
@@ -240,7 +240,7 @@ ops:
     batch: "rows: ...; table: _ c? *"
 
   put_rows:
-    signature: "table: Tensor, rows: Tensor, source: Tensor, accumulate: bool"
+    signature: "table: Tensor, rows: Tensor, source: Tensor, accumulate: bool, reported: bool = False"
     doc: A copy of the table with rows written or added, but for those that are out of range.
     serves: [index_put, gather_nd, masked_select]
     module: indexing.rows

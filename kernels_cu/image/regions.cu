@@ -1,6 +1,7 @@
 // roi_align and roi_pool. A thread takes one bin of one box in a few channels, which share the
 // bin's geometry. The NumPy twins are in families/image/bins.py.
 #include <functions/arithmetic.cuh>
+#include <pack.cuh>
 #include <shape.cuh>
 
 namespace bc {
@@ -94,7 +95,7 @@ __global__ void __launch_bounds__(kRegionThreads)
     roi_align(Regions<Wide<T>, Index> regions, i32 ratio, bool aligned, const T* input, T* output) {
   const auto bin = regions.bin();
   if (!bin.channels) return;
-  Wide<T> sums[kGroup] = {};
+  auto sums = splat<kGroup>(Wide<T>(bin.valid ? 0 : Fault::poison()));
   each_tap(regions, bin, ratio, aligned, [&](i64 offset, Wide<T> weight) {
     BC_UNROLL for (int c = 0; c < kGroup; ++c) {
       const i64 plane = bin.input + (c < bin.channels ? c : 0) * regions.plane();
@@ -160,7 +161,7 @@ __global__ void __launch_bounds__(kRegionThreads)
   }
   BC_UNROLL for (int c = 0; c < kGroup; ++c) {
     if (c >= bin.channels) break;
-    output[bin.output + c * regions.bins()] = convert<T>(peak[c]);
+    output[bin.output + c * regions.bins()] = convert<T>(bin.valid ? peak[c] : Fault::poison());
     if (winners) winners[bin.output + c * regions.bins()] = winner[c];
   }
 }

@@ -93,10 +93,12 @@ struct Scalar {
   BC_INLINE T operator*() const { return address ? *address : value; }
 };
 
-// Reports bad data to the host, which raises it at a later call. The kernel skips the element.
+// Reports bad data to the host, which raises it at a later call. The kernel makes the float results
+// that the data feeds `poison()`, so that they never look valid in the meantime.
 struct Fault {
   volatile i32* flag;
   i32 code;
+  static BC_INLINE f32 poison() { return bit_cast<f32>(0x7fc00000); }
   BC_INLINE void raise(i64 value = 0) const {
     constexpr i64 kLimit = 0x7fffffff;
     flag[1] = value > kLimit ? kLimit : value < -kLimit ? -kLimit : value;

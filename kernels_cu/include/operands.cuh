@@ -126,7 +126,7 @@ struct Random {
 };
 
 // A tensor with one axis left for the formula to subscript: table[i]. A subscript out of range
-// reads 0 and raises the fault.
+// raises the fault, and reads NaN, or 0 as an integer.
 template <class T, class C, class Strides>
 struct Table {
   const T* data;
@@ -141,7 +141,7 @@ struct Table {
     BC_INLINE C operator[](i64 i) const {
       if (u64(i) < u64(size)) return convert<C>(first[i * step]);
       fault.raise(i);
-      return convert<C>(0);
+      return convert<C>(kFloat<C> || kComplex<C> ? Fault::poison() : 0);
     }
   };
   struct Lines {

@@ -9,6 +9,15 @@ namespace bc {
 
 constexpr int kLookupThreads = 256;
 
+// With every bit set, a float of any format is NaN.
+template <int Bytes>
+BC_INLINE Words<u8, Bytes> raw_fill(bool poisoned) {
+  if constexpr (Bytes < 4)
+    return -u32(poisoned);
+  else
+    return splat<Bytes / 4>(-u32(poisoned));
+}
+
 template <class I, class Packs>
 struct Lookup {
   using Index = typename Packs::Index;
@@ -19,7 +28,8 @@ struct Lookup {
   const I* indices;
   i64 size, step;  // of the table's indexed axis
   i64 wrap;        // is added to a negative index
-  Fault fault;     // with code 0, an index out of range is dropped in silence
+  Fault fault;     // with code 0, an index out of range raises nothing
+  bool poisons;    // whether one makes results NaN. With code 0, -1 does not: it is padding
 
   struct Place {
     bool live;
@@ -51,6 +61,9 @@ struct Lookup {
   }
   BC_INLINE bool inside(const Place& place) const {
     return place.live && u64(position(place)) < u64(size);
+  }
+  BC_INLINE bool poisoned(const Place& place) const {
+    return poisons && place.live && !inside(place) && (fault.code || place.index != -1);
   }
   BC_INLINE Index in_table(const Place& place) const {
     return place.line + Index(position(place)) * Index(step);

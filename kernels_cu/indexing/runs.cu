@@ -34,12 +34,25 @@ __global__ void __launch_bounds__(kRunThreads)
   if (run <= runs) starts[run] = count_below(keys, length, run);
 }
 
+template <class T>
+BC_INLINE T poison() {
+  return convert<T>(kFloat<T> || kComplex<T> ? Fault::poison() : 0);
+}
+
+// How an earlier step marked the bad data that it reported, which makes a float total NaN.
+enum Marks {
+  kUnmarked,
+  kBeforeFirst,  // positions before run 0, which takes the NaN
+  kInRun,        // a negative start or end, or a row past the source's last
+};
+
 // A group of `lanes` neighbouring threads shares one pack of N columns of one run or chunk.
-template <class Combine, class T, class Total, int N, bool Weighted>
+template <class Combine, class T, class Total, int N, bool Weighted, Marks Marked>
 struct Runs {
   using Value = Total;
   using Totals = Pack<Total, N>;
   static constexpr int kUnroll = 4;
+  static constexpr Marks kMarks = Marked;
 
   const T* source;
   i64 source_rows, row_step, batch_step;
@@ -96,16 +109,22 @@ struct Runs {
         if (Weighted && k < end) weight[u] = weights[k];
       }
       BC_UNROLL for (int u = 0; u < kUnroll; ++u) {
+        if (kMarks == kInRun) loaded[u] = splat<N>(poison<T>());
         if (u64(row[u]) < u64(source_rows)) loaded[u] = load<N>(column + row[u] * row_step);
       }
       BC_UNROLL for (int u = 0; u < kUnroll; ++u) {
-        if (u64(row[u]) >= u64(source_rows)) continue;
+        if (kMarks == kInRun ? row[u] < 0 : u64(row[u]) >= u64(source_rows)) continue;
         Totals values = convert_pack<Total>(loaded[u]);
         if constexpr (Weighted) values = scaled(values, &weight[u]);
         total = merge(total, values);
       }
     }
     return total;
+  }
+
+  BC_INLINE bool poisoned(i64 run) const {
+    if (kMarks == kInRun) return starts[run] < 0 || starts[run + 1] < 0;
+    return kMarks == kBeforeFirst && run == 0 && starts[0] > 0;
   }
 
   BC_INLINE Totals across_lanes(Totals total) const {
@@ -137,6 +156,7 @@ __global__ void __launch_bounds__(kRunThreads, 3)
                 i64 initial_step, Out* output) {
   const auto w = runs.work(grid);
   i64 begin = w.live ? runs.starts[w.item] : 0, end = w.live ? runs.starts[w.item + 1] : 0;
+  if (Runs::kMarks == kInRun && begin < 0) begin = end;
   const bool empty = begin >= end;
 
   // The items outside whole chunks lie at the run's two ends; the chunks are the next level's run.
@@ -151,13 +171,18 @@ __global__ void __launch_bounds__(kRunThreads, 3)
     begin = first, end = whole ? last : first;
   }
   total = runs.across_lanes(total);
-  if (!w.live || w.lane || (empty && initial == output)) return;
-
+  if (!w.live || w.lane) return;
   using Total = typename Runs::Value;
+  if (runs.poisoned(w.item))
+    total = splat<N>(poison<Total>());
+  else if (empty && initial == output)
+    return;
+
   if (!empty) total = scaled(total, scale);
   if (counts) {
     const i64 count = counts[w.item];
     BC_UNROLL for (int i = 0; i < N; ++i) {
+      if (isnan(total[i])) continue;
       total[i] = !count ? Total(0) : kSame<Combine, Add> ? total[i] / Total(count) : total[i];
     }
   }

@@ -6,6 +6,7 @@
 namespace bc {
 
 // The source is streamed past the caches, so that the table stays in L2, where atomics are done.
+// A bad index combines NaN into the start of its line, which no other value can then displace.
 template <class Combine, int N, class Place, int Unroll, class T, class Scale>
 BC_INLINE void combine_places(const auto& lookup, const Array<Place, Unroll>& places,
                               const T* source, const Scale& scale, auto address_of) {
@@ -14,10 +15,14 @@ BC_INLINE void combine_places(const auto& lookup, const Array<Place, Unroll>& pl
     if (places[u].live) moved[u] = ptx::load_once<N>(source + i64(places[u].plain) * N);
   }
   BC_UNROLL for (int u = 0; u < Unroll; ++u) {
-    if (lookup.inside(places[u])) {
+    Place place = places[u];
+    if constexpr (kFloat<T> || kComplex<T>) {
+      if (lookup.poisoned(place)) place.index = 0, moved[u] = splat<N>(convert<T>(Fault::poison()));
+    }
+    if (lookup.inside(place)) {
       [&]<class Total>(Total* address) {
         Combine::into(address, scaled(convert_pack<Total>(moved[u]), scale));
-      }(address_of(places[u]));
+      }(address_of(place));
     }
     lookup.check(places[u]);
   }
@@ -50,6 +55,16 @@ __global__ void __launch_bounds__(kLookupThreads)
   }
   __syncthreads();
   for (i32 i = threadIdx.x; i < size; i += kLookupThreads) row[i] = kept[i];
+}
+
+// An assignment could overwrite a NaN, so this comes after all of them.
+template <int Bytes, int Unroll, class Lookup>
+__global__ void __launch_bounds__(kLookupThreads)
+    poison_first(Lookup lookup, Words<u8, Bytes>* table) {
+  const auto places = lookup.template places<Unroll>();
+  BC_UNROLL for (int u = 0; u < Unroll; ++u) {
+    if (lookup.poisoned(places[u])) *table = raw_fill<Bytes>(true);
+  }
 }
 
 }  // namespace bc

@@ -23,11 +23,11 @@ __global__ void __launch_bounds__(Row::kBlockThreads)
   Row row(Row::first(), rows, columns, logits);
   auto x = row.read(Matrix<const T>{logits.data, logits.row_stride}, lowest<C>());
   const i64 target = row.index < rows ? i64(targets.classes[row.index]) : targets.ignored;
-  const bool kept = target != targets.ignored && u64(target) < u64(columns);
-  if (row.leads() && !kept && target != targets.ignored) targets.bad_class.raise(target);
+  const bool kept = target != targets.ignored, known = kept && u64(target) < u64(columns);
+  if (row.leads() && kept && !known) targets.bad_class.raise(target);
   // Read before the reduction's barrier, after which another thread may overwrite it.
-  const C picked = kept ? widen(logits.data[row.index * logits.row_stride + target]) : 0;
-  const C weight = kept && targets.weight ? targets.weight[target] : 1;
+  const C picked = known ? widen(logits.data[row.index * logits.row_stride + target]) : 0;
+  const C weight = !known ? Fault::poison() : targets.weight ? targets.weight[target] : 1;
   const C g = Overwrites && kept ? grad.data[row.index * grad.row_stride] : 0;
 
   auto sum = SumExp<C>::identity();

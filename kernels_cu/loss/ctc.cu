@@ -16,7 +16,7 @@ struct CtcLabel {
 };
 
 struct CtcLengths {
-  i32 steps, labels;
+  i32 steps, labels;  // -1 labels mark a sample with bad data
 };
 
 template <class T>
@@ -51,15 +51,15 @@ __global__ void ctc_prepare(Ctc<T> ctc, const Target* targets, i64 width, bool j
   for (i64 m = threadIdx.x; joined && m < n; m += blockDim.x)
     before += minimum(maximum(target_lengths[m], 0), width);
   before = block_reduce(before, Plus(), blockDim.x);
-  if (steps < 0 || steps > ctc.steps) bad_steps.raise(steps), steps = 0;
-  if (length < 0 || length > width - before) bad_length.raise(length), length = 0;
-  if (threadIdx.x == 0) ctc.lengths[n] = {i32(steps), i32(length)};
+  i32 faults = 0;
+  if (steps < 0 || steps > ctc.steps) bad_steps.raise(steps), steps = 0, faults = 1;
+  if (length < 0 || length > width - before) bad_length.raise(length), length = 0, faults = 1;
 
   targets += joined ? before : n * width;
   for (i32 j = threadIdx.x; j < length; j += blockDim.x) {
     const i64 symbol = targets[j];
     CtcLabel label{i32(symbol), -1, true};
-    if (symbol < 0 || symbol >= ctc.classes) bad_label.raise(symbol), label.symbol = ctc.blank;
+    if (symbol < 0 || symbol >= ctc.classes) bad_label.raise(symbol), faults = 1;
     if (length > steps) continue;
     for (i32 k = length - 1; k >= 0; --k) {
       if (targets[k] == symbol && k > j) label.next = k;
@@ -67,6 +67,8 @@ __global__ void ctc_prepare(Ctc<T> ctc, const Target* targets, i64 width, bool j
     }
     ctc.labels[n * ctc.longest + j] = label;
   }
+  faults = block_reduce(faults, Plus(), blockDim.x);
+  if (threadIdx.x == 0) ctc.lengths[n] = {i32(steps), faults ? -1 : i32(length)};
 }
 
 // Log-probabilities grow with every step, and would lose a rounding at that size each time. So they
@@ -87,8 +89,8 @@ __global__ void __launch_bounds__(1024)
   const i64 n = blockIdx.x, room = 2 * ctc.longest + 1;
   const bool mirrored = blockIdx.y;
   const i32 steps = ctc.lengths[n].steps, own = threadIdx.x;
-  if (ctc.lengths[n].labels > steps) {
-    losses[n] = highest<C>();
+  if (const i32 labels = ctc.lengths[n].labels; labels < 0 || labels > steps) {
+    losses[n] = labels < 0 ? Fault::poison() : highest<C>();
     return;
   }
   const i32 states = 2 * ctc.lengths[n].labels + 1;
@@ -139,9 +141,9 @@ __global__ void ctc_gradient(Ctc<T> ctc, const Wide<T>* scales, const Wide<T>* l
   if (t >= ctc.steps) return;
   grad += row * ctc.classes;
   const C loss = losses[n];
-  const bool padding = t >= ctc.lengths[n].steps;
-  if (padding || loss == highest<C>()) {
-    const C fill = padding || zero_infinity ? 0 : loss - loss;
+  const bool padding = t >= ctc.lengths[n].steps, bad = ctc.lengths[n].labels < 0;
+  if (bad || padding || loss == highest<C>()) {
+    const C fill = !bad && (padding || zero_infinity) ? 0 : loss - loss;
     for (i64 c = lane; c < ctc.classes; c += kWarp) grad[c] = convert<T>(fill);
     return;
   }

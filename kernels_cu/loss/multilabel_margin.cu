@@ -16,11 +16,11 @@ __global__ void multilabel_margin(i64 classes, const T* x, const Label* labels, 
     for (i64 i = threadIdx.x; i < end; i += blockDim.x) visit(i);
   };
 
-  i64 count = classes;
+  i64 count = classes;  // of the labels; -1 if any is bad
   each(classes, [&](i64 i) {
     const i64 label = labels[i];
-    if (label < -1 || label >= classes) bad_label.raise(label);
-    if (label < 0 || label >= classes) count = minimum(count, i);
+    if (label < -1 || label >= classes) bad_label.raise(label), count = -1;
+    if (label == -1) count = minimum(count, i);
     slopes[i] = 0;
   });
   count = block_reduce(count, [](i64 a, i64 b) { return minimum(a, b); }, blockDim.x);
@@ -41,8 +41,9 @@ __global__ void multilabel_margin(i64 classes, const T* x, const Label* labels, 
   }
   loss = block_reduce(loss, Plus(), blockDim.x);
   __syncthreads();
-  if (threadIdx.x == 0) losses[blockIdx.x] = loss / classes;
-  each(classes, [&](i64 i) { slopes[i] /= classes; });
+  const C divisor = count < 0 ? C(Fault::poison()) : C(classes);
+  if (threadIdx.x == 0) losses[blockIdx.x] = loss / divisor;
+  each(classes, [&](i64 i) { slopes[i] /= divisor; });
 }
 
 }  // namespace bc

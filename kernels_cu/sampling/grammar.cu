@@ -16,10 +16,15 @@ __global__ void __launch_bounds__(kGrammarThreads)
   const T logit = logits[row * n + token];
   i64 at = offsets[token], state = start.of(row);
   const i64 end = offsets[token + 1];
-  if (at < 0 || end < at || end > byte_count) bad_offset.raise(token), state = -1;
+  if (at < 0 || end < at || end > byte_count) {
+    bad_offset.raise(token);
+    output[row * n + token] = convert<T>(Fault::poison());
+    return;
+  }
   for (; at < end && u64(state) < u64(states); ++at) state = transitions[state * 256 + bytes[at]];
   if (state < -1 || state >= states) bad_state.raise(state);
-  output[row * n + token] = u64(state) < u64(states) ? logit : convert<T>(lowest<f32>());
+  const f32 rejected = state == -1 ? lowest<f32>() : Fault::poison();
+  output[row * n + token] = u64(state) < u64(states) ? logit : convert<T>(rejected);
 }
 
 }  // namespace bc

@@ -1,4 +1,5 @@
-// Histograms. A Binner's `bin(i)` is the bin of sample i, or -1 for none.
+// Histograms. A Binner's `bin(i)` is the bin of sample i, -1 for none, or kBadSample, which
+// makes the first bin's sum of weights NaN.
 #include <ptx/shared.cuh>
 
 #include "bisect.cuh"
@@ -6,6 +7,7 @@
 namespace bc {
 
 constexpr int kTallyThreads = 1024;
+constexpr i64 kBadSample = -2;
 
 // Samples that are their own bins. Those past the last are dropped.
 template <class T>
@@ -17,7 +19,7 @@ struct Given {
   BC_INLINE i64 bin(i64 i) const {
     const i64 value = samples[i];
     if (value < 0) negative.raise(value);
-    return u64(value) < u64(bins) ? value : -1;
+    return u64(value) < u64(bins) ? value : value < 0 ? kBadSample : -1;
   }
 };
 
@@ -63,6 +65,9 @@ __global__ void __launch_bounds__(kTallyThreads)
     BC_UNROLL for (int i = 0; i < kLoads; ++i) bins[i] =
         binner.bin(first + i * kTallyThreads < count ? first + i * kTallyThreads : first);
     BC_UNROLL for (int i = 0; i < kLoads; ++i) {
+      if constexpr (!kSame<Weight, Nothing>) {
+        if (bins[i] == kBadSample) atomicAdd(totals, Total(Fault::poison()));
+      }
       if (bins[i] < 0 || first + i * kTallyThreads >= count) continue;
       Total weight = 1;
       if constexpr (!kSame<Weight, Nothing>) weight = widen(weights[first + i * kTallyThreads]);
@@ -78,13 +83,10 @@ __global__ void __launch_bounds__(kTallyThreads)
   }
 }
 
-// Each sample's bin, or `none`.
 template <class Binner>
-__global__ void list_bins(Binner binner, i64 count, i64 none, i64* output) {
+__global__ void list_bins(Binner binner, i64 count, i64* output) {
   const i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (i >= count) return;
-  const i64 bin = binner.bin(i);
-  output[i] = bin < 0 ? none : bin;
+  if (i < count) output[i] = binner.bin(i);
 }
 
 }  // namespace bc

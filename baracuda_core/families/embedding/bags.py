@@ -21,7 +21,7 @@ from baracuda_core.value import Ops, Value
 _START = """
 start = o[b] if b < n else length
 before = o[b - 1] if b > 0 else cast(0)
-start if before <= start <= length and (b > 0 or start == 0) else alarm[start]
+start if before <= start <= length and (b > 0 or start == 0) else alarm[start] - 1
 """
 
 
@@ -70,7 +70,7 @@ def _bags(
         elementwise(p, _START, starts, dtypes.int64, b=bag, o=given, alarm=Alarm(fault), **sizes)
     elementwise(
         p,
-        "(cast(-1) if i == padding else i) if 0 <= i < n else alarm[i] - 1",
+        "(cast(-1) if i == padding else i) if 0 <= i < n else alarm[i] + n",
         rows,
         dtypes.int64,
         i=input.reshape(input.size),
@@ -78,7 +78,7 @@ def _bags(
         padding=padding,
         alarm=Alarm(p.bad_index("input")),
     )
-    return Runs(starts, input.size, rows)
+    return Runs(starts, input.size, rows, marks="kInRun")
 
 
 def _sizes(p: Builder, bags: Runs, weight: Ref, padding: int) -> Ref:
@@ -185,7 +185,8 @@ def _plan_dots(
     reduce(
         p,
         reducers.SUM,
-        "x = w[i] * g[b] if i >= 0 and 0 <= b < bags else cast(0); x if f is None else x * f",
+        "x = nan if i == n else w[i] * g[b] if i >= 0 and 0 <= b < bags else cast(0); "
+        "x if f is None else x * f",
         [1],
         output,
         compute=grad.dtype.wide,
@@ -193,6 +194,7 @@ def _plan_dots(
         g=Table(grad, 0, fault),
         i=Exact(bags.rows.unsqueeze(1)),
         b=Exact(owners.unsqueeze(1)),
+        n=Exact(weight.shape[0]),
         bags=Exact(grad.shape[0]),
         f=factors and factors.unsqueeze(1),
     )
@@ -211,7 +213,7 @@ def _plan_winners(
     elementwise(
         p,
         """
-live = i >= 0 and 0 <= b < bags
+live = 0 <= i < n and 0 <= b < bags
 x = (w[i] if f is None else w[i] * f) if live else cast(0)
 peak = peaks[b] if live else cast(0)
 length - k if live and (x == peak or isnan(x)) else length * 0
@@ -224,6 +226,7 @@ length - k if live and (x == peak or isnan(x)) else length * 0
         b=Exact(owners.unsqueeze(1)),
         f=factors and factors.unsqueeze(1),
         k=Position(places.shape, 0),
+        n=Exact(weight.shape[0]),
         bags=Exact(grad.shape[0]),
         length=Exact(bags.length),
     )

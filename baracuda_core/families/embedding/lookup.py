@@ -98,6 +98,5 @@ def plan_backward(
         runs = Runs.of_unsorted(p, keys, output.shape[0])
         reduce_runs(p, output, grad, runs, SUM, counts=runs.lengths(p))
     else:
-        scatter(
-            p, output, 0, grad, Lookup.of_slices(keys, 0, 2, None), SUM, sku.entry.deterministic
-        )
+        lookup = Lookup.of_slices(keys, 0, 2, None, reported=True)
+        scatter(p, output, 0, grad, lookup, SUM, sku.entry.deterministic)

@@ -50,7 +50,7 @@ def infer_rows(indices: Sequence[Spec], shape: Shape, size: int) -> Spec:
 
 
 def plan_rows(p: Builder, indices: list[Ref], shape: Shape, size: int, output: Ref) -> None:
-    """Row-major positions among the addressed axes, or -1 for a bad index and a mask's padding."""
+    """Row-major positions among the addressed axes, -1 for a mask's padding, -2 for a bad index."""
     lines, operands, sizes = ["row = cast(0)"], {}, list(shape)
     for k, index in enumerate(indices):
         if _is_mask(index):
@@ -63,9 +63,9 @@ def plan_rows(p: Builder, indices: list[Ref], shape: Shape, size: int, output: R
         else:
             operands[f"n{k}"] = Exact(sizes.pop(0))
             wrapped = f"i{k} + n{k} if i{k} < 0 else cast(i{k})"
-            lines.append(f"j = ({wrapped}) if -n{k} <= i{k} < n{k} else alarm[i{k}] - 1")
+            lines.append(f"j = ({wrapped}) if -n{k} <= i{k} < n{k} else alarm[i{k}] - 2")
         operands[f"i{k}"] = Exact(index)
-        lines.append(f"row = cast(-1) if row < 0 or j < 0 else row * n{k} + j")
+        lines.append(f"row = minimum(row, cast(j)) if row < 0 or j < 0 else row * n{k} + j")
     fault = p.fault("the index {} is out of range")
     output = output if output.ndim else output.view((1,))
     formula = "; ".join([*lines, "row"])
@@ -96,7 +96,9 @@ def plan_put(
 ) -> None:
     rows, axes = p.ops.row_numbers(indices, input.shape, size), _covered(indices)
     source = values.broadcast_to((*rows.shape, *input.shape[axes:]))
-    p.ops.put_rows(_as_rows(input, axes), rows, source, accumulate, out=_as_rows(output, axes))
+    p.ops.put_rows(
+        _as_rows(input, axes), rows, source, accumulate, True, out=_as_rows(output, axes)
+    )
 
 
 def put_gradient(
@@ -113,7 +115,7 @@ def put_gradient(
         zeros = filled(ops, grad, 0, shape=shape)
         found["input"] = ops.put_rows(table, rows, zeros, False).reshape(*grad.shape)
     if "values" in needs:
-        found["values"] = ops.take_rows(table, rows)
+        found["values"] = ops.take_rows(table, rows, reported=True)
     return found
 
 
@@ -131,10 +133,10 @@ def infer_gather(input: Spec, index: Spec) -> Spec:
 
 def plan_gather(p: Builder, input: Ref, index: Ref, output: Ref) -> None:
     rows = _rows_of(p.ops, index, input.shape)
-    p.ops.take_rows(_as_rows(input, index.shape[-1]), rows, out=output)
+    p.ops.take_rows(_as_rows(input, index.shape[-1]), rows, reported=True, out=output)
 
 
 def gather_gradient(ops: Ops, grad: Value, input_spec: Spec, index: Value) -> Any:
     zeros = _as_rows(filled(ops, input_spec, 0), int(index.shape[-1]))
     rows = _rows_of(ops, index, input_spec.shape)
-    return ops.put_rows(zeros, rows, grad, True).reshape(*input_spec.shape)
+    return ops.put_rows(zeros, rows, grad, True, reported=True).reshape(*input_spec.shape)

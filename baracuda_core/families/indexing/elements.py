@@ -105,7 +105,8 @@ def plan_scatter(
     if not include_self:
         # Where the same value is assigned, order cannot matter.
         identity = constant(p, index.shape, combine.identity(input.dtype), input.dtype)
-        scatter(p, output, input, identity, lookup, ASSIGN, deterministic=False)
+        unchecked = lookup._replace(fault=None)
+        scatter(p, output, input, identity, unchecked, ASSIGN, deterministic=False)
         input = output
     if reduction != "mean":
         scatter(p, output, input, source, lookup, combine, deterministic)

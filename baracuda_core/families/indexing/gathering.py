@@ -9,7 +9,7 @@ from baracuda_core.spec import VECTOR_BYTES
 
 
 def gather(p: Builder, output: Ref, table: Ref, lookup: Lookup) -> None:
-    """Fills `output`, which may have any strides. A dropped index gives zeros."""
+    """Fills `output`, which may have any strides. A dropped index gives zeros, a bad one NaN."""
 
     def on_host(output: Array, table: Array, index: Array) -> None:
         paired, partners = lookup.on_host(index, output.shape, table.shape[lookup.dim])

@@ -19,6 +19,11 @@ from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
 
 THREADS = 256
+_OFFSET = """
+j = i + wrap if i < 0 else i
+silent = cast(-1) if reported and i != -1 else end
+j * step + line if 0 <= j < size else silent if alarm is None else alarm[i] - 1
+"""
 
 
 def require_indices(index: Spec, name: str = "index") -> None:
@@ -36,32 +41,38 @@ class Lookup(NamedTuple):
 
     All three have one rank, and `indices` broadcast to the plain tensor. On the other axes the
     table is at least as long.
+
+    An index out of range is bad, and makes float results NaN, if it raises `fault` or was
+    `reported` by an earlier step. Otherwise it is dropped.
     """
 
     indices: Ref
     dim: int
-    fault: Fault | None  # None drops an index that is out of range
+    fault: Fault | None
     wraps: bool = False  # a negative index counts from the end
+    reported: bool = False  # but for -1, which is padding
 
     @classmethod
     def of_slices(
-        cls, index: Ref, dim: int, rank: int, fault: Fault | None, wraps: bool = False
+        cls, index: Ref, dim: int, rank: int, fault: Fault | None, **options: bool
     ) -> "Lookup":
         """Each index stands for a whole slice across `dim`."""
-        return cls(
-            index.reshape(*geometry.replaced((1,) * rank, dim, index.size)), dim, fault, wraps
-        )
+        shape = geometry.replaced((1,) * rank, dim, index.size)
+        return cls(index.reshape(*shape), dim, fault, **options)
+
+    def poisons(self, table: Spec) -> bool:
+        return table.dtype.inexact and (self.fault is not None or self.reported)
 
     def offsets(self, p: Builder, shape: Shape, table: Shape) -> Ref:
-        """Where each element's partner lies in a row-major table; -1 if it has none."""
+        """Where each element's partner lies in a row-major table. A bad index gives -1, and one
+        that is dropped the table's end."""
         size, strides = table[self.dim], geometry.contiguous_strides(table)
         offsets = p.empty(shape, dtypes.int32 if prod(table) < 2**31 else dtypes.int64)
         line = Position(shape)
         line.strides = geometry.replaced(strides, self.dim, 0)
         elementwise(
             p,
-            "j = i + wrap if i < 0 else i; "
-            "j * step + line if 0 <= j < size else cast(-1) if alarm is None else alarm[i] - 1",
+            _OFFSET,
             offsets,
             dtypes.int64,
             i=self.indices,
@@ -69,6 +80,8 @@ class Lookup(NamedTuple):
             size=size,
             step=strides[self.dim],
             line=line,
+            end=prod(table),
+            reported=self.reported,
             alarm=self.fault and Alarm(self.fault),
         )
         return offsets
@@ -127,6 +140,7 @@ def walk(p: Builder, lookup: Lookup, table: Ref, plain: Ref, widest: int) -> Wal
         *(layout.index_array(index, s) for s in steps),
         *(lookup.indices, size, step, size * lookup.wraps),
         p.raising(lookup.fault) if lookup.fault else struct(None, i32(0)),
+        lookup.poisons(table),
     )
     ctype = f"Lookup<{lookup.indices.dtype.ctype}, Shape<{index}, {len(sizes)}>>"
     return Walk(ctype, argument, width, prod(sizes))

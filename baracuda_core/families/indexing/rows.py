@@ -1,4 +1,7 @@
-"""take_rows and put_rows, which leave out a row number that is out of range. Gradients use them."""
+"""take_rows and put_rows, which leave out a row number that is out of range. Gradients use them.
+
+With `reported`, such a number is a bad index unless it is -1, as in a Lookup.
+"""
 
 from math import prod
 
@@ -16,9 +19,9 @@ def infer_take(table: Spec, rows: Spec) -> Spec:
     return Spec((*rows.shape, *table.shape[1:]), table.dtype)
 
 
-def plan_take(p: Builder, table: Ref, rows: Ref, output: Ref) -> None:
+def plan_take(p: Builder, table: Ref, rows: Ref, reported: bool, output: Ref) -> None:
     flat = output.view((rows.size, *table.shape[1:]))
-    gather(p, flat, table, Lookup.of_slices(rows, 0, table.ndim, None))
+    gather(p, flat, table, Lookup.of_slices(rows, 0, table.ndim, None, reported=reported))
 
 
 def infer_put(table: Spec) -> Spec:
@@ -26,7 +29,14 @@ def infer_put(table: Spec) -> Spec:
 
 
 def plan_put(
-    p: Builder, sku: Sku, table: Ref, rows: Ref, source: Ref, accumulate: bool, output: Ref
+    p: Builder,
+    sku: Sku,
+    table: Ref,
+    rows: Ref,
+    source: Ref,
+    accumulate: bool,
+    reported: bool,
+    output: Ref,
 ) -> None:
     columns = prod(table.shape[1:])
     scatter(
@@ -34,7 +44,7 @@ def plan_put(
         output.view((table.shape[0], columns)),
         table.reshape(table.shape[0], columns),
         source.reshape(rows.size, columns),
-        Lookup.of_slices(rows, 0, 2, None),
+        Lookup.of_slices(rows, 0, 2, None, reported=reported),
         SUM if accumulate else ASSIGN,
         sku.entry.deterministic,
     )

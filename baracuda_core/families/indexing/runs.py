@@ -30,6 +30,7 @@ class Runs(NamedTuple):
     length: int  # the number of positions
     rows: Ref | None = None  # int64: the source's row at each position; left out if it has none
     weights: Ref | None = None  # a factor at each position
+    marks: str = "kUnmarked"  # of bad data: one of the Marks of runs.cu
 
     @classmethod
     def of_sorted(cls, p: Builder, keys: Ref, count: int) -> "Runs":
@@ -107,7 +108,9 @@ def reduce_runs(
     )
     index = layout.index_type([lanes, packs, max([count, *items[1:]]), batches])
     weighted = str(runs.weights is not None).lower()
-    types = f"{combine.ctype}, {source.dtype.ctype}, {total.ctype}, {width}, {weighted}"
+    types = (
+        f"{combine.ctype}, {source.dtype.ctype}, {total.ctype}, {width}, {weighted}, {runs.marks}"
+    )
     types = f"Runs<{types}>, Shape<{index}, 4>"
 
     def launch(name: str, size: int, *arguments: Any) -> None:

@@ -48,7 +48,8 @@ def scatter(
 ) -> None:
     """output = initial, with scale * source combined into the places that `lookup` gives.
 
-    `output` is row-major, and may be `initial` itself. Narrow dtypes are rounded once.
+    `output` is row-major, and may be `initial` itself. Narrow dtypes are rounded once. A bad
+    index has no place, so it makes one at the start of the output NaN.
     """
     job = _Scatter(output, initial, source, lookup, combine, scale)
     ordered = deterministic and combine.depends_on_order(source.dtype)
@@ -62,6 +63,8 @@ def scatter(
         job.by_sorting(p)
     else:
         job.by_atomics(p)
+    if combine is ASSIGN and source.size and lookup.poisons(output) and not p.on_host:
+        job.poison_first(p)
 
 
 class _Scatter(NamedTuple):
@@ -167,6 +170,12 @@ class _Scatter(NamedTuple):
         if totals is not output:
             p.copy(output, totals)
 
+    def poison_first(self, p: Builder) -> None:
+        indices = self.lookup.indices
+        each = walk(p, self.lookup, self.output, indices, 1)
+        name = f"poison_first<{self.output.dtype.itemsize}, {_UNROLL}, {each.ctype}>"
+        p.launch(Kernel(_SOURCE, name), each.blocks(_UNROLL), THREADS, each.argument, self.output)
+
     def by_sorting(self, p: Builder) -> None:
         output, initial, source, lookup = self[:4]
         dim, size = lookup.dim, output.shape[lookup.dim]
@@ -179,11 +188,12 @@ class _Scatter(NamedTuple):
             keys = lookup.offsets(p, source.shape, output.shape)
         if not isinstance(initial, Ref):
             initial = constant(p, output.shape, initial, output.dtype)
+        runs = Runs.of_unsorted(p, keys.view((keys.size,)), size)
         reduce_runs(
             p,
             output.view((around[0], size, around[1])),
             source.reshape(around[0], keys.size, around[1]),
-            Runs.of_unsorted(p, keys.view((keys.size,)), size),
+            runs._replace(marks="kBeforeFirst") if lookup.poisons(output) else runs,
             self.combine,
             self.scale,
             initial=initial,

@@ -16,7 +16,7 @@ from baracuda_core.value import Ops, Value
 # `own` is a sample's share of the mean's divisor.
 OWN_WEIGHT = """
 kept = t != ignored
-own = 1.0 if soft else (1.0 if w is None else w[t]) if kept else 0.0
+own = 1.0 if soft else ((1.0 if 0 <= t < end else nan) if w is None else w[t]) if kept else 0.0
 """
 
 
@@ -79,6 +79,7 @@ class Targets(NamedTuple):
             "ignored": Exact(self.ignored),
             "s": self.smoothing,
             "classes": classes,
+            "end": Exact(classes),
             "smoothed": self.smoothing > 0,
             "soft": self.soft,
         }

@@ -64,12 +64,14 @@ def plan_multi(
         "w": weight and Table(weight.reshape(classes), 0, fault, wide),
         "margin": arguments["margin"],
         "classes": classes,
+        "end": Exact(classes),
         "squared": arguments["p"] == 2,
     }
     shared = """
 z = margin - row[t] + x
-k = (1 if w is None else w[t]) / classes
-counts = z > 0 and c != t
+known = 0 <= t < end
+k = (1 if w is None else w[t]) / classes if known else nan
+counts = (z > 0 and c != t) or not known
 loss = k * (z * z if squared else z) if counts else 0
 slope = (2 * k * z if squared else k) if counts else 0
 """

@@ -59,6 +59,8 @@ def plan_backward(
     p: Builder, grad: Ref, target: Ref, weight: Ref | None, ignore_index: int, output: Ref
 ) -> None:
     targets = Targets(output.shape, target, weight, ignore_index)
-    formula = "-g * (1 if w is None else w) if c == t and t != ignored else 0"
+    formula = """
+slope = -g * (1 if w is None else w) if c == t else 0
+0 if t == ignored else slope if 0 <= t < end else nan"""
     at = Position(output.shape, targets.axis)
     elementwise(p, formula, output, output.dtype.wide, g=grad, c=at, **targets.by_class())

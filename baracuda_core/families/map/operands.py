@@ -128,7 +128,10 @@ class RandomBits(Position):
 
 
 class Table(Operand):
-    """A tensor that the formula subscripts along `axis`. Its other axes broadcast as usual."""
+    """A tensor that the formula subscripts along `axis`. Its other axes broadcast as usual.
+
+    A subscript out of range raises the fault, and reads NaN, or 0 as an integer.
+    """
 
     def __init__(self, ref: Ref, axis: int, fault: Fault, seen_as: DType | None = None) -> None:
         self.ref, self.axis, self.fault = ref, axis % ref.ndim, fault
@@ -160,7 +163,10 @@ class Table(Operand):
 
 
 class Alarm(Operand):
-    """`alarm[n]` raises a fault with the value n, and reads False. It belongs under an `if`."""
+    """`alarm[n]` raises a fault with the value n, and reads False. It belongs under an `if`.
+
+    A float result takes `alarm[n] + nan`.
+    """
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault

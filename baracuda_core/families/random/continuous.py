@@ -95,7 +95,7 @@ def plan_normal(p: Builder, mean: Any, std: Any, generator: Ref, output: Ref) ->
     compute = parts.dtype.wide
     elementwise(
         p,
-        f"mean + (std if std >= 0 else cast(alarm[0])) * {1 if parts is output else 0.5**0.5} * z",
+        f"mean + (std if std >= 0 else alarm[0] + nan) * {1 if parts is output else 0.5**0.5} * z",
         parts,
         compute,
         mean=mean,

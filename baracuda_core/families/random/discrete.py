@@ -25,7 +25,7 @@ def infer_bernoulli(input: Spec, generator: Spec) -> Spec:
 def plan_bernoulli(p: Builder, input: Ref, generator: Ref, output: Ref) -> None:
     elementwise(
         p,
-        "cast(open_interval(bits) < chance if 0 <= chance <= 1 else alarm[0])",
+        "cast(open_interval(bits) < chance) if 0 <= chance <= 1 else alarm[0] + nan",
         output,
         chance=input,
         bits=bits_for(generator, input),

@@ -72,4 +72,4 @@ def infer_checked(input: Spec) -> Spec:
 
 def plan_checked(p: Builder, input: Ref, name: str, output: Ref) -> None:
     fault = p.fault(f"'{name}' cannot hold a negative weight", ArgumentValueError)
-    elementwise(p, "w + alarm[0] if w < 0 else w", output, w=input, alarm=Alarm(fault))
+    elementwise(p, "alarm[0] + nan if w < 0 else w", output, w=input, alarm=Alarm(fault))

@@ -18,7 +18,7 @@ _FORMULA = """
 y = x if repetition is None else x / repetition if x > 0 else x * repetition
 y = y if frequency is None else y - frequency * count
 y = y if presence is None else y - presence
-y if count > 0 else x
+y if count > 0 else x if count <= 0 else nan
 """
 
 
@@ -50,10 +50,10 @@ def infer(logits: Spec, arguments: dict[str, Any]) -> Spec:
 def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
     logits, counts = flat_rows(arguments["logits"]), flat_rows(arguments["counts"])
     if ids := arguments["ids"]:
-        places, amounts = p.empty(counts.shape, dtypes.int64), p.empty(counts.shape, dtypes.int32)
+        places, amounts = p.empty(counts.shape, dtypes.int64), p.empty(counts.shape, dtypes.float32)
         padded = "maximum(i, 0), count if i >= 0 else 0"
         elementwise(p, padded, [places, amounts], dtypes.int64, i=flat_rows(ids), count=counts)
-        counts = p.empty(logits.shape, dtypes.int32)
+        counts = p.empty(logits.shape, dtypes.float32)  # so that a bad id leaves NaN
         scatter(p, counts, 0, amounts, Lookup(places, 1, p.bad_index("ids")), SUM, False)
     factors = {name.partition("_")[0]: by_row(arguments[name], 1) for name in _PENALTIES}
     elementwise(p, _FORMULA, flat_rows(output), dtypes.float32, x=logits, count=counts, **factors)

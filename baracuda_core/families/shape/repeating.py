@@ -7,6 +7,8 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.signature import is_symbolic
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.indexing.gathering import gather
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.map import Alarm, Position, elementwise
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
@@ -91,7 +93,8 @@ def plan_interleave(
     shape, axis = _repeated_axis(input, dim)
     if isinstance(repeats, Ref):
         slices = _slices(p, repeats.broadcast_to((shape[axis],)), output.shape[axis])
-        p.ops.index_select(input.reshape(*shape), axis, slices, out=output)
+        lookup = Lookup.of_slices(slices, axis, len(shape), None, reported=True)
+        gather(p, output, input.reshape(*shape), lookup)
     else:
         at = input.ndim if dim is None else min(axis + 1, input.ndim)
         whole = (*input.shape[:at], repeats, *input.shape[at:])
@@ -99,26 +102,25 @@ def plan_interleave(
 
 
 def _slices(p: Builder, repeats: Ref, total: int) -> Ref:
-    """The slice that each position of the result holds."""
-    ends, last = p.ops.cumsum(repeats, 0), repeats.size - 1
+    """The slice that each position of the result holds. Bad counts put all out of range."""
+    # A count that is negative or too large shows in the sum, and cannot make it wrap.
+    counts = p.ops.map(
+        "n if 0 <= n <= total else total + 1", dtypes.int64, n=repeats.to(dtypes.int64), total=total
+    )
+    ends, positions = p.ops.cumsum(counts, 0), p.empty((total,), dtypes.int64)
     fault = p.fault(
         "'repeats' holds a negative count, or its sum is not 'output_size'", ArgumentValueError
     )
     elementwise(
         p,
-        "alarm[0] if count < 0 or (i == last and end != total) else end",
-        ends,
+        "i if end == total else alarm[0] + end",
+        positions,
         alarm=Alarm(fault),
-        count=repeats,
-        end=ends,
-        i=Position(ends.shape),
-        last=last,
+        end=ends.narrow(0, ends.size - 1, 1),
+        i=Position(positions.shape),
         total=total,
     )
-    positions = p.empty((total,), dtypes.int64)
-    elementwise(p, "i", positions, i=Position((total,)))
-    # Leaving out the last end keeps every result in range, whatever the counts.
-    slices: Ref = p.ops.searchsorted(ends.narrow(0, 0, last), positions, right=True)
+    slices: Ref = p.ops.searchsorted(ends, positions, right=True)
     return slices
 
 

@@ -25,7 +25,7 @@ Range = tuple[float, ...] | None
 _EVEN_EDGES = """
 a = low - 0.5 if low == high else low
 b = high + 0.5 if low == high else high
-step = (b - a) / cast(n) if isfinite(a) and isfinite(b) else cast(alarm[0])
+step = (b - a) / cast(n) if isfinite(a) and isfinite(b) else alarm[0] + nan
 a + step * cast(i) if 2 * i < n else b - step * cast(n - i)
 """
 
@@ -96,6 +96,10 @@ def plan(p: Builder, sku: Sku, arguments: dict[str, Any], hist: Ref, bin_edges: 
             operands[f"low{d}"] = line.view(shape)
             operands[f"high{d}"] = line.view(shape, offset=line.dtype.itemsize)
             formula += f" / (high{d} - low{d})"
+    if range is None and not isinstance(bins[0], Ref):  # data that is not finite left NaN edges
+        firsts = {f"edge{d}": line.select(0, 0) for d, line in enumerate(edges)}
+        formula = f"nan if {' or '.join(f'isnan({name})' for name in firsts)} else {formula}"
+        operands.update(firsts)
     elementwise(p, formula, hist, dtypes.float64, x=totals, **operands)
 
 

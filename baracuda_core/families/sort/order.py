@@ -52,7 +52,7 @@ def infer_unsorted(input: Spec, shape: Shape) -> Spec:
 
 def plan_unsorted(p: Builder, input: Ref, indices: Ref, dim: int, output: Ref) -> None:
     input, indices, output = (ref.reshape(*ref.shape or (1,)) for ref in (input, indices, output))
-    lookup = Lookup(indices, geometry.axis(dim, input.ndim), p.bad_index("indices"))
+    lookup = Lookup(indices, geometry.axis(dim, input.ndim), None)
     # No index repeats, so order cannot matter, and a whole permutation leaves nothing to clear.
     initial = output if input.shape == output.shape else 0
     scatter(p, output, initial, input, lookup, ASSIGN, deterministic=False)

@@ -33,21 +33,21 @@ class Binner(NamedTuple):
 
 def tally(p: Builder, sku: Sku, binner: Binner, count: int, bins: int, weights: Ref | None) -> Ref:
     """Each bin's number of samples, in int64, or the sum of their weights, in float64."""
-    totals = p.zeros((bins + 1,), dtypes.float64 if weights else dtypes.int64)
+    totals = p.zeros((bins,), dtypes.float64 if weights else dtypes.int64)
     weights = weights and p.dense(weights).view((count,))
 
     def on_host(frame: Frame) -> None:
         found = binner.on_host(frame)
         amounts = cast(frame.value(weights), dtypes.float64) if weights else None
-        frame.value(totals)[:] = np.bincount(np.where(found < 0, bins, found), amounts, bins + 1)
+        frame.value(totals)[:] = np.bincount(found + 1, amounts, bins + 1)[1:]
 
     if p.on_host:
         p.callback(on_host)
     elif weights and sku.entry.deterministic:
         listed = p.empty((count,), dtypes.int64)
         kernel = Kernel(_SOURCE, f"list_bins<{binner.ctype}>")
-        p.launch(kernel, ceil_div(count, 256), 256, binner.argument(), count, bins, listed)
-        totals = p.ops.index_add(totals, 0, listed, weights.to(dtypes.float64))
+        p.launch(kernel, ceil_div(count, 256), 256, binner.argument(), count, listed)
+        p.ops.put_rows(totals, listed, weights.to(dtypes.float64), True, reported=True, out=totals)
     else:
         blocks = min(ceil_div(count, _TILE), max(2 * p.gpu.processors, count >> 31))
         size = bins * (8 if weights else 4)
@@ -61,7 +61,7 @@ def tally(p: Builder, sku: Sku, binner: Binner, count: int, bins: int, weights: 
             *(binner.argument(), weights, count, i32(bins * shared), totals),
             shared_bytes=size * shared,
         )
-    return totals.narrow(0, 0, bins)
+    return totals
 
 
 def count_bins(ops: Ops, input: Value, minlength: int) -> Any:

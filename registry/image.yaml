@@ -128,11 +128,11 @@ ops:
     doc: >
       The mean of bilinear samples in each bin of each box, as torchvision.ops.roi_align. `boxes` is
       rows of (image, x1, y1, x2, y2), or a matrix of corners for each image. On a GPU, the gradient
-      has no deterministic SKU.
+      has no deterministic SKU. `boxes` has no gradient, and must be detached.
     module: image.regions
     skus: [{backend: [numpy, kernel], planner: plan_align}]
     gradient: align_gradient
-    constants: [boxes]
+    no_gradient: [boxes]
     batch: "input: _ c *"
     reference: references.image.roi_align
     sampler: references.image.align_samples
@@ -149,7 +149,7 @@ ops:
       - {backend: numpy, planner: plan_align_backward}
       - {backend: kernel, planner: plan_align_backward, deterministic: false}
     gradient: second_order.adjoints:aligned_regions
-    constants: [boxes]
+    no_gradient: [boxes]
     batch: "grad shape: _ c *"
 
   roi_pool:

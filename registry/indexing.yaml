@@ -33,6 +33,7 @@ ops:
         - {backend: kernel, planner: plan_scatter, in_place: input, deterministic: false}
         - {backend: [numpy, kernel], planner: plan_scatter, in_place: input}
     gradient: indexing.element_gradients:gradient
+    scalar_gradients: [value]
     batch: {along: dim}
     reference: references.indexing.scatter
     opinfo: scatter
@@ -91,7 +92,10 @@ ops:
     skus:
       - {backend: kernel, planner: plan_add, in_place: input, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_add, in_place: input}
+    saved: [unscaled]
     gradient: add_gradient
+    saved_gradient: second_order.saved:unscaled
+    scalar_gradients: [alpha]
     batch: {axes: "input source: ...", along: dim}
     reference: torch.index_add
     samples:
@@ -187,6 +191,7 @@ ops:
       - {backend: numpy, function: select_on_host}
       - {backend: kernel, planner: plan_select, bit_stable: true}
     gradient: select_gradient
+    scalar_gradients: [fill_value]
     reference: torch.masked_select
     samples: ["t(70, 131), t(70, 131, dtype=torch.bool)"]
 

@@ -16,6 +16,7 @@ ops:
         - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
         - {backend: [numpy, kernel], planner: plan_in_passes}
       gradient: norm.layer_backward:gradient
+      scalar_gradients: [eps]
     composite: batched:scaled_norm
     saved_gradient: second_order.norms:layer_statistics
     batch: &rms_norm_batch {axes: "input: ...", core: len(normalized_shape)}
@@ -61,6 +62,7 @@ ops:
         - {backend: kernel, planner: plan_rows, in_place: [x, residual]}
         - {backend: [numpy, kernel], planner: plan_in_passes}
       gradient: norm.layer_backward:added_gradient
+      scalar_gradients: [eps]
       tolerances:
         - {dtypes: halves, ulps_of_largest: 1, reason: "h is normalised as it is returned, rounded"}
     saved_gradient: second_order.norms:layer_statistics
@@ -114,6 +116,7 @@ ops:
         - {backend: kernel, planner: plan_rows, in_place: input}
         - {backend: [numpy, kernel], planner: plan_in_passes}
       gradient: norm.channel_backward:gradient
+      scalar_gradients: [eps]
     infer: infer_group
     composite: batched:scaled_norm
     saved_gradient: second_order.norms:channel_statistics
@@ -137,6 +140,7 @@ ops:
     <<: *by_channel
     mutates: [running_mean, running_var]
     stateful_if: use_input_stats
+    constants: [momentum]
     infer: infer_instance
     composite: batched:scaled_norm
     saved_gradient: second_order.norms:channel_statistics
@@ -158,6 +162,7 @@ ops:
     <<: *by_channel
     mutates: [running_mean, running_var]
     stateful_if: training
+    constants: [momentum]
     traits: {across_batch: true}
     infer: infer_batch
     skus: [{backend: [numpy, kernel], planner: plan_in_passes}]
@@ -196,6 +201,7 @@ ops:
       - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
       - {backend: [numpy, kernel], planner: plan_in_passes}
     gradient: gradient
+    scalar_gradients: [eps]
     saved_gradient: second_order.norms:unit_length
     batch: {along: dim}
     autocast: {cuda: float32}
@@ -218,4 +224,5 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_backward}]
     composite: second_order.norms:unit_backward
     gradient: composite
+    scalar_gradients: [eps]
     batch: {along: dim}

@@ -25,12 +25,14 @@ ops:
       device: device = None, generator: Generator = None
     doc: >
       Normal numbers, by the Box-Muller transform. The mean and the standard deviation are numbers
-      or real tensors, which broadcast to `size` if it is given.
+      or real tensors, which broadcast to `size` if it is given. The gradient is that of
+      mean + std * z, where PyTorch's is zero.
     dtypes: [floats, complex]
     dtype_from: output
     module: random.continuous
     infer: infer_normal
     skus: [{backend: [numpy, kernel], planner: plan_normal, strided_outputs: true}]
+    gradient: random.gradients:normal
     reference: references.random.normal
     upcast: false  # float64 draws more bits
     opinfo: normal
@@ -66,14 +68,25 @@ ops:
       generator: Generator = None
     doc: >
       Numbers with density x^(a - 1) exp(-x) / gamma(a), by Marsaglia and Tsang's method. A negative
-      `a` gives NaN.
-    departures: ["The key is the keyword `generator`, or `key` in JAX. There is no gradient in `a`."]
+      `a` gives NaN. The gradient holds each draw's quantile fixed.
+    departures: ["The key is the keyword `generator`, or `key` in JAX."]
     dtype_from: output
     module: random.continuous
     infer: infer_gamma
     skus: [{backend: [numpy, kernel], planner: plan_gamma, strided_outputs: true}]
+    gradient: random.gradients:gamma
     reference: references.random.gamma
     samples: ["t(9, 8, domain=(0.2, 4))", "2.5, 101", "t(3, domain=(1, 50)), (4, 3)"]
+
+  gamma_slope:
+    signature: "z: Tensor, a: Tensor"
+    doc: The derivative by `a` of the quantile `z` of a gamma law.
+    serves: [gamma]
+    dtypes: [float32, float64]
+    module: random.gradients
+    infer: infer_slope
+    skus: [{backend: [numpy, kernel], planner: plan_slope}]
+    batch: {axes: "...", broadcasts: a}
 
   bernoulli:
     signature: "input: Tensor, *, generator: Generator = None"
@@ -82,6 +95,7 @@ ops:
     infer: infer_bernoulli
     skus:
       - {backend: [numpy, kernel], planner: plan_bernoulli, strided_outputs: true, in_place: input, bit_stable: true}
+    constants: [input]
     reference: references.random.bernoulli
     upcast: false  # float64 draws more bits
     opinfo: bernoulli

@@ -91,6 +91,8 @@ ops:
       entry for each row.
     module: sampling.penalty
     skus: [{backend: [numpy, kernel], planner: plan, in_place: logits}]
+    composite: composite
+    gradient: composite
     batch: {function: "batched:row_axes", broadcasts: true}
     reference: references.sampling.token_penalty
     samples:
@@ -129,5 +131,6 @@ ops:
       is -1.
     module: sampling.grammar
     skus: [{backend: [numpy, kernel], planner: plan, in_place: logits, bit_stable: true}]
+    gradient: gradient
     reference: references.sampling.grammar_mask_logits
     sampler: references.sampling.grammar_samples

@@ -44,6 +44,50 @@ BC_FOLD(Prod, T(1), (a * b))
 BC_FOLD(Amax, lowest<T>(), maximum(a, b))
 BC_FOLD(Amin, highest<T>(), minimum(a, b))
 
+// A product of floats as fraction * 2^exponent. No partial product overflows or vanishes, so the
+// result does not depend on which factors meet first.
+template <class T, class Index = i32>
+struct ScaledProd {
+  T fraction;
+  i32 exponent;
+  static BC_INLINE ScaledProd identity() { return {T(1), 0}; }
+  template <class Real>
+  static BC_INLINE Real shifted(Real x, i32 by) {
+    if constexpr (kComplex<Real>)
+      return {shifted(x.re, by), shifted(x.im, by)};
+    else
+      return kSame<Real, f32> ? Real(::ldexpf(x, by)) : Real(::ldexp(f64(x), by));
+  }
+  // floor(log2(size)). Zero, infinity and NaN give 0, and so stay whole in the fraction.
+  template <class Real>
+  static BC_INLINE i32 exponent_of(Real size) {
+    constexpr int kDigits = sizeof(Real) == 4 ? 23 : 52, kBias = sizeof(Real) == 4 ? 127 : 1023;
+    if (!(size > 0 && size < highest<Real>())) return 0;
+    const bool lifted = size < 1;  // a subnormal has no exponent to read
+    const auto bits = bit_cast<Word<sizeof(Real)>>(lifted ? size * Real(0x1p64) : size);
+    return i32(bits >> kDigits) - kBias - 64 * lifted;
+  }
+  static BC_INLINE ScaledProd split(T x, i32 exponent = 0) {
+    constexpr i32 kLimit = 1 << 29;  // keeps sums of exponents in range
+    auto size = fabs(real(x));
+    if constexpr (kComplex<T>) size = fmax(size, fabs(x.im));
+    const i32 own = exponent_of(size);
+    return {shifted(x, -own), minimum(maximum(exponent + own, -kLimit), kLimit)};
+  }
+  template <int N>
+  BC_INLINE void add(Pack<T, N> values, auto) {
+    BC_UNROLL for (int i = 0; i < N; ++i) {
+      const ScaledProd factor = split(values[i]);
+      fraction = fraction * factor.fraction, exponent += factor.exponent;
+    }
+    *this = split(fraction, exponent);
+  }
+  static BC_INLINE ScaledProd merge(ScaledProd a, ScaledProd b) {
+    return split(a.fraction * b.fraction, a.exponent + b.exponent);
+  }
+  BC_INLINE auto result() const { return tuple(shifted(fraction, exponent)); }
+};
+
 // count, mean and m2 = sum(|x - mean|^2), by Welford's update a pack at a time. The mean is kept as
 // an offset from a pivot, one of the values: on its own, a large mean would round its updates away.
 template <class T, class Index = i32>

@@ -9,10 +9,10 @@ ops:
       input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
       ignore_index: int = -100, reduce: bool = None, reduction: str = 'mean'
     doc: Minus the log-probability (classes on axis 1) of each sample's class.
-    saved: [divisor]
+    saved: [divisor, unweighted]
     module: loss.nll
     gradient: gradient
-    constants: [weight, divisor]
+    saved_gradient: second_order.saved:class_loss
     composite: batched:reduced_loss
     batch: &nll_loss_batch
       when: size_average is None and reduce is None
@@ -20,10 +20,12 @@ ops:
       totals: {output: reduction, divisor: sum}
       weights: divisor
     autocast: float32
-    reference: torch.nn.functional.nll_loss
+    reference: references.loss.nll_loss
+    opinfo: nn.functional.nll_loss
     samples:
       - t(9, 64), index(64, 9), t(64).abs()
       - t(4, 3, 5), index(3, 4, 5), ignore_index=1, reduction='none'
+      - t(4, 3, 5), index(3, 4, 5), t(3).abs(), ignore_index=1, reduction='none'
 
   nll_loss_backward:
     signature: >
@@ -36,7 +38,6 @@ ops:
       infer: infer_backward
       skus: [{backend: [numpy, kernel], planner: plan_backward}]
     gradient: second_order.adjoints:picked_class
-    constants: [weight]
     batch: {axes: "shape: n? _ *; target grad: n? *", broadcasts: grad}
 
   cross_entropy:
@@ -48,11 +49,13 @@ ops:
     saved: [statistics, divisor]
     module: loss.cross_entropy
     gradient: gradient
-    constants: [weight, statistics, divisor]
+    constants: [statistics]
+    saved_gradient: second_order.saved:class_loss
     composite: batched:reduced_loss
     batch: *nll_loss_batch
     autocast: float32
-    reference: torch.nn.functional.cross_entropy
+    reference: references.loss.cross_entropy
+    opinfo: nn.functional.cross_entropy
     samples:
       - t(9, 1001), index(1001, 9)
       - t(9, 64), index(64, 9), t(64).abs(), ignore_index=3, label_smoothing=0.1
@@ -67,15 +70,15 @@ ops:
     signature: >
       grad: Tensor, statistics: Tensor, input: Tensor, target: Tensor, weight: Tensor | None,
       ignore_index: int, label_smoothing: float, of: str
-    doc: The gradient of cross_entropy for its input, or for a target of probabilities.
+    doc: The gradient of cross_entropy for the argument that `of` names.
     serves: [cross_entropy]
     dtype_from: input
     module: loss.cross_entropy
     <<: *backward
     composite: second_order.rows:cross_entropy
     gradient: composite
-    constants: [statistics, weight]
-    batch: {axes: "input: n? _ *; target grad: n? *; statistics: _ n? *", broadcasts: grad}
+    constants: [statistics]
+    batch: {axes: "input: n? _ *; target grad: n? *; statistics: _ n? *", broadcasts: grad, totals: sum}
 
   linear_cross_entropy:
     signature: >
@@ -87,12 +90,12 @@ ops:
       `chunk_size` tokens at a time: by default, up to 1 GiB. If any gradient is wanted, the forward
       pass finds those of the input, the weight and the bias, at the cost of three matrix products
       in all. With float16, probabilities as targets or no reduction, the backward pass takes the
-      logits again instead, which makes four. With `widen`, the loss of 16-bit floats is float32.
+      logits again instead, which makes four. The chunks' shares of a gradient are summed in float32.
+      With `widen`, the loss of 16-bit floats is float32.
     departures: ["It always works in chunks, and takes `chunk_size` in place of `options`."]
     saved: [divisor, input_slope, weight_slope, bias_slope]
     module: loss.linear
     gradient: gradient
-    constants: [weight]
     batch:
       axes: "input: n? _; target: n? *"
       weights: divisor
@@ -106,7 +109,7 @@ ops:
         t(11, 16), t(9, 16) / 4, index(9, 11), linear_bias=t(9), weight=t(9).abs(), ignore_index=2,
         label_smoothing=0.1, chunk_size=5
       - t(7, 8), t(9, 8) / 4, index(9, 7), linear_bias=t(9), reduction='none', chunk_size=3
-      - t(7, 8), t(9, 8) / 4, t(7, 9).softmax(1), chunk_size=3
+      - t(7, 8), t(9, 8) / 4, t(7, 9).softmax(1), weight=t(9).abs(), chunk_size=3
       - t(5, 8), t(4, 3, 8) / 4, index(4, 5, 3), linear_bias=t(4, 3), reduction='sum', chunk_size=2
       - t(8), t(9, 8) / 4, index(9)
       - t(2, 4), t(33001, 4), index(33001, 2)
@@ -120,7 +123,7 @@ ops:
     doc: The gradients of linear_cross_entropy, where its forward pass saved none.
     serves: [linear_cross_entropy]
     dtype_from: input
-    outputs: [grad_input, grad_weight, grad_bias, grad_target]
+    outputs: [grad_input, grad_linear_weight, grad_linear_bias, grad_target, grad_weight]
     module: loss.linear
     <<: *backward
     batch: {axes: "input: n? _; target grad: n? *", broadcasts: grad, totals: sum}
@@ -135,14 +138,14 @@ ops:
     infer: infer_multi
     skus: [{backend: [numpy, kernel], planner: plan_multi}]
     gradient: gradient
-    constants: [weight]
     composite: batched:reduced_loss
     batch:
       when: size_average is None and reduce is None
       axes: "input: n? _; target: n?"
       totals: {output: reduction}
     autocast: float32
-    reference: torch.nn.functional.multi_margin_loss
+    reference: references.loss.multi_margin_loss
+    opinfo: nn.functional.multi_margin_loss
     skips: &no_samples
       - {when: "layout == 'empty'", reason: the reference returns uninitialised memory for no samples}
     samples: ["t(9, 65), index(65, 9), 2, 0.5, t(65).abs()", "t(9, 8), index(8, 9), reduction='none'"]

@@ -98,8 +98,8 @@ ops:
       invalid:
         when: not (0 <= input <= 1 and 0 <= target <= 1)
         say: "'input' and 'target' must lie in [0, 1]"
-    constants: [weight]
-    reference: torch.nn.functional.binary_cross_entropy
+    reference: references.loss.binary_cross_entropy
+    opinfo: nn.functional.binary_cross_entropy
     samples:
       - t(7, 149, domain=(0.01, 0.99)), t(7, 149, domain=(0, 1)), t(149).abs()
       - t(6, domain=(0, 1)).round(), t(6, domain=(0, 1)).round(), reduction='none'
@@ -116,10 +116,11 @@ ops:
       slopes:
         input: (1 + (k - 1) * target) * sigmoid(input) - k * target
         target: k * down - up
+        pos_weight: target * down
       same_shape: [target]
       within: [weight, pos_weight]
-    constants: [weight, pos_weight]
-    reference: torch.nn.functional.binary_cross_entropy_with_logits
+    reference: references.loss.binary_cross_entropy_with_logits
+    opinfo: nn.functional.binary_cross_entropy_with_logits
     samples:
       - t(7, 149), t(7, 149, domain=(0, 1)), t(149).abs(), pos_weight=t(149).abs()
       - t(9) * 200, t(9, domain=(0, 1)).round(), reduction='none'

@@ -30,7 +30,8 @@ ops:
     signature: "input: Tensor, dim: ints, keepdim: bool = False"
     doc: log(sum(exp(input))) over some axes, without overflow. Integers give float32.
     dtypes: [bool, ints, floats, complex]
-    saved: [unrounded]
+    saved: [shift, log_total]
+    constants: [shift]
     module: reduce.exponential
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient

@@ -10,13 +10,16 @@ ops:
       place of each input among them, and their counts. No NaN equals another. With `size` there are
       that many, cut off or padded with `fill_value` and counts of 0; nothing is then read back from
       the device. Without `size` and `dim`, the values may share memory with room for the whole input.
+      Equal elements share the gradient.
     dtypes: [bool, ints, uints, floats]
     outputs: [values, inverse, counts]
     dynamic_size: {parameter: size, count: count}
     module: sort.unique
     traits: {sorts: true}
     skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
-    reference: torch.unique(input, True, return_inverse, return_counts, dim)
+    gradient: gradient
+    scalar_gradients: [fill_value]
+    reference: references.sort.unique
     opinfo: unique
     samples:
       - index(90, 70, 40).to(dtype), True, True, True
@@ -30,7 +33,7 @@ ops:
     doc: As `unique`, but nothing is sorted, and only equal neighbours are joined.
     dtypes: [bool, ints, floats]
     traits: {sorts: false}
-    reference: torch.unique_consecutive
+    reference: references.sort.unique_consecutive
     opinfo: unique_consecutive
     samples:
       - index(2, 70, 70).to(dtype), True, True
@@ -49,6 +52,7 @@ ops:
     module: sort.unique
     infer: infer_runs
     skus: [{backend: [numpy, kernel], planner: plan_runs, bit_stable: true}]
+    gradient: runs_gradient
 
   bincount:
     signature: "input: Tensor, weights: Tensor = None, minlength: int = 0, *, size: int = None"
@@ -62,7 +66,9 @@ ops:
       - {backend: numpy, planner: plan, accumulator: float64}
       - {backend: kernel, planner: plan, accumulator: float64, deterministic: false}
       - {backend: kernel, planner: plan, accumulator: float64}
-    reference: torch.bincount
+    gradient: gradient
+    reference: references.sort.bincount
+    opinfo: bincount
     samples:
       - index(100, 9001).to(dtype)
       - index(100, 900).to(dtype), t(900, dtype=torch.float32), 200
@@ -79,7 +85,9 @@ ops:
     outputs: [hist, bin_edges]
     module: sort.histogram
     skus: *tallies
-    reference: torch.histogram
+    gradient: sort.histogram_gradient:gradient
+    reference: references.sort.histogram
+    opinfo: histogram
     samples:
       - t(70, 70), 12
       - t(500), torch.tensor([-1, 0, 0.1, 3], dtype=dtype), weight=t(500).abs(), density=True
@@ -97,7 +105,9 @@ ops:
     module: sort.histogram
     infer: infer_dd
     skus: *tallies
-    reference: torch.histogramdd
+    gradient: sort.histogram_gradient:gradient
+    reference: references.sort.histogramdd
+    opinfo: histogramdd
     samples:
       - t(700, 2), [4, 5]
       - t(5, 60, 3), 2, range=(-1, 1, 0, 2, -2, 2), density=True

@@ -6,13 +6,93 @@ import torch.nn.functional as F
 from conformance.samples import call, index
 
 
+def _learns(*weights):
+    """PyTorch's losses refuse such a weight, so it then multiplies their unweighted terms."""
+    return any(weight is not None and weight.requires_grad for weight in weights)
+
+
+def _reduced(losses, size_average, reduce, reduction, divisor=None):
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    if reduction == "mean":
+        return losses.sum() / (losses.numel() if divisor is None else divisor)
+    return losses.sum() if reduction == "sum" else losses
+
+
+def _of_samples(weight, target, ignored):
+    kept = target != ignored
+    return weight.flatten()[target.long() * kept] * kept
+
+
+def nll_loss(
+    input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction="mean"
+):
+    if not _learns(weight):
+        return F.nll_loss(input, target, weight, size_average, ignore_index, reduce, reduction)
+    own = _of_samples(weight, target, ignore_index)
+    losses = F.nll_loss(input, target, ignore_index=ignore_index, reduction="none")
+    return _reduced(losses * own.view_as(losses), size_average, reduce, reduction, own.sum())
+
+
+def cross_entropy(
+    input,
+    target,
+    weight=None,
+    size_average=None,
+    ignore_index=-100,
+    reduce=None,
+    reduction="mean",
+    label_smoothing=0.0,
+):
+    if not _learns(weight) or target.is_floating_point():
+        options = size_average, ignore_index, reduce, reduction, label_smoothing
+        return F.cross_entropy(input, target, weight, *options)
+    kept = target != ignore_index
+    soft = F.one_hot(target.long() * kept, weight.numel()).movedim(-1, int(input.ndim > 1))
+    options = {"reduction": "none", "label_smoothing": label_smoothing}
+    losses = F.cross_entropy(input, soft.to(input.dtype), weight, **options) * kept
+    divisor = _of_samples(weight, target, ignore_index).sum()
+    return _reduced(losses, size_average, reduce, reduction, divisor)
+
+
+def multi_margin_loss(
+    input, target, p=1, margin=1.0, weight=None, size_average=None, reduce=None, reduction="mean"
+):
+    if not _learns(weight):
+        return F.multi_margin_loss(
+            input, target, p, margin, weight, size_average, reduce, reduction
+        )
+    losses = F.multi_margin_loss(input, target, p, margin, reduction="none")
+    return _reduced(losses * _of_samples(weight, target, -1), size_average, reduce, reduction)
+
+
+def binary_cross_entropy(
+    input, target, weight=None, size_average=None, reduce=None, reduction="mean"
+):
+    if not _learns(weight):
+        return F.binary_cross_entropy(input, target, weight, size_average, reduce, reduction)
+    losses = F.binary_cross_entropy(input, target, reduction="none") * weight
+    return _reduced(losses, size_average, reduce, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input, target, weight=None, size_average=None, reduce=None, reduction="mean", pos_weight=None
+):
+    options = size_average, reduce, reduction
+    if not _learns(weight, pos_weight):
+        return F.binary_cross_entropy_with_logits(input, target, weight, *options, pos_weight)
+    positive = target * F.logsigmoid(input) * (1 if pos_weight is None else pos_weight)
+    losses = -positive - (1 - target) * F.logsigmoid(-input)
+    return _reduced(losses if weight is None else losses * weight, *options)
+
+
 def linear_cross_entropy(
     input, linear_weight, target, linear_bias=None, chunk_size=None, widen=False, **options
 ):
     bias = None if linear_bias is None else linear_bias.flatten()
     logits = F.linear(input, linear_weight.flatten(0, -2), bias)
     logits = logits.float() if widen and logits.itemsize == 2 else logits
-    return F.cross_entropy(logits.unflatten(-1, linear_weight.shape[:-1]), target, **options)
+    return cross_entropy(logits.unflatten(-1, linear_weight.shape[:-1]), target, **options)
 
 
 def ctc_samples(t, dtype):

@@ -4,6 +4,7 @@ import math
 from itertools import count
 
 import torch
+from scipy import special, stats
 
 
 def philox(counter, key):
@@ -86,12 +87,28 @@ def _marsaglia_tsang(a, seed):
             return d * v * (u[3] ** (1 / a) if a < 1 else 1)
 
 
+def quantile_slope(a, z):
+    """By differences of the distribution function. PyTorch's own has three or four digits."""
+    a, z = a.numpy(), z.numpy()
+    step = 1e-3 * a / (1 + a) ** 0.5
+
+    def tail(steps):
+        b = a + steps * step
+        return (z < a) * special.gammainc(b, z) - (z >= a) * special.gammaincc(b, z)
+
+    slope = (8 * (tail(1) - tail(-1)) - (tail(2) - tail(-2))) / (12 * step)
+    return torch.as_tensor(-slope / stats.gamma.pdf(z, a))
+
+
 def gamma(a, shape=None, dtype=None, *, generator):
     a = torch.as_tensor(a)
     a = a if shape is None else a.expand(shape)
     pairs = zip(a.flatten().tolist(), stream(generator, a.numel(), 64))
     values = torch.tensor([_marsaglia_tsang(*pair) for pair in pairs], dtype=torch.float64)
-    return values.view(a.shape).to(dtype or a.dtype)
+    values = values.view(a.shape)
+    if a.requires_grad:
+        values = values + (a - a.detach()) * quantile_slope(a.detach().double(), values)
+    return values.to(dtype or a.dtype)
 
 
 def bernoulli(input, *, generator):

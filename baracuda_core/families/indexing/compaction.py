@@ -102,9 +102,16 @@ def plan_select(p: Builder, input: Ref, mask: Ref, fill_value: Ref | Number, out
     _compact(p, mask.broadcast_to(shape), f"Elements<{input.dtype.itemsize}>", sink, output.size)
 
 
-def select_gradient(ops: Ops, grad: Value, input_spec: Spec, mask: Value) -> Any:
+def select_gradient(
+    ops: Ops, needs: set[str], grad: Value, input_spec: Spec, mask: Value
+) -> dict[str, Value]:
     shape = _common_shape(input_spec, mask)
     flags = mask.broadcast_to(shape)
     (places,) = ops.nonzero(flags.reshape(flags.size), as_tuple=True, size=grad.size, fill_value=-1)
     zeros = filled(ops, grad, 0, shape=(flags.size,))
-    return ops.put_rows(zeros, places, grad, False).reshape(*shape)
+    found = {"input": ops.put_rows(zeros, places, grad, False).reshape(*shape)}
+    if "fill_value" in needs:
+        found["fill_value"] = ops.map(
+            "g if real(i) < 0 else cast(0)", grad.dtype.wide, g=grad, i=places
+        )
+    return found

@@ -18,8 +18,10 @@ Gradients = dict[str, Value | None]
 
 def _read(ops: Ops, src: Any, index: Value, dtype: dtypes.DType) -> Value:
     """The part of `src`, or the number, that each index stands beside."""
-    if not isinstance(src, Value) or src.weak:
-        src = filled(ops, index, src, dtype)
+    if not isinstance(src, Value):
+        return filled(ops, index, src, dtype)
+    if not src.ndim:
+        return src.to(dtype).broadcast_to(index.shape)
     part: Value = src
     for d, size in enumerate(index.shape if part.ndim == index.ndim else ()):
         part = part if size == part.shape[d] else part.narrow(d, 0, size)
@@ -31,7 +33,7 @@ def _for_src(ops: Ops, grad: Value, src: Spec) -> Value:
     if grad.size == 0:
         return filled(ops, src, 0)
     if grad.ndim != src.ndim:
-        return grad.reshape(*src.shape) if src.ndim else grad
+        return grad.reshape(*src.shape) if src.ndim else ops.sum(grad, dtype=grad.dtype.wide)
     for d, size in enumerate(src.shape):
         if grad.shape[d] != size:
             unread = geometry.replaced(grad.shape, d, size - grad.shape[d])
@@ -61,7 +63,8 @@ def gradient(
 ) -> Gradients:
     reduction, dtype = reduction_of(op, reduce), grad.dtype
     if index.size == 0:
-        return {"input": grad}
+        return {"input": grad, "src": None, "value": None}
+    name, given = ("value", value) if src is None else ("src", src)
 
     def gathered(table: Value) -> Any:
         return ops.gather(table, dim, index)
@@ -81,7 +84,7 @@ def gradient(
         for_input = spread = ops.map("g / maximum(n, 1)", dtype, g=grad, n=n)
     if reduction in ("amax", "amin"):
         # Ties share the gradient.
-        values = _read(ops, value if src is None else src, index, dtype)
+        values = _read(ops, given, index, dtype)
         result = reduced(input, values)
         own = ops.map("x == y", int32, x=input, y=result)
         wins = ops.map("x == y", int32, x=values, y=gathered(result))
@@ -89,14 +92,19 @@ def gradient(
         for_input = ops.map("g * w", dtype, g=spread, w=own)
         for_src = ops.map("g * w", dtype, g=gathered(spread), w=wins)
     elif reduction == "prod":
-        values = _read(ops, value if src is None else src, index, dtype)
+        values = _read(ops, given, index, dtype)
         own, others = Factors.of(ops, input), Factors.of(ops, values)
         starts = own[1:] if include_self else (ops.scatter(x, dim, index, 0) for x in own[1:])
         whole = Factors(reduced(own.nonzero, others.nonzero), *map(counted, starts, others[1:]))
         for_input = own.gradient(ops, grad, whole)
         for_src = others.gradient(ops, gathered(grad), Factors(*map(gathered, whole)))
+    elif name not in needs:
+        for_src = None
+    elif reduction is None and not given.ndim:  # a place takes it once, however often it is named
+        written = ops.scatter(filled(ops, grad, False, dtypes.bool_), dim, index, True)
+        for_src = ops.sum(ops.where(written, grad, 0), dtype=dtype.wide)
     else:
-        for_src = gathered(spread) if "src" in needs else None
+        for_src = gathered(spread)
     if "input" in needs and (reduction is None or not include_self):
         for_input = ops.scatter(for_input, dim, index, 0)
-    return {"input": for_input, "src": _for_src(ops, for_src, src) if "src" in needs else None}
+    return {"input": for_input, name: _for_src(ops, for_src, given) if name in needs else None}

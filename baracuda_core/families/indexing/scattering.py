@@ -1,6 +1,6 @@
 """The scatter skeleton, on either backend: by atomics, or in order."""
 
-from math import prod
+from math import log, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from baracuda_core.families.indexing.combining import (
 )
 from baracuda_core.families.indexing.constants import constant
 from baracuda_core.families.indexing.lookup import THREADS, Lookup, walk
+from baracuda_core.families.indexing.products import kept_in_range, logarithms
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.formula.functions import Array, cast
@@ -52,19 +53,15 @@ def scatter(
     index has no place, so it makes one at the start of the output NaN.
     """
     job = _Scatter(output, initial, source, lookup, combine, scale)
-    ordered = deterministic and combine.depends_on_order(source.dtype)
     if not source.size:
         job.start(p, output)
-    elif p.on_host:
-        job.on_host(p)
-    elif ordered and combine is ASSIGN:
-        job.assign_last(p)
-    elif ordered or job.suits_sorting(p):
-        job.by_sorting(p)
+    elif combine is PRODUCT and output.dtype.inexact:
+        with kept_in_range(p, output) as logs:
+            first = logarithms(p, initial) if isinstance(initial, Ref) else log(initial)
+            scatter(p, logs, first, logarithms(p, source), lookup, SUM, deterministic)
+            job.run(p, deterministic)
     else:
-        job.by_atomics(p)
-    if combine is ASSIGN and source.size and lookup.poisons(output) and not p.on_host:
-        job.poison_first(p)
+        job.run(p, deterministic)
 
 
 class _Scatter(NamedTuple):
@@ -119,6 +116,20 @@ class _Scatter(NamedTuple):
             )
             and max(THREADS, size // 4) <= length <= 16 * size
         )
+
+    def run(self, p: Builder, deterministic: bool) -> None:
+        ordered = deterministic and self.combine.depends_on_order(self.source.dtype)
+        if p.on_host:
+            self.on_host(p)
+            return
+        if ordered and self.combine is ASSIGN:
+            self.assign_last(p)
+        elif ordered or self.suits_sorting(p):
+            self.by_sorting(p)
+        else:
+            self.by_atomics(p)
+        if self.combine is ASSIGN and self.lookup.poisons(self.output):
+            self.poison_first(p)
 
     def start(self, p: Builder, table: Ref) -> None:
         if not isinstance(self.initial, Ref):

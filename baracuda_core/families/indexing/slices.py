@@ -41,14 +41,18 @@ def select_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Va
     return ops.index_add(filled(ops, input_spec, 0), dim, index, grad)
 
 
-def infer_add(input: Spec, dim: int, index: Spec, source: Spec, alpha: Spec | Number) -> Spec:
+def infer_add(
+    input: Spec, dim: int, index: Spec, source: Spec, alpha: Spec | Number
+) -> tuple[Spec, Spec | None]:
     require_dtype_of(input, source, "source")
     if alpha.dtype.inexact and not dtypes.can_cast(alpha.dtype, input.dtype):
         raise ArgumentTypeError(f"'alpha' is {alpha.dtype}, which {input.dtype} cannot hold")
     selected = infer_select(input, dim, index).shape
     if (source.shape or (1,)) != (selected or (1,)):
         raise ArgumentValueError(f"'source' has shape {source.shape}; 'index' asks for {selected}")
-    return Spec(input.shape, input.dtype)
+    # Only the gradient of a tensor `alpha` reads the source, so only then is it saved.
+    learns = isinstance(alpha, Spec) and alpha.dtype.inexact
+    return Spec(input.shape, input.dtype), Spec(source.shape, source.dtype) if learns else None
 
 
 def plan_add(
@@ -60,7 +64,10 @@ def plan_add(
     source: Ref,
     alpha: Ref | Number,
     output: Ref,
+    unscaled: Ref | None,
 ) -> None:
+    if unscaled:
+        p.copy(unscaled, source)
     lookup = _lookup(p, input, dim, index)
     output, input, source = map(at_least_1d, (output, input, source))
     scatter(p, output, input, source, lookup, SUM, sku.entry.deterministic, alpha)
@@ -74,10 +81,14 @@ def add_gradient(
     index: Value,
     source_spec: Spec,
     alpha: Any,
+    unscaled: Value | None,
 ) -> dict[str, Value]:
-    if "source" not in needs:
-        return {"input": grad}
+    found = {"input": grad}
+    if "source" not in needs and "alpha" not in needs:
+        return found
     rows = ops.index_select(grad, dim, index).reshape(*source_spec.shape)
+    if "alpha" in needs:
+        found["alpha"] = ops.map("g * conj(x)", grad.dtype.wide, g=rows, x=unscaled)
     if not (isinstance(alpha, int | float) and alpha == 1):
         rows = ops.map("g * conj(alpha)", grad.dtype, g=rows, alpha=alpha)
-    return {"input": grad, "source": rows}
+    return {**found, "source": rows}

@@ -13,12 +13,12 @@ from baracuda_core.backends.arguments import number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import require
-from baracuda_core.families.loss import classes
+from baracuda_core.families.loss import class_weights, classes
 from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
 from baracuda_core.families.map import Position, Table, elementwise
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.families.reduce import SUM_EXP, reduce
+from baracuda_core.families.reduce import SUM, SUM_EXP, reduce
 from baracuda_core.families.rows import as_rows, matrix, row_kernel, row_layout
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
@@ -29,6 +29,9 @@ STATISTICS = ("peak", "log_total", "mass")
 _WEIGHT = "(1.0 if w is None else w)"
 _SOFT_SHARE = f"{_WEIGHT} * ((1 - s) * t + s / classes)"
 _SURPRISE = "(log_total - (x - peak))"
+_WEIGHT_SLOPE = f"""
+share = (1 - s) * (t if soft else cast(c == t)) + s / classes
+g * share * {_SURPRISE} if soft or (t != ignored and share != 0) else 0"""
 _ONE_BLOCK_BYTES = 64 << 10  # of a row
 
 
@@ -142,10 +145,18 @@ def gradient(
     grad = classes.sample_gradient(ops, grad, divisor, arguments["input"].shape)
     names = "input", "target", "weight", "ignore_index", "label_smoothing"
     shared = [grad, statistics, *(arguments[name] for name in names)]
-    return {name: ops.cross_entropy_backward(*shared, name) for name in needs & {"input", "target"}}
+    found = {name: ops.cross_entropy_backward(*shared, name) for name in sorted(needs)}
+    if "weight" in needs:
+        target, weight, ignored = shared[3:6]
+        found["weight"] = class_weights.gradient(
+            ops, found["weight"], weight, target, ignored, divisor
+        )
+    return found
 
 
 def infer_backward(arguments: dict[str, Any], of: str) -> Spec:
+    if of == "weight":
+        return Spec(arguments[of].shape, arguments["input"].dtype.wide)
     like: Spec = arguments[of].like()
     return like
 
@@ -153,14 +164,20 @@ def infer_backward(arguments: dict[str, Any], of: str) -> Spec:
 def write_gradient(
     p: Builder, of: str, output: Ref, grad: Ref, x: Ref, targets: Targets, statistics: Ref
 ) -> None:
+    """The weight's is that with a mean's divisor held fixed."""
     values = {"g": grad, "x": x, **targets.by_class(), **_named(statistics)}
     softmax = "exp_approx(x - peak - log_total)"
+    if not targets.soft:
+        values["c"] = Position(x.shape, targets.axis)
+    if of == "weight":
+        others = [d for d in range(x.ndim) if d != targets.axis]
+        reduce(p, SUM, _WEIGHT_SLOPE, others, output, compute=statistics.dtype, **values)
+        return
     if of == "target":
         formula = f"g * {_WEIGHT} * (1 - s) * {_SURPRISE}"
     elif targets.soft:
         formula = f"g * (mass * {softmax} - {_SOFT_SHARE})"
     else:
-        values["c"] = Position(x.shape, targets.axis)
         formula = f"""
 hit = cast(c == t)
 share = {_WEIGHT} * ((1 - s) * hit + s / classes if smoothed else hit)

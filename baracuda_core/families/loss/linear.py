@@ -14,8 +14,9 @@ from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.loss import classes, cross_entropy
+from baracuda_core.families.loss import class_weights, classes, cross_entropy
 from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
+from baracuda_core.families.loss.product_sum import TILE_ROWS, ProductSum
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
 from baracuda_core.families.map import Position, elementwise
 from baracuda_core.families.reduce import SUM, reduce
@@ -23,10 +24,10 @@ from baracuda_core.geometry import Shape, ceil_div
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
-_CHUNK_BYTES = 1 << 30  # of logits. Few chunks keep dW's traffic, and its roundings, few too
-_TILE_ROWS = 256  # of the largest tile in a matrix product
+_CHUNK_BYTES = 1 << 30  # of logits. Few chunks keep dW's traffic low
 _LINEAR = ("input", "linear_weight", "linear_bias")
-_OPTIONS = ("weight", "ignore_index", "label_smoothing", "chunk_size")
+_DIFFERENTIABLE = (*_LINEAR, "target", "weight")
+_OPTIONS = ("ignore_index", "label_smoothing", "chunk_size")
 
 
 def _logits_shape(arguments: dict[str, Any]) -> Shape:
@@ -68,8 +69,14 @@ def infer(
 
 
 def _gradient_specs(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:
-    specs = [arguments[name] if name in wanted else None for name in (*_LINEAR, "target")]
-    return [spec and Spec(spec.shape, spec.dtype) for spec in specs]
+    specs = {
+        name: Spec(arguments[name].shape, arguments[name].dtype)
+        for name in wanted
+        if arguments[name]
+    }
+    if "weight" in specs:  # a mean's divisor has a share still to come
+        specs["weight"] = Spec(specs["weight"].shape, arguments["input"].dtype.wide)
+    return [*map(specs.get, _DIFFERENTIABLE)]
 
 
 def _targets(arguments: dict[str, Any]) -> Targets:
@@ -84,7 +91,7 @@ def _targets(arguments: dict[str, Any]) -> Targets:
 
 def _chunk_size(tokens: int, row_bytes: int) -> int:
     most = max(_CHUNK_BYTES // max(row_bytes, 1), 1)
-    unit = _TILE_ROWS if most >= _TILE_ROWS else 1
+    unit = TILE_ROWS if most >= TILE_ROWS else 1
     units, most_units = ceil_div(tokens, unit), most // unit
     return ceil_div(units, ceil_div(units, most_units)) * unit
 
@@ -97,12 +104,9 @@ def _rows(ref: Ref | None, start: int, count: int) -> Any:
 def _sweep(
     p: Builder, arguments: dict[str, Any], losses: Ref, grad: Ref | None, gradients: list[Any]
 ) -> None:
-    """Writes each sample's loss and, from `grad`, those of dx, dW, db and dt that are not None."""
-    targets, (x, w, b), (dx, dw, db, dt) = (
-        _targets(arguments),
-        map(arguments.get, _LINEAR),
-        gradients,
-    )
+    """Writes each sample's loss and, from `grad`, the `gradients` that are not None."""
+    targets, (x, w, b) = _targets(arguments), map(arguments.get, _LINEAR)
+    dx, dw, db, dt, dc = gradients
     assert x and w
     tokens, width, features = targets.shape[0], prod(targets.shape[1:]), x.shape[-1]
     if not tokens * width:
@@ -113,40 +117,52 @@ def _sweep(
     w, dw = (ref and ref.reshape(width, features) for ref in (w, dw))
     b, dt = b and b.reshape(width), dt and dt.reshape(*targets.shape)
     size = min(arguments["chunk_size"] or _chunk_size(tokens, width * x.dtype.itemsize), tokens)
-    room, starts = p.empty((size, width), x.dtype), range(0, tokens, size)
-    bias_sums = db and p.empty((len(starts), width), losses.dtype)
+    starts = range(0, tokens, size)
+    bias_sums, class_sums = (
+        ref and p.empty((len(starts), ref.size), losses.dtype) for ref in (db, dc)
+    )
+    weight_sum = dw and ProductSum(p, dw, len(starts))
+    kept, room = p.workspace_top, p.empty((size, width), x.dtype)
 
     for k, start in enumerate(starts):
         top, count = p.workspace_top, min(size, tokens - start)
-        rows, target, *own = (
+        rows, target, own_losses, own_grad, own_dt = (
             _rows(ref, start, count) for ref in (x, targets.target, losses, grad, dt)
         )
         logits = p.ops.linear(rows, w, b, out=room.narrow(0, 0, count))
         chunk = targets._replace(shape=(count, *targets.shape[1:]), target=target)
-        _chunk_losses(p, logits.reshape(*chunk.shape), chunk, *own)
+        own_dc = class_sums and class_sums.select(0, k)
+        _chunk_losses(p, logits.reshape(*chunk.shape), chunk, own_losses, own_grad, own_dt, own_dc)
         if dx:
             p.ops.matmul(logits, w, out=_rows(dx, start, count))
-        if dw and start:
-            p.ops.addmm(dw, logits.mT, rows, out=dw)
-        elif dw:
-            p.ops.matmul(logits.mT, rows, out=dw)
-        if db:
+        if weight_sum:
+            weight_sum.add(logits.mT, rows)
+        if bias_sums:
             reduce(p, SUM, "x", [0], bias_sums.select(0, k), x=logits)
         p.workspace_top = top  # the next chunk takes over this one's workspace
-    if db:
-        reduce(p, SUM, "x", [0], db, x=bias_sums)
+    p.workspace_top = kept
+    if weight_sum:
+        weight_sum.finish()
+    for total, sums in (db, bias_sums), (dc, class_sums):
+        reduce(p, SUM, "x", [0], [total], x=sums)
 
 
 def _chunk_losses(
-    p: Builder, logits: Ref, targets: Targets, losses: Ref, grad: Ref | None, dt: Ref | None
+    p: Builder,
+    logits: Ref,
+    targets: Targets,
+    losses: Ref,
+    grad: Ref | None,
+    dt: Ref | None,
+    dc: Ref | None,
 ) -> None:
     """Given `grad`, it leaves the logits' gradient in their place."""
     statistics = p.empty((len(cross_entropy.STATISTICS), *targets.samples), losses.dtype)
-    if cross_entropy.fits_rows(p, logits, targets):
+    if cross_entropy.fits_rows(p, logits, targets) and not dc:
         cross_entropy.losses_by_rows(p, logits, targets, losses, statistics, grad)
         return
     cross_entropy.losses_in_passes(p, logits, targets, losses, statistics)
-    for name, output in (("target", dt), ("input", logits)):
+    for name, output in (("target", dt), ("weight", dc), ("input", logits)):
         if grad and output:
             cross_entropy.write_gradient(p, name, output, grad, logits, targets, statistics)
 
@@ -161,7 +177,7 @@ def plan(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> None:
         reduce(p, SUM, f"{OWN_WEIGHT}own", axes, share, "1 / total", wide, **values)
     elif share:
         elementwise(p, "1.0", share)
-    _sweep(p, arguments, losses, share, [*slopes, None])
+    _sweep(p, arguments, losses, share, [*slopes, None, None])
     targets.reduce(p, "loss", reduction, output, divisor, loss=losses)
 
 
@@ -175,14 +191,19 @@ def gradient(
     weight_slope: Value | None,
     bias_slope: Value | None,
 ) -> dict[str, Value]:
-    if input_slope:
-        slopes = zip(_LINEAR, (input_slope, weight_slope, bias_slope))
-        return {n: ops.map("g * s", s.dtype, g=grad, s=s) for n, s in slopes if s and n in needs}
-    grad = classes.sample_gradient(ops, grad, divisor, _logits_shape(arguments))
-    wanted = tuple(name for name in (*_LINEAR, "target") if name in needs)
-    given = [arguments[name] for name in (*_LINEAR, "target", *_OPTIONS)]
-    made = ops.linear_cross_entropy_backward(grad, *given, wanted)
-    return dict(zip(wanted, made if len(wanted) > 1 else [made]))
+    slopes = zip(_LINEAR, (input_slope, weight_slope, bias_slope))
+    found = {n: ops.map("g * s", s.dtype, g=grad, s=s) for n, s in slopes if s and n in needs}
+    if wanted := tuple(name for name in _DIFFERENTIABLE if name in needs and name not in found):
+        grad = classes.sample_gradient(ops, grad, divisor, _logits_shape(arguments))
+        given = [arguments[name] for name in (*_DIFFERENTIABLE, *_OPTIONS)]
+        made = ops.linear_cross_entropy_backward(grad, *given, wanted)
+        found.update(zip(wanted, made if len(wanted) > 1 else [made]))
+    if "weight" in needs:
+        weight, target = arguments["weight"], arguments["target"]
+        found["weight"] = class_weights.gradient(
+            ops, found["weight"], weight, target, _ignored(arguments), divisor
+        )
+    return found
 
 
 def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:

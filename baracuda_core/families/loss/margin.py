@@ -13,6 +13,7 @@ from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.families.loss.class_weights import sums_by_class
 from baracuda_core.families.loss.classes import check_indices, check_weight
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
 from baracuda_core.families.map import Exact, Position, Table, elementwise
@@ -122,10 +123,18 @@ def plan_multilabel(
     write_loss(p, "x", losses.shape, reduction_of(arguments), output, x=losses)
 
 
-def gradient(ops: Ops, grad: Value, slopes: Value, arguments: dict[str, Any]) -> Any:
+def gradient(
+    ops: Ops, needs: set[str], grad: Value, slopes: Value, arguments: dict[str, Any]
+) -> dict[str, Value]:
     like, n = arguments["input"], divisor_of(reduction_of(arguments), slopes.shape[:1])
     scaled = ops.map("g / n * s", like.dtype, g=grad.reshape(grad.size, 1), n=n, s=slopes)
-    return scaled.reshape(*like.shape)
+    found = {"input": scaled.reshape(*like.shape)}
+    if "weight" in needs:
+        target, *options = (arguments[name] for name in ("target", "p", "margin"))
+        each = ops.multi_margin_loss(like.to(slopes.dtype), target, *options, reduction="none")
+        terms = ops.map("g / n * each", slopes.dtype, g=grad, n=n, each=each)
+        found["weight"] = sums_by_class(ops, terms, target, arguments["weight"])
+    return found
 
 
 def triplet(

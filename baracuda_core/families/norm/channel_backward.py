@@ -5,19 +5,30 @@ these sum to the gradients of the bias and the weight. The second pass is
 dx = rstd * (w * dy - (A + h * B) / count), where A and B sum w * a and w * b over a group.
 """
 
+from math import prod
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.families.map import elementwise
 from baracuda_core.families.norm.channel import Channels
+from baracuda_core.families.norm.layer import per_row
+from baracuda_core.families.norm.layer_backward import eps_gradient
 from baracuda_core.families.paired_sums import paired_sums
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
 
+def by_group(x: Value, statistic: Value) -> tuple[Value, tuple[int, ...]]:
+    """As (samples, groups, channels of a group, positions), and the axes of a statistic."""
+    (samples, groups), (n, channels) = statistic.shape, (1, *x.shape[:2])[-2:]
+    grouped = x.reshape(n, groups, channels // max(groups, 1), prod(x.shape[2:]))
+    return grouped, (2, 3) if samples == n else (0, 2, 3)
+
+
 def gradient(
     ops: Ops,
+    needs: set[str],
     grad: Value,
     input: Value,
     weight: Value | None,
@@ -26,8 +37,18 @@ def gradient(
     training: bool = True,
     use_input_stats: bool = True,
 ) -> dict[str, Value]:
-    made = ops.channel_norm_backward(grad, input, weight, mean, rstd, training and use_input_stats)
-    return dict(zip(("input", "weight", "bias"), made))
+    measured = training and use_input_stats
+    dx, dw, db = ops.channel_norm_backward(grad, input, weight, mean, rstd, measured)
+    found = {"input": dx, "weight": dw, "bias": db}
+    if "eps" in needs:
+        (x, _), (dy, _) = by_group(input, mean), by_group(grad, mean)
+        w = weight and weight.reshape(*x.shape[1:3], 1)
+        found["eps"] = eps_gradient(ops, dy=dy, x=x, m=per_row(mean, x), r=per_row(rstd, x), w=w)
+    if not measured and ("running_mean" in needs or "running_var" in needs):
+        formula = "s = r if w is None else r * w; -s * db, -0.5 * s * r * dw"
+        made = ops.map(formula, [rstd.dtype] * 2, r=rstd, w=weight, dw=dw, db=db)
+        found["running_mean"], found["running_var"] = made
+    return found
 
 
 def infer(input: Spec) -> list[Spec]:

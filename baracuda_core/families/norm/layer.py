@@ -1,6 +1,6 @@
 """Norms over the last axes: rms_norm, layer_norm, and the forms that first add a residual."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
@@ -12,6 +12,9 @@ from baracuda_core.families.reduce import MOMENTS, SUM, reduce
 from baracuda_core.families.rows import as_rows
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
+from baracuda_core.value import Value
+
+Tensor = TypeVar("Tensor", bound=Value)
 
 
 def infer(
@@ -76,7 +79,7 @@ def plan_rows(p: Builder, op: Any, arguments: dict[str, Any], outputs: list[Any]
     normalize_rows(p, kind, x, rows(call.output), affine, call.eps, call.mean, call.rstd, *added)
 
 
-def per_row(statistic: Ref, x: Ref) -> Ref:
+def per_row(statistic: Tensor, x: Spec) -> Tensor:
     return statistic.reshape(*statistic.shape, *(1,) * (x.ndim - statistic.ndim))
 
 

@@ -20,6 +20,12 @@ _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a
 STANDARDIZED = "h = conj((x if m is None else x - m) * r); g = dy if w is None else dy * conj(w)"
 
 
+def eps_gradient(ops: Ops, **values: Any) -> Any:
+    """From the operands of STANDARDIZED, with d rstd / d eps = -rstd^3 / 2."""
+    terms = ops.map(f"{STANDARDIZED}; -0.5 * conj(r * r) * h * g", values["r"].dtype, **values)
+    return ops.sum(terms)
+
+
 def gradient(
     ops: Ops,
     needs: set[str],
@@ -36,7 +42,11 @@ def gradient(
     made = ops.layer_norm_backward(
         grad, grad_sum, input, weight, mean, rstd, *map(wanted.get, parameters)
     )
-    return dict(zip(("input", *wanted), made if wanted else [made]))
+    found = dict(zip(("input", *wanted), made if wanted else [made]))
+    if "eps" in needs:
+        m, r = (value and per_row(value, input) for value in (mean, rstd))
+        found["eps"] = eps_gradient(ops, dy=grad, x=input, m=m, r=r, w=weight)
+    return found
 
 
 def added_gradient(

@@ -48,9 +48,21 @@ def plan_in_passes(
 
 
 def gradient(
-    ops: Ops, grad: Value, input: Value, length: Value, p: float, dim: Dims, eps: Any
-) -> Any:
-    return ops.normalize_backward(grad, input, length, p, dim, eps)
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    input: Value,
+    length: Value,
+    p: float,
+    dim: Dims,
+    eps: Any,
+) -> dict[str, Value]:
+    found = {"input": ops.normalize_backward(grad, input, length, p, dim, eps)}
+    if "eps" in needs:
+        along = ops.map("real(conj(dy) * x)", length.dtype, dy=grad, x=input)
+        formula = "-along / eps / eps if y < eps else 0"
+        found["eps"] = ops.map(formula, length.dtype, along=along, y=length, eps=eps)
+    return found
 
 
 def infer_backward(input: Spec) -> Spec:

@@ -16,7 +16,7 @@ from baracuda_core.dtypes import DType
 from baracuda_core.families import layout
 from baracuda_core.families.map import operands as kinds
 from baracuda_core.families.map.operands import Constant, Operand, Output
-from baracuda_core.families.reduce.reducers import Reducer
+from baracuda_core.families.reduce.reducers import PROD, SCALED_PROD, Reducer
 from baracuda_core.formula import to_cuda, to_numpy
 from baracuda_core.formula.functions import cast
 from baracuda_core.formula.parse import Formula, parse
@@ -52,6 +52,7 @@ def reduce(
     if not refs or not refs[0].size:
         return
     compute = compute or kinds.compute_dtype(values, refs)
+    reducer = SCALED_PROD if reducer is PROD and compute.inexact else reducer
     texts = term, finish or ", ".join(reducer.fields) + ","
     formulas, operands = kinds.settle(texts, compute, values, statics)
     shapes = {name: v.shape for name, v in values.items() if isinstance(v, Ref | Operand)}

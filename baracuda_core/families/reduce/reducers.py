@@ -43,6 +43,23 @@ def _fold(combine: np.ufunc) -> Callable[[Array], tuple[Any, ...]]:
     return lambda terms: (combine.reduce(terms, -1, dtype=terms.dtype),)
 
 
+def _shifted(x: Array, by: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.ldexp(x, by)
+    return np.stack([np.ldexp(x.real, by), np.ldexp(x.imag, by)], -1).view(x.dtype)[..., 0]
+
+
+def _scaled_product(terms: Array) -> tuple[Any, ...]:
+    """Fractions are near 1, so a product of 64 stays in range."""
+    exponent = np.zeros(terms.shape[:-1], np.int64)
+    while terms.shape[-1] > 1:
+        _, own = np.frexp(np.fmax(abs(terms.real), abs(terms.imag)))
+        exponent += own.sum(-1)
+        terms = np.multiply.reduceat(_shifted(terms, -own), range(0, terms.shape[-1], 64), -1)
+    fraction = terms[..., 0] if terms.shape[-1] else terms.prod(-1)
+    return (_shifted(fraction, exponent.clip(-(2**29), 2**29).astype(np.int32)),)
+
+
 def _sum_exp(*unshifted: float) -> Callable[[Array], tuple[Any, ...]]:
     def host(terms: Array) -> tuple[Any, ...]:
         peak = np.fmax.reduce(terms, -1, keepdims=True, initial=-np.inf)
@@ -61,6 +78,7 @@ def _moments(terms: Array) -> tuple[Any, ...]:
 
 SUM = Reducer("Sum", ("total",), _fold(np.add))
 PROD = Reducer("Prod", ("total",), _fold(np.multiply))
+SCALED_PROD = Reducer("ScaledProd", ("total",), _scaled_product, private=1)  # PROD, of floats
 AMAX = Reducer("Amax", ("total",), _fold(np.maximum))
 AMIN = Reducer("Amin", ("total",), _fold(np.minimum))
 MAX = Reducer("Max", ("value", "index"), _extremum(np.argmax))

@@ -10,12 +10,14 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.lookup import require_indices
 from baracuda_core.families.sampling.batch import batch_of, by_row, check_per_row, flat_rows
 from baracuda_core.families.uniform import uniform
 from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 _THREADS = 256
 
@@ -78,3 +80,11 @@ def plan(
         *(p.dense(token_bytes), token_bytes.size, p.dense(token_offsets)),
         *(p.raising(bad_state), p.raising(bad_offset), output),
     )
+
+
+def gradient(
+    ops: Ops, grad: Value, transitions: Value, state: Any, token_bytes: Value, token_offsets: Value
+) -> Any:
+    automaton = transitions, state, token_bytes, token_offsets
+    mask = ops.grammar_mask_logits(filled(ops, grad, 0), *automaton)
+    return ops.map("0 if mask < 0 else g", grad.dtype, g=grad, mask=mask)

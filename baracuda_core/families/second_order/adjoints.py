@@ -6,6 +6,7 @@ from typing import Any
 
 from baracuda_core import dtypes
 from baracuda_core.families.indexing.constants import filled
+from baracuda_core.families.loss.class_weights import sums_by_class
 from baracuda_core.families.loss.classes import class_axis
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
@@ -47,10 +48,19 @@ def looked_up(ops: Ops, grad: Value, indices: Value, skipped: int) -> Any:
 
 
 def picked_class(
-    ops: Ops, grad: Value, target: Value, weight: Value | None, ignore_index: int
-) -> Any:
-    losses = ops.nll_loss(grad, target, weight, ignore_index=ignore_index, reduction="none")
-    return losses.unsqueeze(class_axis(grad.shape))
+    ops: Ops, needs: Collection[str], grad: Value, arguments: dict[str, Any]
+) -> dict[str, Value]:
+    target, weight, ignored = (arguments[name] for name in ("target", "weight", "ignore_index"))
+
+    def losses(weight: Value | None) -> Any:
+        each = ops.nll_loss(grad, target, weight, ignore_index=ignored, reduction="none")
+        return each.unsqueeze(class_axis(grad.shape))
+
+    found = {"grad": losses(weight)}
+    if "weight" in needs:
+        terms = losses(None).to(grad.dtype.wide) * arguments["grad"]
+        found["weight"] = sums_by_class(ops, terms, target, weight, ignored)
+    return found
 
 
 def resampled(ops: Ops, grad: Value, input_spec: Spec, arguments_spec: dict[str, Any]) -> Any:

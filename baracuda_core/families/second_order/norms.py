@@ -4,6 +4,8 @@ from math import prod
 from typing import Any
 
 from baracuda_core.dtypes import DType
+from baracuda_core.families.norm.channel_backward import by_group
+from baracuda_core.families.norm.layer import per_row
 from baracuda_core.families.norm.layer_backward import STANDARDIZED
 from baracuda_core.families.reduce import norms
 from baracuda_core.families.reduce.axes import Dims
@@ -16,6 +18,11 @@ def _through_statistics(ops: Ops, x: Value, count: int, **statistics: Value | No
 slope = r * r * r * (x if m is None else x - m)
 ((0 if grad_m is None else grad_m) - grad_r * conj(slope)) / n"""
     return ops.map(formula, x.dtype, x=x, n=count, **statistics)
+
+
+def _through_variance(ops: Ops, rstd: Value, grad_rstd: Value) -> Any:
+    """For eps too, which is added to it."""
+    return ops.map("-0.5 * g * conj(r * r * r)", rstd.dtype, g=grad_rstd, r=rstd)
 
 
 def _standardized_backward(
@@ -32,11 +39,12 @@ def _standardized_backward(
 
 
 def _per_row(statistic: Value | None, x: Value) -> Any:
-    return statistic and statistic.reshape(*statistic.shape, *(1,) * (x.ndim - statistic.ndim))
+    return statistic and per_row(statistic, x)
 
 
 def layer_statistics(
     ops: Ops,
+    needs: set[str],
     rstd: Value,
     grad_rstd: Value,
     input: Value | None = None,
@@ -48,8 +56,11 @@ def layer_statistics(
     assert x
     named = {"m": mean, "r": rstd, "grad_m": grad_mean, "grad_r": grad_rstd}
     rows = {name: _per_row(value, x) for name, value in named.items()}
-    found = _through_statistics(ops, x, prod(x.shape[rstd.ndim :]), **rows)
-    return dict.fromkeys(("input", "x", "residual"), found)
+    dx = _through_statistics(ops, x, prod(x.shape[rstd.ndim :]), **rows)
+    found = dict.fromkeys(("input", "x", "residual"), dx)
+    if "eps" in needs:
+        found["eps"] = _through_variance(ops, rstd, grad_rstd)
+    return found
 
 
 def layer_backward(
@@ -73,15 +84,9 @@ def layer_backward(
     ]
 
 
-def _grouped(x: Value, statistic: Value) -> tuple[Value, tuple[int, ...]]:
-    """As (samples, groups, channels of a group, positions), and the axes of a statistic."""
-    (samples, groups), (n, channels) = statistic.shape, (1, *x.shape[:2])[-2:]
-    grouped = x.reshape(n, groups, channels // max(groups, 1), prod(x.shape[2:]))
-    return grouped, (2, 3) if samples == n else (0, 2, 3)
-
-
 def channel_statistics(
     ops: Ops,
+    needs: set[str],
     input: Value,
     mean: Value,
     rstd: Value,
@@ -89,14 +94,17 @@ def channel_statistics(
     grad_mean: Value | None = None,
     training: bool = True,
     use_input_stats: bool = True,
-) -> dict[str, Value]:
+) -> dict[str, Value | None]:
+    found: dict[str, Value | None] = {}
+    if "eps" in needs or "running_var" in needs:
+        found["eps"] = _through_variance(ops, rstd, grad_rstd)
     if not (training and use_input_stats):
-        return {}
-    x, axes = _grouped(input, mean)
+        return {**found, "running_mean": grad_mean, "running_var": found.get("eps")}
+    x, axes = by_group(input, mean)
     named = {"m": mean, "r": rstd, "grad_m": grad_mean, "grad_r": grad_rstd}
     rows = {name: _per_row(value, x) for name, value in named.items()}
-    found = _through_statistics(ops, x, prod(x.shape[d] for d in axes), **rows)
-    return {"input": found.reshape(*input.shape)}
+    dx = _through_statistics(ops, x, prod(x.shape[d] for d in axes), **rows)
+    return {**found, "input": dx.reshape(*input.shape)}
 
 
 def channel_backward(
@@ -108,7 +116,7 @@ def channel_backward(
     rstd: Value,
     measured: bool,
 ) -> list[Value]:
-    (x, axes), (dy, _) = _grouped(input, mean), _grouped(grad, mean)
+    (x, axes), (dy, _) = by_group(input, mean), by_group(grad, mean)
     m, r, w = _per_row(mean, x), _per_row(rstd, x), weight and weight.reshape(*x.shape[1:3], 1)
     dx, terms = _standardized_backward(ops, axes, measured, dy=dy, x=x, m=m, r=r, w=w)
     sums = (ops.sum(t.to(rstd.dtype), (0, 3)).reshape(prod(x.shape[1:3])) for t in (terms, dy))

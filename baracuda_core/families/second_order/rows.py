@@ -36,7 +36,11 @@ def cross_entropy(
     axis, wide = class_axis(input.shape), input.dtype.wide
     by_class = input.shape[axis], *(1,) * (input.ndim - axis - 1)
     log_p = ops.log_softmax(input, axis, dtype=wide)
-    values = {"g": grad, "w": weight and weight.reshape(*by_class), "s": label_smoothing}
+    values: dict[str, Any] = {
+        "g": grad,
+        "w": weight and weight.reshape(*by_class),
+        "s": label_smoothing,
+    }
     scale = "k = g if w is None else g * w"
     if of == "target":
         return ops.map(f"{scale}; -k * (1 - s) * log_p", target.dtype, log_p=log_p, **values)
@@ -45,6 +49,12 @@ def cross_entropy(
         indices = target.reshape(*geometry.replaced(input.shape, axis, 1))
         t = ops.eq(indices, ops.arange(by_class[0], device=input.device).reshape(*by_class))
         kept = ops.ne(indices, ignore_index)
+    if of == "weight":
+        assert weight
+        formula = "q = (1 - s) * t + s / n; -g * q * log_p if soft or (kept and q != 0) else 0"
+        values.update(t=t, kept=kept, n=by_class[0], soft=target.dtype.inexact, w=None)
+        terms = ops.map(formula, wide, log_p=log_p, **values)
+        return terms.sum_to(by_class).reshape(*weight.shape)
     formula = f"{scale}; k * ((1 - s) * t + s / n) if kept else 0"
     q = ops.map(formula, wide, t=t, kept=kept, n=by_class[0], **values)
     mass = ops.sum(q, axis, True)

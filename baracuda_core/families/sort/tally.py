@@ -98,3 +98,7 @@ def plan(p: Builder, sku: Sku, input: Ref, weights: Ref | None, size: int, outpu
         f"Given<{input.dtype.ctype}>", lambda: struct(samples, size, p.raising(fault)), on_host
     )
     p.copy(output, tally(p, sku, binner, input.size, size, weights))
+
+
+def gradient(ops: Ops, grad: Value, input: Value) -> dict[str, Value]:
+    return {"weights": ops.take_rows(grad, input.to(dtypes.int64))}

@@ -201,3 +201,28 @@ def plan(
         fill=fill_value,
         compute=input.dtype.wide,
     )
+
+
+def gradient(
+    ops: Ops, op: Op, needs: set[str], grad: Value, input: Value, dim: int | None, size: int
+) -> dict[str, Value]:
+    return _shared(ops, op.traits["sorts"], needs, grad, input, dim, size)
+
+
+def runs_gradient(ops: Ops, grad_values: Value, input: Value, sorts: bool) -> dict[str, Value]:
+    return _shared(ops, sorts, set(), grad_values, input, None, input.size)
+
+
+def _shared(
+    ops: Ops, sorts: bool, needs: set[str], grad: Value, input: Value, dim: int | None, size: int
+) -> dict[str, Value]:
+    """Equal elements share their value's gradient."""
+    find = ops.unique if sorts else ops.unique_consecutive
+    _, inverse, counts = find(input, return_inverse=True, return_counts=True, dim=dim, size=size)
+    rows = grad.movedim(dim or 0, 0)
+    values = {"g": rows, "n": counts.reshape(size, *(1,) * (rows.ndim - 1))}
+    spread = ops.take_rows(ops.map("g / maximum(n, 1.0)", grad.dtype, **values), inverse)
+    found = {"input": spread if dim is None else spread.movedim(0, dim)}
+    if "fill_value" in needs:
+        found["fill_value"] = ops.map("g if n == 0 else 0", grad.dtype.wide, **values)
+    return found

@@ -66,7 +66,7 @@ def gradient(
         if density:
             shares = shares / ops.sum(ops.where(ops.ge(cells, 0), weight.reshape(weight.size), 0))
         found["weight"] = shares.reshape(*weight.shape)
-    if "input" in needs and bounds is None and type(bins) in (int, tuple) and input.size:
+    if "input" in needs and bounds is None and not isinstance(bins, Value | list) and input.size:
         columns = [_for_extremes(ops, *pair) for pair in zip(coordinates, pulls)]
         found["input"] = ops.stack(columns, 1).reshape(*input.shape)
     return found

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from baracuda_core import forks
 from baracuda_core.errors import ArgumentTypeError
 
 Kind = Literal["bool", "uint", "int", "float", "complex"]
@@ -69,9 +70,9 @@ _MANTISSA_BITS = {"f64": 52, "f32": 23, "f16": 10, "bf16": 7, "e4m3": 3, "e5m2":
 @cache
 def _numpy_dtype(name: str) -> np.dtype[Any]:
     """ml_dtypes can take a second to import, and calls on a GPU never need it."""
-    found: np.dtype[Any] = np.dtype(
-        getattr(np, name, None) or getattr(import_module("ml_dtypes"), name)
-    )
+    with forks.held_off():
+        scalar = getattr(np, name, None) or getattr(import_module("ml_dtypes"), name)
+    found: np.dtype[Any] = np.dtype(scalar)
     return found
 
 

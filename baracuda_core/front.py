@@ -1,13 +1,13 @@
 """What the core and each adapter share: a function for every op, over the native call path."""
 
 import linecache
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from baracuda_core import _native, catalog, tuning
+from baracuda_core import _native, catalog, forks, tuning
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.op import Op
@@ -16,10 +16,10 @@ from baracuda_core.catalog.surface import SUBMODULES, Surface, docstring
 from baracuda_core.errors import BaracudaError
 from baracuda_core.planning.blueprint import Blueprint, Seen
 from baracuda_core.planning.flat import flatten, flatten_arguments
-from baracuda_core.planning.gradients import Backward
 from baracuda_core.planning.inference import as_value, bind, blame, infer
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.preference import Preference
+from baracuda_core.pullback import Pullback
 from baracuda_core.spec import Spec, View, as_device, ordinal_of
 from baracuda_core.value import Counted, Value
 
@@ -129,19 +129,13 @@ class Front:
         return FrontOps(self, prefer and prefer._replace(choice=None))
 
     def vjp(
-        self, op: Op, values: Values, prefer: Preference | None
+        self, op: Op, values: Values, prefer: Preference | None, wrt: Collection[str] | None = None
     ) -> tuple[Any, Callable[..., Any]]:
         """For fronts with no autograd of their own."""
-        from baracuda_core.pullback import Pullback
-
         values = self.prepared(op, values, prefer)
-        made = self.results(op, values, prefer, True)
+        made = self.results(op, values, prefer, op.differentiable)
         arguments, results = flatten_arguments(op, values), flatten(op.results, made)
-        every = arguments.tensors + results.tensors
-        specs = [self.spec(tensor) for tensor in every]
-        backward = Backward(op, arguments, results, specs, [True] * len(arguments.tensors))
-        kept = [every[i] for i in backward.keeps]
-        return op.public(made), Pullback(backward, kept, self.namespace(prefer))
+        return op.public(made), Pullback(op, arguments, results, wrt, self.namespace(prefer))
 
     def dispatcher(self, op: Op, listed: bool = False, saved: bool = False) -> Callable[..., Any]:
         """(*values, prefer, out) -> the public result or, if `listed`, all of `op.results`."""
@@ -153,7 +147,9 @@ class Front:
     def new_dispatcher(self, op: Op, resolve: Callable[..., _native.Plan]) -> Callable[..., Any]:
         keyings = [*(p.keying for p in op.parameters), signature.STATIC, signature.RUNTIME]
         names = [*op.names, "prefer", "out"]
-        return _native.Dispatcher(op.name, names, keyings, resolve, self.framework).builtin()
+        mutates = [name in op.entry.mutates for name in names] if op.entry.mutates else []
+        made = _native.Dispatcher(op.name, names, keyings, mutates, resolve, self.framework)
+        return made.builtin()
 
     def resolve(
         self, op: Op, listed: bool, saved: bool, arguments: Values, described: Values
@@ -165,7 +161,9 @@ class Front:
             unseen = (Seen(Ref.described(layout), *flags) for layout, *flags in described)
             return Blueprint(op, values, lambda _: next(unseen), prefer, out, saved)
 
-        blueprint = tuning.tuned(plan_with, prefer)
+        with forks.held_off():
+            blueprint = tuning.tuned(plan_with, prefer)
+            program = blueprint.program()
         results, inputs = flatten(op.results, blueprint.results), blueprint.inputs
 
         gather: Callable[..., Any] | None = None
@@ -173,9 +171,7 @@ class Front:
             rebuild = results.emptied().filled
             gather = (lambda *t: rebuild(t)) if listed else (lambda *t: op.public(rebuild(t)))
         ordinal = ordinal_of(blueprint.call.device)
-        plan = _native.Plan(
-            blueprint.program(), ordinal, blueprint.written, len(results.tensors), gather
-        )
+        plan = _native.Plan(program, ordinal, blueprint.written, len(results.tensors), gather)
         for result in leaves([results.tensors, blueprint.workspace]):
             if isinstance(result, View):
                 plan.add_result(result.base, self.view, (result,), (), False)

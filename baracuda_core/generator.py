@@ -1,30 +1,40 @@
 """The state behind random ops."""
 
+import os
 import secrets
-from threading import Lock
+from weakref import WeakSet
 
 import numpy as np
 
-from baracuda_core.errors import ArgumentTypeError
+from baracuda_core import forks
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.tensor import Tensor
+
+_unseeded: WeakSet["Generator"] = WeakSet()
+_inherited: list[object] = []  # a child cannot free its parent's GPU memory
 
 
 class Generator:
     """A seed, and on each device a count of the calls made so far.
 
     The count lives on the device, so a captured graph draws anew on each replay. A seed gives the
-    same random bits on every device.
+    same random bits on every device. With none the system gives one, anew in a forked child.
     """
 
     def __init__(self, seed: int | None = None) -> None:
-        self._lock = Lock()
+        self._lock = forks.Lock()
         self.manual_seed(secrets.randbits(64) if seed is None else seed)
+        if seed is None:
+            _unseeded.add(self)
 
     def manual_seed(self, seed: int) -> None:
         if not isinstance(seed, int | np.integer):
             raise ArgumentTypeError(f"Generator: 'seed' must be an int, not {seed!r}")
+        if not -(2**63) <= int(seed) < 2**64:
+            raise ArgumentValueError("Generator: 'seed' does not fit in 64 bits")
         self.seed = int(seed) % 2**64
         self._states: dict[str, Tensor] = {}
+        _unseeded.discard(self)
 
     def state(self, device: str) -> Tensor:
         """Its first use on a device copies from the host, which a capturing stream cannot do."""
@@ -46,4 +56,11 @@ class Generator:
             return key
 
 
+def _reseed() -> None:
+    for generator in _unseeded:
+        _inherited.append(generator._states)
+        generator.seed, generator._states = secrets.randbits(64), {}
+
+
+os.register_at_fork(after_in_child=_reseed)
 default_generator = Generator()

@@ -1,13 +1,14 @@
 """CUDA graphs: the calls of a block or a function, recorded once and launched again as one."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, Generic, Self, TypeVar
+from copy import deepcopy
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from baracuda_core import backends, ops, streams
-from baracuda_core.backends import faults
+from baracuda_core import _native, backends, forks, streams
 from baracuda_core.errors import ArgumentValueError, BackendError
+from baracuda_core.planning import sharing
 from baracuda_core.spec import Spec, as_device, ordinal_of
 from baracuda_core.tensor import Tensor, empty
 from baracuda_core.transfer import asarray, copy_into
@@ -38,6 +39,9 @@ class Graph:
         streams.recording.add(self._stream)
         self._scope = ExitStack()
         self._scope.enter_context(streams.stream(self._stream))
+        self._recording = _native.Recording(ordinal_of(self.device))
+        self._recording.start()
+        self._scope.callback(self._recording.stop)
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -49,40 +53,87 @@ class Graph:
             weakref.finalize(self, self._backend.destroy_graph, self._executable).atexit = False
 
     def replay(self) -> None:
-        """Launches the calls on the current stream, which alone orders them with other work."""
+        """Launches the calls. They take a stream, and are ordered, as one call of an op is."""
         if self._executable is None:
             raise BackendError("Graph: nothing was recorded; make the calls within `with graph:`")
-        faults.raise_pending(self._backend.fault_address)
-        self._backend.launch_graph(self._executable, streams.current_stream())
+        self._recording.replay(int(self._executable))
+
+
+class _Recorded(NamedTuple):
+    graph: Graph
+    inputs: list[Tensor]
+    written: list[int]  # among the inputs
+    results: Any
 
 
 class graphed(Generic[Result]):
     """A function of tensors, replayed from one graph for each set of shapes and dtypes.
 
-    Each call copies its arguments, from any device, to the tensors that were recorded, and returns
-    the recorded results, which the next call overwrites. On the CPU it calls the function.
+    Each call copies its arguments, from any device, to the tensors that were recorded, and copies
+    back those that the function writes. It returns copies of the results or, with `reuse_results`,
+    the recorded ones, which the next call overwrites. On the CPU it calls the function.
     """
 
-    def __init__(self, function: Callable[..., Result], device: Any = None) -> None:
-        self.function = function
+    def __init__(
+        self, function: Callable[..., Result], device: Any = None, *, reuse_results: bool = False
+    ) -> None:
+        self.function, self.reuse_results = function, reuse_results
         self.device = backends.default_device() if device is None else as_device(device)
-        self._recorded: dict[object, tuple[Graph, list[Tensor], Result]] = {}
+        self._recorded: dict[object, _Recorded] = {}
+        self._lock = forks.Lock()
 
     def __call__(self, *arguments: Any) -> Result:
-        if self.device == "cpu":
-            return self.function(*(asarray(x, device="cpu") for x in arguments))
         tensors = [asarray(x) for x in arguments]
+        if self.device == "cpu" or streams.current_stream() in streams.recording:
+            return self.function(*(asarray(x, device=self.device) for x in tensors))
+        with self._lock:
+            recorded = self._record(tensors)
+            if self._needs_its_own_memory(recorded, tensors):
+                inputs = [asarray(x, device=self.device) for x in tensors]
+                results = self.function(*inputs)
+            else:
+                inputs, results = recorded.inputs, self._replay(recorded, tensors)
+            for i in recorded.written:
+                if inputs[i] is not tensors[i]:
+                    copy_into(tensors[i], inputs[i])
+            return results
+
+    def _record(self, tensors: Sequence[Tensor]) -> _Recorded:
         key = tuple((x.shape, x.dtype) for x in tensors)
         if key not in self._recorded:
-            inputs = [empty(Spec(x.shape, x.dtype, None, self.device)) for x in tensors]
+            inputs = [empty(Spec(*pair, None, self.device)) for pair in key]
             with Graph(self.device) as graph:
                 results = self.function(*inputs)
-            self._recorded[key] = graph, inputs, results
-        graph, inputs, results = self._recorded[key]
-        for target, source in zip(inputs, tensors):
-            if source.device == self.device:
-                ops.astype(source, target.dtype, out=target)
-            else:
-                copy_into(target, source)
-        graph.replay()
+            written = [i for i, x in enumerate(inputs) if graph._recording.use_of(x)[1]]
+            self._recorded[key] = _Recorded(graph, inputs, written, results)
+        return self._recorded[key]
+
+    def _replay(self, recorded: _Recorded, tensors: Sequence[Tensor]) -> Result:
+        for pair in zip(recorded.inputs, tensors):
+            copy_into(*pair)
+        recorded.graph.replay()
+        results: Result = recorded.results if self.reuse_results else deepcopy(recorded.results)
         return results
+
+    def _needs_its_own_memory(self, recorded: _Recorded, tensors: Sequence[Tensor]) -> bool:
+        """Whether an argument shares memory with another, or with a tensor that the function
+        closes over, and one of the two is written. A copy would not see that write."""
+        for i in recorded.written:
+            if tensors[i].readonly:
+                raise ArgumentValueError(f"graphed: argument {i} is written, but is read-only")
+            for j, other in enumerate(tensors):
+                if i != j and sharing.overlap(_placed(tensors[i]), _placed(other)):
+                    if other.device != self.device:
+                        raise ArgumentValueError(
+                            f"graphed: arguments {i} and {j} share memory that is written; "
+                            f"move it to {self.device}"
+                        )
+                    return True
+        uses = (recorded.graph._recording.use_of(x) for x in tensors)
+        return any(
+            written or (read and i in recorded.written) for i, (read, written) in enumerate(uses)
+        )
+
+
+def _placed(tensor: Tensor) -> sharing.Placed:
+    return sharing.Placed(tensor.data_ptr, tensor.spec)

@@ -13,6 +13,7 @@ from baracuda_core.catalog.signature import RUNTIME
 from baracuda_core.core_front import CORE
 from baracuda_core.dtypes import int32
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
+from baracuda_core.front import Front
 from baracuda_core.planning.blueprint import Blueprint, Seen
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.selection import precision
@@ -155,17 +156,27 @@ def can_implement(
     return Verdict(None)
 
 
-def differentiable_call(
-    op: str, args: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[Op, list[Any]]:
-    found = catalog.find(op)
-    if not found.differentiable:
-        raise ArgumentValueError(f"{found.name}: it has no gradient")
-    return found, _arguments(found, args, kwargs)
+def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ...]]]]:
+    def vjp(
+        op: str,
+        /,
+        *args: Any,
+        wrt: str | Sequence[str] | None = None,
+        prefer: Preference | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
+        """The op's result, and a function from its cotangents to the gradients of the parameters
+        `wrt`: by default, of all that the op is differentiable in."""
+        found, names = catalog.find(op), [wrt] if isinstance(wrt, str) else wrt
+        if names is None and not found.differentiable:
+            raise ArgumentValueError(f"{found.name}: it has no gradient")
+        values = _arguments(found, args, kwargs)
+        owners = flatten_arguments(found, values).owners
+        if strays := [name for name in names or () if name not in owners]:
+            raise ArgumentValueError(f"{found.name}: 'wrt' names {strays[0]!r}, which is no tensor")
+        return front.vjp(found, values, prefer, names)
+
+    return vjp
 
 
-def vjp(
-    op: str, /, *args: Any, prefer: Preference | None = None, **kwargs: Any
-) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-    """The op's result, and a function from its cotangents to the gradients of its tensors."""
-    return CORE.vjp(*differentiable_call(op, args, kwargs), prefer)
+vjp = vjp_of(CORE)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core import _native
+from baracuda_core import _native, foreign
 from baracuda_core.dtypes import UINT_OF_SIZE, DType, as_dtype
-from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.spec import Spec, ordinal_of
 
 _DL_CPU, _DL_CUDA = 1, 2
@@ -51,6 +51,43 @@ class Tensor(_native.Array):
     def item(self) -> Any:
         return self.numpy().item()
 
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ArgumentValueError(
+                f"the truth of {self.size} elements is ambiguous; use ops.any or ops.all"
+            )
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __complex__(self) -> complex:
+        return complex(self.numpy())
+
+    def __index__(self) -> int:
+        return self.numpy().__index__()
+
+    def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
+        from baracuda_core.comparison import compare
+
+        return compare("eq", self, other)
+
+    def __ne__(self, other: object) -> "Tensor":  # type: ignore[override]
+        from baracuda_core.comparison import compare
+
+        return compare("ne", self, other)
+
+    __hash__ = _native.Array.__hash__
+
+    def __deepcopy__(self, _: object) -> "Tensor":
+        from baracuda_core import ops
+
+        copy: Tensor = ops.astype(self, self.dtype)
+        return copy
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self.device != "cpu":
             raise ArgumentTypeError(f"the tensor is on {self.device}; copy it with .numpy()")
@@ -81,7 +118,9 @@ class Tensor(_native.Array):
             if kind not in (_DL_CPU, _DL_CUDA):
                 raise BufferError(f"cannot export to DLPack device {dl_device}")
             source = copy_to(self, "cpu" if kind == _DL_CPU else f"cuda:{index}")
-        return source._export(1 if stream is None else stream, versioned)
+        stream, ordinal = 1 if stream is None else stream, ordinal_of(source.device)
+        keeper = foreign.keeper_of(stream, ordinal) if ordinal >= 0 and stream > 2 else None
+        return source._export(stream, versioned, keeper)
 
 
 _native.set_tensor_class(Tensor)

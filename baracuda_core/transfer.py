@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import _native, ops, streams
+from baracuda_core import _native, foreign, ops, streams
 from baracuda_core.backends import backend_for
-from baracuda_core.dtypes import as_dtype
+from baracuda_core.dtypes import DType, as_dtype
 from baracuda_core.errors import ArgumentTypeError, BackendError, BaracudaError
 from baracuda_core.formula.functions import cast
 from baracuda_core.spec import Spec, as_device
 from baracuda_core.tensor import Tensor, empty
+from baracuda_core.trees import leaves
 
 
 def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
@@ -19,8 +20,10 @@ def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     `x` is a DLPack tensor or capsule, a number or a nested list. Negative strides are copied away.
     """
     if isinstance(x, list | tuple | int | float | complex | np.generic):
+        if any(map(foreign.is_masked, set(map(type, leaves(x))))):
+            raise ArgumentTypeError(f"asarray: an item of 'x' {foreign.MASKED}")
         try:
-            x = np.asarray(x) if dtype is None else cast(x, as_dtype(dtype))
+            x = np.asarray(x) if dtype is None else _converted(x, as_dtype(dtype))
         except (ValueError, OverflowError) as error:
             raise ArgumentTypeError(f"asarray: 'x' is not an array of numbers: {error}") from None
     try:
@@ -36,15 +39,29 @@ def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     return tensor
 
 
+def _converted(x: Any, dtype: DType) -> Any:
+    """Python's integers go to an integer dtype exactly, or NumPy refuses them."""
+    if dtype.kind in ("int", "uint") and all(isinstance(item, int) for item in leaves(x)):
+        return np.array(x, dtype.numpy)
+    found = np.asarray(x)
+    return cast(found.astype(np.float64) if found.dtype == object else found, dtype)
+
+
 def copy_to(tensor: Tensor, device: str) -> Tensor:
-    """A row-major copy, which is complete when this returns."""
+    """A row-major copy. One between devices is complete when this returns."""
     target = empty(Spec(tensor.shape, tensor.dtype, None, device))
     copy_into(target, tensor)
     return target
 
 
 def copy_into(target: Tensor, tensor: Tensor) -> None:
-    """`target` is row-major, and no other stream is using it."""
+    """Both have one shape and dtype."""
+    if target.device == tensor.device:
+        ops.astype(tensor, target.dtype, out=target)
+        return
+    if target.readonly or not target.spec.is_contiguous:
+        copy_into(target, copy_to(tensor, target.device))
+        return
     stream = streams.current_stream()
     if stream in streams.recording:
         if tensor.device != "cpu":
@@ -52,6 +69,8 @@ def copy_into(target: Tensor, tensor: Tensor) -> None:
         stream = streams.LEGACY_STREAM  # a constant of the graph, which is copied once
     source: Tensor = tensor if tensor.spec.is_contiguous else ops.contiguous(tensor)
     if source.size:
-        source._export(stream, True)  # makes the stream wait for the tensor's last writer
+        source._order_before(stream, False)
+        target._order_before(stream, True)
+        target._tell_of_write()
         backend = backend_for(target.device if source.device == "cpu" else source.device)
         backend.copy(target.data_ptr, source.data_ptr, source.spec.nbytes, stream)

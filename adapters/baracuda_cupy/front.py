@@ -1,6 +1,6 @@
 """The way of a call from CuPy. It has no FP8, so such arrays are bc.Tensors over its memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -16,7 +16,7 @@ from baracuda_core.front import Front, Maker, Values, needs_preparing
 from baracuda_core.generator import default_generator
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.namespace import leaves
-from baracuda_core.plans import differentiable_call
+from baracuda_core.plans import vjp_of
 from baracuda_core.spec import Spec, View, ordinal_of
 
 
@@ -114,10 +114,4 @@ class CupyFront(Front):
 
 
 CUPY = CupyFront()
-
-
-def vjp(
-    op: str, /, *args: Any, prefer: Preference | None = None, **kwargs: Any
-) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-    """As `baracuda_core.vjp`, on CuPy arrays."""
-    return CUPY.vjp(*differentiable_call(op, args, kwargs), prefer)
+vjp = vjp_of(CUPY)

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from baracuda_core import dtypes
+from baracuda_core.catalog.signature import is_tensor
 from baracuda_core.spec import Spec
 
 _NARROWED = {
@@ -14,6 +15,11 @@ _NARROWED = {
     dtypes.float64: dtypes.float32,
     dtypes.complex128: dtypes.complex64,
 }
+
+
+def as_array(operand: Any) -> Any:
+    """An eager transform hands a rule a Python number as it is, which would pass for no operand."""
+    return operand if is_tensor(operand) else jax.numpy.asarray(operand)
 
 
 def type_of(array: Any) -> Any:

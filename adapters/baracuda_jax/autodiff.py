@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from baracuda_core.planning.gradients import Backward, no_second_derivative
-from baracuda_jax.arrays import spec_of, varying_axes, varying_over
+from baracuda_core.planning.gradients import Backward, missing_gradients
+from baracuda_jax.arrays import as_array, spec_of, varying_axes, varying_over
 from baracuda_jax.call import Call
+from baracuda_jax.missing_gradients import MISSING
 from baracuda_jax.primitive import PRIMITIVE
 
 TANGENTS: Any = Primitive("baracuda_tangents")
@@ -41,20 +42,28 @@ def _conjugated(array: Any) -> Any:
 
 
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
-    op, whole = call.op, replace(call, saved=True)
-    if not op.differentiable:
-        made = PRIMITIVE.bind(*arrays, call=call)
-        if op.entry.serves and any(spec_of(array).dtype.inexact for array in made):
-            raise no_second_derivative(op)
-        return made, [*map(_zero, made)]
+    arrays = [*map(as_array, arrays)]
+    op, whole, arguments = (
+        call.op,
+        replace(call, saved=call.op.differentiable),
+        call.arguments(arrays),
+    )
     made, results = PRIMITIVE.bind(*arrays, call=whole), whole.layout(arrays).results
     every = [*arrays, *made[: len(results.owners)]]
-    asked = [type(tangent) is not ad.Zero for tangent in tangents]
-    rule = Backward(op, call.arguments(arrays), results, [*map(spec_of, every)], asked)
+    specs = [*map(spec_of, every)]
+    asked = [type(t) is not ad.Zero and s.dtype.inexact for t, s in zip(tangents, specs)]
+    rule = Backward(op, arguments, results, specs, asked)
     hidden = [i for i, o in enumerate(results.owners) if o in op.entry.saved and not call.saved]
     live = {i: _zero(made[i]).aval for i, on in enumerate(rule.varying) if on and i not in hidden}
     found = {}
-    if live and rule.needs:
+    if missing := missing_gradients(op, arguments, asked.__getitem__):
+        written = range(len(results.owners), 0 if op.differentiable else len(made))
+        live |= {i: _zero(made[i]).aval for i in written if spec_of(made[i]).dtype.inexact}
+        first, message = next(iter(missing.items()))
+        if live:
+            types = tuple(live.values())
+            found = dict(zip(live, MISSING.bind(tangents[first], message=message, types=types)))
+    elif live and rule.needs:
         moving = [tangent for tangent, wanted in zip(tangents, rule.wanted) if wanted]
         operands = *(every[i] for i in rule.keeps), *moving
         found = dict(zip(live, TANGENTS.bind(*operands, linear=_Linear(call, rule, live))))
@@ -66,7 +75,7 @@ def _transposed(cotangents: Sequence[Any], *operands: Any, linear: _Linear) -> l
     rule, ops = linear.rule, linear.call.front.namespace(linear.call.prefer)
     kept, tangents = operands[: len(rule.keeps)], operands[len(rule.keeps) :]
     arriving = {
-        i: ops.wrap(_conjugated(cotangent))
+        i: ops.wrap(_conjugated(as_array(cotangent)))
         for i, cotangent in zip(linear.live, cotangents)
         if type(cotangent) is not ad.Zero
     }
@@ -84,6 +93,7 @@ def _transposed(cotangents: Sequence[Any], *operands: Any, linear: _Linear) -> l
 
 def _tangents(*operands: Any, linear: _Linear) -> list[Any]:
     rule, ops = linear.rule, linear.call.front.namespace(linear.call.prefer)
+    operands = (*map(as_array, operands),)
     kept, moving = operands[: len(rule.keeps)], map(ops.wrap, operands[len(rule.keeps) :])
     tangents = [next(moving) if wanted else None for wanted in rule.wanted]
     found = rule.tangents(ops, kept, tangents, [i in linear.live for i in range(len(rule.varying))])

@@ -31,6 +31,7 @@ class Call:
     text: str
     prefer: Preference | None
     saved: bool
+    eager: bool = False  # it is a computation of its own, which its caller is about to read
 
     def __repr__(self) -> str:
         return f"{self.op.name}({self.text[1:-1]})"

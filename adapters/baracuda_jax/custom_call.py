@@ -49,12 +49,12 @@ def _runtime_numbers(op: Op, values: Values) -> list[Any]:
     return [leaf for leaf in leaves(runtime) if not isinstance(leaf, Hole)]
 
 
-def _resolve(text: str, ordinal: int) -> tuple[_native.Program, list[Any]]:
-    *description, workspace_bytes = call_text.parsed(text)
+def _resolve(text: str, ordinal: int) -> tuple[_native.Program, list[Any], bool]:
+    *description, workspace_bytes, waits = call_text.parsed(text)
     blueprint = _plan(description, device_of(ordinal))
     if blueprint.builder.workspace_bytes > workspace_bytes:
         raise BackendError(f"{description[0]}: it was traced for another device; trace it again")
-    return blueprint.program(), _runtime_numbers(blueprint.call.op, description[1])
+    return blueprint.program(), _runtime_numbers(blueprint.call.op, description[1]), waits
 
 
 for _platform, _handler in zip(("cpu", "CUDA"), _native.xla_handlers(_resolve)):
@@ -76,10 +76,17 @@ def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -
     scratch = [jax.ShapeDtypeStruct((workspace_bytes,), "uint8")] if workspace_bytes else []
     mutated = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in blueprint.written]
     first_alias = len(results) + len(scratch)
+    # A fault shows as NaN in float results. With none, or outside jit, the call waits to raise it.
+    visible = [
+        *leaves(blueprint.results[: len(call.op.entry.outputs)]),
+        *(specs[i] for i in blueprint.written),
+    ]
+    waits = call.eager or not any(spec.dtype.inexact for spec in visible)
+    # The preference is the builder's, which holds the tuned choice.
+    text = call_text.write([*described(blueprint.builder.prefer), workspace_bytes, waits])
     made = jax.ffi.ffi_call(
         _TARGET,
         [*results, *scratch, *mutated],
         input_output_aliases={slot: first_alias + i for i, slot in enumerate(blueprint.written)},
-        # The preference is the builder's, which holds the tuned choice.
-    )(*arrays, call=call_text.write([*described(blueprint.builder.prefer), workspace_bytes]))
+    )(*arrays, call=text)
     return [*made[: len(results)], *made[first_alias:]]

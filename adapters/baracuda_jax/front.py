@@ -1,6 +1,7 @@
 """The way of a call from JAX: a view as JAX's own ops, anything else as a custom call."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from baracuda_core import Generator, Preference, geometry
+from baracuda_core import Generator, Preference, foreign, geometry
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
@@ -63,6 +64,8 @@ class JaxFront(Front):
                 raise ArgumentTypeError(f"{op.name}: 'prefer' must be a bc.Preference")
             flat = flatten_arguments(op, values)
             for owner, array in zip(flat.owners, flat.tensors):
+                if foreign.is_masked(type(array)):
+                    raise ArgumentTypeError(f"{op.name}: '{owner}' {foreign.MASKED}")
                 if not isinstance(array, jax.Array | np.ndarray | Generator):
                     raise ArgumentTypeError(f"{op.name}: '{owner}' is not a JAX array")
             *results, updated = self.results(op, self.prepared(op, values, prefer), prefer, False)
@@ -87,7 +90,7 @@ class JaxFront(Front):
         if is_traced(arrays):
             return _traced(call, *arrays)
         call, operands, _ = call.without_numbers(arrays)
-        results: list[Any] = _compiled(call)(*operands)
+        results: list[Any] = _compiled(replace(call, eager=True))(*operands)
         return results
 
 

@@ -1,6 +1,7 @@
 """The one primitive that stands for every op. Other modules give it its rules."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -41,7 +42,7 @@ def _compiled(call: Call) -> Any:
 def _run(*arrays: Any, call: Call) -> Any:
     call, operands, _ = call.without_numbers(arrays)
     with jax.disable_jit(False):
-        return _compiled(call)(*operands)
+        return _compiled(replace(call, eager=True))(*operands)
 
 
 PRIMITIVE.def_abstract_eval(_result_types)

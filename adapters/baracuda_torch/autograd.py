@@ -10,8 +10,8 @@ from baracuda_core import Preference
 from baracuda_core.catalog.op import Op
 from baracuda_core.front import Front
 from baracuda_core.planning.flat import Flat, flatten
-from baracuda_core.planning.gradients import Backward, no_second_derivative
-from baracuda_torch import batching
+from baracuda_core.planning.gradients import Backward
+from baracuda_torch import batching, missing_gradients
 
 Tensors = tuple[torch.Tensor | None, ...]
 
@@ -41,7 +41,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
     op, ctx.call = call.op, call
     ctx.set_materialize_grads(False)
     if not op.differentiable:
-        ctx.mark_non_differentiable(*(() if op.entry.serves else outputs))
+        ctx.mark_non_differentiable(*outputs)
         ctx.outputs = len(outputs)
         return
     if op.entry.constants:
@@ -59,8 +59,6 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
 
 def _backward(ctx: Any, *grads: torch.Tensor | None) -> Tensors:
     call = ctx.call
-    if not call.op.differentiable:
-        raise no_second_derivative(call.op)
     ops = call.front.namespace(call.prefer)
     found = ctx.rule(ops, ctx.saved_tensors, [None if g is None else ops.wrap(g) for g in grads])
     return None, *(grad and grad.data for grad in found)
@@ -69,8 +67,6 @@ def _backward(ctx: Any, *grads: torch.Tensor | None) -> Tensors:
 def _tangents(ctx: Any, _: None, *tangents: torch.Tensor | None) -> Tensors:
     call = ctx.call
     if not call.op.differentiable:
-        if call.op.entry.serves:
-            raise no_second_derivative(call.op)
         return (None,) * int(ctx.outputs)
     asked, ops = [t is not None for t in tangents], call.front.namespace(call.prefer)
     rule = Backward(call.op, call.arguments, call.results, ctx.rule.specs, asked)
@@ -120,10 +116,12 @@ def apply(
     front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: bool
 ) -> list[Any]:
     transformed = torch._C._are_functorch_transforms_active()
-    if not (op.differentiable or op.entry.serves or transformed):
+    if op.differentiable or transformed:
+        call = _Call(front, op, arguments.emptied(), prefer, saved)
+        function: Any = TransformedOp if transformed else BaracudaOp
+        tensors = function.apply(call, *arguments.tensors)
+        results = call.results.filled(tensors)
+    else:
         with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
-            return front.results(op, arguments.filled(arguments.tensors), prefer, saved)
-    call = _Call(front, op, arguments.emptied(), prefer, saved)
-    function: Any = TransformedOp if transformed else BaracudaOp
-    tensors = function.apply(call, *arguments.tensors)
-    return call.results.filled(tensors)
+            results = front.results(op, arguments.filled(arguments.tensors), prefer, saved)
+    return missing_gradients.guarded(op, arguments, results)

@@ -16,14 +16,14 @@ from baracuda_core import Generator, Preference, _native, catalog
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.front import Front, Maker, Values, needs_preparing
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.spec import Spec, View
-from baracuda_torch import autocast, autograd, library
-from baracuda_torch.tensors import TORCH_DTYPES, raise_if_out_of_memory, spec_of
+from baracuda_torch import autocast, autograd, default_dtype, library
+from baracuda_torch.tensors import TORCH_DTYPES, needs_gradient, raise_if_out_of_memory, spec_of
 
 _AMBIENT = {(d, t): Preference(None, d, t) for d in (False, True) for t in (False, True)}
 
@@ -52,23 +52,26 @@ def _is_transformed() -> bool:
     return top is not None and top.key() != torch._C._functorch.TransformType.Functionalize
 
 
-def _needs_gradient(tensor: Any) -> bool:
-    """A tensor under vmap does not report what the one inside it needs."""
-    while isinstance(tensor, torch.Tensor) and not tensor.requires_grad:
-        if not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-            return False
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return isinstance(tensor, torch.Tensor)
+def _refuse_jit_trace(op: Op) -> None:
+    """That tracer would fix each size that inference reads, with no guard on it."""
+    if torch._C._is_tracing():
+        raise UnsupportedError(
+            f"{op.name}: torch.jit.trace and the tracing ONNX exporter cannot record it; "
+            "use torch.export or torch.compile"
+        )
 
 
 class TorchFront(Front):
     surface = surface.TORCH
     framework = _native.Framework(
         types=[torch.Tensor, torch.nn.Parameter],
-        busy=[torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active],
+        busy=[
+            torch._C._len_torch_dispatch_stack,
+            torch._C._are_functorch_transforms_active,
+            torch._C._is_tracing,
+        ],
         records_gradients=torch.is_grad_enabled,
         address=torch.Tensor.data_ptr,
-        wrote=torch._C._increment_version,
         refused=raise_if_out_of_memory,
     )
 
@@ -120,6 +123,8 @@ class TorchFront(Front):
         # Asking PyTorch costs time, so it is left out where nothing depends on the answer.
         prefer = "prefer" if op.formula and len(op.skus) == 2 else "prefer or ambient()"
         plain = " and not autocasts()" * bool(op.entry.autocast)
+        if default_dtype.applies_to(op):
+            plain += f" and (default_dtype() is float32 or has_floats(({values})))"
         return [
             f"if not is_compiling() and forward_ad._current_level < 0{plain}:",
             f"    result = dispatch({values}{prefer}, out)",
@@ -135,6 +140,9 @@ class TorchFront(Front):
             "general": _general,
             "ambient": _ambient_preference,
             "autocasts": torch._C._is_any_autocast_enabled,
+            "default_dtype": torch.get_default_dtype,
+            "float32": torch.float32,
+            "has_floats": default_dtype.has_floats,
             "is_compiling": torch.compiler.is_dynamo_compiling,
         }
 
@@ -144,6 +152,8 @@ class TorchFront(Front):
         return tensor.item()
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        _refuse_jit_trace(op)
+        values = default_dtype.followed(self, op, values)
         return super().call(op, self._autocast(op, values, out), prefer, out)
 
     def _autocast(self, op: Op, values: Values, out: Any) -> Values:
@@ -154,12 +164,11 @@ class TorchFront(Front):
     def results(
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
     ) -> list[Any]:
+        _refuse_jit_trace(op)
         if op.entry.view and out is None and (view := self._as_view(op, values)) is not None:
             return [view]
         flat = flatten_arguments(op, values)
-        recorded = torch.is_grad_enabled() and any(
-            map(_needs_gradient, leaves([flat.tensors, out]))
-        )
+        recorded = torch.is_grad_enabled() and any(map(needs_gradient, leaves([flat.tensors, out])))
         recorded |= forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
         if (recorded or _is_transformed()) and (flat.tensors or out is not None):
             if out is None:

@@ -25,6 +25,15 @@ def spec_of(tensor: Any) -> Spec:
     return Spec(tensor.shape, OUR_DTYPES[tensor.dtype], tensor.stride(), device)
 
 
+def needs_gradient(tensor: Any) -> bool:
+    """A tensor under vmap does not report what the one inside it needs."""
+    while isinstance(tensor, torch.Tensor) and not tensor.requires_grad:
+        if not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return False
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return isinstance(tensor, torch.Tensor)
+
+
 def empty(spec: Spec, device: Any = None) -> torch.Tensor:
     dtype = TORCH_DTYPES[spec.dtype]
     return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device or spec.device)

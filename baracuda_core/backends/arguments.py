@@ -14,7 +14,7 @@ from baracuda_core.dtypes import DType
 from baracuda_core.spec import Number
 
 # What fills a hole when the plan runs. The order is shared with native/program.h.
-ADDRESS, STREAM, PER_STREAM, OWN_DATA, I64, F32, F64, C64, C128 = range(9)
+ADDRESS, STREAM, PER_STREAM, OWN_DATA, FAULT, I64, F32, F64, C64, C128 = range(10)
 Hole = tuple[int, int, int, int]  # at, kind, index, offset
 WORD = bytes(8)
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from baracuda_core.backends import faults
 from baracuda_core.backends.arguments import (
+    FAULT,
+    WORD,
     Argument,
     Packed,
     i32,
     number,
     packed,
-    pointer,
     struct,
 )
 from baracuda_core.backends.faults import Fault
@@ -122,7 +123,7 @@ class Builder:
 
     def raising(self, fault: Fault) -> Packed:
         """The kernel argument Fault."""
-        return struct(pointer(self.backend.fault_address), i32(faults.code_of(fault)))
+        return struct(Packed(WORD, 8, [(0, FAULT, 0, 0)]), i32(faults.code_of(fault)))
 
     def launch(
         self,

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 class CpuBackend:
     name = "cpu"
     gpu: Gpu | None = None
-    fault_address = 0  # callbacks raise at once
 
     @property
     def model(self) -> str:

@@ -1,9 +1,9 @@
 """Errors that only the data reveals. A kernel leaves a code and a value; a later call raises."""
 
-import ctypes
-from threading import Lock
-from typing import NamedTuple
+import threading
+from typing import NamedTuple, NoReturn
 
+from baracuda_core import forks
 from baracuda_core.errors import BaracudaError
 
 
@@ -16,7 +16,7 @@ class Fault(NamedTuple):
 
 
 _codes: dict[Fault, int] = {}
-_lock = Lock()
+_lock = forks.Lock()
 
 
 def code_of(fault: Fault) -> int:
@@ -24,10 +24,10 @@ def code_of(fault: Fault) -> int:
         return _codes.setdefault(fault, len(_codes) + 1)
 
 
-def raise_pending(address: int) -> None:
-    words = (ctypes.c_int32 * 2).from_address(address)
-    with _lock:
-        code, value = words
-        if code:
-            words[0] = 0
-            raise list(_codes)[code - 1].exception(value)
+def raise_fault(code: int, value: int) -> NoReturn:
+    raise list(_codes)[code - 1].exception(value)
+
+
+def thread_is_a_caller() -> bool:
+    """A thread that Python did not start, such as autograd's, makes calls for other threads."""
+    return not isinstance(threading.current_thread(), threading._DummyThread)

@@ -39,7 +39,6 @@ class Backend(Hashable, Protocol):
 
     name: str
     gpu: Gpu | None
-    fault_address: int  # of the two words that a kernel's Fault writes
 
     @property
     def model(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import _native
+from baracuda_core import _native, forks
 from baracuda_core.backends.arguments import (
     OWN_DATA,
     PER_STREAM,
@@ -131,7 +131,7 @@ class Callback(NamedTuple):
 
     def add_to(self, program: _native.Program) -> None:
         def run(*frame: Any) -> None:
-            with np.errstate(all="ignore"):
+            with forks.held_off(), np.errstate(all="ignore"):
                 self.function(Frame(*frame))
 
         program.add_callback(run)

@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from threading import RLock
 
-from baracuda_core import paths
+from baracuda_core import forks, paths
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import ArgumentValueError
 
@@ -15,7 +14,7 @@ _ENTRY = re.compile(r"^  (\w+):", re.MULTILINE)
 _ops: dict[str, Op] = {}
 _added: dict[str, Op] = {}
 _pending: list[Callable[[], None]] = []
-_searching = RLock()
+_searching = forks.Lock()
 
 
 @cache
@@ -43,7 +42,7 @@ def before_first_search(load: Callable[[], None]) -> None:
 
 
 def added() -> dict[str, Op]:
-    with _searching:
+    with forks.held_off(), _searching:
         while _pending:
             _pending.pop()()
     return _added
@@ -64,12 +63,13 @@ def find_built_in(name: str) -> Op:
         raise ArgumentValueError(f"there is no op named {name!r}; {hint}")
     if flat in _ops:
         return _ops[flat]
-    # Imported here, since pydantic and PyYAML would double the time of importing the core.
-    from baracuda_core.catalog.reading import read_entry, read_own_file
+    with forks.held_off():
+        # Imported here, since pydantic and PyYAML would double the time of importing the core.
+        from baracuda_core.catalog.reading import read_entry, read_own_file
 
-    path = _files_by_op()[flat]
-    family = read_own_file(path)
-    return _ops.setdefault(flat, Op(flat, family.family, read_entry(path, family, flat), path))
+        path = _files_by_op()[flat]
+        family = read_own_file(path)
+        return _ops.setdefault(flat, Op(flat, family.family, read_entry(path, family, flat), path))
 
 
 def all_ops(internal: bool = False) -> list[Op]:

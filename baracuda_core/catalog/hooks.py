@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from baracuda_core import forks
 from baracuda_core.errors import RegistryError
 
 
@@ -14,7 +15,8 @@ class Hook:
         self.path = f"{named or module}:{function}"
         package = "" if self.path.startswith("baracuda_core.") else "baracuda_core.families."
         try:
-            source = importlib.import_module(f"{package}{named or module}")
+            with forks.held_off():
+                source = importlib.import_module(f"{package}{named or module}")
             self.function: Callable[..., Any] = getattr(source, function)
         except (ModuleNotFoundError, AttributeError) as error:
             raise RegistryError(f"cannot find {self.path}: {error}") from None

@@ -3,7 +3,6 @@
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from baracuda_core.catalog.hooks import Hook
 from baracuda_core.catalog.signature import Parameter
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import RegistryError
+from baracuda_core.forks import cached_property
 
 if TYPE_CHECKING:
     from baracuda_core.catalog.schema import Entry, SkuEntry

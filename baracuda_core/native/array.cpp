@@ -7,12 +7,11 @@
 #include <type_traits>
 
 #include "operand.h"
+#include "release.h"
 
 using namespace nb::literals;
 
 namespace bc {
-
-thread_local Stream thread_stream = nullptr;
 
 namespace {
 
@@ -26,20 +25,28 @@ nb::tuple to_tuple(const int64_t* values, int count) {
 }
 
 template <class Managed>
-nb::object to_capsule(const Array& array) {
+nb::object to_capsule(const Array& array, Stream lent) {
   constexpr bool kVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
   static constexpr const char* kName = kVersioned ? "dltensor_versioned" : "dltensor";
   struct Export {
     Managed managed;
     Array array;
+    Stream lent;
   };
-  auto* owned = new Export{{}, array};
+  auto* owned = new Export{{}, array, lent};
   Layout& layout = owned->array.layout;
   Managed& managed = owned->managed;
   managed.dl_tensor = {
       layout.data, layout.device, layout.rank, layout.dtype, layout.shape, layout.strides, 0};
   managed.manager_ctx = owned;
-  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
+  managed.deleter = [](Managed* self) {
+    auto end = [ended = static_cast<Export*>(self->manager_ctx)] {
+      if (ended->lent && !ended->array.storage->take_back(ended->lent)) return false;
+      delete ended;
+      return true;
+    };
+    if (!end()) postpone(end);
+  };
   if constexpr (kVersioned) {
     managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
     managed.flags = array.readonly ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
@@ -52,34 +59,48 @@ nb::object to_capsule(const Array& array) {
   }));
 }
 
-// `stream` is the consumer's, or -1 if it orders its own work.
-nb::object export_array(const Array& array, intptr_t stream, bool versioned) {
-  if (array.layout.device.device_type == kDLCUDA && stream != -1) {
-    const Target& target = cuda_target(array.layout.device.device_id);
-    ContextScope context(&target);
-    if (!target.capturing(to_stream(stream))) {
-      array.storage->acquire(to_stream(stream), false);
-      // The consumer's work is out of sight. A free on the legacy stream follows all of it,
-      // unless it runs on a non-blocking stream.
-      array.storage->note_use({kLegacyStream, nullptr}, false);
-    }
-  }
-  return versioned ? to_capsule<DLManagedTensorVersioned>(array)
-                   : to_capsule<DLManagedTensor>(array);
+// Makes `stream` wait for the work, ours and its lender's, that a read or a write must follow.
+// False if it does not apply: on the host, or to a stream that is being captured.
+bool wait_for(const Array& array, intptr_t handle, bool write) {
+  if (array.layout.device.device_type != kDLCUDA) return false;
+  int ordinal = array.layout.device.device_id;
+  const Target& target = cuda_target(ordinal);
+  ContextScope context(&target);
+  Stream stream = to_stream(handle);
+  if (target.capturing(stream)) return false;
+  array.storage->acquire(stream, write);
+  const Producer* lender = array.storage->lender();
+  Stream theirs = lender ? lender->current_stream(ordinal) : nullptr;
+  if (theirs && !target.capturing(theirs)) follow(target, stream, theirs);
+  return true;
+}
+
+// `stream` is the consumer's, or -1 if it orders its own work. `keeper` keeps it alive.
+nb::object export_array(const Array& array, intptr_t stream, bool versioned, nb::object keeper) {
+  Stream lent = nullptr;
+  // The consumer may write, unless it is told not to.
+  if (stream != -1 && wait_for(array, stream, !array.readonly))
+    lent = array.storage->lend(to_stream(stream), keeper);
+  return versioned ? to_capsule<DLManagedTensorVersioned>(array, lent)
+                   : to_capsule<DLManagedTensor>(array, lent);
+}
+
+// The memory is ready only once `stream` gets here.
+void note_birth(const Array& array, Stream stream) {
+  if (array.layout.device.device_type != kDLCUDA) return;
+  const Target& target = cuda_target(array.layout.device.device_id);
+  ContextScope context(&target);
+  if (!target.capturing(stream)) array.storage->note_use(Mark::record(target, stream), true);
 }
 
 nb::object import_array(nb::handle object) {
   Operand operand(object);
   Stream stream = thread_stream ? thread_stream : kLegacyStream;
   operand.read(stream);
-  if (operand.array) return Array(*operand.array).wrap();
-  const Layout& layout = operand.layout;
-  Array array{layout, std::make_shared<Storage>(layout.device, operand.owner), operand.readonly};
-  if (layout.device.device_type == kDLCUDA) {
-    const Target& target = cuda_target(layout.device.device_id);
-    ContextScope context(&target);
-    if (Stream producer = operand.producer_stream()) stream = producer;
-    if (!target.capturing(stream)) array.storage->note_use(Mark::record(target, stream), true);
+  Array array = operand.as_array();
+  if (!operand.array) {
+    Stream theirs = operand.lender_stream();
+    note_birth(array, theirs ? theirs : stream);
   }
   return std::move(array).wrap();
 }
@@ -134,20 +155,23 @@ void bind_array(nb::module_& module) {
                    [](const Array& a) { return reinterpret_cast<uintptr_t>(a.layout.data); })
       .def_ro("readonly", &Array::readonly)
       .def("_describe", [](const Array& a) { return describe(a.layout); })
-      .def("_export", export_array)
+      .def("_order_before", wait_for)
+      .def("_export", export_array, "stream"_a, "versioned"_a, "keeper"_a.none())
+      .def("_tell_of_write", [](const Array& a) { a.storage->tell_of_write(); })
       .def("_view", view);
 
   module.def("set_tensor_class", [](nb::object type) { tensor_class = type.release(); });
   module.def("import_array", import_array, "object"_a.none());
   module.def("empty", [](nb::handle shape, nb::handle strides, int dtype_code, int ordinal) {
     Stream stream = thread_stream ? thread_stream : kLegacyStream;
-    return Array::allocate(make_layout(shape, strides, dtype_code, ordinal), stream).wrap();
+    Array array = Array::allocate(make_layout(shape, strides, dtype_code, ordinal), stream);
+    note_birth(array, stream);
+    return std::move(array).wrap();
   });
   module.def("swap_stream", [](uintptr_t stream) {
     return reinterpret_cast<uintptr_t>(
         std::exchange(thread_stream, reinterpret_cast<Stream>(stream)));
   });
-  module.def("release_finished", release_finished);
 }
 
 }  // namespace bc

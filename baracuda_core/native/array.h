@@ -17,9 +17,6 @@ struct Array {
   nb::object wrap() &&;
 };
 
-// The stream of the thread's `with bc.stream(...)`, or null.
-extern thread_local Stream thread_stream;
-
 // The layout of a tensor that has no memory yet.
 Layout make_layout(nb::handle shape, nb::handle strides, int dtype_code, int ordinal);
 // (shape, strides, dtype code, CUDA ordinal or -1, alignment), from which Python makes a Spec.

@@ -1,11 +1,12 @@
 #include "call.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace bc {
 namespace {
 
-enum Tag : int64_t { kNone, kBool, kInt, kFloat, kComplex, kSequence, kTensor, kObject };
+enum Tag : int64_t { kNone, kBool, kInt, kUnsigned, kFloat, kComplex, kSequence, kTensor, kObject };
 
 bool is_number(PyObject* value) {
   return PyLong_Check(value) || PyFloat_CheckExact(value) || PyComplex_CheckExact(value);
@@ -60,32 +61,58 @@ void Call::add(nb::handle value, Keying keying, int parameter) {
 
 void Call::add_number(nb::handle value, Keying keying) {
   PyObject* object = value.ptr();
+  Number number = Number::from(value);
+  bool past_int64 = number.integer < 0 && number.real > 0;
   words_.push_back(PyBool_Check(object)    ? kBool
-                   : PyLong_Check(object)  ? kInt
+                   : PyLong_Check(object)  ? (past_int64 ? kUnsigned : kInt)
                    : PyFloat_Check(object) ? kFloat
                                            : kComplex);
-  Number number = Number::from(value);
   if (keying == Keying::kRuntime)
     numbers.push_back(number);
   else if (PyLong_Check(object))
-    words_.insert(words_.end(), {number.integer, number.real < 0});
+    words_.push_back(number.integer);
   else
     words_.insert(words_.end(),
                   {std::bit_cast<int64_t>(number.real), std::bit_cast<int64_t>(number.imaginary)});
 }
 
-int64_t Call::alias(size_t out, size_t first_out) const {
-  if (out < first_out) return kDisjoint;
-  int64_t found = kDisjoint;
-  for (size_t i = tensors.size(); i--;) {
-    if (i == out || !tensors[out].layout.overlaps(tensors[i].layout)) continue;
-    if (i >= first_out || !tensors[out].layout.same_elements(tensors[i].layout)) return kPartial;
-    found = i;
+// One sweep over the extents in the order of their addresses.
+void Call::find_overlaps(size_t first_out, const std::vector<bool>& mutates) {
+  struct Extent {
+    char *low, *high;
+    size_t tensor;
+  };
+  std::pmr::vector<Extent> extents(&memory_);
+  extents.reserve(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Layout& t = tensors[i].layout;
+    if (auto [low, high] = t.extent(); t.elements)
+      extents.push_back({t.data + low, t.data + high, i});
   }
-  return found;
+  std::ranges::sort(extents, {}, &Extent::low);
+  for (auto first = extents.begin(), last = first; first != extents.end(); first = last) {
+    char *base = first->low, *end = first->high;
+    for (++last; last != extents.end() && last->low < end; ++last) end = std::max(end, last->high);
+    if (last - first == 1) continue;
+    std::span group(first, last);
+    std::ranges::sort(group, {}, &Extent::tensor);
+    const Layout& leader = tensors[group[0].tensor].layout;
+    bool same = true, mutated = false;
+    int outs = 0;
+    for (const Extent& member : group) {
+      same &= leader.same_elements(tensors[member.tensor].layout);
+      mutated |= !mutates.empty() && mutates[parameters[member.tensor]];
+      outs += member.tensor >= first_out;
+    }
+    for (const Extent& member : outs || mutated ? group : group.first(0))
+      members_.push_back({int64_t(member.tensor), int64_t(group[0].tensor), same && outs == 1,
+                          mutated || outs > 1 ? tensors[member.tensor].layout.data - base : -1});
+  }
+  // The key must not depend on where the groups lie.
+  std::ranges::sort(members_, {}, [](const Member& m) { return std::pair(m.group, m.tensor); });
 }
 
-nb::object Call::key(size_t first_out) {
+nb::object Call::key(size_t first_out, const std::vector<bool>& mutates) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Layout& t = tensors[i].layout;
     int64_t device = t.device.device_type == kDLCUDA ? t.device.device_id + int64_t{1} : 0;
@@ -93,11 +120,11 @@ nb::object Call::key(size_t first_out) {
                      tensors[i].readonly);
     words_.insert(words_.end(), t.shape, t.shape + t.rank);
     words_.insert(words_.end(), t.strides, t.strides + t.rank);
-    if (i < first_out) continue;
-    // Which inputs coincide with this one decides whether a kernel may work in place.
-    words_.push_back(alias(i, first_out));
-    for (size_t j = 0; j < first_out; ++j) words_.push_back(t.same_elements(tensors[j].layout));
   }
+  // Overlap decides whether a kernel may work in place, and whether the call is refused.
+  if (first_out < tensors.size() || !mutates.empty()) find_overlaps(first_out, mutates);
+  for (const Member& m : members_)
+    words_.insert(words_.end(), {m.tensor, m.group, m.uniform, m.offset});
   nb::object bytes = nb::bytes(words_.data(), words_.size() * sizeof(int64_t));
   if (objects_.empty()) return bytes;
   nb::object key = checked(PyTuple_New(objects_.size() + 1));
@@ -108,18 +135,20 @@ nb::object Call::key(size_t first_out) {
 }
 
 nb::list Call::descriptions(size_t first_out) const {
-  nb::list result;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    nb::object aliases = nb::none();  // None: overlaps in part
-    if (alias(i, first_out) != kPartial) {
-      nb::list same;
-      for (size_t j = 0; i >= first_out && j < first_out; ++j)
-        if (tensors[i].layout.elements && tensors[i].layout.same_elements(tensors[j].layout))
-          same.append(j);
-      aliases = same;
-    }
-    result.append(nb::make_tuple(describe(tensors[i].layout), tensors[i].readonly, aliases));
+  std::vector<nb::object> same(tensors.size(), nb::tuple()), places(tensors.size(), nb::none());
+  nb::list inputs;  // of the group so far, where they come before its out=
+  for (const Member& m : members_) {
+    if (m.tensor == m.group) inputs = nb::list();
+    if (m.offset >= 0) places[m.tensor] = nb::make_tuple(m.group, m.offset);
+    if (size_t(m.tensor) < first_out)
+      inputs.append(m.tensor);
+    else
+      same[m.tensor] = m.uniform ? nb::object(inputs) : nb::none();
   }
+  nb::list result;
+  for (size_t i = 0; i < tensors.size(); ++i)
+    result.append(
+        nb::make_tuple(describe(tensors[i].layout), tensors[i].readonly, same[i], places[i]));
   return result;
 }
 

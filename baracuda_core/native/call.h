@@ -20,8 +20,9 @@ class Call {
   explicit Call(int64_t function);
 
   void add(nb::handle value, Keying keying, int parameter);
-  // Call once the tensors are read. Those from `first_out` on were given as out=.
-  nb::object key(size_t first_out);
+  // Call once the tensors are read. Those from `first_out` on were given as out=. `mutates` has a
+  // flag for each parameter, or is empty.
+  nb::object key(size_t first_out, const std::vector<bool>& mutates);
   // The tensors as Python's planner takes them.
   nb::list descriptions(size_t first_out) const;
 
@@ -38,11 +39,16 @@ class Call {
   std::pmr::vector<char*> addresses{&memory_};
 
  private:
-  static constexpr int64_t kDisjoint = -1, kPartial = -2;
-  // The first tensor that an out= tensor coincides with, kDisjoint or kPartial.
-  int64_t alias(size_t out, size_t first_out) const;
+  // A tensor among several whose extents overlap, one of which is written.
+  struct Member {
+    int64_t tensor, group;
+    int64_t uniform;  // all are the very same elements, and one alone is an out=
+    int64_t offset;   // in bytes within the group, where the planner must look closer; else -1
+  };
+  void find_overlaps(size_t first_out, const std::vector<bool>& mutates);
   void add_number(nb::handle value, Keying keying);
 
+  std::pmr::vector<Member> members_{&memory_};  // group by group
   std::pmr::vector<int64_t> words_{&memory_};
   std::pmr::vector<nb::handle> objects_{&memory_};  // compared by Python
 };

@@ -7,6 +7,8 @@
 
 #include "cache.h"
 #include "call.h"
+#include "ordering.h"
+#include "release.h"
 
 using namespace nb::literals;
 
@@ -20,7 +22,6 @@ struct Framework {
   nb::object records_gradients;   // if true, a tensor with requires_grad declines the call
   nb::object stream;              // (ordinal) -> stream, for those with no exchange API
   nb::object address;  // (tensor) -> its data, which is quicker than reading a whole new result
-  nb::object wrote;    // told of arguments that were written
   nb::object refused;  // told of an allocator's exception, for which it may raise another
 };
 
@@ -35,10 +36,10 @@ struct Result {
 struct Plan {
   nb::object program_owner;
   const Program* program;
-  int ordinal;  // -1 on the CPU
-  std::vector<int> written;
-  size_t visible;     // the results after these are workspace
-  nb::object gather;  // (*results) -> what the caller gets; None for a single result
+  int ordinal;               // -1 on the CPU
+  std::vector<int> written;  // ascending
+  size_t visible;            // the results after these are workspace
+  nb::object gather;         // (*results) -> what the caller gets; None for a single result
   std::vector<Result> results;
 
   Plan(nb::object program, int ordinal, std::vector<int> written, size_t visible, nb::object gather)
@@ -69,8 +70,12 @@ nb::object make_result(const Result& result, const Call& call, Stream stream) {
 }
 
 void run(const Plan& plan, const Call& call, Stream stream) {
+  const Program& program = *plan.program;
+  Flag* flag = !program.needs_flag ? nullptr
+               : Recording::active ? Recording::active->flag()
+                                   : thread_flag(*program.target);
   nb::gil_scoped_release released;
-  plan.program->run({call.addresses, call.numbers, stream});
+  program.run({call.addresses, call.numbers, stream, flag});
 }
 
 // If the stream is capturing, runs the plan and gives its tensors, workspace too, to the graph.
@@ -97,37 +102,38 @@ void run_guarding_pool(const Plan& plan, const Call& call, Stream stream) {
 void run_ordered(const Plan& plan, Call& call, size_t given, Stream stream) {
   const Target& target = *plan.program->target;
   ContextScope context(&target);
-  auto writes = [&](size_t i) { return i >= given || std::ranges::count(plan.written, i); };
-  auto on_gpu = [](const Operand& t) { return t.layout.device.device_type == kDLCUDA; };
+  auto each_on_gpu = [&](auto visit) {
+    auto written = plan.written.begin();
+    for (size_t i = 0; i < call.tensors.size(); ++i) {
+      bool listed = written != plan.written.end() && size_t(*written) == i;
+      written += listed;
+      if (call.tensors[i].on_gpu()) visit(call.tensors[i], listed || i >= given, i >= given);
+    }
+  };
+  if (run_captured(plan, call, stream)) {
+    if (Recording* recording = Recording::active)
+      each_on_gpu([&](const auto&... use) { recording->add(use...); });
+    return;
+  }
+  Ordered work(target, stream);
   nb::list held;
-
-  if (run_captured(plan, call, stream)) return;
-  for (size_t i = 0; i < given; ++i) {
-    const Operand& t = call.tensors[i];
-    if (!on_gpu(t)) continue;
-    if (t.array) t.array->storage->acquire(stream, writes(i));
-    if (Stream producer = t.producer_stream(); producer && producer != stream)
-      Mark::record(target, producer).precede(target, stream);
-    if (!t.array || t.array->storage->foreign()) held.append(t.owner);
-  }
+  each_on_gpu([&](const Operand& t, bool write, bool) {
+    work.uses(t.array ? t.array->storage.get() : nullptr, t.lender_stream(), write);
+    if (t.lender()) held.append(t.owner);
+  });
   run(plan, call, stream);
-  Mark done = Mark::record(target, stream, held.size());
-  if (held.size()) hold_until(target, done, held);
-  for (size_t i = 0; i < call.tensors.size(); ++i) {
-    const Operand& t = call.tensors[i];
-    if (t.array && on_gpu(t)) t.array->storage->note_use(done, writes(i));
-    if (Stream producer = writes(i) ? t.producer_stream() : nullptr) done.precede(target, producer);
-  }
+  work.finish(held);
 }
 
 class Dispatcher {
  public:
   // The last parameter is out=. `resolve(arguments, tensor descriptions)` returns a Plan.
   Dispatcher(std::string name, std::vector<std::string> parameters, std::vector<int> keyings,
-             nb::object resolve, nb::object framework)
+             std::vector<bool> mutates, nb::object resolve, nb::object framework)
       : name_(std::move(name)),
         parameters_(std::move(parameters)),
         keyings_(std::move(keyings)),
+        mutates_(std::move(mutates)),
         resolve_(std::move(resolve)),
         framework_owner_(framework),
         framework_(framework.is_none() ? nullptr : nb::cast<const Framework*>(framework)) {}
@@ -146,7 +152,7 @@ class Dispatcher {
     if (framework_ && !accepts(call)) return declined();
     Stream stream = read_tensors(call);
 
-    nb::object key = call.key(first_out);
+    nb::object key = call.key(first_out, mutates_);
     nb::object found = PlanCache::instance().find(key);
     if (!found) {
       nb::list values;
@@ -188,26 +194,24 @@ class Dispatcher {
     return true;
   }
 
-  // Returns the core's stream. Capsules come last, because their producers must be told it.
+  // Returns the core's stream. Producers that cannot tell theirs come last, and are told it.
   Stream read_tensors(Call& call) const {
     Stream stream = framework_ ? nullptr : thread_stream;
-    for (bool capsules : {false, true}) {
-      if (capsules && !framework_ && !stream) stream = kLegacyStream;
+    for (bool told : {false, true}) {
+      if (told && !framework_ && !stream) stream = kLegacyStream;
       for (size_t i = 0; i < call.tensors.size(); ++i) {
         Operand& t = call.tensors[i];
-        if (capsules == (t.producer.ours || t.producer.exchange)) continue;
+        if (told == (t.producer.ours || t.producer.has_stream())) continue;
         blame(call.parameters[i], [&] { t.read(stream); });
-        if (!framework_ && !stream) stream = t.producer_stream();
+        if (!framework_ && !stream && (stream = t.lender_stream())) thread_lender = t.lender();
       }
     }
     return stream;
   }
 
-  Stream framework_stream(const Call& call, int ordinal) const {
-    if (!framework_->stream.is_none())
-      return to_stream(nb::cast<uintptr_t>(framework_->stream(ordinal)));
+  static Stream framework_stream(const Call& call) {
     for (const Operand& t : call.tensors)
-      if (Stream stream = t.producer_stream()) return stream;
+      if (Stream stream = t.lender_stream()) return stream;
     return kLegacyStream;
   }
 
@@ -234,7 +238,8 @@ class Dispatcher {
   }
 
   nb::object execute(const Plan& plan, Call& call, Stream stream) const {
-    bool ordered = plan.ordinal >= 0 && !framework_;
+    bool on_gpu = plan.ordinal >= 0, ordered = on_gpu && !framework_;
+    if (on_gpu) raise_watched();
     if (ordered) release_finished();
     size_t given = call.tensors.size();
     for (const Operand& t : call.tensors) call.addresses.push_back(t.layout.data);
@@ -243,18 +248,16 @@ class Dispatcher {
       if (result.has_slot) call.addresses.push_back(address_of(made, call, stream));
     }
 
+    // Told first, since a call that raises may have written all the same.
+    for (int i : plan.written) call.tensors[i].tell_of_write();
     if (ordered)
       run_ordered(plan, call, given, stream);
-    else if (plan.ordinal >= 0 && !framework_->stream.is_none())
-      run_guarding_pool(plan, call, framework_stream(call, plan.ordinal));
+    else if (on_gpu && !framework_->stream.is_none())
+      run_guarding_pool(plan, call,
+                        to_stream(nb::cast<uintptr_t>(framework_->stream(plan.ordinal))));
     else
-      run(plan, call, plan.ordinal >= 0 ? framework_stream(call, plan.ordinal) : nullptr);
+      run(plan, call, on_gpu ? framework_stream(call) : nullptr);
 
-    if (framework_ && !framework_->wrote.is_none() && !plan.written.empty()) {
-      nb::list written;
-      for (int i : plan.written) written.append(call.tensors[i].object);
-      framework_->wrote(written);
-    }
     if (plan.gather.is_none()) return std::move(call.results[0]);
     nb::list visible;
     for (size_t i = 0; i < plan.visible; ++i) visible.append(call.results[i]);
@@ -266,6 +269,7 @@ class Dispatcher {
   std::string name_;
   std::vector<std::string> parameters_;
   std::vector<int> keyings_;
+  std::vector<bool> mutates_;  // for each parameter; empty if none is
   nb::object resolve_, framework_owner_;
   const Framework* framework_;
 };
@@ -296,10 +300,9 @@ PyMethodDef fastcall_definition{"dispatch", reinterpret_cast<PyCFunction>((void 
 void bind_dispatch(nb::module_& module) {
   using Objects = std::vector<nb::object>;
   nb::class_<Framework>(module, "Framework")
-      .def(nb::init<Objects, Objects, nb::object, nb::object, nb::object, nb::object, nb::object>(),
-           "types"_a, "busy"_a = Objects(), "records_gradients"_a = nb::none(),
-           "stream"_a = nb::none(), "address"_a = nb::none(), "wrote"_a = nb::none(),
-           "refused"_a = nb::none());
+      .def(nb::init<Objects, Objects, nb::object, nb::object, nb::object, nb::object>(), "types"_a,
+           "busy"_a = Objects(), "records_gradients"_a = nb::none(), "stream"_a = nb::none(),
+           "address"_a = nb::none(), "refused"_a = nb::none());
 
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<nb::object, int, std::vector<int>, size_t, nb::object>(), "program"_a,
@@ -318,9 +321,9 @@ void bind_dispatch(nb::module_& module) {
           "source"_a, "make"_a.none(), "arguments"_a, "keywords"_a, "has_slot"_a);
 
   nb::class_<Dispatcher>(module, "Dispatcher")
-      .def(nb::init<std::string, std::vector<std::string>, std::vector<int>, nb::object,
-                    nb::object>(),
-           "name"_a, "parameters"_a, "keyings"_a, "resolve"_a, "framework"_a.none())
+      .def(nb::init<std::string, std::vector<std::string>, std::vector<int>, std::vector<bool>,
+                    nb::object, nb::object>(),
+           "name"_a, "parameters"_a, "keyings"_a, "mutates"_a, "resolve"_a, "framework"_a.none())
       .def("builtin", [](nb::handle self) {
         return checked(PyCFunction_New(&fastcall_definition, self.ptr()));
       });

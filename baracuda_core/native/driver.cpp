@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
+
 #include "error.h"
 
 namespace bc {
@@ -32,6 +34,18 @@ void* Target::capturing(Stream stream) const {
   driver.check(driver.capture_info(stream, &status, nullptr, &graph, nullptr, nullptr),
                "querying the stream");
   return status ? graph : nullptr;
+}
+
+bool Target::disturbs_capture(Stream stream) const {
+  constexpr int kCaptureImplicit = 906;
+  int status = 0;
+  return driver.is_capturing(stream, &status) == kCaptureImplicit || status;
+}
+
+uint64_t thread_number() {
+  static std::atomic<uint64_t> count;
+  thread_local uint64_t number = ++count;
+  return number;
 }
 
 ContextScope::ContextScope(const Target* target) : target_(target) {

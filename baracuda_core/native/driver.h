@@ -11,9 +11,14 @@ namespace bc {
 using Stream = void*;
 // CU_STREAM_LEGACY, which is also DLPack's name for the default stream.
 inline const Stream kLegacyStream = reinterpret_cast<Stream>(1);
+// CU_STREAM_PER_THREAD, which names another stream in each thread.
+inline const Stream kPerThreadStream = reinterpret_cast<Stream>(2);
 inline Stream to_stream(uintptr_t handle) {
   return handle ? reinterpret_cast<Stream>(handle) : kLegacyStream;
 }
+
+// From 1 on, and never that of a thread that has ended.
+uint64_t thread_number();
 
 struct LaunchAttribute {  // CUlaunchAttribute
   int id;
@@ -36,6 +41,9 @@ struct LaunchConfig {  // CUlaunchConfig
   X(synchronize, cuStreamSynchronize, Stream)                                                   \
   X(wait, cuStreamWaitEvent, Stream, void*, unsigned)                                           \
   X(capture_info, cuStreamGetCaptureInfo_v2, Stream, int*, uint64_t*, void**, void*, size_t*)   \
+  X(is_capturing, cuStreamIsCapturing, Stream, int*)                                            \
+  X(launch_graph, cuGraphLaunch, void*, Stream)                                                 \
+  X(allocate_host, cuMemHostAlloc, void**, size_t, unsigned)                                    \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                             \
   X(create_event, cuEventCreate, void**, unsigned)                                              \
   X(destroy_event, cuEventDestroy_v2, void*)                                                    \
@@ -69,10 +77,13 @@ struct Target {
   void* context;  // null where the driver has no contexts
   void* pool;
   Stream own_stream;  // non-blocking; frees memory without holding up the user's streams
-  Fault* fault;
+  Fault* fault;       // the simulator's; on a GPU each call brings a flag
 
   // The graph that `stream` is being captured into, or null.
   void* capturing(Stream stream) const;
+  // Whether work on `stream` would join a capture or break one, as work on the legacy stream does
+  // while a blocking stream is captured.
+  bool disturbs_capture(Stream stream) const;
 };
 
 // Makes a target's context current. A thread that had another gets it back.

@@ -94,13 +94,6 @@ std::pair<int64_t, int64_t> Layout::extent() const {
   return {low * itemsize(), high * itemsize()};
 }
 
-bool Layout::overlaps(const Layout& other) const {
-  if (!elements || !other.elements || device.device_type != other.device.device_type) return false;
-  auto [low, high] = extent();
-  auto [other_low, other_high] = other.extent();
-  return data + low < other.data + other_high && other.data + other_low < data + high;
-}
-
 bool Layout::same_elements(const Layout& other) const {
   return data == other.data && dtype.bits == other.dtype.bits && rank == other.rank &&
          std::equal(shape, shape + rank, other.shape) &&

@@ -33,7 +33,6 @@ struct Layout {
   }
   // Byte offsets from `data` of the lowest element, and of the end of the highest.
   std::pair<int64_t, int64_t> extent() const;
-  bool overlaps(const Layout& other) const;
   bool same_elements(const Layout& other) const;
 };
 

@@ -1,5 +1,6 @@
 #include "array.h"
 #include "dispatch.h"
+#include "ordering.h"
 #include "program.h"
 
 NB_MODULE(_native, module) {
@@ -13,6 +14,8 @@ NB_MODULE(_native, module) {
     }
   });
   bc::bind_array(module);
+  bc::bind_faults(module);
+  bc::bind_ordering(module);
   bc::bind_program(module);
   bc::bind_dispatch(module);
   bc::bind_xla(module);

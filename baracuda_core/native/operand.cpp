@@ -1,31 +1,7 @@
 #include "operand.h"
 
-#include <unordered_map>
-
 namespace bc {
 namespace {
-
-const DLPackExchangeAPI* find_exchange_api(nb::handle type) {
-  constexpr const char* kName = "dlpack_exchange_api";
-  nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
-  auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  while (header && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
-  auto* api = reinterpret_cast<const DLPackExchangeAPI*>(header);
-  return api && api->dltensor_from_py_object_no_sync ? api : nullptr;
-}
-
-Producer producer_of(nb::handle type) {
-  static auto& known = *new std::unordered_map<PyObject*, Producer>;
-  if (auto found = known.find(type.ptr()); found != known.end()) return found->second;
-  auto derives = [&](nb::handle base) { return PyObject_IsSubclass(type.ptr(), base.ptr()) == 1; };
-  Producer producer{find_exchange_api(type), derives(nb::type<Array>()),
-                    nb::hasattr(type, "is_conj") && nb::hasattr(type, "is_neg"),
-                    derives(nb::module_::import_("numpy").attr("ndarray")),
-                    std::string_view(nb::str(type.attr("__module__")).c_str()).starts_with("jax")};
-  // The reference stops another type from taking this address.
-  return known[type.inc_ref().ptr()] = producer;
-}
 
 nb::object call_method(nb::handle object, PyObject* name) {
   return checked(PyObject_CallMethodNoArgs(object.ptr(), name));
@@ -68,7 +44,7 @@ Managed* consume(nb::handle capsule, const char* name, const char* used, nb::obj
 
 }  // namespace
 
-Operand::Operand(nb::handle object) : object(object), producer(producer_of(object.type())) {}
+Operand::Operand(nb::handle object) : object(object), producer(Producer::of(object.type())) {}
 
 void Operand::read(Stream stream) {
   try {
@@ -80,7 +56,7 @@ void Operand::read(Stream stream) {
       return read_capsule(nb::borrow(object));
     } else {
       try {
-        return read_capsule(request_capsule(object, stream));
+        return read_capsule(request_capsule(object, producer.stream ? nullptr : stream));
       } catch (nb::python_error& error) {
         if (!producer.is_ndarray || !error.matches(PyExc_BufferError)) throw;
         owner = nb::module_::import_("baracuda_core.tensor").attr("from_ml_dtypes")(object);
@@ -135,12 +111,22 @@ void Operand::read_capsule(nb::object capsule) {
   }
 }
 
-Stream Operand::producer_stream() const {
-  if (!producer.exchange || layout.device.device_type != kDLCUDA) return nullptr;
-  void* stream = nullptr;
-  if (producer.exchange->current_work_stream(kDLCUDA, layout.device.device_id, &stream))
-    throw nb::python_error();
-  return to_stream(reinterpret_cast<uintptr_t>(stream));
+const Producer* Operand::lender() const { return array ? array->storage->lender() : &producer; }
+
+Stream Operand::lender_stream() const {
+  return on_gpu() && lender() ? lender()->current_stream(layout.device.device_id) : nullptr;
+}
+
+void Operand::tell_of_write() const {
+  if (array)
+    array->storage->tell_of_write();
+  else if (producer.wrote)
+    producer.wrote(nb::make_tuple(owner));
+}
+
+Array Operand::as_array() const {
+  if (array) return *array;
+  return {layout, std::make_shared<Storage>(layout.device, owner, producer), readonly};
 }
 
 }  // namespace bc

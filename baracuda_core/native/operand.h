@@ -5,24 +5,23 @@
 
 namespace bc {
 
-// What a tensor type offers, looked up once.
-struct Producer {
-  const DLPackExchangeAPI* exchange;
-  bool ours, has_lazy_bits, is_ndarray;
-  bool immutable;  // JAX's arrays, whose legacy capsules have no flag to say so
-};
-
 struct Operand {
   explicit Operand(nb::handle object);
 
-  // Fills in the rest. A capsule's producer is asked to order its work before `stream`; a null
-  // stream says that the tensor is on a GPU and that the caller works on the producer's stream.
+  // Fills in the rest. A capsule's producer that cannot tell its stream is asked to order its work
+  // before `stream`; a null stream says that the caller works on the producer's.
   void read(Stream stream);
-  // The current stream of the library that owns a CUDA tensor, if it can tell; else null.
-  Stream producer_stream() const;
+
+  bool on_gpu() const { return layout.device.device_type == kDLCUDA; }
+  // The library whose memory this is, wrapped or not; null for our own.
+  const Producer* lender() const;
+  // Its current stream, for a CUDA tensor, if it can tell; else null.
+  Stream lender_stream() const;
+  void tell_of_write() const;
+  Array as_array() const;
 
   nb::handle object;
-  Producer producer;
+  const Producer& producer;
   nb::object owner;        // keeps the memory alive
   Array* array = nullptr;  // set for our own tensors
   bool readonly = false;

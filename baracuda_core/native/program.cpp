@@ -10,6 +10,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "faults.h"
+
 using namespace nb::literals;
 
 namespace bc {
@@ -28,7 +30,7 @@ int call_with_words(void* function, const uint64_t* words, std::index_sequence<I
   return reinterpret_cast<int (*)(decltype(uint64_t{I})...)>(function)(words[I]...);
 }
 
-void execute(const Launch& step, const Target* target, const Frame& frame) {
+void execute(const Launch& step, const Target& target, const Frame& frame) {
   auto* bytes = static_cast<char*>(alloca(step.arguments.bytes.size()));
   auto* parameters = static_cast<void**>(alloca(step.offsets.size() * sizeof(void*)));
   step.arguments.fill(bytes, frame);
@@ -37,11 +39,11 @@ void execute(const Launch& step, const Target* target, const Frame& frame) {
   config.stream = frame.stream;
   config.attributes = step.attributes.data();
   config.attribute_count = step.attributes.size();
-  if (int status = target->driver.launch(&config, step.function, parameters, nullptr))
-    target->driver.check(status, "launching " + step.name);
+  if (int status = target.driver.launch(&config, step.function, parameters, nullptr))
+    target.driver.check(status, "launching " + step.name);
 }
 
-void execute(const LibraryCalls& step, const Target*, const Frame& frame) {
+void execute(const LibraryCalls& step, const Frame& frame) {
   std::unique_lock<std::mutex> lock;
   if (step.mutex) lock = std::unique_lock(*step.mutex);
   for (const auto& call : step.calls) {
@@ -53,21 +55,27 @@ void execute(const LibraryCalls& step, const Target*, const Frame& frame) {
   }
 }
 
-void execute(const Callback& step, const Target*, const Frame& frame) {
-  nb::gil_scoped_acquire gil;
-  nb::list addresses, numbers;
-  for (char* address : frame.addresses) addresses.append(reinterpret_cast<uintptr_t>(address));
-  for (const Number& n : frame.numbers)
-    numbers.append(nb::make_tuple(n.integer, n.real, n.imaginary));
-  step.function(addresses, numbers, reinterpret_cast<uintptr_t>(frame.stream));
-}
+// The frame as Python takes it, made once: a plan may have as many callbacks as slots.
+class Callbacks {
+ public:
+  ~Callbacks() { release_anywhere(arguments_); }
 
-void raise_fault(const Target* target) {
-  if (!target || !target->fault->code) return;
-  nb::gil_scoped_acquire gil;
-  nb::module_::import_("baracuda_core.backends.faults")
-      .attr("raise_pending")(reinterpret_cast<uintptr_t>(target->fault));
-}
+  void execute(const Callback& step, const Frame& frame) {
+    nb::gil_scoped_acquire gil;
+    if (!arguments_) {
+      nb::list addresses, numbers;
+      for (char* address : frame.addresses) addresses.append(reinterpret_cast<uintptr_t>(address));
+      for (const Number& n : frame.numbers)
+        numbers.append(nb::make_tuple(n.integer, n.real, n.imaginary));
+      auto stream = reinterpret_cast<uintptr_t>(frame.stream);
+      arguments_ = nb::make_tuple(addresses, numbers, stream).release().ptr();
+    }
+    checked(PyObject_CallObject(step.function.ptr(), arguments_));
+  }
+
+ private:
+  PyObject* arguments_ = nullptr;
+};
 
 Arguments to_arguments(const nb::bytes& bytes, nb::handle holes) {
   Arguments arguments{std::string(bytes.c_str(), bytes.size()), {}};
@@ -88,6 +96,9 @@ void add_launch(Program& program, std::string name, uintptr_t function,
               {},
               to_arguments(bytes, holes),
               std::move(offsets)};
+  program.needs_flag |=
+      !program.target->fault &&
+      std::ranges::count(step.arguments.holes, Arguments::kFault, &Arguments::Hole::kind);
   for (auto [id, x, y, z] : attributes)
     step.attributes.push_back({static_cast<int>(id), {x, y, z}});
   program.steps.emplace_back(std::move(step));
@@ -109,12 +120,15 @@ void add_calls(Program& program, nb::handle calls, std::mutex* mutex) {
 
 Number Number::from(nb::handle value) {
   if (PyLong_Check(value.ptr())) {
-    double real = PyLong_AsDouble(value.ptr());
-    if (PyErr_Occurred() || real < -0x1p63 || real > 0x1p64) {
+    int overflow;
+    int64_t whole = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+    if (!overflow) return {whole, static_cast<double>(whole), 0};
+    uint64_t large = PyLong_AsUnsignedLongLong(value.ptr());
+    if (PyErr_Occurred()) {
       PyErr_Clear();
       throw value_error("does not fit in 64 bits; pass a float");
     }
-    return {static_cast<int64_t>(PyLong_AsUnsignedLongLongMask(value.ptr())), real, 0};
+    return {static_cast<int64_t>(large), static_cast<double>(large), 0};
   }
   Py_complex z = PyFloat_Check(value.ptr()) ? Py_complex{PyFloat_AS_DOUBLE(value.ptr()), 0}
                                             : PyComplex_AsCComplex(value.ptr());
@@ -144,6 +158,7 @@ void Arguments::fill(char* copy, const Frame& frame) const {
       case kStream: put(hole, frame.stream); break;
       case kPerStream: put(hole, reinterpret_cast<PerStream*>(index)->get(frame.stream)); break;
       case kOwnData: put(hole, copy + offset); break;
+      case kFault: put(hole, frame.fault); break;
       case kI64: put(hole, n->integer); break;
       case kF32: put(hole, static_cast<float>(n->real)); break;
       case kF64: put(hole, n->real); break;
@@ -153,12 +168,21 @@ void Arguments::fill(char* copy, const Frame& frame) const {
   }
 }
 
-void Program::run(const Frame& frame) const {
-  raise_fault(target);
+void Program::run(Frame frame) const {
+  if (target && target->fault) frame.fault = target->fault;
   ContextScope context(target);
-  for (const auto& step : steps)
-    std::visit([&](const auto& known) { execute(known, target, frame); }, step);
-  if (synchronous) raise_fault(target);
+  Callbacks callbacks;
+  for (const auto& step : steps) {
+    if (auto* launch = std::get_if<Launch>(&step))
+      execute(*launch, *target, frame);
+    else if (auto* calls = std::get_if<LibraryCalls>(&step))
+      execute(*calls, frame);
+    else
+      callbacks.execute(std::get<Callback>(step), frame);
+  }
+  if (!synchronous || !frame.fault || !frame.fault->code) return;
+  nb::gil_scoped_acquire gil;
+  raise_fault(*frame.fault);
 }
 
 void bind_program(nb::module_& module) {
@@ -186,8 +210,12 @@ void bind_program(nb::module_& module) {
              std::vector<char*> addresses;
              for (uintptr_t address : slots) addresses.push_back(reinterpret_cast<char*>(address));
              std::vector<Number> ones(numbers, {1, 1, 0});
+             // Nobody is to hear of what a kernel makes of scratch data.
+             static Flag* unheard = nullptr;
+             if (self.needs_flag && !unheard)
+               (unheard = new_flag(*self.target))->thread = UINT64_MAX;
              nb::gil_scoped_release released;
-             self.run({addresses, ones, to_stream(stream)});
+             self.run({addresses, ones, to_stream(stream), self.needs_flag ? unheard : nullptr});
            })
       .def("add_launch", add_launch)
       .def("add_calls", add_calls, "calls"_a, "mutex"_a.none())

@@ -25,6 +25,7 @@ struct Frame {
   std::span<char* const> addresses;  // one a slot
   std::span<const Number> numbers;
   Stream stream;
+  Fault* fault;  // where kernels report bad data
 };
 
 // A value that exists once for each stream, such as a library handle.
@@ -42,7 +43,7 @@ class PerStream {
 // Argument bytes in C layout.
 struct Arguments {
   // The order is shared with backends/arguments.py.
-  enum Kind { kAddress, kStream, kPerStream, kOwnData, kI64, kF32, kF64, kC64, kC128 };
+  enum Kind { kAddress, kStream, kPerStream, kOwnData, kFault, kI64, kF32, kF64, kC64, kC128 };
   struct Hole {
     size_t at;
     Kind kind;
@@ -82,11 +83,12 @@ struct Callback {
 struct Program {
   const Target* target;  // null on the CPU
   std::vector<std::variant<Launch, LibraryCalls, Callback>> steps;
-  nb::object resources;  // what the steps point to
-  bool synchronous;      // the work is done, and faults are known, when run returns
+  nb::object resources;     // what the steps point to
+  bool synchronous;         // the work is done, and faults are known, when run returns
+  bool needs_flag = false;  // a kernel can fault, and the target has no flag of its own
 
   // Call without the GIL.
-  void run(const Frame& frame) const;
+  void run(Frame frame) const;
 };
 
 void bind_program(nb::module_& module);

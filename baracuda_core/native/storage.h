@@ -1,16 +1,18 @@
 // The memory behind the core's own tensors, and the order of work on it across streams.
-// Everything here runs under the GIL, except ~Storage, which may run on any thread.
+// Everything here runs under the GIL, except ~Storage and `take_back`, which run on any thread.
 #pragma once
-
-#include <dlpack.h>
 
 #include <memory>
 #include <vector>
 
-#include "driver.h"
-#include "error.h"
+#include "producer.h"
 
 namespace bc {
+
+// The stream of the thread's `with bc.stream(...)`, or null.
+extern thread_local Stream thread_stream;
+// The library whose current stream this thread's calls last took, or null.
+extern thread_local const Producer* thread_lender;
 
 // The target of a CUDA device, which Python opens at first use.
 const Target& cuda_target(int ordinal);
@@ -19,41 +21,58 @@ const Target& cuda_target(int ordinal);
 // is used. The legacy stream cannot be, so its marks need none and stand for all its work so far.
 struct Mark {
   Stream stream = nullptr;
+  uint64_t thread = 0;  // whose per-thread stream it is
   std::shared_ptr<void> event;
 
   static Mark record(const Target& target, Stream stream, bool need_event = false);
+  // `other` as the calling thread means it.
+  bool is_on(Stream other) const;
   // Makes later work on `waiter` follow this mark.
   void precede(const Target& target, Stream waiter) const;
 };
+
+// Makes later work on `waiter` follow what `stream` has so far.
+void follow(const Target& target, Stream waiter, Stream stream);
 
 class Storage {
  public:
   // Fresh memory, for use on `stream`.
   Storage(DLDevice device, size_t bytes, Stream stream);
   // Another library's memory, valid while `owner` lives.
-  Storage(DLDevice device, nb::object owner);
+  Storage(DLDevice device, nb::object owner, const Producer& lender);
   Storage(const Storage&) = delete;
   ~Storage();
 
   char* data() const { return data_; }
-  bool foreign() const { return owner_; }
+  const Producer* lender() const { return lender_; }
+  void tell_of_write() const;
 
   // Orders a read on `stream` after the last write, and a write after every use.
-  void acquire(Stream stream, bool write) const;
+  void acquire(Stream stream, bool write);
   void note_use(const Mark& mark, bool write);
 
+  // An export's consumer may read and write on `stream` until the memory is taken back. `keeper`
+  // keeps the stream alive so long. Returns the stream to take it back from.
+  Stream lend(Stream stream, nb::object keeper);
+  // False if a capture is in the way.
+  bool take_back(Stream stream);
+
  private:
+  struct Borrower {
+    Stream stream;
+    int exports;
+    PyObject* keeper;
+    Mark left;  // when the last export ended
+  };
+
   char* data_ = nullptr;
   PyObject* owner_ = nullptr;
+  const Producer* lender_ = nullptr;
   const Target* target_ = nullptr;
+  int ordinal_ = 0;
   Mark written_;
-  std::vector<Mark> uses_;  // the latest on each stream
+  std::vector<Mark> uses_;           // the latest on each stream
+  std::vector<Borrower> borrowers_;  // one a stream
 };
-
-// Keeps objects alive until the work before `mark` is done, or for as long as `graph` lives.
-void hold_until(const Target& target, const Mark& mark, nb::object objects);
-void hold_for_graph(const Target& target, void* graph, nb::object objects);
-// Lets go of those whose work has ended.
-void release_finished();
 
 }  // namespace bc

@@ -5,6 +5,7 @@
 
 #include "cache.h"
 #include "dispatch.h"
+#include "faults.h"
 #include "layout.h"
 #include "program.h"
 
@@ -18,6 +19,7 @@ struct Prepared {
   PyObject* owner;
   const Program* program;
   std::vector<Number> numbers;
+  bool waits;  // for its kernels, so that a fault fails this very computation
   ~Prepared() { release_anywhere(owner); }
 };
 
@@ -28,7 +30,7 @@ using Plans = std::unordered_map<std::string, std::shared_ptr<Prepared>, TextHas
 
 auto& mutex = *new std::mutex;
 auto& plans_by_device = *new std::map<int, Plans>;
-nb::handle resolve;  // (text, ordinal) -> (Program, numbers)
+nb::handle resolve;  // (text, ordinal) -> (Program, numbers, waits)
 
 std::shared_ptr<Prepared> prepare(std::string_view text, int ordinal) {
   {
@@ -41,6 +43,7 @@ std::shared_ptr<Prepared> prepare(std::string_view text, int ordinal) {
   auto prepared = std::make_shared<Prepared>();
   prepared->program = nb::cast<const Program*>(resolved[0]);
   for (nb::handle number : resolved[1]) prepared->numbers.push_back(Number::from(number));
+  prepared->waits = prepared->program->needs_flag && nb::cast<bool>(resolved[2]);
   prepared->owner = resolved.release().ptr();
 
   Plans evicted;  // dropped after the lock, since that runs Python code
@@ -49,6 +52,25 @@ std::shared_ptr<Prepared> prepare(std::string_view text, int ordinal) {
   if (plans.size() >= 2 * PlanCache::kGeneration) evicted.swap(plans);
   plans.emplace(text, prepared);
   return prepared;
+}
+
+// XLA does not say whose computation this is. Unless it waits, a fault is left to bc.synchronize().
+void run(const Prepared& prepared, std::span<char* const> addresses, Stream stream) {
+  const Program& program = *prepared.program;
+  thread_local Flag* flags[2];
+  Flag*& flag = flags[prepared.waits];
+  if (program.needs_flag && !flag) {
+    nb::gil_scoped_acquire gil;
+    flag = new_flag(*program.target);
+    flag->thread = prepared.waits ? thread_number() : 0;
+  }
+  program.run({addresses, prepared.numbers, stream, program.needs_flag ? flag : nullptr});
+  if (!prepared.waits) return;
+  const Driver& driver = program.target->driver;
+  driver.check(driver.synchronize(stream), "waiting for a kernel");
+  if (!flag->code) return;
+  nb::gil_scoped_acquire gil;
+  raise_fault(*flag);
 }
 
 ffi::Error execute(Stream stream, int ordinal, ffi::RemainingArgs arguments,
@@ -63,8 +85,7 @@ ffi::Error execute(Stream stream, int ordinal, ffi::RemainingArgs arguments,
     };
     for (size_t i = 0; i < arguments.size(); ++i) add(*arguments.get<ffi::AnyBuffer>(i));
     for (size_t i = 0; i < results.size(); ++i) add(**results.get<ffi::AnyBuffer>(i));
-    auto prepared = prepare(text, ordinal);
-    prepared->program->run({addresses, prepared->numbers, stream});
+    run(*prepare(text, ordinal), addresses, stream);
     return ffi::Error::Success();
   } catch (nb::python_error& error) {
     nb::gil_scoped_acquire gil;

@@ -1,9 +1,12 @@
 """A whole call, planned: its slots, its steps, and what must be allocated for it."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from itertools import count
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from baracuda_core import _native, dtypes, geometry
 from baracuda_core.backends import backend_for
@@ -23,6 +26,7 @@ from baracuda_core.planning import notation
 from baracuda_core.planning.assembly import Assembly, NoSku
 from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import leaves, map_leaves
+from baracuda_core.planning.sharing import Placed, first_overlap
 from baracuda_core.preference import Preference
 from baracuda_core.spec import Number, Spec, View
 
@@ -35,6 +39,8 @@ class Seen(NamedTuple):
     ref: Ref
     readonly: bool = False
     same: Collection[int] | None = ()  # for out=: the slots that it equals; None: overlaps in part
+    # Among tensors whose extents overlap one that is written: their group, and its offset in that.
+    place: tuple[int, int] | None = None
 
 
 class Blueprint:
@@ -65,6 +71,7 @@ class Blueprint:
             if not isinstance(prefer, Preference | None):
                 raise ArgumentTypeError(f"'prefer' must be a bc.Preference, not {prefer!r}")
             prefer = prefer or _NO_PREFERENCE
+            _settle_large_integers(call, values)
             self.assembly = Assembly(
                 backend or backend_for(call.device), call.device, prefer, op.name
             )
@@ -92,6 +99,7 @@ class Blueprint:
                 self._check_writable(name, seen)
         outputs = len(call.op.entry.outputs)
         given = self._given(out, list(leaves(call.results[:outputs])))
+        self._check_apart(given)
         self.inputs, p.given = list(p.slots), len(p.slots)
         self.written = [ref.slot for ref in p.slots if ref.writable]
         self.fresh: list[Ref] = []
@@ -110,9 +118,9 @@ class Blueprint:
         self.results += [None] * (len(call.results) - len(self.results))
         aliases = {
             id(ref): None if same is None else tuple(call.tensors[slot][0] for slot in same)
-            for ref, _, same in given
+            for ref, _, same, _ in given
         }
-        for ref, _, same in given:  # so that a planner can tell when it works in place
+        for ref, _, same, _ in given:  # so that a planner can tell when it works in place
             for slot in same or ():
                 if (input := call.tensors[slot][1]).dtype is ref.dtype:
                     input.slot = ref.slot
@@ -160,6 +168,26 @@ class Blueprint:
         if seen.ref.device != self.call.device:
             raise ArgumentValueError(f"'{name}' is on {seen.ref.device}, not {self.call.device}")
 
+    def _check_apart(self, given: list[Seen]) -> None:
+        """What an op mutates shares no element with another argument, and no out= with another."""
+        named = [*zip((name for name, _ in self.call.tensors), self._seen)]
+        groups: dict[int, list[tuple[str, bool, Placed]]] = defaultdict(list)
+        for name, seen in named + [("out", seen) for seen in given]:
+            if seen.place:
+                groups[seen.place[0]].append(
+                    (name, seen.ref.writable, Placed(seen.place[1], seen.ref))
+                )
+        for members in groups.values():
+            outs = [m for m in members if m[0] == "out"]
+            mutated = [m for m in members if m[1] and m[0] != "out"]
+            for writers, readers in (outs, []), (mutated, [m for m in members if not m[1]] + outs):
+                if writers and (
+                    pair := first_overlap([m[2] for m in writers], [m[2] for m in readers])
+                ):
+                    a, b = ((writers + readers)[i][0] for i in pair)
+                    which = f"two tensors of '{a}'" if a == b else f"'{a}' and '{b}'"
+                    raise ArgumentValueError(f"{which} share memory that is written; copy one")
+
     def _upload_host_scalars(self) -> None:
         p = self.builder
         for _, ref in self.call.tensors:
@@ -183,3 +211,19 @@ class Blueprint:
             return p.backend.program(p)
         except BaracudaError as error:
             raise blame(self.call.op, error) from None
+
+
+def _settle_large_integers(call: Inferred, values: Sequence[Any]) -> None:
+    """Kernels take a Python integer as an int64. A larger one has the right bits for a uint64
+    alone, and elsewhere stands for a float or is refused."""
+    for parameter, value in zip(call.op.parameters, values):
+        for given, bound in zip(leaves(value), leaves(call.arguments[parameter.name])):
+            if not isinstance(given, int | np.integer) or -(2**63) <= int(given) < 2**63:
+                continue
+            is_real = isinstance(bound, Number | float) or "float" in parameter.types
+            if not 0 <= int(given) < 2**64 or not (
+                call.dtype is dtypes.uint64 or (is_real and call.dtype.inexact)
+            ):
+                raise ArgumentValueError(f"'{parameter.name}' is {given}, which int64 cannot hold")
+            if isinstance(bound, Number) and call.dtype.inexact:
+                bound.dtype = dtypes.float64

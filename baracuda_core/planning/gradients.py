@@ -1,6 +1,7 @@
 """The derivatives of one op, against whatever ops namespace they are handed."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from baracuda_core.catalog.op import Op
@@ -27,10 +28,31 @@ def differentiable_inputs(op: Op) -> Collection[str]:
     return [name for name in op.dynamic if name not in constants]
 
 
-def no_second_derivative(op: Op) -> UnsupportedError:
+def no_second_derivative(op: Op) -> str:
     """Forward mode differentiates the backward pass too."""
     name = " or ".join(op.entry.serves or [op.name])
-    return UnsupportedError(f"{name}: it has no second derivative, and no forward-mode one")
+    return f"{name}: it has no second derivative, and no forward-mode one"
+
+
+def no_gradient(op: Op, name: str) -> str:
+    if op.entry.serves:
+        return no_second_derivative(op)
+    return f"{op.name}: it has no gradient for '{name}'; detach that, or stop its gradient"
+
+
+@cache
+def _underived_inputs(op: Op) -> frozenset[str]:
+    return frozenset(op.dynamic) - {*differentiable_inputs(op), *op.entry.constants}
+
+
+def missing_gradients(op: Op, arguments: Flat, moving: Callable[[int], bool]) -> dict[int, str]:
+    """The flat arguments that are `moving`, affect the results and have no gradient, each with the
+    error of a backward pass that needs it."""
+    names = _underived_inputs(op)
+    if op.differentiable and op.entry.mutates:  # running statistics, which training only writes
+        names -= {*op.mutated(dict(zip(op.names, arguments.template)))}
+    owners = enumerate(arguments.owners)
+    return {i: no_gradient(op, name) for i, name in owners if name in names and moving(i)}
 
 
 class Backward:
@@ -50,8 +72,10 @@ class Backward:
             for wanted, owner, spec in zip(asked, arguments.owners, specs)
         ]
         self.needs = frozenset(o for o, wanted in zip(arguments.owners, self.wanted) if wanted)
-        if isinstance(op.entry.gradient, dict):
-            used: Collection[str] = formulas.gradient_reads(op, self.needs)
+        if not op.differentiable:
+            used: Collection[str] = ()
+        elif isinstance(op.entry.gradient, dict):
+            used = formulas.gradient_reads(op, self.needs)
         elif op.entry.gradient == "composite":
             used = op.names
         else:
@@ -117,7 +141,7 @@ class Backward:
         if reached.isdisjoint(op.entry.saved):
             return [main]
         if not op.saved_gradient:
-            raise no_second_derivative(op)
+            raise UnsupportedError(no_second_derivative(op))
         alone = reached.isdisjoint(op.entry.outputs) or op.entry.saved_gradient == op.entry.gradient
         return [op.saved_gradient] if alone else [op.saved_gradient, main]
 
@@ -148,6 +172,8 @@ class Backward:
         found = rule({"wanted": self.wanted, **scope})
         if not isinstance(found, dict):
             found = {op.dynamic[0]: found}
+        if rule is not op.saved_gradient and (omitted := self.needs - found.keys()):
+            raise UnsupportedError(no_gradient(op, min(omitted)))
         pending = {n: iter(g if isinstance(g, list | tuple) else [g]) for n, g in found.items()}
         return [next(pending.get(owner, iter(())), None) for owner in self.arguments.owners]
 
@@ -167,7 +193,7 @@ class _Tape(Namespace):
     def __init__(self, inner: Namespace, sources: Iterable[Value]) -> None:
         self.inner = inner
         self.live = {id(value) for value in sources}  # of the inner Values that depend on those
-        self.records: list[tuple[Backward, list[Value]]] = []
+        self.records: list[tuple[Backward, list[Value], dict[int, str]]] = []
 
     def wrap(self, value: Any) -> Any:
         if type(value) is list:
@@ -178,16 +204,16 @@ class _Tape(Namespace):
         arguments = flatten_arguments(op, values)
         inputs = [value.data for value in arguments.tensors]
         asked = [id(value) in self.live for value in inputs]
-        recorded = op.differentiable and any(asked)
-        made = self.inner.apply(op, arguments.filled(inputs), saved or recorded)
+        saved |= op.differentiable and any(asked)
+        made = self.inner.apply(op, arguments.filled(inputs), saved)
         results = flatten(op.results, made)
-        if recorded:
-            every = inputs + results.tensors
-            backward = Backward(op, arguments, results, every, asked)
-            self.records.append((backward, every))
+        every = inputs + results.tensors
+        missing = missing_gradients(op, arguments, asked.__getitem__)
+        if any(asked) and (
+            (backward := Backward(op, arguments, results, every, asked)).needs or missing
+        ):
+            self.records.append((backward, every, missing))
             self.live.update(id(v) for v, on in zip(results.tensors, backward.varying) if on)
-        elif any(asked) and op.entry.serves and any(v.dtype.inexact for v in results.tensors):
-            raise no_second_derivative(op)
         wrapped: list[Any] = self.wrap(made)
         return wrapped
 
@@ -203,9 +229,11 @@ class _Tape(Namespace):
         for result, grad in zip(results, grads):
             if result is not None:
                 add(result.data, grad)
-        for backward, every in reversed(self.records):
+        for backward, every, missing in reversed(self.records):
             arriving = [sums.pop(id(value), None) for value in every[len(backward.wanted) :]]
             if any(grad is not None for grad in arriving):
+                if missing:
+                    raise UnsupportedError(next(iter(missing.values())))
                 kept = [every[i].data for i in backward.keeps]
                 for pair in zip(every, backward(self.inner, kept, arriving)):
                     add(*pair)

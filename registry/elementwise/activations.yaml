@@ -22,7 +22,9 @@ ops:
     signature: "input: Tensor, negative_slope: Scalar = 0.01, inplace: bool = False"
     doc: input where it is positive, and negative_slope * input elsewhere.
     formula: input if input > 0 else negative_slope * input
-    gradient: {input: grad if input > 0 else negative_slope * grad}
+    gradient:
+      input: grad if input > 0 else negative_slope * grad
+      negative_slope: 0 if input > 0 else grad * input
     reference: torch.nn.functional.leaky_relu
 
   prelu:
@@ -43,7 +45,9 @@ ops:
     signature: "input: Tensor, alpha: Scalar = 1.0, inplace: bool = False"
     doc: input where it is positive, and alpha * (exp(input) - 1) elsewhere.
     formula: input if input > 0 else alpha * expm1(input)
-    gradient: {input: grad * alpha * exp(input) if input <= 0 else grad}
+    gradient:
+      input: grad * alpha * exp(input) if input <= 0 else grad
+      alpha: 0 if input > 0 else grad * expm1(input)
     reference: torch.nn.functional.elu
 
   selu:
@@ -105,7 +109,12 @@ ops:
     signature: "input: Tensor, beta: Scalar = 1.0, threshold: Scalar = 20.0"
     doc: log(1 + exp(beta * input)) / beta, and input itself where beta * input passes threshold.
     formula: input if beta * input > threshold else softplus(beta * input) * (1 / beta)
-    gradient: {input: grad if beta * input > threshold else grad * logistic(beta * input)}
+    gradient:
+      input: grad if beta * input > threshold else grad * logistic(beta * input)
+      beta: |
+        z = beta * input
+        0 if z > threshold else grad * (z * logistic(z) - softplus(z)) / (beta * beta)
+    constants: threshold
     autocast: {cuda: float32}
     reference: torch.nn.functional.softplus
 

@@ -9,7 +9,7 @@ ops:
     doc: input + alpha * other.
     dtypes: [bool, ints, uints, floats, complex]
     formula: input + alpha * other
-    gradient: {input: grad, other: grad * conj(alpha)}
+    gradient: {input: grad, other: grad * conj(alpha), alpha: grad * conj(other)}
     reference: torch.add
 
   sub:
@@ -17,14 +17,14 @@ ops:
     doc: input - alpha * other.
     dtypes: [ints, uints, floats, complex]
     formula: input - alpha * other
-    gradient: {input: grad, other: -grad * conj(alpha)}
+    gradient: {input: grad, other: -grad * conj(alpha), alpha: -grad * conj(other)}
     reference: torch.sub
 
   rsub:
     signature: "input: Tensor, other: Operand, *, alpha: Scalar = 1"
     doc: other - alpha * input.
     formula: other - alpha * input
-    gradient: {input: -grad * conj(alpha), other: grad}
+    gradient: {input: -grad * conj(alpha), other: grad, alpha: -grad * conj(input)}
     reference: torch.rsub
 
   mul:
@@ -62,6 +62,7 @@ ops:
     departures: *by_zero
     dtypes: [ints, uints, floats]
     formula: input // other
+    constants: [input, other]
     reference: torch.floor_divide
     domain: &divisor {other: [1, 5]}
 
@@ -106,7 +107,7 @@ ops:
     signature: "x: Tensor, a: Scalar, b: Scalar"
     doc: a * x + b, for numbers a and b.
     formula: a * x + b
-    gradient: {x: grad * conj(a)}
+    gradient: {x: grad * conj(a), a: grad * conj(x), b: grad}
     reference: a * x + b
     samples: ["t(7, 149), 3, 2", "t(5), -1, 0"]
 
@@ -130,6 +131,7 @@ ops:
       input: grad
       tensor1: grad * conj(tensor2 * value)
       tensor2: grad * conj(tensor1 * value)
+      value: grad * conj(tensor1 * tensor2)
     reference: torch.addcmul
 
   addcdiv:
@@ -141,6 +143,7 @@ ops:
       input: grad
       tensor1: grad * conj(value / tensor2)
       tensor2: -grad * conj(tensor1 / tensor2 / tensor2 * value)
+      value: grad * conj(tensor1 / tensor2)
     reference: torch.addcdiv
     domain: {tensor2: [0.5, 4]}
 

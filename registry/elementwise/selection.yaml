@@ -79,5 +79,7 @@ ops:
     doc: 1 where input is positive, values where it is zero, and 0 elsewhere.
     dtypes: [bool, ints, floats]
     formula: values if input == 0 else cast(input > 0)
+    gradient: {values: grad if input == 0 else 0}
+    constants: input
     reference: torch.heaviside(input.detach(), values.detach())
     opinfo: heaviside

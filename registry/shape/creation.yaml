@@ -11,6 +11,8 @@ ops:
     infer: infer_full
     skus: &fill
       - {backend: [numpy, kernel], planner: plan_full, strided_outputs: true, bit_stable: true}
+    gradient: full_gradient
+    scalar_gradients: fill_value
     reference: torch.full
     opinfo: []
     samples: ["(3, 5), 2, dtype=dtype", "(), 1, dtype=dtype", "(0, 2), 1.5", "(300,), True"]
@@ -71,6 +73,8 @@ ops:
     dtypes: [ints, floats, complex]
     infer: infer_linspace
     skus: [{backend: [numpy, kernel], planner: plan_linspace, strided_outputs: true}]
+    gradient: linspace_gradient
+    scalar_gradients: [start, end]
     reference: torch.linspace
     upcast: false
     samples: ["2, 66, 33, dtype=dtype", "1j, 2, 5", "-1, 1, 1"]

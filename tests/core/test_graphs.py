@@ -10,9 +10,10 @@ import pytest
 import baracuda_core as bc
 
 gpu = pytest.mark.gpu
+REAL = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=gpu)])
 
 
-@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=gpu)])
+@REAL
 def test_graphed_follows_its_arguments(device):
     calls, weight = [], np.arange(96 * 40, dtype=np.float32).reshape(40, 96) % 7
     ours = bc.asarray(weight, device=device)
@@ -27,6 +28,56 @@ def test_graphed_follows_its_arguments(device):
         for given in (x, bc.asarray(x, device=device)):
             np.testing.assert_array_equal(step(given).numpy(), np.maximum(x, 0) @ weight.T)
     assert len(calls) == (8 if device == "cpu" else 2)
+
+
+@REAL
+def test_results_stay_valid(device):
+    step = bc.graphed(lambda a, b: {"sum": [bc.ops.add(a, b)], "first": a}, device)
+    a, b, history = np.ones(1), np.ones(1), []
+    for _ in range(6):
+        made = step(a, b)
+        a, b = made["sum"][0], made["first"]
+        history.append(a)
+    assert [x.item() for x in history] == [2, 3, 5, 8, 13, 21]
+
+
+@gpu
+def test_results_can_be_reused():
+    step = bc.graphed(bc.ops.neg, reuse_results=True)
+    first = step(np.ones(1))
+    assert step(np.full(1, 2.0)) is first and first.item() == -2
+
+
+@REAL
+@pytest.mark.parametrize("on_host", [False, True])
+def test_mutated_arguments_are_written_back(on_host, device):
+    def function(p, g):
+        bc.ops.sgd_step([p], [g], lr=1.0)
+
+    step, whole = bc.graphed(function, device), np.full((3, 2), 10, "f")
+    p = whole[:, 0] if on_host else bc.ops.select(bc.asarray(whole, device=device), 1, 0)
+    for _ in range(3):
+        step(p, np.ones(3, "f"))
+    assert bc.asarray(p).numpy().tolist() == [7] * 3 and whole[0, 1] == 10
+
+
+@REAL
+def test_arguments_that_share_memory(device):
+    def function(x, y):
+        bc.ops.add(x, 1, out=x)
+        bc.ops.add(kept, 10, out=kept)
+        return bc.ops.mul(y, 1)
+
+    kept, a, b = (bc.ops.zeros((), device=device) for _ in range(3))
+    step = bc.graphed(function, device)
+    assert [step(*pair).item() for pair in [(a, b), (a, a), (a, kept), (kept, b)]] == [0, 2, 30, 0]
+    assert (a.item(), kept.item()) == (3, 41)
+
+
+@REAL
+def test_graphed_functions_nest(device):
+    inner = bc.graphed(bc.ops.neg, device)
+    assert bc.graphed(lambda x: inner(bc.ops.mul(x, 2)), device)(np.ones(1)).item() == -2
 
 
 def test_a_graph_needs_a_gpu():

@@ -142,3 +142,159 @@ def test_out_of_memory_leaves_the_device_usable():
     with pytest.raises(MemoryError, match="full: allocating"):
         bc.ops.full((1 << 40,), 1.0, device="cuda")
     assert bc.ops.full((), 1.0, device="cuda").item() == 1
+
+
+def filled(value):
+    return bc.ops.full((1 << 20,), float(value), device="cuda")
+
+
+def delayed_and_not(race):
+    """The first run loads the kernels, which waits for the GPU."""
+    results = [race(lambda: None), race(lambda: torch.cuda._sleep(DELAY))]
+    bc.synchronize()
+    return results
+
+
+def test_a_dropped_export_is_not_reused_while_torch_reads_it():
+    def race(delay):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            exported = torch.from_dlpack(filled(2))
+            delay()
+            read = exported + 0
+            del exported
+        others = [filled(-1) for _ in range(4)]
+        torch.cuda.synchronize()
+        return read.unique().tolist(), len(others)
+
+    assert delayed_and_not(race) == [([2], 4)] * 2
+
+
+def test_a_dropped_export_is_not_reused_while_cupy_reads_it():
+    cupy = pytest.importorskip("cupy")
+
+    def race(delay):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            exported = cupy.from_dlpack(filled(2))
+            with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+                delay()
+            read = exported + 0
+        del stream
+        del exported
+        others = [filled(-1) for _ in range(4)]
+        torch.cuda.synchronize()
+        return float(read.min()), len(others)
+
+    assert delayed_and_not(race) == [(2, 4)] * 2
+
+
+def test_a_dropped_export_is_not_reused_while_jax_reads_it():
+    import jax
+
+    with jax.default_device(jax.devices("gpu")[0]):
+        eye = jax.numpy.eye(4096)
+        slow = jax.jit(lambda m: jax.lax.fori_loop(0, 150, lambda _, a: a @ m, m, unroll=True))
+        scaled = jax.jit(lambda m, x: x * m[0, 0])
+        for _ in range(3):
+            exported = jax.numpy.from_dlpack(filled(2))
+            read = scaled(slow(eye), exported)
+            del exported
+            others = [filled(-1) for _ in range(4)]
+            assert (float(read.min()), len(others)) == (2, 4)
+
+
+@pytest.mark.parametrize("read", [lambda x: bc.ops.mul(x, 1).numpy(), bc.Tensor.numpy])
+@pytest.mark.parametrize("ours", [False, True])
+def test_shared_memory_follows_a_later_write_on_torchs_stream(ours, read):
+    def race(delay):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = filled(0) if ours else bc.asarray(torch.zeros(1 << 20, device="cuda"))
+            theirs = torch.from_dlpack(x)
+            delay()
+            theirs.fill_(1)
+            return set(read(x))
+
+    assert delayed_and_not(race) == [{1}] * 2
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, bc.asarray])
+def test_the_core_follows_cupys_stream(wrap):
+    cupy = pytest.importorskip("cupy")
+
+    def race(delay):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            x, out = cupy.zeros(1 << 20, "f"), cupy.zeros(1 << 20, "f")
+            given = wrap(x), wrap(out)
+            with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+                delay()
+            x.fill(1)
+            bc.ops.mul(given[0], 2, out=given[1])
+            y = bc.ops.mul(given[0], 3)
+            x.fill(-1)
+            return float((out + 0).min()), set(y.numpy())
+
+    assert delayed_and_not(race) == [(2, {3})] * 2
+
+
+def test_each_thread_has_its_own_per_thread_stream():
+    def race(delay):
+        def write():
+            with torch.cuda.stream(torch.cuda.ExternalStream(2)):
+                delay()
+            with bc.stream(2):
+                return bc.ops.add(x, 1, out=x)
+
+        def read():
+            with bc.stream(2):
+                return set(bc.ops.mul(x, 1).numpy())
+
+        x = filled(0)
+        with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+            first.submit(write).result()
+            return second.submit(read).result()
+
+    assert delayed_and_not(race) == [{1}] * 2
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_free_does_not_break_cupys_capture(non_blocking):
+    cupy = pytest.importorskip("cupy")
+    x = cupy.zeros(4, "f")
+    x += 0
+    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+        dropped = [filled(1), cupy.from_dlpack(filled(1))]
+        bc.synchronize()
+        stream.begin_capture()
+        dropped.clear()
+        x += 1
+        stream.end_capture().launch(stream)
+        stream.synchronize()
+    bc.synchronize()
+    assert x.tolist() == [1] * 4
+
+
+def test_a_replay_is_ordered_as_a_call_is():
+    double, side = bc.graphed(lambda x: bc.ops.mul(x, 2)), torch.cuda.Stream()
+    values = iter(range(1, 9))
+
+    def race(delay):
+        x = filled(first := next(values))
+        with torch.cuda.stream(side):
+            delay()
+        with bc.stream(side):
+            y = double(x)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            theirs = torch.empty(1 << 20, device="cuda")
+            delay()
+            z = torch.from_dlpack(double(theirs.fill_(first + 10))) + 0
+            return set(y.numpy() / first), set(z.cpu().numpy() / (first + 10))
+
+    assert delayed_and_not(race) == [({2}, {2})] * 2
+
+
+@pytest.mark.parametrize("scope", [bc.stream, torch.cuda.stream])
+def test_the_pool_does_not_grow_while_the_host_runs_ahead(scope):
+    x, side = warmed(1 << 24), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(DELAY)
+    with scope(side):
+        assert len({bc.ops.add(x, 1).data_ptr for _ in range(50)}) <= 2

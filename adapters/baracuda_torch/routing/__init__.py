@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from baracuda_core.backends.faults import raise_pending
+from baracuda_core.backends.faults import raise_fault
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.planning.namespace import leaves
 from baracuda_torch.routing.calls import Declined
@@ -46,7 +46,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 def _is_from_a_kernel(error: Exception) -> bool:
     """Such an error may be an earlier call's, which PyTorch would not raise again."""
     frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_code is raise_pending.__code__ for frame, _ in frames)
+    return any(frame.f_code is raise_fault.__code__ for frame, _ in frames)
 
 
 def _served(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -1,15 +1,13 @@
-"""One GPU: its context, memory pool, fault flag and loaded kernels."""
+"""One GPU: its context, memory pool and loaded kernels."""
 
 import ctypes
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
-from threading import RLock
 from typing import Any
 
-from baracuda_core import _native
-from baracuda_core.backends import faults
+from baracuda_core import _native, forks
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.cuda.absent import posing
@@ -20,7 +18,7 @@ from baracuda_core.backends.steps import Callback, Calls, Kernel, Launch
 from baracuda_core.errors import ArgumentValueError, BackendError
 
 _POOL_KEEPS_BYTES = 1 << 30  # beyond this, freed memory goes back to the driver at each sync
-_opening = RLock()
+_opening = forks.Lock()
 
 
 def driver() -> Any:
@@ -72,13 +70,10 @@ class CudaBackend:
         # Streams for capture are never destroyed, since library handles are kept for each.
         self._idle_streams: list[int] = []
         with self.current():
-            flags = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
-            self.fault_address = int(checked(cu.cuMemHostAlloc(8, flags), "pinning host memory"))
-            ctypes.memset(self.fault_address, 0, 8)
             stream = checked(cu.cuStreamCreate(1), "creating a stream")  # non-blocking
             self.pool = self._create_pool()
-            handles = int(self.context), int(self.pool), int(stream), self.fault_address
-        self.target = _native.Target(libraries.DRIVER, *handles)
+            handles = int(self.context), int(self.pool), int(stream)
+        self.target = _native.Target(libraries.DRIVER, *handles, 0)
 
     @property
     def model(self) -> str:
@@ -153,13 +148,13 @@ class CudaBackend:
         with self.current():
             checked(driver().cuMemcpyAsync(target, source, nbytes, stream), "copying")
             checked(driver().cuStreamSynchronize(stream), "copying")
-        faults.raise_pending(self.fault_address)
+        _native.raise_own_fault()
 
     def synchronize(self) -> None:
         with self.current():
             checked(driver().cuCtxSynchronize(), f"waiting for cuda:{self.ordinal}")
         _native.release_finished()
-        faults.raise_pending(self.fault_address)
+        _native.raise_any_fault()
 
     def begin_capture(self) -> int:
         """Returns a stream, whose calls are recorded until `end_capture`."""
@@ -186,10 +181,6 @@ class CudaBackend:
                 return checked(cu.cuGraphInstantiate(graph, 0), "loading a graph") if keep else None
             finally:
                 cu.cuGraphDestroy(graph)
-
-    def launch_graph(self, executable: Any, stream: int) -> None:
-        with self.current():
-            checked(driver().cuGraphLaunch(executable, stream), "launching a graph")
 
     def destroy_graph(self, executable: Any) -> None:
         with self.current():

@@ -12,6 +12,7 @@ from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.map import Exact, Position, elementwise
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 
 def sized(size: Shape, dtype: DType, name: str = "size") -> Spec:
@@ -28,6 +29,10 @@ def infer_full(size: Shape, dtype: DType | None, fill_value: Any = None) -> Spec
 def plan_full(p: Builder, op: Any, output: Ref, fill_value: Any = None) -> None:
     value = op.traits.get("fill_value", fill_value)
     elementwise(p, "value", output, output.dtype.wide, value=value)
+
+
+def full_gradient(grad: Value) -> Value:
+    return grad
 
 
 def infer_eye(n: int, m: int | None, dtype: DType | None) -> Spec:
@@ -95,3 +100,8 @@ def plan_linspace(p: Builder, start: Any, end: Any, steps: int, output: Ref) -> 
         half=Exact(max(steps // 2, 1)),
         i=Position(output.shape),
     )
+
+
+def linspace_gradient(ops: Ops, grad: Value, steps: int) -> dict[str, Value]:
+    share = ops.linspace(0, 1, steps, dtype=grad.dtype.wide.real, device=grad.device)
+    return {"start": grad * (1 - share), "end": grad * share}

@@ -23,7 +23,8 @@ from models import command
 from models.decoding import Sampling, generate, start
 from models.frameworks import Core
 from models.llama import Batch, Weights, forward
-from models.llama_files import load_weights, transformers_config
+from models.llama_config import transformers_config
+from models.llama_files import load_weights
 
 LLAMA_3_8B: dict[str, Any] = {
     "model_type": "llama",

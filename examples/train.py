@@ -69,7 +69,7 @@ def main(
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     settings = Settings(layers, width, context, batch, lr, command.float_dtype(dtype), seed)
     check(settings, text, checkpoint, framework, processes)
-    data = np.memmap(text, np.uint8, "r")
+    data = np.fromfile(text, np.uint8)  # a map would follow later edits, which the digest does not
     digest = hashlib.sha256(data.data).hexdigest()
     resumes = checkpoint.exists()
     done, state = load(checkpoint, settings, digest) if resumes else (0, initial_state(settings))

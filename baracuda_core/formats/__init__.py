@@ -1,4 +1,4 @@
-"""GGUF and safetensors files, opened by memory map."""
+"""GGUF and safetensors files."""
 
 from baracuda_core.formats.checkpoint import Checkpoint, open
 from baracuda_core.formats.hub import fetch

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.errors import ArgumentTypeError, FormatError, require
 from baracuda_core.formats import layers, safetensors_file, shards
 from baracuda_core.formats.mapping import read_json, reading
+from baracuda_core.formats.quantization_config import QuantizationConfig
+from baracuda_core.formats.stored import File, Loader, Stored, Unreadable
 from baracuda_core.quant_tensor import QuantTensor
 from baracuda_core.tensor import Tensor
 
 
 class Checkpoint(Mapping[str, Tensor | QuantTensor]):
-    """Tensors by name. Each keeps its file mapped for as long as it lives: nothing needs closing.
+    """Tensors by name, each read when it is asked for. Nothing needs closing.
 
     `metadata` has the files' own keys and values, and `config` the config.json beside safetensors.
     """
@@ -21,16 +23,38 @@ class Checkpoint(Mapping[str, Tensor | QuantTensor]):
     def __init__(
         self,
         path: Path,
-        tensors: Mapping[str, Tensor | QuantTensor],
+        tensors: Mapping[str, Any],
         metadata: dict[str, Any],
-        config: dict[str, Any],
+        config: dict[str, Any] | FormatError,
+        mmap: bool = False,
     ) -> None:
-        self.path, self.metadata, self.config, self._tensors = path, metadata, config, tensors
+        self.path, self.metadata, self._config, self._tensors = path, metadata, config, tensors
+        self._loader = Loader(mmap)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        if isinstance(self._config, FormatError):
+            raise FormatError(*self._config.args)
+        return self._config
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each tensor, with none read."""
+        return {name: tensor.shape for name, tensor in self._tensors.items()}
 
     def __getitem__(self, name: str) -> Tensor | QuantTensor:
         if name not in self._tensors:
             raise KeyError(f"{self.path} has no tensor {name!r}")
-        return self._tensors[name]
+        entry = self._tensors[name]
+        if isinstance(entry, Unreadable):
+            raise entry.error()
+        return entry.map(self._load) if isinstance(entry, QuantTensor) else self._load(entry)
+
+    def _load(self, tensor: Stored | Tensor) -> Tensor:
+        return self._loader(tensor) if isinstance(tensor, Stored) else tensor
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
@@ -42,10 +66,11 @@ class Checkpoint(Mapping[str, Tensor | QuantTensor]):
         return f"Checkpoint({str(self.path)!r}, {len(self)} tensors)"
 
 
-def open(path: str | os.PathLike[str], *, raw: bool = False) -> Checkpoint:
-    """Maps a GGUF or safetensors file, an index of shards, or a folder that holds one model.
+def open(path: str | os.PathLike[str], *, raw: bool = False, mmap: bool = False) -> Checkpoint:
+    """Opens a GGUF or safetensors file, an index of shards, or a folder that holds one model.
 
-    A quantised weight is one QuantTensor. With `raw`, every tensor is as the file stores it.
+    A quantised weight is one QuantTensor. With `raw`, every tensor is as the file stores it. With
+    `mmap`, tensors are views of the file, which must then not be written to while they live.
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"formats.open: 'path' is a {type(path).__name__}, not a path")
@@ -61,9 +86,9 @@ def open(path: str | os.PathLike[str], *, raw: bool = False) -> Checkpoint:
         if is_gguf:
             from baracuda_core.formats import gguf_file  # imports the gguf package
 
-            held, keys = gguf_file.read(file, raw)
+            held, keys = gguf_file.read(File(file), raw)
         else:
-            held, keys = safetensors_file.read(file)
+            held, keys = safetensors_file.read(File(file))
         for name in held:
             with reading(file, name):
                 require(name not in places, f"it is in {places.get(name)} too")
@@ -81,9 +106,20 @@ def open(path: str | os.PathLike[str], *, raw: bool = False) -> Checkpoint:
                 f"the model has {count} tensors, but {len(tensors)} were found; "
                 "its shards must keep their names, as in model-00001-of-00003.gguf",
             )
-        return Checkpoint(path, tensors, metadata, {})
+        return Checkpoint(path, tensors, metadata, {}, mmap)
     folder = path if path.is_dir() else path.parent
-    config = read_json(folder / "config.json")
+    stored = {name: x for name, x in tensors.items() if isinstance(x, Stored)}
+    try:
+        config = read_json(folder / "config.json")
+    except FormatError as error:
+        # Only codes need the config to be read rightly.
+        if raw or all(x.dtype.inexact for x in stored.values()):
+            return Checkpoint(path, tensors, metadata, error, mmap)
+        raise
     if not raw:
-        tensors = layers.gathered(tensors, places, layers.settings_in(folder, config))
-    return Checkpoint(path, tensors, metadata, config)
+        settings = QuantizationConfig(folder, config)
+        unreadable = {name: x for name, x in tensors.items() if name not in stored}
+        tensors = layers.gathered(stored, settings) | unreadable
+        with reading(path):
+            settings.check()
+    return Checkpoint(path, tensors, metadata, config, mmap)

@@ -1,109 +1,114 @@
 """One GGUF file."""
 
 import struct
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from baracuda_core import dtypes
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.extras import need
-from baracuda_core.families.quant.gguf_blocks import block_of
-from baracuda_core.formats.mapping import Bytes, bytes_at, mapped, reading, viewed
+from baracuda_core.families.quant.gguf_blocks import BLOCKS
+from baracuda_core.formats.mapping import reading
+from baracuda_core.formats.stored import File, Stored, Unreadable
 from baracuda_core.quant_tensor import QuantTensor
 from baracuda_core.spec import Spec
-from baracuda_core.tensor import Tensor
 
 if TYPE_CHECKING:
     import gguf
 else:
     gguf = need("gguf")
 
-_LENGTH = struct.Struct("<Q")
 _KINDS = {kind.value: kind.name for kind in gguf.GGMLQuantizationType}
+_LISTED_BLOCKS = {kind.name: block for kind, block in gguf.GGML_QUANT_SIZES.items()}
+_LENGTH, _WORD = struct.Struct("<Q"), struct.Struct("<I")
 
 
-class _Header(gguf.GGUFReader):
+class _Header:
     """The package's reader trusts every count, so that a damaged one can fill the memory, and it
-    makes NumPy arrays of each item of a vocabulary. This one checks, and reads arrays whole."""
+    stops at the first tensor of an unknown type."""
 
-    def __init__(self, path: Path, file: Bytes) -> None:
-        self.file = file
-        self.entries: list[gguf.ReaderField] = []
-        super().__init__(path)
+    def __init__(self, file: File) -> None:
+        self.file, self.end = file, 0
+        self._take(4)
+        version = self._number(_WORD)
+        require(version & 0xFFFF, "it is big-endian; convert it with gguf-convert-endian")
+        require(version in (2, 3), f"it is GGUF version {version}, and only 2 and 3 are known")
+        tensors, keys = self._number(_LENGTH), self._number(_LENGTH)
+        file.require_length(_LENGTH.size * (tensors + keys))
+        self.metadata: dict[str, Any] = {}
+        for _ in range(keys):
+            key = self._text()
+            require(key not in self.metadata, f"it lists the key {key!r} twice")
+            (self.metadata[key],) = self._values(self._number(_WORD), 1)
+        self.entries = [self._entry() for _ in range(tensors)]
+        alignment = self.metadata.get("general.alignment", gguf.GGUF_DEFAULT_ALIGNMENT)
+        require(
+            type(alignment) is int and alignment > 0 and alignment.bit_count() == 1,
+            f"its general.alignment is {alignment!r:.80}, which is no power of two",
+        )
+        self.end += -self.end % alignment
 
-    def _get(
-        self, offset: int, dtype: Any, count: int = 1, override_order: Any = None
-    ) -> NDArray[Any]:
-        require(self.byte_order == "I", "it is big-endian; convert it with gguf-convert-endian")
-        data = bytes_at(self.file, int(offset), int(count) * np.dtype(dtype).itemsize)
-        return np.frombuffer(data, dtype)
+    def _take(self, count: int) -> bytes:
+        self.end += count
+        if self.end > self.file.size:
+            self.file.require_length(self.end)
+        return self.file.stream.read(count)
 
-    def _get_field_parts(self, orig_offs: int, raw_type: int) -> tuple[int, Any, Any, Any]:
-        """Each field gets one part, which holds its Python value."""
-        kind = gguf.GGUFValueType(raw_type)
-        (value,), end = self._values(orig_offs, kind, 1)
-        part = np.empty(1, object)
-        part[0] = value
-        return end - orig_offs, [part], [0], [kind]
+    def _number(self, kind: struct.Struct) -> int:
+        return int(kind.unpack(self._take(kind.size))[0])
 
-    def _values(self, offset: int, kind: gguf.GGUFValueType, count: int) -> tuple[list[Any], int]:
-        if dtype := self.gguf_scalar_to_np.get(kind):
-            numbers = self._get(offset, dtype, count)
-            return numbers.tolist(), offset + numbers.nbytes
-        bytes_at(self.file, offset, count * _LENGTH.size)
-        values: list[Any] = []
-        memory = self.file.data
-        for _ in range(count):
-            if kind == gguf.GGUFValueType.ARRAY:
-                inner, length = struct.unpack("<IQ", bytes_at(self.file, offset, 12).data)
-                items, offset = self._values(offset + 12, gguf.GGUFValueType(inner), length)
-                values.append(items)
-            else:
-                start = offset + _LENGTH.size
-                offset = start + _LENGTH.unpack_from(memory, offset)[0]
-                if offset > len(memory):
-                    bytes_at(self.file, start, offset - start)
-                values.append(str(memory[start:offset], "utf-8", "surrogateescape"))
-        return values, offset
+    def _text(self) -> str:
+        return self._take(self._number(_LENGTH)).decode("utf-8", "surrogateescape")
 
-    def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
-        self.entries = fields
+    def _values(self, code: int, count: int) -> list[Any]:
+        kind = gguf.GGUFValueType(code)
+        if dtype := gguf.GGUFReader.gguf_scalar_to_np.get(kind):
+            return list(np.frombuffer(self._take(count * np.dtype(dtype).itemsize), dtype).tolist())
+        self.file.require_length(self.end + count * _LENGTH.size)
+        if kind == gguf.GGUFValueType.STRING:
+            return [self._text() for _ in range(count)]
+        return [self._values(self._number(_WORD), self._number(_LENGTH)) for _ in range(count)]
+
+    def _entry(self) -> tuple[str, tuple[int, ...], int, int]:
+        """A name, a shape, a type and an offset. The file lists the fastest axis first."""
+        name, sizes = self._text(), self._values(gguf.GGUFValueType.UINT64, self._number(_WORD))
+        return name, tuple(sizes[::-1]), self._number(_WORD), self._number(_LENGTH)
 
 
-def read(path: Path, raw: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    file = mapped(path)
-    with reading(path):
+def read(file: File, raw: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    with reading(file.path):
         try:
-            header = _Header(path, file)
+            header = _Header(file)
         except ArgumentValueError:
             raise
-        except (ValueError, KeyError, OverflowError, RecursionError, struct.error) as error:
+        except (ValueError, RecursionError, struct.error) as error:
             raise ArgumentValueError(f"its header is truncated or damaged: {error}") from None
-    tensors: dict[str, Tensor | QuantTensor] = {}
+        file.require_unchanged()
+    tensors: dict[str, Stored | QuantTensor | Unreadable] = {}
     end, previous = 0, None
-    for entry in sorted(header.entries, key=lambda entry: int(entry.parts[5][0])):
-        dims, (kind,), (offset,) = (part.tolist() for part in entry.parts[3:])
-        start = int(header.data_offset) + offset
-        with reading(path, entry.name):
-            require(entry.name not in tensors, "the file lists it twice")
-            format = _KINDS.get(kind, f"number {kind}")
-            spec = _stored(format, tuple(dims[::-1]))
-            data = viewed(bytes_at(file, start, spec.nbytes), spec)
-            require(start >= end or not spec.size, f"it starts before {previous!r} ends")
-            packed = spec.dtype is dtypes.uint8 and not raw
-            tensors[entry.name] = QuantTensor(data, format) if packed else data
-        end, previous = max(end, start + spec.nbytes), entry.name
-    metadata = {name: field.parts[-1].tolist()[0] for name, field in header.fields.items()}
-    return tensors, {k: v for k, v in metadata.items() if not k.startswith("GGUF.")}
+    for name, shape, kind, offset in sorted(header.entries, key=lambda entry: entry[3]):
+        format, start = _KINDS.get(kind, f"number {kind}"), header.end + offset
+        with reading(file.path, name):
+            require(name not in tensors, "the file lists it twice")
+            tensors[name] = Unreadable(file, name, shape, f"its type, {format}, is unknown")
+            if kind not in _KINDS:
+                file.require_length(start)
+                continue
+            stored = Stored(file, name, start, _spec(format, shape))
+            require(start >= end or not stored.spec.size, f"it starts before {previous!r} ends")
+            if raw or stored.dtype is not dtypes.uint8:
+                tensors[name] = stored
+            elif format in BLOCKS:
+                tensors[name] = QuantTensor(stored, format)
+        end, previous = max(end, start + stored.spec.nbytes), name
+    return tensors, header.metadata
 
 
-def _stored(format: str, shape: tuple[int, ...]) -> Spec:
+def _spec(format: str, shape: tuple[int, ...]) -> Spec:
     if format.lower() in dtypes.BY_NAME:
         return Spec(shape, format.lower())
-    weights, size = block_of(format)
+    weights, size = BLOCKS.get(format) or _LISTED_BLOCKS[format]
     require(
         shape and shape[-1] % weights == 0,
         f"its shape is {shape}, but a row of {format} is whole blocks of {weights}",

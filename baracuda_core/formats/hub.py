@@ -6,14 +6,18 @@ from pathlib import Path
 
 from baracuda_core.errors import FormatError
 from baracuda_core.extras import need
+from baracuda_core.formats.shards import siblings
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?")
-_SETTINGS, _WEIGHTS = ["*.json", "*.jinja"], ["model*.safetensors"]
+_SETTINGS = ["*.json", "*.jinja"]
+# As transformers, AutoGPTQ and the modules of sentence-transformers name them.
+_WEIGHTS = ["model*.safetensors", "gptq_model*.safetensors", "[0-9]*_*/model*.safetensors"]
 
 
 def fetch(model: str, *, weights: bool = True) -> Path:
     """The path itself, or a download of `owner/name` or `owner/name/file.gguf`, with progress.
 
+    One shard of a GGUF model brings the others.
     Without `weights`, a repository gives only its configuration and tokenizer.
     """
     if (path := Path(model).expanduser()).exists():
@@ -23,7 +27,8 @@ def fetch(model: str, *, weights: bool = True) -> Path:
     hub, (repository, file) = need("huggingface_hub"), name.groups()
     try:
         if file:
-            return Path(hub.hf_hub_download(repository, file))
+            shards = [hub.hf_hub_download(repository, n.as_posix()) for n in siblings(Path(file))]
+            return Path(shards[0]).with_name(Path(file).name)
         with nullcontext() if weights else need("huggingface_hub.utils").disable_progress_bars():
             wanted = _SETTINGS + _WEIGHTS * weights
             return Path(hub.snapshot_download(repository, allow_patterns=wanted))

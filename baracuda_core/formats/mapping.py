@@ -1,7 +1,7 @@
-"""A file in memory, and tensors that lie in it."""
+"""Bytes as tensors and as JSON, with errors that name their file."""
 
-import errno
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,50 +28,36 @@ def reading(path: Path, tensor: str | None = None) -> Iterator[None]:
         raise FormatError(f"{place}: {error}") from None
 
 
-def mapped(path: Path) -> Bytes:
-    """Copy on write: PyTorch ignores DLPack's read-only flag, so `add_` would crash otherwise."""
-    try:
-        return np.asarray(np.memmap(path, mode="c"))
-    except OSError as error:
-        # Linux refuses a private writable map that is larger than memory and swap together.
-        if error.errno != errno.ENOMEM:
-            raise
-        return np.asarray(np.memmap(path, mode="r"))
-
-
-def bytes_at(file: Bytes, start: int, count: int) -> Bytes:
-    require(
-        start + count <= len(file),
-        f"the file is truncated: it has {len(file)} bytes, and {start + count} are needed",
-    )
-    return file[start : start + count]
-
-
 def viewed(data: Bytes, spec: Spec) -> Tensor:
-    """The bytes as a tensor. They are copied only if they are not aligned for its dtype."""
-    require(
-        all(0 <= size < 1 << 48 for size in spec.shape) and len(data) == spec.nbytes,
-        f"{spec.dtype} of shape {spec.shape} takes {spec.nbytes} bytes, but it has {len(data)}",
-    )
-    if data.ctypes.data % spec.dtype.itemsize:
-        data = data.copy()
+    """The bytes as a tensor, which keeps `data` alive."""
     return _native.import_array(data)._view(spec.shape, spec.strides, spec.dtype.code, 0)
 
 
-def bytes_of(tensor: Tensor) -> Bytes:
-    return tensor.numpy().reshape(-1).view(np.uint8)
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    last = dict(pairs)
+    for key, value in pairs:
+        if value is not last[key] and value != last[key]:
+            raise ValueError(f"it gives {key!r} twice, as {value!r:.80} and {last[key]!r:.80}")
+    return last
+
+
+def json_value(text: bytes, what: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unambiguous)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentValueError(f"{what} is not valid JSON: {error}") from None
 
 
 def json_object(text: bytes, what: str) -> dict[str, Any]:
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ArgumentValueError(f"{what} is not valid JSON: {error}") from None
+    parsed = json_value(text, what)
     require(isinstance(parsed, dict), f"{what} is not a JSON object")
     return dict(parsed)
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """Empty where there is no such file."""
+    if not os.path.lexists(path):
+        return {}
     with reading(path):
-        return json_object(path.read_bytes(), "the file") if path.is_file() else {}
+        require(path.is_file(), "it is a folder, or a link to a file that is missing")
+        return json_object(path.read_bytes(), "the file")

@@ -1,97 +1,78 @@
-"""A BERT encoder with pooling. Texts are packed end to end, so a ragged batch has no padding."""
+"""Sentence embeddings from a BERT model, as sentence-transformers computes them."""
 
-import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
-import baracuda_core as bc
 from baracuda_core import formats
+from baracuda_core.extras import need
 from baracuda_core.text import Tokenizer
+from models import sentence_modules
+from models.bert_encoder import Bert
 from models.command import supported
 from models.frameworks import Core
+from models.sentence_modules import POOLINGS, Dense, Normalize, Pooling
+from models.settings import Settings
 
-POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
+TEXT_ONLY = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}
 
 
 class SentenceEncoder:
     def __init__(self, f: Core, model: str, dtype: str = "float32") -> None:
-        folder = formats.fetch(model, weights=False)
+        self.f, folder = f, formats.fetch(model, weights=False)
+        (_, encoder), (_, pooling), *rest = sentence_modules.listed(folder)
+        self.bert, self.pooling = Bert(f, folder / encoder), Pooling(f, folder / pooling)
+        self.tokenizer = Tokenizer.from_folder(folder / encoder)
+        self._read_encoder_settings(folder / encoder)
+        self._read_model_settings(folder)
+        folder = formats.fetch(model)
+        self.bert.load(formats.open(folder / encoder), dtype)
+        self.modules = [
+            (Dense if kind == "Dense" else Normalize)(f, folder / at) for kind, at in rest
+        ]
 
-        self.f, self.tokenizer = f, Tokenizer.from_folder(folder)
-        self.config = c = formats.read_json(folder / "config.json")
-        supported("the architecture", c.get("model_type"), "bert")
-        supported("the activation", c["hidden_act"], "gelu", "relu")
-        supported(
-            "the position embedding", c.get("position_embedding_type", "absolute"), "absolute"
-        )
-        modules = folder / "modules.json"
-        for module in json.loads(modules.read_bytes()) if modules.exists() else ():
-            kind = module["type"].rpartition(".")[2]
-            supported("the module", kind, "Transformer", "Pooling", "Normalize")
-        limits = formats.read_json(folder / "sentence_bert_config.json")
-        self.limit = limits.get("max_seq_length") or c["max_position_embeddings"]
-        modes = formats.read_json(folder / "1_Pooling/config.json")
-        named = (ours for theirs, ours in POOLINGS.items() if modes.get(f"pooling_mode_{theirs}"))
-        self.pooling = modes.get("pooling_mode") or next(named, "mean")
-        tensors = formats.open(formats.fetch(model))
-        self.w = {
-            name.removeprefix("bert."): f.tensor(tensors[name], dtype)
-            for name in track(list(tensors), "Loading", console=Console(stderr=True))
-        }
+    def _read_encoder_settings(self, folder: Path) -> None:
+        c = Settings.of(folder / "sentence_bert_config.json")
+        # A tokenizer with no limit has 1e30 for one.
+        limit = formats.read_json(folder / "tokenizer_config.json").get("model_max_length")
+        limit = c.positive("max_seq_length", int, limit if type(limit) in (int, float) else np.inf)
+        self.limit = int(min(limit, self.bert.rows["position"]))
+        if c.get("do_lower_case", bool, False):
+            inner, normalizers = self.tokenizer.inner, need("tokenizers").normalizers
+            steps = normalizers.Lowercase(), inner.normalizer
+            inner.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+        c.only("transformer_task", "feature-extraction")
+        c.only("module_output_name", "token_embeddings")
+        c.only("modality_config", TEXT_ONLY)
+        c.refuse_rest("unpad_inputs")
 
-    def of(self, layer: str) -> tuple[Any, Any]:
-        if f"{layer}.weight" not in self.w or f"{layer}.bias" not in self.w:
-            raise bc.FormatError(f"the model lacks the weight or the bias of {layer}")
-        return self.w[f"{layer}.weight"], self.w[f"{layer}.bias"]
+    def _read_model_settings(self, folder: Path) -> None:
+        c = Settings.of(folder / "config_sentence_transformers.json")
+        c.only("model_type", "SentenceTransformer")
+        prompts, name = c.section("prompts"), c.get("default_prompt_name", str, None)
+        self.prompt = "" if name is None else prompts.get(name, str)
+        self.features = c.positive("truncate_dim", int, None)
+        c.refuse_rest("__version__", "similarity_fn_name")
 
-    def layer(self, name: str, x: Any, starts: Any, longest: int) -> Any:
-        ops, c = self.f.ops, self.config
-
-        def add_and_norm(y: Any, x: Any, block: str) -> Any:
-            y = ops.linear(y, *self.of(f"{name}.{block}.dense"))
-            norm = self.of(f"{name}.{block}.LayerNorm")
-            return ops.add_layer_norm(y, x, *norm, c["layer_norm_eps"])[0]
-
-        heads = x.shape[0], c["num_attention_heads"], -1
-        q, k, v = (
-            ops.reshape(ops.linear(x, *self.of(f"{name}.attention.self.{part}")), heads)
-            for part in ("query", "key", "value")
-        )
-        y = ops.varlen_attn(q, k, v, starts, starts, longest, longest)
-        x = add_and_norm(ops.reshape(y, x.shape), x, "attention.output")
-        y = ops.linear_activation(x, *self.of(f"{name}.intermediate.dense"), c["hidden_act"])
-        return add_and_norm(y, x, "output")
+    def _skipped(self) -> int:
+        """The prompt's tokens, with the special ones before it, if pooling leaves them out."""
+        if self.pooling.include_prompt or not self.prompt:
+            return 0
+        tokens = self.tokenizer.encode(self.prompt, self.limit)
+        last = self.tokenizer.inner.get_added_tokens_decoder().get(tokens[-1])
+        return len(tokens) - bool(last and last.special)
 
     def __call__(self, texts: Sequence[str], pooling: str | None = None) -> Any:
         """float32 [texts, features] of unit length. A long text is cut to the model's limit."""
-        ops, c, pooling = self.f.ops, self.config, pooling or self.pooling
-        supported("the pooling", pooling, *POOLINGS.values())
-        encoded = [self.tokenizer.encode(text, self.limit) for text in texts]
-        lengths = [len(tokens) for tokens in encoded]
-        columns = {
-            "word": np.concatenate(encoded),
-            "position": np.concatenate([np.arange(length) for length in lengths]),
-            "token_type": np.zeros(1),
-        }
-        word, position, kind = (
-            ops.embedding(self.ints(ids), self.w[f"embeddings.{name}_embeddings.weight"])
-            for name, ids in columns.items()
-        )
-        norm, starts = self.of("embeddings.LayerNorm"), np.cumsum([0, *lengths])
-        x, _ = ops.add_layer_norm(ops.add(word, kind), position, *norm, c["layer_norm_eps"])
-        offsets = self.ints(starts)
-        for n in range(c["num_hidden_layers"]):
-            x = self.layer(f"encoder.layer.{n}", x, offsets, max(lengths))
-        x = ops.astype(x, "float32")
-        if pooling == "cls":
-            return ops.normalize(ops.index_select(x, 0, self.ints(starts[:-1])))
-        pool = ops.segment_mean if pooling == "mean" else ops.segment_max
-        owners = self.ints(np.repeat(np.arange(len(texts)), lengths))
-        return ops.normalize(pool(x, owners, len(texts), indices_are_sorted=True))
-
-    def ints(self, values: Any) -> Any:
-        return self.f.tensor(np.asarray(values, np.int32))
+        ops, modes = self.f.ops, [pooling] if pooling else self.pooling.modes
+        supported("the pooling", modes[0], *POOLINGS.values())
+        encoded = [self.tokenizer.encode(self.prompt + text, self.limit) for text in texts]
+        states, lengths = ops.astype(self.bert(encoded), "float32"), np.array([*map(len, encoded)])
+        x = ops.cat([self.pooling(mode, states, lengths, self._skipped()) for mode in modes], 1)
+        for module in self.modules:
+            x = module(x)
+        if self.features:
+            x = ops.narrow(x, 1, 0, min(self.features, x.shape[1]))
+        return ops.normalize(x)

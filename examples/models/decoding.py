@@ -20,6 +20,9 @@ class Sampling(NamedTuple):
     top_p: float | None = None
     seed: int = 0  # of the first prompt; each of the others has the next
     grammar: Grammar | None = None
+    min_p: float | None = None
+    repetition_penalty: float = 1.0
+    penalty_window: int = -1  # the last tokens that are penalised; -1 for all, with the prompt's
 
 
 def check_prompts(config: Config, prompts: Prompts) -> None:
@@ -48,7 +51,7 @@ def start(
     positions = np.concatenate([np.arange(length) for length in lengths])
     slots, starts = np.repeat(first * PAGE, lengths) + positions, np.cumsum([0, *lengths])
     fields = np.concatenate(prompts), positions, slots, lengths, starts, starts[1:] - 1
-    batch = Batch(*(f.tensor(np.asarray(x, np.int32)) for x in fields))
+    batch = Batch(*(f.ints(x) for x in fields))
     return Cache(pages, table, *map(f.tensor, angles)), batch, first * PAGE
 
 
@@ -71,19 +74,31 @@ def generate(
     if grammar:
         tables = grammar.transitions, grammar.token_bytes, grammar.token_offsets
         transitions, *vocabulary = map(f.tensor, tables)
+    # For a penalty, each sequence's tokens, padded with -1. Without one, it is empty.
+    window = sampling.penalty_window * (sampling.repetition_penalty != 1)
+    span = room.max() if window < 0 else min(window, room.max())
+    history = np.full((len(prompts), span), -1)
+    for row, prompt in enumerate(prompts if span else ()):
+        history[row, -len(prompt) :] = prompt[-span:]
+    counts = f.ints(np.ones_like(history)) if span else None
 
-    def next_tokens(weights: Weights, cache: Cache, batch: Batch, states: Tensor) -> Tensor:
+    def next_tokens(
+        weights: Weights, cache: Cache, batch: Batch, states: Tensor, seen: Tensor | None = None
+    ) -> Tensor:
         logits = forward(ops, config, weights, cache, batch)
+        if span:
+            ids, penalty = ops.reshape(seen, history.shape), sampling.repetition_penalty
+            logits = ops.token_penalty(logits, counts, ids, repetition_penalty=penalty)
         if grammar:
             logits = ops.grammar_mask_logits(logits, transitions, states, *vocabulary)
-        options = sampling.temperature, sampling.top_k, sampling.top_p
+        options = sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p
         return ops.sample_logits(logits, *options, seeds=seeds, offsets=batch.lengths)
 
     def step(weights: Weights, cache: Cache, inputs: Tensor) -> tuple[Tensor, Cache]:
-        *fields, states = ops.chunk(inputs, 5)
-        return next_tokens(weights, cache, Batch(*fields), states), cache
+        fields = ops.split(inputs, [len(prompts)] * 5 + [history.size] * bool(span))
+        return next_tokens(weights, cache, Batch(*fields[:4]), *fields[4:]), cache
 
-    chosen = next_tokens(weights, cache, batch, f.tensor(states.astype(np.int32)))
+    chosen = next_tokens(weights, cache, batch, f.ints(states), f.ints(history) if span else None)
     decode, live = f.repeated(step, weights, cache), np.ones(len(prompts), bool)
     while True:
         tokens = bc.asarray(chosen).numpy()
@@ -98,5 +113,7 @@ def generate(
             states[live] = [grammar.after(*pair) for pair in zip(states[live], tokens[live])]
         # A sequence that has ended keeps its row, with no keys and no slot.
         fields = tokens, lengths, first_slots + lengths, lengths + 1, states
-        chosen = decode(np.where(live, fields, [[0], [0], [-1], [0], [0]]).astype(np.int32).ravel())
+        inputs = np.where(live, fields, [[0], [0], [-1], [0], [0]])
+        history = np.column_stack([history, inputs[0]])[:, 1:]
+        chosen = decode(np.append(inputs, history).astype(np.int32))
         lengths += live

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 import baracuda_core as bc
 
 # step(weights, cache, inputs) -> (result, cache), where `inputs` alone changes between calls
@@ -26,6 +28,9 @@ class Core:
         if isinstance(x, bc.QuantTensor):
             return x.map(self.tensor)
         return self.adopt(bc.asarray(x, dtype, device=self.device))
+
+    def ints(self, values: Any) -> Any:
+        return self.tensor(np.asarray(values, np.int32))
 
     def repeated(self, step: Step, weights: Any, cache: Any) -> Callable[[Any], Any]:
         """A function of NumPy inputs, which on a GPU is one CUDA graph."""

@@ -13,6 +13,8 @@ Matrix = Any  # a tensor or a bc.QuantTensor, [outputs, inputs]
 
 class Config(NamedTuple):
     layers: int
+    width: int
+    inner: int  # the MLP's width
     heads: int
     kv_heads: int
     head_size: int
@@ -20,8 +22,12 @@ class Config(NamedTuple):
     context: int
     eps: float
     rope: dict[str, Any]  # rope_tables' options
+    windows: tuple[
+        int, ...
+    ]  # for each layer, the keys that a token sees before its own; -1 for all
+    biased: frozenset[str]  # the products that have a bias, by llama.cpp's names
+    tied: bool  # the embedding is also the head
     interleaved: bool = False  # llama.cpp orders the rows of Q and K so that pairs are neighbours
-    window: int = -1  # the keys that a token sees before its own
 
 
 class Layer(NamedTuple):
@@ -33,6 +39,10 @@ class Layer(NamedTuple):
     gate: Matrix
     up: Matrix
     down: Matrix
+    output_bias: Tensor | None = None
+    gate_bias: Tensor | None = None
+    up_bias: Tensor | None = None
+    down_bias: Tensor | None = None
 
 
 class Weights(NamedTuple):
@@ -40,6 +50,7 @@ class Weights(NamedTuple):
     layers: list[Layer]
     norm: Tensor
     head: Matrix
+    head_bias: Tensor | None = None
 
 
 class Cache(NamedTuple):
@@ -58,8 +69,9 @@ class Batch(NamedTuple):
     wanted: Tensor | None = None  # the tokens to give logits for; None for all
 
 
-def linear(ops: Any, x: Tensor, w: Matrix) -> Tensor:
-    return w.matmul(x, ops=ops) if isinstance(w, bc.QuantTensor) else ops.linear(x, w)
+def linear(ops: Any, x: Tensor, w: Matrix, bias: Tensor | None = None) -> Tensor:
+    y = w.matmul(x, ops=ops) if isinstance(w, bc.QuantTensor) else ops.linear(x, w)
+    return y if bias is None else ops.add(y, bias)
 
 
 def gguf_format(*matrices: Matrix) -> str | None:
@@ -90,20 +102,21 @@ def attention(ops: Any, c: Config, w: Layer, x: Tensor, cache: Cache, n: int, b:
         q, *cache.pages[n] = q
     keys = *cache.pages[n], cache.table, b.lengths
     if b.starts is None:
-        y = ops.paged_decode_attention(q, *keys, window=c.window)
+        y = ops.paged_decode_attention(q, *keys, window=c.windows[n])
     else:
-        y, _ = ops.paged_attention(q, b.starts, *keys, causal=True, window=(c.window, -1))
-    return linear(ops, ops.reshape(y, (x.shape[0], -1)), w.output)
+        y, _ = ops.paged_attention(q, b.starts, *keys, causal=True, window=(c.windows[n], -1))
+    return linear(ops, ops.reshape(y, (x.shape[0], -1)), w.output, w.output_bias)
 
 
 def mlp(ops: Any, w: Layer, x: Tensor) -> Tensor:
-    if format := gguf_format(w.gate, w.up):
+    unbiased = w.gate_bias is None and w.up_bias is None
+    if unbiased and (format := gguf_format(w.gate, w.up)):
         y = ops.gguf_swiglu(x, w.gate.data, w.up.data, format)
-    elif isinstance(w.gate, bc.QuantTensor) or isinstance(w.up, bc.QuantTensor):
-        y = ops.silu_mul(linear(ops, x, w.gate), linear(ops, x, w.up))
-    else:
+    elif unbiased and not any(isinstance(m, bc.QuantTensor) for m in (w.gate, w.up)):
         y = ops.linear_swiglu(x, w.gate, w.up)
-    return linear(ops, y, w.down)
+    else:
+        y = ops.silu_mul(linear(ops, x, w.gate, w.gate_bias), linear(ops, x, w.up, w.up_bias))
+    return linear(ops, y, w.down, w.down_bias)
 
 
 def forward(ops: Any, c: Config, weights: Weights, cache: Cache, batch: Batch) -> Tensor:
@@ -117,4 +130,4 @@ def forward(ops: Any, c: Config, weights: Weights, cache: Cache, batch: Batch) -
         x, stream = ops.add_rms_norm(mlp(ops, layer, x), stream, norms[n + 1], c.eps)
     if batch.wanted is not None:
         x = ops.index_select(x, 0, batch.wanted)
-    return linear(ops, x, weights.head)
+    return linear(ops, x, weights.head, weights.head_bias)

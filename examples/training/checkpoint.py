@@ -38,5 +38,5 @@ def load(path: Path, settings: Settings, text_digest: str) -> tuple[int, State]:
                 require(saved == value, f"{path} was trained with --{name} {saved}, not {value}")
             require(run["text"] == text_digest, f"{path} was trained on another text")
             return run["step"], _names(settings).map(file.get_tensor)
-    except (SafetensorError, KeyError, json.JSONDecodeError):
+    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
         raise ArgumentValueError(f"{path} is damaged, or not a checkpoint of train.py") from None

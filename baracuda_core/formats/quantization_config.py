@@ -1,0 +1,98 @@
+"""What a quantiser recorded beside its weights."""
+
+from pathlib import Path
+from typing import Any
+
+from baracuda_core.errors import require
+from baracuda_core.formats.mapping import read_json, reading
+
+RAW = "raw=True gives the stored tensors"
+# Their weights and scales are left as separate tensors, so no setting of theirs is applied here.
+FP8_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "modelopt")
+
+_SYNONYMS = {"w_bit": "bits", "wbits": "bits", "q_group_size": "group_size"}
+_SYNONYMS |= {"method": "quant_method", "checkpoint_format": "format", "version": "format"}
+_READ = {"quant_method", "bits", "group_size", "format", "desc_act", "dynamic", "meta", "backend"}
+# How the codes were found, which layers have them, what the tensors also show, and which kernel
+# to use: from AutoGPTQ, GPTQModel, optimum, AutoRound, AutoAWQ and transformers.
+_HARMLESS = {
+    *("sym", "zero_point", "pack_dtype", "scale_dtype", "lm_head", "static_groups", "mse"),
+    *("damp_percent", "damp_auto_increment", "true_sequential", "act_group_aware", "hyb_act"),
+    *("dataset", "tokenizer", "batch_size", "pad_token_id", "model_seqlen", "max_input_length"),
+    *("model_name_or_path", "model_file_base_name", "cache_block_outputs", "provider"),
+    *("block_name_to_quantize", "module_name_preceding_first_block", "to_quant_block_names"),
+    *("modules_in_block_to_quantize", "modules_to_not_convert", "quant_block_list"),
+    *("use_cuda_fp16", "use_exllama", "disable_exllama", "exllama_config", "use_exllama_v2"),
+    *("do_fuse", "fuse_max_seq_len", "modules_to_fuse", "autoround_version", "iters", "lr"),
+    *("minmax_lr", "nsamples", "seqlen", "amp", "gradient_accumulate_steps", "train_bs"),
+    *("enable_minmax_tuning", "enable_quanted_input", "enable_norm_bias_tuning"),
+    *("low_gpu_mem_usage", "load_in_4bit", "load_in_8bit", "_load_in_4bit", "_load_in_8bit"),
+}
+_NEUTRAL = {"data_type": "int", "act_bits": 16}
+
+
+class QuantizationConfig:
+    """The settings of config.json and of the quantiser's own files, under one name each."""
+
+    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
+        text = config.get("text_config")
+        holders = [config, text] if isinstance(text, dict) else [config]
+        sources = [("config.json", holder.get("quantization_config") or {}) for holder in holders]
+        for name in ("quantize_config.json", "quant_config.json"):
+            sources.append((name, read_json(folder / name)))
+        self._given: dict[str, list[tuple[Any, str]]] = {}
+        for file, settings in sources:
+            with reading(folder / file):
+                require(isinstance(settings, dict), "its quantization_config is not a JSON object")
+            for key, value in settings.items():
+                if value is not None:
+                    value = value.lower() if isinstance(value, str) else value
+                    said = value, f"{file}'s {key} is {value!r:.80}"
+                    self._given.setdefault(_SYNONYMS.get(key, key), []).append(said)
+
+    def __bool__(self) -> bool:
+        return bool(self._given)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        (value, first), *others = self._given.get(key, [(default, "")])
+        for other, second in others:
+            require(other == value, f"{first}, but {second}; {RAW}")
+        return value
+
+    def _all(self, key: str) -> list[Any]:
+        return [value for value, _ in self._given.get(key, ())]
+
+    @property
+    def activation_order(self) -> bool:
+        return any(value not in (False, "false") for value in self._all("desc_act"))
+
+    @property
+    def by_gptqmodel(self) -> bool:
+        metas = (meta for meta in self._all("meta") if isinstance(meta, dict))
+        return any("gptqmodel" in str(meta.get("quantizer")).lower() for meta in metas)
+
+    def check(self) -> None:
+        """Refuses a setting that is neither applied nor known to leave the weights as they are."""
+        method = self.get("quant_method")
+        if method in FP8_METHODS:
+            return
+        known = None, "awq", "gptq", "bitsandbytes"
+        require(method in known, f"its quant_method, {method}, is unknown; {RAW}")
+        require("llm-awq" not in self._all("backend"), f"its backend, llm-awq, is unknown; {RAW}")
+        for key, values in self._given.items():
+            if key not in _READ and not key.startswith(("bnb_4bit_", "llm_int8_")):
+                for value, said in values:
+                    require(_is_harmless(key, value), f"{said}, which is not supported; {RAW}")
+        # Settings for single layers. Their bits and groups are read from their tensors.
+        for dynamic in self._all("dynamic"):
+            require(isinstance(dynamic, dict), "its 'dynamic' is not a JSON object")
+            for layers, own in dynamic.items():
+                for key, value in own.items() if isinstance(own, dict) else ():
+                    require(
+                        key in ("bits", "group_size", "desc_act") or _is_harmless(key, value),
+                        f"'dynamic' sets {key} for {layers!r}, which is not supported; {RAW}",
+                    )
+
+
+def _is_harmless(key: str, value: Any) -> bool:
+    return not value or key in _HARMLESS or value == _NEUTRAL.get(key)

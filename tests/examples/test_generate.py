@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import gguf
 import numpy as np
@@ -80,6 +81,8 @@ def test_a_ragged_batch_in_each_framework(llama, name, backend, device):
         ("llama", {"rope_parameters": YARN, "head_dim": 48}),
         ("mistral", {"sliding_window": 12}),
         ("qwen2", {"tie_word_embeddings": True}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 1}),
+        ("llama", {"attention_bias": True, "mlp_bias": True}),
     ],
 )
 def test_architectures(tmp_path, device, model_type, options):
@@ -169,6 +172,32 @@ def test_a_layer_of_one_token_is_nine_early_launches(device, format, monkeypatch
     assert len(layer) == 8 and all(early for _, early in layer), launches
 
 
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("core", "cpu"), ("jax", "cpu"), *(pytest.param(n, "cuda", marks=gpu) for n in FRAMEWORKS)],
+)
+def test_repetition_penalty(llama, name, device):
+    folder, model = llama
+
+    def expected(prompt, penalty):
+        options = {"max_new_tokens": 12, "repetition_penalty": penalty, "eos_token_id": None}
+        return model.generate(torch.tensor([prompt]), **options)[0, len(prompt) :].tolist()
+
+    # A penalty below 1 favours repeats, which a random model otherwise seldom makes.
+    found = texts(FRAMEWORKS[name](device), folder, PROMPTS, 12, Sampling(repetition_penalty=0.7))
+    assert found == [expected(x, 0.7) for x in PROMPTS] != [expected(x, 1.0) for x in PROMPTS]
+
+
+def test_a_penalty_on_the_last_tokens(llama):
+    (folder, model), tokens = llama, list(PROMPTS[0])
+    penalise = transformers.RepetitionPenaltyLogitsProcessor(0.6)
+    for _ in range(8):
+        ids = torch.tensor([tokens])
+        tokens.append(penalise(ids[:, -3:], model(ids).logits[:, -1]).argmax().item())
+    sampling = Sampling(repetition_penalty=0.6, penalty_window=3)
+    assert texts(Core(), folder, PROMPTS[:1], 8, sampling) == [tokens[-8:]]
+
+
 def run(monkeypatch, *arguments):
     """The exit status, or the error."""
     monkeypatch.setattr("sys.argv", ["generate.py", *map(str, arguments)])
@@ -186,6 +215,31 @@ def test_text_matches_the_regex(llama, device, dtype, monkeypatch, capsys):
     assert not run(monkeypatch, llama[0], *prompts, *options)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 2 and all(re.fullmatch(pattern, line) for line in lines)
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_the_model_chooses_its_tokens_unless_told(llama, tmp_path, monkeypatch, capsys, file):
+    (folder, model), own = llama, {"repetition_penalty": 0.6, "max_new_tokens": 9}
+    for name in ("tokenizer.json", "model.safetensors", "config.json"):
+        shutil.copy(folder / name, tmp_path)
+    kept = json.loads((folder / file).read_text())
+    sampled = {"do_sample": True, "temperature": 50, "top_k": 1}
+    (tmp_path / file).write_text(json.dumps(kept | own | sampled))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    ids = torch.tensor([tokenizer.encode("The lamp")])
+
+    def theirs(**options):
+        return (
+            tokenizer.decode(model.generate(ids, **own | options)[0, ids.shape[1] :], True) + "\n"
+        )
+
+    def ours(*options):
+        assert not run(monkeypatch, tmp_path, "--prompt", "The lamp", "--dtype", "f32", *options)
+        return capsys.readouterr().out
+
+    assert ours() == ours("--top-k", 300, "--temperature", 0) == theirs()
+    assert ours("--repetition-penalty", 1) == theirs(repetition_penalty=1.0) != theirs()
+    assert ours("--top-k", 300, "--seed", 0) != theirs()
 
 
 def test_the_core_alone_streams_the_text(llama):

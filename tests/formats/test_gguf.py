@@ -1,12 +1,14 @@
 """GGUF files, as the gguf package writes them."""
 
 import gc
+import shutil
 import struct
 import subprocess
 import sys
 import tracemalloc
 
 import gguf
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -111,6 +113,50 @@ def test_shards(tmp_path):
         formats.open(tmp_path)
 
 
+@pytest.mark.parametrize("named", [1, 2])
+def test_a_shard_by_name_brings_the_others(tmp_path, monkeypatch, named):
+    remote, cache = tmp_path / "remote", tmp_path / "cache"
+    for folder in (remote, cache):
+        (folder / "q4").mkdir(parents=True)
+    write(remote / "q4/m.gguf", stored("F16", "Q4_0"), split_max_tensors=1)
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda _, name: shutil.copy(remote / name, cache / name)
+    )
+    path = formats.fetch(f"owner/model/q4/m-0000{named}-of-00002.gguf")
+    assert path.name.startswith(f"m-0000{named}") and list(formats.open(path)) == ["F16", "Q4_0"]
+
+
+@pytest.mark.parametrize("number", [999, 4], ids=["from the future", "withdrawn"])
+def test_an_unknown_type_spoils_one_tensor(path, number):
+    patch(path, "Q4_0", 4, number)
+    model = formats.open(path)
+    assert len(model) == 5 and "Q4_0" in model and model.shapes["Q4_0"] == WEIGHT.shape
+    with pytest.raises(bc.FormatError, match=f"tensor 'Q4_0': its type, number {number}, is unkn"):
+        model["Q4_0"]
+    np.testing.assert_array_equal(model["F32"], WEIGHT)
+    expected = gguf.dequantize(*stored("Q8_0")["Q8_0"])
+    np.testing.assert_array_equal(model["Q8_0"].dequantize(), expected)
+
+
+def test_a_type_with_no_decoder_gives_its_bytes(tmp_path):
+    blocks = RNG.integers(0, 256, (2, gguf.GGML_QUANT_SIZES[Kind.Q1_0][1]), np.uint8)
+    path = write(tmp_path / "m.gguf", {"w": (blocks, Kind.Q1_0)})
+    with pytest.raises(bc.FormatError, match="tensor 'w': its type, Q1_0, is unknown"):
+        formats.open(path)["w"]
+    np.testing.assert_array_equal(formats.open(path, raw=True)["w"], blocks)
+
+
+def test_a_custom_alignment(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
+    writer.add_custom_alignment(4096)
+    writer.add_tensor("w", WEIGHT)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    np.testing.assert_array_equal(formats.open(tmp_path)["w"], WEIGHT)
+
+
 def test_every_truncation_is_reported(path):
     whole, start = path.read_bytes(), gguf.GGUFReader(path).data_offset
     for length in range(start):
@@ -125,7 +171,6 @@ def test_every_truncation_is_reported(path):
 @pytest.mark.parametrize(
     ("part", "value", "message"),
     [
-        (4, 999, "number 999"),
         (3, [250, 6], "whole blocks of 32"),
         (3, [256, 7], "before 'Q4_0' ends"),
         (3, [1 << 32, 1 << 32], "truncated"),

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.numpy import load_file, save_file
 from safetensors.torch import save_file as save_torch
 
@@ -64,6 +65,7 @@ CASES = {
     "gptq v2": (gptq(2), {"quant_method": "gptq", "checkpoint_format": "gptq_v2"}),
     "gptq v2 by format": (gptq(2), {"quant_method": "gptq", "format": "gptq_v2"}),
     "gptq's own file": (gptq(2), {"checkpoint_format": "gptq_v2"}, "quantize_config.json"),
+    "gptq by layer": (gptq(), {"bits": 8, "group_size": 128, "dynamic": {"up": {"bits": 4}}}),
     "gptq ordered": (gptq(g_idx=SHUFFLED), {"quant_method": "gptq", "desc_act": True}),
 }
 
@@ -81,6 +83,39 @@ def test_int4(tmp_path, device, case):
     np.testing.assert_array_equal(weight.dequantize().numpy(), expected)
     product = weight.matmul(bc.asarray(X, device=device))
     np.testing.assert_allclose(product.numpy(), X @ expected.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("file", ["config.json", "quantize_config.json"])
+@pytest.mark.parametrize("writer", ["gptqmodel:5.0.0", "autoround"])
+def test_version_1_zero_points_of_each_writer(tmp_path, writer, file):
+    zeros = np.random.default_rng(1).choice([0, 0, 1, 7, 8, 15], ZEROS.shape)
+    whole_words = packed(zeros) - np.int32(0x11111111)
+    layer = gptq() | {"qzeros": whole_words if "gptq" in writer else packed(zeros - 1 & 15)}
+    settings = {"quant_method": "gptq", "sym": False, "meta": {"quantizer": ["optimum:2", writer]}}
+    weight = formats.open(saved(tmp_path, layer, settings, file))["up.weight"]
+    expected = (CODES - zeros[IN_ORDER]) * SCALES[IN_ORDER].astype("f8")
+    np.testing.assert_array_equal(weight.dequantize(), expected.T)
+
+
+def test_a_short_last_group(tmp_path):
+    model = formats.open(saved(tmp_path, gptq(g_idx=None), {"group_size": 40}))
+    np.testing.assert_array_equal(model["up.weight"].dequantize(), dense(np.arange(K) // 40))
+
+
+def test_the_settings_that_transformers_writes(tmp_path):
+    for layer, config in [(gptq(), transformers.GPTQConfig), (awq(), transformers.AwqConfig)]:
+        settings = json.loads(config(4, group_size=GROUP).to_json_string(use_diff=False))
+        model = formats.open(saved(tmp_path, layer, settings))
+        np.testing.assert_array_equal(model["up.weight"].dequantize(), dense())
+
+
+def test_settings_of_a_nested_model_and_of_two_files(tmp_path):
+    config = {"text_config": {"quantization_config": {"checkpoint_format": "gptq_v2"}}}
+    (saved(tmp_path, gptq(2)) / "config.json").write_text(json.dumps(config))
+    np.testing.assert_array_equal(formats.open(tmp_path)["up.weight"].dequantize(), dense())
+    saved(tmp_path, gptq(2), {"format": "gptq"}, "quantize_config.json")
+    with pytest.raises(bc.FormatError, match=r"'gptq_v2', but quantize_config\.json's format"):
+        formats.open(tmp_path)
 
 
 def test_a_layer_across_shards(tmp_path):
@@ -106,6 +141,18 @@ def test_a_layer_across_shards(tmp_path):
         (gptq(g_idx=None), {"desc_act": True}, "lacks g_idx"),
         (gptq(g_idx=IN_ORDER + 1), None, "g_idx is outside 0 to 3"),
         (gptq(g_idx=IN_ORDER[::2]), None, "g_idx"),
+        (gptq(), {"rotation": "hadamard"}, "rotation is 'hadamard', which is not supported"),
+        (gptq(), {"adapter": {"name": "lora"}}, "adapter is"),
+        (gptq(), {"is_marlin_format": True}, "is_marlin_format is True"),
+        (gptq(), {"act_bits": 8}, "act_bits is 8"),
+        (gptq(), {"group_size": -1}, "group_size is -1"),
+        (gptq(), {"format": "gptq", "checkpoint_format": "gptq_v2"}, "'gptq', but .*'gptq_v2'"),
+        (gptq(), {"dynamic": {"up": {"format": "gptq_v2"}}}, "'dynamic' sets format for 'up'"),
+        (gptq() | {"qzeros": np.zeros((4, 6), "i4")}, {"dynamic": {"up": {"bits": 8}}}, "8 bits"),
+        (gptq() | {"qzeros": packed(ZEROS * 0 + 8)}, None, "depend on how it was saved"),
+        (gptq() | {"qzeros": packed(ZEROS)}, None, "depend on how it was saved"),
+        (awq(), {"quant_method": "awq", "backend": "llm-awq"}, "llm-awq"),
+        (awq(), {"group_size": 40}, "not whole groups"),
     ],
 )
 def test_a_bad_layer_is_named(tmp_path, layer, settings, message):
@@ -115,10 +162,30 @@ def test_a_bad_layer_is_named(tmp_path, layer, settings, message):
     np.testing.assert_array_equal(formats.open(tmp_path, raw=True)["up.qweight"], layer["qweight"])
 
 
-def test_codes_never_pass_for_weights(tmp_path):
-    saved(tmp_path, {"weight": CODES.astype("i1"), "SCB": np.ones(K, "f4")})
-    with pytest.raises(bc.FormatError, match=r"'up\.SCB': its format, bitsandbytes' int8"):
-        formats.open(tmp_path)
+@pytest.mark.parametrize(
+    ("layer", "settings", "message"),
+    [
+        ({"weight": CODES.astype("i1"), "SCB": X}, None, "SCB': its format, bitsandbytes' int8"),
+        ({"weight": CODES.astype("i1"), "weight_scale": X}, None, "int8 codes"),
+        ({"weight": CODES.astype("u1")}, {"quant_method": "bitsandbytes"}, "uint8 codes"),
+        ({"W_q": CODES.astype("u1")}, {"quant_method": "hqq"}, "quant_method, hqq, is unknown"),
+        ({"B": CODES, "s": X}, {"is_marlin_format": True}, "is_marlin_format"),
+        (awq() | {"channel_scales": X}, None, "channel_scales': it is an unknown part"),
+    ],
+)
+def test_codes_never_pass_for_weights(tmp_path, layer, settings, message):
+    with pytest.raises(bc.FormatError, match=message):
+        formats.open(saved(tmp_path, layer, settings))
+
+
+def test_fp8_weights_and_scales_stay_apart(tmp_path):
+    saved(tmp_path, {}, {"quant_method": "fp8", "weight_block_size": [128, 128]})
+    tensors = {
+        "w.weight": torch.ones(2, 2).to(torch.float8_e4m3fn),
+        "w.weight_scale": torch.ones(1),
+    }
+    save_torch(tensors, tmp_path / "model.safetensors")
+    assert set(formats.open(tmp_path)) == set(tensors)
 
 
 def test_nf4_where_bitsandbytes_is_absent(tmp_path):
@@ -147,6 +214,7 @@ def four_bit(**options):
 @pytest.mark.parametrize("nested", [False, True])
 def test_nf4(tmp_path, nested, storage):
     tensors, expected = four_bit(compress_statistics=nested, quant_storage=storage)
+    saved(tmp_path, {}, transformers.BitsAndBytesConfig(load_in_4bit=True).to_dict())
     save_torch(tensors, tmp_path / "model.safetensors")
     model = formats.open(tmp_path)
     assert set(model) == {"up.weight", "up.bias"}

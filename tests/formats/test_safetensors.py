@@ -62,12 +62,12 @@ print(model.metadata, *(f"{{t.dtype}} {{t.numpy().astype(float).sum()}}" for t i
     assert printed == "{'format': 'pt'} bfloat16 105.0 e4m3 105.0\n"
 
 
-def test_opening_copies_nothing(path):
+def test_mapping_copies_nothing(path):
     save_file({"w": torch.zeros(1 << 21)}, path)
     formats.open(path)
     tracemalloc.start()
     try:
-        weight = formats.open(path)["w"]
+        weight = formats.open(path, mmap=True)["w"]
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:
         tracemalloc.stop()
@@ -77,9 +77,35 @@ def test_opening_copies_nothing(path):
     assert weight.numpy()[-1] == 7
 
 
-def test_an_unpadded_header(path):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_an_unpadded_header(path, mmap):
     rewrite(path, lambda header: None, padding=1)
-    assert torch.equal(torch.from_dlpack(formats.open(path)["a"]), VALUES.bfloat16())
+    assert torch.equal(torch.from_dlpack(formats.open(path, mmap=mmap)["a"]), VALUES.bfloat16())
+
+
+def test_an_unknown_dtype_spoils_one_tensor(path):
+    rewrite(path, lambda header: header["b"].update(dtype="F8_E8M0"))
+    model = formats.open(path)
+    assert torch.equal(torch.from_dlpack(model["a"]), VALUES.bfloat16())
+    with pytest.raises(bc.FormatError, match="tensor 'b': its dtype F8_E8M0 is not one of"):
+        model["b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("{", "not valid JSON"), ('{"a": 1, "a": null}', "'a' twice"), (None, "a link to a file")],
+)
+def test_a_broken_config_stops_only_what_needs_it(path, text, message):
+    config = path.with_name("config.json")
+    config.write_text(text) if text else config.symlink_to("gone")
+    model = formats.open(path)
+    assert set(model) == {"a", "b"}
+    with pytest.raises(bc.FormatError, match=rf"config\.json: .*{message}"):
+        _ = model.config
+    save_file({"codes": VALUES.int()}, path)
+    assert list(formats.open(path, raw=True)) == ["codes"]
+    with pytest.raises(bc.FormatError, match=rf"config\.json: .*{message}"):
+        formats.open(path)
 
 
 def test_shards(shards, tmp_path):

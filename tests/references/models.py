@@ -86,8 +86,8 @@ def greedy(model, prompt, count):
     return made[0, len(prompt) :].tolist()
 
 
-def write_gguf(path, model, tokenizer_file, pre, format_of=lambda name: "Q8_0"):
-    """As llama.cpp's converter writes a Llama."""
+def write_gguf(path, model, tokenizer_file, pre, format_of=lambda name: "Q8_0", keys=()):
+    """As llama.cpp's converter writes a Llama. `keys` are added to its metadata."""
     import gguf
 
     c, writer = model.config, gguf.GGUFWriter(path, "llama")
@@ -102,6 +102,9 @@ def write_gguf(path, model, tokenizer_file, pre, format_of=lambda name: "Q8_0"):
     writer.add_rope_dimension_count(c.head_dim)
     writer.add_vocab_size(c.vocab_size)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    for key, value in dict(keys).items():
+        kind = gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if type(value) is int else kind)
 
     saved = json.loads(tokenizer_file.read_text())
     tokens = {n: token for token, n in saved["model"]["vocab"].items()}
@@ -122,9 +125,9 @@ def write_gguf(path, model, tokenizer_file, pre, format_of=lambda name: "Q8_0"):
         writer.add_tensor("rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq).numpy())
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, c.num_hidden_layers)
     for name, tensor in model.named_parameters():  # a tied head is not among them
-        name, x = names.get_name(name, [".weight"]), tensor.detach().float().numpy()
+        name, x = names.get_name(name, [".weight", ".bias"]), tensor.detach().float().numpy()
         if "attn_q" in name or "attn_k" in name:  # rows i and i + half of a head become neighbours
-            x = x.reshape(-1, 2, c.head_dim // 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape)
+            x = x.reshape(-1, 2, c.head_dim // 2, *x.shape[1:]).swapaxes(1, 2).reshape(x.shape)
         format = gguf.GGMLQuantizationType[format_of(name) if x.ndim == 2 else "F32"]
         writer.add_tensor(name, gguf.quantize(x, format), raw_dtype=format)
     writer.write_header_to_file()

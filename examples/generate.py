@@ -26,7 +26,7 @@ def main(
     top_k: Annotated[int | None, Option(min=1)] = None,
     top_p: Annotated[float | None, Option(min=0, max=1)] = None,
     min_p: Annotated[float | None, Option(min=0, max=1)] = None,
-    repetition_penalty: Annotated[float | None, Option(min=0, help="1 is none.")] = None,
+    repetition_penalty: Annotated[float | None, Option(min=0.01, help="1 is none.")] = None,
     seed: int | None = None,
     regex: Annotated[str | None, Option(help="A pattern that the text must match.")] = None,
     chat: Annotated[bool, Option(help="Send each prompt as a user's message.")] = False,

@@ -34,7 +34,8 @@ def gathered(
             layer = name.removesuffix("qweight")
             with reading(tensor.file.path, name):
                 require(f"{layer}weight" not in stored, f"the model has {layer}weight too")
-                settings.check()
+                if not weights:
+                    settings.check()
                 weights[f"{layer}weight"] = _int4(rest, layer, settings)
         elif _STATE in name:
             weight = name.partition(_STATE)[0]
@@ -84,13 +85,13 @@ def _int4(rest: dict[str, Stored], layer: str, settings: QuantizationConfig) -> 
         len(qweight.shape) == len(scales.shape) == 2 and scales.spec.size,
         f"it has shape {qweight.shape} and its scales {scales.shape}; both must be matrices",
     )
-    if per_layer := settings.get("dynamic"):
+    if settings.per_layer:
         bits = 8 * qzeros.spec.nbytes // scales.spec.size
     require(bits in (4, "4"), f"it has {bits} bits a weight, and only 4 are known; {RAW}")
     # GPTQ packs along the inputs, and so keeps a column for each output.
     method = method or ("gptq" if qweight.shape[1] == scales.shape[1] else "awq")
     groups, inputs = scales.shape[0], qweight.shape[0] * (8 if method == "gptq" else 1)
-    group = None if per_layer else settings.get("group_size")
+    group = None if settings.per_layer else settings.get("group_size")
     if group is not None:
         require(type(group) is int, f"its group_size is {group!r}, which is no integer")
         require(

@@ -67,6 +67,10 @@ class QuantizationConfig:
         return any(value not in (False, "false") for value in self._all("desc_act"))
 
     @property
+    def per_layer(self) -> bool:
+        return any(self._all("dynamic"))
+
+    @property
     def by_gptqmodel(self) -> bool:
         metas = (meta for meta in self._all("meta") if isinstance(meta, dict))
         return any("gptqmodel" in str(meta.get("quantizer")).lower() for meta in metas)

@@ -43,7 +43,7 @@ def transformers_generation(folder: Path) -> Generation:
     samples, temperature = c.get("do_sample", bool, False), c.get("temperature", float, 1.0)
     sampling = Sampling(
         temperature * samples,
-        c.get("top_k", int, 50 * (samples and "top_k" not in c.values)) or None,
+        max(c.get("top_k", int, 50 * (samples and "top_k" not in c.values)), 0) or None,
         c.get("top_p", float, None),
         min_p=c.get("min_p", float, None),
         repetition_penalty=c.positive("repetition_penalty", float, 1.0),
@@ -65,7 +65,7 @@ def gguf_generation(metadata: Mapping[str, Any], path: Path) -> Generation:
     c, prefix = Settings(metadata, path), "general.sampling."
     sampling = Sampling(
         c.get(f"{prefix}temp", float, 0.0),
-        c.get(f"{prefix}top_k", int, 0) or None,
+        max(c.get(f"{prefix}top_k", int, 0), 0) or None,
         c.get(f"{prefix}top_p", float, None),
         min_p=c.get(f"{prefix}min_p", float, None),
         repetition_penalty=c.positive(f"{prefix}penalty_repeat", float, 1.0),

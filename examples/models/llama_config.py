@@ -51,7 +51,8 @@ def transformers_rope(c: Settings, context: int) -> dict[str, Any]:
     original = c.positive("original_max_position_embeddings", int, original)
     rope = {"base": base}
     if scaling == "default":
-        given.only("factor", 1)
+        if given.get("factor", float, 1) != 1:
+            raise given.invalid("factor", "it needs a rope_type that scales")
     elif scaling == "linear":
         rope |= {"scaling": scaling, "factor": given.positive("factor", float)}
     elif scaling == "llama3":

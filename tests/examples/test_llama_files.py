@@ -130,7 +130,7 @@ def test_mistral_has_a_window_unless_told(edited):
         ("llama", {"rope_parameters": YARN | {"attn_factor": 0.9}}, "attn_factor 0.9"),
         ("llama", {"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": YARN}, "join them"),
         ("llama", old_rope({"type": "linear"}), "rope_scaling lacks 'factor'"),
-        ("llama", old_rope({"factor": 2.0}), "factor 2.0"),
+        ("llama", old_rope({"factor": 2.0}), "factor is 2.0; it needs a rope_type"),
         ("llama", old_rope({"type": "linear", "factor": "2"}), "factor is '2'; it must be a num"),
         ("llama", {"num_attention_heads": 0}, "num_attention_heads is 0; it must be positive"),
         ("llama", {"rms_norm_eps": float("nan")}, "rms_norm_eps is nan"),
@@ -162,7 +162,9 @@ def test_an_adapter_beside_the_weights(edited):
 )
 def test_a_way_of_generating_is_refused_by_name(edited, change):
     (file := edited() / "generation_config.json").write_text(json.dumps(change))
-    with pytest.raises(bc.UnsupportedError, match=rf"generation_config\.json: {next(iter(change))}"):
+    with pytest.raises(
+        bc.UnsupportedError, match=rf"generation_config\.json: {next(iter(change))}"
+    ):
         LlamaFiles(str(file.parent)).generation()
 
 

@@ -28,7 +28,8 @@ _UNREAD = {"SCB": "bitsandbytes' int8", "weight_packed": "compressed-tensors"}
 def gathered(
     stored: dict[str, Stored], settings: QuantizationConfig
 ) -> dict[str, Stored | QuantTensor]:
-    rest, weights = dict(stored), {}
+    rest = dict(stored)
+    weights: dict[str, QuantTensor] = {}
     for name, tensor in stored.items():
         if name.rpartition(".")[2] == "qweight":
             layer = name.removesuffix("qweight")
@@ -91,7 +92,7 @@ def _int4(rest: dict[str, Stored], layer: str, settings: QuantizationConfig) -> 
     # GPTQ packs along the inputs, and so keeps a column for each output.
     method = method or ("gptq" if qweight.shape[1] == scales.shape[1] else "awq")
     groups, inputs = scales.shape[0], qweight.shape[0] * (8 if method == "gptq" else 1)
-    group = None if settings.per_layer else settings.get("group_size")
+    group: Any = None if settings.per_layer else settings.get("group_size")
     if group is not None:
         require(type(group) is int, f"its group_size is {group!r}, which is no integer")
         require(

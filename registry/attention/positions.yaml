@@ -8,14 +8,13 @@ ops:
     doc: >
       Rotates the first R features of x [batch, tokens, heads, size] by tables [positions, R / 2].
       Feature i pairs with i + R / 2, or with its neighbour if `interleaved`. `positions` broadcasts to
-      [batch, tokens], and counts from 0 by default. The tables get no gradient.
+      [batch, tokens], and counts from 0 by default.
     <<: &rotation
       module: attention.rope
       skus:
         - {backend: kernel, planner: plan, in_place: x}
         - {backend: numpy, planner: plan_by_formula, in_place: x}
       gradient: gradient
-      constants: [cos, sin]
     batch: &rope_batch {axes: "x: n _ h _; positions: n? _?", broadcasts: positions}
     reference: references.attention_state.rope
     samples:

@@ -3,6 +3,7 @@
 from math import prod
 from typing import Any, NamedTuple
 
+from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -136,13 +137,42 @@ def plan(
     _copy_unrotated(p, x, output, 2 * cos.shape[1])
 
 
+def _table_gradients(
+    ops: Ops, grad: Value, x: Value, table: Spec, positions: Value | None, interleaved: bool
+) -> list[Value]:
+    """With pairs as complex numbers, cos + i sin gets grad * conj(x), summed over its tokens."""
+    (batch, tokens, heads, _), half = x.shape, table.shape[1]
+    wide, axis = dtypes.promote_types(x.dtype, table.dtype).wide, 4 if interleaved else 3
+
+    def parts(value: Value) -> list[Value]:
+        sizes = (half, 2) if interleaved else (2, half)
+        pairs = value.narrow(3, 0, 2 * half).reshape(batch, tokens, heads, *sizes)
+        return [pairs.narrow(axis, k, 1).squeeze(axis) for k in range(2)]
+
+    operands = dict(zip("abgh", (*parts(x), *parts(grad))))
+    terms = ops.map("g * a + h * b, h * a - g * b", [wide] * 2, **operands)
+    at = positions or ops.arange(tokens, device=x.device)
+    blank = ops.zeros(table.shape, dtype=wide, device=x.device)
+    sums = (ops.sum(term, 2).sum_to((*at.shape, half)).reshape(at.size, half) for term in terms)
+    return [ops.index_add(blank, 0, at.reshape(at.size), rows) for rows in sums]
+
+
 def gradient(
     ops: Ops,
+    needs: set[str],
     grad: Value,
+    x: Value,
     cos: Value,
     sin: Value,
     positions: Value | None,
     interleaved: bool,
     inverse: bool = False,
-) -> Any:
-    return ops.rope_backward(grad, cos, sin, positions, interleaved, not inverse)
+) -> dict[str, Value]:
+    """Only the tables' gradients read `x`."""
+    found = {}
+    if "x" in needs:
+        found["x"] = ops.rope_backward(grad, cos, sin, positions, interleaved, not inverse)
+    if needs & {"cos", "sin"}:
+        d_cos, d_sin = _table_gradients(ops, grad, x, cos, positions, interleaved)
+        found.update(cos=d_cos, sin=-d_sin if inverse else d_sin)
+    return found

@@ -64,8 +64,8 @@ struct WovenBlock : Block<256, Size> {
   static BC_INLINE u32 place(u32 t, u32 r) { return t / 2 * 8 + t % 2 + 2 * r; }
 };
 
-// Align divides the bytes of a row, and those of 256 weights.
-template <class B, int Align>
+// Align divides the bytes of a row, and those of 256 weights. For Ragged, see StagedRows.
+template <class B, int Align, bool Ragged>
 struct Gguf : PlainFormat {
   struct Matrix {
     const u8* blocks;
@@ -75,7 +75,7 @@ struct Gguf : PlainFormat {
   static constexpr int kWarpBytes = kWarpDepth / B::kWeights * B::kBytes;
   static constexpr int kLaneBytes = B::kWeights < kWarpDepth ? kWarpBytes / 4 : 0;
   template <class Tiling>
-  using Rows = StagedRows<Tiling, kWarpBytes, Align>;
+  using Rows = StagedRows<Tiling, kWarpBytes, Align, Ragged>;
   template <class Tiling>
   static constexpr int kStageBytes = Rows<Tiling>::kBytes;
 

@@ -37,8 +37,8 @@ struct LevelRun {
 };
 
 // If Nested, absmax = map[byte] * the absmax of its own block + offset. Align divides the bytes of
-// absmax for a row, and for 256 weights.
-template <class Levels, int BlockSize, bool Nested, int Align>
+// absmax for a row, and for 256 weights. If Ragged, 16 does not divide them all.
+template <class Levels, int BlockSize, bool Nested, int Align, bool Ragged>
 struct Nf4 : PlainFormat {
   using Absmax = If<Nested, u8, f32>;
   struct Matrix {
@@ -53,9 +53,9 @@ struct Nf4 : PlainFormat {
   template <class T>
   static constexpr int kTableBytes = kMapBytes + (kHalf<T> ? 256 : 1) * 4 * kWarp;
   template <class Tiling>
-  using Rows = StagedRows<Tiling, kWarpDepth / 2, 16>;
+  using Rows = StagedRows<Tiling, kWarpDepth / 2, 16, false>;
   template <class Tiling>
-  using Scales = StagedRows<Tiling, kWarpDepth / BlockSize * sizeof(Absmax), Align, false>;
+  using Scales = StagedRows<Tiling, kWarpDepth / BlockSize * sizeof(Absmax), Align, Ragged, false>;
   template <class Tiling>
   static constexpr int kOuterAt = Rows<Tiling>::kBytes + Scales<Tiling>::kBytes;
   template <class Tiling>

@@ -19,7 +19,8 @@ BC_INLINE void deal(auto move) {
   if (i < Count) move(i);
 }
 
-// `whole` moves Bytes or, if not `live`, zeros. `head` moves the first `count`, and zeros the rest.
+// `whole` moves Bytes or, if not `live`, zeros. `head` moves the first `count` of 16, and zeros the
+// rest. It loads all 16, so `last` does the same by bytes, for a chunk in which a tensor ends.
 // `bulk` moves `count` bytes, which may be none, and is one arrival at the barrier.
 struct ToShared {
   ptx::Barrier* arrived;
@@ -34,6 +35,9 @@ struct ToShared {
   BC_INLINE void head(u8* to, const void* from, i32 count) const {
     ptx::copy_head_async<16>(to, from, count < 0 ? 0 : least(count, 16));
   }
+  BC_INLINE void last(u8* to, const u8* from, i32 count) const {
+    _Pragma("unroll 1") for (i32 i = 0; i < 16; ++i) to[i] = i < count ? from[i] : 0;
+  }
   BC_INLINE void bulk(u8* to, const void* from, u32 count) const {
     arrived->arrive_expecting(count);
     if (count) ptx::copy_bulk(to, from, count, *arrived);
@@ -47,16 +51,18 @@ struct ToCache {
     if (live) ptx::prefetch(from);
   }
   BC_INLINE void head(u8* to, const void* from, i32 count) const { whole(to, from, count > 0); }
+  BC_INLINE void last(u8* to, const u8* from, i32 count) const { head(to, from, count); }
   BC_INLINE void bulk(u8*, const void* from, u32 count) const {
     if (count) ptx::prefetch_to_l2(from, count);
   }
 };
 
 // Tiles of a row-major matrix that has WarpBytes for 256 inputs. A warp's bytes start on a multiple
-// of Align; below 16, the aligned window around a tile's row is copied. For Bulk copies, the matrix
-// must end on 16 bytes.
-template <class Tiling, int WarpBytes, int Align, bool Bulk = Tiling::kBulk>
+// of Align; below 16, the aligned window around a tile's row is copied. A Ragged matrix does not
+// end on 16 bytes.
+template <class Tiling, int WarpBytes, int Align, bool Ragged, bool Bulk = Tiling::kBulk>
 struct StagedRows {
+  static_assert(!Ragged || !Bulk);
   static constexpr int kSpan = Tiling::kAlong * WarpBytes;
   static constexpr int kChunks = ceil_div(kSpan + 16 - Align, 16);
   // Odd, so that eight rows meet every bank. Misaligned words are read with one more word.
@@ -94,6 +100,8 @@ struct StagedRows {
         if (at + 16 * kLanes > 16 * kChunks && at + first >= 16 * kChunks) break;
         if constexpr (Align == 16)
           copy.whole(to + at, from + at, at < left);
+        else if (Ragged && at < left && from + at + 16 > data + i64(rows) * row_bytes)
+          copy.last(to + at, from + at, left - at);
         else
           copy.head(to + at, from + at, left - at);
       }

@@ -106,6 +106,18 @@ def test_schedules(device, format, rows, n, k, dtype):
 
 
 @on_kernels
+@pytest.mark.parametrize(
+    ("format", "n", "k"),
+    [("Q4_0", 1, 32), ("Q6_K", 3, 768), ("NF4", 7, 192), ("nested NF4", 35, 64)],
+)
+def test_weights_that_end_within_16_bytes(device, format, n, k):
+    """An asynchronous copy of a part of a chunk loads all of it, so the last goes by bytes."""
+    check_product(device, format, 2, n, k, BF16)
+    name, weights = FORMATS[format]
+    check(find(name.replace("matmul", "dequantize")), call(*weights(n, k)), device=device)
+
+
+@on_kernels
 def test_a_block_takes_many_tiles_of_a_gated_layer(device):
     gate, up = (random.gguf_blocks("Q4_K", 150, 4352) for _ in range(2))
     check(find("gguf_swiglu"), call(activations(1, 4352, BF16), gate, up, "Q4_K"), device=device)

@@ -114,21 +114,24 @@ def solve(
     after: Sequence[int] = (),
     batch: int = 0,
     sized_by: Sequence[Any] = (),
+    cleared: bool = False,
 ) -> None:
     """`call` for the cuSOLVER routines whose `arguments` are followed by workspace and a status.
 
     A routine that is given no `status` can fail only on a bad argument, which it also returns.
-    `sized_by` replaces the arguments where the workspace query takes others.
+    `sized_by` replaces the arguments where the workspace query takes others. `cleared` is for a
+    routine that reads its workspace before it has written all of it.
     """
+    allocate = p.zeros if cleared else p.empty
     matrices = next(a for a in arguments if isinstance(a, Ref))
     batch = min(batch, matrices.shape[0])
     size = workspace_size(p, routine, sized_by or (*arguments, *after), batch)
     if routine[0] == "X":
-        on_gpu, on_host = p.empty(size[:1], dtypes.uint8), np.empty(size[1], np.uint8)
+        on_gpu, on_host = allocate(size[:1], dtypes.uint8), np.empty(size[1], np.uint8)
         p.resources.append(on_host)
         room: tuple[Any, ...] = packed(on_gpu), size[0], pointer(on_host.ctypes.data), size[1]
     else:
-        room = packed(p.empty((size,), matrices.dtype)), size
+        room = packed(allocate((size,), matrices.dtype)), size
     status = status or p.empty(matrices.shape[:1], dtypes.int32)
     every = *_numbers(p, routine, arguments), *room, status, *after
     call(p, "cusolver", routine, *every, batch=batch)

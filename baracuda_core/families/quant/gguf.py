@@ -37,6 +37,7 @@ class GgufMatrix(Matrix):
         block = block_of(format)
         self.warp_bytes = WARP_DEPTH // block.weights * block.bytes
         self.align = aligned_width(VECTOR_BYTES, blocks.shape[1], self.warp_bytes)
+        self.ragged = blocks.size % VECTOR_BYTES != 0
         if gguf_blocks.has_grid(format) and not p.on_host:
             self.prelude = gguf_blocks.grid_source(format)
 
@@ -44,11 +45,11 @@ class GgufMatrix(Matrix):
     def traits(self) -> str | None:
         if self.format in _UNQUANTISED or not self.k:
             return None
-        return f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}>"
+        return f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}, {int(self.ragged)}>"
 
     @property
     def suits_bulk(self) -> bool:
-        return super().suits_bulk and self.blocks.size % VECTOR_BYTES == 0
+        return super().suits_bulk and not self.ragged
 
     def argument(self, p: Builder) -> Packed:
         return struct(self.blocks, i32(self.n), i32(self.k))

@@ -62,7 +62,8 @@ class Nf4Matrix(Matrix):
         whole_blocks = self.k and self.k % self.blocksize == 0
         if not (whole_blocks and self.blocksize in _TILED_BLOCKS and self.absmax.size < 2**31):
             return None
-        return f"Nf4<Levels, {self.blocksize}, {int(bool(self.nested))}, {self.align}>"
+        nested, ragged = bool(self.nested), self.absmax.nbytes % VECTOR_BYTES != 0
+        return f"Nf4<Levels, {self.blocksize}, {int(nested)}, {self.align}, {int(ragged)}>"
 
     def argument(self, p: Builder) -> Packed:
         pointers = self.packed, self.absmax, *(self.nested or (None, None))

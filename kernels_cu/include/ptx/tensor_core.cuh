@@ -51,7 +51,9 @@ BC_INLINE void copy_async(void* shared, const void* global, bool live = true) {
       "l"(global), "r"(live ? 16 : 0));
 }
 
-// The same for 4 or 16 Bytes, of which it reads the first `count`, and writes zeros for the rest.
+// The same for 4 or 16 Bytes, of which it keeps the first `count`, and writes zeros for the rest.
+// A count of 0 is a predicate that turns the load off. Any other rides in the low bits of the
+// address of one load of all Bytes, which must therefore lie in the tensor.
 template <int Bytes>
 BC_INLINE void copy_head_async(void* shared, const void* global, u32 count) {
 #define BC_COPY(cache)                                                                      \

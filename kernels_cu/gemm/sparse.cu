@@ -36,17 +36,29 @@ __global__ void __launch_bounds__(kTileThreads)
 constexpr u32 kFirstTwo = 0x44444444;
 
 // mma.sp is undefined unless first < second in every nibble, that is, second + 3 - first >= 4.
-BC_INLINE u32 safe_positions(u32 word) {
-  u32 gaps = (word >> 2 & 0x33333333) + (~word & 0x33333333);
-  return (gaps & kFirstTwo) == kFirstTwo ? word : kFirstTwo;
-}
+struct Positions {
+  bool bad = false;
+
+  BC_INLINE u32 safe(u32 word) {
+    const u32 gaps = (word >> 2 & 0x33333333) + (~word & 0x33333333);
+    const bool ordered = (gaps & kFirstTwo) == kFirstTwo;
+    bad |= !ordered;
+    return ordered ? word : kFirstTwo;
+  }
+
+  // What to add to a warp's sums: NaN if it has met a bad word.
+  BC_INLINE f32 verdict(const Fault& disordered) const {
+    if (bad) disordered.raise();
+    return __any_sync(kAllLanes, bad) ? bit_cast<f32>(0x7fc00000) : 0;
+  }
+};
 
 // output = x * weight^T + bias. Only mma's left operand can be sparse, so a tile's rows are the
 // weight's, and it is stored transposed. A step covers 64 columns of the weight.
 template <class T>
 __global__ void __launch_bounds__(kTileThreads, 2)
     sparse_product(Rows values, const u16* positions, Rows x, const T* __restrict__ bias,
-                   T* __restrict__ output) {
+                   Fault disordered, T* __restrict__ output) {
   Place place(values.count, x.count);
 
   // Positions go straight to registers, a step ahead: lane t of each four takes the step's word t.
@@ -62,9 +74,10 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   fetch_positions(0);
 
   Array<f32, 4> sums[kPiecesDown][kPiecesAcross] = {};
+  Positions checked;
   auto multiply = [&](const auto& kept, const auto& dense, int step) {
     u32 now[kPiecesDown];
-    BC_UNROLL for (int i = 0; i < kPiecesDown; ++i) now[i] = safe_positions(ahead[i]);
+    BC_UNROLL for (int i = 0; i < kPiecesDown; ++i) now[i] = checked.safe(ahead[i]);
     fetch_positions(step + 1);
     auto half_step = [&]<int Half>() {
       Pack<u32, 4> right[kPiecesAcross];
@@ -81,8 +94,9 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   };
   for_each_tile<4, Tile<64>, Tile<128>>(values, x, place, multiply);
 
+  const f32 spoilt = checked.verdict(disordered);
   for_each_result<f32, 1>(sums, place, values.count, x.count, [&](auto sum, i64 feature, i64 row) {
-    output[row * values.count + feature] = T::from(sum[0] + (bias ? bias[feature].wide() : 0));
+    output[row * values.count + feature] = T::from(sum[0] + (bias ? bias[feature].wide() + spoilt : spoilt));
   });
 }
 
@@ -92,7 +106,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
 template <class T, int Groups, int Width, int Stages>
 __global__ void __launch_bounds__(Groups * 128 + kWarp, 1)
     sparse_product_by_groups(Rows values, Rows positions, Rows x, const T* __restrict__ bias,
-                             T* __restrict__ output, u8* room) {
+                             Fault disordered, T* __restrict__ output, u8* room) {
   constexpr int kHeight = 64 * Groups;
   struct Stage {
     SwizzledTile<T, kHeight, false> kept;
@@ -146,9 +160,10 @@ __global__ void __launch_bounds__(Groups * 128 + kWarp, 1)
     auto upper = positions_of(feature, 0), lower = positions_of(feature + 8, 0);
 
     f32 sums[Width / 2] = {};
+    Positions checked;
     auto multiply = [&](i32 step, Pack<u32, 2>& now) {
       BC_UNROLL for (int i = 0; i < 2; ++i) {
-        now[i] = safe_positions(__byte_perm(upper[i], lower[i], lane % 2 ? 0x7632 : 0x5410));
+        now[i] = checked.safe(__byte_perm(upper[i], lower[i], lane % 2 ? 0x7632 : 0x5410));
       }
       ptx::pin(now);
       upper = positions_of(feature, step + 1), lower = positions_of(feature + 8, step + 1);
@@ -175,7 +190,8 @@ __global__ void __launch_bounds__(Groups * 128 + kWarp, 1)
     ring.release(first + steps - 1);
 
     // Sums go out in their own order, so that no row's address is held while others are stored.
-    auto bias_of = [&](i32 own) { return bias && own < features ? bias[own].wide() : 0; };
+    const f32 spoilt = checked.verdict(disordered);
+    auto bias_of = [&](i32 own) { return spoilt + (bias && own < features ? bias[own].wide() : 0); };
     const f32 offsets[2] = {bias_of(feature), bias_of(feature + 8)};
     BC_UNROLL for (int i = 0; i < Width / 2; ++i) {
       const i32 own = feature + i / 2 % 2 * 8, row = left + i / 4 * 8 + lane % 4 * 2 + i % 2;

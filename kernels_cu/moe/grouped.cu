@@ -11,8 +11,9 @@ __global__ void __launch_bounds__(Engine::kThreads, Blocks)
   constexpr int kRows = Engine::kRows, kColumns = Engine::kColumns, kThreads = Engine::kThreads;
   const i32 rows = sizes[0], columns = sizes[1];
   const u32 across = ceil_div(columns, kColumns);
-  const Task task = ByDepth ? task_among_depths<Engine>(groups, rows, across)
-                            : task_among_rows<Engine>(groups, sizes[2], across, blockIdx.x);
+  const bool ascend = groups.ascend();
+  const Task task = ByDepth ? task_among_depths<Engine>(groups, ascend, rows, across)
+                            : task_among_rows<Engine>(groups, ascend, sizes[2], across, blockIdx.x);
   if (!task.rows) return;
 
   auto* stages = aligned<Stage<T, Engine, ByDepth, BAcross>, 1024>(ptx::dynamic_shared<u8>());

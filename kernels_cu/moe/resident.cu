@@ -79,9 +79,10 @@ __global__ void __launch_bounds__(Warpgroups::kThreads + kWarp, 1)
   auto& ring = shared.ring;
   ring.init(kMultiplyingWarps);
 
+  const bool ascend = groups.ascend();
   auto each_task = [&](auto work) {
     for (u32 tile = blockIdx.x, turn = 0;; tile += gridDim.x) {
-      const Task task = task_among_rows<Warpgroups>(groups, depth, across, tile);
+      const Task task = task_among_rows<Warpgroups>(groups, ascend, depth, across, tile);
       if (!task.rows) return;
       const u32 steps = ceil_div(task.depth, 64);
       work(task, turn, turn + steps);

@@ -41,11 +41,12 @@ __global__ void __launch_bounds__(kRouteThreads)
 }
 
 // A stable counting sort of the choices. Block e places those of expert e, and the last block those
-// of none. Each warp takes a run of the choices: it counts, and then it places.
+// of none. Each warp takes a run of the choices: it counts, and then it places. A bad id is
+// marked by NaN among the `blanks` of tasks.cuh or, without those, by -1 for its row and its token.
 template <class Id>
 __global__ void __launch_bounds__(kOrderThreads)
     order_choices(const Id* ids, i32 choices, i32 k, Fault bad_id, i32* offsets, i32* row_of_choice,
-                  i32* choice_of_row, i32* token_of_row) {
+                  i32* choice_of_row, i32* token_of_row, f32* blanks) {
   const u32 own = blockIdx.x, experts = gridDim.x - 1;
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const i32 run = ceil_div(choices, kOrderThreads) * kWarp, first = warp * run + lane;
@@ -71,10 +72,12 @@ __global__ void __launch_bounds__(kOrderThreads)
     const i32 place = row + __popc(votes & ((1u << lane) - 1));
     row += __popc(votes);
     if (!mine) continue;
-    if (own == experts && ids[choice] != -1) bad_id.raise(ids[choice]);
-    if (row_of_choice) row_of_choice[choice] = place;
+    const bool bad = own == experts && ids[choice] != -1, lost = bad && !blanks;
+    if (bad) bad_id.raise(ids[choice]);
+    if (blanks) blanks[choice] = bad ? bit_cast<f32>(0x7fc00000) : 1;
+    if (row_of_choice) row_of_choice[choice] = lost ? -1 : place;
     if (choice_of_row) choice_of_row[place] = choice;
-    if (token_of_row) token_of_row[place] = choice / k;
+    if (token_of_row) token_of_row[place] = lost ? -1 : choice / k;
   }
 }
 
@@ -92,6 +95,7 @@ __global__ void __launch_bounds__(kRouteThreads)
     const i64 choice = i64(at[1]) * k + j, place = places[choice];
     if (u64(place) >= u64(row_count)) {
       bad_place.raise(place);
+      sums = splat<Vec>(bit_cast<f32>(0x7fc00000));
       continue;
     }
     const auto pack = load<Vec>(rows + (place * packs.axes[0].size + at[0]) * Vec);

@@ -186,6 +186,10 @@ struct Gptq : PlainFormat {
       Array<Decoded, 2> both;
       BC_UNROLL for (int i = 0; i < 16; i += 4) {
         const auto groups = load<4>(w.group_of + least(k + i, w.k - 4));
+        // A bad group makes all four inputs' weights NaN, by an addend that is otherwise -0.
+        u32 highest = 0;
+        BC_UNROLL for (int j = 0; j < 4; ++j) highest = highest < u32(groups[j]) ? groups[j] : highest;
+        const f32 spoilt = highest < u32(w.groups) ? -0.f : bit_cast<f32>(0x7fc00000);
         BC_UNROLL for (int j = i; j < i + 4; ++j) {
           const u64 at = u64(least<u32>(groups[j % 4], w.groups - 1)) * u32(w.n) + u32(n);
           const auto scales = load<2>(w.scales + at);
@@ -193,7 +197,7 @@ struct Gptq : PlainFormat {
           BC_UNROLL for (int h = 0; h < 2; ++h) {
             i32 code = words[j / 8][h] >> j % 8 * 4 & 15,
                 zero = ((zeros >> 4 * h) + w.zero_bias) & 15;
-            both[h].weights[j] = f32(code - zero) * widen(scales[h]);
+            both[h].weights[j] = fmaf(code - zero, widen(scales[h]), spoilt);
           }
         }
       }

@@ -20,12 +20,14 @@ from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.checks import require_dtype, require_row, require_same_dtype
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.formula.functions import Array
-from baracuda_core.spec import Spec
+from baracuda_core.spec import VECTOR_BYTES, Spec
 
 _SOURCE = "gemm/sparse.cu"
 _MULTIPLE = 16  # of K: a 16-bit word of positions covers as many columns
 _STAGES, _ROW_BYTES = 4, 64 + 128  # as in sparse.cu
 _RING_EXTRA_BYTES = 1024 + 384  # to align the stages, and what ring.cuh keeps beside them
+_FIRST_TWO = 0x44  # a byte of positions
+_DISORDERED = "'positions' are out of order; make them with sparse24_compress"
 _LEAST_FILL = 0.5  # large tiles a processor, for those to be used: they read least from L2
 
 
@@ -77,7 +79,7 @@ def on_host(input: Array, values: Array, positions: Array, bias: Array | None) -
     n, k = len(values), input.shape[-1]
     places = (positions[..., None] >> np.arange(0, 8, 2) & 3).reshape(n, k // 4, 2)
     ordered = (places[..., 0] < places[..., 1]).all()
-    require(ordered, "'positions' are out of order; make them with sparse24_compress")
+    require(ordered, _DISORDERED)
     weight = np.zeros((n, k // 4, 4), values.dtype)
     np.put_along_axis(weight, places, values.reshape(places.shape), 2)
     product: Array = input @ weight.reshape(n, k).T
@@ -91,6 +93,7 @@ def _arguments(p: Builder, arguments: dict[str, Any], positions: Argument) -> tu
         positions,
         tiles.rows_argument(p, x),
         bias and p.dense(bias),
+        p.raising(p.fault(_DISORDERED, ArgumentValueError)),
     )
 
 
@@ -120,12 +123,14 @@ def plan_by_groups(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
     stage_bytes = 128 * (64 * groups + 2 * width)
     stages = min((p.gpu.shared_bytes - _RING_EXTRA_BYTES) // stage_bytes, 6)
     name = f"sparse_product_by_groups<{output.dtype.ctype}, {groups}, {width}, {stages}>"
-    blocks = min(count(groups, width), p.gpu.processors)
+    blocks, positions = min(count(groups, width), p.gpu.processors), arguments["positions"]
+    if short := -positions.shape[1] % VECTOR_BYTES:  # zeros would be out of order
+        positions = p.ops.pad(positions, (0, short), value=_FIRST_TWO)
     p.launch(
         Kernel(_SOURCE, name),
         blocks,
         128 * groups + 32,
-        *_arguments(p, arguments, tiles.rows_argument(p, arguments["positions"])),
+        *_arguments(p, arguments, tiles.rows_argument(p, positions)),
         *(output, tiles.room_for_maps(p, blocks)),
         shared_bytes=stages * stage_bytes + _RING_EXTRA_BYTES,
     )

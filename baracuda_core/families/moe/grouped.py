@@ -102,10 +102,11 @@ def plan_routed(
     offsets = p.empty((experts.shape[0] + 1,), dtypes.int32)
     choices = p.empty((ids.size,), dtypes.int32)
     tokens = p.empty_like(choices) if x.ndim == 2 else None
-    order_choices(p, ids, offsets, None, choices, tokens)
+    blanks = p.empty(choices.shape, dtypes.float32)
+    order_choices(p, ids, offsets, None, choices, tokens, blanks)
     scales = weights and p.dense(weights, dtypes.float32).view((ids.size,))
-    groups = Groups(offsets.narrow(0, 1, experts.shape[0]))
-    routing = Routing(tokens or choices, choices, scales)
+    groups = Groups(offsets.narrow(0, 1, experts.shape[0]), trusted=True)
+    routing = Routing(tokens or choices, choices, scales, blanks)
     output = output.view((ids.size, output.shape[2]))
     x = x if tokens else x.reshape(ids.size, x.shape[2])
     if format:

@@ -15,15 +15,18 @@ class Routing(NamedTuple):
     sources: Ref | None = None
     targets: Ref | None = None
     weights: Ref | None = None
+    blanks: Ref | None = None
 
 
 class Groups(NamedTuple):
     ends: Ref  # a contiguous vector
     resumes: bool = False  # the first starts at the element before `ends`, and not at 0
     closes: bool = True  # the rows past the last are written too, as zeros
+    trusted: bool = False  # our own kernel made the bounds, so they need no check
 
     def part(self, first: int, count: int) -> "Groups":
-        return Groups(self.ends.narrow(0, first, count), first > 0, first + count == self.ends.size)
+        ends, closes = self.ends.narrow(0, first, count), first + count == self.ends.size
+        return self._replace(ends=ends, resumes=first > 0, closes=closes)
 
     def most_tiles(self, rows: int, height: int) -> int:
         """However the rows are divided. Each group may end in a partial tile."""
@@ -31,8 +34,8 @@ class Groups(NamedTuple):
         return partial + (rows - partial) // height
 
     def argument(self, p: Builder, length: int) -> Packed:
-        sizes = i32(self.ends.size, length)
-        return struct(self.ends, sizes, self.resumes, self.closes, p.raising(disordered(p)))
+        sizes, flags = i32(self.ends.size, length), (self.resumes, self.closes, self.trusted)
+        return struct(self.ends, sizes, *flags, p.raising(disordered(p)))
 
 
 def disordered(p: Builder) -> Fault:

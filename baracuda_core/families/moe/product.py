@@ -140,7 +140,7 @@ def product_on_host(
         spans = [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
         if bad := [span.stop for span in spans if not span.start <= span.stop <= length]:
             raise fault.exception(bad[0])
-        (sources, targets, weights), x = routes, _widened(x)
+        (sources, targets, weights, _), x = routes, _widened(x)
         y[...] = 0
         for group, span in enumerate(spans):
             if w.ndim == 2:

@@ -12,6 +12,8 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families import layout
 from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families.indexing.gathering import gather
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.formula.functions import Array, cast
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import VECTOR_BYTES, Spec
@@ -63,8 +65,12 @@ def order_choices(
     row_of_choice: Ref | None,
     choice_of_row: Ref | None,
     token_of_row: Ref | None,
+    blanks: Ref | None = None,
 ) -> None:
-    """Gives each choice a row, by expert and then in order. Those of no expert come last."""
+    """Gives each choice a row, by expert and then in order. Those of no expert come last.
+
+    Only kernels need `blanks`: the host raises at a bad id before it computes anything.
+    """
     experts, k, fault = offsets.size - 1, ids.shape[1], p.bad_index("ids")
     results = offsets, row_of_choice, choice_of_row, token_of_row
 
@@ -83,7 +89,7 @@ def order_choices(
     else:
         kernel = Kernel(_SOURCE, f"order_choices<{ids.dtype.ctype}>")
         arguments = p.dense(ids), i32(ids.size), i32(k), p.raising(fault)
-        p.launch(kernel, experts + 1, _ORDER_THREADS, *arguments, *results)
+        p.launch(kernel, experts + 1, _ORDER_THREADS, *arguments, *results, blanks)
 
 
 def infer_permute(x: Spec, ids: Spec, num_experts: int) -> tuple[Spec, Spec, Spec]:
@@ -98,7 +104,8 @@ def infer_permute(x: Spec, ids: Spec, num_experts: int) -> tuple[Spec, Spec, Spe
 def plan_permute(p: Builder, x: Ref, ids: Ref, rows: Ref, offsets: Ref, permutation: Ref) -> None:
     tokens = p.empty((ids.size,), dtypes.int32)
     order_choices(p, ids, offsets, permutation, None, tokens)
-    p.ops.index_select(x, 0, tokens, out=rows)
+    lost = p.fault(f"'ids' holds an index that is out of range for {offsets.size - 1} experts")
+    gather(p, rows, x, Lookup.of_slices(tokens, 0, 2, lost))
 
 
 def infer_unpermute(rows: Spec, permutation: Spec, weights: Spec | None) -> Spec:

@@ -149,7 +149,7 @@ def plan_fake(p: Builder, op: Op, arguments: Arguments, output: Ref) -> None:
         message = f"'zero_point' holds {{}}; it must lie in [{codes.low}, {codes.high}]"
         operands["outside"] = Alarm(p.fault(message, ArgumentValueError))
         fits = f"zero >= {codes.low} and zero <= {codes.high}"
-        result = f"{result} if {fits} else cast(outside[int64(zero)])"
+        result = f"{result} if {fits} else cast(outside[int64(zero)]) + nan"
     formula = f"{_FAKE_SCALE}; {codes.rounded(p.on_host)}; {result}"
     elementwise(p, formula, output, output.dtype.wide, **operands)
 

@@ -56,20 +56,25 @@ def infer_repack(
     )
 
 
-def _sort_by_group(p: Builder, g_idx: Ref, groups: int, order: Ref) -> None:
+def _sort_by_group(p: Builder, g_idx: Ref, groups: int, order: Ref) -> Ref:
+    """Returns the inputs by group. `order` gets them too, but for an index that is out of range
+    wherever the groups are uneven, so that a product with it is NaN."""
     ascending, indices = p.ops.sort(g_idx, stable=True)
     message = "'g_idx' must give each group of 'scales' the same number of inputs"
     elementwise(
         p,
-        "alarm[0] if group != i // size else index",
+        "count + alarm[0] if group != i // size else index",
         order,
         int64,
         alarm=Alarm(p.fault(message, ArgumentValueError)),
         group=ascending,
         index=indices,
         i=Position(order.shape),
+        count=order.size,
         size=order.size // (groups or 1),
     )
+    sorted_inputs: Ref = indices
+    return sorted_inputs
 
 
 def plan_repack(
@@ -87,8 +92,7 @@ def plan_repack(
     plus_one = "((z & 0x77777777) + 0x11111111) ^ (z & ~0x77777777)"
     elementwise(p, plus_one if version == 1 else "z", zeros, int64, z=qzeros)
     fault, shape = p.bad_index("qweight"), packed.shape
-    if g_idx:
-        _sort_by_group(p, g_idx, scales.shape[0], order)
+    inputs = g_idx and _sort_by_group(p, g_idx, scales.shape[0], order)
     steps = [
         "n = 16 * a + at // 2 % 2 * 8 + at // 16; first = 64 * b + at // 4 % 4 * 16 + at % 2 * 8",
         *(f"k{i} = {f'order[first + {i}]' if g_idx else f'first + {i}'}" for i in range(8)),
@@ -103,7 +107,7 @@ def plan_repack(
         packed,
         int64,
         codes=Table(qweight.reshape(qweight.size), 0, fault, int64),
-        order=g_idx and Table(order, 0, fault, int64),
+        order=inputs and Table(inputs, 0, fault, int64),
         width=qweight.shape[1],
         a=Position(shape, 0),
         b=Position(shape, 1),

@@ -48,13 +48,14 @@ ops:
       beta * input + alpha * (mat1 @ mat2). With out=input it accumulates in place. Where beta is 0,
       `input` is ignored, NaN and all.
     dtype_from: mat1
-    traits: {factors: [mat1, mat2], rank: 2}
+    traits: {factors: [mat1, mat2], rank: 2, kept_for: {input: [beta]}}
     infer: infer_accumulated
     skus: &accumulating
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *tf32}
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *sliced}
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *ieee}
     gradient: addmm_gradient
+    scalar_gradients: [alpha, beta]
     batch: {axes: "mat1: m _; mat2: _ n; input: m? n?", broadcasts: input}
     autocast: lower
     reference: torch.addmm
@@ -62,7 +63,7 @@ ops:
       - "t(33, 24), t(33, 40), t(24, 40).T, beta=0.5, alpha=-2"
       - "t(16), t(9, 8), t(8, 16)"
       - "t(9, 1), t(9, 8), t(8, 16), beta=3"
-      - "t(16, 9).T, t(9, 8), t(8, 16), beta=torch.tensor(2.0), alpha=torch.tensor(0.5)"
+      - "t(16, 9).T, t(9, 8), t(8, 16), beta=torch.tensor(2), alpha=torch.tensor(-3)"
       - "t(16) * nan, t(9, 8), t(8, 16), beta=0"
       - "t(9, 16) * nan, t(9, 8), t(8, 16), beta=0"
       - "t(4, 3), t(4, 0), t(0, 3), beta=2"
@@ -78,10 +79,11 @@ ops:
       beta: Scalar = 1, alpha: Scalar = 1
     doc: addmm for each matrix of a batch.
     dtype_from: batch1
-    traits: {factors: [batch1, batch2], rank: 3}
+    traits: {factors: [batch1, batch2], rank: 3, kept_for: {input: [beta]}}
     infer: infer_accumulated
     skus: *accumulating
     gradient: baddbmm_gradient
+    scalar_gradients: [alpha, beta]
     batch: {axes: "batch1: b m _; batch2: b _ n; input: b? m? n?", broadcasts: input}
     autocast: lower
     reference: torch.baddbmm
@@ -277,6 +279,7 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan, arch: sm_89}
       - {backend: [cublaslt, numpy], planner: plan_widened}
+    gradient: gradient
     batch:
       - {when: scale_a.size == 1, axes: "mat_a: n _"}
       - {when: "scale_a.shape == (mat_a.shape[0], 1)", axes: "mat_a scale_a: n _"}
@@ -286,6 +289,7 @@ ops:
       - Recipes are the names of torch.nn.functional.ScalingType's members, as strings.
       - Block-wise scales, and so swizzles, are not offered.
       - "`activation` is an addition."
+      - It has gradients, taken in float32. Those of the FP8 matrices are then rounded to FP8.
     sampler: references.gemm.scaled_samples
     tolerances:
       - {dtypes: [float32], ulps_of_largest: 4096, reason: &fp8 FP8 tensor cores keep about 13 bits of each partial sum}
@@ -306,6 +310,8 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan_int8, dtypes: [int8], accumulator: int32}
       - {backend: [kernel, numpy], planner: plan_int8, accumulator: int32}
+    gradient: gradient
+    scalar_gradients: [alpha, beta]
     batch: {when: b.ndim == 2, axes: "a c: n _"}
     reference: references.gemm.int8_gemm
     upcast: false
@@ -322,6 +328,8 @@ ops:
     module: gemm.integer
     infer: infer_int4
     skus: [{backend: [kernel, numpy], planner: plan_int4, accumulator: int32}]
+    gradient: gradient
+    scalar_gradients: [alpha, beta]
     batch: {when: b.ndim == 2, axes: "a c: n _"}
     reference: references.gemm.int4_gemm
     upcast: false
@@ -359,6 +367,7 @@ ops:
     skus:
       - {backend: kernel, planner: plan_compress, bit_stable: true}
       - {backend: numpy, function: compress_on_host, widen: false, bit_stable: true}
+    gradient: expanded
     batch: "n _"
     reference: references.gemm.sparse24_compress
     samples: ["t(37, 80)", "t(5, 32).round()", "t(3, 0)"]
@@ -367,13 +376,14 @@ ops:
     signature: "input: Tensor, values: Tensor, positions: Tensor, bias: Tensor = None"
     doc: >
       linear(input, weight, bias), for a weight that sparse24_compress made, on sparse tensor cores.
-      Positions that are out of order are an error on the CPU, and give unspecified values on a GPU.
+      Positions that are out of order are an error, and on a GPU the outputs that they feed are NaN.
     dtypes: [halves]
     module: gemm.sparse
     skus:
       - {backend: kernel, planner: plan_by_groups, arch: sm_90a}
       - {backend: kernel, planner: plan}
       - {backend: numpy, function: on_host}
+    gradient: gradient
     batch: "input: ... m? _"
     reference: references.gemm.sparse24_gemm
     sampler: references.gemm.sparse_samples

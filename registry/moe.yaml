@@ -14,6 +14,7 @@ ops:
     skus:
       - {backend: numpy, function: routing_on_host}
       - {backend: kernel, planner: plan_routing}
+    gradient: moe.gradients:routing
     batch: "... m? _"
     reference: references.moe.topk_routing
     samples:
@@ -31,6 +32,7 @@ ops:
     outputs: [rows, offsets, permutation]
     infer: infer_permute
     skus: [{backend: [numpy, kernel], planner: plan_permute, bit_stable: true}]
+    gradient: moe.gradients:permuted
     reference: references.moe.permute
     samples:
       - t(20, 16), index(4, 20, 2), 5
@@ -42,6 +44,7 @@ ops:
     doc: For each token, the sum of its k rows, each times its weight, in float32 and in order.
     infer: infer_unpermute
     skus: [{backend: [numpy, kernel], planner: plan_unpermute}]
+    gradient: moe.gradients:unpermuted
     batch: "permutation weights: n *"
     reference: "(rows[permutation] * (1 if weights is None else weights[..., None])).sum(1).to(rows.dtype)"
     samples:
@@ -56,20 +59,22 @@ ops:
       choice. An id of -1 gives zeros. `experts` is (E, N, K) or, with a `format` such as 'Q4_K',
       GGUF blocks (E, N, row bytes), which are rounded as in `gguf_matmul`. They are decoded in the
       product's kernel up to a mean of 128 rows an expert (32 of f32), and beyond that into about
-      512 MiB of workspace, a few experts at a time.
+      512 MiB of workspace, a few experts at a time. The gradient of x decodes them all at once.
     module: moe.grouped
     infer: infer_routed
     skus:
       - {backend: [numpy, kernel], planner: plan_routed}
       - {backend: kernel, planner: plan_routed, dtypes: [halves], math: 16-bit weights}
+    gradient: moe.gradients:routed
     batch: "x ids weights: n *"
     reference: references.moe.gemm
     samples:
       - t(9, 72), t(4, 80, 72), index(5, 9, 2) - 1, t(9, 2, dtype=torch.float32)
       - t(50, 3, 20), t(2, 7, 20), index(2, 50, 3).int()
     sampler: references.moe.gguf_samples
-    tolerances: &sums
-      - {dtypes: [float32], ulps_of_largest: 4, reason: "a sum's rounding error follows the size of its terms, however they cancel"}
+    tolerances:
+      - &sums {dtypes: [float32], ulps_of_largest: 4, reason: "a sum's rounding error follows the size of its terms, however they cancel"}
+      - {dtypes: [halves], gradient_only: true, ulps_of_largest: 1, reason: "as in the unfused steps, each choice's term is rounded to x's dtype"}
 
   grouped_mm:
     signature: >
@@ -94,4 +99,4 @@ ops:
       - t(5, 8), t(0, 8, 4), offs=torch.zeros(0).int()
       - t(5, 8), t(8, 4), offs=torch.zeros(0).int()
       - t(4, 0), t(2, 0, 8), offs=torch.tensor([1, 4]).int()
-    tolerances: *sums
+    tolerances: [*sums]

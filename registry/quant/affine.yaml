@@ -72,6 +72,7 @@ ops:
     traits: {per: tensor}
     infer: infer_quantize_backward
     skus: [{backend: [numpy, kernel], planner: plan_quantize_backward, bit_stable: true}]
+    constants: [input, zero_point]
     batch: "input grad: ..."
     reference: references.affine.quantize_per_tensor_backward
     sampler: references.affine.quantize_tensor_backward_samples
@@ -84,6 +85,7 @@ ops:
     doc: The straight-through gradient of `quantize_per_channel`. It is 0 where the code was clipped.
     traits: {per: channel}
     batch: {axes: "input grad: ...", along: axis}
+    constants: [input, zero_points]
     reference: references.affine.quantize_per_channel_backward
     sampler: references.affine.quantize_channel_backward_samples
 
@@ -95,6 +97,7 @@ ops:
     doc: The straight-through gradient of `quantize_per_token`. It is 0 where the code was clipped.
     traits: {per: token}
     batch: "input grad: n * _; scales zero_points: n *"
+    constants: [input, zero_points]
     reference: references.affine.quantize_per_token_backward
     sampler: references.affine.quantize_token_backward_samples
 
@@ -106,6 +109,7 @@ ops:
     doc: The straight-through gradient of `quantize_per_group`. It is 0 where the code was clipped.
     traits: {per: group}
     batch: "input grad: n * _; scales zero_points: n *"
+    constants: [input, zero_points]
     reference: references.affine.quantize_per_group_backward
     sampler: references.affine.quantize_group_backward_samples
 
@@ -115,14 +119,13 @@ ops:
       quant_max: int = None, dtype: dtype = None, *, out_dtype: dtype = None
     doc: >
       (input - zero_point) * scale, as float32 by default. The range and `dtype` describe the input,
-      and are only checked. A tensor `scale` gets a gradient; for that of the codes, call
-      `dequantize_per_tensor_backward`.
+      and are only checked. A float tensor `scale` or `zero_point` gets a gradient; for that of the
+      codes, call `dequantize_per_tensor_backward`.
     dtypes: [int8, uint8, int16, uint16, int32]
     traits: {per: tensor}
     infer: infer_dequantize
     skus: [{backend: [numpy, kernel], planner: plan_dequantize, bit_stable: true}]
     gradient: dequantize_gradient
-    constants: [zero_point]
     batch: "input grad: ..."
     upcast: true
     reference: references.affine.dequantize_per_tensor
@@ -138,7 +141,6 @@ ops:
     doc: "`dequantize_per_tensor` with a scale and a zero point for each index along `axis`."
     departures: &unwrapped ["input - zero_points does not wrap when both are narrow integers."]
     traits: {per: channel}
-    constants: [zero_points]
     batch: {axes: "input grad: ...", along: axis}
     reference: references.affine.dequantize_per_channel
     sampler: references.affine.dequantize_channel_samples
@@ -151,7 +153,6 @@ ops:
     doc: "`dequantize_per_tensor` with a scale and a zero point for each row along the last axis."
     departures: *unwrapped
     traits: {per: token}
-    constants: [zero_points]
     batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.dequantize_per_token
     sampler: references.affine.dequantize_token_samples
@@ -165,7 +166,6 @@ ops:
     doc: "`dequantize_per_token` for each `group_size` elements along the last axis."
     departures: *unwrapped
     traits: {per: group}
-    constants: [zero_points]
     batch: "input grad: n * _; scales zero_points: n *"
     reference: references.affine.dequantize_per_group
     sampler: references.affine.dequantize_group_samples
@@ -213,13 +213,14 @@ ops:
     signature: "input: Tensor, scale: Operand, zero_point: Operand, quant_min: int, quant_max: int"
     doc: >
       The input quantised and dequantised again, in its own dtype. The gradient passes straight
-      through, and is 0 where the code was clipped.
+      through, and is 0 where the code was clipped. As in PyTorch, asking for that of `scale` or
+      `zero_point` is an error.
     dtypes: [floats]
     traits: {per: tensor}
     infer: infer_fake
     skus: [{backend: [numpy, kernel], planner: plan_fake, bit_stable: true}]
     gradient: fake_gradient
-    constants: [scale, zero_point]
+    no_gradient: [scale, zero_point]
     batch: "input grad: ..."
     autocast: {cpu: float32}
     reference: torch.fake_quantize_per_tensor_affine

@@ -50,6 +50,7 @@ ops:
     dtypes: [uint8]
     infer: infer_kv_values
     skus: [{backend: [numpy, kernel], planner: plan_kv_values}]
+    gradient: kv_values_gradient
     batch: "... _"
     reference: references.dynamic.dequantize_kv
     samples:
@@ -62,11 +63,14 @@ ops:
     doc: >
       A linear layer with int8 weights (N, K) and a scale for each output. Each token is rounded to
       int8 as by `dynamic_quantize`, the products are summed in int32, and the sums are rescaled in
-      float32. The result has the input's dtype.
+      float32. The result has the input's dtype. The input is rounded to integers, so asking for its
+      gradient is an error.
     module: quant.int8_linear
     skus:
       - {backend: cublaslt, planner: plan, accumulator: int32}
       - {backend: [kernel, numpy], planner: plan, accumulator: int32}
+    gradient: gradient
+    no_gradient: input
     batch: "input: ... m? _"
     reference: references.dynamic.quantized_linear
     samples:
@@ -87,6 +91,7 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan_smooth, accumulator: int32}
       - {backend: [kernel, numpy], planner: plan_smooth, accumulator: int32}
+    gradient: smooth_gradient
     batch: "input: ... m? _"
     reference: references.dynamic.smoothquant_linear
     samples:

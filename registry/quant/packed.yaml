@@ -42,6 +42,11 @@ ops:
       - dtypes: [halves]
         ulps_of_largest: 1
         reason: Weights are rounded to the dtype, so a sum that cancels keeps its terms' errors.
+      - &scale_sums
+        dtypes: [float32]
+        gradient_only: true
+        ulps_of_largest: 16
+        reason: A gradient is a sum of terms that cancel.
 
   gguf_swiglu:
     signature: "x: Tensor, gate: Tensor, up: Tensor, format: str"
@@ -54,6 +59,8 @@ ops:
       - {planner: plan_swiglu, <<: *dense_halves}
       - {planner: plan_swiglu, <<: *dense}
       - {planner: plan_swiglu, backend: numpy}
+    composite: swiglu
+    gradient: composite
     batch: "x: ... m? _"
     reference: references.packed.gguf_swiglu
     sampler: references.packed_samples.gguf_swiglu
@@ -61,6 +68,7 @@ ops:
       - dtypes: [halves]
         ulps_of_largest: 2
         reason: Each of the two products has weights that are rounded to the dtype.
+      - *scale_sums
 
   nf4_dequantize:
     signature: >
@@ -73,12 +81,13 @@ ops:
       `absmax`. If that is nested, it is uint8, and stands for nested_quant_map[absmax] *
       nested_absmax + nested_offset.
     dtype_from: output
-    constants: &nf4_scales [absmax, nested_absmax, nested_quant_map]
     module: quant.nf4
     infer: infer_dequantize
     skus: *decoding
+    gradient: dequantize_gradient
     reference: references.packed.nf4_dequantize
     sampler: references.packed_samples.nf4_dequantize
+    tolerances: [*scale_sums]
 
   nf4_matmul:
     signature: >
@@ -88,11 +97,11 @@ ops:
     doc: >
       x @ nf4_dequantize(...).T, for a `shape` of (N, K), as precise as `gguf_matmul`. Weights are
       decoded in the product's kernel if `blocksize` is 64, 128 or 256, and divides K.
-    constants: *nf4_scales
     module: quant.nf4
     infer: infer_matmul
     skus: *product
     gradient: gradient
+    traits: {kept_for: {x: [absmax, nested_absmax, nested_quant_map]}}
     batch: "x: ... m? _"
     reference: references.packed.nf4_matmul
     sampler: references.packed_samples.nf4_matmul
@@ -105,23 +114,24 @@ ops:
       `qweight` is int32 [K, N / 8] and `qzeros` [groups, N / 8], with nibbles that hold outputs 0, 2,
       4, 6, 1, 3, 5, 7. `scales` is [groups, N].
     dtype_from: output
-    constants: [scales]
     module: quant.awq
     infer: infer_dequantize
     skus: *decoding
+    gradient: dequantize_gradient
     reference: references.packed.awq_dequantize
     sampler: references.packed_samples.awq_dequantize
+    tolerances: [*scale_sums]
 
   awq_matmul:
     signature: "x: Tensor, qweight: Tensor, qzeros: Tensor, scales: Tensor"
     doc: >
       x @ awq_dequantize(qweight, qzeros, scales).T, as precise as `gguf_matmul`. Weights are decoded
       in the product's kernel if N is a multiple of 32, and groups are multiples of 16.
-    constants: [scales]
     module: quant.awq
     infer: infer_matmul
     skus: *product
     gradient: gradient
+    traits: {kept_for: {x: [scales]}}
     batch: "x: ... m? _"
     reference: references.packed.awq_matmul
     sampler: references.packed_samples.awq_matmul
@@ -133,6 +143,8 @@ ops:
     module: quant.awq
     infer: infer_swiglu
     skus: *gated
+    composite: swiglu
+    gradient: composite
     batch: "x: ... m? _"
     reference: references.packed.awq_swiglu
     sampler: references.packed_samples.awq_swiglu
@@ -152,6 +164,8 @@ ops:
       - {planner: plan_qkv, <<: *dense_halves}
       - {planner: plan_qkv, <<: *dense}
       - {planner: plan_qkv, backend: numpy}
+    composite: qkv
+    gradient: composite
     batch: "x: ... m? _"
     reference: references.packed.awq_qkv
     sampler: references.packed_samples.awq_qkv
@@ -167,12 +181,13 @@ ops:
       Version 2 stores the zero, and version 1 zero - 1, modulo 16. int32 `g_idx` gives each input's
       group; without it, groups are equal and in order.
     dtype_from: output
-    constants: [scales]
     module: quant.gptq
     infer: infer_dequantize
     skus: *decoding
+    gradient: dequantize_gradient
     reference: references.packed.gptq_dequantize
     sampler: references.packed_samples.gptq_dequantize
+    tolerances: [*scale_sums]
 
   gptq_matmul:
     signature: >
@@ -181,11 +196,11 @@ ops:
     doc: >
       x @ gptq_dequantize(...).T, as precise as `gguf_matmul`. With a `g_idx`, each weight looks its
       scale up, which is slow: leave out one that is in order, and repack the rest for `marlin_matmul`.
-    constants: [scales]
     module: quant.gptq
     infer: infer_matmul
     skus: *product
     gradient: gradient
+    traits: {kept_for: {x: [scales]}}
     batch: "x: ... m? _"
     reference: references.packed.gptq_matmul
     sampler: references.packed_samples.gptq_matmul
@@ -203,6 +218,7 @@ ops:
     module: quant.marlin
     infer: infer_repack
     skus: [{backend: [numpy, kernel], planner: plan_repack, bit_stable: true}]
+    gradient: repack_gradient
     reference: references.packed.gptq_to_marlin_repack
     sampler: references.packed_samples.gptq_to_marlin_repack
 
@@ -214,7 +230,19 @@ ops:
     module: quant.marlin
     infer: infer_matmul
     skus: *product
+    gradient: gradient
+    traits: {kept_for: {x: [scales]}}
     batch: "x: ... m? _"
     reference: references.packed.marlin_matmul
     sampler: references.packed_samples.marlin_matmul
     tolerances: *rounded_weights
+
+  marlin_dequantize:
+    signature: "packed: Tensor, zeros: Tensor, scales: Tensor, dtype: dtype"
+    doc: The weight [N, K] of `marlin_matmul`, with its inputs sorted by group.
+    serves: [marlin_matmul]
+    dtype_from: output
+    module: quant.marlin
+    infer: infer_dequantize
+    skus: *decoding
+    gradient: dequantize_gradient

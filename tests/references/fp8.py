@@ -6,7 +6,7 @@ import torch
 def quantize(input, scale=1.0, amax_history=None, dtype=torch.float8_e4m3fn):
     if amax_history is not None:
         latest = amax_history.view(-1)[:1]
-        latest.copy_(torch.cat([latest, input.abs().flatten()]).max())
+        latest.copy_(torch.cat([latest, input.detach().abs().flatten()]).max())
     limit = torch.finfo(dtype).max
     return (input.float() * scale).clamp(-limit, limit).to(dtype)
 

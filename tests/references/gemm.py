@@ -66,6 +66,12 @@ def int8_gemm(a, b, bias=None, c=None, *, alpha=1, beta=1, activation=None, out_
     return y.to(dtype)
 
 
+def _float_epilogue(rows, columns):
+    tensors = {"bias": torch.randn(columns), "c": torch.randn(rows, columns)}
+    scalars = {"alpha": torch.tensor(0.01), "beta": torch.tensor(-0.5)}
+    return {**tensors, **scalars, "activation": "silu", "out_dtype": torch.float32}
+
+
 def int8_samples(t, dtype):
     def full(*shape, dtype=dtype):
         return t(*shape, domain=BYTE[dtype], dtype=dtype)
@@ -79,6 +85,7 @@ def int8_samples(t, dtype):
     yield call(full(5, 9, dtype=torch.uint8), full(9, 3), bias(3), alpha=2**-7, activation="relu")
     yield call(t(5, 9), t(9, 3), alpha=0.01, activation="gelu", out_dtype=torch.float32)
     yield call(t(2, 0), t(0, 16), bias(16))
+    yield call(t(5, 9), t(9, 3), **_float_epilogue(5, 3))
 
 
 def unpacked(packed, signed):
@@ -104,6 +111,7 @@ def int4_samples(t, dtype):
     yield call(full(5, 150), full(150, 7), out_dtype=torch.int32)
     yield call(full(5, 3), full(3, 7), signed=False, out_dtype=torch.int32)
     yield call(full(5, 3), full(3, 12), bias, full(5, 6), alpha=1 / 64, signed=False)
+    yield call(full(5, 3), full(3, 7), **_float_epilogue(5, 7))
 
 
 def binary_gemm(a, b):

@@ -16,13 +16,14 @@ from baracuda_core.families.rows import as_rows, matrix, row_layout
 from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.value import Value
 
 _SOURCE = "fp8/casts.cu"
 _THREADS = 256
 _PACKS = 4
 _TILE = 128
 _LARGEST = {dtypes.e4m3: 448.0, dtypes.e5m2: 57344.0}
-_LEAST_AMAX = 1e-12  # of a row, so that a row of zeros has a finite scale
+LEAST_AMAX = 1e-12  # of a row, so that a row of zeros has a finite scale
 
 
 def largest(dtype: DType) -> float:
@@ -102,14 +103,14 @@ def infer_per_token(input: Spec) -> tuple[Spec, Spec]:
 
 
 def per_token_on_host(input: Array) -> tuple[Array, Array]:
-    amax, limit = np.abs(input).max(-1, keepdims=True, initial=_LEAST_AMAX), largest(dtypes.e4m3)
+    amax, limit = np.abs(input).max(-1, keepdims=True, initial=LEAST_AMAX), largest(dtypes.e4m3)
     return input * (limit / amax), amax / limit
 
 
 def plan_per_token(p: Builder, input: Ref, codes: Ref, scales: Ref) -> None:
     limit = largest(dtypes.e4m3)
     if not input.size:
-        elementwise(p, "amax / limit", scales, amax=_LEAST_AMAX, limit=limit)
+        elementwise(p, "amax / limit", scales, amax=LEAST_AMAX, limit=limit)
         return
     rows = as_rows(p, input)
     layout = row_layout(p, rows)
@@ -118,7 +119,7 @@ def plan_per_token(p: Builder, input: Ref, codes: Ref, scales: Ref) -> None:
         Kernel(_SOURCE, f"quantize_rows<{layout.ctype}, {input.dtype.ctype}>"),
         rows.shape[0],
         *rows.shape,
-        *(matrix(rows), f32(limit), f32(_LEAST_AMAX)),
+        *(matrix(rows), f32(limit), f32(LEAST_AMAX)),
         *(matrix(codes.view(rows.shape)), scales),
     )
 
@@ -134,8 +135,13 @@ def infer_widened(input: Spec, scale_inv: Any, dtype: DType) -> Spec:
     return input.like(dtype)
 
 
+def scale_by_row(input: Spec, scale_inv: Any) -> Any:
+    """In a shape that broadcasts against the input."""
+    if not isinstance(scale_inv, Value):
+        return scale_inv
+    return scale_inv.reshape(*(() if scale_inv.size == 1 else (*input.shape[:-1], 1)))
+
+
 def plan_widened(p: Builder, input: Ref, scale_inv: Any, output: Ref) -> None:
-    if isinstance(scale_inv, Ref):
-        shape = () if scale_inv.size == 1 else (*input.shape[:-1], 1)
-        scale_inv = scale_inv.reshape(*shape)
-    elementwise(p, "x * scale", output, output.dtype.wide, x=input, scale=scale_inv)
+    scale = scale_by_row(input, scale_inv)
+    elementwise(p, "x * scale", output, output.dtype.wide, x=input, scale=scale)

@@ -12,6 +12,7 @@ from baracuda_core.families.map import operands as kinds
 from baracuda_core.formula import to_cuda
 from baracuda_core.geometry import broadcast_strides
 from baracuda_core.spec import Number
+from baracuda_core.value import Ops, Value
 
 Scalar = Ref | Number
 
@@ -37,6 +38,12 @@ def check_activation(activation: str | None) -> None:
         activation is None or activation in ACTIVATIONS,
         f"'activation' is {activation!r}; use one of {', '.join(ACTIVATIONS)}",
     )
+
+
+def before_activation(ops: Ops, grad: Value, activation: str, y: Value) -> Value:
+    """The gradient of y, from that of activation(y)."""
+    inner: Value = ops.map(f"{ACTIVATIONS[activation][1]}; grad * slope", y.dtype, grad=grad, y=y)
+    return inner
 
 
 class Epilogue(NamedTuple):

@@ -1,5 +1,7 @@
 """Products of 8-bit, 4-bit and 1-bit integers. The narrow ones are packed along the summed axis."""
 
+from typing import Any
+
 import numpy as np
 
 from baracuda_core import dtypes
@@ -7,7 +9,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.catalog.op import Sku
+from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.dtypes import DType, int8, int32, uint8
 from baracuda_core.errors import require
 from baracuda_core.families.gemm import tiles
@@ -18,11 +20,17 @@ from baracuda_core.families.gemm.checks import (
     require_real,
     require_row,
 )
-from baracuda_core.families.gemm.epilogue import Epilogue, Scalar, check_activation
+from baracuda_core.families.gemm.epilogue import (
+    Epilogue,
+    Scalar,
+    before_activation,
+    check_activation,
+)
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.map import elementwise
 from baracuda_core.formula.functions import Array
 from baracuda_core.spec import Number, Spec
+from baracuda_core.value import Ops, Value
 
 _WIDE = (int32, dtypes.float16, dtypes.bfloat16, dtypes.float32)
 
@@ -162,6 +170,27 @@ def plan_int4(
     if not out_dtype:
         low, high = _halves(result)
         elementwise(p, "low & 15 | (high & 15) << 4", output, int32, low=low, high=high)
+
+
+def gradient(
+    ops: Ops, op: Op, needs: set[str], arguments: dict[str, Any], grad: Value
+) -> dict[str, Value]:
+    """Of the epilogue's floats, for int8_gemm and int4_gemm."""
+
+    def product(**changed: Any) -> Any:
+        return getattr(ops, op.name)(**arguments | {"activation": None} | changed)
+
+    grad, c, beta = grad.to(dtypes.float32), arguments["c"], arguments["beta"]
+    if activation := arguments["activation"]:
+        grad = before_activation(ops, grad, activation, product(out_dtype=dtypes.float32))
+    found = {"bias": grad}
+    if "c" in needs:
+        found["c"] = grad if beta is None else grad * beta
+    if "beta" in needs:
+        found["beta"] = grad * c
+    if "alpha" in needs:
+        found["alpha"] = grad * product(bias=None, c=None, alpha=None, beta=None, out_dtype=int32)
+    return found
 
 
 def binary_on_host(a: Array, b: Array) -> Array:

@@ -7,7 +7,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Sku
 from baracuda_core.errors import ArgumentValueError
 from baracuda_core.families.gemm.checks import require_broadcasts, require_same_dtype
-from baracuda_core.families.gemm.epilogue import ACTIVATIONS, Epilogue, check_activation
+from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.matvec import matvec
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import rows
@@ -98,8 +98,7 @@ def activated_gradient(
     output: Value,
     unactivated: Value | None,
 ) -> dict[str, Value]:
-    formula = f"{ACTIVATIONS[activation][1]}; grad * slope"
-    inner = ops.map(formula, grad.dtype, grad=grad, y=unactivated or output)
+    inner = before_activation(ops, grad, activation, unactivated or output)
     return gradient(needs, inner, x, weight, "x")
 
 

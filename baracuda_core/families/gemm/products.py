@@ -135,15 +135,27 @@ def bmm_gradient(needs: set[str], grad: Value, input: Value, mat2: Value) -> dic
     return _factor_gradients(needs, grad, 1, input=input, mat2=mat2)
 
 
-def addmm_gradient(
-    needs: set[str], grad: Value, mat1: Value, mat2: Value, alpha: Any, beta: Any
+def _accumulated_gradients(
+    needs: set[str], grad: Value, input: Value, alpha: Any, beta: Any, **factors: Value
 ) -> dict[str, Value]:
-    found = {"input": _times_conjugate(grad, beta)} if "input" in needs else {}
-    return found | _factor_gradients(needs, grad, alpha, mat1=mat1, mat2=mat2)
+    found, wide = _factor_gradients(needs, grad, alpha, **factors), grad.dtype.wide
+    if "input" in needs:
+        found["input"] = _times_conjugate(grad, beta)
+    if "beta" in needs:
+        found["beta"] = _times_conjugate(grad.to(wide), input)
+    if "alpha" in needs:
+        a, b = (factor.to(wide) for factor in factors.values())
+        found["alpha"] = _times_conjugate(grad, a @ b)
+    return found
+
+
+def addmm_gradient(
+    needs: set[str], grad: Value, input: Value, mat1: Value, mat2: Value, alpha: Any, beta: Any
+) -> dict[str, Value]:
+    return _accumulated_gradients(needs, grad, input, alpha, beta, mat1=mat1, mat2=mat2)
 
 
 def baddbmm_gradient(
-    needs: set[str], grad: Value, batch1: Value, batch2: Value, alpha: Any, beta: Any
+    needs: set[str], grad: Value, input: Value, batch1: Value, batch2: Value, alpha: Any, beta: Any
 ) -> dict[str, Value]:
-    found = {"input": _times_conjugate(grad, beta)} if "input" in needs else {}
-    return found | _factor_gradients(needs, grad, alpha, batch1=batch1, batch2=batch2)
+    return _accumulated_gradients(needs, grad, input, alpha, beta, batch1=batch1, batch2=batch2)

@@ -11,10 +11,11 @@ from baracuda_core.families.gemm.checks import (
     require_dtype,
     require_row,
 )
-from baracuda_core.families.gemm.epilogue import Epilogue, check_activation
+from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.geometry import Shape
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 _PLAIN = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 _MULTIPLE = 16  # of K and N, for the library's FP8 kernels
@@ -104,3 +105,30 @@ def plan_widened(
     gemm(p, product, mat_a.to(dtypes.bfloat16), mat_b.to(dtypes.bfloat16))
     scales = _spread(scale_a, (m, 1)), _spread(scale_b, (1, n))
     Epilogue(None, *scales, bias=bias, activation=activation).apply(p, output, product)
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    mat_a: Value,
+    mat_b: Value,
+    scale_a: Value,
+    scale_b: Value,
+    bias: Value | None,
+    activation: str | None,
+) -> dict[str, Value]:
+    """That of the same product in float32."""
+    a, b, grad = (x.to(dtypes.float32) for x in (mat_a, mat_b, grad))
+    sa, sb = (s.reshape() if s.size == 1 else s for s in (scale_a, scale_b))
+    if activation:
+        y = (a * sa) @ (b * sb)
+        grad = before_activation(ops, grad, activation, y + bias if bias else y)
+    found = {"bias": grad}
+    if needs & {"mat_a", "scale_a"}:
+        left = grad @ (b * sb).mT
+        found.update(mat_a=left * sa, scale_a=(left * a).sum_to(sa.shape).reshape(*scale_a.shape))
+    if needs & {"mat_b", "scale_b"}:
+        right = (a * sa).mT @ grad
+        found.update(mat_b=right * sb, scale_b=(right * b).sum_to(sb.shape).reshape(*scale_b.shape))
+    return found

@@ -19,8 +19,10 @@ from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.checks import require_dtype, require_row, require_same_dtype
 from baracuda_core.families.gemm.products import rows
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.formula.functions import Array
 from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.value import Ops, Value
 
 _SOURCE = "gemm/sparse.cu"
 _MULTIPLE = 16  # of K: a 16-bit word of positions covers as many columns
@@ -84,6 +86,34 @@ def on_host(input: Array, values: Array, positions: Array, bias: Array | None) -
     np.put_along_axis(weight, places, values.reshape(places.shape), 2)
     product: Array = input @ weight.reshape(n, k).T
     return product if bias is None else product + bias
+
+
+def _places(ops: Ops, positions: Value) -> Any:
+    """(N, K / 4, 2): where each kept value lies among its four."""
+    shifts = ops.arange(0, 8, 2, dtype=dtypes.int32, device=positions.device)
+    places = ops.map("byte >> shift & 3", dtypes.int32, byte=positions.unsqueeze(2), shift=shifts)
+    return places.reshape(positions.shape[0], 2 * positions.shape[1], 2)
+
+
+def expanded(ops: Ops, grad: Value, positions: Value) -> Any:
+    """Kept values as a dense matrix, which is sparse24_compress's gradient."""
+    places = _places(ops, positions)
+    n, fours, _ = places.shape
+    zeros = filled(ops, grad, 0, shape=(n, fours, 4))
+    return ops.scatter_add(zeros, 2, places, grad.reshape(n, fours, 2)).reshape(n, 4 * fours)
+
+
+def gradient(
+    ops: Ops, needs: set[str], grad: Value, input: Value, values: Value, positions: Value
+) -> dict[str, Value]:
+    found = {"bias": grad}
+    if "input" in needs:
+        found["input"] = (rows(grad) @ expanded(ops, values, positions)).reshape(*input.shape)
+    if "values" in needs:
+        places = _places(ops, positions)
+        dense = (rows(grad).mT @ rows(input)).reshape(*places.shape[:2], 4)
+        found["values"] = ops.gather(dense, 2, places).reshape(*values.shape)
+    return found
 
 
 def _arguments(p: Builder, arguments: dict[str, Any], positions: Argument) -> tuple[Argument, ...]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.dtypes import DType, float64, promote_types
 from baracuda_core.families.linalg import lu
 from baracuda_core.families.linalg.matrices import diagonal, grid, identity, square
 from baracuda_core.families.map import Exact, Position, elementwise
@@ -14,10 +15,20 @@ from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
 
-def _signed_product(p: Builder, term: str, LU: Ref, pivots: Ref, output: Ref) -> None:
-    """Of `term` over the elements d of U's diagonal. Each row swap changes the sign."""
+def _precise(A: Spec) -> DType:
+    return promote_types(A.dtype, float64)
+
+
+def _signed_product(
+    p: Builder, term: str, LU: Ref, pivots: Ref, output: Ref, **operands: Any
+) -> None:
+    """Of `term` over the elements d of U's diagonal. Each row swap changes the sign.
+
+    It is taken in double precision, where partial products of floats seldom leave the range.
+    """
     formula, j = f"x = {term}; x if row == j + 1 else -x", Position(pivots.shape, -1)
-    reduce(p, PROD, formula, [-1], output, d=diagonal(LU), row=Exact(pivots), j=j)
+    operands |= {"d": diagonal(LU), "row": Exact(pivots), "j": j}
+    reduce(p, PROD, formula, [-1], output, None, _precise(LU), **operands)
 
 
 def infer(A: Spec) -> tuple[Spec, ...]:
@@ -25,8 +36,10 @@ def infer(A: Spec) -> tuple[Spec, ...]:
 
 
 def plan(p: Builder, A: Ref, output: Ref, LU: Ref | None, pivots: Ref | None) -> None:
-    LU, pivots, _ = lu.factored(p, A, LU, pivots)
-    _signed_product(p, "d", LU, pivots, output)
+    """With a zero pivot every term is zero, so that it meets no overflowed product of the rest."""
+    LU, pivots, status = lu.factored(p, A, LU, pivots)
+    term = "d if singular == 0 else d * 0"
+    _signed_product(p, term, LU, pivots, output, singular=Exact(status.unsqueeze(-1)))
 
 
 def gradient(ops: Ops, grad: Value, A: Value, LU: Value, pivots: Value) -> Any:
@@ -34,8 +47,11 @@ def gradient(ops: Ops, grad: Value, A: Value, LU: Value, pivots: Value) -> Any:
 
 
 def plan_adjugate(p: Builder, A: Ref, LU: Ref, pivots: Ref, output: Ref) -> None:
-    """det(A) A^-1 is a polynomial in U, so a zero pivot may be moved by a rounding error."""
-    largest, det = p.empty((*A.shape[:-2], 1, 1), A.dtype.real), p.empty(A.shape[:-2], A.dtype)
+    """det(A) A^-1 is a polynomial in U, so a zero pivot may be moved by a rounding error.
+
+    det(A) goes in before the solve, which keeps that in range, or after it if det(A) overflows.
+    """
+    largest, det = (p.empty((*A.shape[:-2], 1, 1), dtype) for dtype in (A.dtype.real, _precise(A)))
     reduce(p, MAX, "abs(x)", (-2, -1), largest, "value", A.dtype.real, x=Exact(LU))
     regular, limits = p.empty_like(LU), np.finfo(A.dtype.numpy)
     elementwise(
@@ -49,8 +65,12 @@ def plan_adjugate(p: Builder, A: Ref, LU: Ref, pivots: Ref, output: Ref) -> None
         **grid(A),
     )
     _signed_product(p, "d", regular, pivots, det)
-    scaled = det.reshape(*largest.shape) * identity(p.ops, A, A.shape[-1])
-    p.ops.solve_factored(A, regular, pivots, scaled, out=output)
+    scaled, huge = p.empty(A.shape, A.dtype), f"abs(det) > {float(limits.max)}"
+    elementwise(
+        p, f"(1 if {huge} else det) if i == j else 0", scaled, det.dtype, det=det, **grid(A)
+    )
+    solved = p.ops.solve_factored(A, regular, pivots, scaled)
+    elementwise(p, f"x * det if {huge} and x != 0 else x", output, det.dtype, x=solved, det=det)
 
 
 def infer_logarithm(A: Spec) -> tuple[Spec, ...]:

@@ -29,8 +29,7 @@ class _Call:
         self.per, self.arguments = op.traits["per"], arguments
         self.data = arguments["input" if "input" in arguments else "grad"]
         plural = "s" * ("scales" in arguments)
-        self.scale_name = f"scale{plural}"
-        names = self.scale_name, f"zero_point{plural}"
+        names = f"scale{plural}", f"zero_point{plural}"
         self.named: dict[str, Any] = {name: arguments.get(name) for name in names}
         self.scale, self.zero = self.named.values()
         self.groups = grouping(
@@ -127,11 +126,16 @@ def plan_dequantize(p: Builder, op: Op, arguments: Arguments, output: Ref) -> No
     elementwise(p, formula, call.split(output), call.compute(output.dtype), **call.operands())
 
 
-def dequantize_gradient(ops: Ops, op: Op, arguments: Arguments, grad: Value) -> dict[str, Value]:
-    call = _Call(op, arguments)
-    wide = dtypes.promote_types(grad.dtype.wide, call.scale.dtype)
-    terms = ops.map("(x - zero) * grad", wide, grad=call.split(grad), **call.operands())
-    return {call.scale_name: terms.sum_to(call.groups.shared).reshape(*call.scale.shape)}
+def dequantize_gradient(
+    ops: Ops, op: Op, needs: set[str], arguments: Arguments, grad: Value
+) -> dict[str, Value]:
+    call, found = _Call(op, arguments), {}
+    for (name, value), formula in zip(call.named.items(), ("(x - zero) * grad", "-scale * grad")):
+        if name in needs:
+            wide = dtypes.promote_types(grad.dtype.wide, value.dtype)
+            terms = ops.map(formula, wide, grad=call.split(grad), **call.operands())
+            found[name] = terms.sum_to(call.groups.shared).reshape(*value.shape)
+    return found
 
 
 def infer_fake(op: Op, arguments: Arguments, input: Spec) -> Spec:

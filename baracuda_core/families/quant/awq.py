@@ -1,6 +1,7 @@
 """The ops on AWQ weights."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
@@ -10,9 +11,14 @@ from baracuda_core.dtypes import DType
 from baracuda_core.errors import require
 from baracuda_core.families.gemm.checks import require_dtype
 from baracuda_core.families.map import Exact
-from baracuda_core.families.quant.int4 import Int4Matrix, check_groups
+from baracuda_core.families.quant.int4 import (
+    Int4Matrix,
+    check_groups,
+    product_gradients,
+    scales_gradient,
+)
 from baracuda_core.families.quant.matrix import FLOATS
-from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
+from baracuda_core.families.quant.products import infer_product, multiply
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -68,8 +74,18 @@ def plan_matmul(
     multiply(p, sku, x, [AwqMatrix(p, (qweight, qzeros, scales))], [output])
 
 
-def gradient(ops: Ops, grad: Value, qweight: Value, qzeros: Value, scales: Value) -> Value:
-    return input_gradient(grad, ops.awq_dequantize(qweight, qzeros, scales, grad.dtype))
+def dequantize_gradient(
+    ops: Ops, grad: Value, qweight: Value, qzeros: Value, scales_spec: Spec
+) -> dict[str, Any]:
+    decode = partial(ops.awq_dequantize, qweight, qzeros)
+    return {"scales": scales_gradient(ops, grad, decode, scales_spec)}
+
+
+def gradient(
+    ops: Ops, needs: set[str], grad: Value, x: Value, qweight: Value, qzeros: Value, scales: Value
+) -> dict[str, Any]:
+    decode = partial(ops.awq_dequantize, qweight, qzeros)
+    return product_gradients(ops, needs, grad, x, decode, scales)
 
 
 def _infer_each(x: Spec, **matrices: Sequence[Spec]) -> tuple[Spec, ...]:
@@ -86,6 +102,10 @@ def plan_swiglu(p: Builder, sku: Sku, x: Ref, gate: list[Ref], up: list[Ref], ou
     multiply(p, sku, x, [AwqMatrix(p, parts) for parts in (gate, up)], [output])
 
 
+def swiglu(ops: Ops, x: Value, gate: list[Value], up: list[Value]) -> Any:
+    return ops.silu_mul(ops.awq_matmul(x, *gate), ops.awq_matmul(x, *up))
+
+
 def infer_qkv(x: Spec, q: list[Spec], k: list[Spec], v: list[Spec]) -> tuple[Spec, ...]:
     return _infer_each(x, q=q, k=k, v=v)
 
@@ -94,3 +114,7 @@ def plan_qkv(
     p: Builder, sku: Sku, x: Ref, q: list[Ref], k: list[Ref], v: list[Ref], outputs: list[Ref]
 ) -> None:
     multiply(p, sku, x, [AwqMatrix(p, parts) for parts in (q, k, v)], outputs)
+
+
+def qkv(ops: Ops, x: Value, q: list[Value], k: list[Value], v: list[Value]) -> tuple[Any, ...]:
+    return tuple(ops.awq_matmul(x, *parts) for parts in (q, k, v))

@@ -1,7 +1,7 @@
 """Quantising with scales that come from the data: dynamic_quantize, and 4-bit keys and values."""
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -9,6 +9,7 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.dtypes import GROUPS, DType, float32, int32, uint8, uint32
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.map import Exact, Position, elementwise
 from baracuda_core.families.quant.codes import Codes
 from baracuda_core.families.quant.grouping import Grouping, grouping
@@ -18,6 +19,7 @@ from baracuda_core.families.rows import as_rows, matrix, row_layout
 from baracuda_core.formula import to_cuda
 from baracuda_core.formula.parse import parse
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 _LEAST_SCALE = 2.0**-126  # the least normal float32, so that zeros have a finite reciprocal
 _KV_GROUPS = (32, 64, 128)
@@ -192,3 +194,18 @@ def plan_kv_values(p: Builder, codes: Ref, scales: Ref, offsets: Ref, output: Re
         scale=scales.reshape(*scales.shape, 1, 1),
         offset=offsets.reshape(*scales.shape, 1, 1),
     )
+
+
+def kv_values_gradient(
+    ops: Ops, needs: set[str], grad: Value, codes: Value, scales_spec: Spec
+) -> dict[str, Any]:
+    def by_group(terms: Value) -> Any:
+        size = terms.shape[-1] // (scales_spec.shape[-1] or 1)
+        return ops.sum(terms.reshape(*scales_spec.shape, size), -1)
+
+    grad = grad.to(grad.dtype.wide)
+    found = {"offsets": by_group(grad)} if "offsets" in needs else {}
+    if "scales" in needs:
+        one, zero = (filled(ops, scales_spec, value) for value in (1, 0))
+        found["scales"] = by_group(grad * ops.dequantize_kv_int4(codes, one, zero))
+    return found

@@ -1,6 +1,7 @@
 """The ops on GGUF blocks."""
 
 from math import gcd
+from typing import Any
 
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
@@ -45,7 +46,9 @@ class GgufMatrix(Matrix):
     def traits(self) -> str | None:
         if self.format in _UNQUANTISED or not self.k:
             return None
-        return f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}, {int(self.ragged)}>"
+        return (
+            f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}, {int(self.ragged)}>"
+        )
 
     @property
     def suits_bulk(self) -> bool:
@@ -115,3 +118,7 @@ def infer_swiglu(x: Spec, gate: Spec, up: Spec, format: str) -> Spec:
 
 def plan_swiglu(p: Builder, sku: Sku, x: Ref, gate: Ref, up: Ref, format: str, output: Ref) -> None:
     multiply(p, sku, x, [GgufMatrix(p, blocks, format) for blocks in (gate, up)], [output])
+
+
+def swiglu(ops: Ops, x: Value, gate: Value, up: Value, format: str) -> Any:
+    return ops.silu_mul(ops.gguf_matmul(x, gate, format), ops.gguf_matmul(x, up, format))

@@ -10,9 +10,15 @@ from baracuda_core.dtypes import DType, int32, int64
 from baracuda_core.errors import require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
 from baracuda_core.families.map import Table
-from baracuda_core.families.quant.int4 import Int4Matrix, check_groups
+from baracuda_core.families.quant.int4 import (
+    Decode,
+    Int4Matrix,
+    check_groups,
+    product_gradients,
+    scales_gradient,
+)
 from baracuda_core.families.quant.matrix import FLOATS, Tiling
-from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
+from baracuda_core.families.quant.products import infer_product, multiply
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -65,14 +71,33 @@ def plan_matmul(p: Builder, sku: Sku, arguments: Mapping[str, Any], x: Ref, outp
     multiply(p, sku, x, [GptqMatrix(p, arguments)], [output])
 
 
-def gradient(
+def _decoder(ops: Ops, qweight: Value, qzeros: Value, g_idx: Value | None, version: int) -> Decode:
+    return lambda scales, dtype: ops.gptq_dequantize(qweight, qzeros, scales, g_idx, version, dtype)
+
+
+def dequantize_gradient(
     ops: Ops,
     grad: Value,
+    qweight: Value,
+    qzeros: Value,
+    scales_spec: Spec,
+    g_idx: Value | None,
+    version: int,
+) -> dict[str, Any]:
+    decode = _decoder(ops, qweight, qzeros, g_idx, version)
+    return {"scales": scales_gradient(ops, grad, decode, scales_spec, g_idx)}
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    x: Value,
     qweight: Value,
     qzeros: Value,
     scales: Value,
     g_idx: Value | None,
     version: int,
-) -> Value:
-    weight = ops.gptq_dequantize(qweight, qzeros, scales, g_idx, version, grad.dtype)
-    return input_gradient(grad, weight)
+) -> dict[str, Any]:
+    decode = _decoder(ops, qweight, qzeros, g_idx, version)
+    return product_gradients(ops, needs, grad, x, decode, scales, g_idx)

@@ -1,20 +1,24 @@
 """What AWQ, GPTQ and Marlin share: 4-bit codes, with a zero and a scale for each group."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from math import gcd
 from typing import Any
 
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import float32, int32, int64
+from baracuda_core.dtypes import DType, float32, int32, int64
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.layout import divisor_argument
 from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.families.quant.matrix import FLOATS, MAX_SIZE, WARP_DEPTH, Matrix, Tiling
+from baracuda_core.families.quant.products import input_gradient, weight_gradient
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 RUN = 16  # weights that a lane decodes with one scale
 
@@ -35,6 +39,36 @@ def check_groups(n: int, k: int, even: bool, **given: Spec) -> None:
         raise ArgumentValueError(
             f"'{scales_name}' has {groups} groups, which do not divide K = {k}"
         )
+
+
+# The weights [N, K] that a format's codes have under some scales, in some dtype.
+Decode = Callable[[Value, DType], Value]
+
+
+def scales_gradient(
+    ops: Ops, grad: Value, decode: Decode, scales: Spec, g_idx: Value | None = None
+) -> Any:
+    """From that of the weights, each of which is its scale times what a scale of 1 gives."""
+    terms = (grad * decode(filled(ops, scales, 1), float32)).mT
+    if g_idx:
+        return ops.index_add(filled(ops, scales, 0, float32), 0, g_idx, terms)
+    groups, n = scales.shape
+    return ops.sum(terms.reshape(groups, terms.shape[0] // (groups or 1), n), 1)
+
+
+def product_gradients(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    x: Value,
+    decode: Decode,
+    scales: Value,
+    g_idx: Value | None = None,
+) -> dict[str, Any]:
+    found = {"x": input_gradient(grad, decode(scales, grad.dtype))} if "x" in needs else {}
+    if "scales" in needs:
+        found["scales"] = scales_gradient(ops, weight_gradient(grad, x), decode, scales, g_idx)
+    return found
 
 
 class Int4Matrix(Matrix):

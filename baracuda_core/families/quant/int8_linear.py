@@ -1,6 +1,7 @@
 """Linear layers whose weights and activations are both int8."""
 
 from math import prod
+from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -10,8 +11,10 @@ from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_real, require_row
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.integer import int8_product
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.quant.grouping import grouping
 from baracuda_core.spec import Number, Spec
+from baracuda_core.value import Ops, Value
 
 _FLOATS = float16, bfloat16, float32
 _DEEPEST = 2**31 // 128**2 - 1
@@ -74,3 +77,35 @@ def plan_smooth(
 ) -> None:
     alpha = input_scale.view(()) if isinstance(input_scale, Ref) else input_scale
     _product(p, sku, output, input, weight, weight_scales, Epilogue(alpha=alpha, bias=bias))
+
+
+def gradient(
+    ops: Ops, needs: set[str], grad: Value, input: Value, weight: Value, weight_scales_spec: Spec
+) -> dict[str, Any]:
+    found = {"bias": grad.to(float32)}
+    if "weight_scales" in needs:
+        ones = filled(ops, weight_scales_spec, 1)
+        terms = grad * ops.quantized_linear(input.to(float32), weight, ones)
+        found["weight_scales"] = terms.sum_to(weight.shape[:1]).reshape(*ones.shape)
+    return found
+
+
+def smooth_gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    input: Value,
+    weight: Value,
+    input_scale: Any,
+    weight_scales: Value,
+) -> dict[str, Any]:
+    found, outputs = {"bias": grad.to(float32)}, weight.shape[:1]
+    if needs - {"bias"}:
+        terms = grad * ops.smoothquant_linear(input, weight, 1.0, filled(ops, weight_scales, 1))
+        by_output = terms.sum_to(outputs)
+        scale = input_scale.reshape() if isinstance(input_scale, Value) else input_scale
+        found["weight_scales"] = (by_output * scale).reshape(*weight_scales.shape)
+    if "input_scale" in needs:
+        total = ops.sum(by_output * weight_scales.reshape(*outputs))
+        found["input_scale"] = total.reshape(*input_scale.shape)
+    return found

@@ -5,20 +5,29 @@ packed[a, b, 16g + 4t + 2h + w].
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import int32, int64
+from baracuda_core.dtypes import DType, int32, int64
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.map import Alarm, Exact, Position, Table, elementwise
 from baracuda_core.families.quant import gptq
-from baracuda_core.families.quant.int4 import RUN, Int4Matrix, check_groups
+from baracuda_core.families.quant.int4 import (
+    RUN,
+    Int4Matrix,
+    check_groups,
+    product_gradients,
+    scales_gradient,
+)
 from baracuda_core.families.quant.products import infer_product, multiply
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 _DEPTH, _WORDS = 64, 128  # of a fragment
 
@@ -115,7 +124,11 @@ def plan_repack(
     )
 
 
-def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec | None) -> Spec:
+def repack_gradient(grad_kept_scales: Value) -> dict[str, Value]:
+    return {"scales": grad_kept_scales}
+
+
+def _shape(packed: Spec, zeros: Spec, scales: Spec) -> tuple[int, int]:
     require(scales.ndim == 2, "'scales' must be [groups, N]")
     n = scales.shape[1]
     if packed.ndim != 3 or packed.shape[::2] != (ceil_div(n, 16), _WORDS):
@@ -126,6 +139,26 @@ def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec |
     k = _DEPTH * packed.shape[1]
     check_groups(n, k, True, packed=packed, zeros=zeros, scales=scales)
     _check_sizes(k, scales)
+    return n, k
+
+
+def infer_dequantize(packed: Spec, zeros: Spec, scales: Spec, dtype: DType) -> Spec:
+    return Spec(_shape(packed, zeros, scales), dtype)
+
+
+def plan_dequantize(p: Builder, packed: Ref, zeros: Ref, scales: Ref, output: Ref) -> None:
+    MarlinMatrix(p, output.shape[1], packed, zeros, scales).decode(p, output)
+
+
+def dequantize_gradient(
+    ops: Ops, grad: Value, packed: Value, zeros: Value, scales_spec: Spec
+) -> dict[str, Any]:
+    decode = partial(ops.marlin_dequantize, packed, zeros)
+    return {"scales": scales_gradient(ops, grad, decode, scales_spec)}
+
+
+def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec | None) -> Spec:
+    n, k = _shape(packed, zeros, scales)
     require_dtype((int32,), order=order)
     require_row(k, order=order)
     return infer_product(x, n, k, "packed")
@@ -143,3 +176,21 @@ def plan_matmul(
 ) -> None:
     x = p.ops.index_select(x, -1, order) if order else x
     multiply(p, sku, x, [MarlinMatrix(p, x.shape[-1], packed, zeros, scales)], [output])
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    x: Value,
+    packed: Value,
+    zeros: Value,
+    scales: Value,
+    order: Value | None,
+) -> dict[str, Any]:
+    decode = partial(ops.marlin_dequantize, packed, zeros)
+    ordered = ops.index_select(x, -1, order) if order and "scales" in needs else x
+    found = product_gradients(ops, needs, grad, ordered, decode, scales)
+    if order and "x" in needs:
+        found["x"] = ops.index_add(filled(ops, x, 0), -1, order, found["x"])
+    return found

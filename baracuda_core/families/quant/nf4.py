@@ -12,6 +12,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.dtypes import DType, float32, uint8
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.layout import aligned_width
 from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.families.quant.matrix import (
@@ -22,7 +23,12 @@ from baracuda_core.families.quant.matrix import (
     Tiling,
     staged_rows_bytes,
 )
-from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
+from baracuda_core.families.quant.products import (
+    infer_product,
+    input_gradient,
+    multiply,
+    weight_gradient,
+)
 from baracuda_core.geometry import Shape, ceil_div
 from baracuda_core.spec import VECTOR_BYTES, Spec
 from baracuda_core.value import Ops, Value
@@ -158,7 +164,14 @@ def plan_matmul(
     multiply(p, sku, x, [Nf4Matrix(p, arguments, *shape)], [output])
 
 
-def gradient(
+def _block_sums(ops: Ops, terms: Value, size: int) -> Any:
+    """Of row-major runs, the last of which may be short."""
+    size = min(size, terms.size) or 1
+    padded = ops.pad(terms.reshape(terms.size), (0, -terms.size % size))
+    return ops.sum(padded.reshape(padded.size // size, size), 1)
+
+
+def dequantize_gradient(
     ops: Ops,
     grad: Value,
     packed: Value,
@@ -167,9 +180,40 @@ def gradient(
     blocksize: int,
     nested_absmax: Value | None,
     nested_quant_map: Value | None,
+    nested_blocksize: int,
+) -> dict[str, Any]:
+    levels = ops.nf4_dequantize(packed, filled(ops, absmax, 1, float32), shape, blocksize)
+    by_block = _block_sums(ops, grad * levels, blocksize)
+    if not (nested_absmax and nested_quant_map):
+        return {"absmax": by_block}
+    codes, blocks = absmax.to(dtypes.int32), ops.arange(absmax.size, device=absmax.device)
+    inner = ops.index_select(nested_quant_map, 0, codes)
+    outer = ops.index_select(nested_absmax, 0, ops.floor_divide(blocks, nested_blocksize))
+    zeros = filled(ops, nested_quant_map, 0)
+    return {
+        "nested_absmax": _block_sums(ops, by_block * inner, nested_blocksize),
+        "nested_quant_map": ops.index_add(zeros, 0, codes, by_block * outer),
+    }
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    x: Value,
+    packed: Value,
+    absmax: Value,
+    shape: Shape,
+    blocksize: int,
+    nested_absmax: Value | None,
+    nested_quant_map: Value | None,
     nested_offset: float,
     nested_blocksize: int,
-) -> Value:
-    nested = nested_absmax, nested_quant_map, nested_offset, nested_blocksize
-    weight = ops.nf4_dequantize(packed, absmax, shape, blocksize, *nested, grad.dtype)
-    return input_gradient(grad, weight)
+) -> dict[str, Any]:
+    parts, found = (packed, absmax, shape, blocksize, nested_absmax, nested_quant_map), {}
+    if needs - {"x"}:
+        found = dequantize_gradient(ops, weight_gradient(grad, x), *parts, nested_blocksize)
+    if "x" in needs:
+        weight = ops.nf4_dequantize(*parts, nested_offset, nested_blocksize, grad.dtype)
+        found["x"] = input_gradient(grad, weight)
+    return found

@@ -34,6 +34,11 @@ def input_gradient(grad: Value, weight: Value) -> Value:
     return (rows(grad) @ weight).reshape(*grad.shape[:-1], weight.shape[1])
 
 
+def weight_gradient(grad: Value, x: Value) -> Value:
+    """In float32, since the scales' gradients are sums of it."""
+    return rows(grad).to(dtypes.float32).mT @ rows(x).to(dtypes.float32)
+
+
 def multiply(
     p: Builder, sku: Sku, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref]
 ) -> None:

@@ -69,7 +69,7 @@ ops:
     batch: "x ids weights: n *"
     reference: references.moe.gemm
     samples:
-      - t(9, 72), t(4, 80, 72), index(5, 9, 2) - 1, t(9, 2, dtype=torch.float32)
+      - t(9, 72), t(4, 80, 72), index(5, 9, 2) - 1, t(9, 2)
       - t(50, 3, 20), t(2, 7, 20), index(2, 50, 3).int()
     sampler: references.moe.gguf_samples
     tolerances:

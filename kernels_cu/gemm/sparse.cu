@@ -96,7 +96,8 @@ __global__ void __launch_bounds__(kTileThreads, 2)
 
   const f32 spoilt = checked.verdict(disordered);
   for_each_result<f32, 1>(sums, place, values.count, x.count, [&](auto sum, i64 feature, i64 row) {
-    output[row * values.count + feature] = T::from(sum[0] + (bias ? bias[feature].wide() + spoilt : spoilt));
+    output[row * values.count + feature] =
+        T::from(sum[0] + (bias ? bias[feature].wide() + spoilt : spoilt));
   });
 }
 
@@ -191,7 +192,9 @@ __global__ void __launch_bounds__(Groups * 128 + kWarp, 1)
 
     // Sums go out in their own order, so that no row's address is held while others are stored.
     const f32 spoilt = checked.verdict(disordered);
-    auto bias_of = [&](i32 own) { return spoilt + (bias && own < features ? bias[own].wide() : 0); };
+    auto bias_of = [&](i32 own) {
+      return spoilt + (bias && own < features ? bias[own].wide() : 0);
+    };
     const f32 offsets[2] = {bias_of(feature), bias_of(feature + 8)};
     BC_UNROLL for (int i = 0; i < Width / 2; ++i) {
       const i32 own = feature + i / 2 % 2 * 8, row = left + i / 4 * 8 + lane % 4 * 2 + i % 2;

@@ -77,6 +77,8 @@ ops:
       - t(2, 9, 64), t(32, 64, domain=(-128, 127), dtype=torch.int8), torch.rand(32) / 500, t(32)
       - t(37), t(5, 37, domain=(-128, 127), dtype=torch.int8), torch.rand(5, 1) / 500
       - t(3, 0), t(4, 0, dtype=torch.int8), torch.rand(4), t(4)
+    tolerances: &scale_sums
+      - {dtypes: [float32], gradient_only: true, ulps_of_largest: 16, reason: "a scale's gradient is a sum of terms that cancel"}
 
   smoothquant_linear:
     signature: >
@@ -97,3 +99,4 @@ ops:
     samples:
       - t(2, 9, 64, domain=(-128, 127)), t(32, 64, domain=(-128, 127)), 0.01, torch.rand(32) / 500, torch.randn(32)
       - t(3, 37), t(5, 37), torch.rand(1), torch.rand(5), out_dtype=torch.float16
+    tolerances: *scale_sums

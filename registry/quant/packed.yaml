@@ -64,8 +64,9 @@ ops:
     batch: "x: ... m? _"
     reference: references.packed.gguf_swiglu
     sampler: references.packed_samples.gguf_swiglu
-    tolerances: &two_products
-      - dtypes: [halves]
+    tolerances:
+      - &two_products
+        dtypes: [halves]
         ulps_of_largest: 2
         reason: Each of the two products has weights that are rounded to the dtype.
       - *scale_sums
@@ -148,7 +149,13 @@ ops:
     batch: "x: ... m? _"
     reference: references.packed.awq_swiglu
     sampler: references.packed_samples.awq_swiglu
-    tolerances: *two_products
+    tolerances:
+      - *two_products
+      - *scale_sums
+      - dtypes: [float16]
+        gradient_only: true
+        ulps_of_largest: 16
+        reason: The gradient of float16 scales has only the precision of a bfloat16 x.
 
   awq_qkv:
     signature: "x: Tensor, q: Tensors, k: Tensors, v: Tensors"

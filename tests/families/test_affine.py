@@ -93,6 +93,27 @@ def test_a_zero_point_outside_the_range_is_reported(device):
         bc.synchronize()
 
 
+@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_zero_point_outside_the_range_gives_nan(device):
+    x, y = (torch.ones(2, 3, device=device) for _ in range(2))
+    scales, zeros = torch.ones(2, device=device), torch.tensor([0, 9], device=device).int()
+    with pytest.raises(ValueError, match="'zero_point' holds 9"):
+        bc.ops.fake_quantize_per_channel_affine(x, scales, zeros, 0, -8, 7, out=y)
+        bc.synchronize()
+    assert y[0].eq(1).all() and y[1].isnan().all()
+
+
+@pytest.mark.parametrize("per", ["tensor", "token"])
+def test_a_float_zero_point_has_a_gradient(per, device):
+    codes = torch.randint(-8, 8, (3, 5), dtype=torch.int8, device=device)
+    shape, grad = () if per == "tensor" else (3, 1), torch.randn(3, 5, device=device)
+    scale, zero = (torch.rand(shape, device=device, requires_grad=True) for _ in range(2))
+    ours = getattr(bt, f"dequantize_per_{per}")(codes, scale, zero)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, (scale, zero), grad) for y in (ours, (codes - zero) * scale))
+    )
+
+
 X, CODES = torch.ones(4, 64), torch.ones(4, 64, dtype=torch.int8)
 
 

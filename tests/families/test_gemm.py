@@ -132,11 +132,35 @@ def test_sparse_format(device):
     assert positions.tolist() == [[0x4D, 0x84]]
 
 
-@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=gpu)])
-def test_bad_positions_do_no_harm(device):
-    x, values = (ones(*shape, dtype=HALF).to(device) for shape in ((1, 16), (2, 8)))
-    y = bc.ops.sparse24_gemm(x, values, torch.zeros(2, 2, dtype=BYTE, device=device))
-    assert y.numpy().tolist() == [[8, 8]]
+@pytest.mark.parametrize("backend", ["simulator", "simulator80", pytest.param("cuda", marks=gpu)])
+def test_positions_out_of_order_give_nan(device):
+    x, values, y = (ones(*shape, dtype=HALF).to(device) for shape in ((3, 272), (70, 136), (3, 70)))
+    positions = torch.full((70, 34), 0x44, dtype=BYTE, device=device)
+    positions[9, 21] = 0x14
+    with pytest.raises(ValueError, match="'positions' are out of order"):
+        bc.ops.sparse24_gemm(x, values, positions, out=y)
+        bc.synchronize()
+    assert y[:, 9].isnan().all() and y[:, 64:].eq(136).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize(("name", "batch"), [("addmm", ()), ("baddbmm", (2,))])
+def test_alpha_and_beta_have_gradients(name, batch, dtype, device):
+    shapes = (5,), (*batch, 3, 4), (*batch, 4, 5), (), ()
+    c, a, b, alpha, beta = sources = [
+        torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for shape in shapes
+    ]
+    y = getattr(bt, name)(c, a, b, alpha=alpha, beta=beta)
+    grad = torch.randn_like(y)
+    expected = torch.autograd.grad(beta * c + alpha * (a @ b), sources, grad)
+    torch.testing.assert_close(torch.autograd.grad(y, sources, grad), expected)
+
+
+def test_the_addend_is_kept_only_for_betas_gradient():
+    c, a, b = ones(3, 5), ones(3, 4).requires_grad_(), ones(4, 5)
+    y = bt.addmm(c, a, b, beta=2)
+    c.zero_()
+    assert torch.autograd.grad(y.sum(), a)[0].eq(5).all()
 
 
 def test_einsum_has_second_derivatives():

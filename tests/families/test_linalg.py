@@ -103,6 +103,27 @@ def test_determinant_gradient_at_a_singular_matrix(device, matrix, cofactors):
     assert_close(A.grad.cpu(), torch.tensor(cofactors))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64])
+@pytest.mark.parametrize("n", [6, 40])
+def test_a_zero_pivot_beats_a_product_that_overflows(device, n, dtype):
+    diagonals = torch.full((n, n), torch.finfo(dtype).max ** 0.5, dtype=dtype).fill_diagonal_(0)
+    assert bt.linalg_det(torch.diag_embed(diagonals).to(device)).eq(0).all()
+
+
+def test_determinant_whose_partial_products_leave_the_range(device):
+    diagonals = 2.0 ** torch.tensor([[100, -100] * 2, [100, 100, -100, -100]])
+    assert bt.linalg_det(torch.diag_embed(diagonals).to(device)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("diagonal", "cofactors"), [([1e25, 1e20], [1e20, 1e25]), ([1e30, 0, 1e30], [0, math.inf, 0])]
+)
+def test_determinant_gradient_keeps_its_zeros_beside_an_overflow(device, diagonal, cofactors):
+    A = torch.diag(torch.tensor(diagonal, device=device)).requires_grad_()
+    bt.linalg_det(A).backward()
+    assert_close(A.grad.cpu(), torch.diag(torch.tensor(cofactors)))
+
+
 def test_gradients_ignore_unused_equal_values(device):
     A = torch.diag(torch.tensor([3.0, 0, 0], device=device)).requires_grad_()
     U, S, Vh = bt.svd_lowrank(A, 1)

@@ -157,6 +157,79 @@ def test_bad_indices_are_reported(bad, device):
             bc.synchronize()
 
 
+def faulty(name, *args, out, **kwargs):
+    """What a call that meets bad data leaves in `out`."""
+    with pytest.raises(bc.BaracudaError, match=name):
+        getattr(bc.ops, name)(*args, **kwargs, out=out)
+        bc.synchronize()
+    return out
+
+
+@pytest.mark.parametrize("backend", ON_TENSOR_CORES)
+@pytest.mark.parametrize(
+    ("rows", "b_shape", "ends"),
+    [
+        (150, (2, 8, 8), [140, 3]),
+        (8, (40, 8, 8), [1] * 39 + [9]),
+        (8, (8, 8), [-1, 3]),
+    ],
+    ids=["many rows", "a late group", "the summed axis"],
+)
+def test_bad_offsets_give_nan(rows, b_shape, ends, device):
+    a, b = (torch.ones(shape, device=device).bfloat16() for shape in ((rows, 8), b_shape))
+    out = a.new_zeros((rows, 8) if b.ndim == 3 else (len(ends), rows, 8))
+    offs = torch.tensor(ends, device=device).int()
+    assert faulty("grouped_mm", a, b, offs=offs, out=out).isnan().all()
+
+
+@pytest.mark.parametrize("backend", ON_TENSOR_CORES)
+@pytest.mark.parametrize(("tokens", "format"), [(3, None), (70, None), (3, "Q8_0"), (200, "Q8_0")])
+def test_a_bad_expert_gives_nan_and_none_gives_zeros(tokens, format, device):
+    x, ids = torch.ones(tokens, 32).bfloat16(), torch.randint(2, (tokens, 2))
+    experts = reference.gguf_experts(format, 2, 8, 32) if format else x.new_ones(2, 8, 32)
+    ids[0, 1], ids[1, 0], ids[2, 1] = 2, -1, -2
+    given = (t.to(device) for t in (x, experts, ids))
+    y = faulty("moe_gemm", *given, format=format, out=x.new_ones(tokens, 2, 8, device=device)).cpu()
+    assert torch.equal(y.isnan(), ((ids == 2) | (ids == -2))[..., None].expand_as(y))
+    assert not y[1, 0].any()
+
+
+@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_bad_expert_reaches_its_token_through_the_permutation(device):
+    x, ids = torch.ones(3, 8, device=device), torch.tensor([[0], [7], [-1]], device=device)
+    out = [torch.zeros_like(x), ids.new_zeros(3).int(), ids.int()]
+    rows, _, permutation = faulty("moe_permute", x, ids, 2, out=out)
+    y = faulty("moe_unpermute", torch.ones_like(x), permutation, out=torch.zeros_like(x))
+    assert y.isnan().all(1).tolist() == rows.isnan().all(1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_layer_trains_its_router_and_its_experts(fused, device):
+    x, router, experts = sources = [
+        torch.randn(shape, device=device, requires_grad=True)
+        for shape in [(9, 8), (4, 8), (4, 8, 8)]
+    ]
+    ids, weights = bt.moe_topk_routing(x @ router.T, 2)
+    if fused:
+        y = bt.moe_gemm(x, experts, ids, weights).sum(1)
+    else:
+        rows, offsets, permutation = bt.moe_permute(x, ids, 4)
+        y = bt.moe_unpermute(
+            bt.grouped_mm(rows, experts.mT, offs=offsets[1:]), permutation, weights
+        )
+    top, grad = (x @ router.T).topk(2), torch.randn_like(y)
+    plain = torch.einsum("tk,tkni,ti->tn", top.values.softmax(1), experts[top.indices], x)
+    ours, expected = (torch.autograd.grad(result, sources, grad) for result in (y, plain))
+    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_row_that_many_tokens_take_sums_its_gradient_in_float32(device):
+    """bfloat16 stops counting ones at 256."""
+    rows = torch.ones(1, 8, device=device).bfloat16().requires_grad_()
+    bt.moe_unpermute(rows, torch.zeros(600, 1, device=device).int()).sum().backward()
+    assert rows.grad.eq(600).all()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_long_pipeline_is_exact(dtype):

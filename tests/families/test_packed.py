@@ -275,6 +275,42 @@ def test_bad_groups_are_reported(device):
         run("gptq_to_marlin_repack", device, *parts, g_idx // 2)
 
 
+@on_kernels
+@pytest.mark.parametrize("bad", [-1, 4])
+def test_a_bad_group_gives_nan(device, bad):
+    *parts, g_idx = (part.to(device) for part in random.gptq(8, 64, 16, shuffled=True))
+    g_idx[37], x = bad, torch.ones(2, 64, device=device)
+    weights, y = torch.ones(8, 64, device=device).half(), torch.ones(2, 8, device=device)
+    for name, first, out in ("gptq_dequantize", (), weights), ("gptq_matmul", (x,), y):
+        with pytest.raises(IndexError, match="'g_idx'"):
+            getattr(bc.ops, name)(*first, *parts, g_idx, out=out)
+            bc.synchronize()
+    assert y.isnan().all() and weights[:, 37].isnan().all() and weights[:, :32].isfinite().all()
+
+
+@on_kernels
+def test_weights_repacked_with_uneven_groups_give_nan(device):
+    *parts, g_idx = random.gptq(8, 64, 16, shuffled=True)
+    repacked = [part.to(device) for part in reference.gptq_to_marlin_repack(*parts, g_idx)]
+    with pytest.raises(ValueError, match="'g_idx' must give each group"):
+        bc.ops.gptq_to_marlin_repack(*(t.to(device) for t in (*parts, g_idx // 2)), out=repacked)
+        bc.synchronize()
+    y = torch.ones(2, 8, device=device)
+    with pytest.raises(IndexError, match="marlin_matmul"):
+        bc.ops.marlin_matmul(torch.ones(2, 64, device=device), *repacked, out=y)
+        bc.synchronize()
+    assert y.isnan().all()
+
+
+@pytest.mark.parametrize("format", ["NF4", "nested NF4", "AWQ", "GPTQ", "Marlin"])
+def test_frozen_weights_keep_no_activations(format):
+    name, weights = FORMATS[format]
+    x, kept = torch.ones(3, 128, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t):
+        getattr(bt, name)(x, *weights(32, 128))
+    assert kept and x.shape not in kept
+
+
 X, Q8 = torch.ones(2, 64), random.random_bytes(4, 68)
 NF4, AWQ, GPTQ = random.nf4(4, 64), random.awq(8, 64, 32), random.gptq(8, 64, 32)
 

@@ -12,8 +12,8 @@ def quantize(input, scale=1.0, amax_history=None, dtype=torch.float8_e4m3fn):
 
 
 def cast_transpose(*args, **kwargs):
-    codes = quantize(*args, **kwargs)
-    return codes, codes.permute(1, 0)
+    """Twice, since PyTorch cannot add two gradients in FP8."""
+    return quantize(*args, **kwargs), quantize(*args, **kwargs).permute(1, 0)
 
 
 def quantize_per_token(input):

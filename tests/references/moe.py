@@ -12,8 +12,7 @@ from references.packed_samples import gguf_blocks
 
 def topk_routing(logits, k):
     ids = logits.sort(dim=-1, descending=True, stable=True).indices[..., :k]
-    weights = logits.double().softmax(-1).gather(-1, ids)
-    return ids.int(), (weights / weights.sum(-1, keepdim=True)).float()
+    return ids.int(), logits.double().gather(-1, ids).softmax(-1).float()
 
 
 def permute(x, ids, num_experts):

@@ -46,9 +46,8 @@ class GgufMatrix(Matrix):
     def traits(self) -> str | None:
         if self.format in _UNQUANTISED or not self.k:
             return None
-        return (
-            f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}, {int(self.ragged)}>"
-        )
+        block = self.format + "<Grid>" * bool(self.prelude)
+        return f"Gguf<{block}, {self.align}, {int(self.ragged)}>"
 
     @property
     def suits_bulk(self) -> bool:

@@ -127,14 +127,12 @@ class Int4Matrix(Matrix):
         elementwise(
             p,
             f"nibble = {self.nibble}; g = {'group' if self.group_of else 'k // group'};"
-            f"w = cast((({code}) & 15) - ((zeros[g] >> 4 * nibble) + bias & 15)) * scales[g];"
-            "w if 0 <= g < groups else nan",
+            f"cast((({code}) & 15) - ((zeros[g] >> 4 * nibble) + bias & 15)) * scales[g]",
             output.reshape(*shape),
             float32,
             zeros=Table(zeros, 2, fault, int64),
             scales=Table(scales, 2, fault),
             group=Exact(self.group_of or self.group),
-            groups=Exact(self.groups),
             bias=Exact(self.zero_bias),
             word=Position(shape, 0),
             c=Position(shape, 1),

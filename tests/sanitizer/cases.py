@@ -23,6 +23,7 @@ class Case(NamedTuple):
     op: str
     sample: Sample
     prefer: Preference | None
+    backward: bool
     kernels: list
 
 
@@ -57,6 +58,19 @@ def _samples(op):
             yield from (in_layout(op, sample, layout) for layout in ("strided", "misaligned"))
 
 
+def _ranked(op, sample, prefer, backend):
+    """NVIDIA's libraries are slow to instrument, so calls that use one come last, and the forward
+    pass is offered alone too if only the backward pass uses one."""
+    size = sum(tensor.numel() for tensor in sample.tensors)
+    for backward in True, False:
+        planned = rehearsed(op, sample, backend, prefer, backward)
+        if backward or not planned.unfinished:
+            case = Case(op.name, sample, prefer, backward, [*planned.kernels])
+            yield (bool(planned.unfinished), size), case
+        if not planned.unfinished:
+            return
+
+
 def _candidates(ops, gpu):
     backend = AbsentGpu(gpu)
     rare = [(catalog.find(name), sample) for name, sample in rare_samples()]
@@ -68,13 +82,7 @@ def _candidates(ops, gpu):
         prefers += [Preference(backend="kernel")] * (len(op.backends - {"numpy"}) > 1)
         for prefer in prefers:
             with suppress(BaracudaError):
-                planned = rehearsed(op, sample, backend, prefer)
-                size = sum(tensor.numel() for tensor in sample.tensors)
-                # NVIDIA's libraries are slow to instrument, so calls that use one come last.
-                yield (
-                    (bool(planned.unfinished), size),
-                    Case(op.name, sample, prefer, [*planned.kernels]),
-                )
+                yield from _ranked(op, sample, prefer, backend)
 
 
 def choose(ops, gpu, instances):

@@ -21,7 +21,8 @@ def run(case, device):
     op = catalog.find(case.op)
     flat = runners.flat_arguments(op, case.sample)
     tensors = [runners.moved(tensor, device) for tensor in flat.tensors]
-    sources = [tensors[i].requires_grad_() for i in runners.differentiated(op, flat)]
+    wanted = runners.differentiated(op, flat) if case.backward else []
+    sources = [tensors[i].requires_grad_() for i in wanted]
     keywords = dict(zip(op.names, flat.filled(tensors)))
     keywords.update({"device": device} if "device" in keywords else {})
     result = getattr(bt, op.name)(**keywords, prefer=case.prefer)

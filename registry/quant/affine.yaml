@@ -72,7 +72,6 @@ ops:
     traits: {per: tensor}
     infer: infer_quantize_backward
     skus: [{backend: [numpy, kernel], planner: plan_quantize_backward, bit_stable: true}]
-    constants: [input, zero_point]
     batch: "input grad: ..."
     reference: references.affine.quantize_per_tensor_backward
     sampler: references.affine.quantize_tensor_backward_samples
@@ -85,7 +84,6 @@ ops:
     doc: The straight-through gradient of `quantize_per_channel`. It is 0 where the code was clipped.
     traits: {per: channel}
     batch: {axes: "input grad: ...", along: axis}
-    constants: [input, zero_points]
     reference: references.affine.quantize_per_channel_backward
     sampler: references.affine.quantize_channel_backward_samples
 
@@ -97,7 +95,6 @@ ops:
     doc: The straight-through gradient of `quantize_per_token`. It is 0 where the code was clipped.
     traits: {per: token}
     batch: "input grad: n * _; scales zero_points: n *"
-    constants: [input, zero_points]
     reference: references.affine.quantize_per_token_backward
     sampler: references.affine.quantize_token_backward_samples
 
@@ -109,7 +106,6 @@ ops:
     doc: The straight-through gradient of `quantize_per_group`. It is 0 where the code was clipped.
     traits: {per: group}
     batch: "input grad: n * _; scales zero_points: n *"
-    constants: [input, zero_points]
     reference: references.affine.quantize_per_group_backward
     sampler: references.affine.quantize_group_backward_samples
 

@@ -50,6 +50,7 @@ ops:
     dtypes: [uint8]
     infer: infer_kv_values
     skus: [{backend: [numpy, kernel], planner: plan_kv_values}]
+    gradient: kv_values_gradient
     batch: "... _"
     reference: references.dynamic.dequantize_kv
     samples:
@@ -62,17 +63,22 @@ ops:
     doc: >
       A linear layer with int8 weights (N, K) and a scale for each output. Each token is rounded to
       int8 as by `dynamic_quantize`, the products are summed in int32, and the sums are rescaled in
-      float32. The result has the input's dtype.
+      float32. The result has the input's dtype. The input is rounded to integers, so asking for its
+      gradient is an error.
     module: quant.int8_linear
     skus:
       - {backend: cublaslt, planner: plan, accumulator: int32}
       - {backend: [kernel, numpy], planner: plan, accumulator: int32}
+    gradient: gradient
+    no_gradient: input
     batch: "input: ... m? _"
     reference: references.dynamic.quantized_linear
     samples:
       - t(2, 9, 64), t(32, 64, domain=(-128, 127), dtype=torch.int8), torch.rand(32) / 500, t(32)
       - t(37), t(5, 37, domain=(-128, 127), dtype=torch.int8), torch.rand(5, 1) / 500
       - t(3, 0), t(4, 0, dtype=torch.int8), torch.rand(4), t(4)
+    tolerances: &scale_sums
+      - {dtypes: [float32], gradient_only: true, ulps_of_largest: 16, reason: "a scale's gradient is a sum of terms that cancel"}
 
   smoothquant_linear:
     signature: >
@@ -87,8 +93,10 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan_smooth, accumulator: int32}
       - {backend: [kernel, numpy], planner: plan_smooth, accumulator: int32}
+    gradient: smooth_gradient
     batch: "input: ... m? _"
     reference: references.dynamic.smoothquant_linear
     samples:
       - t(2, 9, 64, domain=(-128, 127)), t(32, 64, domain=(-128, 127)), 0.01, torch.rand(32) / 500, torch.randn(32)
       - t(3, 37), t(5, 37), torch.rand(1), torch.rand(5), out_dtype=torch.float16
+    tolerances: *scale_sums

@@ -5,20 +5,29 @@ packed[a, b, 16g + 4t + 2h + w].
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import int32, int64
+from baracuda_core.dtypes import DType, int32, int64
 from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.map import Alarm, Exact, Position, Table, elementwise
 from baracuda_core.families.quant import gptq
-from baracuda_core.families.quant.int4 import RUN, Int4Matrix, check_groups
+from baracuda_core.families.quant.int4 import (
+    RUN,
+    Int4Matrix,
+    check_groups,
+    product_gradients,
+    scales_gradient,
+)
 from baracuda_core.families.quant.products import infer_product, multiply
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 _DEPTH, _WORDS = 64, 128  # of a fragment
 
@@ -56,20 +65,25 @@ def infer_repack(
     )
 
 
-def _sort_by_group(p: Builder, g_idx: Ref, groups: int, order: Ref) -> None:
+def _sort_by_group(p: Builder, g_idx: Ref, groups: int, order: Ref) -> Ref:
+    """Returns the inputs by group. `order` gets them too, but for an index that is out of range
+    wherever the groups are uneven, so that a product with it is NaN."""
     ascending, indices = p.ops.sort(g_idx, stable=True)
     message = "'g_idx' must give each group of 'scales' the same number of inputs"
     elementwise(
         p,
-        "alarm[0] if group != i // size else index",
+        "count + alarm[0] if group != i // size else index",
         order,
         int64,
         alarm=Alarm(p.fault(message, ArgumentValueError)),
         group=ascending,
         index=indices,
         i=Position(order.shape),
+        count=order.size,
         size=order.size // (groups or 1),
     )
+    sorted_inputs: Ref = indices
+    return sorted_inputs
 
 
 def plan_repack(
@@ -87,8 +101,7 @@ def plan_repack(
     plus_one = "((z & 0x77777777) + 0x11111111) ^ (z & ~0x77777777)"
     elementwise(p, plus_one if version == 1 else "z", zeros, int64, z=qzeros)
     fault, shape = p.bad_index("qweight"), packed.shape
-    if g_idx:
-        _sort_by_group(p, g_idx, scales.shape[0], order)
+    inputs = g_idx and _sort_by_group(p, g_idx, scales.shape[0], order)
     steps = [
         "n = 16 * a + at // 2 % 2 * 8 + at // 16; first = 64 * b + at // 4 % 4 * 16 + at % 2 * 8",
         *(f"k{i} = {f'order[first + {i}]' if g_idx else f'first + {i}'}" for i in range(8)),
@@ -103,7 +116,7 @@ def plan_repack(
         packed,
         int64,
         codes=Table(qweight.reshape(qweight.size), 0, fault, int64),
-        order=g_idx and Table(order, 0, fault, int64),
+        order=inputs and Table(inputs, 0, fault, int64),
         width=qweight.shape[1],
         a=Position(shape, 0),
         b=Position(shape, 1),
@@ -111,7 +124,11 @@ def plan_repack(
     )
 
 
-def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec | None) -> Spec:
+def repack_gradient(grad_kept_scales: Value) -> dict[str, Value]:
+    return {"scales": grad_kept_scales}
+
+
+def _shape(packed: Spec, zeros: Spec, scales: Spec) -> tuple[int, int]:
     require(scales.ndim == 2, "'scales' must be [groups, N]")
     n = scales.shape[1]
     if packed.ndim != 3 or packed.shape[::2] != (ceil_div(n, 16), _WORDS):
@@ -122,6 +139,26 @@ def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec |
     k = _DEPTH * packed.shape[1]
     check_groups(n, k, True, packed=packed, zeros=zeros, scales=scales)
     _check_sizes(k, scales)
+    return n, k
+
+
+def infer_dequantize(packed: Spec, zeros: Spec, scales: Spec, dtype: DType) -> Spec:
+    return Spec(_shape(packed, zeros, scales), dtype)
+
+
+def plan_dequantize(p: Builder, packed: Ref, zeros: Ref, scales: Ref, output: Ref) -> None:
+    MarlinMatrix(p, output.shape[1], packed, zeros, scales).decode(p, output)
+
+
+def dequantize_gradient(
+    ops: Ops, grad: Value, packed: Value, zeros: Value, scales_spec: Spec
+) -> dict[str, Any]:
+    decode = partial(ops.marlin_dequantize, packed, zeros)
+    return {"scales": scales_gradient(ops, grad, decode, scales_spec)}
+
+
+def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec | None) -> Spec:
+    n, k = _shape(packed, zeros, scales)
     require_dtype((int32,), order=order)
     require_row(k, order=order)
     return infer_product(x, n, k, "packed")
@@ -139,3 +176,21 @@ def plan_matmul(
 ) -> None:
     x = p.ops.index_select(x, -1, order) if order else x
     multiply(p, sku, x, [MarlinMatrix(p, x.shape[-1], packed, zeros, scales)], [output])
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    x: Value,
+    packed: Value,
+    zeros: Value,
+    scales: Value,
+    order: Value | None,
+) -> dict[str, Any]:
+    decode = partial(ops.marlin_dequantize, packed, zeros)
+    ordered = ops.index_select(x, -1, order) if order and "scales" in needs else x
+    found = product_gradients(ops, needs, grad, ordered, decode, scales)
+    if order and "x" in needs:
+        found["x"] = ops.index_add(filled(ops, x, 0), -1, order, found["x"])
+    return found

@@ -106,6 +106,18 @@ def test_schedules(device, format, rows, n, k, dtype):
 
 
 @on_kernels
+@pytest.mark.parametrize(
+    ("format", "n", "k"),
+    [("Q4_0", 1, 32), ("Q6_K", 3, 768), ("NF4", 7, 192), ("nested NF4", 35, 64)],
+)
+def test_weights_that_end_within_16_bytes(device, format, n, k):
+    """An asynchronous copy of a part of a chunk loads all of it, so the last goes by bytes."""
+    check_product(device, format, 2, n, k, BF16)
+    name, weights = FORMATS[format]
+    check(find(name.replace("matmul", "dequantize")), call(*weights(n, k)), device=device)
+
+
+@on_kernels
 def test_a_block_takes_many_tiles_of_a_gated_layer(device):
     gate, up = (random.gguf_blocks("Q4_K", 150, 4352) for _ in range(2))
     check(find("gguf_swiglu"), call(activations(1, 4352, BF16), gate, up, "Q4_K"), device=device)
@@ -261,6 +273,42 @@ def test_bad_groups_are_reported(device):
             run(name, device, *x, *parts, g_idx)
     with pytest.raises(ValueError, match="'g_idx' must give each group"):
         run("gptq_to_marlin_repack", device, *parts, g_idx // 2)
+
+
+@on_kernels
+@pytest.mark.parametrize("bad", [-1, 4])
+def test_a_bad_group_gives_nan(device, bad):
+    *parts, g_idx = (part.to(device) for part in random.gptq(8, 64, 16, shuffled=True))
+    g_idx[37], x = bad, torch.ones(2, 64, device=device)
+    weights, y = torch.ones(8, 64, device=device).half(), torch.ones(2, 8, device=device)
+    for name, first, out in ("gptq_dequantize", (), weights), ("gptq_matmul", (x,), y):
+        with pytest.raises(IndexError, match="'g_idx'"):
+            getattr(bc.ops, name)(*first, *parts, g_idx, out=out)
+            bc.synchronize()
+    assert y.isnan().all() and weights[:, 37].isnan().all() and weights[:, :32].isfinite().all()
+
+
+@on_kernels
+def test_weights_repacked_with_uneven_groups_give_nan(device):
+    *parts, g_idx = random.gptq(8, 64, 16, shuffled=True)
+    repacked = [part.to(device) for part in reference.gptq_to_marlin_repack(*parts, g_idx)]
+    with pytest.raises(ValueError, match="'g_idx' must give each group"):
+        bc.ops.gptq_to_marlin_repack(*(t.to(device) for t in (*parts, g_idx // 2)), out=repacked)
+        bc.synchronize()
+    y = torch.ones(2, 8, device=device)
+    with pytest.raises(IndexError, match="marlin_matmul"):
+        bc.ops.marlin_matmul(torch.ones(2, 64, device=device), *repacked, out=y)
+        bc.synchronize()
+    assert y.isnan().all()
+
+
+@pytest.mark.parametrize("format", ["NF4", "nested NF4", "AWQ", "GPTQ", "Marlin"])
+def test_frozen_weights_keep_no_activations(format):
+    name, weights = FORMATS[format]
+    x, kept = torch.ones(3, 128, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t):
+        getattr(bt, name)(x, *weights(32, 128))
+    assert kept and x.shape not in kept
 
 
 X, Q8 = torch.ones(2, 64), random.random_bytes(4, 68)

@@ -112,7 +112,8 @@ def gamma(a, shape=None, dtype=None, *, generator):
 
 
 def bernoulli(input, *, generator):
-    return (_open_interval(generator, input.shape, input.dtype) < input).to(input.dtype)
+    drawn = _open_interval(generator, input.shape, input.dtype) < input
+    return drawn + 0 * input  # with a zero gradient, as PyTorch has
 
 
 def randint(*args, high=None, size=None, dtype=None, generator):

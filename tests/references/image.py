@@ -91,7 +91,7 @@ def roi_pool(input, boxes, output_size, spatial_scale=1.0):
         x1, y1, x2, y2 = (spatial_scale * x for x in corners)
         spans = enumerate(_bin_spans(y1, y2, rows)), enumerate(_bin_spans(x1, x2, columns))
         for (i, ys), (j, xs) in product(*spans):
-            if (window := input[int(image), :, ys, xs]).numel():
+            if (window := input[round(image), :, ys, xs]).numel():
                 pooled[k, :, i, j] = window.flatten(1).max(1).values
     return pooled
 
@@ -107,7 +107,8 @@ def regions(count, images, extent, largest):
 
 
 def pool_samples(t, dtype):
-    yield call(t(2, 6, 9, 11), regions(7, 2, 10, 9).to(dtype), (2, 4))
+    off_ties = torch.tensor([0, 1, 1, 1, 1]) / 8  # where a corner's rounding has a derivative
+    yield call(t(2, 6, 9, 11), (regions(7, 2, 10, 9) + off_ties).to(dtype), (2, 4))
     yield call(t(2, 3, 8, 8), [random_boxes(n, 16, 14).to(dtype) for n in (3, 2)], 2, 0.5)
     yield call(t(1, 1, 4, 4), regions(0, 1, 4, 4).to(dtype), 2)
 

@@ -108,10 +108,8 @@ def reduce_runs(
     )
     index = layout.index_type([lanes, packs, max([count, *items[1:]]), batches])
     weighted = str(runs.weights is not None).lower()
-    types = (
-        f"{combine.ctype}, {source.dtype.ctype}, {total.ctype}, {width}, {weighted}, {runs.marks}"
-    )
-    types = f"Runs<{types}>, Shape<{index}, 4>"
+    types = f"{combine.ctype}, {source.dtype.ctype}, {total.ctype}, {width}, {weighted}"
+    types = f"Runs<{types}, {runs.marks}>, Shape<{index}, 4>"
 
     def launch(name: str, size: int, *arguments: Any) -> None:
         grid = [lanes, packs, size, batches]

@@ -29,9 +29,13 @@ def byte_extent(ref: Ref) -> tuple[int, int]:
 
 class Simulator(CpuBackend):
     """`nvrtc` is "templates" to compile the first use of each kernel template with NVRTC too, for
-    every architecture that can run it, or "all" to do so for each kernel on this one as well."""
+    every architecture that can run it, or "all" to do so for each kernel on this one as well.
+
+    While `backwards` is set, blocks and threads run from last to first, so that a result which
+    depends on their order changes."""
 
     name = "simulator"
+    backwards = False
 
     def __init__(self, gpu: Gpu = HOPPER, nvrtc: str | None = None) -> None:
         self.gpu, self.nvrtc = gpu, nvrtc
@@ -57,7 +61,7 @@ class Simulator(CpuBackend):
                 if fresh:
                     ctypes.memset(address + low, POISON, high - low)
             array = (ctypes.c_int64 * len(regions))(*regions)
-            build.runtime().simulator_set_buffers(array, len(regions) // 3)
+            build.runtime().simulator_prepare(array, len(regions) // 3, self.backwards)
 
         Callback(guard).add_to(program)
         for step in built.steps:

@@ -13,6 +13,7 @@ from baracuda_core.backends.cuda.compiler import kernel_digest, source_digest, t
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.errors import CompileError
 from baracuda_core.files import publish
+from baracuda_core.simulator import shared_variables
 
 HERE = Path(__file__).parent
 SHIM = HERE / "shim.h"
@@ -29,15 +30,21 @@ KERNEL_FLAGS = (
 )
 
 
+def _run(*flags: str, text: str = "") -> str:
+    result = subprocess.run(
+        [*COMMON, *flags], input=text, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if result.returncode:
+        errors = [line[:400] for line in result.stderr.splitlines() if "error" in line]
+        raise CompileError("\n".join([text, *errors[:10]]))
+    return result.stdout
+
+
 def _compiled(path: Path, *flags: str, text: str = "") -> Path:
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         temporary = path.with_suffix(f".{os.getpid()}")
-        command = [*COMMON, "-o", str(temporary), *flags]
-        result = subprocess.run(command, input=text, text=True, capture_output=True)
-        if result.returncode:
-            errors = [line[:400] for line in result.stderr.splitlines() if "error" in line]
-            raise CompileError("\n".join([text, *errors[:10]]))
+        _run("-o", str(temporary), *flags, text=text)
         temporary.replace(path)
     return path
 
@@ -53,16 +60,23 @@ def _flags() -> list[str]:
     return [*KERNEL_FLAGS, *(f"-I{path}" for path in INCLUDE)]
 
 
+@cache
+def _tools_digest() -> str:
+    return key_of(source_digest(SHIM, ()), Path(shared_variables.__file__).read_text(), KERNEL_FLAGS)
+
+
 def _digest(kernel: Kernel) -> str:
-    return key_of(source_digest(SHIM, ()), kernel_digest(kernel, INCLUDE), KERNEL_FLAGS)
+    return key_of(_tools_digest(), kernel_digest(kernel, INCLUDE))
 
 
-def _precompiled(source: str) -> Path:
-    """The shim and the source, whose parsing is a quarter of a small kernel's compile."""
-    text = f'#include "{SHIM}"\n#include "{paths.KERNELS / source}"\n'
-    header = CACHE / f"{key_of(text, _digest(Kernel(source, '')))}.h"
+def _precompiled(source: str, includes: str) -> Path:
+    """The shim, the source and its headers, whose parsing is a quarter of a small compile."""
+    text = f'#include "{SHIM}"\n{includes}'
+    headers = includes.partition("\n")[2]
+    header = CACHE / f"{key_of(text, _digest(Kernel(source, '', prelude=headers)))}.h"
     if not header.exists():
-        publish(header, text.encode())
+        preprocessed = _run("-E", "-dD", "-xc++", "-", *_flags(), text=text)
+        publish(header, shared_variables.behind_references(preprocessed).encode())
     _compiled(header.with_suffix(".h.gch"), str(header), *_flags())
     return header
 
@@ -81,13 +95,14 @@ def entry(kernel: Kernel) -> Entry:
     library = runtime()._name
     path = CACHE / f"{key_of(_digest(kernel), library)}.so"
     if not path.exists():
-        _, _, after_source = translation_unit(kernel).partition("\n")
-        text = f"""{after_source}
+        includes, opening, prelude = translation_unit(kernel).partition("namespace bc {\n")
+        header = _precompiled(kernel.source, includes)
+        text = f"""{opening}{prelude}
 namespace bc {{
 constexpr auto kSimulated = static_cast<decltype(&{kernel.name})>(&{kernel.name});
 extern "C" __attribute__((visibility("default")))
 constinit const sim::Entry entry = sim::entry<kSimulated>(kSimulated);
 }}"""
-        inputs = "-include", str(_precompiled(kernel.source)), "-xc++", "-", "-xnone", library
+        inputs = "-include", str(header), "-xc++", "-", "-xnone", library
         _compiled(path, *inputs, *_flags(), *LINKING, "-nostdlib", "-s", text=text)
     return Entry.in_dll(ctypes.CDLL(str(path)), "entry")

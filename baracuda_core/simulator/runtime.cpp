@@ -18,6 +18,7 @@
 #include <deque>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "../native/driver.h"
@@ -29,20 +30,51 @@ namespace sim {
 namespace {
 
 constexpr size_t kStackBytes = 256 << 10, kStaticSharedLimit = 48 << 10, kSharedLimit = 227 << 10;
-constexpr int kPoison = 0xff, kFailed = 719, kExchangeRing = 8;
+constexpr int kPoison = 0xff, kFailed = 719, kExchangeRing = 8, kMostPolls = 1 << 16;
 
 struct Region {
   const char *begin, *end;
   long writable;
 };
 
-// The last access of one kind to a byte of shared memory.
+// An access to a byte of shared memory. A block's epochs start at 1.
 struct Touch {
-  int thread = -1;
-  unsigned block_epoch, warp_epoch;
+  unsigned block_epoch;
+  unsigned short warp_epoch, thread : 15, atomic : 1;
+
+  bool races_with(const Touch& now) const {
+    return block_epoch == now.block_epoch && thread != now.thread &&
+           (thread / 32 != now.thread / 32 || warp_epoch == now.warp_epoch);
+  }
+};
+
+// Two accesses that race with each other stand for all: a later one races with at least one.
+struct Touches {
+  Touch first, second;
+
+  void add(const Touch& now) {
+    // An atomic races with fewer accesses than a plain one, so it cannot stand for it.
+    const bool weaker = now.atomic && !first.atomic && first.block_epoch == now.block_epoch;
+    if (!first.races_with(now) && !weaker)
+      first = now;
+    else if (second.block_epoch != now.block_epoch || second.thread / 32 == first.thread / 32)
+      second = now;
+  }
+  const Touch* racing(const Touch& now) const {
+    for (const Touch* other : {&first, &second})
+      if (other->races_with(now) && !(other->atomic && now.atomic)) return other;
+    return nullptr;
+  }
 };
 struct Shadow {
-  Touch write, read;
+  Touches writes, reads;
+};
+
+// Shared bytes as the running thread found them, to see later whether it changed them.
+struct Seen {
+  const char* at;
+  int offset, bytes;
+  char before[16];
 };
 
 struct Warp {
@@ -71,6 +103,7 @@ struct Fiber {
 };
 
 thread_local std::vector<Region> buffers;
+thread_local bool backwards;
 std::mutex launching;
 std::span<Region> regions;  // the launching thread's buffers
 std::deque<Fiber> fibers;
@@ -84,6 +117,12 @@ size_t static_bytes, dynamic_bytes;
 long cluster_threads, cluster_arrivals, progress;
 alignas(128) char dynamic_memory[kSharedLimit];
 char message[512];
+std::vector<Seen> seen;
+bool threads_descend, blocks_descend, stalled;
+const void* polled;
+int polls;
+
+void settle();
 
 void suspend() {
   if (!_setjmp(self->context)) _longjmp(scheduler, 1);
@@ -118,6 +157,7 @@ void fiber_main() {
   for (;;) {
     suspend();
     kernel->run(parameters);
+    settle();
     Block& block = *self->block;
     Warp& warp = block.warps[self->thread / 32];
     self->done = true;
@@ -184,12 +224,44 @@ void run_cluster(dim3 first, int threads) {
     long before = progress;
     running = false;
     for (long i = 0; i < cluster_threads && !message[0]; ++i) {
-      if (!fibers[i].done) resume(fibers[i]);
-      running |= !fibers[i].done;
+      Fiber& fiber = fibers[threads_descend ? cluster_threads - 1 - i : i];
+      if (!fiber.done) resume(fiber);
+      running |= !fiber.done;
     }
     if (running && progress == before && !message[0])
       std::snprintf(message, sizeof message, "deadlock: threads wait at different barriers");
   }
+}
+
+void run_grid(int threads) {
+  const long across = gridDim.x / blocks.size(), clusters = across * gridDim.y * gridDim.z;
+  message[0] = stalled = polls = 0;
+  seen.clear();
+  for (long i = 0; i < clusters && !message[0]; ++i) {
+    const long at = blocks_descend ? clusters - 1 - i : i;
+    const unsigned x = at % across * blocks.size(), y = at / across % gridDim.y;
+    run_cluster({x, y, unsigned(at / across / gridDim.y)}, threads);
+  }
+  if (!message[0]) return;
+  for (Fiber& fiber : fibers)
+    if (!fiber.done) start(fiber);
+}
+
+// A block may wait for an earlier one. Then the launch is undone, and its blocks ascend.
+void run_grid_backwards(int threads) {
+  std::vector<std::pair<const char*, std::vector<char>>> saved;
+  for (const auto& [begin, end, writable] : regions)
+    if (writable) saved.emplace_back(begin, std::vector(begin, end));
+  run_grid(threads);
+  if (!stalled) return;
+  for (auto& [begin, bytes] : saved) std::ranges::copy(bytes, const_cast<char*>(begin));
+  blocks_descend = false;
+  run_grid(threads);
+}
+
+[[noreturn]] void stall() {
+  stalled = true;
+  fail("it waits for another block");
 }
 
 // The position in a block's shared memory, or -1.
@@ -200,17 +272,50 @@ long shared_offset(const char* at, size_t bytes) {
   return static_bytes + (at - dynamic_memory);
 }
 
-void check_race(long offset, size_t bytes, bool write) {
-  Block& block = *self->block;
-  Touch now{self->thread, block.epoch, block.warps[self->thread / 32].epoch};
-  for (Shadow* byte = &block.shadow[offset]; bytes--; ++byte) {
-    const Touch& other = write ? byte->read : byte->write;
-    bool same_warp = other.thread / 32 == now.thread / 32;
-    if (other.thread >= 0 && other.thread != now.thread && other.block_epoch == now.block_epoch &&
-        (!same_warp || other.warp_epoch == now.warp_epoch))
-      fail("race: it %s shared memory that thread %d %s, with no barrier between",
-           write ? "writes" : "reads", other.thread, write ? "read" : "wrote");
-    (write ? byte->write : byte->read) = now;
+Touch touch(Access access) {
+  const Block& block = *self->block;
+  return {block.epoch, (unsigned short)block.warps[self->thread / 32].epoch,
+          (unsigned short)self->thread, access == kAtomic};
+}
+
+[[noreturn]] void race(const char* does, const Touch& other, const char* did) {
+  fail("race: it %s shared memory that thread %d %s, with no barrier between", does, other.thread,
+       did);
+}
+
+void record(Shadow& byte, const Touch& now, Access access) {
+  if (access != kWrite)
+    if (const Touch* other = byte.writes.racing(now))
+      race(access == kRead ? "reads" : "updates", *other, "wrote");
+  if (access == kRead) return byte.reads.add(now);
+  if (const Touch* other = byte.reads.racing(now)) race("writes", *other, "read");
+  byte.writes.add(now);
+}
+
+// Runs before a thread synchronises, and takes each byte that it changed as written. g++ reports
+// only the read of `s += 1`, and two writes race only if their values differ.
+void settle() {
+  for (const auto& [at, offset, bytes, before] : seen) {
+    if (!std::memcmp(at, before, bytes)) continue;
+    const Touch now = touch(kWrite);
+    for (int i = 0; i < bytes; ++i) {
+      if (at[i] == before[i]) continue;
+      Shadow& byte = self->block->shadow[offset + i];
+      if (const Touch* other = byte.writes.racing(now)) race("writes", *other, "wrote");
+      record(byte, now, kWrite);
+    }
+  }
+  seen.clear();
+}
+
+void check_shared(const char* at, int offset, int bytes, Access access) {
+  if (access == kAtomic || access == kSignalled) settle();
+  if (access == kSignalled) return;
+  const Touch now = touch(access);
+  for (Shadow& byte : std::span(&self->block->shadow[offset], bytes)) record(byte, now, access);
+  for (int done = 0; done < bytes && access != kAtomic; done += sizeof Seen::before) {
+    const int count = std::min<int>(bytes - done, sizeof Seen::before);
+    std::memcpy(seen.emplace_back(at + done, offset + done, count).before, at + done, count);
   }
 }
 
@@ -240,12 +345,16 @@ void fail(const char* format, ...) {
 int lane() { return self->thread % 32; }
 char* dynamic_shared() { return dynamic_memory; }
 
+void sleep() { blocks_descend ? stall() : yield(); }
+
 void yield() {
+  settle();
   ++progress;
   suspend();
 }
 
 int block_barrier(bool predicate) {
+  settle();
   Block& block = *self->block;
   unsigned epoch = block.epoch;
   ++block.waiting;
@@ -257,6 +366,7 @@ int block_barrier(bool predicate) {
 
 const Exchanged& exchange(unsigned mask, const void* data, int bytes) {
   if (!(mask >> lane() & 1)) fail("a lane calls a warp primitive whose mask leaves it out");
+  settle();
   Warp& warp = self->block->warps[self->thread / 32];
   std::memcpy(warp.inbox.lanes[lane()], data, bytes);
   warp.arrived |= 1u << lane();
@@ -268,12 +378,14 @@ const Exchanged& exchange(unsigned mask, const void* data, int bytes) {
 }
 
 void cluster_arrive() {
+  settle();
   ++self->arrivals;
   if (++cluster_arrivals % cluster_threads == 0)
     for (Block& block : blocks) ++block.epoch;
 }
 
 void cluster_wait() {
+  settle();
   wait_until([] { return cluster_arrivals >= self->arrivals * cluster_threads; });
 }
 
@@ -284,13 +396,16 @@ const void* in_block(const void* shared, unsigned rank) {
   return &blocks[rank] == resident ? shared : blocks[rank].parked.data() + offset;
 }
 
-void check_access(const void* address, unsigned long bytes, bool write, bool atomic) {
+void check_access(const void* address, unsigned long bytes, Access access) {
   auto* at = static_cast<const char*>(address);
   if (size_t(at - self->stack) < kStackBytes) return;
-  if (long offset = shared_offset(at, bytes); offset >= 0) {
-    if (!atomic) check_race(offset, bytes, write);
-    return;
+  if (long offset = shared_offset(at, bytes); offset >= 0)
+    return check_shared(at, offset, bytes, access);
+  if (blocks_descend) {
+    polls = std::exchange(polled, address) == address ? polls + 1 : 0;
+    if (polls == kMostPolls) stall();
   }
+  const bool write = access != kRead;
   for (Region& region : regions) {
     if (at < region.begin || at + bytes > region.end || (write && !region.writable)) continue;
     if (&region != regions.data()) std::swap(region, (&region)[-1]);  // the busiest come first
@@ -312,15 +427,15 @@ using namespace sim;
 extern "C" {
 
 #define SIM_CALLBACKS(bytes)                                                      \
-  void __asan_load##bytes##_noabort(void* at) { check_access(at, bytes, false); } \
-  void __asan_store##bytes##_noabort(void* at) { check_access(at, bytes, true); }
+  void __asan_load##bytes##_noabort(void* at) { check_access(at, bytes, kRead); } \
+  void __asan_store##bytes##_noabort(void* at) { check_access(at, bytes, kWrite); }
 SIM_CALLBACKS(1)
 SIM_CALLBACKS(2)
 SIM_CALLBACKS(4)
 SIM_CALLBACKS(8)
 SIM_CALLBACKS(16)
-void __asan_loadN_noabort(void* at, size_t bytes) { check_access(at, bytes, false); }
-void __asan_storeN_noabort(void* at, size_t bytes) { check_access(at, bytes, true); }
+void __asan_loadN_noabort(void* at, size_t bytes) { check_access(at, bytes, kRead); }
+void __asan_storeN_noabort(void* at, size_t bytes) { check_access(at, bytes, kWrite); }
 void __asan_handle_no_return() {}
 
 struct SourceLocation {
@@ -331,13 +446,14 @@ void __ubsan_handle_type_mismatch_v1(const SourceLocation* where, void*) {
   fail("a misaligned access at %s:%u", where->file, where->line);
 }
 
-void simulator_set_buffers(const Region* regions, int count) {
+void simulator_prepare(const Region* regions, int count, bool in_reverse) {
   buffers.assign(regions, regions + count);
+  backwards = in_reverse;
 }
 
 int cuLaunchKernelEx(const bc::LaunchConfig* config, const Entry* entry, void** arguments, void**) {
   std::lock_guard lock(launching);
-  kernel = entry, parameters = arguments, regions = buffers, message[0] = 0;
+  kernel = entry, parameters = arguments, regions = buffers;
   static_bytes = entry->end - entry->shared, dynamic_bytes = config->shared_bytes;
   unsigned cluster = 1;
   for (unsigned i = 0; i < config->attribute_count; ++i)
@@ -357,14 +473,9 @@ int cuLaunchKernelEx(const bc::LaunchConfig* config, const Entry* entry, void** 
     fibers.emplace_back().stack = static_cast<char*>(stack);
     start(fibers.back());
   }
-  for (unsigned z = 0; z < gridDim.z; ++z)
-    for (unsigned y = 0; y < gridDim.y; ++y)
-      for (unsigned x = 0; x < gridDim.x && !message[0]; x += cluster)
-        run_cluster({x, y, z}, threads);
-  if (!message[0]) return 0;
-  for (Fiber& fiber : fibers)
-    if (!fiber.done) start(fiber);
-  return kFailed;
+  threads_descend = blocks_descend = backwards;
+  backwards ? run_grid_backwards(threads) : run_grid(threads);
+  return message[0] ? kFailed : 0;
 }
 
 int cuGetErrorString(int, const char** text) {

@@ -32,6 +32,8 @@ struct Exchanged {
 [[noreturn]] void fail(const char* format, ...);
 int lane();
 void yield();
+// Yields to wait on memory, which another block may have to write.
+void sleep();
 // Returns the number of threads whose predicate held.
 int block_barrier(bool predicate);
 // Waits for the lanes of `mask`, and returns what each handed in.
@@ -40,7 +42,9 @@ void cluster_arrive();
 void cluster_wait();
 const void* in_block(const void* shared, unsigned rank);
 char* dynamic_shared();
-// For accesses that the compiler does not instrument. An atomic one is in no race.
-void check_access(const void* address, unsigned long bytes, bool write, bool atomic = false);
+// kSignalled is a write that an mbarrier orders, so only its bounds are checked.
+enum Access { kRead, kWrite, kAtomic, kSignalled };
+// For accesses that the compiler does not instrument.
+void check_access(const void* address, unsigned long bytes, Access access);
 
 }  // namespace sim

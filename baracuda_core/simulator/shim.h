@@ -1,4 +1,5 @@
-// CUDA's built-ins, for g++. Twins of the inline PTX are in include/ptx/.
+// CUDA's built-ins, for g++. Twins of the inline PTX are in include/ptx/, and shared_variables.py
+// rewrites `__shared__`.
 #pragma once
 
 #include "runtime.h"
@@ -12,7 +13,6 @@
 #define __maxnreg__(count)
 #define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __shared__ static
 #define memcpy __builtin_memcpy
 #define SIM_UNCHECKED __attribute__((no_sanitize("kernel-address")))
 
@@ -42,9 +42,16 @@ inline void __syncwarp(unsigned mask = ~0u) { sim::exchange(mask, nullptr, 0); }
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 inline void __threadfence_system() {}
-inline void __nanosleep(unsigned) { sim::yield(); }
+inline void __nanosleep(unsigned) { sim::sleep(); }
 
 namespace sim {
+
+template <class T>
+T& opaque(T& variable) {
+  T* address = __builtin_addressof(variable);
+  asm("" : "+r"(address));
+  return *address;
+}
 
 template <class T>
 SIM_UNCHECKED T of_lane(const Exchanged& all, int lane) {
@@ -71,7 +78,7 @@ unsigned lanes_where(unsigned mask, T value, T wanted) {
 
 template <class T>
 SIM_UNCHECKED T atomic(T* address, auto update) {
-  check_access(address, sizeof(T), true, true);
+  check_access(address, sizeof(T), kAtomic);
   T old = *address;
   *address = update(old);
   return old;

@@ -1,4 +1,4 @@
 #pragma once
 
 // Its branch for GPUs without the instruction is plain C++.
-#include "../../../../kernels_cu/include/ptx/fp8.cuh"
+#include_next <ptx/fp8.cuh>

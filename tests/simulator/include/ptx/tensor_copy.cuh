@@ -50,13 +50,13 @@ void describe(TensorMap* map, TensorMap*, const void* data, const i32 (&sizes)[3
 SIM_UNCHECKED inline void copy_box(void* shared, const TensorMap* map, i32 x, i32 y, i32 z,
                                    Barrier& arrived) {
   if (u64(shared) % 1024 || x % 8) sim::fail("a box is misaligned");
-  sim::check_access(shared, map->lines * 128, true, true);
+  sim::check_access(shared, map->lines * 128, sim::kSignalled);
   __builtin_memset(shared, 0, map->lines * 128);
   for (i64 line = 0; line < map->lines && y + line < map->sizes[1] && z < map->sizes[2]; ++line) {
     const char* from = map->data + z * map->strides[1] + (y + line) * map->strides[0] + x * 2;
     for (i64 i = 0; i < 64 && x + i < map->sizes[0]; i += 8) {
       const i64 bytes = 2 * (map->sizes[0] - x - i < 8 ? map->sizes[0] - x - i : 8);
-      sim::check_access(from + 2 * i, bytes, false);
+      sim::check_access(from + 2 * i, bytes, sim::kRead);
       __builtin_memcpy(static_cast<char*>(shared) + line * 128 + (2 * i ^ line % 8 * 16),
                        from + 2 * i, bytes);
     }

@@ -30,7 +30,7 @@ SIM_UNCHECKED __attribute__((optimize("O2"), noinline)) void mma(f32 (&d)[4], co
 template <bool Transposed = false>
 SIM_UNCHECKED Pack<u32, 4> load_matrices(const void* row) {
   if (u64(row) % 16) sim::fail("ldmatrix is given a misaligned row");
-  sim::check_access(row, 16, false);
+  sim::check_access(row, 16, sim::kRead);
   const sim::Exchanged& all = sim::exchange(~0u, row, 16);
   const int g = sim::lane() / 4, c = sim::lane() % 4 * 2;
   Pack<u32, 4> words{};
@@ -68,8 +68,8 @@ template <int Bytes>
 SIM_UNCHECKED void copy_head_async(void* shared, const void* global, u32 count) {
   if ((u64(shared) | (count ? u64(global) : 0)) % Bytes) sim::fail("cp.async is misaligned");
   if (count > Bytes) sim::fail("cp.async reads more than it writes");
-  if (count) sim::check_access(global, count, false);
-  sim::check_access(shared, Bytes, true);
+  if (count) sim::check_access(global, count, sim::kRead);
+  sim::check_access(shared, Bytes, sim::kWrite);
   __builtin_memset(shared, 0xff, Bytes);
   PendingCopies& own = own_copies();
   if (own.end - own.first == 256) sim::fail("more than 256 copies are in flight");
@@ -88,7 +88,7 @@ SIM_UNCHECKED void wait_for_copies() {
   for (; own.first < own.end && own.copies[own.first % 256].group < own.groups - Pending;
        ++own.first) {
     auto [to, from, group, size, count] = own.copies[own.first % 256];
-    sim::check_access(to, size, true);
+    sim::check_access(to, size, sim::kWrite);
     __builtin_memset(to, 0, size);
     memcpy(to, from, count);
   }

@@ -1,6 +1,8 @@
 """The releases of each framework that Baracuda works with."""
 
 import re
+from collections.abc import Iterable
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 from baracuda_core.errors import BaracudaError
@@ -34,18 +36,39 @@ def release(version: str) -> tuple[int, ...]:
     return tuple(map(int, numbers[1].split("."))) if numbers else ()
 
 
-def refusal(name: str, version: str, reason: str) -> VersionError:
-    oldest, newest = supported = SUPPORTED[name]
+def is_too_old(name: str, version: str) -> bool:
+    return () < release(version) < release(SUPPORTED[name].oldest)
+
+
+def is_untested(name: str, version: str) -> bool:
+    newest = release(SUPPORTED[name].newest)
+    return release(version)[: len(newest)] > newest
+
+
+def install_command(name: str, distribution: str) -> str:
+    oldest, newest = SUPPORTED[name]
     *major, last = release(newest)
-    beyond = ".".join(map(str, (*major, last + 1)))
+    return f"pip install '{distribution}>={oldest},<{'.'.join(map(str, (*major, last + 1)))}'"
+
+
+def _refusal(name: str, version: str, reason: str) -> VersionError:
+    from importlib.metadata import packages_distributions
+
+    distribution = packages_distributions().get(name, [name])[0]  # CuPy's names its CUDA
     return VersionError(
-        f"{name} {version} {reason}. Baracuda supports {name} {supported}; "
-        f"run pip install '{name}>={oldest},<{beyond}'",
+        f"{name} {version} {reason}. Baracuda supports {name} {SUPPORTED[name]}; "
+        f"run {install_command(name, distribution)}",
         name=name,
     )
 
 
-def require(name: str, version: str) -> None:
-    """Raises VersionError if `version` of the framework `name` is older than the oldest."""
-    if release(version) < release(SUPPORTED[name].oldest):
-        raise refusal(name, version, "is too old")
+def require(name: str, version: str, needs: Iterable[str] = ()) -> None:
+    """Raises VersionError if `version` of the framework `name` is too old, or lacks one of the
+    names in `needs`, each written `module:attribute`."""
+    if is_too_old(name, version):
+        raise _refusal(name, version, "is too old")
+    for needed in needs:
+        try:
+            resolve_name(needed)
+        except (ImportError, AttributeError) as error:
+            raise _refusal(name, version, f"lacks {needed.replace(':', '.')}") from error

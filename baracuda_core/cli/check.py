@@ -10,6 +10,7 @@ import typer
 from baracuda_core import backends, paths
 from baracuda_core.backends.cuda.absent import TYPICAL, typical_gpu
 from baracuda_core.backends.cuda.compiler import cubin_for, nvrtc_version
+from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Backend, Gpu
 from baracuda_core.custom import yaml_files
 from baracuda_core.errors import BackendError, BaracudaError, CompileError
@@ -24,10 +25,14 @@ def _compile(trial: "Trial", gpus: list[Gpu]) -> None:
     except BackendError as error:
         print(f"{trial.found.name}: not compiled for a GPU: {error}")
         return
-    for gpu in gpus:
+    known = [gpu for gpu in gpus if nvrtc_knows(gpu.capability)]
+    for gpu in known:
         for kernel in trial.kernels(gpu):
             cubin_for(kernel, gpu.arch)
-    print(f"{trial.found.name}: compiles for {', '.join(gpu.arch for gpu in gpus)}")
+    if known:
+        print(f"{trial.found.name}: compiles for {', '.join(gpu.arch for gpu in known)}")
+    if unknown := ", ".join(gpu.arch for gpu in gpus if gpu not in known):
+        print(f"{trial.found.name}: not compiled for {unknown}: that takes a newer NVRTC")
 
 
 def _test(trial: "Trial") -> Iterator[str]:

@@ -9,6 +9,7 @@ from baracuda_core.backends.cpu import CpuBackend
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.cuda.compiler import cubin_for
 from baracuda_core.backends.cuda.device import add_calls
+from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Callback, Frame, Launch
@@ -91,6 +92,6 @@ class Simulator(CpuBackend):
         if self.nvrtc and template not in _checked_templates:
             _checked_templates.add(template)
             for arch, gpu in TYPICAL.items():
-                if launch.cluster == 1 or gpu.has_clusters:
+                if (launch.cluster == 1 or gpu.has_clusters) and nvrtc_knows(gpu.capability):
                     cubin_for(launch.kernel, arch)
         return ctypes.addressof(entry)

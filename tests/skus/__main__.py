@@ -37,13 +37,13 @@ def every_sku(ops, archs, jobs):
 
 def with_cu12(ops, archs, jobs):
     """The oldest NVRTC that the extra allows."""
-    site = ROOT / "build" / "nvrtc-cu12"
     extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     wanted = [name for name in extra["cu12"] if name.startswith("cuda-bindings")]
-    wanted += [name.replace(">=", "==") + ".*" for name in extra["cu12"] if "nvrtc" in name]
+    (nvrtc,) = [name.replace(">=", "==") for name in extra["cu12"] if "nvrtc" in name]
+    site = ROOT / "build" / nvrtc
     if not site.exists():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site]
-        subprocess.run([*pip, *wanted], check=True)
+        subprocess.run([*pip, *wanted, nvrtc], check=True)
     sources = [Kernel(str(p.relative_to(paths.KERNELS)), "") for p in paths.KERNELS.rglob("*.cu")]
     by_arch = {}
     for arch in archs:

@@ -9,7 +9,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from baracuda_core import CompileError
+from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.cuda.compiler import compile_kernel, nvrtc_version
+from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.precompile import cores
 
@@ -54,6 +56,7 @@ if __name__ == "__main__":  # in an environment with another NVRTC, and no PyTor
     path, major, jobs = sys.argv[1:]
     assert nvrtc_version()[0] == int(major), f"NVRTC {nvrtc_version()} was loaded"
     by_arch = pickle.loads(Path(path).read_bytes())
+    by_arch = {arch: by_arch[arch] for arch in by_arch if nvrtc_knows(TYPICAL[arch].capability)}
     failed = [*errors(by_arch, int(jobs))]
     version, count = ".".join(map(str, nvrtc_version())), sum(map(len, by_arch.values()))
     print(*failed, f"NVRTC {version}: {count} kernels, {len(failed)} failed", sep="\n")

@@ -32,9 +32,26 @@ def loaded_libraries() -> dict[int, str]:
 
 
 def cuda_major() -> int:
-    """The one that a framework has loaded, or else the driver's."""
-    major = max(loaded_libraries(), default=(driver_version() or 13000) // 1000)
-    return min(max(major, 12), 13)
+    """The one that a framework has loaded, if the driver runs it, or else the driver's."""
+    most = (driver_version() or 13000) // 1000
+    return max(min(max(loaded_libraries(), default=most), most, 13), 12)
+
+
+def newer_than_driver(what: str, major: int) -> str | None:
+    """Within a major version, any driver runs any toolkit's machine code and libraries."""
+    most = (driver_version() or 0) // 1000
+    if not 0 < most < major:
+        return None
+    packages = f", or uninstall CUDA {major}'s packages and run {install_command(what)}"
+    return (
+        f"{what} is from CUDA {major}, but the driver runs only CUDA {most}; "
+        f"update the driver{packages * (most >= 12)}"
+    )
+
+
+def _too_new() -> str | None:
+    loaded = loaded_libraries()
+    return newer_than_driver(loaded[max(loaded)], max(loaded)) if loaded else None
 
 
 def install_command(wanted: str) -> str:
@@ -71,12 +88,22 @@ def load(name: str) -> ctypes.CDLL:
         loaded = loaded_libraries()
         path = bindings("cuda.pathfinder").load_nvidia_dynamic_lib(name).abs_path
         require_one_major(path, loaded)
+        # NVRTC alone is of use without the driver: it compiles ahead for other machines.
+        if name != "nvrtc" and (reason := _too_new()):
+            raise BackendError(reason)
         return ctypes.CDLL(path)
     except BackendError:
         raise
     except (RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0][:200]
         raise BackendError(f"cannot load {name} ({reason}); run {install_command(name)}") from None
+
+
+@cache
+def nvrtc_knows(capability: int) -> bool:
+    """sm_100 came with CUDA 12.8."""
+    load("nvrtc")
+    return capability in checked(bindings("cuda.bindings.nvrtc").nvrtcGetSupportedArchs(), "NVRTC")
 
 
 def function_address(library: ctypes.CDLL, symbol: str) -> int:
@@ -87,6 +114,8 @@ def checked(result: tuple[Any, ...], action: str) -> Any:
     """The values that a cuda.bindings call returned after its status."""
     status, *values = result
     if status:
-        error = OutOfMemoryError if status.name.endswith("OUT_OF_MEMORY") else BackendError
-        raise error(f"{action} failed: {status.name}")
+        message = f"{action} failed: {status.name}"
+        if status.name.endswith("OUT_OF_MEMORY"):
+            raise OutOfMemoryError(message)
+        raise BackendError(f"{message}: {reason}" if (reason := _too_new()) else message)
     return values[0] if len(values) == 1 else values

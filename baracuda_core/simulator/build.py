@@ -62,7 +62,9 @@ def _flags() -> list[str]:
 
 @cache
 def _tools_digest() -> str:
-    return key_of(source_digest(SHIM, ()), Path(shared_variables.__file__).read_text(), KERNEL_FLAGS)
+    return key_of(
+        source_digest(SHIM, ()), Path(shared_variables.__file__).read_text(), KERNEL_FLAGS
+    )
 
 
 def _digest(kernel: Kernel) -> str:

@@ -108,6 +108,8 @@ def test_cu12_admits_what_pytorch_pins_for_cuda_12_6(nvrtc):
         "nvidia-cufft-cu12": "11.3.0.4",
         "nvidia-cusolver-cu12": "11.7.1.2",
     }
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
     ours = {r.name: r.specifier for r in map(Requirement, extras["cu12"] + extras["cudnn-cu12"])}
     assert [name for name, pin in pins.items() if pin not in ours[name]] == []

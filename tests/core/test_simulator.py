@@ -84,7 +84,7 @@ def test_races_on_shared_variables(tmp_path, name):
     for backwards in False, True:
         y = launch(tmp_path, body, backwards=backwards, above=above)
         assert y.tolist() == list(range(0, 128, 2))
-        with pytest.raises(bc.BackendError, match="block 1 .* race"):
+        with pytest.raises(bc.BackendError, match=r"block 1 .* race"):
             launch(tmp_path, body, grid=2, backwards=backwards, above=above)
 
 

@@ -9,6 +9,7 @@ from baracuda_core.backends.cpu import CpuBackend
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.cuda.compiler import cubin_for
 from baracuda_core.backends.cuda.device import add_calls
+from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Callback, Frame, Launch
@@ -29,9 +30,13 @@ def byte_extent(ref: Ref) -> tuple[int, int]:
 
 class Simulator(CpuBackend):
     """`nvrtc` is "templates" to compile the first use of each kernel template with NVRTC too, for
-    every architecture that can run it, or "all" to do so for each kernel on this one as well."""
+    every architecture that can run it, or "all" to do so for each kernel on this one as well.
+
+    While `backwards` is set, blocks and threads run from last to first, so that a result which
+    depends on their order changes."""
 
     name = "simulator"
+    backwards = False
 
     def __init__(self, gpu: Gpu = HOPPER, nvrtc: str | None = None) -> None:
         self.gpu, self.nvrtc = gpu, nvrtc
@@ -57,7 +62,7 @@ class Simulator(CpuBackend):
                 if fresh:
                     ctypes.memset(address + low, POISON, high - low)
             array = (ctypes.c_int64 * len(regions))(*regions)
-            build.runtime().simulator_set_buffers(array, len(regions) // 3)
+            build.runtime().simulator_prepare(array, len(regions) // 3, self.backwards)
 
         Callback(guard).add_to(program)
         for step in built.steps:
@@ -87,6 +92,6 @@ class Simulator(CpuBackend):
         if self.nvrtc and template not in _checked_templates:
             _checked_templates.add(template)
             for arch, gpu in TYPICAL.items():
-                if launch.cluster == 1 or gpu.has_clusters:
+                if (launch.cluster == 1 or gpu.has_clusters) and nvrtc_knows(gpu.capability):
                     cubin_for(launch.kernel, arch)
         return ctypes.addressof(entry)

@@ -10,12 +10,15 @@ ops:
       params: Tensors, grads: Tensors, exp_avgs: Tensors, exp_avg_sqs: Tensors, steps: Tensors, *,
       lr: Scalar = 1e-3, beta1: Scalar = 0.9, beta2: Scalar = 0.999, eps: Scalar = 1e-8,
       weight_decay: Scalar = 0.0, maximize: bool = False, max_exp_avg_sqs: Tensors = None,
-      master_params: Tensors = None, grad_scale: Scalar = None, found_inf: Scalar = None
+      master_params: Tensors = None, follow_params: bool = False, grad_scale: Scalar = None,
+      found_inf: Scalar = None
     doc: >
       One step of Adam, in place. Each list has a tensor for each parameter, of any float dtype;
       `steps` are 0-d counters, which start at 0 and are advanced here. `max_exp_avg_sqs` selects
-      AMSGrad. With `master_params`, those are updated and `params` become their rounded copies.
-      Gradients are divided by `grad_scale`, and nothing changes if `found_inf` is not zero.
+      AMSGrad. With `master_params`, those are updated and `params` become their rounded copies;
+      with `follow_params`, an element of `params` that is no longer such a copy first replaces its
+      master. Gradients are divided by `grad_scale` as they are read, and nothing changes if
+      `found_inf` is not zero.
     departures: It is the step of torch.optim.Adam as a function; baracuda_torch.optim has the class.
     mutates: [params, exp_avgs, exp_avg_sqs, steps, max_exp_avg_sqs, master_params]
     skus: [{backend: [numpy, kernel], planner: plan_adam}]
@@ -28,7 +31,8 @@ ops:
       params: Tensors, grads: Tensors, exp_avgs: Tensors, exp_avg_sqs: Tensors, steps: Tensors, *,
       lr: Scalar = 1e-3, beta1: Scalar = 0.9, beta2: Scalar = 0.999, eps: Scalar = 1e-8,
       weight_decay: Scalar = 1e-2, maximize: bool = False, max_exp_avg_sqs: Tensors = None,
-      master_params: Tensors = None, grad_scale: Scalar = None, found_inf: Scalar = None
+      master_params: Tensors = None, follow_params: bool = False, grad_scale: Scalar = None,
+      found_inf: Scalar = None
     doc: As `adam_step`, but weight decay shrinks the parameters and stays out of the moments.
     departures: It is the step of torch.optim.AdamW as a function; baracuda_torch.optim has the class.
     traits: {decoupled: true}
@@ -39,7 +43,8 @@ ops:
       params: Tensors, grads: Tensors, momentum_buffers: Tensors = None, steps: Tensors = None, *,
       lr: Scalar = 1e-3, momentum: Scalar = 0.0, dampening: Scalar = 0.0,
       weight_decay: Scalar = 0.0, nesterov: bool = False, maximize: bool = False,
-      master_params: Tensors = None, grad_scale: Scalar = None, found_inf: Scalar = None
+      master_params: Tensors = None, follow_params: bool = False, grad_scale: Scalar = None,
+      found_inf: Scalar = None
     doc: >
       One step of gradient descent, in place, with momentum if there are `momentum_buffers`, which
       start as zeros. With `steps`, the first step is not dampened, as in PyTorch. The other
@@ -55,8 +60,8 @@ ops:
     signature: >
       params: Tensors, grads: Tensors, state_sums: Tensors, steps: Tensors, *, lr: Scalar = 1e-2,
       lr_decay: Scalar = 0.0, eps: Scalar = 1e-10, weight_decay: Scalar = 0.0,
-      maximize: bool = False, master_params: Tensors = None, grad_scale: Scalar = None,
-      found_inf: Scalar = None
+      maximize: bool = False, master_params: Tensors = None, follow_params: bool = False,
+      grad_scale: Scalar = None, found_inf: Scalar = None
     doc: >
       One step of Adagrad, in place. `state_sums` collect the squared gradients. The other arguments
       are as in `adam_step`.
@@ -71,7 +76,7 @@ ops:
       params: Tensors, grads: Tensors, exp_avgs: Tensors, exp_avg_sqs: Tensors, steps: Tensors, *,
       lr: Scalar = 1e-3, beta1: Scalar = 0.9, beta2: Scalar = 0.999, eps: Scalar = 1e-6,
       weight_decay: Scalar = 1e-2, maximize: bool = False, master_params: Tensors = None,
-      grad_scale: Scalar = None, found_inf: Scalar = None
+      follow_params: bool = False, grad_scale: Scalar = None, found_inf: Scalar = None
     doc: >
       One step of LAMB, in place. With u the bias-corrected Adam direction plus weight_decay * p,
       p -= lr * u * norm(p) / norm(u). Norms are of each tensor, and their ratio counts as 1 if

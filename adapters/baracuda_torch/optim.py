@@ -3,6 +3,7 @@
 They take the arguments of PyTorch's classes and exchange state dicts with them. `foreach`, `fused`
 and `capturable` are accepted and change nothing. Two options are new: `master_weights` keeps a
 float32 copy of each 16-bit parameter, and float32 state; `state_dtype` sets the state's dtype.
+An element of a parameter that was edited since the last step replaces its copy.
 To change the learning rate of a captured step, pass it as a tensor on the parameters' device.
 """
 
@@ -32,10 +33,11 @@ _LISTS = {
 }
 _OPTIONS = {"maximize": False, "master_weights": False, "state_dtype": None}
 _IGNORED = ("foreach", "fused", "capturable", "differentiable")
+_NOT_DIFFERENTIABLE = "a step cannot be 'differentiable'"
 
 
 def _real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _has_master(group: Group, param: Tensor) -> bool:
@@ -49,6 +51,12 @@ def _dtype_of(key: str, group: Group, param: Tensor) -> torch.dtype:
     return usual if param.is_complex() else group["state_dtype"] or usual
 
 
+def _unscale(grads: list[Tensor], scale: Tensor) -> None:
+    wide = any(grad.dtype == torch.float64 for grad in grads)
+    norm = grads[0].new_empty((), dtype=torch.float64 if wide else torch.float32)
+    bt.grad_unscale_clip(grads, scale, out=(grads, norm, norm.new_empty((), dtype=torch.float32)))
+
+
 class _Optimizer(torch.optim.Optimizer):
     _step_supports_amp_scaling = True  # GradScaler then hands over `grad_scale` and `found_inf`
     _numbers: ClassVar[tuple[str, ...]]  # a group's entries that the op takes by the same name
@@ -56,7 +64,7 @@ class _Optimizer(torch.optim.Optimizer):
     def __init__(self, params: ParamsT, options: Mapping[str, Any], **defaults: Any) -> None:
         if unknown := options.keys() - {*_OPTIONS, *_IGNORED}:
             raise ArgumentTypeError(f"{type(self).__name__} has no option {min(unknown)!r}")
-        require(not options.get("differentiable"), "a step cannot be 'differentiable'")
+        require(not options.get("differentiable"), _NOT_DIFFERENTIABLE)
         own = {name: options.get(name, default) for name, default in _OPTIONS.items()}
         super().__init__(params, {**defaults, **own})
 
@@ -67,6 +75,7 @@ class _Optimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _check(self, group: Group) -> None:
+        require(not group.get("differentiable"), _NOT_DIFFERENTIABLE)
         numbers = {name: (group[name], math.inf) for name in self._numbers if name != "dampening"}
         numbers.update({f"betas[{i}]": (b, 1) for i, b in enumerate(group.get("betas", ()))})
         for name, (value, limit) in numbers.items():
@@ -120,7 +129,7 @@ class _Optimizer(torch.optim.Optimizer):
             mastered = _has_master(group, param)
             lists = calls[param.device, mastered]
             lists["params"].append(_real(param))
-            lists["grads"].append(_real(grad))
+            lists["grads"].append(_real(grad.resolve_conj()))
             for key in [*keys, "master_param"] if mastered else keys:
                 if (tensor := self.state[param].get(key)) is None:
                     tensor = self.state[param][key] = self._initial(key, group, param)
@@ -141,7 +150,10 @@ class _Optimizer(torch.optim.Optimizer):
                         device = value.device if value.is_cpu else lists["params"][0].device
                         numbers[name] = value.reshape(()).to(device)
                 flags = {name: group[name] for name in ("maximize", "nesterov") if name in group}
-                self._op(group)(**lists, **numbers, **flags)
+                self._op(group)(**lists, **numbers, **flags, follow_params=True)
+                # Only now, since a float16 gradient may underflow.
+                if (scale := numbers["grad_scale"]) is not None:
+                    _unscale(lists["grads"], scale)
         return loss
 
 
@@ -197,8 +209,10 @@ class AdamW(Adam):
             params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options
         )
 
-    def _op(self, group: Group) -> Any:
-        return bt.adamw_step
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # which may be Adam's
+            group["decoupled_weight_decay"] = True
 
 
 class SGD(_Optimizer):

@@ -94,6 +94,62 @@ def test_master_weights_survive_a_checkpoint(device):
     assert all(torch.equal(param, master.bfloat16()) for param, master in zip(ours, masters))
 
 
+def prune(params):
+    for param in params:
+        param.data.mul_(param.data > 0)
+
+
+def fill(params):
+    with torch.no_grad():
+        params[1].fill_(5)
+
+
+def load(params):
+    holder = torch.nn.ParameterList(params)
+    holder.load_state_dict({k: torch.full_like(v, 9) for k, v in holder.state_dict().items()})
+
+
+def rebind(params):
+    params[0].data = torch.full_like(params[0], -7)
+
+
+@pytest.mark.parametrize("case", ["adamw", "sgd", "lamb"])
+def test_master_weights_follow_edits_and_keep_the_other_digits(device, case):
+    name, reference, options = PAIRS[case]
+    ours, theirs = parameters(device, torch.bfloat16), parameters(dtype=torch.float64)
+    ours[1].data = ours[1].data.half()
+    optimizer = getattr(bt.optim, name)(ours, **options, master_weights=True)
+    plain = reference(theirs, **options)
+    for turn, edit in enumerate([prune, fill, rebind, load]):
+        for params, each in (ours, optimizer), (theirs, plain):
+            train(each, [3 * turn + 1])
+            edit(params)
+            train(each, [3 * turn + 2])
+        assert_follows([optimizer.state[param]["master_param"] for param in ours], theirs)
+
+
+@pytest.mark.gpu
+def test_a_captured_step_follows_an_edit():
+    param = torch.ones(5000, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    param.grad, optimizer = torch.ones_like(param), bt.optim.SGD([param], 0.25, master_weights=True)
+    optimizer.step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        optimizer.step()
+    param.data[::2] = 4
+    graph.replay()
+    assert param.tolist() == [3.75, 0.5] * 2500
+
+
+def test_a_group_of_adamw_may_couple_its_decay():
+    ours, theirs = parameters(), parameters()
+    for params, kind in (ours, bt.optim.AdamW), (theirs, torch.optim.AdamW):
+        optimizer = kind([{"params": params, "decoupled_weight_decay": False}], 0.1, weight_decay=1)
+        train(optimizer, range(3))
+        optimizer.load_state_dict(optimizer.state_dict())  # which decouples it
+        train(optimizer, range(3))
+    assert_follows(ours, theirs)
+
+
 def test_complex_parameters():
     ours, theirs = (parameters(dtype=torch.complex64) for _ in range(2))
     train(bt.optim.Adam(ours, 0.1), range(5))
@@ -112,6 +168,17 @@ def test_grad_scaler_skips_a_step_that_overflowed(device):
             scaler.update()
         assert optimizer.state[params[0]]["step"] == 3
     assert_follows(ours, theirs)
+    assert_follows([param.grad for param in ours], [param.grad for param in theirs])
+
+
+def test_a_step_reads_float16_gradients_before_they_are_unscaled(device):
+    param = torch.zeros(3, device=device, dtype=torch.float16, requires_grad=True)
+    optimizer = bt.optim.SGD([param], 2.0**20, master_weights=True)
+    scaler = torch.amp.GradScaler(param.device.type)
+    scaler.scale(param.float() @ torch.tensor([2**-30, 2**-10, 0], device=device)).backward()
+    scaler.step(optimizer)
+    assert param.tolist() == [-(2**-10), -(2**10), 0]
+    assert param.grad.tolist() == [0, 2**-10, 0]
 
 
 def test_clipping_in_place(device):

@@ -30,6 +30,9 @@ def _step(kind, params, grads, state, master_params=None, grad_scale=1, found_in
     if found_inf:
         return
     weights = master_params or params
+    if options.pop("follow_params", False):
+        for param, weight in zip(params, weights):
+            weight.copy_(weight.where(weight.half() == param, param))  # as the samples store them
     optimizer = kind(
         weights, **{k: v.item() if torch.is_tensor(v) else v for k, v in options.items()}
     )
@@ -95,7 +98,7 @@ def _counters(count=None):
 
 
 def _samples(t, domains, **options):
-    """Plain; mixed precision with all but the betas on the device; and too many for one launch."""
+    """Plain; mixed precision with all but the betas on the device; pruned; too many to launch."""
     yield call(*_lists(t, None, None, *domains), _counters(), lr=0.1, weight_decay=0.3, **options)
     (masters, *state), narrow = (
         _lists(t, None, *domains),
@@ -106,6 +109,10 @@ def _samples(t, domains, **options):
     yield call(
         *narrow, *state, _counters(), master_params=masters, maximize=True, **on_device, **options
     )
+    masters, grads, *state = _lists(t, None, None, *domains)
+    pruned = [master.half() * (master > 0) for master in masters]
+    following = {"master_params": masters, "follow_params": True}
+    yield call(pruned, grads, *state, _counters(), **following, **options)
     yield call(*_lists(t, None, None, *domains, shapes=[(3,)] * 101), _counters(101), **options)
 
 

@@ -4,7 +4,6 @@ import copy
 import gc
 import inspect
 import pickle
-from collections import Counter
 from contextlib import nullcontext
 
 import pytest
@@ -15,7 +14,6 @@ from torch.testing import assert_close
 
 import baracuda_torch as bt
 from baracuda_bench import training
-from baracuda_torch.front import TorchFront
 from references.networks import decoder, distance, gradients, loss_and_gradients, scrambled, text
 
 pytestmark = pytest.mark.parametrize(
@@ -24,19 +22,6 @@ pytestmark = pytest.mark.parametrize(
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
 FUSED = ("rms_norm", "add_rms_norm", "gated_mlp", "qkv_projection", "rope", "linear_cross_entropy")
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """Counts the calls of our ops that record a gradient."""
-    counts, results = Counter(), TorchFront.results
-
-    def counting(self, op, *rest):
-        counts[op.name] += bool(torch.is_grad_enabled() and not op.entry.serves)
-        return results(self, op, *rest)
-
-    monkeypatch.setattr(TorchFront, "results", counting)
-    return counts
 
 
 def pair(model):
@@ -90,7 +75,7 @@ def test_report_and_state(device, calls):
     assert inspect.signature(model.forward) == inspect.signature(other.forward)
     other(ids, labels=ids)
     assert not calls
-    assert model(ids, labels=ids).logits is None
+    model(ids, labels=ids)
     assert all(calls[name] for name in FUSED)
 
 
@@ -171,6 +156,18 @@ def test_bfloat16_is_as_near_to_float64(autocast, device):
         assert loss.dtype == torch.float32
         errors.append(distance({"loss": loss.detach(), **gradients(each)}, exact))
     assert errors[0] < 1.5 * errors[1]
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_every_result_has_the_plain_dtype(dtype, autocast, device):
+    found, ids = [], text(device)
+    for model in pair(decoder("Qwen3", device, num_hidden_layers=1).to(dtype)):
+        with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=autocast):
+            loss, logits, cache, states = model(ids, labels=ids, output_hidden_states=True).values()
+        stored = cache.layers[0].keys, cache.layers[0].values
+        found.append([x.dtype for x in (loss, logits, *stored, *states)])
+    assert found[0] == found[1]
 
 
 def test_copies_and_saved_models(device, tmp_path, calls):

@@ -1,11 +1,24 @@
 """`patch`: a model's layers, moved to our fused ops in place."""
 
+import sys
+
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
+from baracuda_core import versions
 from baracuda_core.errors import ArgumentTypeError
-from baracuda_torch.patching import decoders, norms
-from baracuda_torch.patching.classes import Replacement, definer, is_patched, patched_class
+from baracuda_torch.patching import norms
+from baracuda_torch.patching.classes import (
+    Replacement,
+    definer,
+    is_patched,
+    patched_class,
+    runs_library_code,
+)
+
+
+def _is_of_transformers(cls: type) -> bool:
+    return any(base.__module__.startswith("transformers.") for base in cls.__mro__)
 
 
 def _replacement(module: nn.Module) -> Replacement | None:
@@ -14,17 +27,26 @@ def _replacement(module: nn.Module) -> Replacement | None:
     if owns_class or is_patched(module) or "forward" in vars(module):
         return None
     source = definer(type(module))
-    return norms.replacement(source) or decoders.replacement(source, module)
+    if _is_of_transformers(source):
+        from baracuda_torch.patching import decoders
+
+        found = decoders.replacement(source, module)
+    else:
+        found = norms.replacement(source)
+    return found if found and runs_library_code(type(module)) else None
 
 
 def patch(model: nn.Module) -> dict[str, str]:
     """Moves to fused ops, in place, every torch.nn norm and the norms, gated MLPs, RoPE and loss
-    of a transformers Llama, Mistral or Qwen. Parameters, hooks and the state dict are kept.
+    of a transformers Llama, Mistral or Qwen. Parameters, hooks and the state dict are kept, and
+    code that was replaced, before or after, still runs.
 
     Returns {name of a changed module: the op that it now calls}; the model's own name is "".
     """
     if not isinstance(model, nn.Module):
         raise ArgumentTypeError(f"patch: 'model' must be a torch.nn.Module, not {type(model)}")
+    if any(_is_of_transformers(type(module)) for module in model.modules()):
+        versions.require("transformers", sys.modules["transformers"].__version__)
     changes = [
         (name, module, found.op, patched_class(module.__class__, found.methods))
         for name, module in model.named_modules()
@@ -32,4 +54,4 @@ def patch(model: nn.Module) -> dict[str, str]:
     ]
     for _, module, _, cls in changes:
         module.__class__ = cls
-    return {name: op for name, _, op, _ in changes}
+    return {name: op for name, _, op, _ in changes if op}

@@ -1,73 +1,140 @@
 """A module is patched by giving it a subclass of its class, so that no other model changes."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, update_wrapper
+from inspect import unwrap
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
-# The class to be patched -> the methods that its subclass overrides.
+from baracuda_torch.patching.plain import Original, is_unhooked, is_unobserved
+
+# The class to be patched -> the fused forms of its methods. One that returns None has done
+# nothing, and leaves the call to the class. Pickles name these functions.
 Methods = Callable[[Any], dict[str, Any]]
 
 
 class Replacement(NamedTuple):
-    op: str
+    op: str | None
     methods: Methods
 
 
-def definer(cls: type) -> type:
-    """The class whose `forward` this one runs."""
-    return next(base for base in cls.__mro__ if "forward" in vars(base))
+class StandIn:
+    """A module with other values for some attributes, to run the module's own code on."""
+
+    def __init__(self, module: Any, /, **attributes: Any) -> None:
+        self.stands_for = module
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stands_for, name)
+
+
+def uncast(x: torch.Tensor) -> AbstractContextManager[Any]:
+    """Turns autocast off, for an op that must keep the dtypes of the code that it stands for."""
+    kind = x.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+def definer(cls: type, name: str = "forward") -> type:
+    """The class whose method this one runs."""
+    return next(base for base in cls.__mro__ if name in vars(base))
+
+
+def _original(cls: type, name: str) -> Original:
+    source = definer(cls, name)
+    # Some releases of transformers make the rotary tables under no_grad.
+    decorators = ("torch.utils._contextlib",) * source.__name__.endswith("RotaryEmbedding")
+    return Original(source, name, decorators)
+
+
+def runs_library_code(cls: type) -> bool:
+    """Whether what `forward` does is what torch or transformers wrote."""
+    names = [name for name in ("forward", "_apply_instance_norm") if hasattr(cls, name)]
+    return all(
+        definer(cls, name).__module__.startswith(("torch.", "transformers."))
+        and _original(cls, name).is_in_place()
+        for name in names
+    )
 
 
 def is_patched(module: nn.Module) -> bool:
-    return hasattr(type(module), "_baracuda_patched")
+    return hasattr(type(module), "_baracuda_patch")
 
 
-def is_unhooked(module: nn.Module) -> bool:
-    """Whether a call of the module is its class's `forward` and nothing else."""
-    forward_hooks = module._forward_hooks or module._forward_pre_hooks
-    backward_hooks = module._backward_hooks or module._backward_pre_hooks
-    return not (forward_hooks or backward_hooks or "forward" in module.__dict__)
-
-
-def is_plain_linear(module: Any) -> bool:
-    if not isinstance(module, nn.Linear) or type(module).forward is not nn.Linear.forward:
+def would_run(module: nn.Module, methods: Methods) -> bool:
+    """Whether a call of the module would be the fused `forward` of `methods` and nothing else."""
+    if not is_patched(module):
         return False
-    return is_unhooked(module) and type(module.weight) in (nn.Parameter, Tensor)
+    patch = type(module)._baracuda_patch  # type: ignore[attr-defined]
+    ours = patch.methods is methods and type(module).forward is patch.overrides["forward"]
+    return ours and patch.applies("forward") and is_unhooked(module)
+
+
+def with_body(function: Any, body: Callable[..., Any]) -> Callable[..., Any]:
+    """The function's decorators around another body."""
+    if not (inner := getattr(function, "__wrapped__", None)):
+        return body
+    replaced = CellType(with_body(inner, body))
+    cells = tuple(replaced if c.cell_contents is inner else c for c in function.__closure__)
+    return _copied(function, function.__globals__, cells)
 
 
 def rebound(function: Any, **names: Any) -> Callable[..., Any]:
-    """The function's own code and decorators, with other values for some of its globals."""
-    scope, cells = function.__globals__, function.__closure__
-    if inner := getattr(function, "__wrapped__", None):
-        replaced = CellType(rebound(inner, **names))
-        cells = tuple(replaced if cell.cell_contents is inner else cell for cell in cells)
-    else:
-        scope = {**scope, **names}
-        del scope["__name__"]  # by which torch.compile would look the globals up in the module
-    copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
+    """The function's own code and decorators, with other values for some of its globals. The rest
+    are copied, so `names` must cover those that a user might replace."""
+    body = unwrap(function)
+    scope = {**body.__globals__, **names}
+    del scope["__name__"]  # by which torch.compile would look the globals up in the module
+    return with_body(function, _copied(body, scope, body.__closure__))
+
+
+def _copied(function: Any, scope: dict[str, Any], cells: Any) -> Callable[..., Any]:
+    # torch.compile counts compilations, and limits them, for each code object.
+    copy = FunctionType(function.__code__.replace(), scope, None, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
-    return with_signature(function, copy) if inner else copy
+    return copy
 
 
-def with_signature(original: Callable[..., Any], forward: Callable[..., Any]) -> Callable[..., Any]:
-    """transformers reads a model's arguments from the signature of its `forward`."""
-    return update_wrapper(forward, original, updated=())
+class _Patch:
+    """The subclass has the name of `cls`, by which transformers saves, splits and inspects a
+    model."""
 
+    def __init__(self, cls: type, methods: Methods) -> None:
+        self.cls, self.methods, fused = cls, methods, methods(cls)
+        self.originals = {name: _original(cls, name) for name in fused}
+        self.overrides = {name: self._override(name, form) for name, form in fused.items()}
 
-def _blank(cls: type, methods: Methods) -> object:
-    return object.__new__(patched_class(cls, methods))
+        def reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:
+            return _blank, (cls, methods), module.__getstate__()
+
+        names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+        own = {"__reduce_ex__": reduce, "_baracuda_patch": self}
+        self.subclass = type(cls.__name__, (cls,), {**names, **own, **self.overrides})
+
+    def applies(self, name: str) -> bool:
+        return self.originals[name].is_same(getattr(self.cls, name)) and is_unobserved()
+
+    def _override(self, name: str, fused: Callable[..., Any]) -> Callable[..., Any]:
+        def method(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            result = fused(module, *args, **kwargs) if self.applies(name) else None
+            if result is None:
+                return getattr(super(self.subclass, module), name)(*args, **kwargs)  # type: ignore[arg-type]
+            return result
+
+        # transformers reads a model's arguments from the signature of its `forward`.
+        own = _copied(method, method.__globals__, method.__closure__)
+        return update_wrapper(own, getattr(self.cls, name), updated=())
 
 
 @cache
 def patched_class(cls: type, methods: Methods) -> type:
-    """It has the name of `cls`, by which transformers saves, splits and inspects a model."""
+    return _Patch(cls, methods).subclass
 
-    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
-        return _blank, (cls, methods), self.__getstate__()
 
-    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    own = {"__reduce_ex__": reduce, "_baracuda_patched": True}
-    return type(cls.__name__, (cls,), {**names, **own, **methods(cls)})
+def _blank(cls: type, methods: Methods) -> object:
+    return object.__new__(patched_class(cls, methods) if runs_library_code(cls) else cls)

@@ -1,26 +1,46 @@
 """The norms of torch.nn. Each keeps its own code, which finds our ops in the place of `F`."""
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
 import baracuda_torch as bt
-from baracuda_core.errors import require
-from baracuda_torch.patching.classes import Replacement, rebound
+from baracuda_torch.patching.classes import Replacement, StandIn, rebound
+from baracuda_torch.patching.plain import Original, are_plain
+
+
+def _ours_unless_replaced(name: str) -> Callable[..., Any]:
+    public, native = Original(F, name), Original(torch, name)
+
+    def norm(*args: Any, **kwargs: Any) -> Any:
+        tensors = [x for x in args[1:] if isinstance(x, Tensor)]
+        fuses = public.is_in_place() and native.is_in_place() and are_plain(args[0], *tensors)
+        return getattr(bt if fuses else F, name)(*args, **kwargs)
+
+    return norm
+
+
+_NORMS = ("layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm")
+_FUNCTIONAL = StandIn(F, **{name: _ours_unless_replaced(name) for name in _NORMS})
+_LOCAL_RESPONSE = Original(F, "local_response_norm")
 
 
 def _through_ours(cls: Any) -> dict[str, Any]:
     name = "_apply_instance_norm" if issubclass(cls, _InstanceNorm) else "forward"
-    return {name: rebound(getattr(cls, name), F=bt)}
+    return {name: rebound(getattr(cls, name), F=_FUNCTIONAL)}
 
 
 def _local_response(self: nn.LocalResponseNorm, input: Tensor) -> Any:
     """input / (k + alpha * the mean square of `size` neighbouring channels) ^ beta"""
-    require(input.ndim >= 3, "LocalResponseNorm: 'input' needs three axes or more")
-    if not input.numel():
-        return input
+    if not (_LOCAL_RESPONSE.is_in_place() and are_plain(input)):
+        return None
+    if input.ndim < 3 or not input.numel():
+        return None
     squares = bt.square(input).flatten(2).unsqueeze(1)
     padded = bt.pad(squares, (0, 0, self.size // 2, (self.size - 1) // 2))
     means = bt.avg_pool2d(padded, (self.size, 1), 1).reshape(input.shape)

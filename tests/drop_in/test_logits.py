@@ -275,6 +275,11 @@ def test_logits_within_a_compiled_graph(models, device):
 
 
 def test_logits_into_a_compiled_function(models):
+    def objective(x):
+        return x[:, 1:].double().logsumexp(-1).mean() + x.float().clone().mean()
+
     for model in models:
-        compiled(lambda x: x.logsumexp(-1).mean(), [])(run(model).logits).backward()
+        function = torch.compile(objective, backend="aot_eager", fullgraph=True)
+        for _ in range(2):
+            function(run(model).logits).backward()
     assert_close(*map(gradients, models), **CLOSE)

@@ -152,7 +152,8 @@ def small(**options):
 
 def step(model):
     found = loss_and_gradients(model, text(), labels=text())
-    return {name: x for name, x in found.items() if x is not None}
+    weights = dict(model.named_parameters())
+    return {name: torch.zeros_like(weights[name]) if x is None else x for name, x in found.items()}
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -162,7 +163,7 @@ def test_a_change_is_honoured(name, when):
     usual = step(plain)
     with CHANGES[name](plain):
         expected = step(plain)
-    assert usual.keys() != expected.keys() or distance(usual, expected) > 1e-2
+    assert usual.keys() != expected.keys() or distance(expected, usual) > 1e-2
     if when == "after":
         bt.patch(patched)
         step(patched)

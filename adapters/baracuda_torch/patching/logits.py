@@ -81,6 +81,7 @@ class LazyLogits(Tensor):
         lazy._compute = compute
         return lazy
 
+    @property
     def _value(self) -> Tensor:
         if self._compute:
             with torch.inference_mode(False), torch.no_grad():
@@ -91,12 +92,24 @@ class LazyLogits(Tensor):
     @classmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        values, named = tree_map_only(cls, cls._value, (args, kwargs or {}))
+        values, named = tree_map_only(cls, lambda x: x._value, (args, kwargs or {}))
         result = func(*values, **named)
         if torch.Tag.inplace_view in func.tags and isinstance(args[0], cls):
             with torch._C._DisableTorchDispatch():
                 args[0].as_strided_(result.shape, result.stride(), result.storage_offset())
         return result
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        """With its inverse, this lets a compiled function take the logits as an argument."""
+        return ["_value"], None
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], _: None, shape: Any, strides: Any) -> Tensor:
+        value = inner["_value"]
+        options = {"dtype": value.dtype, "device": value.device}
+        made = Tensor._make_wrapper_subclass(LazyLogits, shape, strides, **options)
+        made._compute, made._computed = None, value
+        return made
 
     def float(self, **options: Any) -> Tensor:
         return self.to(torch.float32, **options)
@@ -115,6 +128,9 @@ class LazyLogits(Tensor):
                 return _Convert.apply(self, self.dtype)  # type: ignore[no-any-return,no-untyped-call]
         return super().clone(**options)
 
+    def untyped_storage(self) -> Any:
+        return self._value.untyped_storage()
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         plain = self.detach().requires_grad_(self.requires_grad)
         return deepcopy(plain if self.is_leaf else self.view_as(self), memo)
@@ -122,8 +138,6 @@ class LazyLogits(Tensor):
     data_ptr = _from_values("data_ptr")
     numpy = _from_values("numpy")
     tolist = _from_values("tolist")
-    untyped_storage = _from_values("untyped_storage")
-    _typed_storage = _from_values("_typed_storage")
     __dlpack__ = _from_values("__dlpack__")
     __reduce_ex__ = _from_values("__reduce_ex__")
     __repr__ = _from_values("__repr__")

@@ -3,19 +3,25 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from baracuda_core.errors import ArgumentValueError, FormatError, require
-from baracuda_core.extras import need
-from baracuda_core.formats.mapping import read_json
-from baracuda_core.text import gguf_vocabulary
+from baracuda_core.errors import require
+from baracuda_core.text import chat, gguf_vocabulary
+from baracuda_core.text.folder import Folder
+from baracuda_core.text.gguf_special_tokens import UNUSED
 
 # Byte-level BPE writes a printable byte as its Latin-1 character, and the others from U+0100 on.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTE_OF = {0x100 + n: b for n, b in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
+
+
+def _byte_level_bytes(token: str) -> bytes:
+    try:
+        return token.translate(_BYTE_OF).encode("latin-1")
+    except UnicodeEncodeError:  # some vocabularies hold emoji as plain text
+        return token.encode()
 
 
 def _sentencepiece_bytes(token: str) -> bytes:
@@ -25,55 +31,39 @@ def _sentencepiece_bytes(token: str) -> bytes:
 
 
 class Tokenizer:
-    """`inner` is the tokenizers package's. `named` has the texts of `bos_token` and `eos_token`."""
+    """`inner` is the tokenizers package's. `chat_template` is one, or several by name. `named` has
+    the texts of `bos_token`, `eos_token` and the other special tokens that templates use."""
 
     def __init__(
         self,
         inner: Any,
         stop_tokens: Collection[int] = (),
-        chat_template: str | None = None,
+        chat_template: str | Mapping[str, str] | None = None,
         named: Mapping[str, str] | None = None,
     ) -> None:
         self.inner, self.stop_tokens = inner, frozenset(stop_tokens)
-        self._chat_template, self._named = chat_template, named or {}
+        given = chat_template or {}
+        self._templates = {"default": given} if isinstance(given, str) else given
+        self._named = dict(named or {})
+        self._truncation_side = "right"
+        self._unused: Collection[int] = ()
         inner.no_padding()
         inner.no_truncation()
 
     @classmethod
     def from_folder(cls, folder: str | os.PathLike[str]) -> Self:
         """Of a Hugging Face model, which must have a tokenizer.json."""
-        folder, tokenizers = Path(folder), need("tokenizers")
-        try:
-            inner = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        except Exception as error:  # the package raises nothing narrower
-            raise FormatError(f"{folder / 'tokenizer.json'}: {error}") from None
-        settings = read_json(folder / "tokenizer_config.json")
-        given = {name: settings.get(name) or "" for name in ("bos_token", "eos_token")}
-        named = {name: x if isinstance(x, str) else x["content"] for name, x in given.items()}
-        config = read_json(folder / "config.json") | read_json(folder / "generation_config.json")
-        stops = config.get("eos_token_id", inner.token_to_id(named["eos_token"]))
-        stops = [] if stops is None else stops if isinstance(stops, list) else [stops]
-        file = folder / "chat_template.jinja"
-        template = file.read_text("utf-8") if file.exists() else settings.get("chat_template")
-        if isinstance(template, list):
-            template = {entry["name"]: entry["template"] for entry in template}.get("default")
-        return cls(inner, stops, template, named)
+        found = Folder(Path(folder))
+        made = cls(found.inner, found.stop_tokens(), found.templates, found.named)
+        made._truncation_side = found.truncation_side
+        return made
 
     @classmethod
     def from_gguf(cls, metadata: Mapping[str, Any]) -> Self:
-        keys = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
-        try:
-            inner = gguf_vocabulary.build(keys)
-        except KeyError as error:
-            raise FormatError(f"the GGUF file has no tokenizer.ggml.{error.args[0]}") from None
-        ids = {
-            n: keys[f"{n}_token_id"]
-            for n in ("bos", "eos", "eot", "eom")
-            if f"{n}_token_id" in keys
-        }
-        named = {f"{name}_token": keys["tokens"][token] for name, token in ids.items()}
-        stops = [token for name, token in ids.items() if name != "bos"]
-        return cls(inner, stops, metadata.get("tokenizer.chat_template"), named)
+        inner, special, named = gguf_vocabulary.build(metadata)
+        made = cls(inner, special.stops, gguf_vocabulary.chat_templates(metadata), named)
+        made._unused = {n for n, type in enumerate(special.types) if type == UNUSED}
+        return made
 
     def _plain(self, text: str) -> Any:
         # Python reads bytes that are not UTF-8, as in a command's arguments, as lone surrogates.
@@ -84,28 +74,22 @@ class Tokenizer:
         """With the special tokens that the model expects. The text is cut to fit `limit`."""
         encoding = self._plain(text)
         if limit is not None:
-            encoding.truncate(max(limit - self.inner.num_special_tokens_to_add(False), 0))
+            room = max(limit - self.inner.num_special_tokens_to_add(False), 0)
+            encoding.truncate(room, direction=self._truncation_side)
         return list(self.inner.post_process(encoding).ids)
 
-    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
-        """Messages with a `role` and a `content`, up to where the assistant's reply starts."""
-        if not self._chat_template:
-            raise ArgumentValueError("this model has no chat template")
-        jinja = need("jinja2.sandbox")
-        sandbox = jinja.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
+    def render_chat(self, messages: Sequence[Any], **options: Any) -> str:
+        """Messages with a `role` and a `content`, up to where the assistant's reply starts.
 
-        def refuse(message: str) -> None:
-            raise ArgumentValueError(f"the chat template refuses these messages: {message}")
+        The options are those of transformers' `apply_chat_template`: `tools`, `documents`,
+        `chat_template`, `add_generation_prompt`, `continue_final_message`, and any variable of the
+        template, such as `enable_thinking`.
+        """
+        return chat.render(self._templates, messages, **self._named | options)
 
-        helpers = {"raise_exception": refuse, "strftime_now": datetime.now().strftime}
-        try:
-            template = sandbox.from_string(self._chat_template, helpers)
-            text = template.render(messages=messages, add_generation_prompt=True, **self._named)
-        except need("jinja2").TemplateError as error:
-            raise FormatError(f"the chat template fails: {error}") from None
-        return list(self._plain(text).ids)
+    def encode_chat(self, messages: Sequence[Any], **options: Any) -> list[int]:
+        """The tokens of `render_chat`. The template writes all special tokens, so none is added."""
+        return list(self._plain(self.render_chat(messages, **options)).ids)
 
     @cached_property
     def pieces(self) -> list[bytes]:
@@ -115,10 +99,10 @@ class Tokenizer:
 
         def piece(n: int) -> bytes:
             token: str = self.inner.id_to_token(n) or ""
+            if n in self._unused:
+                return b""
             if n in added:
                 return b"" if added[n].special else token.encode()
-            if byte_level:
-                return token.translate(_BYTE_OF).encode("latin-1", "ignore")
-            return _sentencepiece_bytes(token)
+            return (_byte_level_bytes if byte_level else _sentencepiece_bytes)(token)
 
         return [piece(n) for n in range(max(self.inner.get_vocab().values()) + 1)]

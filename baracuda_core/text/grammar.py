@@ -1,47 +1,30 @@
 """A regular expression and a vocabulary, as the tables that `grammar_mask_logits` reads."""
 
-import re
 from collections.abc import Collection, Sequence
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core.errors import ArgumentValueError
-from baracuda_core.extras import need
+from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.text.automaton import STOP, transitions
+from baracuda_core.text.pattern import MalformedError, Pattern
 
-# UTF-8 has neither byte. Accepting states take the first, and no state takes the second.
-_STOP, _NEVER = 0xFF, 0xFE
-_END_OF_TEXT = 256
+_NEVER = 0xFE  # is not in UTF-8, and no state takes it
+_MOST_TOKENS = 2**22
 
 
 def _automaton(pattern: str) -> NDArray[np.int32]:
-    """State 0 is the start, and the last is where _STOP leads."""
-    outlines = need("outlines_core")
-    alphabet = outlines.Vocabulary(_END_OF_TEXT, {bytes([b]): [b] for b in range(_NEVER)})
     try:
-        brackets = re.sub(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]", "", pattern, flags=re.DOTALL)
-        if min(accumulate((c == "(") - (c == ")") for c in f" {brackets}")) < 0:
-            raise ValueError("a ) closes no group")  # it would close the one below
-        # Without the $, `a|ab` would end at its first match. The library refuses a pattern that can
-        # start with an anchor, so a line break leads, after which ^ matches too.
-        index = outlines.Index(f"\n(?m:{pattern})$", alphabet)
-    except ValueError as error:
-        raise ArgumentValueError(
-            f"the regular expression {pattern!r} is malformed, or uses look-around, word "
-            f"boundaries or back-references ({str(error).splitlines()[0]})"
-        ) from None
-    moves = index.get_transitions()
-    start = moves[index.get_initial_state()][ord("\n")]
-    number = {state: n for n, state in enumerate(dict.fromkeys([start, *moves]))}
-    table = np.full((len(number) + 1, 256), -1, np.int32)
-    for state, of_state in moves.items():
-        for byte, target in of_state.items():
-            if byte == _END_OF_TEXT:
-                table[number[state], _STOP] = len(number)
-            else:
-                table[number[state], byte] = number.get(target, -1)
-    return table
+        pattern.encode()
+        return transitions(Pattern(pattern))
+    except UnicodeError:
+        problem = "is not valid UTF-8"
+    except MalformedError as error:
+        problem = f"is malformed, or uses look-around, word boundaries or back-references ({error})"
+    except ArgumentValueError as error:
+        problem = str(error)
+    shown = pattern if len(pattern) <= 200 else f"{pattern[:200]}..."
+    raise ArgumentValueError(f"the regular expression {shown!r} {problem}")
 
 
 class Grammar:
@@ -59,11 +42,12 @@ class Grammar:
         size: int | None = None,
     ) -> None:
         size = len(pieces) if size is None else size
-        never, stop = bytes([_NEVER]), bytes([_STOP])
-        known = [piece if piece and _STOP not in piece else never for piece in pieces[:size]]
-        known += [never] * (size - len(known))
-        self._pieces = [stop if n in stop_tokens else piece for n, piece in enumerate(known)]
+        require(0 <= size <= _MOST_TOKENS, f"size is {size}; it may be up to {_MOST_TOKENS:,}")
         self.transitions = _automaton(pattern)
+        never, stop, stops = bytes([_NEVER]), bytes([STOP]), set(stop_tokens)
+        known = [piece if piece and STOP not in piece else never for piece in pieces[:size]]
+        known += [never] * (size - len(known))
+        self._pieces = [stop if n in stops else piece for n, piece in enumerate(known)]
         self.token_bytes = np.frombuffer(bytearray().join(self._pieces), np.uint8)
         self.token_offsets = np.cumsum([0, *map(len, self._pieces)], dtype=np.int32)
 

@@ -13,6 +13,8 @@ from baracuda_core.catalog.schema import Entry, Family, Model
 from baracuda_core.errors import RegistryError
 
 M = TypeVar("M", bound=Model)
+MOST_BYTES, MOST_DEPTH = 2**18, 32
+_MOST_PROBLEMS = 20
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -40,24 +42,59 @@ def validated(model: type[M], data: Any, where: str) -> M:
     except ValidationError as error:
         problems = (
             f"{where}: {'.'.join(map(str, problem['loc'])) or 'top level'}: {problem['msg']}"
-            for problem in error.errors()
+            for problem in error.errors()[:_MOST_PROBLEMS]
         )
         raise RegistryError("\n".join(problems)) from None
 
 
-def _load(path: Path, loader: Any) -> Any:
+def _require_within_limits(text: bytes, loader: Any) -> None:
+    """By events, since the composer recurses in C, and an alias hides the size of what it names."""
+    if len(text) > MOST_BYTES:
+        raise ValueError(f"the file has more than {MOST_BYTES // 1024} KiB")
+    size = 0
+    opened: list[tuple[str | None, int]] = []  # each collection's anchor, and the size before it
+    named: dict[str | None, int] = {}
+    for event in yaml.parse(text, loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            named[event.anchor] = MOST_BYTES + 1  # inside itself, it has no end
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            named[anchor] = size - before
+        elif isinstance(event, yaml.ScalarEvent):
+            named[event.anchor] = len(event.value) + 1
+            size += named[event.anchor]
+        elif isinstance(event, yaml.AliasEvent):
+            size += named.get(event.anchor, 0)
+        if len(opened) > MOST_DEPTH:
+            problem = f"it nests more than {MOST_DEPTH} deep"
+        elif size > MOST_BYTES:
+            problem = f"with aliases written out, the file has more than {MOST_BYTES // 1024} KiB"
+        else:
+            continue
+        raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+
+
+def _load(path: Path, loader: Any, own: bool = False) -> Any:
     try:
+        with path.open("rb") as file:
+            text = file.read(-1 if own else MOST_BYTES + 1)
+        if not own:
+            _require_within_limits(text, loader)
         # Given bytes, the parser detects UTF-8 and UTF-16 and drops a byte order mark.
-        return yaml.load(path.read_bytes(), loader)
+        return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         if not (mark := error.problem_mark):
             raise RegistryError(f"{path}: {error.problem}") from None
         # Quoted, so that a tab or a no-break space shows.
-        lines = path.read_text("utf-8-sig", "replace").split("\n")[mark.line : mark.line + 1]
+        lines = text.decode("utf-8-sig", "replace").split("\n")[mark.line : mark.line + 1]
         quoted = "".join(f", in {line[:80]!r}" for line in lines if line and "\0" not in line)
         raise RegistryError(f"{path}: line {mark.line + 1}: {error.problem}{quoted}") from None
     except yaml.reader.ReaderError as error:
         raise RegistryError(f"{path}: {error.reason}; save it as UTF-8") from None
+    except (AttributeError, LookupError):  # as PyYAML fails on `!!bool x`
+        raise RegistryError(f"{path}: a value does not fit its !! tag") from None
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise RegistryError(f"{path}: {error}") from None
 
@@ -70,7 +107,9 @@ def read_file(path: Path) -> Family:
     return validated(Family, _load(path, _Loader), str(path))
 
 
-read_own_file = cache(read_file)
+@cache
+def read_own_file(path: Path) -> Family:
+    return validated(Family, _load(path, _Loader, own=True), str(path))
 
 
 def read_entry(path: Path, family: Family, name: str) -> Entry:

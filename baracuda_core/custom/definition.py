@@ -4,70 +4,30 @@ import ast
 import keyword
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from baracuda_core import catalog, syntax
+from baracuda_core import catalog
 from baracuda_core.backends.cuda.compiler import source_digest
 from baracuda_core.catalog.op import expand_dtypes
 from baracuda_core.catalog.surface import SUBMODULES
+from baracuda_core.custom import limits
+from baracuda_core.custom.declarations import declarations, number
 from baracuda_core.custom.expressions import Program, items
 from baracuda_core.custom.launch import UserLaunch
 from baracuda_core.custom.schema import read_op_file
 from baracuda_core.custom.shapes import Pattern, Sizes
 from baracuda_core.dtypes import DType
-from baracuda_core.errors import RegistryError, require
+from baracuda_core.errors import ArgumentValueError, RegistryError, require
 from baracuda_core.spec import Spec
 
 _OP_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _NOT_OPS = {*SUBMODULES, "enable", "optim", "parallel", "patch", "vjp"}  # the adapters' own
-_NUMBERS: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float)}
 _RESERVED = ("T", "batch", "arguments", "dispatch", "general", "grad", "op", "ops")
 _KEYWORDS = ("out", "prefer", "device", "inplace")  # that ops give a meaning to
 _USUAL_SIZES = ({"batch": 5, "": 37}, {"batch": 1, "": 1}, {"batch": 3, "": 1100})
-
-
-class Declared(NamedTuple):
-    name: str
-    kind: Pattern | str
-    default: Any = None
-
-
-def _declarations(text: str) -> list[Declared]:
-    try:
-        (function,) = syntax.statements("def f(" + re.sub(r"\[\s*\]", "[()]", text) + "\n): ...")
-        assert isinstance(function, ast.FunctionDef)
-    except (SyntaxError, ValueError) as error:
-        raise RegistryError(f"cannot read {text!r}: {getattr(error, 'msg', error)}") from None
-    given = function.args
-    if given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs or not given.args:
-        raise RegistryError("write `name: type` for each, with no * and no /")
-    defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
-    found = []
-    for node, default in zip(given.args, defaults):
-        if node.annotation is None:
-            raise RegistryError(f"{node.arg} needs a type, as in `{node.arg}: T[..., n]`")
-        kind = ast.unparse(node.annotation)
-        if kind in _NUMBERS:
-            value = default and _number(node.arg, kind, ast.unparse(default))
-            found.append(Declared(node.arg, kind, value))
-        elif default:
-            raise RegistryError(f"{node.arg} is a tensor, and can have no default")
-        else:
-            found.append(Declared(node.arg, Pattern.read(node.annotation)))
-    return found
-
-
-def _number(name: str, kind: str, text: str) -> Any:
-    try:
-        literal = text.capitalize() if kind == "bool" else text
-        value = ast.literal_eval(syntax.expression(literal.strip()))
-    except (SyntaxError, ValueError):
-        value = None
-    if type(value) not in _NUMBERS[kind] or abs(value) >= 1e308:
-        raise RegistryError(f"{name} is {text!r}, which is no {kind}")
-    return float(value) if kind == "float" else value
+_USUAL_ELEMENTS = 2**22
 
 
 class Definition:
@@ -84,14 +44,20 @@ class Definition:
             self.source = (path.parent / self.file.source.replace("\\", "/")).resolve()
             if not self.source.is_file():
                 raise RegistryError(f"there is no file {self.source}")
-            self.digest = source_digest.__wrapped__(self.source)
+            if self.source.stat().st_size > limits.SOURCE_BYTES:
+                raise RegistryError(f"the file has more than {limits.SOURCE_BYTES >> 20} MiB")
+            try:
+                self.digest = source_digest.__wrapped__(self.source)
+            except RecursionError:
+                raise RegistryError("its includes nest too deep") from None
         self._read_launches()
         with self.field("reference"):
             self.reference = Program(self.file.reference, {*self.sizes, *self.names, "T"})
         with self.field("samples"):
-            given = self.file.samples
-            self.samples = [self._sample(sample, _USUAL_SIZES[0]) for sample in given]
-            self.samples = self.samples or [self._sample({}, usual) for usual in _USUAL_SIZES]
+            written = [self._fitted(sample, _USUAL_SIZES[0]) for sample in self.file.samples]
+            self.samples = written or [self._fitted({}, usual) for usual in _USUAL_SIZES]
+        if written:
+            self.require_testable()
         with self.field("domain"):
             self.domain = {name: self._range(name, text) for name, text in self.file.domain.items()}
 
@@ -99,7 +65,7 @@ class Definition:
     def field(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (RegistryError, OSError) as error:
+        except (RegistryError, ArgumentValueError, OSError) as error:
             raise RegistryError(f"{self.path}: {name}: {error}") from None
 
     def _check_name(self) -> None:
@@ -109,7 +75,7 @@ class Definition:
             raise RegistryError(f"Baracuda has its own {self.name}; call yours my_{self.name}")
 
     def _read_signature(self) -> None:
-        self.declared = _declarations(self.file.signature)
+        self.declared = declarations(self.file.signature)
         self.names = [declared.name for declared in self.declared]
         if taken := [name for name in self.names if name in _KEYWORDS]:
             raise RegistryError(f"{taken[0]}= has a meaning for all ops; use another name")
@@ -127,7 +93,7 @@ class Definition:
         _require_distinct([*self.names, *(name for name in self.axes if name != "batch")])
 
     def _read_outputs(self) -> None:
-        declared = _declarations(self.file.outputs)
+        declared = declarations(self.file.outputs)
         self.outputs = {n: kind for n, kind, _ in declared if isinstance(kind, Pattern)}
         if len(self.outputs) < len(declared):
             raise RegistryError("each must be a tensor, with a name of its own")
@@ -162,16 +128,42 @@ class Definition:
         for name, text in given.items():
             if name not in values:
                 raise RegistryError(f"{name!r} is not known here; use {', '.join(values)}")
-            values[name] = _number(name, self.numbers.get(name, "int"), text)
+            values[name] = number(name, self.numbers.get(name, "int"), text)
             if name in self.axes and values[name] < 0:
                 raise RegistryError(f"{name} is a size, and cannot be negative")
         if unset := [name for name, value in values.items() if value is None]:
             raise RegistryError(f"each needs a value for {', '.join(unset)}")
         return values
 
+    def _costs(self, sample: Mapping[str, Any]) -> tuple[int, int]:
+        """The elements of a sample's largest tensor, and the threads of its largest launch."""
+        sizes, elements, threads = _sizes(sample), 0, 0
+        with suppress(ArgumentValueError):  # a size that has no value is the call's error
+            for pattern in (*self.inputs.values(), *self.outputs.values()):
+                elements = max(elements, limits.extent(sizes.shape(pattern)))
+            for launch in filter(None, (self.forward, self.backward)):
+                threads = max(threads, limits.extent(sum(launch.geometry(sizes), ())))
+        return elements, threads
+
+    def _fitted(self, given: Mapping[str, str], usual: Mapping[str, int]) -> dict[str, Any]:
+        """The usual sizes shrink where there are many axes."""
+        sample = self._sample(given, usual)
+        most = limits.SAMPLE_ELEMENTS if given else _USUAL_ELEMENTS
+        if usual[""] > 1 and self._costs(sample)[0] > most:
+            return self._fitted(given, {**usual, "": usual[""] // 2})
+        return sample
+
+    def require_testable(self) -> None:
+        with self.field("samples"):
+            for elements, threads in map(self._costs, self.samples):
+                most = limits.SAMPLE_ELEMENTS
+                require(elements <= most, f"one has a tensor of more than {most:,} elements")
+                most = limits.SAMPLE_THREADS
+                require(threads <= most, f"one's grid has more than {most:,} threads")
+
     def specs(self, dtype: DType, sample: Mapping[str, Any], device: str) -> dict[str, Any]:
         """A sample's arguments."""
-        sizes, found = Sizes((sample.get("batch", 1),), dict(sample)), dict(sample)
+        sizes, found = _sizes(sample), dict(sample)
         for name, pattern in self.inputs.items():
             found[name] = Spec(sizes.shape(pattern), pattern.dtype or dtype, None, device)
             require(
@@ -186,6 +178,10 @@ class Definition:
         if any(isinstance(node, ast.Call) for end in ends for node in ast.walk(end)):
             raise RegistryError(f"{name}: use numbers, sizes and operators")
         return [Program(ast.unparse(end), {*self.sizes, *self.floats}) for end in ends]
+
+
+def _sizes(sample: Mapping[str, Any]) -> Sizes:
+    return Sizes((sample.get("batch", 1),), dict(sample))
 
 
 def _require_distinct(names: list[str]) -> None:

@@ -4,11 +4,14 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from baracuda_core import catalog, dtypes, syntax
-from baracuda_core.errors import ArgumentValueError, RegistryError
+from baracuda_core.custom import arithmetic, limits
+from baracuda_core.errors import ArgumentValueError, RegistryError, require
 from baracuda_core.geometry import ceil_div
+from baracuda_core.planning.namespace import leaves
 from baracuda_core.value import Ops, Value
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, **dtypes.BY_NAME}
@@ -32,23 +35,33 @@ _OPERATORS: dict[type[ast.AST], tuple[Callable[[Any, Any], Any], str]] = {
     ast.GtE: (operator.ge, "ge"),
 }
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_VARIES = object()
 
 
-def _statements(text: str) -> list[ast.stmt]:
+def statements(text: str, written: str | None = None) -> list[ast.stmt]:
+    """`written` is the part of `text` that the user wrote."""
     try:
-        return syntax.statements(text.strip())
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise RegistryError(f"cannot read {text!r}: {getattr(error, 'msg', error)}") from None
+        found = syntax.statements(text.strip())
+        nodes = [node for line in found for node in ast.walk(line) if isinstance(node, ast.expr)]
+        most = limits.EXPRESSION_NODES
+        require(len(nodes) <= most, f"it has more than {most:,} names, numbers and operations")
+        for node in nodes:
+            if isinstance(node, ast.Constant):
+                limits.require_small(node.value)
+    except (SyntaxError, ValueError) as error:
+        reason = getattr(error, "msg", error)
+        raise RegistryError(f"cannot read {syntax.quoted(written or text)}: {reason}") from None
+    return found
 
 
 def items(text: str) -> list[ast.expr]:
     """Expressions with commas between them."""
-    match _statements(" ".join(text.split())):
+    match statements(" ".join(text.split())):
         case [ast.Expr(ast.Tuple(found))]:
             return found
         case [ast.Expr(one)]:
             return [one]
-    raise RegistryError(f"cannot read {text!r}; write expressions with commas between them")
+    raise RegistryError(f"cannot read {syntax.quoted(text)}; write expressions, with commas")
 
 
 def _require_known(name: str, known: Collection[str]) -> None:
@@ -123,42 +136,74 @@ def _targets(line: ast.stmt) -> list[str]:
     raise RegistryError(f"expected `name = expression`, not {ast.unparse(line)!r}")
 
 
+def _constant(node: ast.expr, constants: dict[str, Any]) -> Any:
+    """Its value, or _VARIES. What no argument changes is thus refused as the file is read."""
+    if isinstance(node, ast.Name):
+        return constants.get(node.id, _VARIES)
+    parts = [k.value if isinstance(k, ast.keyword) else k for k in ast.iter_child_nodes(node)]
+    known = {part: _constant(part, constants) for part in parts if isinstance(part, ast.expr)}
+    if not isinstance(node, ast.Call) and all(value is not _VARIES for value in known.values()):
+        with suppress(TypeError, ArithmeticError):  # in a branch that may never be taken
+            return _one_step(node, known.__getitem__, constants, None)
+    return _VARIES
+
+
 class Program:
     """Assignments, then the results."""
 
     def __init__(self, text: str, names: Collection[str]) -> None:
-        *lines, last = _statements(text) or [ast.Pass()]
+        *lines, last = statements(text) or [ast.Pass()]
         if not isinstance(last, ast.Expr):
             raise RegistryError("it must end with an expression")
         known, self.result = {*names, *CONSTANTS}, last.value
         self.assignments: list[tuple[list[str], ast.expr]] = []
+        constants = {name: value for name, value in CONSTANTS.items() if name not in names}
         for line in lines:
             targets = _targets(line)
             assert isinstance(line, ast.Assign)
             _check(line.value, known)
             known.update(targets)
+            value = _constant(line.value, constants)
+            constants.update(dict.fromkeys(targets, value if len(targets) == 1 else _VARIES))
             self.assignments.append((targets, line.value))
         _check(self.result, known)
+        _constant(self.result, constants)
 
-    def __call__(self, values: Mapping[str, Any], ops: Ops | None = None) -> Any:
+    def __call__(
+        self, values: Mapping[str, Any], ops: Ops | None = None, most: int = limits.ELEMENTS
+    ) -> Any:
         scope = {**CONSTANTS, **values}
         for names, node in self.assignments:
-            value = evaluate(node, scope, ops)
+            value = evaluate(node, scope, ops, most)
             scope.update(zip(names, value if len(names) > 1 else [value], strict=True))
-        return evaluate(self.result, scope, ops)
+        return evaluate(self.result, scope, ops, most)
 
 
-def evaluate(node: ast.expr, scope: Mapping[str, Any], ops: Any = None) -> Any:
-    """Without `ops`, of a size."""
+def evaluate(
+    node: ast.expr, scope: Mapping[str, Any], ops: Ops | None = None, most: int = limits.ELEMENTS
+) -> Any:
+    """Without `ops`, of a size. No tensor that is made may have more than `most` elements."""
 
     def value(part: ast.expr) -> Any:
-        return evaluate(part, scope, ops)
+        made = _one_step(part, value, scope, ops)
+        if isinstance(part, ast.Call | ast.BinOp | ast.Compare):
+            for shape in (tensor.shape for tensor in leaves(made) if isinstance(tensor, Value)):
+                if limits.extent(shape) > most:
+                    raise ValueError(f"it makes a tensor {shape}, of more than {most:,} elements")
+        return made
 
+    return value(node)
+
+
+def _one_step(
+    node: ast.expr, value: Callable[[ast.expr], Any], scope: Mapping[str, Any], ops: Any
+) -> Any:
+    """`value` evaluates the node's parts."""
     match node:
         case ast.Name(name):
             return scope[name]
         case ast.Tuple(found) | ast.List(found):
-            return [value(item) for item in found]
+            return limits.require_small([value(item) for item in found])
         case ast.UnaryOp(_, operand):
             return -value(operand)
         case ast.IfExp(test, body, other):
@@ -168,7 +213,7 @@ def evaluate(node: ast.expr, scope: Mapping[str, Any], ops: Any = None) -> Any:
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             (on_numbers, name), a, b = _OPERATORS[type(op)], value(left), value(right)
             if not isinstance(a, Value) and not isinstance(b, Value):
-                return on_numbers(a, b)
+                return arithmetic.apply(on_numbers, a, b)
             if not isinstance(a, Value) and name in _MIRRORED:
                 name, a, b = _MIRRORED[name], b, a
             return getattr(ops, name)(a, b)

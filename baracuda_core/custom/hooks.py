@@ -7,6 +7,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op
 from baracuda_core.core_front import CORE
+from baracuda_core.custom import limits
 from baracuda_core.custom.definition import Definition
 from baracuda_core.custom.shapes import Sizes, matched
 from baracuda_core.dtypes import DType
@@ -37,6 +38,8 @@ def infer(op: Op, arguments: Arguments) -> Any:
     shapes = {name: sizes.shape(pattern) for name, pattern in found.outputs.items()}
     for name, shape in shapes.items():
         require(all(size >= 0 for size in shape), f"'{name}' would have a negative size")
+        fits = limits.extent(shape) <= limits.ELEMENTS
+        require(fits, f"'{name}' would have more than {limits.ELEMENTS:,} elements")
     return _one_or_all([Spec(shapes[n], p.dtype or dtype) for n, p in found.outputs.items()])
 
 
@@ -54,9 +57,10 @@ def reference(op: Op, ops: Ops, arguments: Arguments) -> Any:
     """In the arguments' own precision, or in float32 where theirs is less."""
     found, dtype, sizes = _settled(op, arguments)
     widened = {name: arguments[name].to(arguments[name].dtype.wide) for name in found.inputs}
+    most = op.traits.get("most_elements", limits.ELEMENTS)
     with found.field("reference"):
         try:
-            made = found.reference({**sizes.values, **widened, "T": dtype.wide}, ops)
+            made = found.reference({**sizes.values, **widened, "T": dtype.wide}, ops, most)
         except (TypeError, ValueError, IndexError, ArithmeticError) as error:
             raise RegistryError(str(error)) from None
         results = list(leaves(made))

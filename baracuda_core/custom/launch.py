@@ -16,8 +16,10 @@ from baracuda_core.custom.schema import LaunchFields
 from baracuda_core.custom.shapes import Sizes
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import RegistryError, require
+from baracuda_core.geometry import Shape
+from baracuda_core.syntax import quoted
 
-_NAME = re.compile(r"\s*([A-Za-z_]\w*(?:::\w+)*)\s*(?:<(.+)>)?\s*", re.ASCII)
+_NAME = re.compile(r"([A-Za-z_]\w*(?:::\w+)*)\s*(?:<(.+)>)?", re.ASCII)
 _MOST_BLOCKS, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 
 
@@ -31,8 +33,8 @@ class UserLaunch:
         sizes: Collection[str],
         floats: Collection[str],
     ) -> None:
-        if not (match := _NAME.fullmatch(fields.kernel)):
-            raise RegistryError(f"kernel: {fields.kernel!r} is no name such as my_kernel<T>")
+        if not (match := _NAME.fullmatch(fields.kernel.strip())):
+            raise RegistryError(f"kernel: {quoted(fields.kernel)} is no name such as my_kernel<T>")
         self.source, self.function = source, match[1]
         self.template = items(match[2]) if match[2] else []
         self.grid, self.block = items(fields.grid), items(fields.block)
@@ -68,9 +70,12 @@ class UserLaunch:
         parts = ", ".join(map(written, self.template))
         return f"::{self.function}<{parts}>" if parts else f"::{self.function}"
 
+    def geometry(self, sizes: Sizes) -> list[Shape]:
+        """The grid and the block."""
+        return [tuple(int(sizes.of(n)) for n in nodes) for nodes in (self.grid, self.block)]
+
     def add_to(self, p: Builder, dtype: DType, tensors: Mapping[str, Ref], sizes: Sizes) -> None:
-        grid, block = (tuple(int(sizes.of(n)) for n in nodes) for nodes in (self.grid, self.block))
-        shared_bytes = sizes.of(self.shared_bytes)
+        (grid, block), shared_bytes = self.geometry(sizes), sizes.of(self.shared_bytes)
         for name in self.zeroed:
             p.clear(tensors[name])
         if 0 in grid:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from baracuda_core.catalog.reading import read_text_yaml, validated
 from baracuda_core.catalog.schema import DTypes, Model
+from baracuda_core.custom import limits
 from baracuda_core.errors import RegistryError
 
 VERSION = "1"
@@ -42,7 +43,7 @@ class ToleranceFields(Model):
 
 class OpFile(Model):
     version: str
-    name: str
+    name: Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
     doc: str = ""
     signature: Items
     outputs: Items
@@ -51,7 +52,7 @@ class OpFile(Model):
     forward: LaunchFields
     backward: LaunchFields | None = None
     reference: str
-    samples: list[dict[str, str]] = Field(default_factory=list)
+    samples: list[dict[str, str]] = Field(default_factory=list, max_length=limits.SAMPLES)
     domain: dict[str, Items] = Field(default_factory=dict)
     tolerance: ToleranceFields = ToleranceFields()
 
@@ -63,7 +64,7 @@ def read_op_file(path: Path) -> OpFile:
     # Before the other fields, which a later version may have changed.
     if data.get("version") != VERSION:
         found = data.get("version")
-        newer = isinstance(found, str) and found.isdecimal() and int(found) > int(VERSION)
+        newer = isinstance(found, str) and found.isdecimal() and float(found) > float(VERSION)
         advice = f"{found} needs a newer Baracuda" if newer else f"write `version: {VERSION}`"
         raise RegistryError(f"{path}: version: {advice}")
     if "ops" in data:

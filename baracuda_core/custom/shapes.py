@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from baracuda_core import dtypes
+from baracuda_core.custom import limits
 from baracuda_core.custom.expressions import checked_size, evaluate
 from baracuda_core.dtypes import DType
 from baracuda_core.errors import ArgumentValueError, RegistryError
@@ -40,6 +41,8 @@ class Pattern(NamedTuple):
     def check(self, known: Collection[str]) -> None:
         if self.batched and "batch" not in known:
             raise RegistryError(f"{self.text} has `...`, which no input has")
+        if len(self.sizes) > limits.AXES:
+            raise RegistryError(f"a tensor may have up to {limits.AXES} axes")
         for size in self.sizes:
             checked_size(size, known)
 

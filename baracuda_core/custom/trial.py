@@ -12,13 +12,16 @@ from baracuda_core.backends.cuda.absent import AbsentGpu
 from baracuda_core.backends.protocol import Backend, Gpu
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.core_front import CORE
+from baracuda_core.custom import limits
 from baracuda_core.custom.definition import Definition
 from baracuda_core.custom.entries import ops_of
 from baracuda_core.dtypes import DType
+from baracuda_core.errors import RegistryError
 from baracuda_core.formula.functions import cast
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.precompile.rehearsal import DEVICE, Rehearsal
 from baracuda_core.preference import Preference
+from baracuda_core.spec import Spec
 from baracuda_core.transfer import asarray
 
 Array = NDArray[Any]
@@ -53,6 +56,9 @@ def _exact(value: Any) -> Any:
 class Trial:
     def __init__(self, found: Definition) -> None:
         self.found, self.ops = found, ops_of(found)
+        found.require_testable()
+        for op in (self.ops.public, self.ops.exact):
+            op.traits["most_elements"] = limits.SAMPLE_ELEMENTS
 
     def kernels(self, gpu: Gpu) -> list[Kernel]:
         rehearsal = Rehearsal(AbsentGpu(gpu))
@@ -65,6 +71,14 @@ class Trial:
     def _has_backward(self, dtype: DType) -> bool:
         return self.ops.backward is not None and dtype.inexact
 
+    def _input(self, rng: Any, name: str, spec: Spec, sample: Mapping[str, Any]) -> Array:
+        with self.found.field("domain"):
+            try:
+                ends = [end(sample) for end in self.found.domain.get(name, ())]
+                return _random(rng, spec.shape, spec.dtype, ends)
+            except (TypeError, ValueError, ArithmeticError) as error:
+                raise RegistryError(f"{name}: {error}") from None
+
     def mismatches(
         self, dtype: DType, sample: Mapping[str, Any], where: str | Backend
     ) -> Iterator[str]:
@@ -72,10 +86,7 @@ class Trial:
         found, rng = self.found, np.random.default_rng(0)
         values = []
         for name, spec in self.found.specs(dtype, sample, "cpu").items():
-            ends = [end(sample) for end in found.domain.get(name, ())]
-            values.append(
-                _random(rng, spec.shape, spec.dtype, ends) if name in found.inputs else spec
-            )
+            values.append(self._input(rng, name, spec, sample) if name in found.inputs else spec)
         backward = self._has_backward(dtype)
         wanted, exact_pullback = self._call(self.ops.exact, [*map(_exact, values)], None, backward)
 

@@ -6,6 +6,7 @@ A tensor's layout follows it where it is unusual: `f32[8,4](strides=(1, 8), alig
 import ast
 import re
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 from baracuda_core import dtypes, syntax
@@ -14,6 +15,7 @@ from baracuda_core.planning import call_text
 from baracuda_core.spec import VECTOR_BYTES, Number, Spec
 
 _NUMBERS = {"bool": "True", "int": "1", "float": "1.0", "complex": "1j"}
+_MOST_AXES = 32
 
 
 class Target(Spec):
@@ -52,6 +54,10 @@ def _tensor(node: ast.expr, device: str, layout: Mapping[str, Any]) -> Spec:
     known = layout.keys() <= {"strides", "align", "weak", "same"} and align in (1, 2, 4, 8, 16)
     if not whole or not known or min(shape, default=0) < 0:
         raise ValueError
+    if len(shape) > _MOST_AXES or prod(max(size, 1) for size in shape) >= 2**63:
+        raise SyntaxError(f"a tensor has up to {_MOST_AXES} axes, and fewer than 2**63 elements")
+    if any(abs(stride) >= 2**63 for stride in strides or ()):
+        raise SyntaxError("a stride must fit in 64 bits")
     spec = Target(shape, dtypes.as_dtype(node.value.id), strides, device)
     spec.align, spec.weak, spec.same = align, bool(layout.get("weak")), layout.get("same", ())
     return spec
@@ -80,13 +86,16 @@ def _parsed(text: str) -> ast.expr:
     return syntax.expression(re.sub(r"(?<=\w)\[\]", "[()]", text.strip()))
 
 
+def _unreadable(text: str, error: Exception, advice: str) -> ArgumentValueError:
+    reason = f" ({error.msg})" if isinstance(error, SyntaxError) and error.lineno is None else ""
+    return ArgumentValueError(f"cannot read {syntax.quoted(text)}{reason}; write {advice}")
+
+
 def read(text: str, device: str) -> Any:
     try:
         return _value(_parsed(text), device)
-    except (SyntaxError, ValueError, TypeError):
-        raise ArgumentValueError(
-            f"cannot read {text!r}; write a tensor as 'bf16[32,4096]'"
-        ) from None
+    except (SyntaxError, ValueError, TypeError, OverflowError) as error:
+        raise _unreadable(text, error, "a tensor as 'bf16[32,4096]'") from None
 
 
 def read_call(text: str, device: str) -> tuple[str, list[Any], dict[str, Any]]:
@@ -96,7 +105,5 @@ def read_call(text: str, device: str) -> tuple[str, list[Any], dict[str, Any]]:
             raise ValueError
         keywords = {str(keyword.arg): _value(keyword.value, device) for keyword in call.keywords}
         return ast.unparse(call.func), [_value(node, device) for node in call.args], keywords
-    except (SyntaxError, ValueError, TypeError):
-        raise ArgumentValueError(
-            f"cannot read {text!r}; write a call as 'softmax(bf16[32,4096], dim=-1)'"
-        ) from None
+    except (SyntaxError, ValueError, TypeError, OverflowError) as error:
+        raise _unreadable(text, error, "a call as 'softmax(bf16[32,4096], dim=-1)'") from None

@@ -17,7 +17,9 @@ _HARMONY_MARKS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>")
 
 def _part_of_code(part: str, short: str, deepseek: str) -> str:
     long = f"<|fim_{part}|> <fim-{part}> <fim_{part}> <|code_{part}|> <|{part}|>"
-    return f"{long} <|plamo:fim_{part}|> <{short}> {_GAP}<{short}> <{_BAR}fim{_GAP}{deepseek}{_BAR}>"
+    return (
+        f"{long} <|plamo:fim_{part}|> <{short}> {_GAP}<{short}> <{_BAR}fim{_GAP}{deepseek}{_BAR}>"
+    )
 
 
 # The texts that stand for a fill-in-the-middle token that has no key.

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.syntax import quoted
 from baracuda_core.text.automaton import STOP, transitions
 from baracuda_core.text.pattern import MalformedError, Pattern
 
@@ -23,8 +24,7 @@ def _automaton(pattern: str) -> NDArray[np.int32]:
         problem = f"is malformed, or uses look-around, word boundaries or back-references ({error})"
     except ArgumentValueError as error:
         problem = str(error)
-    shown = pattern if len(pattern) <= 200 else f"{pattern[:200]}..."
-    raise ArgumentValueError(f"the regular expression {shown!r} {problem}")
+    raise ArgumentValueError(f"the regular expression {quoted(pattern)} {problem}")
 
 
 class Grammar:

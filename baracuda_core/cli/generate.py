@@ -9,6 +9,7 @@ from baracuda_core.catalog import signature
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.surface import CORE, CUPY, JAX, SUBMODULES, TORCH, Surface
 from baracuda_core.cli.browse import coverage_rows, heading
+from baracuda_core.planning.gradients import underived_inputs
 
 _NOTICE = "Generated from the registry by scripts/generate."
 _PREFERENCE = "from baracuda_core.preference import Preference"
@@ -63,6 +64,14 @@ def stub(surface: Surface) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _missing_gradients(op: Op) -> list[str]:
+    if not op.differentiable:
+        return ["No gradient."]
+    scalars = {parameter.name for parameter in op.of_type("Scalar")}
+    names = underived_inputs(op) & {*op.entry.no_gradient, *scalars}
+    return [f"No gradient for {', '.join(n for n in op.names if n in names)}."] * bool(names)
+
+
 def reference() -> str:
     header, rows = coverage_rows(catalog.all_ops())
     cells: list[Sequence[object]] = [header, ["---"] * len(header), *rows]
@@ -76,7 +85,7 @@ def reference() -> str:
             notes = [op.entry.doc, *op.entry.departures]
             notes += [f"Writes to {', '.join(op.entry.mutates)}."] * bool(op.entry.mutates)
             notes += ["It waits for the device."] * op.entry.synchronizes
-            notes += ["No gradient."] * (not op.differentiable)
+            notes += _missing_gradients(op)
             lines += [f"- `{heading(op)}`  ", f"  {' '.join(' '.join(notes).split())}"]
     return "\n".join(lines) + "\n"
 

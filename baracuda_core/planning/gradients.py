@@ -41,14 +41,14 @@ def no_gradient(op: Op, name: str) -> str:
 
 
 @cache
-def _underived_inputs(op: Op) -> frozenset[str]:
+def underived_inputs(op: Op) -> frozenset[str]:
     return frozenset(op.dynamic) - {*differentiable_inputs(op), *op.entry.constants}
 
 
 def missing_gradients(op: Op, arguments: Flat, moving: Callable[[int], bool]) -> dict[int, str]:
     """The flat arguments that are `moving`, affect the results and have no gradient, each with the
     error of a backward pass that needs it."""
-    names = _underived_inputs(op)
+    names = underived_inputs(op)
     if op.differentiable and op.entry.mutates:  # running statistics, which training only writes
         names -= {*op.mutated(dict(zip(op.names, arguments.template)))}
     owners = enumerate(arguments.owners)
@@ -97,7 +97,7 @@ class Backward:
         values = [as_value(spec, ops, data.get(i)) for i, spec in enumerate(self.specs)]
         inputs, outputs = values[: len(self.wanted)], values[len(self.wanted) :]
         totals: list[Any] = [None] * len(inputs)
-        if not self.needs:
+        if not self.needs or all(grad is None for grad in grads):
             return totals
         arguments = bind(op, self.arguments.filled(inputs), AS_THEY_ARE)
         try:

@@ -55,10 +55,10 @@ def test_mutated_arguments_are_written_back(on_host, device):
         bc.ops.sgd_step([p], [g], lr=1.0)
 
     step, whole = bc.graphed(function, device), np.full((3, 2), 10, "f")
-    p = whole[:, 0] if on_host else bc.ops.select(bc.asarray(whole, device=device), 1, 0)
+    p = whole[:, :1] if on_host else bc.ops.narrow(bc.asarray(whole, device=device), 1, 0, 1)
     for _ in range(3):
-        step(p, np.ones(3, "f"))
-    assert bc.asarray(p).numpy().tolist() == [7] * 3 and whole[0, 1] == 10
+        step(p, np.ones((3, 1), "f"))
+    assert bc.asarray(p).numpy().tolist() == [[7]] * 3 and whole[0, 1] == 10
 
 
 @REAL

@@ -73,7 +73,8 @@ def _require_within_limits(text: bytes, loader: Any) -> None:
             problem = f"with aliases written out, the file has more than {MOST_BYTES // 1024} KiB"
         else:
             continue
-        raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+        mark: Any = event.start_mark
+        raise yaml.MarkedYAMLError(None, None, problem, mark)
 
 
 def _load(path: Path, loader: Any, own: bool = False) -> Any:

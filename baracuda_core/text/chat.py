@@ -53,11 +53,24 @@ def _sandbox() -> Any:
             body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
             return nodes.Scope(body, lineno=line)
 
+    class Namespace(need("jinja2.utils").Namespace):  # type: ignore[misc]
+        """Its items are its attributes, so with a private name one would pose as Python's own."""
+
+        def __init__(self, /, *pairs: Any, **items: Any) -> None:
+            super().__init__()
+            for name, value in dict(*pairs, **items).items():
+                self[name] = value
+
+        def __setitem__(self, name: str, value: Any) -> None:
+            if name.startswith("_"):
+                raise NameError(f"a namespace takes no name such as {name}")
+            super().__setitem__(name, value)
+
     sandbox = need("jinja2.sandbox").ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, "jinja2.ext.loopcontrols"]
     )
     sandbox.filters["tojson"] = _tojson
-    sandbox.globals["raise_exception"] = _refuse
+    sandbox.globals.update(namespace=Namespace, raise_exception=_refuse)
     sandbox.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
     return sandbox
 

@@ -140,7 +140,7 @@ class Folder:
         configs = generation, self.config, self.config.get("text_config") or {}
         given = [config.get("eos_token_id") for config in configs]
         given.append(self.inner.token_to_id(self.named.get("eos_token", "")))
-        stops = next((ids for ids in given if ids is not None), [])
+        stops: Any = next((ids for ids in given if ids is not None), [])
         stops = stops if isinstance(stops, list) else [stops]
         if not all(type(n) is int for n in stops):
             raise FormatError(f"{self.path}: eos_token_id is {stops}, where token ids belong")

@@ -85,7 +85,8 @@ class Tokenizer:
         `chat_template`, `add_generation_prompt`, `continue_final_message`, and any variable of the
         template, such as `enable_thinking`.
         """
-        return chat.render(self._templates, messages, **self._named | options)
+        options = self._named | options
+        return chat.render(self._templates, messages, **options)
 
     def encode_chat(self, messages: Sequence[Any], **options: Any) -> list[int]:
         """The tokens of `render_chat`. The template writes all special tokens, so none is added."""

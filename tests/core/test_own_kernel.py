@@ -308,3 +308,68 @@ def test_entry_points(tmp_path):
 
 def test_no_built_in_op_takes_a_name_that_is_left_to_users():
     assert not [name for name in catalog.names() if name.startswith(("my_", "x_")) or "__" in name]
+
+
+SIDE_INPUTS = """
+version: 1
+name: {name}
+signature: "x: T[n], s: float32[], idle: T[n], eps: float = 0.5"
+outputs: "y: T[n]"
+dtypes: f32
+source: none.cu
+forward: {{kernel: none, grid: 1, block: 1, arguments: y}}
+reference: {reference}
+"""
+
+
+def with_side_inputs(folder, name, reference):
+    (folder / "none.cu").touch()
+    (folder / "op.yaml").write_text(SIDE_INPUTS.format(name=name, reference=reference))
+    bc.load_ops(folder)
+    inputs = torch.tensor([1.0, -2, 3]), torch.tensor(0.25), torch.ones(3)
+    return getattr(bt, name), [x.requires_grad_() for x in inputs]
+
+
+def test_every_float_tensor_has_the_gradient_of_the_reference(tmp_path):
+    import jax
+
+    import baracuda_jax as bj
+
+    op, inputs = with_side_inputs(tmp_path, "my_sides", "x * s * s + eps")
+    wanted = [[1 / 16] * 3, 1.0, [0.0] * 3]
+    grads = torch.autograd.grad(op(*inputs).sum(), inputs, materialize_grads=True)
+    assert [grad.tolist() for grad in grads] == wanted
+    arrays = [x.detach().numpy() for x in inputs]
+    _, pullback = bc.vjp("my_sides", *arrays)
+    assert [grad.numpy().tolist() for grad in pullback(np.ones(3, "f"))] == wanted
+    with jax.default_device(jax.devices("cpu")[0]):
+        arrays = [*map(jax.numpy.asarray, arrays)]
+        grads = jax.grad(lambda *a: bj.my_sides(*a).sum(), (0, 1, 2))(*arrays)
+        assert [grad.tolist() for grad in grads] == wanted
+        # A `float` parameter takes no tensor, so no gradient can be lost there.
+        with pytest.raises(TypeError, match="'eps'"):
+            jax.grad(lambda eps: bj.my_sides(*arrays, eps).sum())(0.5)
+    with pytest.raises(TypeError, match="'eps'"):
+        op(*inputs, inputs[1])
+
+
+def test_a_reference_with_no_gradient_raises_in_the_backward_pass(tmp_path):
+    reference = "a, tau = geqrf(reshape(x, [n, 1])); s * reshape(a, [n])"
+    op, (x, s, idle) = with_side_inputs(tmp_path, "my_reflector", reference)
+    y = op(x, s, idle)
+    with pytest.raises(NotImplementedError, match=r"geqrf: it has no gradient for"):
+        y.sum().backward()
+    (grad,) = torch.autograd.grad(op(x.detach(), s, idle).sum(), s)
+    torch.testing.assert_close(grad, torch.geqrf(x.detach()[:, None])[0].sum())
+
+
+def test_a_tensor_for_a_scalar_never_loses_its_gradient(tmp_path):
+    reference = "r = reshape(x, [1, n]); reshape(addmm(r, r, eye(n), alpha=s), [n])"
+    op, (x, s, idle) = with_side_inputs(tmp_path, "my_alpha", reference)
+    y = op(x, s, idle)
+    try:
+        y.sum().backward()
+    except NotImplementedError as error:
+        assert "no gradient for 'alpha'" in str(error)
+    else:
+        assert s.grad == x.sum()

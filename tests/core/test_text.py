@@ -1,15 +1,12 @@
-"""Tokenizers from GGUF metadata, tokens' bytes, and regular expressions as automata."""
+"""Tokenizers from GGUF metadata and from folders, their stop tokens and tokens' bytes."""
 
 import io
-import itertools
 import json
-import re
 
-import numpy as np
 import pytest
 
 import baracuda_core as bc
-from baracuda_core.text import Grammar, Tokenizer
+from baracuda_core.text import Tokenizer
 from references.models import ODD_TEXTS, TEXT, byte_tokenizer
 
 
@@ -62,47 +59,174 @@ def test_byte_level_from_gguf():
         from_keys()
 
 
+def with_tokens(*more, metadata=(), **keys):
+    """Byte-level, with `more` from token 256 on."""
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    usual = {"model": "gpt2", "tokens": [*sorted(ByteLevel.alphabet()), *more], "merges": []}
+    keys = {f"tokenizer.ggml.{k}": v for k, v in (usual | {"eos_token_id": 0} | keys).items()}
+    return Tokenizer.from_gguf(keys | dict(metadata))
+
+
 @pytest.mark.parametrize(
-    "pattern",
+    ("pre", "words"),
     [
-        "a|ab",
-        "a*",
-        "",
-        "^(ab|é)+?1?$",
-        "[^a]{2,3}",
-        r"(?i)A\d.",
-        "(a|b)*abb",
-        "^a|^b1",
-        "a(bb1)?",
-        r"[)a]\)?$",
+        (None, "myHTTP|'|S| |123|45|$+|é| | x"),
+        ("default", "myHTTP|'|S| |123|45|$+|é| | x"),
+        ("gpt-2", "myHTTP|'|S| 12345|$+|é| | x"),
+        ("smollm", "myHTTP|'|S| |1|2|3|4|5|$+|é| | x"),
+        ("falcon3", "myHTTP|'S| |123|45|$+|é| | x"),
+        ("deepseek-r1-qwen", "myHTTP|'S| |1|2|3|4|5|$+|é| | x"),
+        ("tekken", "my|HTTP|'S| |1|2|3|4|5|$+|é| | x"),
+        ("gpt-4o", "my|HTTP'S| |123|45|$+|é| | x"),
     ],
 )
-def test_a_grammar_accepts_what_re_does(pattern):
-    pytest.importorskip("outlines_core")
-    letters = "abé1"
-    grammar = Grammar(pattern, [b"", *(x.encode() for x in letters)], [0])
-    for length in range(5):
-        for tokens in itertools.product(range(1, 5), repeat=length):
-            state, text = 0, "".join(letters[n - 1] for n in tokens)
-            for token in (*tokens, 0):
-                state = grammar.after(state, token)
-            assert (state >= 0) == bool(re.fullmatch(pattern, text)), text
+def test_words_as_llama_cpp_splits_them(pre, words):
+    text, keys = words.replace("|", ""), {"pre": pre} if pre else {}
+    found = with_tokens(bos_token_id=1, **keys).inner.pre_tokenizer.pre_tokenize_str(text)
+    assert "|".join(text[start:end] for _, (start, end) in found) == words
 
 
-def test_a_grammar_masks_logits(device):
-    pytest.importorskip("outlines_core")
-    pieces = [b"<end>", b"a", b"\xc3", b"\xa9", b"", b"\xff", b"a\xc3\xa9", b"b"]
-    grammar = Grammar("aé?", pieces, [0], size=9)
-    after_a = grammar.after(0, 1)
-    states = np.array([0, after_a, grammar.after(after_a, 2)])
-    tables = grammar.transitions, states, grammar.token_bytes, grammar.token_offsets
-    inputs = (bc.asarray(x, device=device) for x in (np.zeros((3, 9), "float32"), *tables))
-    masked = bc.ops.grammar_mask_logits(*inputs).numpy()
-    assert [np.flatnonzero(row == 0).tolist() for row in masked] == [[1, 6], [0, 2], [3]]
+@pytest.mark.parametrize(
+    ("tokens", "keys", "stops"),
+    [
+        ("<|eot_id|> <|eom_id|> <|im_end|> <|im_start|>", {}, "<|eot_id|> <|eom_id|> <|im_end|>"),
+        ("<|fim_prefix|> <|fim_pad|> <|file_sep|>", {}, "<|fim_pad|> <|file_sep|>"),
+        ("<mine> <|fim_pad|> <reponame>", {"fim_pad_token_id": 256}, "<mine> <reponame>"),
+        ("<turn> <message>", {"eot_token_id": 256, "eom_token_id": 2**32 - 1}, "<turn>"),
+        ("<|end|> <|return|>", {}, "<|end|> <|return|>"),
+        ("<|end|> <|return|> <|call|>", {}, "<|return|> <|call|>"),
+        ("<|end|> <|flush|> <|calls|>", {"eot_token_id": 256}, "<|flush|> <|calls|>"),
+        ("</s> <eos>", {}, "</s> <eos>"),
+        ("</s> <eos> <|tool_response>", {}, "<eos> <|tool_response>"),
+    ],
+)
+def test_stops_as_llama_cpp_does(tokens, keys, stops):
+    tokenizer = with_tokens(*tokens.split(), **keys)
+    assert tokenizer.stop_tokens == {0, *(256 + tokens.split().index(t) for t in stops.split())}
 
 
-@pytest.mark.parametrize("pattern", ["(", "a)(b", "(?=a)b", r"(a)\1", "a^b"])
-def test_a_bad_pattern_is_named(pattern):
-    pytest.importorskip("outlines_core")
-    with pytest.raises(bc.ArgumentValueError, match="regular expression"):
-        Grammar(pattern, [b"a"], [])
+def test_keys_that_change_tokens():
+    a, b = with_tokens().encode("ab")
+    ends = {"bos_token_id": 5, "eos_token_id": 6}
+    assert with_tokens(pre="llama-bpe", add_eos_token=True, **ends).encode("a") == [5, a, 6]
+    assert with_tokens("ab", pre="llama-bpe", add_bos_token=False).encode("ab") == [256]
+    assert with_tokens("ab", pre="dbrx").encode("ab") == [a, b]
+    normal = with_tokens(**{"normalizer.nfc": True, "normalizer.lowercase": True})
+    assert normal.encode("E\u0301") == with_tokens().encode("é")
+    # An end of turn is special, though the file calls it plain. Unused tokens have no bytes.
+    odd = with_tokens("<|im_end|>", "[PAD9]", "‼", token_type=[1] * 257 + [5])
+    assert odd.encode("a<|im_end|>") == [a, 256] and odd.pieces[256:] == [b"", b"", "‼".encode()]
+    phi = with_tokens("<|end|>", metadata={"general.name": "Phi-3-mini"})
+    assert phi.encode("<|end|>\n a") == [256, a]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("suppress_tokens", [3]),
+        ("remove_extra_whitespaces", True),
+        ("precompiled_charsmap", [1, 2]),
+        ("normalizer.strip_accents", True),
+        ("metaspace.prepend_scheme", "first"),
+        ("merges", ["no such"]),
+        ("tokens", []),
+    ],
+)
+def test_other_keys_are_refused_by_name(key, value):
+    with pytest.raises(bc.BaracudaError, match=f"tokenizer.ggml.{key}"):
+        with_tokens(**{key: value})
+
+
+def test_gguf_chat_templates():
+    name, chat = "tokenizer.chat_template", [{"role": "user", "content": ""}]
+    templates = {name: "{{ bos_token }}", f"{name}.tool_use": "{{ pad_token }}{{ unk_token }}"}
+    keys = {"bos_token_id": 256, "padding_token_id": 257, "unknown_token_id": 258}
+    keys |= {"pre": "llama-bpe", "token_type": [1] * 256 + [3] * 3}
+    metadata = templates | {f"{name}s": ["tool_use"]}
+    tokenizer = with_tokens("<b>", "<p>", "<u>", metadata=metadata, **keys)
+    assert tokenizer.encode_chat(chat) == [256]
+    assert tokenizer.encode_chat(chat, tools=[{}]) == [257, 258]
+
+
+def saved(folder, kind, **files):
+    import tokenizers as t
+
+    inner = byte_tokenizer(show_progress=False)
+    if kind == "Llama":
+        inner = t.Tokenizer(t.models.BPE(unk_token="<unk>", byte_fallback=True))
+        inner.normalizer = t.normalizers.Sequence(
+            [t.normalizers.Prepend("\u2581"), t.normalizers.Replace(" ", "\u2581")]
+        )
+        special = ["<unk>", "<s>", "</s>"]
+        trainer = t.trainers.BpeTrainer(vocab_size=150, special_tokens=special, show_progress=False)
+        inner.train_from_iterator([*TEXT.split(), *SETTING_TEXTS], trainer)
+    if kind == "Bert":
+        inner = t.BertWordPieceTokenizer()
+        inner.train_from_iterator([TEXT], 200, show_progress=False)
+    inner.save(str(folder / "tokenizer.json"))
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
+SETTING_TEXTS = ["The café is open", " the</s>a <|end|> the<new> <other>a"]
+NEW = {"content": "<new>", "special": False, "rstrip": True}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("Llama", {}),
+        ("Llama", {"legacy": True}),
+        ("Llama", {"add_prefix_space": False}),
+        ("GPT2", {"add_prefix_space": True}),
+        ("GPT2", {"split_special_tokens": True, "truncation_side": "left"}),
+        ("GPT2", {"added_tokens_decoder": {"380": NEW}, "additional_special_tokens": ["<other>"]}),
+        ("Bert", {"do_lower_case": False}),
+        ("Bert", {"strip_accents": False}),
+    ],
+)
+def test_a_folders_settings(tmp_path, kind, settings):
+    import transformers
+
+    named = dict.fromkeys(["bos_token", "eos_token", "unk_token"] * (kind == "GPT2"), "<|end|>")
+    saved(
+        tmp_path, kind, tokenizer_config={"tokenizer_class": f"{kind}Tokenizer"} | named | settings
+    )
+    ours, theirs = (
+        Tokenizer.from_folder(tmp_path),
+        transformers.AutoTokenizer.from_pretrained(tmp_path),
+    )
+    plain = {"add_special_tokens": False}
+    for text in SETTING_TEXTS:
+        assert ours.encode(text) == theirs.encode(text, **plain)
+        assert ours.encode(text, 2) == theirs.encode(text, truncation=True, max_length=2, **plain)
+
+
+@pytest.mark.parametrize(
+    ("files", "stops"),
+    [
+        ({"config": {"eos_token_id": 1}, "generation_config": {"eos_token_id": [2, 3]}}, {2, 3}),
+        ({"config": {"eos_token_id": 1}, "generation_config": {"eos_token_id": None}}, {1}),
+        ({"config": {"text_config": {"eos_token_id": 4}}}, {4}),
+        ({"special_tokens_map": {"eos_token": {"content": "<|end|>"}}}, {0}),
+        ({}, set()),
+    ],
+)
+def test_a_folders_stop_tokens(tmp_path, files, stops):
+    assert Tokenizer.from_folder(saved(tmp_path, "GPT2", **files)).stop_tokens == stops
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value"),
+    [
+        ("generation_config", "stop_strings", ["\n\n"]),
+        ("generation_config", "eos_token_id", "</s>"),
+        ("tokenizer_config", "sanitize_control_tokens", True),
+        ("tokenizer_config", "truncation_side", "middle"),
+    ],
+)
+def test_other_settings_are_refused_by_name(tmp_path, file, key, value):
+    with pytest.raises(bc.BaracudaError, match=key):
+        Tokenizer.from_folder(saved(tmp_path, "GPT2", **{file: {key: value}}))

@@ -1,6 +1,6 @@
 """The scatter skeleton, on either backend: by atomics, or in order."""
 
-from math import prod
+from math import log, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from baracuda_core.families.indexing.combining import (
 )
 from baracuda_core.families.indexing.constants import constant
 from baracuda_core.families.indexing.lookup import THREADS, Lookup, walk
+from baracuda_core.families.indexing.products import kept_in_range, logarithms
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.formula.functions import Array, cast
@@ -48,20 +49,19 @@ def scatter(
 ) -> None:
     """output = initial, with scale * source combined into the places that `lookup` gives.
 
-    `output` is row-major, and may be `initial` itself. Narrow dtypes are rounded once.
+    `output` is row-major, and may be `initial` itself. Narrow dtypes are rounded once. A bad
+    index has no place, so it makes one at the start of the output NaN.
     """
     job = _Scatter(output, initial, source, lookup, combine, scale)
-    ordered = deterministic and combine.depends_on_order(source.dtype)
     if not source.size:
         job.start(p, output)
-    elif p.on_host:
-        job.on_host(p)
-    elif ordered and combine is ASSIGN:
-        job.assign_last(p)
-    elif ordered or job.suits_sorting(p):
-        job.by_sorting(p)
+    elif combine is PRODUCT and output.dtype.inexact:
+        with kept_in_range(p, output) as logs:
+            first = logarithms(p, initial) if isinstance(initial, Ref) else log(initial)
+            scatter(p, logs, first, logarithms(p, source), lookup, SUM, deterministic)
+            job.run(p, deterministic)
     else:
-        job.by_atomics(p)
+        job.run(p, deterministic)
 
 
 class _Scatter(NamedTuple):
@@ -117,6 +117,20 @@ class _Scatter(NamedTuple):
             and max(THREADS, size // 4) <= length <= 16 * size
         )
 
+    def run(self, p: Builder, deterministic: bool) -> None:
+        ordered = deterministic and self.combine.depends_on_order(self.source.dtype)
+        if p.on_host:
+            self.on_host(p)
+            return
+        if ordered and self.combine is ASSIGN:
+            self.assign_last(p)
+        elif ordered or self.suits_sorting(p):
+            self.by_sorting(p)
+        else:
+            self.by_atomics(p)
+        if self.combine is ASSIGN and self.lookup.poisons(self.output):
+            self.poison_first(p)
+
     def start(self, p: Builder, table: Ref) -> None:
         if not isinstance(self.initial, Ref):
             elementwise(p, "value", table, value=self.initial)
@@ -167,6 +181,12 @@ class _Scatter(NamedTuple):
         if totals is not output:
             p.copy(output, totals)
 
+    def poison_first(self, p: Builder) -> None:
+        indices = self.lookup.indices
+        each = walk(p, self.lookup, self.output, indices, 1)
+        name = f"poison_first<{self.output.dtype.itemsize}, {_UNROLL}, {each.ctype}>"
+        p.launch(Kernel(_SOURCE, name), each.blocks(_UNROLL), THREADS, each.argument, self.output)
+
     def by_sorting(self, p: Builder) -> None:
         output, initial, source, lookup = self[:4]
         dim, size = lookup.dim, output.shape[lookup.dim]
@@ -179,11 +199,12 @@ class _Scatter(NamedTuple):
             keys = lookup.offsets(p, source.shape, output.shape)
         if not isinstance(initial, Ref):
             initial = constant(p, output.shape, initial, output.dtype)
+        runs = Runs.of_unsorted(p, keys.view((keys.size,)), size)
         reduce_runs(
             p,
             output.view((around[0], size, around[1])),
             source.reshape(around[0], keys.size, around[1]),
-            Runs.of_unsorted(p, keys.view((keys.size,)), size),
+            runs._replace(marks="kBeforeFirst") if lookup.poisons(output) else runs,
             self.combine,
             self.scale,
             initial=initial,

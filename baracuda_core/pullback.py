@@ -21,7 +21,7 @@ def _snapshot(value: Value) -> Any:
     for dim, (size, stride) in enumerate(zip(value.shape, value.strides)):
         if size > 1 and stride == 0:
             distinct = distinct.narrow(dim, 0, 1)
-    copy = value.ops.astype(distinct, value.dtype)
+    copy = value.ops.snapshot(distinct)
     return (copy if distinct is value else copy.broadcast_to(value.shape)).data
 
 

@@ -14,6 +14,15 @@ ops:
     reference: input.to(dtype)
     sampler: references.elementwise.astype_samples
 
+  snapshot:
+    signature: "input: Tensor"
+    doc: A copy that compiles no kernel for a dense tensor. It is what a pullback holds.
+    serves: [mul]
+    dtypes: [all]
+    module: map.copies
+    infer: infer_snapshot
+    skus: [{backend: [numpy, kernel], planner: plan_snapshot, bit_stable: true}]
+
   apply_formula:
     signature: "formula: str, names: Any, operands: Operands, dtypes: Any, statics: Any"
     doc: Evaluates a formula in one kernel. It is what ops.map calls.

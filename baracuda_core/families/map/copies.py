@@ -5,6 +5,7 @@ from typing import Any
 from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import CURRENT_STREAM, Call
 from baracuda_core.dtypes import DType
 from baracuda_core.families.map.planner import elementwise
 from baracuda_core.spec import Spec, View
@@ -27,6 +28,17 @@ def plan(p: Builder, input: Ref, output: Ref) -> None:
         raw = dtypes.UINT_OF_SIZE.get(input.dtype.itemsize, input.dtype)
         input, output = (ref.view(ref.shape, ref.strides, 0, raw) for ref in (input, output))
     elementwise(p, "x", output, input.dtype.wide, x=input)
+
+
+def infer_snapshot(input: Spec) -> Spec:
+    return input.like()
+
+
+def plan_snapshot(p: Builder, input: Ref, output: Ref) -> None:
+    if p.on_host or not input.has_strides(output.strides):
+        plan(p, input, output)
+    else:
+        p.call(Call("driver", "cuMemcpyAsync", (output, input, input.nbytes, CURRENT_STREAM)))
 
 
 def gradient(grad: Value) -> Any:

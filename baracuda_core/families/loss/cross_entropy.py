@@ -147,7 +147,7 @@ def gradient(
     shared = [grad, statistics, *(arguments[name] for name in names)]
     found = {name: ops.cross_entropy_backward(*shared, name) for name in sorted(needs)}
     if "weight" in needs:
-        target, weight, ignored = shared[3:6]
+        target, weight, ignored = (arguments[name] for name in names[1:4])
         found["weight"] = class_weights.gradient(
             ops, found["weight"], weight, target, ignored, divisor
         )

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import baracuda_core as bc
 import baracuda_torch as bt
+from baracuda_core.planning.gradients import Backward
 from references.networks import decoder, distance, loss_and_gradients, resnet18, text
 
 pytestmark = pytest.mark.parametrize(
@@ -166,14 +167,65 @@ def test_errors(device):
     assert x.tolist() == [1, 1, 1]
 
 
-def test_default_dtype(device):
-    torch.set_default_dtype(torch.float64)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_default_dtype(dtype, device):
+    ints, x = torch.tensor([3, 2**24 + 1], device=device), torch.rand(2, device=device)
+
+    def calls():
+        made = [torch.ones(2, device=device), torch.full((2,), 0.1, device=device)]
+        made += [torch.arange(0.5, 3, device=device), torch.eye(2, device=device)]
+        made += [ints.sqrt(), ints / 1, ints * 0.5, 1.5 ** ints.clamp(max=4), ints.atan2(ints)]
+        made += [torch.where(ints > 3, 0.1, 2), ints.clamp(min=3.5), ints / x, x / ints, x.exp()]
+        return [*made, *torch._foreach_div([ints], 3), torch.scalar_tensor(0.1, device=device)]
+
+    torch.set_default_dtype(dtype)
     try:
+        expected = calls()
         with bt.enable():
-            made = torch.ones(2, device=device), torch.arange(3, device=device).sqrt()
+            found = calls()
     finally:
         torch.set_default_dtype(torch.float32)
-    assert [x.dtype for x in made] == [torch.float64] * 2
+    assert_close(found, expected)
+    assert found[5].tolist() == expected[5].tolist()
+
+
+SIDE_INPUTS = {
+    "mask": lambda x, s: F.scaled_dot_product_attention(*[x[None, None]] * 3, attn_mask=s),
+    "class weights": lambda x, s: F.cross_entropy(x, s.softmax(-1), s[0].exp()),
+    "slopes": lambda x, s: F.prelu(x, s[0]),
+    "bounds": lambda x, s: x.clamp(s, s + 1),
+    "fill": lambda x, s: x.masked_fill(x > 0, s[0, 0]),
+    "exponent": lambda x, s: x.abs() ** s[0, 0],
+    "weights of cov": lambda x, s: x.cov(aweights=s[0].exp()),
+    "target": lambda x, s: F.mse_loss(x, s) + F.smooth_l1_loss(x, s),
+    "scale": lambda x, s: F.layer_norm(x, [4], s[0]),
+    "norm": lambda x, s: F.batch_norm(x, None, None, s[0], s[1], True),
+}
+
+
+@pytest.mark.parametrize("name", SIDE_INPUTS)
+def test_side_inputs_have_their_first_and_second_derivatives(name, device):
+    torch.manual_seed(0)
+    inputs = [torch.randn(4, 4, device=device).double().requires_grad_() for _ in range(2)]
+
+    def derivatives():
+        first = torch.autograd.grad(
+            SIDE_INPUTS[name](*inputs).sin().sum(), inputs, None, True, True
+        )
+        return first, torch.autograd.grad(sum(x.square().sum() for x in first), inputs)
+
+    with bt.enable():
+        found = derivatives()
+    assert_close(found, derivatives())
+
+
+def test_a_gradient_that_the_registry_lacks_is_left_to_pytorch(device, monkeypatch):
+    x, bias = torch.randn(3, 4, device=device), torch.zeros(4, device=device, requires_grad=True)
+    monkeypatch.setattr(Backward, "__call__", lambda rule, *_: [None] * len(rule.wanted))
+    with bt.enable() as report:
+        F.layer_norm(x, [4], torch.ones_like(bias), bias).sum().backward()
+    assert bias.grad.tolist() == [3] * 4
+    assert report.left == {"aten.native_layer_norm_backward.default": 1}
 
 
 @pytest.mark.parametrize("mode", ["inference", "autocast", "checkpoint", "patched"])

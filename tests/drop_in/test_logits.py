@@ -274,6 +274,15 @@ def test_logits_within_a_compiled_graph(models, device):
     assert_close(*map(gradients, models), **CLOSE)
 
 
+def test_a_change_before_the_first_use_stops_a_compiled_graph(models, device):
+    if device != "cpu":
+        pytest.skip("a failed assertion on a GPU ends the process's use of it")
+    output = run(compiled(models[0], []))
+    models[0].lm_head.weight.data.neg_()
+    with pytest.raises(RuntimeError, match="changed since the forward pass"):
+        compiled(lambda: output.logits.argmax(), [])()
+
+
 def test_logits_into_a_compiled_function(models):
     def objective(x):
         return x[:, 1:].double().logsumexp(-1).mean() + x.float().clone().mean()

@@ -133,6 +133,12 @@ CHANGES = {
     "a function mode": lambda _: BentLinear(),
     "global pre-hook": global_hook(every_module.register_module_forward_pre_hook, 0),
     "global hook": global_hook(every_module.register_module_forward_hook, 1),
+    "steering in place": on_part(
+        LAYER, lambda m: m.register_forward_hook(lambda _, __, output: output.add_(3))
+    ),
+    "scaled tables": on_part(
+        "model.rotary_emb", lambda m: setattr(m, "attention_scaling", torch.linspace(0, 1, 16))
+    ),
     "hooked tables": on_part("model.rotary_emb", bend_output),
     "edited tables": on_part(
         LAYER, lambda m: m.register_forward_pre_hook(edit_tables, with_kwargs=True)

@@ -18,6 +18,11 @@ from baracuda_core.errors import BaracudaError
 from baracuda_torch.patching.classes import uncast
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
+_STALE = (
+    "the logits of a patched model are computed at their first use, but the parameters or the "
+    "input of lm_head have changed since the forward pass. Use them, or call "
+    "output.logits.detach(), before the optimizer steps"
+)
 
 
 class StaleLogitsError(BaracudaError, RuntimeError):
@@ -41,19 +46,21 @@ def _linear(*operands: Any) -> Any:
         return bt.linear(*cast_alike(*operands))
 
 
+def _verify(operands: list[Any], checksums: list[Tensor]) -> None:
+    pairs = zip(_checksums(operands), checksums)
+    same = torch.stack([(now == then).all() for now, then in pairs]).all()
+    compiling = torch.compiler.is_dynamo_compiling()
+    if compiling or (same.is_cuda and torch.cuda.is_current_stream_capturing()):
+        torch._assert_async(same, _STALE)  # a graph cannot read it back
+    elif not same:
+        raise StaleLogitsError(_STALE)
+
+
 def _verified_linear(operands: list[Any], checksums: list[Tensor]) -> Any:
-    if all(x is None or x.untyped_storage().nbytes() or not x.numel() for x in operands):
-        pairs = zip(_checksums(operands), checksums)
-        changed = torch.stack([(now != then).any() for now, then in pairs]).any()
-        if changed.is_cuda and torch.cuda.is_current_stream_capturing():  # nothing can be read
-            return _linear(*operands).masked_fill_(changed, torch.nan)
-        if not changed:
-            return _linear(*operands)
-    raise StaleLogitsError(
-        "the logits of a patched model are computed at their first use, but lm_head's parameters "
-        "or input have changed since the forward pass. Use them, or call `output.logits.detach()`, "
-        "before the optimizer's step"
-    )
+    if any(x is not None and x.numel() and not x.untyped_storage().nbytes() for x in operands):
+        raise StaleLogitsError(_STALE)
+    _verify(operands, checksums)
+    return _linear(*operands)
 
 
 def _from_values(name: str) -> Callable[..., Any]:
@@ -128,6 +135,10 @@ class LazyLogits(Tensor):
                 return _Convert.apply(self, self.dtype)  # type: ignore[no-any-return,no-untyped-call]
         return super().clone(**options)
 
+    def contiguous(self, **options: Any) -> Tensor:  # type: ignore[override]
+        """Which is what is called before an extension is handed the memory."""
+        return self.view_as(self).contiguous(**options)
+
     def untyped_storage(self) -> Any:
         return self._value.untyped_storage()
 
@@ -199,6 +210,7 @@ class Projection:
 
     def logits(self) -> Any:
         if torch.compiler.is_dynamo_compiling():
+            _verify(self.kept, self.checksums)
             with torch.set_grad_enabled(self.records):
                 return _linear(*self.operands).to(self.dtype)
         values = [x if x is None else x.detach() for x in self.kept]

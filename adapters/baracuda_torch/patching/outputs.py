@@ -27,11 +27,21 @@ def deferring_class(base: Any) -> Any:
         @property
         def logits(self) -> Any:
             _resolve(self)
-            return self._logits
+            return OrderedDict.get(self, "logits")
 
-        @logits.setter
-        def logits(self, value: Any) -> None:
-            self._logits = value
+        # The logits are kept as an item alone: as an attribute they would hide the property from
+        # torch.compile.
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name != "logits":
+                super().__setattr__(name, value)
+            elif value is not None:
+                self[name] = value
+
+        def __setitem__(self, key: str, value: Any) -> None:
+            if key == "logits":
+                OrderedDict.__setitem__(self, key, value)
+            else:
+                super().__setitem__(key, value)
 
         def __getitem__(self, key: Any) -> Any:
             if isinstance(key, slice):

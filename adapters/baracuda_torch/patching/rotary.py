@@ -22,6 +22,8 @@ def methods(cls: Any) -> dict[str, Any]:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not is_unhooked(self):
             return None
+        if isinstance(self.attention_scaling, Tensor):  # which might scale the halves apart
+            return None
         tables = cls.forward(self, *args, **kwargs)
         if torch.is_inference_mode_enabled():  # whose tensors have no version
             with torch.inference_mode(False):

@@ -70,7 +70,8 @@ def gradients(
 ) -> tuple[Any, ...]:
     """The registry's gradient of a call, or None, for each parameter that `wanted` names.
 
-    The call is made again only if the gradient reads a result that is not among the `known`.
+    The call is made again only if the gradient reads a result that is not among the `known`. It is
+    left to PyTorch if the registry gives no gradient for a tensor that wants one.
     """
     op, torch_front = catalog.find(name), front.TORCH
     values = torch_front.prepared(op, op.arguments(*args, **kwargs), None)
@@ -90,4 +91,5 @@ def gradients(
     ops = torch_front.namespace(None)
     grads = [ops.wrap(grad), *[None] * (len(made.tensors) - 1)]
     found = dict(zip(given.owners, rule(ops, kept, grads)))
+    decline_if(any(wanted.get(owner) and value is None for owner, value in found.items()))
     return tuple((value := found.get(parameter)) and value.data for parameter in wanted)

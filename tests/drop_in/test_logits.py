@@ -158,7 +158,9 @@ def test_modes_are_those_of_the_forward_pass(first_use, models, device):
     assert_close(found[1], found[3], **CLOSE)
 
 
-@pytest.mark.parametrize("edit", ["fused step", "our step", "one element", "rows", "input"])
+@pytest.mark.parametrize(
+    "edit", ["fused step", "our step", "one element", "rows", "columns", "input"]
+)
 def test_a_change_before_the_first_use_raises(edit, models, device):
     model, ids = models[0], text(device)
     weight, expected = model.lm_head.weight, run(models[1]).logits
@@ -170,6 +172,7 @@ def test_a_change_before_the_first_use_raises(edit, models, device):
         "our step": bt.optim.SGD([weight]).step,
         "one element": lambda: weight.data[3, 4].mul_(1 + 1e-6),
         "rows": lambda: weight.data.copy_(weight.data.flip(0)),
+        "columns": lambda: weight.data.copy_(weight.data.flip(1)),
         "input": unused.hidden_states[-1].data.neg_,
     }[edit]()
     assert_close(used.logits, expected, **CLOSE)

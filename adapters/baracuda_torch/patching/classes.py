@@ -123,7 +123,7 @@ class _Patch:
         def method(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             result = fused(module, *args, **kwargs) if self.applies(name) else None
             if result is None:
-                return getattr(super(self.subclass, module), name)(*args, **kwargs)  # type: ignore[arg-type]
+                return getattr(super(self.subclass, module), name)(*args, **kwargs)
             return result
 
         # transformers reads a model's arguments from the signature of its `forward`.

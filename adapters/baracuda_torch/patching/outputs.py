@@ -52,7 +52,7 @@ def deferring_class(base: Any) -> Any:
             return getattr(self, name)
 
         def get(self, key: str, default: Any = None) -> Any:
-            return self[key] if key in self else default
+            return self.logits if key == "logits" else super().get(key, default)
 
         def values(self) -> Any:
             _resolve(self)

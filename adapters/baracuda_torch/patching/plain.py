@@ -68,7 +68,7 @@ _LINEAR_FORWARD, _LINEAR = Original(nn.Linear, "forward"), Original(F, "linear")
 
 def is_unobserved() -> bool:
     """False where a tracer, or a mode that is not PyTorch's own, expects to see each function."""
-    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+    if torch.jit.is_tracing():
         return False
     if torch.compiler.is_dynamo_compiling() and not torch._C._len_torch_function_stack():
         return True

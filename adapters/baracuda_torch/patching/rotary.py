@@ -15,7 +15,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 import baracuda_torch as bt
 from baracuda_torch.patching.plain import Original, are_plain, is_unhooked
 
-_MADE_AT = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]  # a table -> its version
+_MADE_AT = WeakTensorKeyDictionary()  # a table -> its version
 
 
 def methods(cls: Any) -> dict[str, Any]:

@@ -33,6 +33,7 @@ ops:
         - {backend: kernel, planner: plan_scatter, in_place: input, deterministic: false}
         - {backend: [numpy, kernel], planner: plan_scatter, in_place: input}
     gradient: indexing.element_gradients:gradient
+    scalar_gradients: [value]
     batch: {along: dim}
     reference: references.indexing.scatter
     opinfo: scatter
@@ -91,7 +92,10 @@ ops:
     skus:
       - {backend: kernel, planner: plan_add, in_place: input, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_add, in_place: input}
+    saved: [unscaled]
     gradient: add_gradient
+    saved_gradient: second_order.saved:unscaled
+    scalar_gradients: [alpha]
     batch: {axes: "input source: ...", along: dim}
     reference: torch.index_add
     samples:
@@ -187,6 +191,7 @@ ops:
       - {backend: numpy, function: select_on_host}
       - {backend: kernel, planner: plan_select, bit_stable: true}
     gradient: select_gradient
+    scalar_gradients: [fill_value]
     reference: torch.masked_select
     samples: ["t(70, 131), t(70, 131, dtype=torch.bool)"]
 
@@ -230,8 +235,8 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_rows, bit_stable: true}]
 
   take_rows:
-    signature: "table: Tensor, rows: Tensor"
-    doc: table[rows], with zeros for a row number that is out of range.
+    signature: "table: Tensor, rows: Tensor, reported: bool = False"
+    doc: table[rows], with zeros for a row number that is out of range, or NaN for a `reported` one.
     serves: [index_put, gather_nd, segment_sum]
     module: indexing.rows
     infer: infer_take
@@ -240,7 +245,7 @@ ops:
     batch: "rows: ...; table: _ c? *"
 
   put_rows:
-    signature: "table: Tensor, rows: Tensor, source: Tensor, accumulate: bool"
+    signature: "table: Tensor, rows: Tensor, source: Tensor, accumulate: bool, reported: bool = False"
     doc: A copy of the table with rows written or added, but for those that are out of range.
     serves: [index_put, gather_nd, masked_select]
     module: indexing.rows

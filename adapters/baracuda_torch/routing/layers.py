@@ -89,7 +89,7 @@ def _embedding_backward(
 @translates("nll_loss_forward", "nll_loss2d_forward")
 def _nll_loss(self: Tensor, reduction: int, **options: Any) -> tuple[Tensor, Tensor]:
     """The second result is the weight of all targets, of which only the mean has any use."""
-    loss, divisor = results("nll_loss", self, reduction=REDUCTIONS[reduction], **options)
+    loss, divisor, *_ = results("nll_loss", self, reduction=REDUCTIONS[reduction], **options)
     return loss, filled(self.new_empty(()), 0) if divisor is None else converted(
         divisor, self.dtype
     )

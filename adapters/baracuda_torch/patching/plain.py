@@ -68,11 +68,11 @@ _LINEAR_FORWARD, _LINEAR = Original(nn.Linear, "forward"), Original(F, "linear")
 
 def is_unobserved() -> bool:
     """False where a tracer, or a mode that is not PyTorch's own, expects to see each function."""
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
         return False
     if torch.compiler.is_dynamo_compiling() and not torch._C._len_torch_function_stack():
         return True
-    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    modes = torch.overrides._get_current_function_mode_stack()
     return all(type(mode).__module__.startswith("torch.") for mode in modes)
 
 

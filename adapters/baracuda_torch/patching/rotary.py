@@ -15,12 +15,14 @@ from torch.utils.weak import WeakTensorKeyDictionary
 import baracuda_torch as bt
 from baracuda_torch.patching.plain import Original, are_plain, is_unhooked
 
-_MADE_AT = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]  # a table -> its version
+_MADE_AT = WeakTensorKeyDictionary()  # a table -> its version
 
 
 def methods(cls: Any) -> dict[str, Any]:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not is_unhooked(self):
+            return None
+        if isinstance(self.attention_scaling, Tensor):  # which might scale the halves apart
             return None
         tables = cls.forward(self, *args, **kwargs)
         if torch.is_inference_mode_enabled():  # whose tensors have no version

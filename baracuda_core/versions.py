@@ -26,7 +26,7 @@ SUPPORTED = {
     "torch": Range("2.11", "2.14"),
     "jax": Range("0.10", "0.11"),
     "cupy": Range("14", "14"),
-    "transformers": Range("5.17", "5.27"),
+    "transformers": Range("5.1", "5.27"),
 }
 
 

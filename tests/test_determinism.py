@@ -1,7 +1,7 @@
 """Under `deterministic=True`, two runs of each op give the same bits, gradients included.
 
 The simulator runs its blocks and threads backwards the second time. A GPU's order varies only
-under load, so there each sample is also repeated along its first axis, as it is under `--full`.
+under load, so there samples are also repeated along their first axis, as they are under `--full`.
 """
 
 import pytest
@@ -22,6 +22,7 @@ pytestmark = pytest.mark.parametrize(
 ORDERED = bc.Preference(deterministic=True)
 UNORDERED_GRADIENTS = "grid_sample", "roi_align"  # which must refuse
 ELEMENTS = {"simulator": 1 << 13, "cuda": 1 << 19}
+MOST_REPEATS = 128  # solvers take a batch one matrix at a time
 
 
 def t(*shape, dtype=torch.float32):
@@ -67,11 +68,9 @@ def pytest_generate_tests(metafunc):
         every_op(metafunc)
 
 
-def repeated(sample, elements):
+def repeated(sample, times):
     """The tensors that share the first one's leading axis, repeated along it."""
     rows = next((x.shape[0] for x in sample.tensors if x.ndim), None)
-    largest = max((x.numel() for x in sample.tensors), default=0)
-    times = max(elements // max(largest, 1), 2)
     grown = sample.map(lambda x: torch.cat([x] * times) if x.shape[:1] == (rows,) else x)
     return grown._replace(layout=f"{times} times")
 
@@ -108,6 +107,20 @@ def differences(op, sample, device, prefer, first):
     return [i for i, (a, b) in enumerate(zip(first, second, strict=True)) if a != b]
 
 
+def check_repeated(op, sample, device, size, elements):
+    """`size` is the bytes of the sample's own run. Results that grow faster stay small."""
+    largest = max((x.numel() for x in sample.tensors), default=0)
+    for times in 2, min(max(elements // max(largest, 1), 3), MOST_REPEATS):
+        grown = repeated(sample, times)
+        try:
+            first = bits_of(op, grown, device, ORDERED)
+        except (bc.ArgumentValueError, bc.OutOfRangeError, bc.LinAlgError, bc.UnsupportedError):
+            return  # repeating made it no valid call
+        assert not differences(op, grown, device, ORDERED, first), grown
+        if not size < sum(map(len, first)) <= times * size:
+            return
+
+
 def test_two_runs_agree(op, backend, device, request):
     at_length = backend == "cuda" or request.config.getoption("--full")
     if backend == "simulator" and not op.backends & {"kernel", "composite"}:
@@ -115,20 +128,17 @@ def test_two_runs_agree(op, backend, device, request):
     chosen = [*typical(op, usual_dtype(op))]
     if not op.formula and dtypes.bfloat16 in op.dtypes and dtypes.float32 in op.dtypes:
         chosen += typical(op, dtypes.bfloat16)
-    # Rows that are written in place through repeated indices have no order.
-    indexed = op.entry.mutates and not all(map(runners.is_inexact, chosen[0].tensors))
-    grown = [repeated(s, ELEMENTS[backend]) for s in chosen if at_length and not indexed]
+    usual = len(chosen)
     seed(0)
     if make := (CROWDED | LONG if at_length else CROWDED).get(op.name):
         chosen.append(make(ELEMENTS[backend]))
-    for sample in chosen + grown:
-        try:
-            first = bits_of(op, sample, device, ORDERED)
-        except (bc.ArgumentValueError, bc.OutOfRangeError, bc.LinAlgError):
-            if sample.layout.endswith("times"):  # repeating made it no valid call
-                continue
-            raise
+    for k, sample in enumerate(chosen):
+        first = bits_of(op, sample, device, ORDERED)
         assert not differences(op, sample, device, ORDERED, first), sample
+        # Rows that are written in place through repeated indices have no order.
+        indexed = op.entry.mutates and not all(map(runners.is_inexact, sample.tensors))
+        if at_length and k < usual and not (indexed or op.formula):
+            check_repeated(op, sample, device, sum(map(len, first)), ELEMENTS[backend])
 
 
 @pytest.mark.parametrize("name", CROWDED)

@@ -32,8 +32,8 @@ class Simulator(CpuBackend):
     """`nvrtc` is "templates" to compile the first use of each kernel template with NVRTC too, for
     every architecture that can run it, or "all" to do so for each kernel on this one as well.
 
-    While `backwards` is set, blocks and threads run from last to first, so that a result which
-    depends on their order changes."""
+    While `backwards` is set, blocks and threads run from last to first and fresh memory holds
+    other bytes, so that a result which depends on either changes."""
 
     name = "simulator"
     backwards = False
@@ -60,7 +60,7 @@ class Simulator(CpuBackend):
             for address, (low, high, writable, fresh) in zip(frame.addresses, slots):
                 regions += address + low, address + high, writable
                 if fresh:
-                    ctypes.memset(address + low, POISON, high - low)
+                    ctypes.memset(address + low, POISON - self.backwards, high - low)
             array = (ctypes.c_int64 * len(regions))(*regions)
             build.runtime().simulator_prepare(array, len(regions) // 3, self.backwards)
 

@@ -105,7 +105,7 @@ def test_a_block_may_wait_for_an_earlier_one(tmp_path, pause):
         atomicAdd((int*)y + 63, 1); while (b && v[b - 1] != b) {pause}; v[b] = b + 1;"""
     y = launch(tmp_path, body, grid=3, block=1, backwards=True)
     assert y[:3].tolist() == [1, 2, 3]
-    assert y.view(np.int32)[63] == -1 + 3  # it starts with all bits set
+    assert y.view(np.int32)[63] == y.view(np.int32)[62] + 3
 
 
 def test_launch_limits(tmp_path):

@@ -23,7 +23,9 @@ ops:
 
   cumprod:
     signature: *arithmetic
-    doc: Running products along an axis; with `reverse`, from its end. Integers give int64.
+    doc: >
+      Running products along an axis; with `reverse`, from its end. Integers give int64.
+    departures: [A result that overflows or underflows does not spoil the later ones that are in range.]
     dtypes: [bool, ints, floats, complex]
     module: scan.arithmetic
     skus:

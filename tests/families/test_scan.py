@@ -75,3 +75,42 @@ def test_more_than_2_to_the_31_elements():
 def test_a_line_that_ends_inside_a_pack(device, length):
     x = torch.randint(-9, 9, (length,)).float()
     assert torch.equal(bt.cumsum(x.to(device), 0).cpu(), x.cumsum(0))
+
+
+def extreme_factors(big):
+    """Lines whose neighbouring factors leave the range together, though their products do not."""
+    yield [0.0] + [10.0] * 999
+    yield [1 / big, big, big, 1 / big, 1 / big, big, big, 1 / big] * 125
+    yield [big, 1 / big, 1 / big, big, 0, big, big, big] * 125
+
+
+@pytest.mark.parametrize(
+    ("dtype", "big"),
+    [(torch.float32, 2.0**100), (torch.float64, 2.0**800), (torch.cfloat, 2.0**100)],
+)
+def test_cumprod_of_factors_that_overflow_together(device, dtype, big):
+    x = torch.tensor([*extreme_factors(big)], dtype=dtype)
+    assert torch.equal(bt.cumprod(x.to(device), 1).cpu(), x.cumprod(1))
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_cumprod_comes_back_into_range(device, dim):
+    small, big = 2.0**-100, 2.0**100
+    x = torch.tensor([[small] * 4 + [big] * 4, [big] * 4 + [small] * 4, [big] * 7 + [0]])
+    x = x.movedim(1, dim).contiguous().requires_grad_()
+    last = torch.zeros(3, 8).index_fill(1, torch.tensor(7), 1).movedim(1, dim)
+    found, wanted = bt.cumprod(x.to(device), dim).cpu(), x.double().cumprod(dim)
+    assert torch.equal(found, wanted.float())
+    for grad in last, torch.ones_like(last):
+        grads = (torch.autograd.grad(y, x, grad.to(y), retain_graph=True) for y in (found, wanted))
+        torch.testing.assert_close(*grads, rtol=1e-6, atol=0)
+
+
+def test_cumprod_gradient_after_a_zero(device):
+    x = torch.tensor([0.0] + [10.0] * 999, device=device, requires_grad=True)
+    assert torch.autograd.grad(bt.cumprod(x, 0).sum(), x)[0].tolist() == [INF] + [0] * 999
+
+
+def test_cumprod_of_special_values(device):
+    x = torch.tensor([[2, INF, -1, 0, 1], [0, 3, INF, 1, 1], [1e-45, -1e38, 1e7, NAN, 0]])
+    torch.testing.assert_close(bt.cumprod(x.to(device), 1).cpu(), x.cumprod(1), equal_nan=True)

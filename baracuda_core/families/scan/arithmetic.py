@@ -1,12 +1,19 @@
 """cumsum and cumprod."""
 
-from baracuda_core import geometry
+from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.dtypes import DType
+from baracuda_core.families.map import Exact
 from baracuda_core.families.reduce.sums import accumulated, elements
 from baracuda_core.families.scan import scan
-from baracuda_core.families.scan.scanners import AFFINE, RUNNING_PRODUCT, RUNNING_SUM, Scanner
+from baracuda_core.families.scan.scanners import (
+    RUNNING_PRODUCT,
+    RUNNING_SUM,
+    WIDE_AFFINE,
+    WIDE_PRODUCT,
+    Scanner,
+)
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -16,17 +23,29 @@ def infer(input: Spec, dim: int, dtype: DType | None) -> Spec:
     return input.like(accumulated(input, dtype))
 
 
-def _plan(p: Builder, scanner: Scanner, input: Ref, dim: int, reverse: bool, output: Ref) -> None:
+def _shifted(x: str, steps: str) -> str:
+    """The formula of x * 2^steps."""
+    by = f"real(cast({steps}))"
+    parts = f"complex(ldexp(real({x}), {by}), ldexp(imag({x}), {by}))"
+    return f"({parts} if kind == 'complex' else ldexp({x}, {by}))"
+
+
+def _plan(
+    p: Builder, scanner: Scanner, input: Ref, dim: int, reverse: bool, output: Ref, finish: str
+) -> None:
     x = elements(input, output.dtype)
-    scan(p, scanner, "x", dim, output, compute=output.dtype.wide, reverse=reverse, x=x)
+    scan(p, scanner, "x", dim, output, finish, compute=output.dtype.wide, reverse=reverse, x=x)
 
 
 def plan_sum(p: Builder, input: Ref, dim: int, reverse: bool, output: Ref) -> None:
-    _plan(p, RUNNING_SUM, input, dim, reverse, output)
+    _plan(p, RUNNING_SUM, input, dim, reverse, output, "total")
 
 
 def plan_product(p: Builder, input: Ref, dim: int, reverse: bool, output: Ref) -> None:
-    _plan(p, RUNNING_PRODUCT, input, dim, reverse, output)
+    if output.dtype.inexact:
+        _plan(p, WIDE_PRODUCT, input, dim, reverse, output, _shifted("factor", "factor_exponent"))
+    else:
+        _plan(p, RUNNING_PRODUCT, input, dim, reverse, output, "total")
 
 
 def sum_gradient(ops: Ops, grad: Value, dim: int, reverse: bool) -> Value:
@@ -48,10 +67,14 @@ def plan_product_backward(
 ) -> None:
     """dx[i] = prod(x[:i]) * (g[i] + s[i + 1]), where s[i] = x[i] * (g[i] + s[i + 1]).
 
-    Nothing is divided, so zeros need no care.
+    Nothing is divided, so zeros need no care. Either factor may be out of range where dx is not.
     """
-    earlier = p.empty_like(input.like(input.dtype.wide))
-    scan(p, RUNNING_PRODUCT, "x", dim, earlier, reverse=reverse, exclusive=True, x=input)
-    values = {"x": input, "g": grad, "earlier": earlier}
-    term, finish = "conj(x), conj(x) * g", "conj(earlier) * (g + term)"
-    scan(p, AFFINE, term, dim, output, finish, reverse=not reverse, exclusive=True, **values)
+    earlier = [p.empty_like(input.like(dtype)) for dtype in (input.dtype.wide, dtypes.int32)]
+    scan(p, WIDE_PRODUCT, "x", dim, earlier, None, input.dtype.wide, reverse, True, x=input)
+    finish = f"""
+top = term_exponent if g == 0 or term_exponent > 0 else int32(0)
+dx = conj(earlier) * ({_shifted("g", "-top")} + {_shifted("term", "term_exponent - top")})
+{_shifted("dx", "steps + top")}"""
+    values = {"x": input, "g": grad, "earlier": earlier[0], "steps": Exact(earlier[1])}
+    term = "conj(x), g"
+    scan(p, WIDE_AFFINE, term, dim, output, finish, reverse=not reverse, exclusive=True, **values)

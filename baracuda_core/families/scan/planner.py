@@ -38,7 +38,7 @@ class _Scan(NamedTuple):
     exclusive: bool
 
     @property
-    def field_dtypes(self) -> list[DType]:
+    def term_dtypes(self) -> list[DType]:
         special = {"index": dtypes.int64, "key": dtypes.int64, "peak": self.compute.real}
         return [special.get(field, self.compute) for field in self.scanner.fields]
 
@@ -92,12 +92,13 @@ def _plan_host(
 
     def run(frame: Frame) -> None:
         arrays = {name: operand.array(frame) for name, operand in operands.items()}
-        states = [
+        terms = [
             np.broadcast_to(cast(term, dtype), outputs[0].shape).swapaxes(0, job.dim)[::step]
             for term, dtype in zip(
-                to_numpy.evaluate(formulas[0], arrays, job.compute), job.field_dtypes
+                to_numpy.evaluate(formulas[0], arrays, job.compute), job.term_dtypes
             )
         ]
+        states = job.scanner.lift(*terms) if job.scanner.lift else terms
         scanned = (job.scanner.exclusive if job.exclusive else job.scanner.inclusive)(states)
         arrays.update(zip(job.scanner.fields, (s[::step].swapaxes(0, job.dim) for s in scanned)))
         results = to_numpy.evaluate(formulas[1], arrays, job.compute)

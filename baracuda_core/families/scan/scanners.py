@@ -9,13 +9,15 @@ from baracuda_core.formula.functions import Array
 
 States = Sequence[Array]  # an array for each field
 _Merge = Callable[[States, States], States]
+_FARTHEST = 2**29  # exponent
 
 
 class Scanner(NamedTuple):
     ctype: str
-    fields: tuple[str, ...]  # which the term gives, and a `finish` formula may read
+    fields: tuple[str, ...]  # which a `finish` formula may read
     merge: _Merge  # (earlier, later)
     identity: tuple[float, ...] = ()  # for those that may be exclusive
+    lift: Callable[..., States] | None = None  # makes the fields, unless the term gives them
 
     def inclusive(self, states: States) -> States:
         """Along the first axis, in a tree: linear work, and rounding errors that grow as log(n)."""
@@ -51,6 +53,36 @@ def _affine(a: States, b: States) -> States:
     return a[0] * b[0], np.where(a[1] == 0, 0, b[0] * a[1]) + b[1]
 
 
+def _shifted(x: Array, steps: Array) -> Array:
+    if x.dtype.kind != "c":
+        return np.asarray(np.ldexp(x, steps))
+    result = np.empty_like(x)
+    result.real, result.imag = np.ldexp(x.real, steps), np.ldexp(x.imag, steps)
+    return result
+
+
+def _wide(x: Array, scale: Array | int = 0) -> States:
+    _, shift = np.frexp(np.fmax(abs(x.real), abs(x.imag)))
+    exponent = np.clip(scale + shift, -_FARTHEST, _FARTHEST)
+    return _shifted(x, -shift), np.where(x == 0, -_FARTHEST, exponent)
+
+
+def _wide_product(a: States, b: States) -> States:
+    return _wide(a[0] * b[0], a[1] + b[1])
+
+
+def _wide_map(x: Array, g: Array) -> States:
+    factor = _wide(x)
+    return *factor, *_wide_product(factor, _wide(g))
+
+
+def _wide_affine(a: States, b: States) -> States:
+    carried, exponent = _choose(a[2] == 0, a[2:], _wide_product(b, a[2:]))
+    top = np.maximum(exponent, b[3])
+    total = _shifted(carried, exponent - top) + _shifted(b[2], b[3] - top)
+    return *_wide_product(a, b), *_wide(total, top)
+
+
 def _run_sum(a: States, b: States) -> States:
     return b[0], np.where(a[0] == b[0], a[1] + b[1], b[1])
 
@@ -61,4 +93,12 @@ RECORD_HIGH = Scanner("RecordHigh", ("value", "index"), _record(np.greater_equal
 RECORD_LOW = Scanner("RecordLow", ("value", "index"), _record(np.less_equal))
 SCALED_SUM = Scanner("ScaledSum", ("peak", "weight"), _scaled_sum)
 AFFINE = Scanner("Affine", ("factor", "term"), _affine, (1, 0))
+WIDE_PRODUCT = Scanner("WideProduct", ("factor", "factor_exponent"), _wide_product, (1, 0), _wide)
+WIDE_AFFINE = Scanner(
+    "WideAffine",
+    (*WIDE_PRODUCT.fields, "term", "term_exponent"),
+    _wide_affine,
+    (1, 0, 0, -_FARTHEST),
+    _wide_map,
+)
 RUN_SUM = Scanner("RunSum", ("key", "total"), _run_sum)

@@ -25,6 +25,7 @@ struct Sweep {
   Shape<i32, 5> blocks;  // parts of v, parts of k, heads, segments, batch
   i64 length, segment;
   i32 v_columns, k_columns;
+  i64 strict;  // 1: a step's output leaves out the step's own term
   Heads<T> q, k, v;
   Strided<const Wide<T>, 3> dt;
   Strided<const Wide<T>, 1> A;
@@ -35,11 +36,18 @@ struct Sweep {
   Strided<Out, 4> output;                 // [part of k, batch, step, head], dense beyond
 };
 
+// No step's exponent is taken below this, whose exp is 0 already: it would swallow the later ones.
+template <class T>
+constexpr Wide<T> kForgets = kSame<T, f64> ? -746 : -104;
+
+// A decay is exp of a difference of running exponents, which cancels. So those are summed in f64,
+// and what rounding them loses comes back as a factor near 1: `mends` for the later step, and its
+// inverse within `weights` for the earlier. `to_end` is a step's weight at the end of the tile.
 template <class T, int Depth, bool Outputs, bool Precise>
 struct SweepTiles {
   Tile<T, kSteps, Depth> k;
   Tile<T, kSteps, kSteps> v;
-  Wide<T> exponents[kSteps], weights[kSteps];
+  Wide<T> exponents[kSteps], mends[kSteps], weights[kSteps], to_end[kSteps];
   Tile<T, kSteps, Depth> q_and_state[1 + Outputs * (1 + Precise)];  // q, S and S's residual
 };
 
@@ -102,12 +110,16 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
 
     const int row = threadIdx.x % kSteps;
     const C dt = step_of(row) < end ? *s.dt.at(batch, step_of(row), head) : 0;
-    const C exponent = dt * *s.A.at(head);
-    const Scanned<C> exponents = block_scan(exponent, C(0), Plus(), kSteps);
-    const C before = exponents.before, total = exponents.total;
+    const f64 exponent = step_of(row) < end ? maximum(dt * *s.A.at(head), kForgets<T>) : 0;
+    const Scanned<f64> exponents = block_scan(exponent, 0.0, Plus(), kSteps);
+    const C total = exponents.total;
     if (threadIdx.x < kSteps) {
-      tiles.exponents[row] = Reverse ? before : before + exponent;
-      tiles.weights[row] = Reverse ? 1 : dt;
+      const f64 running = exponents.before + (Reverse ? 0 : exponent);
+      const C rounded = running, lost = running - rounded, weight = Reverse ? 1 : dt;
+      tiles.exponents[row] = rounded;
+      tiles.mends[row] = 1 + lost;
+      tiles.weights[row] = weight * (1 - lost);
+      tiles.to_end[row] = weight * exp_approx(C(exponents.total - running));
     }
     if constexpr (Outputs) {
       auto row_at = [&](int v) { return tiles.q_and_state[1].rows[own + v]; };
@@ -121,10 +133,6 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
     }
     ptx::wait_for_copies<0>();
     __syncthreads();
-    // How much of step `from`'s term is left where the running exponent is `now`.
-    auto remaining = [&](int from, C now) {
-      return exp_approx(now - tiles.exponents[from]) * tiles.weights[from];
-    };
 
     if constexpr (Outputs) {
       const auto& q = tiles.q_and_state[0];
@@ -135,10 +143,12 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
       }
       add_product_transposed(scores, q, own, tiles.k);
       const C left[]{exp_approx(now[0]), exp_approx(now[1])};
+      const int last = own - int(s.strict);
       Square::each([&](int slot, int n, int i) {
         const int from = Square::column(n) + i;
         C& score = scores.at(slot, n, i);
-        score = from <= own + Square::row(slot) ? score * remaining(from, now[slot]) : 0;
+        const C remaining = exp_approx(now[slot] - tiles.exponents[from]) * tiles.weights[from];
+        score = from <= last + Square::row(slot) ? score * remaining : 0;
         y.at(slot, n, i) *= left[slot];
       });
       accumulate(y, scores, tiles.v);
@@ -152,7 +162,7 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
           if (first_v + column >= s.v_columns) continue;
           Pack<C, Pair> values;
           BC_UNROLL for (int i = 0; i < Pair; ++i) {
-            values[i] = y.at(slot, k / 2, k % 2 + i);
+            values[i] = y.at(slot, k / 2, k % 2 + i) * tiles.mends[row];
             if (s.skip.data && !first_k)
               values[i] +=
                   *s.skip.at(head, first_v + column + i) * widen(tiles.v.rows[row][column + i]);
@@ -166,7 +176,7 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
     Square::each([&](int slot, int n, int i) {
       const int from = Square::column(n) + i;
       terms.at(slot, n, i) =
-          widen(tiles.v.rows[from][own + Square::row(slot)]) * remaining(from, total);
+          widen(tiles.v.rows[from][own + Square::row(slot)]) * tiles.to_end[from];
     });
     const C decay = exp_approx(total);
     state.each([&](int slot, int n, int i) { state.at(slot, n, i) *= decay; });

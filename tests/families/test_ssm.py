@@ -129,3 +129,33 @@ def test_a_long_sequence_with_gradients(name, dtype):
     given, flag = tensors(name, length=1100, width=24, states=states)
     given = [x.to(dtype) for x, _ in given]
     check(find(name), call(*given, **{flag: True}), device="cuda:0")
+
+
+STEPS = torch.arange(300)
+DECAYS = {  # dt, and A
+    "forgets-at-times": (torch.where(STEPS % 37 == 0, 1, 7e-9), -1e8),
+    "forgets-always": (torch.full((300,), 0.5), -1e8),
+    "strong": (torch.full((300,), 0.8), -16.0),
+    "strong-then-weak": (torch.where(STEPS % 64 < 50, 0.9, 1e-3), -100.0),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("decay", DECAYS)
+@pytest.mark.parametrize("name", ["ssd_chunk_scan", "selective_scan"])
+def test_strong_decays(device, name, decay, dtype):
+    torch.manual_seed(0)
+    (dt, rate), (x, B, C, grad) = DECAYS[decay], torch.randn(4, 1, 300, 1, 8).to(dtype)
+    given = [x, dt.view(1, 300, 1), torch.tensor([rate]), B, C]
+    if name == "selective_scan":
+        x, B, C, grad = (t[:, :, 0].mT for t in (x, B, C, grad))
+        given = [x, dt.to(dtype).expand(1, 8, 300), torch.full((8, 8), rate), B, C]
+    ours, exact = ([t.to(to).requires_grad_() for t in given] for to in (device, torch.float64))
+    found, wanted = getattr(bt, name)(*ours), getattr(references, name)(*exact)[0]
+    sides = (
+        (y, *torch.autograd.grad(y, inputs, grad.to(y)))
+        for y, inputs in ((found, ours), (wanted, exact))
+    )
+    share = 2e-2 if dtype is torch.bfloat16 else 1e-5
+    for a, b in zip(*sides, strict=True):
+        torch.testing.assert_close(a.cpu().double(), b, rtol=0, atol=share * b.abs().max().item())

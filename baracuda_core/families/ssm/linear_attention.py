@@ -32,6 +32,7 @@ class Sweeps(NamedTuple):
     A: Ref
     segment: int  # steps
     precise: bool = False
+    strict: bool = False  # a step's output leaves out the step's own term
 
     @property
     def segments(self) -> int:
@@ -64,7 +65,9 @@ class Sweeps(NamedTuple):
         p, dtype, (batch, length, heads) = self.p, k.dtype, self.dt.shape
         if p.on_host:
             sequences, others = (q or k, k, v), (skip, entering, leaving, decays, output)
-            p.host(_on_host, sequences, self.dt, self.A, self.segment, reverse, *others)
+            p.host(
+                _on_host, sequences, self.dt, self.A, self.segment, reverse, self.strict, *others
+            )
             return
         depth = min(max(next_power_of_two(k.shape[3]), 32), _ROW_BYTES // dtype.itemsize)
         parts = max(ceil_div(k.shape[3], depth), 1)
@@ -83,13 +86,13 @@ class Sweeps(NamedTuple):
             _THREADS,
             struct(
                 layout.shape_argument("i32", blocks),
-                *(length, self.segment, i32(v.shape[3], k.shape[3])),
+                *(length, self.segment, i32(v.shape[3], k.shape[3]), int(self.strict)),
                 *(self._heads(ref) for ref in (q or k, k, v)),
                 *map(strided, (self.dt, self.A, skip), (3, 1, 2)),
                 *map(strided, (entering, leaving, decays, written), (5, 5, 3, 4)),
             ),
             shared_bytes=STEPS
-            * (deep_tiles * row_bytes[0] + row_bytes[1] + 2 * dtype.wide.itemsize),
+            * (deep_tiles * row_bytes[0] + row_bytes[1] + 4 * dtype.wide.itemsize),
         )
         if output and parts > 1:
             reduce(p, SUM, "x", [0], output, x=written)
@@ -110,6 +113,7 @@ def _on_host(
     A: Array,
     segment: int,
     reverse: bool,
+    strict: bool,
     skip: Array | None,
     entering: Array | None,
     leaving: Array | None,
@@ -125,10 +129,12 @@ def _on_host(
         for t in reversed(steps) if reverse else steps:
             step = dt[:, t, :, None, None]
             decay, term = np.exp(step * A[:, None, None]), v[:, t, :, :, None] * k[:, t, :, None]
-            state = state + term if reverse else decay * state + step * term
+            earlier = state if reverse else decay * state
+            state = earlier + (term if reverse else step * term)
             if output is not None:
                 direct = 0 if skip is None else skip * v[:, t]
-                output[:, t] = (state @ q[:, t, :, :, None])[..., 0] + direct
+                read = earlier if strict else state
+                output[:, t] = (read @ q[:, t, :, :, None])[..., 0] + direct
             if reverse:
                 state *= decay
         if leaving is not None:

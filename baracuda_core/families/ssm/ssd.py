@@ -1,7 +1,7 @@
 """ssd_chunk_scan, of Mamba-2, and its backward pass, as sweeps of linear attention."""
 
 from collections.abc import Mapping
-from math import inf
+from math import inf, log
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
@@ -10,7 +10,8 @@ from baracuda_core.dtypes import float32, float64
 from baracuda_core.errors import require
 from baracuda_core.families.map import elementwise
 from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.families.scan import RUNNING_SUM, scan
+from baracuda_core.families.scan import scan
+from baracuda_core.families.scan.scanners import AFFINE
 from baracuda_core.families.ssm.linear_attention import STEPS, Sweeps
 from baracuda_core.families.ssm.operands import (
     check_groups,
@@ -144,14 +145,18 @@ def plan_backward(
     outputs: list[Any],
 ) -> None:
     """With v = dt * x, the gradients of C, v and B are each a sweep. That of a step's exponent is
-    the sum of C . dC - v . dv from that step to its segment's end, plus state . d_state there."""
+    the sum of C . dC - v . dv from that step to its segment's end, plus state . d_state there.
+
+    A magnifies what rounding leaves of that sum. So a step's term in its own output, which does not
+    decay and would only cancel, is added apart; and the sum is cut where a decay is below eps^2.
+    """
     d_x, d_dt, d_A, d_B, d_C, d_D, d_bias, d_initial = outputs
     # That sum mostly cancels, so the sweeps carry twice the bits of x: halves as residuals.
     if x.dtype is float32:
         grad, x, B, C = (ref.to(float64) for ref in (grad, x, B, C))
         arguments = {**arguments, "x": x}
     (batch, length, heads, _), (groups, depth), wide = x.shape, B.shape[2:], x.dtype.wide
-    sweeps = _sweeps(p, arguments, _SHORTEST_SEGMENT, True)
+    sweeps = _sweeps(p, arguments, _SHORTEST_SEGMENT, True)._replace(strict=True)
     count, dt = sweeps.segments, sweeps.dt
     states = sweeps.boundaries(B, x, arguments["initial_state"])
     d_states = sweeps.boundaries(C, grad, grad_state, reverse=True)
@@ -165,30 +170,56 @@ def plan_backward(
         reduce(p, SUM, term, dims, total := p.empty(shape, wide), **values)
         return total
 
+    g_x = summed("g * x", (3,), dt.shape, g=grad, x=x)
+    C_B = summed("C * B", (3,), (batch, length, groups, 1), C=C, B=B)
     d_v, of_head = p.empty(x.shape, wide), p.empty((*dt.shape, depth), wide)
+    by_head: dict[str, Any] = {"dt": grouped(dt.unsqueeze(3))}
     sweeps.run(B, C, grad, d_ends, d_v, reverse=True)
-    formula = "dt * d_v + (0 if D is None else D * g)"
-    elementwise(p, formula, d_x, dt=dt.unsqueeze(3), d_v=d_v, D=_skip(x, D), g=grad)
+    skip = _skip(x, D)
+    elementwise(
+        p,
+        "dt * (d_v + C_B * g) + (0 if D is None else D * g)",
+        grouped(d_x),
+        d_v=grouped(d_v),
+        C_B=C_B.unsqueeze(4),
+        D=skip and skip.reshape(groups, heads // groups, x.shape[3]),
+        g=grouped(grad),
+        **by_head,
+    )
     direct = summed("x * d_v", (3,), dt.shape, x=x, d_v=d_v)
+    by_head.update(d=grouped(of_head), g_x=grouped(g_x.unsqueeze(3)))
     sweeps.run(x, grad, C, d_ends.mT, of_head, reverse=True)
-    reduce(p, SUM, "dt * d", [3], d_B, dt=grouped(dt.unsqueeze(3)), d=grouped(of_head))
+    reduce(p, SUM, "dt * (d + g_x * C)", [3], d_B, C=C.unsqueeze(3), **by_head)
     sweeps.run(grad, x, B, states.mT, of_head)
-    reduce(p, SUM, "d", [3], d_C, d=grouped(of_head))
+    reduce(p, SUM, "d + dt * g_x * B", [3], d_C, B=B.unsqueeze(3), **by_head)
     read = summed("C * d", (4,), dt.shape, C=C.unsqueeze(3), d=grouped(of_head))
 
-    segments = p.zeros((batch, count, sweeps.segment, heads), wide)
-    d_exponent = segments.reshape(batch, count * sweeps.segment, heads).narrow(1, 0, length)
-    elementwise(p, "read - dt * direct", d_exponent, read=read, dt=dt, direct=direct)
+    both = p.zeros((2, batch, count, sweeps.segment, heads), wide)
+    by_step = both.reshape(2, batch, count * sweeps.segment, heads).narrow(2, 0, length)
+    (segments, cuts), (d_exponent, cut) = (
+        [x.select(0, k) for k in (0, 1)] for x in (both, by_step)
+    )
+    formula = "cut = dt * A <= forgets; 0 if cut else read - dt * direct, cast(cut)"
+    values: dict[str, Any] = {"direct": direct, "A": sweeps.A}
+    elementwise(
+        p, formula, [d_exponent, cut], read=read, dt=dt, forgets=2 * log(wide.eps), **values
+    )
     carried = summed("s * d", (3, 4), ends.shape[:3], s=ends, d=d_ends).movedim(0, 1).unsqueeze(2)
-    scan(p, RUNNING_SUM, "r", 2, segments, "total + c", reverse=True, r=segments, c=carried)
+    terms: dict[str, Any] = {"r": segments, "cut": cuts, "c": carried}
+    scan(p, AFFINE, "1 - cut, r", 2, segments, "term + factor * c", reverse=True, **terms)
 
     reduce(p, SUM, "dt * d", (0, 1), d_A, dt=dt, d=d_exponent)
     formula = (
         f"{_UNLIMITED} slope = sigmoid(raw) if soft else 1;"
-        "(direct + A * d) * slope if low <= free <= high else 0"
+        "(direct + C_B * g_x + A * d) * slope if low <= free <= high else 0"
     )
-    values = {"direct": direct, "A": sweeps.A, "d": d_exponent, **_step_operands(arguments)}
-    elementwise(p, formula, d_dt, wide, **values)
+    values.update(_step_operands(arguments), d=d_exponent, g_x=g_x)
+    for name in "direct", "A", "dt", "bias", "d", "g_x":
+        ref = values[name]
+        values[name] = ref and ref.reshape(*ref.shape[:-1], groups, heads // groups)
+    elementwise(p, formula, grouped(d_dt), wide, C_B=C_B, **values)
     reduce(p, SUM, "d", (0, 1), d_bias, d=d_dt)
-    if D:
-        reduce(p, SUM, "g * x", (0, 1) if D.ndim == 2 else (0, 1, 3), d_D, g=grad, x=x)
+    if D and D.ndim == 2:
+        reduce(p, SUM, "g * x", (0, 1), d_D, g=grad, x=x)
+    elif D:
+        reduce(p, SUM, "g_x", (0, 1), d_D, g_x=g_x)

@@ -62,14 +62,14 @@ ops:
     doc: >
       softmax((logits + Gumbel noise) / tau). With `hard` the result is one-hot at its greatest
       entry, and has the gradient of the soft one. `eps` has no effect.
-    departures: ["`tau` gets no gradient."]
+    scalar_gradients: [tau]
     saved: [soft]
     module: softmax.gumbel
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
     saved_gradient: second_order.saved:soft_sample
     reference: references.softmax.gumbel_softmax
-    samples: ["t(9, 40), 0.7", "t(9, 40), 2.0, True", "t(5, 3, 4), hard=True, dim=0"]
+    samples: ["t(9, 40), 0.7", "t(9, 40), 2.0, True", "t(5, 3, 4), hard=True, dim=0", "t(3, 9), torch.tensor(0.6)"]
 
   softmax_backward:
     signature: "grad: Tensor, result: Tensor, dim: int | None, of: str, dtype: dtype"

@@ -36,8 +36,10 @@ def variance(
     return found + sums.mean_gradient(ops, grad_mean, x, None if type(dim) is bool else dim)
 
 
-def soft_sample(ops: Ops, grad_soft: Value, soft: Value, tau: Any, dim: int) -> Any:
-    return gumbel.gradient(ops, grad_soft, soft, tau, dim)
+def soft_sample(
+    ops: Ops, needs: set[str], grad_soft: Value, soft: Value, tau: Any, dim: int
+) -> Any:
+    return gumbel.gradient(ops, needs, grad_soft, soft, tau, dim)
 
 
 def inner_products(

@@ -46,7 +46,16 @@ def plan(
         p.copy(output, soft)
 
 
-def gradient(ops: Ops, grad: Value, soft: Value, tau: Any, dim: int) -> Any:
-    """A hard sample takes the soft one's gradient: the straight-through estimator."""
+def gradient(
+    ops: Ops, needs: set[str], grad: Value, soft: Value, tau: Any, dim: int
+) -> dict[str, Value]:
+    """A hard sample takes the soft one's gradient: the straight-through estimator.
+
+    tau's is -sum(dx * noisy), and as a row of dx sums to 0, log(soft) can stand for `noisy`.
+    """
     scaled = ops.map("g / tau", soft.dtype, g=grad, tau=tau)
-    return ops.softmax_backward(scaled, soft, dim, "softmax", grad.dtype)
+    dtype = soft.dtype if "tau" in needs else grad.dtype
+    found = {"logits": ops.softmax_backward(scaled, soft, dim, "softmax", dtype)}
+    if "tau" in needs:
+        found["tau"] = ops.map("0 if y == 0 else -dx * log(y)", dtype, dx=found["logits"], y=soft)
+    return found

@@ -45,8 +45,8 @@ struct DecodeTiling {
 // The states of split sequences. Worker w leaves its part of sequence b in slot b + w, which is its
 // own because both only rise along the tiles.
 struct Splits {
-  f32* outputs;         // (slots, heads, value size)
-  f32* lse;             // (slots, heads), to base 2
+  f32* outputs;         // (slots, heads, value size), not yet divided by the total
+  Pack<f32, 2>* sums;   // (slots, heads): the peak, to base 2, and the weights' total beside it
   Pack<i32, 2>* slots;  // of each sequence: the first, and how many
 };
 
@@ -70,7 +70,8 @@ struct Decode {
 
   struct Keys {
     i32 begin, end;
-    // A sequence with no keys still has a tile, so that some worker writes its zeros.
+    // A sequence with no keys still has a tile, so that some worker writes its zeros. A bad length
+    // gives an `end` of -1, and NaN.
     BC_INLINE i64 tiles(int step) const { return end > begin ? ceil_div(end - begin, step) : 1; }
   };
 
@@ -82,7 +83,7 @@ struct Decode {
     i64 length = !lengths ? capacity : Guess ? ptx::load_from_l2(stored) : *stored;
     if (u64(length) > u64(capacity)) {
       if (!Guess) bad_length.raise(length);
-      length = 0;
+      length = -1;
     }
     return {length > window ? i32(length) - window : 0, i32(length)};
   }
@@ -106,10 +107,11 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
     return *d.page_table.at(b, 0, d.page_size.quotient(next));
   };
   auto page = look_up();  // as it is stored: widening it would wait for the load
+  bool lost = end < 0;
   auto fetch = [&](auto& stage) {
     if (next - lane % L::kStep < end) {
       const bool known = u64(page) < u64(d.pages), live = next < end && known;
-      if (next < end && !known) d.bad_page.raise(page);
+      if (next < end && !known) d.bad_page.raise(page), lost = true;
       const i32 row = next - d.page_size.quotient(next) * d.page_size.size;
       const auto *k = live ? d.k.at(page, key_head, row) : nullptr,
                  *v = live ? d.v.at(page, key_head, row) : nullptr;
@@ -156,7 +158,7 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
       const f32 before = peak[row];
       BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
         f32& x = scores.at(row, n / 2, n % 2);
-        x = j + Scores::column(n / 2) + n % 2 < end ? x * to_base_2 : lowest<f32>();
+        x = j + Scores::column(n / 2) + n % 2 < end ? rounded_product(x, to_base_2) : lowest<f32>();
         peak[row] = fmax(peak[row], x);
       }
       peak[row] = warp_reduce(peak[row], [](f32 x, f32 y) { return fmax(x, y); }, 4);
@@ -180,16 +182,19 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
     auto row_at = [&](int r) {
       return first_row + r < heads ? to + (first + r) * d.output_size + first_column : nullptr;
     };
-    auto scale = [&](int row) { return total[row] == 0 ? 0 : *d.v_scale / total[row]; };
+    auto scale = [&](int row) {
+      return slot >= 0 ? *d.v_scale : total[row] == 0 ? 0 : *d.v_scale / total[row];
+    };
     if constexpr (L::kWidens)
       write_fp8_sums(sums, d.output_size - first_column, row_at, scale);
     else
       sums.write(d.output_size - first_column, row_at, scale);
   };
+  if (__any_sync(kAllLanes, lost)) total[0] = total[1] = spoiled();
   BC_UNROLL for (int row = 0; row < 2; ++row) {
     total[row] = warp_reduce(total[row], Plus(), 4);
     if (slot >= 0 && !first_column && lane % 4 == 0 && first_row + Scores::row(row) < heads)
-      d.splits.lse[first + Scores::row(row)] = peak[row] + log(total[row]) * kLog2E;
+      d.splits.sums[first + Scores::row(row)] = {{peak[row], total[row]}};
   }
   slot < 0 ? write(d.output) : write(d.splits.outputs);
 }
@@ -304,7 +309,8 @@ __global__ void __launch_bounds__(kMergeWarps* kWarp, 1)
   State state{{}, lowest<f32>(), 0};
   state.add(first + warp, warps, column < size ? first + count : 0, [&](int slot) {
     const i64 row = i64(slot) * heads + head;
-    return State{load<4>(splits.outputs + row * size + column), splits.lse[row], 1};
+    const auto [peak, total] = load<2>(splits.sums[row].items).items;
+    return State{load<4>(splits.outputs + row * size + column), peak, total};
   });
   State* of_thread = ptx::dynamic_shared<State>();
   of_thread[threadIdx.x] = state;

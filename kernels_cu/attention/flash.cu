@@ -54,10 +54,12 @@ BC_INLINE void fetch_keys(auto& tiles, int stage, const auto& head, int j) {
   ptx::commit_copies();
 }
 
+// A row's mass is the sum of exp(score - lse). That is 1 but for the rounding of lse, which beside
+// a huge score loses all of log(sum). `lse` and `masses` may be null.
 template <class A, class L>
 __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     flash_forward(const __grid_constant__ A a, i32 row_blocks, Rows<typename A::Element> output,
-                  Rows<typename A::C> lse) {
+                  Rows<typename A::C> lse, Rows<typename A::C> masses) {
   using T = typename A::Element;
   using C = typename A::C;
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
@@ -95,19 +97,31 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
 
     auto place = [&](int row, int column) { return Array<int, 2>{{own + row, j + column}}; };
     to_scores(head, s, head.sees_all(own, L::kWarpRows, j, L::kStep), place);
+    C offset[Scores::kSlots], shrink[Scores::kSlots], size = 0;
     BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
       const C before = peak[slot];
       BC_UNROLL for (int n = 0; n < Scores::kN; ++n) {
         peak[slot] = fmax(peak[slot], fmax(s.at(slot, n, 0), s.at(slot, n, 1)));
       }
       peak[slot] = warp_reduce(peak[slot], [](C x, C y) { return fmax(x, y); }, 4);
-      const C offset = peak[slot] == lowest<C>() ? 0 : a.natural(peak[slot]);
-      const C shrink = a.weight(before, offset);
-      total[slot] *= shrink;
-      BC_UNROLL for (int n = 0; n < 2 * sums.kN; ++n) sums.at(slot, n / 2, n % 2) *= shrink;
+      offset[slot] = peak[slot] == lowest<C>() ? 0 : a.natural(peak[slot]);
+      shrink[slot] = a.weight(before, offset[slot]);
+      size = fmax(size, fabs(offset[slot]));
+    }
+    // Large scores give up their offset first, which leaves Fused nothing to round.
+    if (A::kPlain && A::is_large(size)) {
+      const C unscale = 1 / a.scale;
+      Scores::each([&](int slot, int n, int i) {
+        s.at(slot, n, i) = (a.natural(s.at(slot, n, i)) - offset[slot]) * unscale;
+      });
+      BC_UNROLL for (C& value : offset) value = 0;
+    }
+    BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
+      total[slot] *= shrink[slot];
+      BC_UNROLL for (int n = 0; n < 2 * sums.kN; ++n) sums.at(slot, n / 2, n % 2) *= shrink[slot];
       BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
         C& x = s.at(slot, n / 2, n % 2);
-        total[slot] += x = a.weight(x, offset);
+        total[slot] += x = a.template weight<A::kPlain>(x, offset[slot]);
         x *= head.keep(own + Scores::row(slot), j + Scores::column(n / 2) + n % 2);
       }
     }
@@ -118,22 +132,29 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
   // A query that sees no key gives zeros, and a log-sum-exp of -inf.
   BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
     total[slot] = warp_reduce(total[slot], Plus(), 4);
-    C* to = lse.data ? head.query_row(lse, own + Scores::row(slot)) : nullptr;
-    if (to && threadIdx.x % 4 == 0) *to = a.natural(peak[slot]) + log(total[slot]);
+    const int i = own + Scores::row(slot);
+    if (!lse.data || i >= head.queries.length || threadIdx.x % 4) continue;
+    const C rounded = *head.query_row(lse, i) = a.natural(peak[slot]) + log(total[slot]);
+    if (masses.data)
+      *head.query_row(masses, i) = total[slot] ? total[slot] * a.weight(peak[slot], rounded) : 0;
   }
   sums.write(
       a.v_size, [&](int row) { return head.query_row(output, own + row); },
       [&](int slot) { return total[slot] == 0 ? 0 : 1 / total[slot]; });
 }
 
-// With p = exp(score - lse):  ds = p * (keep * (dy v^T) - delta),  delta = sum(dy * y) - d lse.
+// With p = exp(score - lse) / mass:  ds = p * (keep * (dy v^T) - delta), where
+// delta = sum(dy * y) - d lse. The kernel for dq sums the masses, unless they are given because
+// these are only some of the keys, and leaves 1 / mass in `factors` for the kernel for dk and dv.
 template <class A>
 struct Upstream {
+  using C = typename A::C;
   Rows<const typename A::Element> grad;
-  Rows<const typename A::C> lse, delta;
+  Rows<const C> lse, delta, masses;
+  Rows<C> factors;
 
   struct Statistics {
-    typename A::C lse, delta;
+    C lse, delta;
   };
   BC_INLINE Statistics of(const typename A::Head& head, int i) const {
     if (i >= head.queries.length) return {};
@@ -143,28 +164,41 @@ struct Upstream {
 };
 
 // Turns products into kept weights, and dy v^T into the gradient of the scaled product.
-// `statistics` takes (slot, n, i), and `report` each gradient of a score.
+// `statistics` takes (slot, n, i). So does `normalised`, after exp(score - lse); it may be left out
+// where no lse is `large`, as the mass is 1 then. `report` takes each gradient of a score.
 template <class A, class S>
 BC_INLINE void to_gradients(const A& a, const typename A::Head& head, S& p, S& ds, bool all_seen,
-                            auto place, auto statistics, auto report) {
-  S products = p;
-  to_scores(head, p, all_seen, place);
-  S::each([&](int slot, int n, int i) {
-    auto [query, key] = place(S::row(slot), S::column(n) + i).items;
-    auto [lse, delta] = statistics(slot, n, i);
-    const auto weight = a.weight(p.at(slot, n, i), lse), keep = head.keep(query, key);
-    const auto of_score = weight * (keep * ds.at(slot, n, i) - delta);
-    report(query, key, of_score);
-    p.at(slot, n, i) = weight * keep;
-    ds.at(slot, n, i) = of_score * head.slope_of_cap(products.at(slot, n, i));
-  });
+                            bool large, auto place, auto statistics, auto normalised, auto report) {
+  auto pass = [&]<bool Fused>(bool all_seen) {
+    S products = p;
+    to_scores(head, p, all_seen, place);
+    S::each([&](int slot, int n, int i) {
+      auto [query, key] = place(S::row(slot), S::column(n) + i).items;
+      auto [lse, delta] = statistics(slot, n, i);
+      auto weight = a.template weight<Fused>(p.at(slot, n, i), lse);
+      if constexpr (!Fused) weight = normalised(weight, slot, n, i);
+      const auto keep = head.keep(query, key);
+      const auto of_score = weight * (keep * ds.at(slot, n, i) - delta);
+      report(slot, query, key, of_score);
+      p.at(slot, n, i) = weight * keep;
+      ds.at(slot, n, i) = of_score * head.slope_of_cap(products.at(slot, n, i));
+    });
+  };
+  if constexpr (!A::kPlain)
+    pass.template operator()<false>(all_seen);
+  else if (all_seen && !large)
+    pass.template operator()<true>(true);
+  else
+    pass.template operator()<false>(false);
 }
 
-// dq = scale * ds k. With ForMask, ds is written to `grad_scores` too.
-template <class A, class L, bool ForMask>
+// dq = scale * ds k. With ForMask, ds * mass is written to `grad_scores` too, and with ForSlopes
+// each query's part of its slope's gradient to `grad_slopes`.
+template <class A, class L, bool ForMask, bool ForSlopes>
 __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     flash_backward_queries(const __grid_constant__ A a, i32 row_blocks, Upstream<A> up,
-                           Rows<typename A::Element> grad_q, Rows<typename A::C> grad_scores) {
+                           Rows<typename A::Element> grad_q, Rows<typename A::C> grad_scores,
+                           Rows<typename A::C> grad_slopes) {
   using T = typename A::Element;
   using C = typename A::C;
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
@@ -182,8 +216,10 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
 
   Sums<C, L::kWarpRows, L::kQk> dq;
   typename Upstream<A>::Statistics statistics[Scores::kSlots];
+  C mass[Scores::kSlots] = {}, d_slope[Scores::kSlots] = {}, size = 0;
   BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
     statistics[slot] = up.of(head, own + Scores::row(slot));
+    size = fmax(size, fabs(statistics[slot].lse));
   }
   int j = head.first_key(i0) / L::kStep * L::kStep;
   if (j < end) {
@@ -192,6 +228,7 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
                             [&](int r) { return head.query_row(up.grad, i0 + r); });
     fetch_keys<L>(tiles, 0, head, j);
   }
+  const bool large = A::is_large(size);
   for (int stage = 0; j < end; j += L::kStep, stage ^= 1) {
     auto fetch_next = [&] {
       if (j + L::kStep < end) fetch_keys<L>(tiles, stage ^ 1, head, j + L::kStep);
@@ -201,17 +238,32 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     L::score(fetch_next, product(p, tiles.q, tiles.k[stage]),
              product(ds, tiles.dy, tiles.v[stage]));
     to_gradients(
-        a, head, p, ds, head.sees_all(own, L::kWarpRows, j, L::kStep),
+        a, head, p, ds, head.sees_all(own, L::kWarpRows, j, L::kStep), large,
         [&](int row, int column) { return Array<int, 2>{{own + row, j + column}}; },
         [&](int slot, int, int) { return statistics[slot]; },
-        [&](int query, int key, C value) {
+        [&](C weight, int slot, int, int) { return mass[slot] += weight, weight; },
+        [&](int slot, int query, int key, C value) {
+          if (ForSlopes) d_slope[slot] -= value * head.distance(query, key);
           if (ForMask && head.sees(query, key)) head.query_row(grad_scores, query)[key] = value;
         });
     L::gather(product(dq, ds, tiles.k[stage]));
   }
+
+  C factors[Scores::kSlots];
+  BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
+    const int i = own + Scores::row(slot);
+    const bool live = i < head.queries.length;
+    C sum = warp_reduce(mass[slot], Plus(), 4);
+    if (up.masses.data && live) sum = *head.query_row(up.masses, i);
+    factors[slot] = large && sum ? 1 / sum : 1;
+    if (ForSlopes) d_slope[slot] = warp_reduce(d_slope[slot], Plus(), 4);
+    if (!live || threadIdx.x % 4) continue;
+    *head.query_row(up.factors, i) = factors[slot];
+    if (ForSlopes) *head.query_row(grad_slopes, i) = d_slope[slot] * factors[slot];
+  }
   dq.write(
       a.qk_size, [&](int row) { return head.query_row(grad_q, own + row); },
-      [&](int) { return a.scale; });
+      [&](int slot) { return a.scale * factors[slot]; });
 }
 
 // dk = scale * ds^T q and dv = p^T dy, summed over the query heads that share the keys. Scores are
@@ -231,6 +283,7 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     Operand<L, T, L::kStep, L::kQk> q[2];
     Operand<L, T, L::kStep, L::kV> dy[2];
     typename Upstream<A>::Statistics statistics[2][L::kStep];
+    C factors[2][L::kStep];
   };
   Shared& tiles = L::template shared<Shared>();
   const int j0 = blockIdx.x % row_blocks * L::kRows, n = blockIdx.x / row_blocks * a.group;
@@ -242,31 +295,37 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     return Head{a,          first.batch, first.head + member, first.queries,
                 first.keys, first.shift, first.key_head};
   };
+  typename Upstream<A>::Statistics arriving{};
+  C arriving_factor = 0;
   auto fetch = [&](int stage, const Head& head, int i) {
     fetch_rows<L::kThreads>(tiles.q[stage], a.qk_size,
                             [&](int r) { return head.query_row(a.q, i + r); });
     fetch_rows<L::kThreads>(tiles.dy[stage], a.v_size,
                             [&](int r) { return head.query_row(up.grad, i + r); });
     ptx::commit_copies();
-    return up.of(head, i + threadIdx.x % L::kStep);
+    i += threadIdx.x % L::kStep;
+    arriving = up.of(head, i);
+    arriving_factor = i < head.queries.length ? *head.query_row(up.factors, i) : 0;
   };
 
   Sums<C, L::kWarpRows, L::kQk> dk;
   Sums<C, L::kWarpRows, L::kV> dv;
-  typename Upstream<A>::Statistics arriving{};
   if (begin < end) {
     fetch_rows<L::kThreads>(tiles.k, a.qk_size, [&](int r) { return first.key_row(a.k, j0 + r); });
     fetch_rows<L::kThreads>(tiles.v, a.v_size, [&](int r) { return first.key_row(a.v, j0 + r); });
-    arriving = fetch(0, first, begin);
+    fetch(0, first, begin);
   }
   for (int member = 0, stage = 0; member < a.group; ++member) {
     const Head head = head_at(member);
     for (int i = begin; i < end; i += L::kStep, stage ^= 1) {
-      if (threadIdx.x < L::kStep) tiles.statistics[stage][threadIdx.x] = arriving;
+      if (threadIdx.x < L::kStep) {
+        tiles.statistics[stage][threadIdx.x] = arriving;
+        tiles.factors[stage][threadIdx.x] = arriving_factor;
+      }
       auto fetch_next = [&] {
         const bool more = i + L::kStep < end;
         if (more || member + 1 < a.group)
-          arriving = fetch(stage ^ 1, head_at(member + !more), more ? i + L::kStep : begin);
+          fetch(stage ^ 1, head_at(member + !more), more ? i + L::kStep : begin);
       };
       L::await_tiles();
       Scores p, ds;
@@ -275,11 +334,18 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
         L::score(fetch_next, scores, product(ds, tiles.v, tiles.dy[stage]));
       else
         L::score(fetch_next, scores);
+      C size = 0;
+      BC_UNROLL for (int k = 0; k < L::kStep; k += kWarp) {
+        size = fmax(size, fabs(tiles.statistics[stage][(k + threadIdx.x) % L::kStep].lse));
+      }
       to_gradients(
-          a, head, p, ds, head.sees_all(i, L::kStep, own, L::kWarpRows),
+          a, head, p, ds, head.sees_all(i, L::kStep, own, L::kWarpRows), A::is_large(size),
           [&](int row, int column) { return Array<int, 2>{{i + column, own + row}}; },
           [&](int, int n, int k) { return tiles.statistics[stage][Scores::column(n) + k]; },
-          [](int, int, C) {});
+          [&](C weight, int, int n, int k) {
+            return weight * tiles.factors[stage][Scores::column(n) + k];
+          },
+          [](int, int, int, C) {});
       const auto to_v = product(dv, p, tiles.dy[stage]);
       const auto to_k = product(dk, ds, tiles.q[stage]);
       if constexpr (ForK && ForV)

@@ -7,7 +7,9 @@
 namespace bc {
 
 // Sinkhorn's iteration, on logarithms so that nothing underflows: the matrix is
-// exp(res[i][j] - u[i] - v[j]). Lane i of a group of `lanes` keeps u[i] and v[i].
+// exp(res[i][j] - c[j] - r[i] - u[i] - v[j]). c and r are the peaks of the first iteration, kept
+// apart because huge ones would swallow the rest. Lane i of a group of `lanes` keeps entry i of
+// each.
 template <class C>
 __global__ void sinkhorn(i64 count, i32 n, i32 lanes, i32 iterations, const C* res,
                          C* coefficients) {
@@ -15,18 +17,23 @@ __global__ void sinkhorn(i64 count, i32 n, i32 lanes, i32 iterations, const C* r
   const int member = threadIdx.x % lanes, first = threadIdx.x % kWarp - member;
   const int i = minimum(member, n - 1);
   res += minimum(sample, count - 1) * n * n;
-  auto log_sum = [&](const C* line, int stride, C potential) {
+  C c = 0, r = 0, u = 0, v = 0;
+  auto in_row = [&](int j) { return res[i * n + j] - shuffle(c, first + j) - r; };
+  auto in_column = [&](int j) { return res[j * n + i] - c - shuffle(r, first + j); };
+  auto sum_of = [&](auto entry, C potential) {
     auto sum = SumExp<C>::identity();
-    for (int j = 0; j < n; ++j) sum.add(splat<1>(line[j * stride] - shuffle(potential, first + j)));
-    return sum.peak + log(sum.total);
+    for (int j = 0; j < n; ++j) sum.add(splat<1>(entry(j) - shuffle(potential, first + j)));
+    return sum;
   };
-  C u = 0, v = 0;
+  if (iterations) c = sum_of(in_column, 0).peak, r = sum_of(in_row, 0).peak;
   for (int step = 0; step < iterations; ++step) {
-    v = log_sum(res + i, n, u);
-    u = log_sum(res + i * n, 1, v);
+    const auto column = sum_of(in_column, step ? u : -r);
+    v = column.peak + log(column.total);
+    const auto row = sum_of(in_row, v);
+    u = row.peak + log(row.total);
   }
   for (int j = 0; j < n; ++j) {
-    const C entry = exp(res[i * n + j] - shuffle(v, first + j) - u);
+    const C entry = exp(in_row(j) - shuffle(v, first + j) - u);
     if (sample < count && member < n) coefficients[(sample * n + i) * (n + 2) + j] = entry;
   }
 }

@@ -2,13 +2,25 @@
 // product becomes a score. Variants are traits, so that a kernel pays only for those it has.
 #pragma once
 
-#include <math.cuh>
+#include <collective.cuh>
+#include <functions/arithmetic.cuh>
 #include <philox.cuh>
 
 namespace bc {
 
 BC_INLINE f32 tanh_of(f32 x) { return ::tanhf(x); }
 BC_INLINE f64 tanh_of(f64 x) { return ::tanh(x); }
+
+// a * b, which the compiler cannot fuse into a later sum. Fused, score - peak would be the rounding
+// error of the product where the two are equal, and that of a score of 1e10 overflows exp.
+BC_INLINE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
+BC_INLINE f64 rounded_product(f64 a, f64 b) { return ::fma(a, b, 0.0); }
+
+// Below this, a float32 score or log-sum-exp is rounded by less than a 16-bit weight is.
+constexpr f32 kLargeScore = 1024;
+
+// What a bad length, offset or page gives.
+BC_INLINE f32 spoiled() { return bit_cast<f32>(0x7fffffffu); }
 
 // Indexed [batch or page][head][row], with dense rows.
 template <class T>
@@ -20,7 +32,8 @@ struct Rows {
   }
 };
 
-// A run of packed rows, or a whole batch entry. Offsets and lengths are clamped to the tensor.
+// A run of packed rows, or a whole batch entry. Offsets and lengths are clamped to the tensor;
+// check_sequences reports those that needed it.
 struct Span {
   const i32 *offsets, *lengths;
   i32 rows;
@@ -43,8 +56,8 @@ struct Attention {
   using Element = T;
   using C = Wide<T>;
   static constexpr bool kMasked = !kSame<Mask, Nothing>;
-  // Plain scores stay unscaled, and the scale folds into the exponent's multiply.
-  static constexpr bool kPlain = kHalf<T> && !kFloat<Mask> && !Softcap && !Alibi;
+  // Plain scores stay unscaled, so that the scale can fold into the exponent's multiply.
+  static constexpr bool kPlain = kHalf<T> && !kFloat<Mask> && !Softcap && !Alibi && !Dropout;
 
   Rows<const T> q, k, v;
   Span queries, keys;
@@ -59,7 +72,6 @@ struct Attention {
   RandomKey random;
   Rows<const i32> page_table;
   i32 page_size, pages;
-  Fault bad_page;
 
   // One head of one sequence.
   struct Head {
@@ -81,9 +93,7 @@ struct Attention {
       if (j >= keys.length) return nullptr;
       if constexpr (!Paged) return rows.at(batch, key_head, keys.first + j);
       const i32 page = *all.page_table.at(batch, 0, j / all.page_size);
-      if (u32(page) < u32(all.pages)) return rows.at(page, key_head, j % all.page_size);
-      all.bad_page.raise(page);
-      return nullptr;
+      return u32(page) < u32(all.pages) ? rows.at(page, key_head, j % all.page_size) : nullptr;
     }
 
     // The keys that some of the queries from i to i + count may see, and the reverse.
@@ -120,12 +130,14 @@ struct Attention {
       return true;
     }
 
-    // For a pair that `sees` passes.
+    BC_INLINE C distance(int i, int j) const { return maximum(i + shift - j, j - i - shift); }
+
+    // For a pair that `sees` passes. Every kernel must find the same bits.
     BC_INLINE C score(C product, int i, int j) const {
       if constexpr (kPlain) return product;
-      C x = product * all.scale;
-      if constexpr (Softcap) x = all.softcap * capped(product);
-      if constexpr (Alibi) x -= slope * maximum(i + shift - j, j - i - shift);
+      C x = rounded_product(product, all.scale);
+      if constexpr (Softcap) x = rounded_product(all.softcap, capped(product));
+      if constexpr (Alibi) x = fma(-slope, distance(i, j), x);
       if constexpr (kFloat<Mask>) x += convert<C>(mask_at(i, j));
       return x;
     }
@@ -151,11 +163,17 @@ struct Attention {
     BC_INLINE C capped(C product) const { return tanh_of(product * (all.scale / all.softcap)); }
   };
 
-  // What `score` returned, on the scale of the log-sum-exp; and exp(that - offset).
-  BC_INLINE C natural(C score) const { return kPlain ? score * scale : score; }
+  // What `score` returned, on the scale of the log-sum-exp; and exp(that - offset). Fused takes one
+  // instruction for three, and serves plain scores whose offset is not large.
+  BC_INLINE C natural(C score) const { return kPlain ? rounded_product(score, scale) : score; }
+  template <bool Fused = false>
   BC_INLINE C weight(C score, C offset) const {
-    if constexpr (kPlain) return ptx::exp2_approx(score * (scale * kLog2E) - offset * kLog2E);
-    return exp_approx(score - offset);
+    if constexpr (Fused) return ptx::exp2_approx(score * (scale * kLog2E) - offset * kLog2E);
+    return exp_approx(natural(score) - offset);
+  }
+  // Whether the rounding of the warp's offsets matters, given the greatest size of each lane's.
+  static BC_INLINE bool is_large(C size) {
+    return !kHalf<T> || __any_sync(kAllLanes, size > kLargeScore);
   }
 };
 

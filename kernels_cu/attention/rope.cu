@@ -61,9 +61,10 @@ template <int Vec, int Group, bool Interleaved, bool Inverse>
 struct Rotation {
   static constexpr bool kWithinPacks = Interleaved && Vec > 1, kAdjacent = Interleaved && Vec == 1;
 
-  // Without Turns, the features are only copied.
+  // Without Turns, the features are only copied. A token is NaN if its position is bad, or if
+  // is_lost(s) says so.
   template <bool Turns = true, class T, class Target, class Work, class A>
-  static BC_INLINE void apply(const Rotated<T, Target, Work>& job, const A& angles) {
+  static BC_INLINE void apply(const Rotated<T, Target, Work>& job, const A& angles, auto is_lost) {
     using C = Wide<T>;
     using W = typename A::Element;
     using Index = typename Work::Index;
@@ -86,8 +87,19 @@ struct Rotation {
     if (angles.positions)
       position = angles.positions[b * angles.batch_stride + s * angles.token_stride];
     const auto y = job.y.of(b, s);
-    if (u64(position) >= u64(angles.rows)) return angles.bad_position.raise(position);
+    bool spoiled = is_lost(s);
+    if (u64(position) >= u64(angles.rows)) {
+      angles.bad_position.raise(position);
+      spoiled = Turns;
+    }
     if (!y.data) return;
+    if (spoiled) {
+      const auto nans = splat<Vec>(convert<T>(bit_cast<f32>(0x7fffffffu)));
+      for (i64 h = first_head; h < first_head + Group && h < job.heads; ++h) {
+        BC_UNROLL for (i64 place : places) store(y.data + h * y.head_stride + place, nans);
+      }
+      return;
+    }
 
     auto fetch = [&](const W* table) {
       table += position * angles.half;
@@ -99,7 +111,8 @@ struct Rotation {
         return convert_pack<C>(load<Vec>(table + f));
       }
     };
-    const Pack<C, Vec> cos = fetch(angles.cos), sin = fetch(angles.sin);
+    Pack<C, Vec> cos, sin;
+    if constexpr (Turns) cos = fetch(angles.cos), sin = fetch(angles.sin);
     BC_UNROLL for (int g = 0; g < Group; ++g) {
       if (first_head + g >= job.heads) break;
       Pack<C, Vec> v[] = {convert_pack<C>(packs[g][0]), convert_pack<C>(packs[g][1])};
@@ -119,7 +132,7 @@ struct Rotation {
 
 template <class R, class T, class Work, class A>
 __global__ void __launch_bounds__(kRopeThreads) rope(Rotated<T, Heads<T>, Work> job, A angles) {
-  R::apply(job, angles);
+  R::apply(job, angles, [](i64) { return false; });
 }
 
 // The tables cover whole heads. The grid's y says which of the three a block takes.
@@ -129,12 +142,14 @@ __global__ void __launch_bounds__(kRopeThreads)
                    Rotated<T, PagedHeads<T, Slot>, Work> v, A angles) {
   ptx::let_next_kernel_start();
   ptx::wait_for_previous_kernel();
+  const auto& at = k.y.locate;
+  auto never = [](i64) { return false; };
   if (blockIdx.y == 0)
-    R::apply(q, angles);
+    R::apply(q, angles, [&](i64 s) { return at.slots[s] >= at.pages * at.rows; });
   else if (blockIdx.y == 1)
-    R::apply(k, angles);
+    R::apply(k, angles, never);
   else
-    R::template apply<false>(v, angles);
+    R::template apply<false>(v, angles, never);
 }
 
 }  // namespace bc

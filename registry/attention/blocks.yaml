@@ -11,6 +11,8 @@ ops:
       natural logarithm, and lacks its part's last axis. A part whose lse is -inf is left out.
     outputs: [output, lse]
     module: attention.merge
+    composite: composite
+    gradient: composite
     batch: "parts: ... _; lses: ..."
     reference: references.attention_state.merge_attention_states
     samples:
@@ -43,9 +45,12 @@ ops:
     skus:
       - {backend: kernel, planner: plan_rows}
       - {backend: [numpy, kernel], planner: plan_in_passes}
+    composite: composite
+    gradient: composite
+    scalar_gradients: [eps]
     batch: {axes: "x: n _ _; pre post: n? _; res: n? _ _", broadcasts: [pre, post, res]}
     reference: references.attention_state.hyper_connection
     samples:
       - t(9, 4, 64), t(9, 4), t(9, 4), t(9, 4, 4), t(64)
       - t(2, 3, 2048), t(3), t(3), t(3, 3)
-      - t(3, 9, 5), t(9), t(3, 9), t(9, 9), iterations=2
+      - t(3, 9, 5), t(9), t(3, 9), t(9, 9), None, torch.tensor(0.1), 2

@@ -4,6 +4,8 @@ defaults:
   dtypes: [halves, float32]
   module: attention.decode
   skus: [{backend: [numpy, kernel], planner: plan}]
+  composite: composite
+  gradient: composite
   opinfo: []
   tolerances:
     - {dtypes: halves, ulps_of_largest: 1, reason: tensor cores take the weights rounded to 16 bits}
@@ -20,6 +22,7 @@ ops:
       on the device, so a captured graph serves a growing batch; how a sequence is split, and so its
       last bits, depends on the others' lengths.
     traits: {cache: [k, v], scales: [k_scale, v_scale]}
+    scalar_gradients: [k_scale, v_scale]
     batch: "n *"
     reference: references.attention_decode.decode_attention
     samples:
@@ -36,6 +39,7 @@ ops:
       decode_attention to pages [pages, page size, key heads, size]. Sequence b has lengths[b] keys
       in the pages page_table[b]; entries that hold no key that it sees are not read.
     traits: {cache: [k_pages, v_pages], scales: [k_scale, v_scale]}
+    scalar_gradients: [k_scale, v_scale]
     batch: "q page_table lengths: n *"
     reference: references.attention_decode.paged_decode_attention
     sampler: references.attention_decode.paged_samples
@@ -50,6 +54,7 @@ ops:
       the value. `q` has the key's up-projection absorbed, so pass the model's own `scale`; the
       default is 1 / sqrt(size).
     traits: {cache: [kv_pages, kv_pages], scales: [kv_scale, kv_scale]}
+    scalar_gradients: [kv_scale]
     batch: "q page_table lengths: n *"
     reference: references.attention_decode.mla_decode_attention
     samples:

@@ -24,8 +24,8 @@ ops:
     skus: &dense
       - {backend: cudnn, planner: "attention.cudnn:plan", dtypes: [halves]}
       - {backend: [numpy, kernel], planner: plan}
-    gradient: scaled_gradient
-    saved_gradient: scaled_gradient
+    gradient: attention.backward:scaled_gradient
+    saved_gradient: attention.backward:scaled_gradient
     batch: {axes: "query key value: ... _ _; attn_mask: ... _? _?", broadcasts: true}
     autocast: lower
     reference: references.attention_prefill.scaled_dot_product_attention
@@ -56,10 +56,10 @@ ops:
       says which keys are seen. A query that sees none gives zeros and -inf.
     outputs: [output, lse]
     stateful_if: dropout_p
-    no_gradient: alibi_slopes
     uncast: alibi_slopes
     skus: *dense
-    gradient: flash_gradient
+    gradient: attention.backward:gradient
+    traits: {attends: [q, k, v]}
     batch:
       axes: "q k v: n h _ _; mask: n? h? _? _?; alibi_slopes: n? h?; lengths: n"
       broadcasts: [mask, alibi_slopes]
@@ -80,12 +80,14 @@ ops:
       block_table: Tensor = None, num_splits: int = None
     doc: >
       Attention within sequences that are packed as [tokens, heads, size], from the offsets in
-      cu_seq_q and cu_seq_k. window_size=(-1, 0) is causal. return_aux=AuxRequest(lse=True), or
-      (True,), adds the log-sum-exp as [tokens, heads]. Keys are never split, whatever num_splits is.
+      cu_seq_q and cu_seq_k. None may be longer than max_q and max_k. window_size=(-1, 0) is causal.
+      return_aux=AuxRequest(lse=True), or (True,), adds the log-sum-exp as [tokens, heads]. Keys are
+      never split, whatever num_splits is.
     outputs: [output, lse]
     saved: [kept_lse]
     infer: infer_varlen
-    gradient: varlen_gradient
+    gradient: attention.backward:gradient
+    traits: {attends: [query, key, value]}
     batch: {when: block_table is None, axes: "query key value: _ h _"}
     autocast: lower
     reference: references.attention_prefill.varlen_attn
@@ -98,25 +100,42 @@ ops:
         t(9, 4, 8), t(12, 2, 8), t(12, 2, 8), torch.tensor([0, 4, 9]), torch.tensor([0, 6, 12]), 5, 6,
         enable_gqa=True, seqused_k=torch.tensor([3, 6]), return_aux=(True,)
 
+  attention_part:
+    signature: "q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None"
+    doc: >
+      flash_attention, with each row's mass: the sum of exp(score - lse), which restores what the
+      rounding of lse lost.
+    serves: [ring_attention]
+    outputs: [output, lse, mass]
+    infer: infer_part
+    skus:
+      - {backend: cudnn, planner: "attention.cudnn:plan", dtypes: [halves]}
+      - {backend: [numpy, kernel], planner: plan_part}
+    gradient: attention.backward:gradient
+    traits: {attends: [q, k, v]}
+    constants: [mass]
+    batch: "n h _ _"
+
   attention_backward:
     signature: >
       grad: Tensor, grad_lse: Tensor | None, output: Tensor, lse: Tensor, query: Tensor, key: Tensor,
       value: Tensor, options: Any, mask: Tensor | None, slopes: Tensor | None,
       query_offsets: Tensor | None, key_offsets: Tensor | None, key_lengths: Tensor | None,
-      for_mask: bool, *, generator: Tensor = None
+      for_mask: bool, for_slopes: bool, *, mass: Tensor = None, generator: Tensor = None
     doc: The gradients of prefill attention.
-    serves: [scaled_dot_product_attention, flash_attention, varlen_attn]
-    outputs: [grad_query, grad_key, grad_value, grad_mask]
-    infer: infer_backward
+    serves:
+      [scaled_dot_product_attention, flash_attention, varlen_attn, paged_attention, block_sparse_attention]
+    outputs: [grad_query, grad_key, grad_value, grad_mask, grad_slopes]
+    module: attention.backward
     skus:
       - {backend: cudnn, planner: "attention.cudnn:plan_backward", dtypes: [halves], deterministic: false}
-      - {backend: [numpy, kernel], planner: plan_backward}
+      - {backend: [numpy, kernel], planner: plan}
     composite: second_order.attention:backward
     gradient: composite
-    constants: [slopes]
+    constants: [mass]
     batch:
       when: query_offsets is None and generator is None
-      axes: "query key value grad output lse grad_lse: n h *; mask: n? h? _? _?; slopes: n? h?; key_lengths: n"
+      axes: "query key value grad output lse grad_lse mass: n h *; mask: n? h? _? _?; slopes: n? h?; key_lengths: n"
       broadcasts: [mask, slopes]
       totals: sum
 
@@ -128,8 +147,10 @@ ops:
     doc: >
       flash_attention of packed queries [tokens, heads, size] to pages [pages, page size, key heads,
       size]. Sequence b has the queries from query_offsets[b], and lengths[b] keys in the pages
-      page_table[b]. max_queries, the most in one sequence, saves launching idle blocks.
+      page_table[b]. max_queries, which no sequence may exceed, saves launching idle blocks.
     outputs: [output, lse]
+    gradient: attention.backward:gradient
+    traits: {attends: [q, k_pages, v_pages]}
     reference: references.attention_prefill.paged_attention
     samples:
       - >
@@ -143,7 +164,11 @@ ops:
     doc: >
       Attention on [batch, heads, length, size] within the tiles that block_mask [batch, heads,
       query blocks, key blocks] enables. block_size is one size, or (queries, keys). Keys that no
-      query of a block sees are not read.
+      query of a block sees are not read, except by the backward pass.
+    saved: [lse]
+    gradient: attention.backward:gradient
+    saved_gradient: attention.backward:gradient
+    traits: {attends: [q, k, v]}
     batch: {axes: "q k v: n h _ _; block_mask: n? h? _? _?", broadcasts: block_mask}
     reference: references.attention_prefill.block_sparse_attention
     samples:
@@ -158,8 +183,9 @@ ops:
       One query a sequence, [batch, heads, size], attends to a prefix [key heads, length, size] that
       the batch shares and reads together, then to its own `lengths` keys of [batch, key heads, length,
       size].
-    infer: infer_cascade
-    skus: [{backend: [numpy, kernel], planner: plan_cascade}]
+    module: attention.cascade
+    composite: composite
+    gradient: composite
     batch: "q k v lengths: n *"
     reference: references.attention_prefill.cascade_attention
     samples:

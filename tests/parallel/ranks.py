@@ -40,8 +40,8 @@ def schedule(group, device):
         return lambda: events.append("receive") or receive()
 
     def computing(self, op, values, *rest):
-        if op.name in ("flash_attention", "attention_backward"):
-            q, k = values[:2] if op.name == "flash_attention" else values[4:6]
+        if op.name in ("attention_part", "attention_backward"):
+            q, k = values[:2] if op.name == "attention_part" else values[4:6]
             events.append(q.shape[2] * k.shape[2])
         return results(self, op, values, *rest)
 

@@ -122,5 +122,6 @@ def hyper_connection(x, pre, post, res, weight=None, eps=1e-6, iterations=20):
     for _ in range(iterations):
         mixing = mixing / mixing.sum(-2, keepdim=True)
         mixing = mixing / mixing.sum(-1, keepdim=True)
-    layer = F.rms_norm((pre.sigmoid()[..., None] * x).sum(1, True), x.shape[2:], weight, eps)
+    layer = (pre.sigmoid()[..., None] * x).sum(1, True)
+    layer = layer * (layer.square().mean(2, True) + eps).rsqrt() * (1 if weight is None else weight)
     return mixing @ x + 2 * post.sigmoid()[..., None] * layer

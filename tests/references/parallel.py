@@ -12,11 +12,15 @@ class Case(NamedTuple):
     axes: tuple  # along which each of those is split, or None where all ranks hold it
     options: dict
     dtype: torch.dtype = torch.float32
+    tied: bool = False  # every score is the same, and huge
 
     def tensors(self):
         """The inputs, then a cotangent."""
         generator = torch.Generator().manual_seed(0)
-        return [torch.randn(shape, generator=generator).to(self.dtype) for shape in self.shapes]
+        made = [torch.randn(shape, generator=generator).to(self.dtype) for shape in self.shapes]
+        if self.tied:
+            made[0][..., 0], made[0][..., 1:], made[1][..., 0] = 2.0**30, 0, 1
+        return made
 
     def shard(self, x, axis, rank, size):
         if axis is None:
@@ -68,5 +72,6 @@ CASES = {
     "ring-causal": _ring(24, 24, causal=True),
     "ring-causal-bf16": _ring(24, 24, torch.bfloat16, causal=True),
     "ring-zigzag": _ring(24, 24, causal=True, zigzag=True),
+    "ring-huge": _ring(24, 24, causal=True)._replace(tied=True),
     "ring-odd": _ring(12, 12, causal=True),  # 3 tokens on each of 4 ranks
 }

@@ -6,10 +6,12 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.attention.prefill import backward_problem, problem_of
+from baracuda_core.families.attention.backward import unpacked
+from baracuda_core.families.attention.prefill import problem_of
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn import Graph, add_graph
 from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.families.map import elementwise
 from baracuda_core.geometry import contiguous_strides
 
 # Multiply-adds in the scores. With fewer, cuDNN saves less than a call through Python costs.
@@ -49,7 +51,9 @@ def _readable(p: Builder, ref: Ref) -> Ref:
     return p.copy(p.empty(ref.shape, ref.dtype), ref)
 
 
-def plan(p: Builder, op: Op, arguments: dict[str, Any], output: Ref, lse: Ref | None) -> None:
+def plan(
+    p: Builder, op: Op, arguments: dict[str, Any], output: Ref, lse: Ref | None, mass: Any = None
+) -> None:
     problem = problem_of(op, arguments)
     settings = _settings(p, problem)
     operands = [_readable(p, ref) for ref in problem[:3]]
@@ -63,6 +67,8 @@ def plan(p: Builder, op: Op, arguments: dict[str, Any], output: Ref, lse: Ref | 
             graph.output(statistics, lse.view((*lse.shape, 1)))
 
     add_graph(p, output.dtype, describe)
+    if mass:
+        elementwise(p, "1", mass)
 
 
 def plan_backward(
@@ -74,7 +80,7 @@ def plan_backward(
     lse: Ref,
     outputs: list[Any],
 ) -> None:
-    problem = backward_problem(arguments)
+    problem, _ = unpacked(arguments)
     settings = _settings(p, problem)
     if grad_lse:
         raise Refused("it takes no gradient for the log-sum-exp")

@@ -11,7 +11,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.families.attention import host
 from baracuda_core.families.attention.flash_tilings import Tiling, Tilings
-from baracuda_core.families.attention.problem import UNBOUNDED, Problem
+from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem, Upstream
 from baracuda_core.families.layout import aligned_width
 from baracuda_core.families.map import elementwise
 from baracuda_core.families.reduce import SUM, reduce
@@ -20,6 +20,8 @@ from baracuda_core.spec import VECTOR_BYTES
 
 _SOURCE = "attention/flash.cu"
 _MAX_HEAD_SIZE = 256
+_CHECKING_THREADS = 128
+_INT32 = 2**31 - 1
 _NO_BOUND = 2**29  # sums of a few such, and of lengths, fit in 32 bits
 
 
@@ -58,6 +60,17 @@ def readable(p: Builder, ref: Ref) -> Ref:
     return padded
 
 
+def _in_32_bits(p: Builder, indices: Ref) -> Ref:
+    """Saturated, so that a bad index stays one."""
+    if indices.dtype is dtypes.int32:
+        return p.dense(indices)
+    narrow = p.empty(indices.shape, dtypes.int32)
+    elementwise(
+        p, "minimum(maximum(x, -most), most)", narrow, indices.dtype, x=indices, most=_INT32
+    )
+    return narrow
+
+
 class _Launcher:
     def __init__(self, p: Builder, problem: Problem) -> None:
         q, k, v = problem[:3]
@@ -70,7 +83,7 @@ class _Launcher:
         q, k, v = (readable(p, ref) for ref in (q, k, v))
         self.sizes = q.shape[-1], v.shape[-1]
         offsets, key_offsets, lengths, table = (
-            ref and p.dense(ref, dtypes.int32) for ref in problem[6:10]
+            ref and _in_32_bits(p, ref) for ref in problem[6:10]
         )
         query_rows, key_rows = (ref.shape[0 if problem.packed else 2] for ref in (q, k))
         pages, page_size = k.shape[:2] if table else (0, 1)
@@ -120,10 +133,7 @@ class _Launcher:
             *(number(value, wide) for value in (scale, options.softcap, options.drop_rate)),
             *(_rows(mask), mask.strides[3] if mask else 0, i32(*options.tile or (1, 1))),
             *(_rows(slopes), problem.generator, _rows(table and table.unsqueeze(1))),
-            *(
-                i32(page_size, pages),
-                p.raising(p.fault("the page table holds {}, which is no page")),
-            ),
+            i32(page_size, pages),
         )
 
     def launch(
@@ -153,6 +163,12 @@ class _Launcher:
             shared_bytes=tiles.shared_bytes,
         )
 
+    def check_sequences(self, *results: Packed) -> None:
+        kernel = Kernel("attention/sequences.cu", f"check_sequences<{self.ctype}>")
+        limits = *map(i32, self.longest), struct(*map(self.p.raising, Faults.of(self.p)))
+        blocks = self.problem.batch
+        self.p.launch(kernel, blocks, _CHECKING_THREADS, self.argument, *limits, *results)
+
 
 def _writable(p: Builder, ref: Ref, sparse: bool) -> Ref:
     """`sparse`: some rows belong to no sequence, and are left zero."""
@@ -166,77 +182,74 @@ def _deliver(p: Builder, ref: Ref, target: Ref) -> None:
 
 
 def _on_host(p: Builder, function: Any, problem: Problem, *refs: Any) -> None:
-    bad_page = p.fault("the page table holds {}, which is no page")
+    faults = Faults.of(p)
 
     def run(frame: Frame) -> None:
-        function(Problem(*map(frame.value, problem)), bad_page, *frame.value(refs))
+        function(Problem(*map(frame.value, problem)), faults, *frame.value(refs))
 
     p.callback(run)
 
 
-def forward(p: Builder, problem: Problem, output: Ref, lse: Ref | None) -> None:
+def forward(
+    p: Builder, problem: Problem, output: Ref, lse: Ref | None, mass: Ref | None = None
+) -> None:
     if problem.packed and lse:
         p.clear(lse)
     if p.on_host:
-        _on_host(p, host.forward, problem, p.clear(output), lse)
+        _on_host(p, host.forward, problem, p.clear(output), lse, mass)
         return
     launcher = _Launcher(p, problem)
     target = _writable(p, output, problem.packed)
-    rows = _rows(target, launcher.layout), _rows(lse, launcher.layout)
+    rows = [_rows(ref, launcher.layout) for ref in (target, lse, mass)]
     launcher.launch(
         "flash_forward", (), launcher.tilings.forward(launcher.longest[0]), False, *rows
     )
+    if problem.packed or problem.key_lengths:
+        launcher.check_sequences(*rows[:2])
     _deliver(p, output, target)
 
 
-def backward(
-    p: Builder,
-    problem: Problem,
-    grad: Ref,
-    grad_lse: Ref | None,
-    output: Ref,
-    lse: Ref,
-    grads: Sequence[Any],
+def _launch_backward(
+    p: Builder, problem: Problem, up: Upstream, delta: Ref, grads: Sequence[Any]
 ) -> None:
-    """`grads` are for the queries, the keys, the values and, unless None, the mask."""
-    wide = lse.dtype
-    if not grad.size:
+    launcher, grad_scores = _Launcher(p, problem), grads[3]
+    layout, factors = launcher.layout, p.empty(delta.shape, delta.dtype)
+    targets = [_writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]]
+    dq, dk, dv, *sides = (_rows(ref, layout) for ref in (*targets, *grads[3:]))
+    read = readable(p, up.grad), up.lse, delta, up.mass, factors
+    upstream = struct(*(_rows(ref, layout) for ref in read))
+    tiling, wanted = launcher.tilings.queries(launcher.longest[0]), [*map(bool, grads[3:])]
+    launcher.launch("flash_backward_queries", wanted, tiling, False, upstream, dq, *sides)
+    tiling = launcher.tilings.keys(launcher.longest[1])
+    for flags in [(True, True)] if max(launcher.sizes) <= 128 else [(True, False), (False, True)]:
+        launcher.launch("flash_backward_keys", flags, tiling, True, upstream, dk, dv)
+    if problem.scale <= 0:
+        elementwise(p, "sign * dq", targets[0], dq=targets[0], sign=-1 if problem.scale else 0)
+    if grad_scores:
+        elementwise(p, "ds * factor", grad_scores, ds=grad_scores, factor=factors.unsqueeze(-1))
+    for ref, target in zip(grads, targets):
+        _deliver(p, ref, target)
+
+
+def backward(p: Builder, problem: Problem, up: Upstream, grads: Sequence[Any]) -> None:
+    """`grads` are for the queries, the keys, the values and, unless None, the mask and slopes."""
+    wide, (grad_mask, grad_slopes) = up.lse.dtype, grads[3:]
+    if not up.grad.size:
         for ref in filter(None, grads):
             p.clear(ref)
         return
-    delta = p.empty(lse.shape, wide)
-    reduce(p, SUM, "dy * y", [-1], delta, dy=grad, y=output)
-    if grad_lse:
-        elementwise(p, "delta - g", delta, delta=delta, g=grad_lse)
-    grad_scores = grads[3] and p.zeros(problem.mask_shape(), wide)
+    delta = p.empty(up.lse.shape, wide)
+    reduce(p, SUM, "dy * y", [-1], delta, dy=up.grad, y=up.output)
+    if up.grad_lse:
+        elementwise(p, "delta - g", delta, delta=delta, g=up.grad_lse)
+    of_scores = grad_mask and p.zeros(problem.mask_shape(), wide)
+    of_queries = grad_slopes and p.empty(up.lse.shape, wide)
     if p.on_host:
-        _on_host(
-            p, host.backward, problem, grad, lse, delta, [*map(p.clear, grads[:3]), grad_scores]
-        )
+        cleared = [*map(p.clear, grads[:3]), of_scores, of_queries]
+        _on_host(p, host.backward, problem, tuple(up), delta, cleared)
     else:
-        launcher, flips = _Launcher(p, problem), problem.scale <= 0
-        layout, widest = launcher.layout, max(launcher.sizes)
-        targets = [
-            _writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]
-        ]
-        dq, dk, dv = (_rows(ref, layout) for ref in targets)
-        upstream = struct(*(_rows(ref, layout) for ref in (readable(p, grad), lse, delta)))
-        tiling = launcher.tilings.queries(launcher.longest[0])
-        launcher.launch(
-            "flash_backward_queries",
-            [bool(grad_scores)],
-            tiling,
-            False,
-            upstream,
-            dq,
-            _rows(grad_scores),
-        )
-        tiling = launcher.tilings.keys(launcher.longest[1])
-        for flags in [(True, True)] if widest <= 128 else [(True, False), (False, True)]:
-            launcher.launch("flash_backward_keys", flags, tiling, True, upstream, dk, dv)
-        if flips:
-            elementwise(p, "sign * dq", targets[0], dq=targets[0], sign=-1 if problem.scale else 0)
-        for ref, target in zip(grads, targets):
-            _deliver(p, ref, target)
-    if grad_scores:
-        p.copy(grads[3], grad_scores.sum_to(grads[3].shape))
+        _launch_backward(p, problem, up, delta, [*grads[:3], of_scores, of_queries])
+    if grad_mask:
+        p.copy(grad_mask, of_scores.sum_to(grad_mask.shape))
+    if grad_slopes:
+        p.copy(grad_slopes, of_queries.sum_to((*grad_slopes.shape, 1)).squeeze(-1))

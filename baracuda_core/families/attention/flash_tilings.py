@@ -6,7 +6,7 @@ from baracuda_core.backends.protocol import Gpu, Refused
 from baracuda_core.geometry import ceil_div
 from baracuda_core.spec import VECTOR_BYTES
 
-_TILE_ALIGNMENT, _STATISTICS_BYTES = 1024, 16
+_TILE_ALIGNMENT = 1024
 _GROUP_ROWS = _GROUP_STEP = 64
 
 
@@ -64,10 +64,16 @@ class Tilings(NamedTuple):
     def _has_warpgroups(self) -> bool:
         return self.gpu.arch == "sm_90a" and self.itemsize == 2
 
+    @property
+    def _statistics_bytes(self) -> int:
+        """A query's lse, delta and 1 / mass."""
+        return 3 * max(self.itemsize, 4)
+
     def _by_warpgroups(self, length: int, held: int, blocks: int) -> Tiling:
         qk, v = (ceil_div(size, 64) * 64 or 64 for size in self.sizes)
         group = _GROUP_ROWS * sum((qk, v)[:held]) * self.itemsize
-        staged = _GROUP_STEP * (2 * (qk + v) * self.itemsize + _STATISTICS_BYTES) + _TILE_ALIGNMENT
+        row = (qk + v) * self.itemsize + self._statistics_bytes
+        staged = 2 * _GROUP_STEP * row + _TILE_ALIGNMENT
         groups = 2 if length > _GROUP_ROWS and 2 * group + staged <= self.gpu.shared_bytes else 1
         shared = groups * group + staged
         return Tiling("ByWarpgroups", 4 * groups, 16, _GROUP_STEP, qk, v, blocks, shared)
@@ -83,7 +89,7 @@ class Tilings(NamedTuple):
             steps = [n for n in (64, 32, 16) if n <= min(step, 32 * warps)]
             for tried in steps if on_tensor_cores else (16, 8):
                 shared = warps * warp_rows * sum(pitches[:held])
-                shared += 2 * tried * (sum(pitches) + _STATISTICS_BYTES)
+                shared += 2 * tried * (sum(pitches) + self._statistics_bytes)
                 if shared <= self.gpu.shared_bytes:
                     return Tiling("ByWarps", warps, warp_rows, tried, qk, v, 1, shared)
         raise Refused("its tiles do not fit in this GPU's shared memory")

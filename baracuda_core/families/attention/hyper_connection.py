@@ -17,6 +17,7 @@ from baracuda_core.families.reduce import SUM, reduce
 from baracuda_core.families.rows import matrix, row_kernel, row_layout
 from baracuda_core.formula.functions import Array
 from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.value import Ops, Value
 
 _SOURCE = "attention/hyper_connection.cu"
 _THREADS = 128
@@ -39,7 +40,8 @@ def infer(x: Spec, pre: Spec, post: Spec, res: Spec, weight: Spec | None, iterat
 def _sinkhorn_on_host(res: Array, iterations: int, mixing: Array) -> None:
     for _ in range(iterations):
         for axis in (1, 2):
-            res = res - np.logaddexp.reduce(res, axis, keepdims=True)
+            res = res - res.max(axis, keepdims=True)
+            res -= np.log(np.exp(res).sum(axis, keepdims=True))
     mixing[...] = np.exp(res)
 
 
@@ -86,3 +88,32 @@ def plan_in_passes(
     reduce(p, SUM, "k * x", [2], mixed, k=k.narrow(2, 0, n).unsqueeze(3), x=x.unsqueeze(1))
     layer = p.ops.rms_norm(gathered, (features,), weight, eps)
     elementwise(p, "x + k * layer", output, x=mixed, k=k.narrow(2, n + 1, 1), layer=layer)
+
+
+def composite(
+    ops: Ops,
+    x: Value,
+    pre: Value,
+    post: Value,
+    res: Value,
+    weight: Value | None,
+    eps: Any,
+    iterations: int,
+) -> Any:
+    (_, n, _), wide = x.shape, x.dtype.wide
+    streams, logits = x.to(wide), res.to(wide).broadcast_to((*res.shape[:-2], n, n))
+    for _ in range(iterations):
+        logits = ops.log_softmax(ops.log_softmax(logits, -2), -1)
+    gated = ops.map("sigmoid(pre) * x", wide, pre=pre.unsqueeze(-1), x=streams)
+    gathered = ops.sum(gated, 1, True)
+    mixed = ops.sum(ops.exp(logits).unsqueeze(-1) * streams.unsqueeze(1), 2)
+    return ops.map(
+        "mixed + 2 * sigmoid(post) * g * rsqrt(square + eps) * (1 if w is None else w)",
+        wide,
+        mixed=mixed,
+        post=post.unsqueeze(-1),
+        g=gathered,
+        square=ops.mean(gathered * gathered, 2, True),
+        eps=eps,
+        w=weight,
+    ).to(x.dtype)

@@ -11,9 +11,8 @@ from baracuda_core.errors import ArgumentTypeError, require
 from baracuda_core.families.attention import flash
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention.problem import UNBOUNDED, Options, Problem, window
-from baracuda_core.families.map import elementwise
 from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.value import Value
 
 Arguments = dict[str, Any]
 
@@ -32,6 +31,11 @@ def flash_attention(a: Arguments) -> Problem:
         key_lengths=a["lengths"],
         generator=a["generator"],
     )
+
+
+def attention_part(a: Arguments) -> Problem:
+    options = Options(a["scale"], *window(a["causal"], (UNBOUNDED, UNBOUNDED)))
+    return Problem(a["q"], a["k"], a["v"], options)
 
 
 def varlen_attn(a: Arguments) -> Problem:
@@ -109,6 +113,7 @@ def scaled_dot_product_attention(a: Arguments) -> Problem:
 
 _PROBLEMS = (
     flash_attention,
+    attention_part,
     varlen_attn,
     paged_attention,
     block_sparse_attention,
@@ -120,9 +125,8 @@ def problem_of(op: Op, arguments: Arguments) -> Problem:
     return next(function for function in _PROBLEMS if function.__name__ == op.name)(arguments)
 
 
-def infer(op: Op, arguments: Arguments) -> Any:
-    output, lse = problems.infer(problem_of(op, arguments), arguments)
-    return (output, lse) if "lse" in op.results else output
+def infer(op: Op, arguments: Arguments) -> tuple[Spec, Spec]:
+    return problems.infer(problem_of(op, arguments), arguments)
 
 
 def infer_varlen(
@@ -168,132 +172,10 @@ def plan(p: Builder, op: Op, arguments: Arguments, outputs: list[Any]) -> None:
         p.copy(lse, wanted[0])
 
 
-def gradients(ops: Ops, problem: Problem, for_mask: bool, *upstream: Value | None) -> list[Value]:
-    require(problem.page_table is None, "paged keys have no gradient")
-    grads = ops.attention_backward(
-        *upstream,
-        *problem[:3],
-        tuple(problem.options),
-        *problem[4:9],
-        for_mask,
-        generator=problem.generator,
-    )
-    return list(grads)
+def infer_part(arguments: Arguments) -> tuple[Spec, Spec, Spec]:
+    output, lse = problems.infer(attention_part(arguments), arguments)
+    return output, lse, lse.like()
 
 
-def flash_gradient(
-    ops: Ops,
-    needs: set[str],
-    arguments: Arguments,
-    grad: Value,
-    output: Value,
-    lse: Value,
-    grad_lse: Value | None = None,
-) -> dict[str, Value]:
-    grads = gradients(ops, flash_attention(arguments), "mask" in needs, grad, grad_lse, output, lse)
-    return dict(zip(("q", "k", "v", "mask"), grads))
-
-
-def varlen_gradient(
-    ops: Ops,
-    arguments: Arguments,
-    grad: Value,
-    grad_lse: Value | None,
-    output: Value,
-    kept_lse: Value,
-) -> dict[str, Value]:
-    grads = gradients(ops, varlen_attn(arguments), False, grad, grad_lse, output, kept_lse)
-    return dict(zip(("query", "key", "value"), grads))
-
-
-def scaled_gradient(
-    ops: Ops,
-    needs: set[str],
-    arguments: Arguments,
-    grad: Value,
-    output: Value,
-    lse: Value,
-    grad_lse: Value | None = None,
-) -> dict[str, Value]:
-    problem, lead = scaled_dot_product_attention(arguments), output.shape[:-2]
-    grad, output = (x.reshape(*lse.shape, x.shape[-1]) for x in (grad, output))
-    grads = gradients(ops, problem, "attn_mask" in needs, grad, grad_lse, output, lse)
-    return {
-        name: x
-        if x.shape == arguments[name].shape
-        else x.reshape(*lead[:-1], *x.shape[-min(len(lead), 1) - 2 :])
-        for name, x in zip(("query", "key", "value", "attn_mask"), grads)
-    }
-
-
-def backward_problem(arguments: Arguments) -> Problem:
-    fields: Arguments = {name: arguments.get(name) for name in Problem._fields}
-    return Problem(**{**fields, "options": Options(*arguments["options"])})
-
-
-def infer_backward(
-    query: Spec, key: Spec, value: Spec, mask: Spec, for_mask: bool
-) -> list[Spec | None]:
-    return [x and Spec(x.shape, x.dtype) for x in (query, key, value, mask if for_mask else None)]
-
-
-def plan_backward(
-    p: Builder,
-    arguments: Arguments,
-    grad: Ref,
-    grad_lse: Ref | None,
-    output: Ref,
-    lse: Ref,
-    outputs: list[Any],
-) -> None:
-    flash.backward(p, backward_problem(arguments), grad, grad_lse, output, lse, outputs)
-
-
-def infer_cascade(
-    q: Spec, prefix_k: Spec, prefix_v: Spec, k: Spec, v: Spec, lengths: Spec | None
-) -> Spec:
-    require(q.ndim == 3, "'q' must be [batch, heads, size]")
-    query = Spec((*q.shape[:2], 1, q.shape[2]), q.dtype)
-    problems.infer(
-        Problem(query, k, v, Options(), key_lengths=lengths),
-        {"q": query, "k": k, "v": v, "lengths": lengths},
-    )
-    problems.require_same_dtype(q, prefix_k=prefix_k, prefix_v=prefix_v)
-    for name, prefix, own in (("prefix_k", prefix_k, k), ("prefix_v", prefix_v, v)):
-        fits = prefix.ndim == 3 and prefix.shape == (own.shape[1], prefix_k.shape[1], own.shape[3])
-        require(fits, f"'{name}' must be [key heads, prefix length, size]")
-    return Spec((*q.shape[:2], v.shape[-1]), q.dtype)
-
-
-def plan_cascade(
-    p: Builder,
-    q: Ref,
-    prefix_k: Ref,
-    prefix_v: Ref,
-    k: Ref,
-    v: Ref,
-    lengths: Ref | None,
-    scale: float | None,
-    output: Ref,
-) -> None:
-    """The heads that share keys become the rows of one tile: of the whole batch, for the prefix."""
-    (batch, heads, size), key_heads, wide = q.shape, k.shape[1], q.dtype.wide
-    grouped = q.reshape(batch, key_heads, heads // key_heads, size)
-    together = grouped.permute(1, 0, 2, 3).reshape(1, key_heads, batch * grouped.shape[2], size)
-    parts = []
-    for problem in (
-        Problem(together, prefix_k.unsqueeze(0), prefix_v.unsqueeze(0), Options(scale)),
-        Problem(grouped, k, v, Options(scale), key_lengths=lengths),
-    ):
-        rows = problem.query.shape[:3]
-        part, lse = p.empty((*rows, v.shape[-1]), q.dtype), p.empty(rows, wide)
-        flash.forward(p, problem, part, lse)
-        parts += [part, lse.unsqueeze(-1)]
-    a, a_lse = (
-        x.reshape(key_heads, batch, grouped.shape[2], x.shape[-1]).permute(1, 0, 2, 3)
-        for x in parts[:2]
-    )
-    merged = "share = sigmoid(a_lse - b_lse); b if a_lse == -inf else a * share + b * (1 - share)"
-    elementwise(
-        p, merged, output.reshape(*parts[2].shape), a=a, a_lse=a_lse, b=parts[2], b_lse=parts[3]
-    )
+def plan_part(p: Builder, arguments: Arguments, output: Ref, lse: Ref, mass: Ref) -> None:
+    flash.forward(p, attention_part(arguments), output, lse, mass)

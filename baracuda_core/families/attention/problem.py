@@ -7,6 +7,8 @@ Queries, keys and values are [batch, heads, length, size]. With offsets they are
 from typing import Any, NamedTuple
 
 from baracuda_core import dtypes, geometry
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.faults import Fault
 from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.spec import Spec
 
@@ -65,6 +67,35 @@ class Problem(NamedTuple):
     def mask_shape(self) -> tuple[int, ...]:
         sizes = self.query.shape[2], self.key.shape[2]
         return (self.batch, self.heads, *map(geometry.ceil_div, sizes, self.options.tile or (1, 1)))
+
+
+class Upstream(NamedTuple):
+    """What the backward pass starts from. A row's mass is the sum of exp(score - lse): 1, unless
+    rounding lost log(sum) beside a huge score. It is found again, unless some keys are elsewhere."""
+
+    grad: Any
+    grad_lse: Any
+    output: Any
+    lse: Any
+    mass: Any = None
+
+
+class Faults(NamedTuple):
+    """As SequenceFaults in sequences.cu."""
+
+    offset: Fault
+    length: Fault
+    too_long: Fault
+    page: Fault
+
+    @staticmethod
+    def of(p: Builder) -> "Faults":
+        return Faults(
+            p.fault("the offsets hold {}, which is out of order or outside the tensor"),
+            p.fault("the lengths hold {}, which is negative or more than there are keys"),
+            p.fault("a sequence has {} tokens, more than the greatest length that was stated"),
+            p.fault("the page table holds {}, which is no page"),
+        )
 
 
 def window(causal: bool, sizes: tuple[int, ...], name: str = "window") -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """rope_and_cache: all that lies between a layer's projection and its attention."""
 
+from math import prod
 from typing import Any
 
 from baracuda_core.backends.arguments import struct
@@ -9,6 +10,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.errors import require
 from baracuda_core.families.attention import cache, rope
 from baracuda_core.families.attention.problem import require_same_dtype
+from baracuda_core.families.map import Exact, elementwise
 from baracuda_core.spec import Spec
 
 Arguments = dict[str, Any]
@@ -47,3 +49,5 @@ def plan_in_passes(
     keys = p.ops.rope(k.unsqueeze(0), *tables).select(0, 0)
     p.ops.rope(q.unsqueeze(0), *tables, out=output.unsqueeze(0))
     cache.plan_slots(p, keys, a["v"], a["k_pages"], a["v_pages"], a["slots"], a)
+    slots, room = Exact(a["slots"].reshape(q.shape[0], 1, 1)), prod(a["k_pages"].shape[:2])
+    elementwise(p, "nan if slot >= room else x", output, x=output, slot=slots, room=room)

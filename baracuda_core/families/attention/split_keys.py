@@ -9,7 +9,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.families import layout
 from baracuda_core.families.attention import decode_tilings, flash
-from baracuda_core.families.attention.problem import UNBOUNDED, Problem
+from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
 from baracuda_core.families.map import elementwise
 from baracuda_core.formula.functions import Array
 from baracuda_core.geometry import ceil_div
@@ -74,7 +74,7 @@ def attend(
     workers = tiling.workers(p.gpu, batch, problem.key_heads, window)
     splits = struct(
         p.empty((batch + workers, heads, size), dtypes.float32),
-        p.empty((batch + workers, heads), dtypes.float32),
+        p.empty((batch + workers, heads, 2), dtypes.float32),
         p.empty((batch, 2), dtypes.int32),
     )
     # A dense cache is a page for each sequence.
@@ -88,7 +88,7 @@ def attend(
         i32(tiling.least_share, tiling.early_keys, q.shape[-1], k.shape[-1], v.shape[-1], size),
         *(f32(problem.scale), f32(options.softcap)),
         *(p.scalar(scale, dtypes.float32) for scale in (k_scale, v_scale)),
-        p.raising(p.fault("the page table holds {}, which is no page")),
+        p.raising(Faults.of(p).page),
         p.raising(_bad_length(p)),
     )
     types = ", ".join(ref.dtype.ctype if ref else "i32" for ref in (q, k, lengths, table))

@@ -11,13 +11,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from baracuda_core.errors import require
-from baracuda_core.families.attention.prefill import gradients
-from baracuda_core.families.attention.problem import Options, Problem, window
+from baracuda_core.families.attention import merge
+from baracuda_core.families.attention.backward import gradients
+from baracuda_core.families.attention.problem import Options, Problem, Upstream, window
 from baracuda_core.families.parallel.collectives import Collectives, Values, collectives_of
 from baracuda_core.value import Ops, Value
 
 _TOKENS = 2  # their axis, in the log-sum-exp too
-_MERGED = "share = sigmoid(a_lse - b_lse); a * share + b * (1 - share)"
+_MERGED_SUMS = """
+peak = maximum(a_lse, b_lse)
+total = a_mass * exp(a_lse - peak) + b_mass * exp(b_lse - peak)
+lse = peak + log(total)
+lse, total * exp(peak - lse)"""
 
 
 class _Span(NamedTuple):
@@ -112,14 +117,16 @@ class _Ring:
         return self.ranks.branch(range(step, self.ranks.size), whole, lambda *x: x, *state)
 
     def _attend(
-        self, q: Value, k: Value, v: Value, queries: _Span, keys: _Span, output: Value, lse: Value
+        self, q: Value, k: Value, v: Value, queries: _Span, keys: _Span, *state: Value
     ) -> Values:
-        b, b_lse = self.ops.flash_attention(queries.of(q), keys.of(k), keys.of(v), scale=self.scale)
-        a, a_lse = queries.of(output), queries.of(lse)
-        columns = {"a_lse": a_lse.unsqueeze(-1), "b_lse": b_lse.unsqueeze(-1)}
-        merged = self.ops.map(_MERGED, lse.dtype, a=a, b=b, **columns)
-        total = self.ops.logaddexp(a_lse, b_lse)
-        return queries.replaced(output, merged), queries.replaced(lse, total)
+        """`state` is the output, the log-sum-exp and the mass so far."""
+        block = self.ops.attention_part(queries.of(q), keys.of(k), keys.of(v), False, self.scale)
+        both, wide = dict(zip(merge.OF_TWO, (*map(queries.of, state), *block))), state[0].dtype
+        a, b = both.pop("a"), both.pop("b")
+        columns = {name: x.unsqueeze(-1) for name, x in both.items()}
+        merged = self.ops.map(merge.TWO, wide, a=a, b=b, **columns)
+        sums = self.ops.map(_MERGED_SUMS, [wide] * 2, **both)
+        return [*map(queries.replaced, state, (merged, *sums))]
 
     def forward(self, *inputs: Value) -> Values:
         q, k, v = self.order.there(*inputs) if self.order else inputs
@@ -127,19 +134,18 @@ class _Ring:
         for step in range(self.ranks.size):
             receive = self._pass_on(*held) if step + 1 < self.ranks.size else None
             if step == 0:
-                output, lse = self.ops.flash_attention(q, k, v, self.causal, scale=self.scale)
+                output, *sums = self.ops.attention_part(q, k, v, self.causal, self.scale)
             else:
                 work = partial(self._attend, q, held[0], held[1])
-                output, lse = self._visit(step, work, q, k, output.to(lse.dtype), lse)
+                output, *sums = self._visit(step, work, q, k, output.to(q.dtype.wide), *sums)
             held = receive() if receive else ()
         output = output.to(q.dtype)
-        return *(self.order.back(output) if self.order else [output]), q, k, v, output, lse
+        return *(self.order.back(output) if self.order else [output]), q, k, v, output, *sums
 
     def _gradients(self, causal: bool, q: Value, k: Value, v: Value, *rows: Value) -> Values:
-        """Given the output and log-sum-exp over all keys, these are terms of the true gradients."""
-        grad, output, lse = rows
+        """Given the output, log-sum-exp and mass over all keys, these are terms of the gradients."""
         problem = Problem(q, k, v, Options(self.scale, *window(causal, (-1, -1))))
-        return gradients(self.ops, problem, False, grad, None, output, lse)
+        return gradients(self.ops, problem, Upstream(rows[0], None, *rows[1:]))
 
     def _add_gradients(
         self, rows: Values, held: Values, queries: _Span, keys: _Span, dq: Value, *blank: Value

@@ -3,19 +3,22 @@
 from typing import Any
 
 from baracuda_core.errors import UnsupportedError
-from baracuda_core.families.attention.problem import UNBOUNDED, Options
+from baracuda_core.families.attention.backward import unpacked
+from baracuda_core.families.attention.problem import UNBOUNDED
 from baracuda_core.value import Ops, Value
 
-_WEIGHTS = """
+_SCORES = """
 ahead = j - i - (keys - queries if from_end else 0)
 t = tanh(product * scale / cap) if capped else 0.0
 score = cap * t if capped else product * scale
 score = score if slopes is None else score - slopes * abs(ahead)
 score = score if added is None else score + added
 seen = j < keys and -left <= ahead <= right and score > -inf and (True if kept is None else kept)
-p = exp(score - lse) if seen else 0
+score if seen else -inf, scale * (1 - t * t), cast(abs(ahead))"""
+_WEIGHTS = """
+p = 0 if mass == 0 else weight / mass
 ds = p * (dp - delta)
-p, ds, ds * scale * (1 - t * t)"""
+p, ds, ds * slope"""
 
 
 def backward(
@@ -27,10 +30,12 @@ def backward(
     query: Value,
     key: Value,
     value: Value,
+    mass: Value | None,
     arguments: dict[str, Any],
 ) -> list[Value | None]:
-    options, wide = Options(*arguments["options"]), query.dtype.wide
-    if options.drop_rate or options.tile or arguments["query_offsets"]:
+    (problem, _), wide = unpacked(arguments), query.dtype.wide
+    options = problem.options
+    if options.drop_rate or arguments["query_offsets"]:
         raise UnsupportedError("with dropout or packed sequences it has no second derivative")
     mask, slopes, lengths = (arguments[name] for name in ("mask", "slopes", "key_lengths"))
     (batch, heads, queries, size), (key_heads, keys) = query.shape, key.shape[1:3]
@@ -39,17 +44,18 @@ def backward(
     q, g = query.to(wide), grad.to(wide)
     delta = ops.sum(g * output, -1)
     is_flags = mask and mask.dtype.kind == "bool"
-    p, ds, raw = ops.map(
-        _WEIGHTS,
+    if options.tile:
+        mask = mask.broadcast_to(problem.mask_shape())
+        for axis, tile, length in zip((2, 3), options.tile, (queries, keys)):
+            mask = ops.repeat_interleave(mask, tile, axis).narrow(axis, 0, length)
+    scores, slope, distances = ops.map(
+        _SCORES,
         [wide] * 3,
         product=q @ k.mT,
-        dp=g @ v.mT,
-        lse=lse.unsqueeze(-1),
-        delta=(delta - grad_lse if grad_lse else delta).unsqueeze(-1),
         i=ops.arange(queries, device=query.device).unsqueeze(-1),
         j=ops.arange(keys, device=query.device),
         queries=queries,
-        keys=ops.clamp(lengths, 0, keys).reshape(batch, 1, 1, 1) if lengths else keys,
+        keys=lengths.reshape(batch, 1, 1, 1) if lengths else keys,
         left=queries + keys if options.left == UNBOUNDED else options.left,
         right=queries + keys if options.right == UNBOUNDED else options.right,
         from_end=options.from_end,
@@ -60,9 +66,32 @@ def backward(
         added=None if is_flags else mask,
         kept=mask if is_flags else None,
     )
+    # These scores may be rounded otherwise than the forward pass's, so they bring their own peak.
+    offset = lse if mass or not keys else ops.amax(scores, -1)
+    formula = "0 if score == -inf else exp(score - offset)"
+    weights = ops.map(formula, wide, score=scores, offset=offset.unsqueeze(-1))
+    p, ds, raw = ops.map(
+        _WEIGHTS,
+        [wide] * 3,
+        weight=weights,
+        mass=(mass or ops.sum(weights, -1)).unsqueeze(-1),
+        dp=g @ v.mT,
+        delta=(delta - grad_lse if grad_lse else delta).unsqueeze(-1),
+        slope=slope,
+    )
 
     def of_key_heads(x: Value) -> Any:
         return ops.sum(x.reshape(batch, key_heads, group, *x.shape[2:]), 2).to(query.dtype)
 
-    for_mask = ds.sum_to(mask.shape).to(mask.dtype) if arguments["for_mask"] else None
-    return [(raw @ k).to(query.dtype), of_key_heads(raw.mT @ q), of_key_heads(p.mT @ g), for_mask]
+    found = [
+        (raw @ k).to(query.dtype),
+        of_key_heads(raw.mT @ q),
+        of_key_heads(p.mT @ g),
+        None,
+        None,
+    ]
+    if arguments["for_mask"]:
+        found[3] = ds.sum_to(mask.shape).to(mask.dtype)
+    if arguments["for_slopes"]:
+        found[4] = (-ops.sum(ds * distances, (2, 3))).sum_to(slopes.shape).to(slopes.dtype)
+    return found

@@ -1,0 +1,53 @@
+// Checks the offsets, lengths and pages that flash attention has clamped or passed over. It runs
+// after the forward pass, so that no good result overwrites its NaN.
+#include "problem.cuh"
+
+namespace bc {
+
+struct SequenceFaults {
+  Fault offset, length, too_long, page;
+};
+
+// Raises the first fault of sequence b's run.
+BC_INLINE bool is_bad(const Span& span, int b, i32 longest, const SequenceFaults& faults) {
+  const i32 first = span.offsets ? span.offsets[b] : 0;
+  if (first < 0 || first > span.rows) return faults.offset.raise(first), true;
+  if (span.lengths) {
+    const i32 length = span.lengths[b];
+    if (length < 0 || length > span.rows - first) return faults.length.raise(length), true;
+  } else if (span.offsets) {
+    const i32 end = span.offsets[b + 1];
+    if (end < first || end > span.rows) return faults.offset.raise(end), true;
+  }
+  const i32 length = span.of(b).length;
+  return length > longest && (faults.too_long.raise(length), true);
+}
+
+// A block takes a sequence. Bad offsets may leave that no queries, and then row 0 stands for them.
+template <class A>
+__global__ void check_sequences(const __grid_constant__ A a, i32 most_queries, i32 most_keys,
+                                SequenceFaults faults, Rows<typename A::Element> output,
+                                Rows<typename A::C> lse) {
+  const int b = blockIdx.x;
+  const typename A::Head head{a, b, 0};
+  Span::Run rows = head.queries;
+  const bool misplaced = is_bad(a.queries, b, most_queries, faults);
+  if (misplaced && !rows.length) rows = {0, 1};
+  bool bad = misplaced || is_bad(a.keys, b, most_keys, faults);
+  if (a.page_table.data && !bad && rows.length) {
+    const int end = ceil_div(head.keys.length, a.page_size);
+    for (int k = head.first_key(0) / a.page_size + threadIdx.x; k < end; k += blockDim.x) {
+      const i32 page = *a.page_table.at(b, 0, k);
+      if (u32(page) >= u32(a.pages)) faults.page.raise(page), bad = true;
+    }
+  }
+  if (!__syncthreads_or(bad)) return;
+  for (i64 n = threadIdx.x; n < i64(rows.length) * a.heads; n += blockDim.x) {
+    const i64 row = rows.first + n / a.heads, h = n % a.heads;
+    if (lse.data) *lse.at(b, h, row) = spoiled();
+    for (int c = 0; c < a.v_size; ++c)
+      output.at(b, h, row)[c] = convert<typename A::Element>(spoiled());
+  }
+}
+
+}  // namespace bc

@@ -71,7 +71,7 @@ class Problem(NamedTuple):
 
 class Upstream(NamedTuple):
     """What the backward pass starts from. A row's mass is the sum of exp(score - lse): 1, unless
-    rounding lost log(sum) beside a huge score. It is found again, unless some keys are elsewhere."""
+    rounding lost log(sum) beside a huge score. It is given only if some keys are elsewhere."""
 
     grad: Any
     grad_lse: Any

@@ -143,7 +143,7 @@ class _Ring:
         return *(self.order.back(output) if self.order else [output]), q, k, v, output, *sums
 
     def _gradients(self, causal: bool, q: Value, k: Value, v: Value, *rows: Value) -> Values:
-        """Given the output, log-sum-exp and mass over all keys, these are terms of the gradients."""
+        """Given the output, lse and mass over all keys, these are terms of the true gradients."""
         problem = Problem(q, k, v, Options(self.scale, *window(causal, (-1, -1))))
         return gradients(self.ops, problem, Upstream(rows[0], None, *rows[1:]))
 

@@ -14,8 +14,34 @@ template <class Engine, int Warps, int WarpRows, int Step, int QkSize, int VSize
 struct Tiling : Engine {
   static constexpr int kThreads = Warps * kWarp, kWarpRows = WarpRows, kRows = Warps * WarpRows;
   static constexpr int kBlocks = Blocks, kStep = Step, kQk = QkSize, kV = VSize;
+  static constexpr bool kStandby = false;
   static BC_INLINE int warp_row() { return threadIdx.x / kWarp * WarpRows; }
 };
+
+// Follows a library's kernel, and does its work again only if that is `needed`. It mostly is not,
+// so the grid is one wave, whose blocks share the work.
+template <class L>
+struct Standby : L {
+  static constexpr int kBlocks = 1;
+  static constexpr bool kStandby = true;
+};
+
+struct Grid {
+  i32 row_blocks, blocks;
+  const bool* needed;
+};
+
+template <class L>
+BC_INLINE void each_block(const Grid& grid, auto work) {
+  if constexpr (!L::kStandby) {
+    work(blockIdx.x);
+  } else if (*grid.needed) {
+    for (u32 block = blockIdx.x; block < grid.blocks; block += gridDim.x) {
+      work(block);
+      __syncthreads();  // the tiles have been read
+    }
+  }
+}
 
 template <class L, class T, int Rows, int Columns>
 using Operand = typename L::template Operand<T, Rows, Columns>;
@@ -38,9 +64,9 @@ BC_INLINE void to_scores(const Head& head, S& sums, bool all_seen, auto place) {
 
 // The block's head and first query. Late queries come first: under a causal mask they take longest.
 template <class L, class A>
-BC_INLINE auto query_block(const A& a, int row_blocks, int& first) {
-  first = (row_blocks - 1 - blockIdx.x % row_blocks) * L::kRows;
-  const int n = blockIdx.x / row_blocks;
+BC_INLINE auto query_block(const A& a, u32 block, int row_blocks, int& first) {
+  first = (row_blocks - 1 - block % row_blocks) * L::kRows;
+  const int n = block / row_blocks;
   return typename A::Head{a, n / a.heads, n % a.heads};
 }
 
@@ -57,9 +83,8 @@ BC_INLINE void fetch_keys(auto& tiles, int stage, const auto& head, int j) {
 // A row's mass is the sum of exp(score - lse). That is 1 but for the rounding of lse, which beside
 // a huge score loses all of log(sum). `lse` and `masses` may be null.
 template <class A, class L>
-__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
-    flash_forward(const __grid_constant__ A a, i32 row_blocks, Rows<typename A::Element> output,
-                  Rows<typename A::C> lse, Rows<typename A::C> masses) {
+BC_INLINE void forward(const A& a, u32 block, i32 row_blocks, Rows<typename A::Element> output,
+                       Rows<typename A::C> lse, Rows<typename A::C> masses) {
   using T = typename A::Element;
   using C = typename A::C;
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
@@ -70,7 +95,7 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
   };
   Shared& tiles = L::template shared<Shared>();
   int i0;
-  const auto head = query_block<L>(a, row_blocks, i0);
+  const auto head = query_block<L>(a, block, row_blocks, i0);
   if (i0 >= head.queries.length) return;
   const int end = head.end_key(i0, L::kRows), own = i0 + L::warp_row();
   auto unskipped = [&](int j) {
@@ -149,9 +174,9 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
 template <class A>
 struct Upstream {
   using C = typename A::C;
-  Rows<const typename A::Element> grad;
-  Rows<const C> lse, delta, masses;
-  Rows<C> factors;
+  Rows<const typename A::Element> grad, output;
+  Rows<const C> lse, masses;
+  Rows<C> delta, factors;
 
   struct Statistics {
     C lse, delta;
@@ -160,6 +185,15 @@ struct Upstream {
     if (i >= head.queries.length) return {};
     auto value = *head.query_row(lse, i);
     return {value == lowest<decltype(value)>() ? 0 : value, *head.query_row(delta, i)};
+  }
+  // By the four lanes that hold row i. It spares a Standby a pass that would mostly be wasted.
+  BC_INLINE void find_delta(const typename A::Head& head, int i) const {
+    const auto *dy = head.query_row(grad, i), *y = head.query_row(output, i);
+    C sum = 0;
+    for (int c = threadIdx.x % 4; dy && c < head.all.v_size; c += 4)
+      sum += widen(dy[c]) * widen(y[c]);
+    sum = warp_reduce(sum, Plus(), 4);
+    if (dy) *head.query_row(delta, i) = sum;
   }
 };
 
@@ -195,10 +229,9 @@ BC_INLINE void to_gradients(const A& a, const typename A::Head& head, S& p, S& d
 // dq = scale * ds k. With ForMask, ds * mass is written to `grad_scores` too, and with ForSlopes
 // each query's part of its slope's gradient to `grad_slopes`.
 template <class A, class L, bool ForMask, bool ForSlopes>
-__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
-    flash_backward_queries(const __grid_constant__ A a, i32 row_blocks, Upstream<A> up,
-                           Rows<typename A::Element> grad_q, Rows<typename A::C> grad_scores,
-                           Rows<typename A::C> grad_slopes) {
+BC_INLINE void backward_queries(const A& a, u32 block, i32 row_blocks, const Upstream<A>& up,
+                                Rows<typename A::Element> grad_q, Rows<typename A::C> grad_scores,
+                                Rows<typename A::C> grad_slopes) {
   using T = typename A::Element;
   using C = typename A::C;
   using Scores = Sums<C, L::kWarpRows, L::kStep>;
@@ -210,7 +243,7 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
   };
   Shared& tiles = L::template shared<Shared>();
   int i0;
-  const auto head = query_block<L>(a, row_blocks, i0);
+  const auto head = query_block<L>(a, block, row_blocks, i0);
   if (i0 >= head.queries.length) return;
   const int end = head.end_key(i0, L::kRows), own = i0 + L::warp_row();
 
@@ -218,6 +251,7 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
   typename Upstream<A>::Statistics statistics[Scores::kSlots];
   C mass[Scores::kSlots] = {}, d_slope[Scores::kSlots] = {}, size = 0;
   BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
+    if constexpr (L::kStandby) up.find_delta(head, own + Scores::row(slot));
     statistics[slot] = up.of(head, own + Scores::row(slot));
     size = fmax(size, fabs(statistics[slot].lse));
   }
@@ -270,9 +304,8 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
 // made transposed, so that they are left operands as they stand. Wide heads take one launch for
 // each of the two, since both would not fit in registers.
 template <class A, class L, bool ForK, bool ForV>
-__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
-    flash_backward_keys(const __grid_constant__ A a, i32 row_blocks, Upstream<A> up,
-                        Rows<typename A::Element> grad_k, Rows<typename A::Element> grad_v) {
+BC_INLINE void backward_keys(const A& a, u32 block, i32 row_blocks, const Upstream<A>& up,
+                             Rows<typename A::Element> grad_k, Rows<typename A::Element> grad_v) {
   using T = typename A::Element;
   using C = typename A::C;
   using Head = typename A::Head;
@@ -286,7 +319,7 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     C factors[2][L::kStep];
   };
   Shared& tiles = L::template shared<Shared>();
-  const int j0 = blockIdx.x % row_blocks * L::kRows, n = blockIdx.x / row_blocks * a.group;
+  const int j0 = block % row_blocks * L::kRows, n = block / row_blocks * a.group;
   const Head first{a, n / a.heads, n % a.heads};
   if (j0 >= first.keys.length) return;
   const int begin = first.first_query(j0) / L::kStep * L::kStep, own = j0 + L::warp_row();
@@ -364,6 +397,33 @@ __global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     dv.write(
         a.v_size, [&](int row) { return first.key_row(grad_v, own + row); },
         [](int) { return C(1); });
+}
+
+template <class A, class L>
+__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
+    flash_forward(const __grid_constant__ A a, Grid grid, Rows<typename A::Element> output,
+                  Rows<typename A::C> lse, Rows<typename A::C> masses) {
+  each_block<L>(grid, [&](u32 n) { forward<A, L>(a, n, grid.row_blocks, output, lse, masses); });
+}
+
+template <class A, class L, bool ForMask, bool ForSlopes>
+__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
+    flash_backward_queries(const __grid_constant__ A a, Grid grid, Upstream<A> up,
+                           Rows<typename A::Element> grad_q, Rows<typename A::C> grad_scores,
+                           Rows<typename A::C> grad_slopes) {
+  each_block<L>(grid, [&](u32 n) {
+    backward_queries<A, L, ForMask, ForSlopes>(a, n, grid.row_blocks, up, grad_q, grad_scores,
+                                               grad_slopes);
+  });
+}
+
+template <class A, class L, bool ForK, bool ForV>
+__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
+    flash_backward_keys(const __grid_constant__ A a, Grid grid, Upstream<A> up,
+                        Rows<typename A::Element> grad_k, Rows<typename A::Element> grad_v) {
+  each_block<L>(grid, [&](u32 n) {
+    backward_keys<A, L, ForK, ForV>(a, n, grid.row_blocks, up, grad_k, grad_v);
+  });
 }
 
 }  // namespace bc

@@ -3,12 +3,18 @@
 Only a GPU fuses, so only there do the cases on huge inputs show all that they guard against.
 """
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 import baracuda_core as bc
 import baracuda_torch as bt
+from baracuda_core.backends import serving_host
+from baracuda_core.families.attention import cudnn
+from baracuda_core.families.map import elementwise
+from baracuda_core.simulator import HOPPER, Simulator
 from references import attention_prefill, attention_state
 
 BF16 = torch.bfloat16
@@ -199,3 +205,31 @@ def test_sinkhorn_with_a_row_and_a_column_masked_by_a_finite_number(device):
     res[0, :, 1], res[1, 2] = -1e9, -1e9
     found = bt.hyper_connection(*(t.to(device) for t in (x, gates, gates, res)))
     assert_near(found, wanted, 1e-5)
+
+
+@pytest.mark.parametrize("lse", [3.0, 0.0, -2e3, torch.inf])
+def test_our_kernels_stand_by_after_cudnn(monkeypatch, lse):
+    """A stand-in for cuDNN fills all that it writes with `lse`, which only 3 could truly be."""
+
+    def add_graph(p, dtype, describe):
+        graph = mock.Mock()
+        graph.nodes.sdpa.return_value, graph.nodes.sdpa_backward.return_value = [0] * 2, [0] * 3
+        graph.output = lambda _, ref: elementwise(p, "x", ref, x=lse)
+        describe(graph)
+
+    monkeypatch.setattr(cudnn, "add_graph", add_graph)
+    monkeypatch.setattr(cudnn, "_MIN_WORK", 0)
+    monkeypatch.setattr(Simulator, "runs", lambda self, backend, others: backend != "numpy")
+    q, k, v = huge(1, 4, 150, 64), tied(1, 2, 150, 64), torch.randn(1, 2, 150, 64).to(BF16)
+    with serving_host(Simulator(HOPPER._replace(processors=3))):
+        if lse == 3:
+            y, _ = bt.flash_attention(q.requires_grad_(), k, v, True)
+            assert y.eq(3).all() and torch.autograd.grad(y.sum(), q)[0].eq(3).all()
+        else:
+            compare(
+                lambda *qkv: bt.flash_attention(*qkv, True)[0],
+                lambda *qkv: attention_prefill.flash_attention(*qkv, True)[0],
+                (q, k, v),
+                "cpu",
+                [1, 2],
+            )

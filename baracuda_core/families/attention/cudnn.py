@@ -1,22 +1,31 @@
-"""Dense attention of 16-bit floats through cuDNN, causal or not, with grouped heads or without."""
+"""Dense attention of 16-bit floats through cuDNN, causal or not, with grouped heads or without.
+
+cuDNN rebuilds weights from a float32 log-sum-exp, which large scores round too much, and its
+forward pass may fuse their scale into the exponent. Only the data shows such scores, so our own
+kernels stand by after it, and do the call again if it had any.
+"""
 
 from typing import Any
 
+from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.catalog.op import Op
+from baracuda_core.families.attention import flash
 from baracuda_core.families.attention.backward import unpacked
 from baracuda_core.families.attention.prefill import problem_of
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn import Graph, add_graph
 from baracuda_core.families.gemm.planner import has_aligned_rows
-from baracuda_core.families.map import elementwise
+from baracuda_core.families.map import Position, elementwise
+from baracuda_core.families.reduce import SUM, reduce
 from baracuda_core.geometry import contiguous_strides
 
 # Multiply-adds in the scores. With fewer, cuDNN saves less than a call through Python costs.
 _MIN_WORK = 2**31
 _TILE_ROWS = 128  # fewer queries take as long
+_LARGE_SCORE = 1024  # as in problem.cuh
 
 
 def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
@@ -51,43 +60,49 @@ def _readable(p: Builder, ref: Ref) -> Ref:
     return p.copy(p.empty(ref.shape, ref.dtype), ref)
 
 
+def _is_spoiled(p: Builder, lse: Ref) -> Ref:
+    """A row whose weights all underflowed may show as 0, which else takes a row with one key."""
+    term = f"0 if abs(lse) <= {_LARGE_SCORE} and (lse != 0 or row == 0) else 1"
+    spoiled, row = p.empty((), dtypes.bool_), Position(lse.shape, 2)
+    reduce(p, SUM, term, range(3), spoiled, "total > 0", lse.dtype, lse=lse, row=row)
+    return spoiled
+
+
+def _with_operands(p: Builder, problem: Problem) -> Problem:
+    query, key, value = (_readable(p, ref) for ref in problem[:3])
+    return problem._replace(query=query, key=key, value=value)
+
+
 def plan(
     p: Builder, op: Op, arguments: dict[str, Any], output: Ref, lse: Ref | None, mass: Any = None
 ) -> None:
     problem = problem_of(op, arguments)
-    settings = _settings(p, problem)
-    operands = [_readable(p, ref) for ref in problem[:3]]
+    settings, rows = _settings(p, problem), problem.query.shape[:3]
+    problem, output = _with_operands(p, problem), output.view((*rows, output.shape[-1]))
+    sums = lse or p.empty(rows, output.dtype.wide)
 
     def describe(graph: Graph) -> None:
         attended, statistics = graph.nodes.sdpa(
-            *map(graph.input, operands), generate_stats=lse is not None, **settings
+            *map(graph.input, problem[:3]), generate_stats=True, **settings
         )
-        graph.output(attended, output.view((*problem.query.shape[:3], output.shape[-1])))
-        if lse:
-            graph.output(statistics, lse.view((*lse.shape, 1)))
+        graph.output(attended, output)
+        graph.output(statistics, sums.view((*rows, 1)))
 
     add_graph(p, output.dtype, describe)
     if mass:
         elementwise(p, "1", mass)
+    flash.forward(p, problem, output, sums, mass, _is_spoiled(p, sums))
 
 
-def plan_backward(
-    p: Builder,
-    arguments: dict[str, Any],
-    grad: Ref,
-    grad_lse: Ref | None,
-    output: Ref,
-    lse: Ref,
-    outputs: list[Any],
-) -> None:
-    problem, _ = unpacked(arguments)
+def plan_backward(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> None:
+    problem, up = unpacked(arguments)
     settings = _settings(p, problem)
-    if grad_lse:
+    if up.grad_lse:
         raise Refused("it takes no gradient for the log-sum-exp")
-    operands = [_readable(p, ref) for ref in problem[:3]]
+    problem = _with_operands(p, problem)
     # The output and its gradient must lie alike.
-    operands += [p.dense(ref).view(ref.shape) for ref in (output, grad)]
-    operands.append(p.dense(lse).view((*lse.shape, 1)))
+    output, grad = (p.dense(ref).view(ref.shape) for ref in (up.output, up.grad))
+    operands = *problem[:3], output, grad, p.dense(up.lse).view((*up.lse.shape, 1))
 
     def describe(graph: Graph) -> None:
         gradients = graph.nodes.sdpa_backward(*map(graph.input, operands), **settings)
@@ -95,3 +110,5 @@ def plan_backward(
             graph.output(tensor, ref.view(ref.shape))
 
     add_graph(p, output.dtype, describe)
+    up = up._replace(output=output, grad=grad)
+    flash.backward(p, problem, up, outputs, _is_spoiled(p, up.lse))

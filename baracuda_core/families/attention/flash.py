@@ -72,11 +72,13 @@ def _in_32_bits(p: Builder, indices: Ref) -> Ref:
 
 
 class _Launcher:
-    def __init__(self, p: Builder, problem: Problem) -> None:
+    """With `needed`, a bool on the device, its kernels do their work only if that is set."""
+
+    def __init__(self, p: Builder, problem: Problem, needed: Ref | None) -> None:
         q, k, v = problem[:3]
         if max(q.shape[-1], v.shape[-1]) > _MAX_HEAD_SIZE:
             raise Refused(f"its heads are at most {_MAX_HEAD_SIZE} wide")
-        self.p, self.problem = p, problem
+        self.p, self.problem, self.needed = p, problem, needed
         self.layout = "packed" if problem.packed else "dense"
         self.key_layout = "paged" if problem.page_table else self.layout
         options, wide, mask = problem.options, q.dtype.wide, problem.mask
@@ -148,17 +150,17 @@ class _Launcher:
         row_blocks = ceil_div(self.longest[over_keys], tiles.rows)
         parts = [
             self.ctype,
-            tiles.ctype,
+            f"Standby<{tiles.ctype}>" if self.needed else tiles.ctype,
             *(str(flag).lower() for flag in flags),
         ]
         grid = row_blocks * problem.batch * (problem.key_heads if over_keys else problem.heads)
         kernel = Kernel(_SOURCE, f"{name}<{', '.join(parts)}>")
         self.p.launch(
             kernel,
-            grid,
+            min(grid, self.p.gpu.processors) if self.needed else grid,
             32 * tiles.warps,
             self.argument,
-            i32(row_blocks),
+            struct(i32(row_blocks, grid), self.needed),
             *arguments,
             shared_bytes=tiles.shared_bytes,
         )
@@ -191,14 +193,19 @@ def _on_host(p: Builder, function: Any, problem: Problem, *refs: Any) -> None:
 
 
 def forward(
-    p: Builder, problem: Problem, output: Ref, lse: Ref | None, mass: Ref | None = None
+    p: Builder,
+    problem: Problem,
+    output: Ref,
+    lse: Ref | None,
+    mass: Ref | None = None,
+    needed: Ref | None = None,
 ) -> None:
     if problem.packed and lse:
         p.clear(lse)
     if p.on_host:
         _on_host(p, host.forward, problem, p.clear(output), lse, mass)
         return
-    launcher = _Launcher(p, problem)
+    launcher = _Launcher(p, problem, needed)
     target = _writable(p, output, problem.packed)
     rows = [_rows(ref, launcher.layout) for ref in (target, lse, mass)]
     launcher.launch(
@@ -210,13 +217,13 @@ def forward(
 
 
 def _launch_backward(
-    p: Builder, problem: Problem, up: Upstream, delta: Ref, grads: Sequence[Any]
+    p: Builder, problem: Problem, up: Upstream, delta: Ref, grads: Sequence[Any], needed: Ref | None
 ) -> None:
-    launcher, grad_scores = _Launcher(p, problem), grads[3]
+    launcher, grad_scores = _Launcher(p, problem, needed), grads[3]
     layout, factors = launcher.layout, p.empty(delta.shape, delta.dtype)
     targets = [_writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]]
     dq, dk, dv, *sides = (_rows(ref, layout) for ref in (*targets, *grads[3:]))
-    read = readable(p, up.grad), up.lse, delta, up.mass, factors
+    read = readable(p, up.grad), up.output, up.lse, up.mass, delta, factors
     upstream = struct(*(_rows(ref, layout) for ref in read))
     tiling, wanted = launcher.tilings.queries(launcher.longest[0]), [*map(bool, grads[3:])]
     launcher.launch("flash_backward_queries", wanted, tiling, False, upstream, dq, *sides)
@@ -231,7 +238,9 @@ def _launch_backward(
         _deliver(p, ref, target)
 
 
-def backward(p: Builder, problem: Problem, up: Upstream, grads: Sequence[Any]) -> None:
+def backward(
+    p: Builder, problem: Problem, up: Upstream, grads: Sequence[Any], needed: Ref | None = None
+) -> None:
     """`grads` are for the queries, the keys, the values and, unless None, the mask and slopes."""
     wide, (grad_mask, grad_slopes) = up.lse.dtype, grads[3:]
     if not up.grad.size:
@@ -239,7 +248,8 @@ def backward(p: Builder, problem: Problem, up: Upstream, grads: Sequence[Any]) -
             p.clear(ref)
         return
     delta = p.empty(up.lse.shape, wide)
-    reduce(p, SUM, "dy * y", [-1], delta, dy=up.grad, y=up.output)
+    if not needed:
+        reduce(p, SUM, "dy * y", [-1], delta, dy=up.grad, y=up.output)
     if up.grad_lse:
         elementwise(p, "delta - g", delta, delta=delta, g=up.grad_lse)
     of_scores = grad_mask and p.zeros(problem.mask_shape(), wide)
@@ -248,7 +258,7 @@ def backward(p: Builder, problem: Problem, up: Upstream, grads: Sequence[Any]) -
         cleared = [*map(p.clear, grads[:3]), of_scores, of_queries]
         _on_host(p, host.backward, problem, tuple(up), delta, cleared)
     else:
-        _launch_backward(p, problem, up, delta, [*grads[:3], of_scores, of_queries])
+        _launch_backward(p, problem, up, delta, [*grads[:3], of_scores, of_queries], needed)
     if grad_mask:
         p.copy(grad_mask, of_scores.sum_to(grad_mask.shape))
     if grad_slopes:

@@ -48,6 +48,8 @@ BC_INLINE void describe(TensorMap* map, TensorMap* draft, const void* data, cons
                         const i64 (&strides)[2]) {
   const u32 at = shared_address(draft), lane = threadIdx.x % 32;
   draft->words[lane] = 0;  // which stands for no interleaving, and for zeros outside
+  // The copy below is an atomic exchange of this word, whose unused read initcheck would report.
+  map->words[lane] = 0;
   __syncwarp();
 #define BC_SET(field, rest, ...)                                                     \
   BC_SM90A("tensormap.replace.tile." field ".shared::cta.b1024." rest ";" ::"r"(at), \

@@ -1,6 +1,7 @@
 """The ops on GGUF blocks."""
 
 from math import gcd
+from typing import Any
 
 from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
@@ -37,6 +38,7 @@ class GgufMatrix(Matrix):
         block = block_of(format)
         self.warp_bytes = WARP_DEPTH // block.weights * block.bytes
         self.align = aligned_width(VECTOR_BYTES, blocks.shape[1], self.warp_bytes)
+        self.ragged = blocks.size % VECTOR_BYTES != 0
         if gguf_blocks.has_grid(format) and not p.on_host:
             self.prelude = gguf_blocks.grid_source(format)
 
@@ -44,11 +46,12 @@ class GgufMatrix(Matrix):
     def traits(self) -> str | None:
         if self.format in _UNQUANTISED or not self.k:
             return None
-        return f"Gguf<{self.format}{'<Grid>' * bool(self.prelude)}, {self.align}>"
+        block = self.format + "<Grid>" * bool(self.prelude)
+        return f"Gguf<{block}, {self.align}, {int(self.ragged)}>"
 
     @property
     def suits_bulk(self) -> bool:
-        return super().suits_bulk and self.blocks.size % VECTOR_BYTES == 0
+        return super().suits_bulk and not self.ragged
 
     def argument(self, p: Builder) -> Packed:
         return struct(self.blocks, i32(self.n), i32(self.k))
@@ -114,3 +117,7 @@ def infer_swiglu(x: Spec, gate: Spec, up: Spec, format: str) -> Spec:
 
 def plan_swiglu(p: Builder, sku: Sku, x: Ref, gate: Ref, up: Ref, format: str, output: Ref) -> None:
     multiply(p, sku, x, [GgufMatrix(p, blocks, format) for blocks in (gate, up)], [output])
+
+
+def swiglu(ops: Ops, x: Value, gate: Value, up: Value, format: str) -> Any:
+    return ops.silu_mul(ops.gguf_matmul(x, gate, format), ops.gguf_matmul(x, up, format))

@@ -190,7 +190,7 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
     else
       sums.write(d.output_size - first_column, row_at, scale);
   };
-  if (__any_sync(kAllLanes, lost)) total[0] = total[1] = spoiled();
+  if (__any_sync(kAllLanes, lost)) total[0] = total[1] = Fault::poison();
   BC_UNROLL for (int row = 0; row < 2; ++row) {
     total[row] = warp_reduce(total[row], Plus(), 4);
     if (slot >= 0 && !first_column && lane % 4 == 0 && first_row + Scores::row(row) < heads)

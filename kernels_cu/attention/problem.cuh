@@ -19,9 +19,6 @@ BC_INLINE f64 rounded_product(f64 a, f64 b) { return ::fma(a, b, 0.0); }
 // Below this, a float32 score or log-sum-exp is rounded by less than a 16-bit weight is.
 constexpr f32 kLargeScore = 1024;
 
-// What a bad length, offset or page gives.
-BC_INLINE f32 spoiled() { return bit_cast<f32>(0x7fffffffu); }
-
 // Indexed [batch or page][head][row], with dense rows.
 template <class T>
 struct Rows {

@@ -94,7 +94,7 @@ struct Rotation {
     }
     if (!y.data) return;
     if (spoiled) {
-      const auto nans = splat<Vec>(convert<T>(bit_cast<f32>(0x7fffffffu)));
+      const auto nans = splat<Vec>(convert<T>(Fault::poison()));
       for (i64 h = first_head; h < first_head + Group && h < job.heads; ++h) {
         BC_UNROLL for (i64 place : places) store(y.data + h * y.head_stride + place, nans);
       }

@@ -44,9 +44,9 @@ __global__ void check_sequences(const __grid_constant__ A a, i32 most_queries, i
   if (!__syncthreads_or(bad)) return;
   for (i64 n = threadIdx.x; n < i64(rows.length) * a.heads; n += blockDim.x) {
     const i64 row = rows.first + n / a.heads, h = n % a.heads;
-    if (lse.data) *lse.at(b, h, row) = spoiled();
+    if (lse.data) *lse.at(b, h, row) = Fault::poison();
     for (int c = 0; c < a.v_size; ++c)
-      output.at(b, h, row)[c] = convert<typename A::Element>(spoiled());
+      output.at(b, h, row)[c] = convert<typename A::Element>(Fault::poison());
   }
 }
 

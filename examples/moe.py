@@ -10,7 +10,7 @@ import baracuda_core as bc
 
 
 def moe_block(ops: Any, w: Mapping[str, Any], x: Any, k: int) -> tuple[Any, Any]:
-    """The result for x [..., width], and the k experts that each token chose. It is for inference.
+    """The result for x [..., width], and the k experts that each token chose.
 
     `ops` is bc.ops or any adapter, and `w` the state dict of transformers' MixtralSparseMoeBlock.
     """

@@ -387,3 +387,5 @@ ops:
     batch: "input: ... m? _"
     reference: references.gemm.sparse24_gemm
     sampler: references.gemm.sparse_samples
+    tolerances:
+      - {dtypes: [halves], gradient_only: true, ulps_of_largest: 1, reason: "under sharding, each device's share of a gradient is rounded before the sum"}

@@ -11,9 +11,10 @@ def quantize(input, scale=1.0, amax_history=None, dtype=torch.float8_e4m3fn):
     return (input.float() * scale).clamp(-limit, limit).to(dtype)
 
 
-def cast_transpose(*args, **kwargs):
+def cast_transpose(input, *args, **kwargs):
     """Twice, since PyTorch cannot add two gradients in FP8."""
-    return quantize(*args, **kwargs), quantize(*args, **kwargs).permute(1, 0)
+    x = input.float()
+    return quantize(x, *args, **kwargs), quantize(x, *args, **kwargs).permute(1, 0)
 
 
 def quantize_per_token(input):

@@ -49,7 +49,7 @@ struct Positions {
   // What to add to a warp's sums: NaN if it has met a bad word.
   BC_INLINE f32 verdict(const Fault& disordered) const {
     if (bad) disordered.raise();
-    return __any_sync(kAllLanes, bad) ? bit_cast<f32>(0x7fc00000) : 0;
+    return __any_sync(kAllLanes, bad) ? Fault::poison() : 0;
   }
 };
 

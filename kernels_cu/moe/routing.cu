@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kOrderThreads)
     if (!mine) continue;
     const bool bad = own == experts && ids[choice] != -1, lost = bad && !blanks;
     if (bad) bad_id.raise(ids[choice]);
-    if (blanks) blanks[choice] = bad ? bit_cast<f32>(0x7fc00000) : 1;
+    if (blanks) blanks[choice] = bad ? Fault::poison() : 1;
     if (row_of_choice) row_of_choice[choice] = lost ? -1 : place;
     if (choice_of_row) choice_of_row[place] = choice;
     if (token_of_row) token_of_row[place] = lost ? -1 : choice / k;
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kRouteThreads)
     const i64 choice = i64(at[1]) * k + j, place = places[choice];
     if (u64(place) >= u64(row_count)) {
       bad_place.raise(place);
-      sums = splat<Vec>(bit_cast<f32>(0x7fc00000));
+      sums = splat<Vec>(Fault::poison());
       continue;
     }
     const auto pack = load<Vec>(rows + (place * packs.axes[0].size + at[0]) * Vec);

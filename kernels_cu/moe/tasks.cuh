@@ -105,7 +105,7 @@ struct Routing {
   BC_INLINE i32 target(i32 row) const { return targets ? targets[row] : row; }
   BC_INLINE f32 weight(const Task& task, i32 target) const {
     const f32* factors = task.depth ? weights : blanks;
-    return task.depth == kSpoiltDepth ? bit_cast<f32>(0x7fc00000) : factors ? factors[target] : 1;
+    return task.depth == kSpoiltDepth ? Fault::poison() : factors ? factors[target] : 1;
   }
 };
 

@@ -190,7 +190,7 @@ struct Gptq : PlainFormat {
         u32 highest = 0;
         BC_UNROLL for (int j = 0; j < 4; ++j) highest =
             highest < u32(groups[j]) ? groups[j] : highest;
-        const f32 spoilt = highest < u32(w.groups) ? -0.f : bit_cast<f32>(0x7fc00000);
+        const f32 spoilt = highest < u32(w.groups) ? -0.f : Fault::poison();
         BC_UNROLL for (int j = i; j < i + 4; ++j) {
           const u64 at = u64(least<u32>(groups[j % 4], w.groups - 1)) * u32(w.n) + u32(n);
           const auto scales = load<2>(w.scales + at);

@@ -11,7 +11,7 @@ from baracuda_core import BaracudaError, Preference, catalog, dtypes, paths
 from baracuda_core.backends.cuda.absent import AbsentGpu
 from conformance.rehearsed import rehearsed
 from conformance.samples import Sample, in_layout, is_skipped, opinfo_samples, own_samples
-from sanitizer.rare import rare_samples
+from sanitizer.rare import library_samples, rare_samples
 
 DTYPES = (dtypes.bfloat16, dtypes.float32)
 _DECLARED = re.compile(
@@ -86,12 +86,20 @@ def _candidates(ops, gpu):
 
 
 def choose(ops, gpu, instances):
-    """First the cases that bring a new template, then those that bring a new instance of one."""
-    ranked = [case for _, case in sorted(_candidates(ops, gpu), key=lambda pair: pair[0])]
-    seen, chosen = defaultdict(set), []
+    """First the cases that bring a new template, then those that bring a new instance of one and
+    use no library."""
+    candidates = sorted(_candidates(ops, gpu), key=lambda pair: pair[0])
+    ranked = [case for _, case in candidates]
+    own = [case for (uses_library, _), case in candidates if not uses_library]
+    seen = defaultdict(set)
+    chosen = [
+        Case(name, sample, None, False, [])
+        for name, sample in library_samples()
+        if catalog.find(name) in ops
+    ]
     for wanted in range(1, instances + 1):
         # From the second round on, in an order that does not favour the tiniest inputs.
-        for case in ranked if wanted == 1 else ranked[wanted::7] + ranked:
+        for case in ranked if wanted == 1 else own[wanted::7] + own:
             known = [(kernel, seen[template_of(kernel)]) for kernel in case.kernels]
             if any(len(found) < wanted and kernel not in found for kernel, found in known):
                 chosen.append(case)

@@ -1,4 +1,4 @@
-"""Calls for the kernel templates that no entry's samples reach on a full-sized GPU."""
+"""Calls that the choice among the entries' samples would not make."""
 
 import torch
 
@@ -6,6 +6,7 @@ from conformance.samples import call
 
 
 def rare_samples():
+    """For the kernel templates that no sample reaches on a full-sized GPU."""
     torch.manual_seed(0)
     yield "softmax", call(torch.randn(2, 65536).bfloat16(), -1)
     rows, experts = torch.randn(640, 128).bfloat16(), torch.randn(2, 256, 128).bfloat16()
@@ -14,3 +15,9 @@ def rare_samples():
     index = torch.randint(64, (270, 256))
     yield "scatter_add", call(torch.randn(270, 64), 1, index, torch.randn(270, 256))
     yield "cumsum", call(torch.randn(8195), 0)
+
+
+def library_samples():
+    """For the routines that read the buffers they are handed before they write them."""
+    torch.manual_seed(0)
+    yield "linalg_eig", call(torch.randn(3, 6, 6))

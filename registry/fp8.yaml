@@ -12,14 +12,11 @@ ops:
     doc: >
       input * scale, taken in float32 and rounded to e4m3 or e5m2. What is out of range saturates,
       infinities too, and NaN stays NaN. Entry 0 of `amax_history`, a float32 vector, rises to
-      max(abs(input)), so that several casts may share a step. As in PyTorch, the gradient passes
-      through the rounding, is 0 where the value saturated, and arrives in the codes' own dtype.
+      max(abs(input)), so that several casts may share a step.
     mutates: [amax_history]
     skus:
       - {backend: numpy, function: on_host, bit_stable: true}
       - {backend: kernel, planner: plan, bit_stable: true}
-    gradient: fp8.gradients:quantized
-    scalar_gradients: scale
     batch: "input: ..."
     reference: references.fp8.quantize
     samples:
@@ -36,8 +33,6 @@ ops:
     skus:
       - {backend: numpy, function: transposed_on_host, bit_stable: true}
       - {backend: kernel, planner: plan_transposed, bit_stable: true}
-    gradient: fp8.gradients:transposed
-    scalar_gradients: scale
     batch: "input: n m"
     reference: references.fp8.cast_transpose
     samples:
@@ -55,8 +50,6 @@ ops:
     skus:
       - {backend: numpy, function: per_token_on_host, bit_stable: true}
       - {backend: kernel, planner: plan_per_token, bit_stable: true}
-    composite: fp8.gradients:per_token
-    gradient: composite
     batch: "... _"
     reference: references.fp8.quantize_per_token
     samples: ["t(2, 3, 301)", "t(5, 4096)", "t(2, 8) * 0", "t(2, 20001)", "t(3, 0)"]
@@ -69,7 +62,8 @@ ops:
     dtypes: [fp8]
     infer: infer_widened
     skus: [{backend: [numpy, kernel], planner: plan_widened, bit_stable: true}]
-    gradient: fp8.gradients:widened
+    gradient: widened_gradient
+    no_gradient: input  # it would underflow in FP8
     batch: {broadcasts: true}
     reference: references.fp8.dequantize
     samples:

@@ -48,7 +48,8 @@ ops:
       beta * input + alpha * (mat1 @ mat2). With out=input it accumulates in place. Where beta is 0,
       `input` is ignored, NaN and all.
     dtype_from: mat1
-    traits: {factors: [mat1, mat2], rank: 2, kept_for: {input: [beta]}}
+    traits: {factors: [mat1, mat2], rank: 2}
+    kept_for: {input: [beta]}
     infer: infer_accumulated
     skus: &accumulating
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *tf32}
@@ -79,7 +80,8 @@ ops:
       beta: Scalar = 1, alpha: Scalar = 1
     doc: addmm for each matrix of a batch.
     dtype_from: batch1
-    traits: {factors: [batch1, batch2], rank: 3, kept_for: {input: [beta]}}
+    traits: {factors: [batch1, batch2], rank: 3}
+    kept_for: {input: [beta]}
     infer: infer_accumulated
     skus: *accumulating
     gradient: baddbmm_gradient
@@ -289,7 +291,8 @@ ops:
       - Recipes are the names of torch.nn.functional.ScalingType's members, as strings.
       - Block-wise scales, and so swizzles, are not offered.
       - "`activation` is an addition."
-      - It has gradients, taken in float32. Those of the FP8 matrices are then rounded to FP8.
+      - The scales and the bias have gradients. Those of the matrices would underflow in FP8.
+    no_gradient: [mat_a, mat_b]
     sampler: references.gemm.scaled_samples
     tolerances:
       - {dtypes: [float32], ulps_of_largest: 4096, reason: &fp8 FP8 tensor cores keep about 13 bits of each partial sum}

@@ -118,6 +118,7 @@ class Entry(Model):
     constants: Names = []
     no_gradient: Names = []
     scalar_gradients: Names = []
+    kept_for: dict[str, Names] = {}
     batch: Annotated[list[Batch], BeforeValidator(_as_cases)] = []
     autocast: Annotated[Autocast, BeforeValidator(_by_device)] = {}
     uncast: Names = []

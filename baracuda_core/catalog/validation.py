@@ -14,6 +14,7 @@ from baracuda_core.errors import RegistryError
 from baracuda_core.formula import definitions
 from baracuda_core.formula.functions import lookup
 from baracuda_core.formula.parse import CONSTANTS, statements
+from baracuda_core.trees import leaves
 
 _PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
 _PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")
@@ -69,6 +70,7 @@ def _problems(op: Op) -> Iterator[str]:
     entry = op.entry
     yield from _unknown("mutates", entry.mutates, op.dynamic)
     yield from _unknown("constants", entry.constants, (*op.dynamic, *op.results))
+    yield from _unknown("kept_for", leaves([*entry.kept_for.items()]), op.dynamic)
     for field in ("no_gradient", "scalar_gradients", "uncast"):
         yield from _unknown(field, getattr(entry, field), op.dynamic)
     yield from _unknown(

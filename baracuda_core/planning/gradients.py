@@ -81,6 +81,8 @@ class Backward:
         else:
             used = (*op.gradient.names, *(op.saved_gradient.names if op.saved_gradient else ()))
             used = (*used, *op.names) if "arguments" in used else used
+            readers = op.entry.kept_for
+            used = [n for n in used if n not in readers or self.needs.intersection(readers[n])]
         self.keeps = [
             i for i, owner in enumerate(arguments.owners + results.owners) if owner in used
         ]

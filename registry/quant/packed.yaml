@@ -102,7 +102,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
-    traits: {kept_for: {x: [absmax, nested_absmax, nested_quant_map]}}
+    kept_for: {x: [absmax, nested_absmax, nested_quant_map]}
     batch: "x: ... m? _"
     reference: references.packed.nf4_matmul
     sampler: references.packed_samples.nf4_matmul
@@ -132,7 +132,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
-    traits: {kept_for: {x: [scales]}}
+    kept_for: {x: [scales]}
     batch: "x: ... m? _"
     reference: references.packed.awq_matmul
     sampler: references.packed_samples.awq_matmul
@@ -207,7 +207,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
-    traits: {kept_for: {x: [scales]}}
+    kept_for: {x: [scales]}
     batch: "x: ... m? _"
     reference: references.packed.gptq_matmul
     sampler: references.packed_samples.gptq_matmul
@@ -238,7 +238,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
-    traits: {kept_for: {x: [scales]}}
+    kept_for: {x: [scales]}
     batch: "x: ... m? _"
     reference: references.packed.marlin_matmul
     sampler: references.packed_samples.marlin_matmul

@@ -6,15 +6,14 @@ import torch
 def quantize(input, scale=1.0, amax_history=None, dtype=torch.float8_e4m3fn):
     if amax_history is not None:
         latest = amax_history.view(-1)[:1]
-        latest.copy_(torch.cat([latest, input.detach().abs().flatten()]).max())
+        latest.copy_(torch.cat([latest, input.abs().flatten()]).max())
     limit = torch.finfo(dtype).max
     return (input.float() * scale).clamp(-limit, limit).to(dtype)
 
 
-def cast_transpose(input, *args, **kwargs):
-    """Twice, since PyTorch cannot add two gradients in FP8."""
-    x = input.float()
-    return quantize(x, *args, **kwargs), quantize(x, *args, **kwargs).permute(1, 0)
+def cast_transpose(*args, **kwargs):
+    codes = quantize(*args, **kwargs)
+    return codes, codes.permute(1, 0)
 
 
 def quantize_per_token(input):

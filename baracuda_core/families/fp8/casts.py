@@ -23,7 +23,7 @@ _THREADS = 256
 _PACKS = 4
 _TILE = 128
 _LARGEST = {dtypes.e4m3: 448.0, dtypes.e5m2: 57344.0}
-LEAST_AMAX = 1e-12  # of a row, so that a row of zeros has a finite scale
+_LEAST_AMAX = 1e-12  # of a row, so that a row of zeros has a finite scale
 
 
 def largest(dtype: DType) -> float:
@@ -103,14 +103,14 @@ def infer_per_token(input: Spec) -> tuple[Spec, Spec]:
 
 
 def per_token_on_host(input: Array) -> tuple[Array, Array]:
-    amax, limit = np.abs(input).max(-1, keepdims=True, initial=LEAST_AMAX), largest(dtypes.e4m3)
+    amax, limit = np.abs(input).max(-1, keepdims=True, initial=_LEAST_AMAX), largest(dtypes.e4m3)
     return input * (limit / amax), amax / limit
 
 
 def plan_per_token(p: Builder, input: Ref, codes: Ref, scales: Ref) -> None:
     limit = largest(dtypes.e4m3)
     if not input.size:
-        elementwise(p, "amax / limit", scales, amax=LEAST_AMAX, limit=limit)
+        elementwise(p, "amax / limit", scales, amax=_LEAST_AMAX, limit=limit)
         return
     rows = as_rows(p, input)
     layout = row_layout(p, rows)
@@ -119,7 +119,7 @@ def plan_per_token(p: Builder, input: Ref, codes: Ref, scales: Ref) -> None:
         Kernel(_SOURCE, f"quantize_rows<{layout.ctype}, {input.dtype.ctype}>"),
         rows.shape[0],
         *rows.shape,
-        *(matrix(rows), f32(limit), f32(LEAST_AMAX)),
+        *(matrix(rows), f32(limit), f32(_LEAST_AMAX)),
         *(matrix(codes.view(rows.shape)), scales),
     )
 
@@ -135,7 +135,7 @@ def infer_widened(input: Spec, scale_inv: Any, dtype: DType) -> Spec:
     return input.like(dtype)
 
 
-def scale_by_row(input: Spec, scale_inv: Any) -> Any:
+def _scale_by_row(input: Spec, scale_inv: Any) -> Any:
     """In a shape that broadcasts against the input."""
     if not isinstance(scale_inv, Value):
         return scale_inv
@@ -143,5 +143,11 @@ def scale_by_row(input: Spec, scale_inv: Any) -> Any:
 
 
 def plan_widened(p: Builder, input: Ref, scale_inv: Any, output: Ref) -> None:
-    scale = scale_by_row(input, scale_inv)
+    scale = _scale_by_row(input, scale_inv)
     elementwise(p, "x * scale", output, output.dtype.wide, x=input, scale=scale)
+
+
+def widened_gradient(grad: Value, input: Value, scale_inv: Value) -> dict[str, Value]:
+    terms = grad.to(grad.dtype.wide) * input.to(grad.dtype.wide)
+    total = terms.sum_to(_scale_by_row(input, scale_inv).shape)
+    return {"scale_inv": total.reshape(*scale_inv.shape)}

@@ -125,10 +125,8 @@ def gradient(
         y = (a * sa) @ (b * sb)
         grad = before_activation(ops, grad, activation, y + bias if bias else y)
     found = {"bias": grad}
-    if needs & {"mat_a", "scale_a"}:
-        left = grad @ (b * sb).mT
-        found.update(mat_a=left * sa, scale_a=(left * a).sum_to(sa.shape).reshape(*scale_a.shape))
-    if needs & {"mat_b", "scale_b"}:
-        right = (a * sa).mT @ grad
-        found.update(mat_b=right * sb, scale_b=(right * b).sum_to(sb.shape).reshape(*scale_b.shape))
+    if "scale_a" in needs:
+        found["scale_a"] = (grad @ (b * sb).mT * a).sum_to(sa.shape).reshape(*scale_a.shape)
+    if "scale_b" in needs:
+        found["scale_b"] = ((a * sa).mT @ grad * b).sum_to(sb.shape).reshape(*scale_b.shape)
     return found

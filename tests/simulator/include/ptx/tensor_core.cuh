@@ -68,7 +68,7 @@ template <int Bytes>
 SIM_UNCHECKED void copy_head_async(void* shared, const void* global, u32 count) {
   if ((u64(shared) | (count ? u64(global) : 0)) % Bytes) sim::fail("cp.async is misaligned");
   if (count > Bytes) sim::fail("cp.async reads more than it writes");
-  if (count) sim::check_access(global, count, sim::kRead);
+  if (count) sim::check_access(global, Bytes, sim::kRead);
   sim::check_access(shared, Bytes, sim::kWrite);
   __builtin_memset(shared, 0xff, Bytes);
   PendingCopies& own = own_copies();

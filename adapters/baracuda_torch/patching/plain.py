@@ -72,7 +72,7 @@ def is_unobserved() -> bool:
         return False
     if torch.compiler.is_dynamo_compiling() and not torch._C._len_torch_function_stack():
         return True
-    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    modes = torch.overrides._get_current_function_mode_stack()
     return all(type(mode).__module__.startswith("torch.") for mode in modes)
 
 

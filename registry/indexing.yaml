@@ -92,9 +92,8 @@ ops:
     skus:
       - {backend: kernel, planner: plan_add, in_place: input, deterministic: false}
       - {backend: [numpy, kernel], planner: plan_add, in_place: input}
-    saved: [unscaled]
     gradient: add_gradient
-    saved_gradient: second_order.saved:unscaled
+    kept_for: {source: [alpha]}
     scalar_gradients: [alpha]
     batch: {axes: "input source: ...", along: dim}
     reference: torch.index_add

@@ -9,10 +9,11 @@ ops:
       input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
       ignore_index: int = -100, reduce: bool = None, reduction: str = 'mean'
     doc: Minus the log-probability (classes on axis 1) of each sample's class.
-    saved: [divisor, unweighted]
+    saved: [divisor]
     module: loss.nll
     gradient: gradient
-    saved_gradient: second_order.saved:class_loss
+    kept_for: {input: [weight]}
+    saved_gradient: second_order.saved:class_divisor
     composite: batched:reduced_loss
     batch: &nll_loss_batch
       when: size_average is None and reduce is None
@@ -50,7 +51,7 @@ ops:
     module: loss.cross_entropy
     gradient: gradient
     constants: [statistics]
-    saved_gradient: second_order.saved:class_loss
+    saved_gradient: second_order.saved:class_divisor
     composite: batched:reduced_loss
     batch: *nll_loss_batch
     autocast: float32

@@ -41,18 +41,14 @@ def select_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Va
     return ops.index_add(filled(ops, input_spec, 0), dim, index, grad)
 
 
-def infer_add(
-    input: Spec, dim: int, index: Spec, source: Spec, alpha: Spec | Number
-) -> tuple[Spec, Spec | None]:
+def infer_add(input: Spec, dim: int, index: Spec, source: Spec, alpha: Spec | Number) -> Spec:
     require_dtype_of(input, source, "source")
     if alpha.dtype.inexact and not dtypes.can_cast(alpha.dtype, input.dtype):
         raise ArgumentTypeError(f"'alpha' is {alpha.dtype}, which {input.dtype} cannot hold")
     selected = infer_select(input, dim, index).shape
     if (source.shape or (1,)) != (selected or (1,)):
         raise ArgumentValueError(f"'source' has shape {source.shape}; 'index' asks for {selected}")
-    # Only the gradient of a tensor `alpha` reads the source, so only then is it saved.
-    learns = isinstance(alpha, Spec) and alpha.dtype.inexact
-    return Spec(input.shape, input.dtype), Spec(source.shape, source.dtype) if learns else None
+    return Spec(input.shape, input.dtype)
 
 
 def plan_add(
@@ -64,10 +60,7 @@ def plan_add(
     source: Ref,
     alpha: Ref | Number,
     output: Ref,
-    unscaled: Ref | None,
 ) -> None:
-    if unscaled:
-        p.copy(unscaled, source)
     lookup = _lookup(p, input, dim, index)
     output, input, source = map(at_least_1d, (output, input, source))
     scatter(p, output, input, source, lookup, SUM, sku.entry.deterministic, alpha)
@@ -79,16 +72,15 @@ def add_gradient(
     grad: Value,
     dim: int,
     index: Value,
-    source_spec: Spec,
+    source: Value,
     alpha: Any,
-    unscaled: Value | None,
 ) -> dict[str, Value]:
     found = {"input": grad}
     if "source" not in needs and "alpha" not in needs:
         return found
-    rows = ops.index_select(grad, dim, index).reshape(*source_spec.shape)
+    rows = ops.index_select(grad, dim, index).reshape(*source.shape)
     if "alpha" in needs:
-        found["alpha"] = ops.map("g * conj(x)", grad.dtype.wide, g=rows, x=unscaled)
+        found["alpha"] = ops.map("g * conj(x)", grad.dtype.wide, g=rows, x=source)
     if not (isinstance(alpha, int | float) and alpha == 1):
         rows = ops.map("g * conj(alpha)", grad.dtype, g=rows, alpha=alpha)
     return {**found, "source": rows}

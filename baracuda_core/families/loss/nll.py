@@ -16,14 +16,10 @@ from baracuda_core.value import Ops, Value
 
 def infer(
     input: Spec, target: Spec, weight: Spec | None, arguments: dict[str, Any]
-) -> tuple[Spec, Spec | None, Spec | None]:
+) -> tuple[Spec, Spec | None]:
     samples = classes.check_targets(input.shape, target, weight, soft=False)
     reduction = reduction_of(arguments)
-    return (
-        loss_spec(reduction, samples, input.dtype),
-        classes.divisor_spec(reduction, input.dtype),
-        weight and Spec(samples, input.dtype.wide),  # so that the input need not be kept
-    )
+    return loss_spec(reduction, samples, input.dtype), classes.divisor_spec(reduction, input.dtype)
 
 
 def plan(
@@ -34,34 +30,30 @@ def plan(
     arguments: dict[str, Any],
     output: Ref,
     divisor: Ref | None,
-    unweighted: Ref | None,
 ) -> None:
     targets = Targets(input.shape, target, weight, arguments["ignore_index"])
     x = Table(input, targets.axis, p.bad_index("target"))
     targets.reduce(p, "-own * x[t] if kept else 0", reduction_of(arguments), output, divisor, x=x)
-    if unweighted:
-        targets._replace(weight=None).reduce(
-            p, "-x[t] if kept else 0", "none", unweighted, None, x=x
-        )
 
 
 def gradient(
     ops: Ops,
     needs: set[str],
     grad: Value,
-    input_spec: Spec,
+    input: Value,
     target: Value,
     weight: Value | None,
     ignore_index: int,
     divisor: Value | None,
-    unweighted: Value | None,
 ) -> dict[str, Value]:
-    grad = classes.sample_gradient(ops, grad, divisor, input_spec.shape)
-    found, like = {}, (input_spec.shape, input_spec.dtype)
+    grad = classes.sample_gradient(ops, grad, divisor, input.shape)
+    found, like = {}, (input.shape, input.dtype)
     if "input" in needs:
         found["input"] = ops.nll_loss_backward(grad, target, weight, ignore_index, *like)
-    if weight and unweighted and "weight" in needs:
-        terms = unweighted * grad.to(unweighted.dtype).squeeze(classes.class_axis(grad.shape))
+    if weight and "weight" in needs:
+        each = ops.nll_loss(input, target, ignore_index=ignore_index, reduction="none")
+        grad = grad.squeeze(classes.class_axis(grad.shape))
+        terms = ops.map("g * each", input.dtype.wide, g=grad, each=each)
         slopes = class_weights.sums_by_class(ops, terms, target, weight, ignore_index)
         found["weight"] = class_weights.gradient(ops, slopes, weight, target, ignore_index, divisor)
     return found

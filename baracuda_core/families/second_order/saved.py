@@ -7,7 +7,6 @@ from baracuda_core.errors import UnsupportedError
 from baracuda_core.families.gemm import linear
 from baracuda_core.families.loss import pointwise
 from baracuda_core.families.loss.class_weights import sums_by_class
-from baracuda_core.families.loss.classes import sample_gradient
 from baracuda_core.families.reduce import exponential, moments, norms, sums
 from baracuda_core.families.reduce.axes import Dims
 from baracuda_core.families.softmax import gumbel
@@ -27,28 +26,17 @@ def logsumexp(
     return exponential.gradient(ops, grad_log_total, input, dim, shift, log_total)
 
 
-def class_loss(
+def class_divisor(
     ops: Ops,
     needs: set[str],
-    input_spec: Spec,
+    grad_divisor: Value,
     target: Value,
     weight_spec: Spec,
     ignore_index: int,
-    grad_divisor: Value | None = None,
-    grad_unweighted: Value | None = None,
 ) -> dict[str, Value]:
-    found = {}
-    if grad_divisor and "weight" in needs and not target.dtype.inexact:
-        found["weight"] = sums_by_class(ops, grad_divisor, target, weight_spec, ignore_index)
-    if grad_unweighted and "input" in needs:
-        grad = sample_gradient(ops, grad_unweighted, None, input_spec.shape)
-        like = input_spec.shape, input_spec.dtype
-        found["input"] = ops.nll_loss_backward(grad, target, None, ignore_index, *like)
-    return found
-
-
-def unscaled(grad_unscaled: Value) -> dict[str, Value]:
-    return {"source": grad_unscaled}
+    if "weight" not in needs or target.dtype.inexact:
+        return {}
+    return {"weight": sums_by_class(ops, grad_divisor, target, weight_spec, ignore_index)}
 
 
 def variance(

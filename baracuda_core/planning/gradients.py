@@ -49,8 +49,8 @@ def missing_gradients(op: Op, arguments: Flat, moving: Callable[[int], bool]) ->
     """The flat arguments that are `moving`, affect the results and have no gradient, each with the
     error of a backward pass that needs it."""
     names = underived_inputs(op)
-    if op.differentiable and op.entry.mutates:  # running statistics, which training only writes
-        names -= {*op.mutated(dict(zip(op.names, arguments.template)))}
+    if op.differentiable:  # running statistics, which training only writes
+        names -= {*op.entry.mutates}
     owners = enumerate(arguments.owners)
     return {i: no_gradient(op, name) for i, name in owners if name in names and moving(i)}
 
@@ -67,6 +67,9 @@ class Backward:
         self.op, self.specs = op, specs
         self.arguments, self.results = arguments.emptied(), results.emptied()
         names = differentiable_inputs(op)
+        if op.differentiable and op.entry.mutates:  # evaluation reads running statistics
+            stateful = op.is_stateful(dict(zip(op.names, arguments.template)))
+            names = names if stateful else [*names, *op.entry.mutates]
         self.wanted = [
             bool(wanted) and owner in names and spec.dtype.inexact
             for wanted, owner, spec in zip(asked, arguments.owners, specs)

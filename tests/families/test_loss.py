@@ -140,7 +140,7 @@ def test_linear_cross_entropy_follows_pytorchs():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_linear_cross_entropy_holds_a_chunk_and_half_the_float32_sums(reduction):
+def test_linear_cross_entropy_needs_under_one_and_a_half_gb(reduction):
     x = torch.randn(16384, 4096, dtype=torch.bfloat16, device="cuda").requires_grad_()
     w = (torch.randn(128256, 4096, dtype=torch.bfloat16, device="cuda") / 64).requires_grad_()
     target = torch.randint(128256, (16384,), device="cuda")
@@ -150,7 +150,7 @@ def test_linear_cross_entropy_holds_a_chunk_and_half_the_float32_sums(reduction)
         bt.linear_cross_entropy(x, w, target, reduction=reduction).sum(), (x, w)
     )
     extra = torch.cuda.max_memory_allocated() - before - x.nbytes - w.nbytes
-    assert 0 < extra < 1.25 * 2**30 + w.nbytes
+    assert 0 < extra < 1.5e9
     loss = F.cross_entropy(F.linear(x, w).float(), target, reduction=reduction).sum()
     for actual, expected in zip(ours, torch.autograd.grad(loss, (x, w))):
         assert (actual - expected).float().norm() < 0.01 * expected.float().norm()

@@ -54,6 +54,11 @@ CASES = {
         *((3, 3), (3,), ()),
     ),
     "batch_norm evaluating": (lambda x, e: bt.batch_norm(x, *statistics(x), eps=e), (2, 3), ()),
+    "batch_norm running": (bt.batch_norm, (2, 3), (3,), (3,), (3,)),
+    "instance_norm running": (
+        lambda x, m, v: bt.instance_norm(x, m, v, use_input_stats=False),
+        *((2, 3, 2), (3,), (3,)),
+    ),
     "normalize": (lambda x, e: bt.normalize(x * to(T([[0.1], [2]]), x), eps=e), (2, 3), ()),
     "nll_loss": (lambda x, w: bt.nll_loss(x, to(CLASSES, x), w), (4, 3), (3,)),
     "cross_entropy": (

@@ -23,7 +23,7 @@ class Range(NamedTuple):
 
 
 SUPPORTED = {
-    "torch": Range("2.11", "2.14"),
+    "torch": Range("2.10", "2.14"),
     "jax": Range("0.10", "0.11"),
     "cupy": Range("14", "14"),
     "transformers": Range("5.1", "5.27"),

@@ -19,7 +19,7 @@ _NOT_NAMES = "__attribute__", "alignas", "const", "volatile", "__restrict__", "_
 
 def _declared(text: str, start: int) -> tuple[list[str], int]:
     """The names that the declaration at `start` declares, and where it ends."""
-    depth, outer = 0, []
+    depth, outer = 0, list[str]()
     for match in _TOKEN.finditer(text, start):
         token = match[0]
         depth += token in ("(", "[", "{")
@@ -34,7 +34,7 @@ def _declared(text: str, start: int) -> tuple[list[str], int]:
 
 def behind_references(text: str) -> str:
     """`text` is preprocessed C++. Its lines keep their numbers."""
-    pieces, done, numbers = [], 0, count()
+    pieces, done, numbers = list[str](), 0, count()
     for match in _START.finditer(text):
         if match["before"] is None:
             continue

@@ -8,6 +8,7 @@ import baracuda_torch as bt
 from baracuda_core.catalog import find
 from conformance.check import check
 from conformance.samples import call, own_samples
+from references.attention_prefill import paged_attention
 
 KERNELS = pytest.mark.parametrize(
     "backend", ["simulator", "simulator80", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -87,3 +88,16 @@ def test_errors():
         bt.flash_attention(q, k, v, window=3)
     with pytest.raises(TypeError, match="scaled_dot_product_attention: 'value' is float32"):
         bt.scaled_dot_product_attention(q, k, v.float())
+
+
+def test_gradients_through_a_block_table(device):
+    """Two sequences share a page, whose gradient is the sum of theirs."""
+    q, k, v = torch.randn(7, 2, 8), *torch.randn(2, 4, 3, 2, 8)
+    indices = torch.tensor([0, 3, 7]), torch.tensor([[2, 0], [2, 3]]), torch.tensor([5, 4])
+    exact = [x.double().requires_grad_() for x in (q, k, v)]
+    wanted, _ = paged_attention(exact[0], indices[0], *exact[1:], *indices[1:])
+    ours, (offsets, table, used) = ([x.to(device) for x in xs] for xs in ((q, k, v), indices))
+    ours = [x.requires_grad_() for x in ours]
+    found = bt.varlen_attn(*ours, offsets, None, 4, 5, seqused_k=used, block_table=table)
+    grads = (torch.autograd.grad(y.sin().sum(), xs) for y, xs in ((found, ours), (wanted, exact)))
+    torch.testing.assert_close(*grads, rtol=0, atol=1e-5, check_dtype=False, check_device=False)

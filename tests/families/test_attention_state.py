@@ -7,6 +7,7 @@ import torch
 
 import baracuda_core as bc
 import baracuda_jax as bj
+import baracuda_torch as bt
 from baracuda_core.catalog import find
 from conformance.check import check
 from conformance.samples import call
@@ -151,3 +152,11 @@ def test_a_token_in_page_65536():
     new = torch.full((1, 8, 128), 0.75, dtype=torch.float16, device="cuda")
     bc.ops.paged_kv_append(new, new, keys, values, indices(new, [65536]).int(), indices(new, 16))
     assert torch.equal(values[65536, 15], new[0]) and not values[:65536].any()
+
+
+def test_a_part_with_no_keys_has_no_gradient_and_spoils_none(device):
+    parts = torch.tensor([[[1.0], [torch.nan]], [[torch.nan], [torch.nan]]], device=device)
+    lses = torch.tensor([[0.5, -torch.inf], [-torch.inf, -torch.inf]], device=device)
+    merged = bt.merge_attention_states([*parts.requires_grad_()], [*lses.requires_grad_()])
+    grads = torch.autograd.grad(merged, (parts, lses), [*map(torch.ones_like, merged)])
+    assert [grad.flatten().tolist() for grad in grads] == [[1, 0, 0, 0]] * 2

@@ -41,9 +41,13 @@ def mla_decode_attention(q, kv_pages, *args, latent_size=512, kv_scale=1.0, **op
 def paged_samples(t, dtype):
     table, lengths = torch.randperm(24).view(3, 8).int(), torch.tensor([128, 1, 70]).int()
     yield call(t(3, 8, 128), t(24, 16, 2, 128), t(24, 16, 2, 128), table, lengths)
-    for fp8 in (torch.float8_e4m3fn, torch.float8_e5m2):
-        pages = (t(24, 16, 1, 40).to(fp8) for _ in range(2))
-        yield call(t(3, 4, 40), *pages, table, lengths, k_scale=0.5, v_scale=torch.tensor(2.0))
     many = torch.randint(22, (70,))  # more sequences than a warp has lanes
     pages = t(9, 3, 1, 8), t(9, 3, 1, 8)
     yield call(t(70, 2, 8), *pages, torch.randint(9, (70, 7)), many, window=17, softcap=3.0)
+    scales = {"k_scale": torch.tensor(0.7), "v_scale": torch.tensor(-1.5)}
+    few = torch.tensor([[4, 1, -1], [4, 99, 99]]), torch.tensor([5, 2])  # a shared page
+    yield call(t(2, 2, 8), *pages, *few, **scales)
+    yield call(t(2, 2, 8), *pages, few[0], torch.tensor([6, 0]), window=1)
+    for fp8 in (torch.float8_e4m3fn, torch.float8_e5m2):
+        pages = (t(24, 16, 1, 40).to(fp8) for _ in range(2))
+        yield call(t(3, 4, 40), *pages, table, lengths, k_scale=0.5, v_scale=torch.tensor(2.0))

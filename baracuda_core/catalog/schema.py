@@ -80,7 +80,7 @@ Autocast = dict[Literal["cpu", "cuda"], Literal["lower", "float32", "widest"]]
 
 class Tolerance(Model):
     dtypes: DTypes = ["all"]
-    gradient_only: bool = False
+    gradient_only: bool | list[str] = False  # a list: of these arguments
     rtol: float = 0
     atol: float = 0
     ulps_of_largest: float = 0

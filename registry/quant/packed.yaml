@@ -44,9 +44,9 @@ ops:
         reason: Weights are rounded to the dtype, so a sum that cancels keeps its terms' errors.
       - &scale_sums
         dtypes: [float32]
-        gradient_only: true
+        gradient_only: [scales, absmax, nested_absmax, nested_quant_map, nested_offset, gate, up, q, k, v]
         ulps_of_largest: 16
-        reason: A gradient is a sum of terms that cancel.
+        reason: A scale's gradient is a sum of terms that cancel.
 
   gguf_swiglu:
     signature: "x: Tensor, gate: Tensor, up: Tensor, format: str"
@@ -153,7 +153,7 @@ ops:
       - *two_products
       - *scale_sums
       - dtypes: [float16]
-        gradient_only: true
+        gradient_only: [gate, up]
         ulps_of_largest: 16
         reason: The gradient of float16 scales has only the precision of a bfloat16 x.
 

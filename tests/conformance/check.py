@@ -47,7 +47,7 @@ def _run_reference(op, sample):
     ]
 
 
-def _close(op, what, actual, expected, dtype, gradient=False):
+def _close(op, what, actual, expected, dtype, gradient_of=None):
     assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, not {expected.shape}"
     rtol, atol = default_tolerances(dtype)
     if dtype in UNSIGNED:  # the reference ran in int64, and did not wrap
@@ -60,10 +60,9 @@ def _close(op, what, actual, expected, dtype, gradient=False):
             rounded if dtype.itemsize == 1 else torch.where(rounded.isinf(), rounded, expected)
         )
     for widened in op.entry.tolerances if is_inexact(expected) else ():
-        if (
-            dtype in map(torch_dtype, expand_dtypes(widened.dtypes))
-            and gradient >= widened.gradient_only
-        ):
+        only = widened.gradient_only
+        applies = gradient_of in only if isinstance(only, list) else gradient_of or not only
+        if applies and dtype in map(torch_dtype, expand_dtypes(widened.dtypes)):
             largest = max(expected.abs().nan_to_num(0, 0, 0).flatten().tolist(), default=0)
             rtol = max(rtol, widened.rtol)
             atol = max(
@@ -175,7 +174,7 @@ def _check(op, sample, runner, device):
     grads = outcome.pullback([c.resolve_conj().contiguous() for c in cotangents])
     for i, grad, exact in zip(runners.differentiated(op, flat), grads, wanted, strict=True):
         assert grad.dtype == given[i].dtype, f"the gradient of '{flat.owners[i]}' is {grad.dtype}"
-        _close(op, f"gradient of '{flat.owners[i]}'", grad, exact, grad.dtype, gradient=True)
+        _close(op, f"gradient of '{flat.owners[i]}'", grad, exact, grad.dtype, flat.owners[i])
 
 
 def check(op, sample, runner=runners.core, device="cpu"):

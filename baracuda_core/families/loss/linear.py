@@ -24,7 +24,8 @@ from baracuda_core.geometry import Shape, ceil_div
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
-_CHUNK_BYTES = 1 << 30  # of logits. Few chunks keep dW's traffic low
+_ROOM = 1 << 30  # bytes for a chunk's logits and dW's float32 sums
+_LEAST_ROOM = 3 << 27  # for the logits: each chunk reads and writes all of those sums
 _LINEAR = ("input", "linear_weight", "linear_bias")
 _DIFFERENTIABLE = (*_LINEAR, "target", "weight")
 _OPTIONS = ("ignore_index", "label_smoothing", "chunk_size")
@@ -89,8 +90,11 @@ def _targets(arguments: dict[str, Any]) -> Targets:
     )
 
 
-def _chunk_size(tokens: int, row_bytes: int) -> int:
-    most = max(_CHUNK_BYTES // max(row_bytes, 1), 1)
+def _chunk_size(tokens: int, row_bytes: int, dw: Ref | None) -> int:
+    if tokens * row_bytes <= _ROOM:
+        return tokens
+    room = _ROOM - (ProductSum.workspace_bytes(dw) if dw else 0)
+    most = max(max(room, _LEAST_ROOM) // row_bytes, 1)
     unit = TILE_ROWS if most >= TILE_ROWS else 1
     units, most_units = ceil_div(tokens, unit), most // unit
     return ceil_div(units, ceil_div(units, most_units)) * unit
@@ -116,7 +120,7 @@ def _sweep(
     x, dx = (ref and ref.reshape(tokens, features) for ref in (x, dx))
     w, dw = (ref and ref.reshape(width, features) for ref in (w, dw))
     b, dt = b and b.reshape(width), dt and dt.reshape(*targets.shape)
-    size = min(arguments["chunk_size"] or _chunk_size(tokens, width * x.dtype.itemsize), tokens)
+    size = min(arguments["chunk_size"] or _chunk_size(tokens, width * x.dtype.itemsize, dw), tokens)
     starts = range(0, tokens, size)
     bias_sums, class_sums = (
         ref and p.empty((len(starts), ref.size), losses.dtype) for ref in (db, dc)

@@ -22,6 +22,10 @@ class ProductSum:
             head = output.view((split, columns), dtype=wide)
             self.parts = [(0, head), (split, p.empty((rows - split, columns), wide))]
 
+    @staticmethod
+    def workspace_bytes(output: Ref) -> int:
+        return output.size * (output.dtype.wide.itemsize - output.dtype.itemsize)
+
     def add(self, a: Ref, b: Ref) -> None:
         for first, sums in self.parts:
             rows = a.narrow(0, first, sums.shape[0])
@@ -32,6 +36,9 @@ class ProductSum:
         if len(self.parts) == 1:
             return
         p, output, ((_, head), (split, tail)) = self.p, self.output, self.parts
-        # Narrowed in place, the head's rows would overwrite sums that are still to be read.
-        p.copy(output.narrow(0, 0, split), head.to(output.dtype))
+        # Narrowed in place, the head's first half would overwrite sums that are still to be read.
+        # Its second half lands on those, once they are.
+        half = split // 2
+        p.copy(output.narrow(0, 0, half), head.narrow(0, 0, half).to(output.dtype))
+        p.copy(output.narrow(0, half, half), head.narrow(0, half, half))
         p.copy(output.narrow(0, split, tail.shape[0]), tail)

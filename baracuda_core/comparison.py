@@ -9,26 +9,23 @@ from baracuda_core.tensor import Tensor
 from baracuda_core.transfer import asarray
 
 
-def compare(op: str, x: Tensor, other: Any) -> Tensor:
+def compare(op: str, x: Tensor, other: Any) -> Any:
     function, found = getattr(ops, op), None
     if type(other) in (bool, int, float, complex):
         found = _with_number(x, other)
     elif other is not None and not isinstance(other, str | bytes):
         is_plain = isinstance(other, list | tuple | np.generic)
         if not is_plain and not hasattr(other, "__dlpack__"):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         found = asarray(other, device=x.device if is_plain else None)
-    made: Tensor
     if found is None:  # nothing of this dtype equals it
-        made = ops.full(x.shape, op == "ne", dtype=dtypes.bool_, device=x.device)
-    elif dtypes.uint64 in (pair := (x.dtype, found.dtype)) and "int" in (d.kind for d in pair):
+        return ops.full(x.shape, op == "ne", dtype=dtypes.bool_, device=x.device)
+    if dtypes.uint64 in (pair := (x.dtype, found.dtype)) and "int" in (d.kind for d in pair):
         signed, unsigned = (x, found) if x.dtype.kind == "int" else (found, x)
         same = ops.eq(ops.astype(signed, dtypes.uint64), unsigned)
-        made = function(ops.logical_and(same, ops.ge(signed, 0)), True)
-    else:
-        common = np.promote_types(*(dtype.wide.numpy for dtype in pair))
-        made = function(asarray(x, common), asarray(found, common))
-    return made
+        return function(ops.logical_and(same, ops.ge(signed, 0)), True)
+    common = np.promote_types(*(dtype.wide.numpy for dtype in pair))
+    return function(asarray(x, common), asarray(found, common))
 
 
 def _with_number(x: Tensor, number: complex) -> Tensor | None:
@@ -44,5 +41,5 @@ def _with_number(x: Tensor, number: complex) -> Tensor | None:
             return None
     with np.errstate(over="ignore"):
         return asarray(
-            np.array(float(number) if dtype.kind == "float" else number).astype(dtype.numpy)
+            np.array(float(number.real) if dtype.kind == "float" else number).astype(dtype.numpy)
         )

@@ -4,6 +4,7 @@ Each such argument gives a token, to which the results are tied. Autograd runs a
 for an argument that was asked for, and a compiled backward pass raises when it runs.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -110,8 +111,10 @@ def guarded(op: Op, arguments: Flat, results: list[Any]) -> list[Any]:
     for view in filter(torch.Tensor._is_view, written):
         # Autograd would refuse a write to a piece of `unbind`, and so fail the forward pass.
         torch._C._autograd._set_creation_meta(view, torch._C._autograd.CreationMeta.DEFAULT)
-    tokens = [_Token.apply(tensors[i], message) for i, message in missing.items()]
+    token: Callable[..., Any] = _Token.apply
+    tie: Callable[..., Any] = _Tie.apply
+    tokens = [token(tensors[i], message) for i, message in missing.items()]
     for tensor in written:
-        _Tie.apply(tensor, True, *tokens)
+        tie(tensor, True, *tokens)
     pairs = zip(made.tensors, varying)
-    return made.filled([_Tie.apply(t, False, *tokens) if on else t for t, on in pairs])
+    return made.filled([tie(t, False, *tokens) if on else t for t, on in pairs])

@@ -32,9 +32,9 @@ def overlap(a: Placed, b: Placed) -> bool:
     if high <= other_low or other_high <= low:
         return False
     origin = min(low, other_low) - 1  # NumPy refuses address 0. It reads nothing.
-    arrays = (array_at(address - origin, spec) for address, spec in (a, b))
+    first, second = (array_at(address - origin, spec) for address, spec in (a, b))
     try:
-        return bool(np.shares_memory(*arrays, max_work=_MOST_CANDIDATES))  # type: ignore[call-arg]
+        return np.shares_memory(first, second, max_work=_MOST_CANDIDATES)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

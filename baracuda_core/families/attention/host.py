@@ -55,7 +55,7 @@ class _Sequence:
 
     def _from_pages(self, pages: Array, table: Array, bad: Faults) -> Array:
         """Keys that no query sees are not read."""
-        (positions,), size = self.in_window.any(0).nonzero(), pages.shape[1]
+        positions, size = np.flatnonzero(self.in_window.any(0)), pages.shape[1]
         page = table[positions // size]
         if (missing := page[(page < 0) | (page >= len(pages))]).size:
             raise bad.page.exception(missing[0])

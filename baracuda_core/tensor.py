@@ -70,12 +70,12 @@ class Tensor(_native.Array):
     def __index__(self) -> int:
         return self.numpy().__index__()
 
-    def __eq__(self, other: object) -> Any:  # type: ignore[override]
+    def __eq__(self, other: object) -> Any:
         from baracuda_core.comparison import compare
 
         return compare("eq", self, other)
 
-    def __ne__(self, other: object) -> Any:  # type: ignore[override]
+    def __ne__(self, other: object) -> Any:
         from baracuda_core.comparison import compare
 
         return compare("ne", self, other)

@@ -144,7 +144,7 @@ def check(slope, forward, expected, by_autograd):
         assert not (by_autograd and expected and op.entry.reference.startswith("torch."))
         return
     if expected is None:
-        known = (*differentiable_inputs(op), *op.entry.mutates)
+        known = (*differentiable_inputs(op), *op.entry.mutates, *op.entry.stored)
         assert found or slope.name in known, "no gradient and no error"
     elif op.entry.canonical:  # the results are not unique, and conformance compares the values
         assert found or not expected

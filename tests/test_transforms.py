@@ -148,7 +148,8 @@ def refusing_only_as_listed(op):
         yield
     except bc.UnsupportedError as error:
         section = MANUAL.partition("## Derivatives")[2].partition("\n## ")[0]
-        if "no second derivative" not in str(error) or f"`{op.name}`" not in section:
+        reason = "no gradient for" if op.entry.stored else "no second derivative"
+        if reason not in str(error) or f"`{op.name}`" not in section:
             raise
 
 

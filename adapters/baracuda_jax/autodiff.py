@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from baracuda_core.planning.gradients import Backward, missing_gradients
+from baracuda_core.planning.gradients import Backward, missing_gradients, missing_in_written
 from baracuda_jax.arrays import as_array, spec_of, varying_axes, varying_over
 from baracuda_jax.call import Call
 from baracuda_jax.missing_gradients import MISSING
@@ -41,6 +41,13 @@ def _conjugated(array: Any) -> Any:
     return jnp.conj(array) if jnp.iscomplexobj(array) else array
 
 
+def _refused(types: dict[int, Any], tangents: Sequence[Any], missing: dict[int, str]) -> Any:
+    """A tangent of each type, whose use raises for the first argument that is `missing`."""
+    first, message = next(iter(missing.items()))
+    made = MISSING.bind(tangents[first], message=message, types=(*types.values(),)) if types else ()
+    return dict(zip(types, made))
+
+
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
     arrays = [*map(as_array, arrays)]
     op, whole, arguments = (
@@ -57,16 +64,16 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple
     live = {i: _zero(made[i]).aval for i, on in enumerate(rule.varying) if on and i not in hidden}
     found = {}
     if missing := missing_gradients(op, arguments, asked.__getitem__):
-        written = range(len(results.owners), 0 if op.differentiable else len(made))
-        live |= {i: _zero(made[i]).aval for i in written if spec_of(made[i]).dtype.inexact}
-        first, message = next(iter(missing.items()))
-        if live:
-            types = tuple(live.values())
-            found = dict(zip(live, MISSING.bind(tangents[first], message=message, types=types)))
+        found = _refused(live, tangents, missing)
     elif live and rule.needs:
         moving = [tangent for tangent, wanted in zip(tangents, rule.wanted) if wanted]
         operands = *(every[i] for i in rule.keeps), *moving
         found = dict(zip(live, TANGENTS.bind(*operands, linear=_Linear(call, rule, live))))
+    if missing := missing_in_written(op, arguments, asked.__getitem__):
+        written = [
+            i for i in range(len(results.owners), len(made)) if spec_of(made[i]).dtype.inexact
+        ]
+        found |= _refused({i: _zero(made[i]).aval for i in written}, tangents, missing)
     shown = [i for i in range(len(made)) if i not in hidden]
     return [made[i] for i in shown], [found[i] if i in found else _zero(made[i]) for i in shown]
 

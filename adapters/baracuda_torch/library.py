@@ -2,7 +2,7 @@
 
 Each has one of two schemas, whatever its signature: tensors and symbolic sizes go in lists, and the
 other arguments in a string. `baracuda::NAME` is functional, and returns the op's results followed
-by the new values of what it mutates. An op with no gradient mutates through `baracuda::NAME_`.
+by the new values of what it mutates. All but running statistics are mutated by `baracuda::NAME_`.
 """
 
 from collections.abc import Callable, Sequence
@@ -63,6 +63,16 @@ def _define(
     return getattr(torch.ops.baracuda, name).default
 
 
+def _records(tensors: Tensors) -> bool:
+    """Whether a traced graph is run with gradients, as an exported one may be."""
+    return torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+
+
+def _below_autograd(overload: Any, keys: Any, *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+
 @cache
 def _functional(front: Front, op: Op) -> Any:
     def purely(run: Callable[..., Any], tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
@@ -87,11 +97,9 @@ def _functional(front: Front, op: Op) -> Any:
         return front.results(op, values, prefer, saved)[: None if saved else len(op.entry.outputs)]
 
     def with_autograd(keys: Any, tensors: Tensors, *rest: Any) -> Any:
-        """For a traced graph that is run with gradients, as an exported one may be."""
-        if torch.is_grad_enabled() and any(t.requires_grad for t in tensors):
+        if _records(tensors):
             return purely(recorded, tensors, *rest)
-        with torch._C._AutoDispatchBelowAutograd():
-            return overload.redispatch(keys & torch._C._after_autograd_keyset, tensors, *rest)
+        return _below_autograd(overload, keys, tensors, *rest)
 
     def mapped(info: Any, axes: Any, tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
         def run(values: Values, prefer: Preference, saved: bool) -> Any:
@@ -111,24 +119,35 @@ def _functional(front: Front, op: Op) -> Any:
 
 @cache
 def _mutating(front: Front, op: Op) -> Any:
-    def real(reads: Tensors, writes: Tensors, sizes: Sequence[int], text: str) -> None:
-        count = len(reads) + len(writes)
-        mutated = call_text.read(text, range(count), sizes)[3]
+    def unpacked(reads: Tensors, writes: Tensors, sizes: Sequence[int], text: str) -> Any:
+        """The arguments of `front.results`. The results follow what is mutated, in `writes`."""
+        mutated = call_text.read(text, range(len(reads) + len(writes)), sizes)[3]
         unread, unwritten = iter(reads), iter(writes)
         inputs = range(len(reads) + len(mutated))
         tensors = [next(unwritten if i in mutated else unread) for i in inputs]
         values, prefer, _, _ = call_text.read(text, tensors, sizes)
-        _run(front, op, values, prefer, False, list(unwritten) or None)
+        return op, values, Preference(*prefer), False, list(unwritten) or None
+
+    def real(*arguments: Any) -> None:
+        _run(front, *unpacked(*arguments))
+
+    def with_autograd(keys: Any, reads: Tensors, writes: Tensors, *rest: Any) -> None:
+        if _records([*reads, *writes]):
+            front.results(*unpacked(reads, writes, *rest))
+        else:
+            _below_autograd(overload, keys, reads, writes, *rest)
 
     schema = "(Tensor[] reads, Tensor(a!)[] writes, SymInt[] sizes, str call) -> ()"
-    return _define(op, f"{op.name}_", schema, real, lambda *_: None)
+    overload = _define(op, f"{op.name}_", schema, real, lambda *_: None)
+    _LIBRARY.impl(f"{op.name}_", with_autograd, "Autograd", with_keyset=True)
+    return overload
 
 
 def call(front: Front, op: Op, values: Values, prefer: Preference, saved: bool) -> list[Any]:
     specs, mutated = _result_specs(op, values, saved and op.differentiable)
     template, tensors, sizes = call_text.abstracted(op, values)
     text = call_text.write([template, tuple(prefer), saved and op.differentiable, mutated])
-    if mutated and not op.differentiable:
+    if mutated and not op.keeps_statistics:
         results: list[Any] = map_leaves(empty, specs)
         reads = [t for i, t in enumerate(tensors) if i not in mutated]
         _mutating(front, op)(reads, [*(tensors[i] for i in mutated), *leaves(results)], sizes, text)

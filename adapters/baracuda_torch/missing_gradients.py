@@ -5,6 +5,7 @@ for an argument that was asked for, and a compiled backward pass raises when it 
 """
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch.autograd import forward_ad
 from baracuda_core.catalog.op import Op
 from baracuda_core.errors import UnsupportedError
 from baracuda_core.planning.flat import Flat, flatten
-from baracuda_core.planning.gradients import missing_gradients
+from baracuda_core.planning.gradients import missing_gradients, missing_in_written
 from baracuda_torch.tensors import needs_gradient
 
 
@@ -51,8 +52,6 @@ class _Token(torch.autograd.Function):
 
 
 class _Tie(torch.autograd.Function):
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(tensor: torch.Tensor, mutated: bool, *tokens: torch.Tensor) -> torch.Tensor:
         return tensor if mutated else tensor.detach()
@@ -60,7 +59,7 @@ class _Tie(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
         tensor, mutated, *tokens = inputs
-        ctx.devices = [token.device for token in tokens]
+        ctx.tokens = [(token.device, token.shape) for token in tokens]
         ctx.set_materialize_grads(False)
         if mutated:
             ctx.mark_dirty(tensor)
@@ -68,13 +67,22 @@ class _Tie(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         if grad is None:
-            return (None,) * (2 + len(ctx.devices))
+            return (None,) * (2 + len(ctx.tokens))
         reached = grad.bool().any().float()
-        return grad, None, *(reached.to(device) for device in ctx.devices)
+        return grad, None, *(reached.to(device).expand(shape) for device, shape in ctx.tokens)
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor, *_: Any) -> torch.Tensor:
         return tangent
+
+    @staticmethod
+    def vmap(_: Any, axes: Any, *inputs: Any) -> tuple[torch.Tensor, int | None]:
+        """A generated rule would return a view of the tensor that is marked dirty."""
+        return _tie(*inputs), axes[0]
+
+
+_token: Callable[..., torch.Tensor] = _Token.apply
+_tie: Callable[..., torch.Tensor] = _Tie.apply
 
 
 def _is_inexact(tensor: torch.Tensor) -> bool:
@@ -86,6 +94,11 @@ def _is_parameter(tensor: torch.Tensor) -> bool:
     return base.is_leaf and base.requires_grad
 
 
+def _tied(tensors: list[Any], mutated: bool, arguments: Flat, missing: dict[int, str]) -> list[Any]:
+    tokens = [_token(arguments.tensors[i], message) for i, message in missing.items() if tensors]
+    return [_tie(tensor, mutated, *tokens) for tensor in tensors]
+
+
 def guarded(op: Op, arguments: Flat, results: list[Any]) -> list[Any]:
     """`results`, and in place what the op wrote, tied to its arguments that have no gradient."""
     tensors, forward_mode = arguments.tensors, forward_ad._current_level >= 0
@@ -93,28 +106,23 @@ def guarded(op: Op, arguments: Flat, results: list[Any]) -> list[Any]:
     def moving(i: int) -> bool:
         # A step on a parameter starts a new history, as that of torch.optim does.
         if arguments.owners[i] in op.entry.mutates and _is_parameter(tensors[i]):
-            return op.differentiable
+            return False
         return needs_gradient(tensors[i]) or (forward_mode and _is_inexact(tensors[i]))
 
-    if not (missing := missing_gradients(op, arguments, moving)):
-        return results
-    made, outputs = flatten(op.results, results), {*op.entry.outputs} - {*op.entry.constants}
-    varying = [o in outputs and _is_inexact(t) for o, t in zip(made.owners, made.tensors)]
-    mutated = () if op.differentiable else op.mutated(dict(zip(op.names, arguments.template)))
-    written = [
-        t
-        for owner, t in zip(arguments.owners, tensors)
-        if owner in mutated and _is_inexact(t) and not (_is_parameter(t) or t.is_inference())
-    ]
-    if not written and not any(varying):
-        return results
-    for view in filter(torch.Tensor._is_view, written):
-        # Autograd would refuse a write to a piece of `unbind`, and so fail the forward pass.
-        torch._C._autograd._set_creation_meta(view, torch._C._autograd.CreationMeta.DEFAULT)
-    token: Callable[..., Any] = _Token.apply
-    tie: Callable[..., Any] = _Tie.apply
-    tokens = [token(tensors[i], message) for i, message in missing.items()]
-    for tensor in written:
-        tie(tensor, True, *tokens)
-    pairs = zip(made.tensors, varying)
-    return made.filled([tie(t, False, *tokens) if on else t for t, on in pairs])
+    if missing := missing_gradients(op, arguments, moving):
+        made, outputs = flatten(op.results, results), {*op.entry.outputs} - {*op.entry.constants}
+        varying = [o in outputs and _is_inexact(t) for o, t in zip(made.owners, made.tensors)]
+        tied = iter(_tied([*compress(made.tensors, varying)], False, arguments, missing))
+        results = made.filled([next(tied) if on else t for t, on in zip(made.tensors, varying)])
+    if missing := missing_in_written(op, arguments, moving):
+        mutated = op.mutated(dict(zip(op.names, arguments.template)))
+        written = [
+            t
+            for owner, t in zip(arguments.owners, tensors)
+            if owner in mutated and _is_inexact(t) and not (_is_parameter(t) or t.is_inference())
+        ]
+        for view in filter(torch.Tensor._is_view, written):
+            # Autograd would refuse a write to a piece of `unbind`, and so fail the forward pass.
+            torch._C._autograd._set_creation_meta(view, torch._C._autograd.CreationMeta.DEFAULT)
+        _tied(written, True, arguments, missing)
+    return results

@@ -136,6 +136,11 @@ class Op:
     def differentiable(self) -> bool:
         return self.entry.gradient is not None
 
+    @property
+    def keeps_statistics(self) -> bool:
+        """Whether what it mutates is running statistics, which have no history."""
+        return self.differentiable and not self.entry.stored
+
     def is_stateful(self, arguments: Mapping[str, Any]) -> bool:
         """Whether this call writes to what the op `mutates`, and draws random numbers."""
         flag = self.entry.stateful_if

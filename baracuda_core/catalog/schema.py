@@ -117,6 +117,7 @@ class Entry(Model):
     saved_gradient: str | None = None
     constants: Names = []
     no_gradient: Names = []
+    stored: Names = []
     scalar_gradients: Names = []
     kept_for: dict[str, Names] = {}
     batch: Annotated[list[Batch], BeforeValidator(_as_cases)] = []

@@ -71,7 +71,7 @@ def _problems(op: Op) -> Iterator[str]:
     yield from _unknown("mutates", entry.mutates, op.dynamic)
     yield from _unknown("constants", entry.constants, (*op.dynamic, *op.results))
     yield from _unknown("kept_for", [*leaves([*entry.kept_for.items()])], op.dynamic)
-    for field in ("no_gradient", "scalar_gradients", "uncast"):
+    for field in ("no_gradient", "stored", "scalar_gradients", "uncast"):
         yield from _unknown(field, getattr(entry, field), op.dynamic)
     yield from _unknown(
         "stateful_if", [entry.stateful_if and entry.stateful_if.removeprefix("not ")], op.names

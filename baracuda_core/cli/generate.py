@@ -69,7 +69,8 @@ def _missing_gradients(op: Op) -> list[str]:
         return ["No gradient."]
     scalars = {parameter.name for parameter in op.of_type("Scalar")}
     names = underived_inputs(op) & {*op.entry.no_gradient, *scalars}
-    return [f"No gradient for {', '.join(n for n in op.names if n in names)}."] * bool(names)
+    notes = [f"No gradient for {', '.join(n for n in op.names if n in names)}."] * bool(names)
+    return notes + ["No gradient through what it writes."] * bool(op.entry.stored)
 
 
 def reference() -> str:

@@ -49,8 +49,22 @@ def missing_gradients(op: Op, arguments: Flat, moving: Callable[[int], bool]) ->
     """The flat arguments that are `moving`, affect the results and have no gradient, each with the
     error of a backward pass that needs it."""
     names = underived_inputs(op)
-    if op.differentiable:  # running statistics, which training only writes
+    if op.differentiable:  # the results read nothing that the call writes
         names -= {*op.entry.mutates}
+    return _refusals(op, arguments, moving, names)
+
+
+def missing_in_written(op: Op, arguments: Flat, moving: Callable[[int], bool]) -> dict[int, str]:
+    """Likewise, those that affect what the op writes to its mutated arguments."""
+    if op.keeps_statistics or not op.entry.mutates:
+        return {}
+    names = (*op.entry.stored, *op.entry.mutates) if op.differentiable else underived_inputs(op)
+    return _refusals(op, arguments, moving, names)
+
+
+def _refusals(
+    op: Op, arguments: Flat, moving: Callable[[int], bool], names: Collection[str]
+) -> dict[int, str]:
     owners = enumerate(arguments.owners)
     return {i: no_gradient(op, name) for i, name in owners if name in names and moving(i)}
 

@@ -64,5 +64,9 @@ ops:
     skus:
       - {backend: kernel, planner: plan_fused}
       - {backend: [numpy, kernel], planner: plan_in_passes}
+    gradient: gradient
+    constants: [k, v, k_scale, v_scale]
+    stored: [k, v, cos, sin, k_scale, v_scale]
+    kept_for: {q: [cos, sin]}
     reference: references.attention_state.rope_and_cache
     sampler: references.attention_state.rope_and_cache_samples

@@ -72,6 +72,40 @@ def test_a_written_cache_depends_on_what_was_written(split, compiler):
         keys.sum().backward()
 
 
+class Rotated(torch.nn.Module):
+    def forward(self, qkv, cos, sin):
+        pages = [torch.zeros(1, 4, 1, 8) for _ in "kv"]
+        at = torch.tensor([2, 0])
+        return bt.rope_and_cache(*qkv.unbind(), cos, sin, at, *pages, at), pages[0] * 1
+
+
+@pytest.mark.parametrize("tracer", [None, "compile", "export"])
+def test_a_fused_write_has_the_gradients_of_its_steps(tracer):
+    given = [torch.randn(shape).requires_grad_() for shape in ((3, 2, 1, 8), (3, 4), (3, 4))]
+    run = Rotated()
+    if tracer == "compile":
+        run = torch.compile(run, fullgraph=True, backend="aot_eager")
+    elif tracer:
+        run = torch.export.export(run, (*(x.detach() for x in given),)).module()
+    (a, b), (cos, sin) = given[0][0].chunk(2, -1), (x[[2, 0], None] for x in given[1:])
+    plain = torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
+    grads = (torch.autograd.grad(y.sin().sum(), given) for y in (run(*given)[0], plain))
+    torch.testing.assert_close(*grads)
+    with pytest.raises(bc.UnsupportedError, match=r"rope_and_cache: .* no gradient for"):
+        run(*given)[1].sum().backward()
+
+
+def test_jax_refuses_a_gradient_through_a_fused_write():
+    def run(qkv):
+        pages, table, at = jnp.zeros((1, 4, 1, 8)), jnp.ones((3, 4)), jnp.array([2, 0])
+        return bj.rope_and_cache(*qkv, table, 0 * table, at, pages, pages, at)
+
+    qkv = jnp.ones((3, 2, 1, 8))
+    assert jax.grad(lambda x: run(x)[0].sum())(qkv).sum((1, 2, 3)).tolist() == [16, 0, 0]
+    with pytest.raises(bc.UnsupportedError, match=r"rope_and_cache: .* no gradient for 'k'"):
+        jax.grad(lambda x: run(x)[1].sum())(qkv)
+
+
 def test_a_step_outside_no_grad_records_nothing():
     p, momentum = torch.ones(3, requires_grad=True), torch.zeros(3)
     bt.sgd_step([p], [torch.ones(3)], momentum_buffers=[momentum], lr=0.5, momentum=0.5)

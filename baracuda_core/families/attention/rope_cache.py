@@ -12,6 +12,7 @@ from baracuda_core.families.attention import cache, rope
 from baracuda_core.families.attention.problem import require_same_dtype
 from baracuda_core.families.map import Exact, elementwise
 from baracuda_core.spec import Spec
+from baracuda_core.value import Ops, Value
 
 Arguments = dict[str, Any]
 
@@ -51,3 +52,23 @@ def plan_in_passes(
     cache.plan_slots(p, keys, a["v"], a["k_pages"], a["v_pages"], a["slots"], a)
     slots, room = Exact(a["slots"].reshape(q.shape[0], 1, 1)), prod(a["k_pages"].shape[:2])
     elementwise(p, "nan if slot >= room else x", output, x=output, slot=slots, room=room)
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    q: Value,
+    cos: Value,
+    sin: Value,
+    positions: Value,
+    interleaved: bool,
+) -> dict[str, Value]:
+    found = {}
+    if "q" in needs:
+        turned = ops.rope_backward(grad.unsqueeze(0), cos, sin, positions, interleaved, True)
+        found["q"] = turned.squeeze(0)
+    if tables := needs - {"q"}:
+        rows = grad.unsqueeze(0), q.unsqueeze(0)
+        found |= rope.gradient(ops, tables, *rows, cos, sin, positions, interleaved)
+    return found

@@ -126,7 +126,7 @@ Number Number::from(nb::handle value) {
     uint64_t large = PyLong_AsUnsignedLongLong(value.ptr());
     if (PyErr_Occurred()) {
       PyErr_Clear();
-      throw value_error("does not fit in 64 bits; pass a float");
+      throw value_error("does not fit in 64 bits");
     }
     return {static_cast<int64_t>(large), static_cast<double>(large), 0};
   }

@@ -32,6 +32,16 @@ def pytest_collection_modifyitems(config, items):
     gc.freeze()
 
 
+def pytest_runtest_teardown(item):
+    """Workers share a card, so none keeps what a large test left in PyTorch's cache."""
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if torch.cuda.memory_reserved() > 2**30:
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
 @contextmanager
 def using(backend, config):
     """Gives the device on which "cpu", "simulator", "simulator80" or "cuda" computes."""

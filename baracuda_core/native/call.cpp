@@ -17,6 +17,12 @@ bool is_numpy_scalar(nb::handle value) {
   return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(generic.ptr()));
 }
 
+bool is_past_int64(PyObject* number) {
+  int overflow = 0;
+  if (PyLong_Check(number)) PyLong_AsLongLongAndOverflow(number, &overflow);
+  return overflow;
+}
+
 }  // namespace
 
 Call::Call(int64_t function) {
@@ -31,7 +37,7 @@ void Call::add(nb::handle value, Keying keying, int parameter) {
   PyObject* object = value.ptr();
   if (object == Py_None) {
     words_.push_back(kNone);
-  } else if (is_number(object)) {
+  } else if (is_number(object) && !(keying == Keying::kStatic && is_past_int64(object))) {
     add_number(value, keying);
   } else if (PyTuple_Check(object) || PyList_Check(object)) {
     if (Py_EnterRecursiveCall(" in a nested argument")) throw nb::python_error();

@@ -215,8 +215,10 @@ class Blueprint:
 
 def _settle_large_integers(call: Inferred, values: Sequence[Any]) -> None:
     """Kernels take a Python integer as an int64. A larger one has the right bits for a uint64
-    alone, and elsewhere stands for a float or is refused."""
+    alone, and elsewhere stands for a float or is refused. Inference checks what is `unbounded`."""
     for parameter, value in zip(call.op.parameters, values):
+        if np.isscalar(value) and parameter.name in call.op.traits.get("unbounded", ()):
+            continue
         for given, bound in zip(leaves(value), leaves(call.arguments[parameter.name])):
             if not isinstance(given, int | np.integer) or -(2**63) <= int(given) < 2**63:
                 continue

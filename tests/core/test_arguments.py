@@ -86,7 +86,12 @@ def test_large_integers_elsewhere():
     assert ops.add(np.zeros(1, "uint64"), 2**64 - 1).item() == 2**64 - 1
     assert bc.asarray([2**64 - 1, 1], "uint64").numpy().tolist() == [2**64 - 1, 1]
     assert bc.asarray(2**70, "float32").item() == 2.0**70
+    assert ops.randint(2**64 - 1, 2**64, (), dtype="uint64", device="cpu").item() == 2**64 - 1
     for refused in (
+        lambda: ops.randint(2**64, (1,), device="cpu"),
+        lambda: ops.randint(5, (2**64,), device="cpu"),
+        lambda: ops.sum(np.arange(3), 2**64),
+        lambda: ops.roll(np.arange(3), 2**64 + 1, 0),
         lambda: ops.arange(2**63, 2**63 + 2, device="cpu"),
         lambda: ops.roll(np.arange(3), 2**63, 0),
         lambda: bc.asarray([2**63], "int64"),

@@ -1,12 +1,12 @@
 """The gradients of draws: how each moves with its law's parameters, while its quantile stays."""
 
-from math import exp
 from typing import Any
 
 from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.map import elementwise
+from baracuda_core.families.map import Position, elementwise
+from baracuda_core.families.reduce import SUM, reduce
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
@@ -14,21 +14,13 @@ from baracuda_core.value import Ops, Value
 #   z (log z - digamma(a) + u) exp(a u - z (e^u - 1)) du
 # from 0 to either infinity, of which the formula takes the one with the quicker decay. The
 # substitution u = scale * exp(k - e^-k) suits the trapezoid rule, which is then good to about 1e-8.
-_STEP = 0.15
-_NODES = [_STEP * n for n in range(-22, 26)]
-_GAMMA_SLOPE = "\n".join(
-    [
-        "gap = log(z) - digamma(a); total = 0.0",
-        "scale = -1 / (maximum(a - z, 0.0) + minimum(sqrt(a), a)) if z < a + 1"
-        " else 1 / (z - a + sqrt(z))",
-        *(
-            f"u = scale * {exp(k - exp(-k))}; "
-            f"total = total + {_STEP * (1 + exp(-k))} * u * (gap + u) * exp(a * u - z * expm1(u))"
-            for k in _NODES
-        ),
-        "0.0 if z == 0 else z * total",
-    ]
-)
+_NODES, _FIRST, _STEP = 48, -3.3, 0.15
+_GAP_AND_SCALE = """
+below = -1 / (maximum(a - z, 0.0) + minimum(sqrt(a), a))
+log(z) - digamma(a), below if z < a + 1 else 1 / (z - a + sqrt(z))"""
+_TERM = f"""
+k = {_FIRST} + {_STEP} * cast(node); u = scale * exp(k - exp(-k))
+0.0 if z == 0 else {_STEP} * z * (1 + exp(-k)) * u * (gap + u) * exp(a * u - z * expm1(u))"""
 
 
 def normal(ops: Ops, needs: set[str], grad: Value, generator: Value) -> dict[str, Value]:
@@ -53,4 +45,7 @@ def infer_slope(z: Spec) -> Spec:
 
 
 def plan_slope(p: Builder, z: Ref, a: Ref, output: Ref) -> None:
-    elementwise(p, _GAMMA_SLOPE, output, dtypes.float64, z=z, a=a)
+    gap, scale = (p.empty(z.shape, dtypes.float64) for _ in range(2))
+    elementwise(p, _GAP_AND_SCALE, [gap, scale], dtypes.float64, z=z, a=a)
+    node = Position((_NODES, *z.shape), 0)
+    reduce(p, SUM, _TERM, [0], output, None, gap.dtype, node=node, z=z, a=a, gap=gap, scale=scale)

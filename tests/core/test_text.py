@@ -198,6 +198,8 @@ def test_a_folders_settings(tmp_path, kind, settings):
         Tokenizer.from_folder(tmp_path),
         transformers.AutoTokenizer.from_pretrained(tmp_path),
     )
+    if kind == "Bert" and "do_lower_case" not in settings and not theirs.do_lower_case:
+        pytest.skip("early releases of transformers 5 lost BERT's default of lower case")
     plain = {"add_special_tokens": False}
     for text in SETTING_TEXTS:
         assert ours.encode(text) == theirs.encode(text, **plain)

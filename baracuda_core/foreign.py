@@ -15,6 +15,7 @@ class Library(NamedTuple):
     immutable: bool = False  # for legacy capsules, which have no flag to say so
     stream: Callable[[int], int] | None = None  # the current one on a device
     wrote: Callable[[tuple[Any]], None] | None = None
+    traces: Callable[[], bool] | None = None
 
 
 def _derives(kind: type, module: str, name: str) -> bool:
@@ -29,7 +30,8 @@ def library_of(kind: type) -> Library:
     if is_masked(kind):
         return Library(refusal=MASKED)
     if _derives(kind, "torch", "Tensor"):
-        return Library(wrote=sys.modules["torch"]._C._increment_version)
+        native = sys.modules["torch"]._C
+        return Library(wrote=native._increment_version, traces=native._is_tracing)
     if _derives(kind, "cupy", "ndarray"):
         current = sys.modules["cupy"].cuda.get_current_stream
         return Library(stream=lambda ordinal: current(ordinal).ptr)

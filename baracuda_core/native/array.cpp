@@ -95,6 +95,7 @@ void note_birth(const Array& array, Stream stream) {
 
 nb::object import_array(nb::handle object) {
   Operand operand(object);
+  operand.refuse_if_traced();
   Stream stream = thread_stream ? thread_stream : kLegacyStream;
   operand.read(stream);
   Array array = operand.as_array();

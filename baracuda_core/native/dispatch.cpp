@@ -202,7 +202,10 @@ class Dispatcher {
       for (size_t i = 0; i < call.tensors.size(); ++i) {
         Operand& t = call.tensors[i];
         if (told == (t.producer.ours || t.producer.has_stream())) continue;
-        blame(call.parameters[i], [&] { t.read(stream); });
+        blame(call.parameters[i], [&] {
+          if (!framework_) t.refuse_if_traced();
+          t.read(stream);
+        });
         if (!framework_ && !stream && (stream = t.lender_stream())) thread_lender = t.lender();
       }
     }

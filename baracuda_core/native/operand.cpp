@@ -73,6 +73,13 @@ void Operand::read(Stream stream) {
   readonly = array->readonly;
 }
 
+void Operand::refuse_if_traced() const {
+  if (producer.traces && producer.traces().is(Py_True))
+    throw Error("UnsupportedError",
+                "is under torch.jit.trace or the tracing ONNX exporter, which would make the "
+                "result a constant; use torch.export with baracuda_torch");
+}
+
 void Operand::read_exchanged() {
   static PyObject *is_conj = interned("is_conj"), *is_neg = interned("is_neg");
   auto read_owner = [&] {

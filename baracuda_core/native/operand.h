@@ -18,6 +18,7 @@ struct Operand {
   // Its current stream, for a CUDA tensor, if it can tell; else null.
   Stream lender_stream() const;
   void tell_of_write() const;
+  void refuse_if_traced() const;
   Array as_array() const;
 
   nb::handle object;

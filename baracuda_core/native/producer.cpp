@@ -36,7 +36,8 @@ const Producer& Producer::of(nb::handle type) {
                     derives(nb::module_::import_("numpy").attr("ndarray")),
                     nb::cast<bool>(library.attr("immutable")),
                     function("stream"),
-                    function("wrote")};
+                    function("wrote"),
+                    function("traces")};
   // The reference stops another type from taking this address.
   return known.try_emplace(type.inc_ref().ptr(), producer).first->second;
 }

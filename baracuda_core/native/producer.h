@@ -11,10 +11,11 @@ namespace bc {
 struct Producer {
   const DLPackExchangeAPI* exchange;
   bool ours, has_lazy_bits, is_ndarray;
-  // These three come from foreign.py.
+  // The rest come from foreign.py.
   bool immutable;
   nb::handle stream;  // (ordinal) -> the current stream, for a library with no exchange API
   nb::handle wrote;   // (tensors), for a library that counts writes
+  nb::handle traces;  // () -> whether a tracer is on that would take a result for a constant
 
   static const Producer& of(nb::handle type);
 

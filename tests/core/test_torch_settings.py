@@ -72,6 +72,12 @@ def test_the_tracer_gets_an_error_and_no_constant(function):
         torch.jit.trace(lambda x: x + function(x), torch.ones(3))
 
 
+@pytest.mark.parametrize("function", [bc.ops.silu, lambda x: bc.ops.silu(bc.asarray(x))])
+def test_the_core_refuses_the_tracer_too(function):
+    with pytest.raises(bc.UnsupportedError, match=r"'(input|x)' is under torch\.jit\.trace"):
+        torch.jit.trace(lambda x: x + torch.from_dlpack(function(x)), torch.ones(3))
+
+
 def test_the_tracing_exporter_gets_an_error():
     class Model(torch.nn.Module):
         def forward(self, x):

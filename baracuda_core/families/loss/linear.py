@@ -24,8 +24,8 @@ from baracuda_core.geometry import Shape, ceil_div
 from baracuda_core.spec import Spec
 from baracuda_core.value import Ops, Value
 
-_ROOM = 1 << 30  # bytes for a chunk's logits and dW's float32 sums
-_LEAST_ROOM = 3 << 27  # for the logits: each chunk reads and writes all of those sums
+_WORKSPACE_BYTES = 1408 << 20  # for a chunk's logits and dW's float32 sums
+_LEAST_BYTES, _MOST_BYTES = 384 << 20, 1024 << 20  # of logits. Few chunks keep dW's traffic low
 _LINEAR = ("input", "linear_weight", "linear_bias")
 _DIFFERENTIABLE = (*_LINEAR, "target", "weight")
 _OPTIONS = ("ignore_index", "label_smoothing", "chunk_size")
@@ -91,10 +91,10 @@ def _targets(arguments: dict[str, Any]) -> Targets:
 
 
 def _chunk_size(tokens: int, row_bytes: int, dw: Ref | None) -> int:
-    if tokens * row_bytes <= _ROOM:
+    if tokens * row_bytes <= _MOST_BYTES:
         return tokens
-    room = _ROOM - (ProductSum.workspace_bytes(dw) if dw else 0)
-    most = max(max(room, _LEAST_ROOM) // row_bytes, 1)
+    room = _WORKSPACE_BYTES - (ProductSum.workspace_bytes(dw) if dw else 0)
+    most = max(min(max(room, _LEAST_BYTES), _MOST_BYTES) // row_bytes, 1)
     unit = TILE_ROWS if most >= TILE_ROWS else 1
     units, most_units = ceil_div(tokens, unit), most // unit
     return ceil_div(units, ceil_div(units, most_units)) * unit

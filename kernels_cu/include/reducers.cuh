@@ -8,6 +8,7 @@
 
 #include <math.cuh>
 #include <pack.cuh>
+#include <wide_product.cuh>
 
 namespace bc {
 
@@ -44,48 +45,40 @@ BC_FOLD(Prod, T(1), (a * b))
 BC_FOLD(Amax, lowest<T>(), maximum(a, b))
 BC_FOLD(Amin, highest<T>(), minimum(a, b))
 
-// A product of floats as fraction * 2^exponent. No partial product overflows or vanishes, so the
-// result does not depend on which factors meet first.
+// A product of floats, as fraction * 2^exponent, which does not depend on which factors meet first.
+// Factors are multiplied plainly for as long as the fraction stays a normal number, or zero.
 template <class T, class Index = i32>
 struct ScaledProd {
+  using Number = WideProduct<T>;
+  using Real = typename Number::Real;
   T fraction;
   i32 exponent;
   static BC_INLINE ScaledProd identity() { return {T(1), 0}; }
-  template <class Real>
-  static BC_INLINE Real shifted(Real x, i32 by) {
-    if constexpr (kComplex<Real>)
-      return {shifted(x.re, by), shifted(x.im, by)};
-    else
-      return kSame<Real, f32> ? Real(::ldexpf(x, by)) : Real(::ldexp(f64(x), by));
-  }
-  // floor(log2(size)). Zero, infinity and NaN give 0, and so stay whole in the fraction.
-  template <class Real>
-  static BC_INLINE i32 exponent_of(Real size) {
-    constexpr int kDigits = sizeof(Real) == 4 ? 23 : 52, kBias = sizeof(Real) == 4 ? 127 : 1023;
-    if (!(size > 0 && size < highest<Real>())) return 0;
-    const bool lifted = size < 1;  // a subnormal has no exponent to read
-    const auto bits = bit_cast<Word<sizeof(Real)>>(lifted ? size * Real(0x1p64) : size);
-    return i32(bits >> kDigits) - kBias - 64 * lifted;
-  }
-  static BC_INLINE ScaledProd split(T x, i32 exponent = 0) {
-    constexpr i32 kLimit = 1 << 29;  // keeps sums of exponents in range
-    auto size = fabs(real(x));
-    if constexpr (kComplex<T>) size = fmax(size, fabs(x.im));
-    const i32 own = exponent_of(size);
-    return {shifted(x, -own), minimum(maximum(exponent + own, -kLimit), kLimit)};
-  }
+  static BC_INLINE ScaledProd of(Number x) { return {x.mantissa, x.exponent}; }
+  BC_INLINE Number number() const { return Number(fraction, exponent); }
   template <int N>
   BC_INLINE void add(Pack<T, N> values, auto) {
+    T product = fraction;
+    Real least = highest<Real>();
     BC_UNROLL for (int i = 0; i < N; ++i) {
-      const ScaledProd factor = split(values[i]);
-      fraction = fraction * factor.fraction, exponent += factor.exponent;
+      product = product * values[i];
+      least = fmin(least, Number::size_of(product));
     }
-    *this = split(fraction, exponent);
+    const bool kept = least >= Number::power(1 - Number::kBias) || fraction == T(0);
+    if (kept && Number::size_of(product) < highest<Real>()) {
+      fraction = product;
+      // A pack has the time to move back to 1, and so seldom leaves the range.
+      if (N > 1) *this = of(number());
+      return;
+    }
+    Number total = number();
+    BC_UNROLL for (int i = 0; i < N; ++i) total = total * Number(values[i]);
+    *this = of(total);
   }
   static BC_INLINE ScaledProd merge(ScaledProd a, ScaledProd b) {
-    return split(a.fraction * b.fraction, a.exponent + b.exponent);
+    return of(a.number() * b.number());
   }
-  BC_INLINE auto result() const { return tuple(shifted(fraction, exponent)); }
+  BC_INLINE auto result() const { return tuple(T(number())); }
 };
 
 // count, mean and m2 = sum(|x - mean|^2), by Welford's update a pack at a time. The mean is kept as

@@ -6,6 +6,7 @@
 // level l + 1 is the total of 2^shift items of level l. See families/indexing/runs.py.
 #include <collective.cuh>
 #include <shape.cuh>
+#include <wide_product.cuh>
 
 #include "combine.cuh"
 
@@ -46,11 +47,21 @@ enum Marks {
   kInRun,        // a negative start or end, or a row past the source's last
 };
 
+template <class To, class From, int N>
+BC_INLINE Pack<To, N> recast(const Pack<From, N>& from) {
+  Pack<To, N> to;
+  BC_UNROLL for (int i = 0; i < N; ++i) to[i] = To(from[i]);
+  return to;
+}
+
 // A group of `lanes` neighbouring threads shares one pack of N columns of one run or chunk.
 template <class Combine, class T, class Total, int N, bool Weighted, Marks Marked>
 struct Runs {
   using Value = Total;
-  using Totals = Pack<Total, N>;
+  static constexpr bool kWide = kSame<Combine, Multiply> && (kFloat<Total> || kComplex<Total>);
+  using Partial = If<kWide, WideProduct<Total>, Total>;
+  static_assert(sizeof(Partial) == (1 + kWide) * sizeof(Total));
+  using Totals = Pack<Partial, N>;
   static constexpr int kUnroll = 4;
   static constexpr Marks kMarks = Marked;
 
@@ -60,7 +71,7 @@ struct Runs {
   const Total* weights;
   const i64* starts;
   i64 count, length;  // of runs, and of positions
-  Total* chunks;      // (items of all levels from 1 on, batches, packs)
+  Partial* chunks;    // (items of all levels from 1 on, batches, packs)
   i64 packs, batches;
   i32 lanes, shift, levels;
 
@@ -78,13 +89,15 @@ struct Runs {
     return {n < grid.count, i32(at[0]), at[1], at[2], at[3]};
   }
 
-  static BC_INLINE Totals nothing() { return splat<N>(Combine::template identity<Total>()); }
+  static BC_INLINE Totals nothing() {
+    return splat<N>(Partial(Combine::template identity<Total>()));
+  }
   static BC_INLINE Totals merge(Totals a, const Totals& b) {
     BC_UNROLL for (int i = 0; i < N; ++i) a[i] = Combine::merge(a[i], b[i]);
     return a;
   }
 
-  BC_INLINE Total* chunk(const Work& w, int level, i64 item) const {
+  BC_INLINE Partial* chunk(const Work& w, int level, i64 item) const {
     for (int below = 1; below < level; ++below) item += length >> below * shift;
     return chunks + ((item * batches + w.batch) * packs + w.pack) * N;
   }
@@ -92,7 +105,7 @@ struct Runs {
   // Merges in this lane's share of a level's items from `begin` to `end`.
   BC_INLINE Totals fold(Totals total, const Work& w, int level, i64 begin, i64 end) const {
     if (level) {
-      const Total* first = chunk(w, level, 0);
+      const Partial* first = chunk(w, level, 0);
       _Pragma("unroll 4") for (i64 k = begin + w.lane; k < end; k += lanes) {
         total = merge(total, load<N>(first + k * batches * packs * N));
       }
@@ -114,9 +127,9 @@ struct Runs {
       }
       BC_UNROLL for (int u = 0; u < kUnroll; ++u) {
         if (kMarks == kInRun ? row[u] < 0 : u64(row[u]) >= u64(source_rows)) continue;
-        Totals values = convert_pack<Total>(loaded[u]);
+        auto values = convert_pack<Total>(loaded[u]);
         if constexpr (Weighted) values = scaled(values, &weight[u]);
-        total = merge(total, values);
+        total = merge(total, recast<Partial>(values));
       }
     }
     return total;
@@ -173,22 +186,26 @@ __global__ void __launch_bounds__(kRunThreads, 3)
   total = runs.across_lanes(total);
   if (!w.live || w.lane) return;
   using Total = typename Runs::Value;
+  using Partial = typename Runs::Partial;
   if (runs.poisoned(w.item))
-    total = splat<N>(poison<Total>());
+    total = splat<N>(Partial(poison<Total>()));
   else if (empty && initial == output)
     return;
 
   if (!empty) total = scaled(total, scale);
-  if (counts) {
-    const i64 count = counts[w.item];
+  if constexpr (!Runs::kWide) {
+    const i64 count = counts ? counts[w.item] : 1;
     BC_UNROLL for (int i = 0; i < N; ++i) {
-      if (isnan(total[i])) continue;
+      if (!counts || isnan(total[i])) continue;
       total[i] = !count ? Total(0) : kSame<Combine, Add> ? total[i] / Total(count) : total[i];
     }
   }
   const i64 at = ((w.batch * runs.count + w.item) * runs.packs + w.pack) * N;
-  if (initial) total = runs.merge(convert_pack<Total>(load<N>(initial + at * initial_step)), total);
-  store(output + at, convert_pack<Out>(total));
+  if (initial) {
+    const auto before = convert_pack<Total>(load<N>(initial + at * initial_step));
+    total = runs.merge(recast<Partial>(before), total);
+  }
+  store(output + at, convert_pack<Out>(recast<Total>(total)));
 }
 
 }  // namespace bc

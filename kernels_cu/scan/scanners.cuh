@@ -3,10 +3,9 @@
 //   identity()              the state of nothing
 //   merge(earlier, later)   associative
 //   result()                a tuple of the members
-// Sum and Prod, of reducers.cuh, are scanners as they stand.
+// Sum and Prod, of reducers.cuh, and WideProduct are scanners as they stand.
 #pragma once
 
-#include <functions/arithmetic.cuh>
 #include <reducers.cuh>
 
 namespace bc {
@@ -54,41 +53,7 @@ struct Affine {
   BC_INLINE auto result() const { return tuple(factor, term); }
 };
 
-// mantissa * 2^exponent. The product of some neighbouring factors may be out of range where no
-// result is, and would then meet a zero as inf, or stay 0 among large factors.
-template <class T, class Index>
-struct WideProduct {
-  using Real = decltype(real(T()));
-  static constexpr i32 kFarthest = 1 << 29, kBias = kSame<Real, f32> ? 127 : 1023;
-  static constexpr i32 kFraction = kSame<Real, f32> ? 23 : 52;
-  T mantissa;
-  i32 exponent;
-
-  WideProduct() = default;
-  // Zero has the least exponent, so that it decides no sum's.
-  BC_INLINE explicit WideProduct(T x, i32 scale = 0) {
-    const Real size = fmax(fabs(real(x)), fabs(imag(x)));
-    const i32 stored = bit_cast<Word<sizeof(Real)>>(size) >> kFraction & (2 * kBias + 1);
-    const i32 shift = minimum(stored - kBias + 1, kBias - 1);
-    mantissa = x * power(-shift);
-    exponent = size == 0 ? -kFarthest : minimum(maximum(scale + shift, -kFarthest), kFarthest);
-  }
-  static BC_INLINE Real power(i32 n) {
-    return bit_cast<Real>(Word<sizeof(Real)>(maximum(n + kBias, 1)) << kFraction);
-  }
-  static BC_INLINE WideProduct identity() { return WideProduct(T(1)); }
-  static BC_INLINE WideProduct merge(WideProduct a, WideProduct b) {
-    return WideProduct(a.mantissa * b.mantissa, a.exponent + b.exponent);
-  }
-  static BC_INLINE WideProduct sum(WideProduct a, WideProduct b) {
-    const i32 top = maximum(a.exponent, b.exponent);
-    return WideProduct(a.mantissa * power(a.exponent - top) + b.mantissa * power(b.exponent - top),
-                       top);
-  }
-  BC_INLINE auto result() const { return tuple(mantissa, exponent); }
-};
-
-// Affine in those numbers. An element (x, g) is the map s -> x * (s + g).
+// Affine in WideProduct's numbers. An element (x, g) is the map s -> x * (s + g).
 template <class T, class Index>
 struct WideAffine {
   using Number = WideProduct<T, Index>;

@@ -11,6 +11,7 @@ from baracuda_core.backends.arguments import Packed, number_dtype
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.dtypes import DType
+from baracuda_core.families.wide_product import products
 from baracuda_core.formula.functions import Array
 from baracuda_core.spec import Number
 
@@ -32,11 +33,25 @@ class Combine(NamedTuple):
     def at(self, totals: Array, places: Any, values: Array) -> None:
         if self.ufunc is None:
             totals[places] = values
+        elif self is PRODUCT and totals.dtype.kind in "fc":
+            _multiply_at(totals, places, values)
         else:
             self.ufunc.at(totals, places, values)
 
+    def is_wide(self, dtype: DType) -> bool:
+        """Whether partial results carry an exponent of their own, which no atomic can combine."""
+        return self is PRODUCT and dtype.inexact
+
     def depends_on_order(self, dtype: DType) -> bool:
         return self is ASSIGN or (dtype.inexact and self in (SUM, PRODUCT))
+
+
+def _multiply_at(totals: Array, places: Any, values: Array) -> None:
+    own = np.arange(totals.size)
+    theirs, values = np.broadcast_arrays(own.reshape(totals.shape)[places], values)
+    owners, factors = np.append(own, theirs), np.append(totals, values)
+    found = products(factors[owners.argsort(kind="stable")], np.bincount(owners))
+    totals[...] = found.reshape(totals.shape)
 
 
 ASSIGN = Combine("Assign", None)

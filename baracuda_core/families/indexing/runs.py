@@ -94,6 +94,7 @@ def reduce_runs(
     items = [runs.length]
     while items[-1] > 4 * chunk:
         items.append(items[-1] // chunk)
+    chunks = p.empty((sum(items[1:]), batches, columns, 1 + combine.is_wide(total)), total)
     argument = struct(
         *(source, source.shape[1], source.strides[1], source.strides[0]),
         *(
@@ -103,7 +104,7 @@ def reduce_runs(
             count,
             runs.length,
         ),
-        *(p.empty((sum(items[1:]), batches, columns), total), packs, batches),
+        *(chunks, packs, batches),
         i32(lanes, chunk.bit_length() - 1, len(items) - 1),
     )
     index = layout.index_type([lanes, packs, max([count, *items[1:]]), batches])

@@ -1,6 +1,6 @@
 """The scatter skeleton, on either backend: by atomics, or in order."""
 
-from math import log, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from baracuda_core.families.indexing.combining import (
     ASSIGN,
     MAX,
     MIN,
-    PRODUCT,
     SUM,
     Combine,
     scale_argument,
@@ -22,7 +21,6 @@ from baracuda_core.families.indexing.combining import (
 )
 from baracuda_core.families.indexing.constants import constant
 from baracuda_core.families.indexing.lookup import THREADS, Lookup, walk
-from baracuda_core.families.indexing.products import kept_in_range, logarithms
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.formula.functions import Array, cast
@@ -55,11 +53,6 @@ def scatter(
     job = _Scatter(output, initial, source, lookup, combine, scale)
     if not source.size:
         job.start(p, output)
-    elif combine is PRODUCT and output.dtype.inexact:
-        with kept_in_range(p, output) as logs:
-            first = logarithms(p, initial) if isinstance(initial, Ref) else log(initial)
-            scatter(p, logs, first, logarithms(p, source), lookup, SUM, deterministic)
-            job.run(p, deterministic)
     else:
         job.run(p, deterministic)
 
@@ -91,7 +84,7 @@ class _Scatter(NamedTuple):
 
     def suits_sorting(self, p: Builder) -> bool:
         output = self.output
-        if self.combine is PRODUCT and output.dtype.itemsize > 8:  # no atomic is that wide
+        if self.combine.is_wide(output.dtype):
             return True
         row_bytes = prod(output.shape[self.lookup.dim + 1 :]) * output.dtype.itemsize
         if self.combine is ASSIGN or row_bytes < _SORTED_ROW_BYTES or not self.by_slices:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baracuda_core.dtypes import DType
+from baracuda_core.families.wide_product import products
 from baracuda_core.formula.functions import Array
 
 
@@ -43,21 +44,11 @@ def _fold(combine: np.ufunc) -> Callable[[Array], tuple[Any, ...]]:
     return lambda terms: (combine.reduce(terms, -1, dtype=terms.dtype),)
 
 
-def _shifted(x: Array, by: Array) -> Any:
-    if x.dtype.kind != "c":
-        return np.ldexp(x, by)
-    return np.stack([np.ldexp(x.real, by), np.ldexp(x.imag, by)], -1).view(x.dtype)[..., 0]
-
-
 def _scaled_product(terms: Array) -> tuple[Any, ...]:
-    """Fractions are near 1, so a product of 64 stays in range."""
-    exponent = np.zeros(terms.shape[:-1], np.int64)
-    while terms.shape[-1] > 1:
-        _, own = np.frexp(np.fmax(abs(terms.real), abs(terms.imag)))
-        exponent += own.sum(-1)
-        terms = np.multiply.reduceat(_shifted(terms, -own), range(0, terms.shape[-1], 64), -1)
-    fraction = terms[..., 0] if terms.shape[-1] else terms.prod(-1)
-    return (_shifted(fraction, exponent.clip(-(2**29), 2**29).astype(np.int32)),)
+    if not terms.size:
+        return (terms.prod(-1),)
+    lengths = np.full(terms.size // terms.shape[-1], terms.shape[-1])
+    return (products(terms.ravel(), lengths).reshape(terms.shape[:-1]),)
 
 
 def _sum_exp(*unshifted: float) -> Callable[[Array], tuple[Any, ...]]:

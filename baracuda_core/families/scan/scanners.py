@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from baracuda_core.families.wide_product import FARTHEST, shifted, split
 from baracuda_core.formula.functions import Array
 
 States = Sequence[Array]  # an array for each field
 _Merge = Callable[[States, States], States]
-_FARTHEST = 2**29  # exponent
 
 
 class Scanner(NamedTuple):
@@ -53,34 +53,20 @@ def _affine(a: States, b: States) -> States:
     return a[0] * b[0], np.where(a[1] == 0, 0, b[0] * a[1]) + b[1]
 
 
-def _shifted(x: Array, steps: Array) -> Array:
-    if x.dtype.kind != "c":
-        return np.asarray(np.ldexp(x, steps))
-    result = np.empty_like(x)
-    result.real, result.imag = np.ldexp(x.real, steps), np.ldexp(x.imag, steps)
-    return result
-
-
-def _wide(x: Array, scale: Array | int = 0) -> States:
-    _, shift = np.frexp(np.fmax(abs(x.real), abs(x.imag)))
-    exponent = np.clip(scale + shift, -_FARTHEST, _FARTHEST)
-    return _shifted(x, -shift), np.where(x == 0, -_FARTHEST, exponent)
-
-
 def _wide_product(a: States, b: States) -> States:
-    return _wide(a[0] * b[0], a[1] + b[1])
+    return split(a[0] * b[0], a[1] + b[1])
 
 
 def _wide_map(x: Array, g: Array) -> States:
-    factor = _wide(x)
-    return *factor, *_wide_product(factor, _wide(g))
+    factor = split(x)
+    return *factor, *_wide_product(factor, split(g))
 
 
 def _wide_affine(a: States, b: States) -> States:
     carried, exponent = _choose(a[2] == 0, a[2:], _wide_product(b, a[2:]))
     top = np.maximum(exponent, b[3])
-    total = _shifted(carried, exponent - top) + _shifted(b[2], b[3] - top)
-    return *_wide_product(a, b), *_wide(total, top)
+    total = shifted(carried, exponent - top) + shifted(b[2], b[3] - top)
+    return *_wide_product(a, b), *split(total, top)
 
 
 def _run_sum(a: States, b: States) -> States:
@@ -93,12 +79,12 @@ RECORD_HIGH = Scanner("RecordHigh", ("value", "index"), _record(np.greater_equal
 RECORD_LOW = Scanner("RecordLow", ("value", "index"), _record(np.less_equal))
 SCALED_SUM = Scanner("ScaledSum", ("peak", "weight"), _scaled_sum)
 AFFINE = Scanner("Affine", ("factor", "term"), _affine, (1, 0))
-WIDE_PRODUCT = Scanner("WideProduct", ("factor", "factor_exponent"), _wide_product, (1, 0), _wide)
+WIDE_PRODUCT = Scanner("WideProduct", ("factor", "factor_exponent"), _wide_product, (1, 0), split)
 WIDE_AFFINE = Scanner(
     "WideAffine",
     (*WIDE_PRODUCT.fields, "term", "term_exponent"),
     _wide_affine,
-    (1, 0, 0, -_FARTHEST),
+    (1, 0, 0, -FARTHEST),
     _wide_map,
 )
 RUN_SUM = Scanner("RunSum", ("key", "total"), _run_sum)

@@ -12,7 +12,6 @@ from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.constants import constant, filled
 from baracuda_core.families.indexing.lookup import Lookup, require_indices
-from baracuda_core.families.indexing.products import kept_in_range, logarithms
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.families.map import Exact, elementwise
@@ -70,9 +69,6 @@ def plan(
         identity = combine.identity(data.dtype)
         initial = constant(p, output.shape, identity, data.dtype) if narrows else None
         reduce_runs(p, output, data, runs, combine, counts=counts, initial=initial)
-        if reduction == "prod" and data.dtype.inexact:
-            with kept_in_range(p, output) as logs:
-                reduce_runs(p, logs, logarithms(p, data), runs, combining.SUM)
     elif reduction == "mean":
         sums, counts = p.empty(output.shape, data.dtype.wide), p.empty((segments, 1), dtypes.int64)
         scatter(p, sums, 0, data, lookup, combine, deterministic)

@@ -30,6 +30,7 @@ from baracuda_core.planning.sharing import Placed, first_overlap
 from baracuda_core.preference import Preference
 from baracuda_core.spec import Number, Spec, View
 
+_INTEGERS = int, np.integer
 _NO_PREFERENCE = Preference()
 
 
@@ -71,7 +72,8 @@ class Blueprint:
             if not isinstance(prefer, Preference | None):
                 raise ArgumentTypeError(f"'prefer' must be a bc.Preference, not {prefer!r}")
             prefer = prefer or _NO_PREFERENCE
-            _settle_large_integers(call, values)
+            if _past_int64(values):
+                _settle_large_integers(call, values)
             self.assembly = Assembly(
                 backend or backend_for(call.device), call.device, prefer, op.name
             )
@@ -170,6 +172,8 @@ class Blueprint:
 
     def _check_apart(self, given: list[Seen]) -> None:
         """What an op mutates shares no element with another argument, and no out= with another."""
+        if not given and not self.call.op.entry.mutates:
+            return
         named = [*zip((name for name, _ in self.call.tensors), self._seen)]
         groups: dict[int, list[tuple[str, bool, Placed]]] = defaultdict(list)
         for name, seen in named + [("out", seen) for seen in given]:
@@ -213,6 +217,16 @@ class Blueprint:
             raise blame(self.call.op, error) from None
 
 
+def _past_int64(values: Sequence[Any]) -> bool:
+    for value in values:
+        if isinstance(value, _INTEGERS):
+            if not -(2**63) <= int(value) < 2**63:
+                return True
+        elif isinstance(value, (list, tuple)) and _past_int64(value):
+            return True
+    return False
+
+
 def _settle_large_integers(call: Inferred, values: Sequence[Any]) -> None:
     """Kernels take a Python integer as an int64. A larger one has the right bits for a uint64
     alone, and elsewhere stands for a float or is refused. Inference checks what is `unbounded`."""
@@ -220,7 +234,7 @@ def _settle_large_integers(call: Inferred, values: Sequence[Any]) -> None:
         if np.isscalar(value) and parameter.name in call.op.traits.get("unbounded", ()):
             continue
         for given, bound in zip(leaves(value), leaves(call.arguments[parameter.name])):
-            if not isinstance(given, int | np.integer) or -(2**63) <= int(given) < 2**63:
+            if not _past_int64([given]):
                 continue
             is_real = isinstance(bound, Number | float) or "float" in parameter.types
             if not 0 <= int(given) < 2**64 or not (

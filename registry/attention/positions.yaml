@@ -15,6 +15,7 @@ ops:
         - {backend: kernel, planner: plan, in_place: x}
         - {backend: numpy, planner: plan_by_formula, in_place: x}
       gradient: gradient
+      kept_for: {x: [cos, sin]}
     batch: &rope_batch {axes: "x: n _ h _; positions: n? _?", broadcasts: positions}
     reference: references.attention_state.rope
     samples:

@@ -122,3 +122,13 @@ def test_gamma_draws_keep_their_quantiles(device, a):
     z.sum().backward()
     expected = quantile_slope(a.detach().cpu(), z.detach().cpu())
     assert_close(a.grad.cpu(), expected, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("trains_tables", [False, True])
+def test_rope_keeps_its_input_only_for_the_tables(trains_tables):
+    x, table = (
+        torch.ones(1, 3, 2, 8).requires_grad_(),
+        torch.ones(3, 4, requires_grad=trains_tables),
+    )
+    kept = bt.rope(x, table, table).grad_fn.saved_tensors
+    assert any(tensor.shape == x.shape for tensor in kept) == trains_tables

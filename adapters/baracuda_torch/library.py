@@ -36,17 +36,17 @@ def _result_specs(op: Op, values: Values, saved: bool) -> tuple[list[Any], list[
     return specs, [i for i, (name, _) in enumerate(call.tensors) if name in mutated]
 
 
-def _run(front: Front, op: Op, values: Values, prefer: Any, saved: bool, out: Any = None) -> Any:
+def _run(
+    front: Front, op: Op, values: Values, prefer: Preference, saved: bool, out: Any = None
+) -> Any:
     with torch.no_grad():
-        results = front.dispatcher(op, True, saved)(*values, Preference(*prefer), out)
+        results = front.dispatcher(op, True, saved)(*values, prefer, out)
     if results is NotImplemented:  # a subclass that left the call to us, and holds its own data
         flat = flatten_arguments(op, values)
         with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
             plain = [tensor.as_subclass(torch.Tensor) for tensor in flat.tensors]
         with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
-            results = front.dispatcher(op, True, saved)(
-                *flat.filled(plain), Preference(*prefer), out
-            )
+            results = front.dispatcher(op, True, saved)(*flat.filled(plain), prefer, out)
     return results
 
 

@@ -42,16 +42,15 @@ def no_gradient(op: Op, name: str) -> str:
 
 @cache
 def underived_inputs(op: Op) -> frozenset[str]:
-    return frozenset(op.dynamic) - {*differentiable_inputs(op), *op.entry.constants}
+    names = frozenset(op.dynamic) - {*differentiable_inputs(op), *op.entry.constants}
+    # The results of a differentiable op read nothing that the call writes.
+    return names - {*op.entry.mutates} if op.differentiable else names
 
 
 def missing_gradients(op: Op, arguments: Flat, moving: Callable[[int], bool]) -> dict[int, str]:
     """The flat arguments that are `moving`, affect the results and have no gradient, each with the
     error of a backward pass that needs it."""
-    names = underived_inputs(op)
-    if op.differentiable:  # the results read nothing that the call writes
-        names -= {*op.entry.mutates}
-    return _refusals(op, arguments, moving, names)
+    return _refusals(op, arguments, moving, underived_inputs(op))
 
 
 def missing_in_written(op: Op, arguments: Flat, moving: Callable[[int], bool]) -> dict[int, str]:

@@ -194,10 +194,12 @@ __global__ void __launch_bounds__(kRunThreads, 3)
 
   if (!empty) total = scaled(total, scale);
   if constexpr (!Runs::kWide) {
-    const i64 count = counts ? counts[w.item] : 1;
-    BC_UNROLL for (int i = 0; i < N; ++i) {
-      if (!counts || isnan(total[i])) continue;
-      total[i] = !count ? Total(0) : kSame<Combine, Add> ? total[i] / Total(count) : total[i];
+    if (counts) {
+      const i64 count = counts[w.item];
+      BC_UNROLL for (int i = 0; i < N; ++i) {
+        if (isnan(total[i])) continue;
+        total[i] = !count ? Total(0) : kSame<Combine, Add> ? total[i] / Total(count) : total[i];
+      }
     }
   }
   const i64 at = ((w.batch * runs.count + w.item) * runs.packs + w.pack) * N;

@@ -64,11 +64,10 @@ def gradient(
     positions: Value,
     interleaved: bool,
 ) -> dict[str, Value]:
-    found = {}
-    if "q" in needs:
-        turned = ops.rope_backward(grad.unsqueeze(0), cos, sin, positions, interleaved, True)
-        found["q"] = turned.squeeze(0)
-    if tables := needs - {"q"}:
-        rows = grad.unsqueeze(0), q.unsqueeze(0)
-        found |= rope.gradient(ops, tables, *rows, cos, sin, positions, interleaved)
+    """That of rope, on a batch of one. `q` is kept only for the tables' gradients."""
+    wanted = {"x" if name == "q" else name for name in needs}
+    x = q.unsqueeze(0) if needs - {"q"} else q
+    found = rope.gradient(ops, wanted, grad.unsqueeze(0), x, cos, sin, positions, interleaved)
+    if "x" in found:
+        found["q"] = found.pop("x").squeeze(0)
     return found

@@ -4,10 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from baracuda_core import ops
+from baracuda_core.api.generator import Generator
+from baracuda_core.api.graph import Graph, graphed
+from baracuda_core.api.plans import Plan, can_implement, plan, vjp
+from baracuda_core.api.precompile import preload
+from baracuda_core.api.quant_tensor import QuantTensor
+from baracuda_core.api.streams import stream, synchronize
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.api.transfer import asarray
 from baracuda_core.backends import devices
-from baracuda_core.custom import load_ops
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import (
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     BackendError,
@@ -20,16 +27,9 @@ from baracuda_core.errors import (
     RegistryError,
     UnsupportedError,
 )
-from baracuda_core.generator import Generator
-from baracuda_core.graph import Graph, graphed
-from baracuda_core.plans import Plan, can_implement, plan, vjp
-from baracuda_core.precompile import preload
-from baracuda_core.preference import Precision, Preference
-from baracuda_core.quant_tensor import QuantTensor
-from baracuda_core.spec import Spec
-from baracuda_core.streams import stream, synchronize
-from baracuda_core.tensor import Tensor
-from baracuda_core.transfer import asarray
+from baracuda_core.base.preference import Precision, Preference
+from baracuda_core.base.spec import Spec
+from baracuda_core.custom import load_ops
 
 __version__ = "0.1.0"
 __all__ = [

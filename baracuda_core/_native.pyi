@@ -1,8 +1,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baracuda_core.spec import Description
-from baracuda_core.tensor import Tensor
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.base.spec import Description
 
 _Holes = Sequence[tuple[int, int, int, int]]
 

@@ -3,8 +3,8 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from baracuda_core.preference import Preference
-from baracuda_core.tensor import Tensor
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.base.preference import Preference
 
 def abs(input: Any, *, out: Any = None, prefer: Preference | None = None) -> Tensor: ...
 def acos(input: Any, *, out: Any = None, prefer: Preference | None = None) -> Tensor: ...

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typer import Argument, Option
 
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
 from models import command
 from training.checkpoint import load, save
 from training.model import HEAD_SIZE, Settings, initial_state

@@ -46,7 +46,7 @@ def pytest_runtest_teardown(item):
 def using(backend, config):
     """Gives the device on which "cpu", "simulator", "simulator80" or "cuda" computes."""
     from baracuda_core.backends import serving_host
-    from baracuda_core.simulator import AMPERE, HOPPER, Simulator
+    from baracuda_core.backends.simulator import AMPERE, HOPPER, Simulator
 
     gpu = {"simulator": HOPPER, "simulator80": AMPERE}.get(backend)
     nvrtc = "all" if config.getoption("--nvrtc") else "templates"

@@ -9,7 +9,8 @@ from itertools import cycle
 
 import pytest
 
-from baracuda_core import catalog, dtypes
+from baracuda_core import catalog
+from baracuda_core.base import dtypes
 from conformance import runners
 from conformance.check import check
 from conformance.samples import (

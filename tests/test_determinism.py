@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import baracuda_core as bc
-from baracuda_core import catalog, dtypes
-from baracuda_core.simulator import Simulator
+from baracuda_core import catalog
+from baracuda_core.backends.simulator import Simulator
+from baracuda_core.base import dtypes
 from conformance import runners
 from conformance.check import with_key
 from conformance.samples import call, index, random_tensor, seed

@@ -19,7 +19,8 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 
 import baracuda_core as bc
-from baracuda_core import _native, catalog, dtypes
+from baracuda_core import _native, catalog
+from baracuda_core.base import dtypes
 from baracuda_core.planning import call_text
 from baracuda_core.planning.blueprint import Blueprint
 from baracuda_core.planning.flat import flatten_arguments

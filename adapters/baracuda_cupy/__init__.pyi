@@ -5,7 +5,7 @@ from typing import Any
 
 from cupy import ndarray
 
-from baracuda_core.preference import Preference
+from baracuda_core.base.preference import Preference
 from baracuda_cupy.front import vjp as vjp
 
 def abs(input: ndarray, *, out: Any = None, prefer: Preference | None = None) -> ndarray: ...

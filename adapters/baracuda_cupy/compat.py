@@ -2,6 +2,6 @@
 
 import cupy
 
-from baracuda_core import versions
+from baracuda_core.base import versions
 
 versions.require("cupy", cupy.__version__)

@@ -7,17 +7,17 @@ from typing import Any
 import cupy
 
 from baracuda_core import Generator, Preference, Tensor, _native, stream
+from baracuda_core.api.core_front import CORE
+from baracuda_core.api.front import Front, Maker, Values, needs_preparing
+from baracuda_core.api.generator import default_generator
+from baracuda_core.api.plans import vjp_of
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.errors import ArgumentTypeError
+from baracuda_core.base.spec import Spec, View, ordinal_of
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
-from baracuda_core.core_front import CORE
-from baracuda_core.errors import ArgumentTypeError
-from baracuda_core.front import Front, Maker, Values, needs_preparing
-from baracuda_core.generator import default_generator
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.namespace import leaves
-from baracuda_core.plans import vjp_of
-from baracuda_core.spec import Spec, View, ordinal_of
 
 
 @cache

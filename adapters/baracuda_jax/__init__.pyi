@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from baracuda_core.preference import Preference
+from baracuda_core.base.preference import Preference
 
 def abs(input: Array, *, prefer: Preference | None = None) -> Array: ...
 def acos(input: Array, *, prefer: Preference | None = None) -> Array: ...

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.signature import is_tensor
-from baracuda_core.spec import Spec
 
 _NARROWED = {
     dtypes.int64: dtypes.int32,

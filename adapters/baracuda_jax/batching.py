@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters.batching import primitive_batchers
 
-from baracuda_core.errors import UnsupportedError
+from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.planning import batching
 from baracuda_jax.call import Call
 from baracuda_jax.primitive import PRIMITIVE, bind

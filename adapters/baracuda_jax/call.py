@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from baracuda_core import Preference
+from baracuda_core.api.front import Front
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import RUNTIME
-from baracuda_core.front import Front
 from baracuda_core.planning import call_text
 from baracuda_core.planning.batching import by_composite, wanted_results
 from baracuda_core.planning.flat import Flat, Hole, flatten_arguments, map_tree

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.api.front import FrontOps
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.value import Value
 from baracuda_core.families.parallel.collectives import Collectives, Step, Values
-from baracuda_core.front import FrontOps
-from baracuda_core.value import Value
 from baracuda_jax.arrays import varying_axes, varying_over
 
 

@@ -5,7 +5,7 @@ An XLA older than our handler's FFI headers would fail to start at all once it i
 
 import jax
 
-from baracuda_core import versions
+from baracuda_core.base import versions
 
 # What no release promises to keep.
 _NEEDS = (

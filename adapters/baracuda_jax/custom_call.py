@@ -10,17 +10,18 @@ from typing import Any
 
 import jax
 
-from baracuda_core import Preference, _native, catalog, tuning
+from baracuda_core import Preference, _native, catalog
+from baracuda_core.api import tuning
+from baracuda_core.api.front import Values
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.errors import BackendError
+from baracuda_core.base.spec import Spec, device_of
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import RUNTIME
-from baracuda_core.errors import BackendError
-from baracuda_core.front import Values
 from baracuda_core.planning import call_text
 from baracuda_core.planning.blueprint import Blueprint, Seen
 from baracuda_core.planning.flat import Hole
 from baracuda_core.planning.namespace import leaves
-from baracuda_core.spec import Spec, device_of
 from baracuda_jax.arrays import has_x64, narrowed
 from baracuda_jax.call import Call
 

@@ -9,16 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from baracuda_core import Generator, Preference, foreign, geometry
+from baracuda_core import Generator, Preference
+from baracuda_core.api.front import Front, Values
+from baracuda_core.base import foreign, geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.spec import Spec, View
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.front import Front, Values
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
-from baracuda_core.spec import Spec, View
 from baracuda_jax import batching, sharding  # noqa: F401 (the first gives the primitive a rule)
 from baracuda_jax.arrays import is_traced, spec_of
 from baracuda_jax.call import Call

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from baracuda_core.errors import UnsupportedError
+from baracuda_core.base.errors import UnsupportedError
 
 MISSING: Any = Primitive("baracuda_missing_gradient")
 MISSING.multiple_results = True

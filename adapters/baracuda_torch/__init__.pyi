@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from baracuda_core.preference import Preference
+from baracuda_core.base.preference import Preference
 from baracuda_torch import optim as optim
 from baracuda_torch.patching import patch as patch
 from baracuda_torch.routing import enable as enable

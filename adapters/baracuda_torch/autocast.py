@@ -2,9 +2,9 @@
 
 import torch
 
-from baracuda_core import dtypes
+from baracuda_core.api.front import Front, Values
+from baracuda_core.base import dtypes
 from baracuda_core.catalog.op import Op
-from baracuda_core.front import Front, Values
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_torch.tensors import OUR_DTYPES
 

@@ -7,8 +7,8 @@ import torch
 from torch.autograd import forward_ad
 
 from baracuda_core import Preference
+from baracuda_core.api.front import Front
 from baracuda_core.catalog.op import Op
-from baracuda_core.front import Front
 from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.gradients import Backward
 from baracuda_torch import batching, missing_gradients

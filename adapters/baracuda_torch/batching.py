@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from baracuda_core import Preference
+from baracuda_core.api.front import Front
+from baracuda_core.base.errors import ArgumentValueError, UnsupportedError
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentValueError, UnsupportedError
-from baracuda_core.front import Front
 from baracuda_core.planning import batching
 from baracuda_core.planning.flat import Flat
 from baracuda_core.planning.inference import infer

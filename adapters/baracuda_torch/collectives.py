@@ -8,10 +8,10 @@ import torch.distributed as dist
 from torch.autograd.function import once_differentiable
 from torch.distributed.device_mesh import DeviceMesh
 
-from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.api.front import FrontOps
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.value import Value
 from baracuda_core.families.parallel.collectives import Collectives, Step, Values
-from baracuda_core.front import FrontOps
-from baracuda_core.value import Value
 
 
 class _WithGradient(torch.autograd.Function):

@@ -2,7 +2,7 @@
 
 import torch
 
-from baracuda_core import versions
+from baracuda_core.base import versions
 
 # What no release promises to keep. Without the exchange API, ops would miss the current stream.
 _NEEDS = (

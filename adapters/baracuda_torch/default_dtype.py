@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from baracuda_core import dtypes
+from baracuda_core.api.front import Front, Values
+from baracuda_core.base import dtypes
 from baracuda_core.catalog.op import Op
-from baracuda_core.front import Front, Values
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
 from baracuda_torch.tensors import OUR_DTYPES, TORCH_DTYPES, spec_of

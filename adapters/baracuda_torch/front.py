@@ -13,15 +13,15 @@ import torch
 from torch.autograd import forward_ad
 
 from baracuda_core import Generator, Preference, _native, catalog
+from baracuda_core.api.front import Front, Maker, Values, needs_preparing
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.base.spec import Spec, View
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
-from baracuda_core.front import Front, Maker, Values, needs_preparing
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
-from baracuda_core.spec import Spec, View
 from baracuda_torch import autocast, autograd, default_dtype, library
 from baracuda_torch.tensors import TORCH_DTYPES, needs_gradient, raise_if_out_of_memory, spec_of
 

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 
 from baracuda_core import Preference, catalog
+from baracuda_core.api.front import Front, Values
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Op
-from baracuda_core.front import Front, Values
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import flatten, flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
-from baracuda_core.spec import Spec
 from baracuda_torch.batching import mapped_call
 from baracuda_torch.tensors import empty, spec_of
 

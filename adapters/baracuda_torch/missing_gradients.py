@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import UnsupportedError
 from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.gradients import missing_gradients, missing_in_written
 from baracuda_torch.tensors import needs_gradient

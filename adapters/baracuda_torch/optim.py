@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 import baracuda_torch as bt
-from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentTypeError, require
 
 __all__ = ["LAMB", "SGD", "Adam", "AdamW"]
 Group = dict[str, Any]

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from baracuda_core import dtypes, errors
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError
-from baracuda_core.spec import Spec
+from baracuda_core.base import dtypes, errors
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError
+from baracuda_core.base.spec import Spec
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.numpy_name) for d in dtypes.ALL}
 OUR_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}

@@ -7,7 +7,7 @@ from functools import cache
 from baracuda_core import _native
 from baracuda_core.backends.cpu import CpuBackend
 from baracuda_core.backends.protocol import Backend
-from baracuda_core.spec import ordinal_of
+from baracuda_core.base.spec import ordinal_of
 
 _by_device: dict[str, Backend] = {"cpu": CpuBackend()}
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from struct import pack
 from typing import Any, NamedTuple
 
-from baracuda_core import dtypes
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.spec import Number
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import Number
 
 # What fills a hole when the plan runs. The order is shared with native/program.h.
 ADDRESS, STREAM, PER_STREAM, OWN_DATA, FAULT, I64, F32, F64, C64, C128 = range(10)

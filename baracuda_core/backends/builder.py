@@ -27,11 +27,11 @@ from baracuda_core.backends.steps import (
     Launch,
     Step,
 )
-from baracuda_core.dtypes import DType, uint8
-from baracuda_core.errors import BaracudaError, OutOfRangeError
-from baracuda_core.preference import Preference
-from baracuda_core.spec import VECTOR_BYTES, Number, Spec
-from baracuda_core.value import Ops
+from baracuda_core.base.dtypes import DType, uint8
+from baracuda_core.base.errors import BaracudaError, OutOfRangeError
+from baracuda_core.base.preference import Preference
+from baracuda_core.base.spec import VECTOR_BYTES, Number, Spec
+from baracuda_core.base.value import Ops
 
 _WORKSPACE_ALIGNMENT = 256  # what NVIDIA's libraries ask for
 

@@ -3,8 +3,8 @@
 import threading
 from typing import NamedTuple, NoReturn
 
-from baracuda_core import forks
-from baracuda_core.errors import BaracudaError
+from baracuda_core.base import forks
+from baracuda_core.base.errors import BaracudaError
 
 
 class Fault(NamedTuple):

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from baracuda_core import geometry
-from baracuda_core.dtypes import DType
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import VECTOR_BYTES
-from baracuda_core.value import Value
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import VECTOR_BYTES
+from baracuda_core.base.value import Value
 
 
 class Ref(Value):

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import _native, forks
+from baracuda_core import _native
+from baracuda_core.api.tensor import array_at
 from baracuda_core.backends.arguments import (
     OWN_DATA,
     PER_STREAM,
@@ -19,8 +20,8 @@ from baracuda_core.backends.arguments import (
     packed,
 )
 from baracuda_core.backends.ref import Ref
-from baracuda_core.spec import Number
-from baracuda_core.tensor import array_at
+from baracuda_core.base import forks
+from baracuda_core.base.spec import Number
 
 _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
 _FUNCTOR = re.compile(r"\bFormula\b")

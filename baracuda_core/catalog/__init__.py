@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from baracuda_core import forks, paths
+from baracuda_core.base import forks, paths
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentValueError
 
 _ENTRY = re.compile(r"^  (\w+):", re.MULTILINE)
 _ops: dict[str, Op] = {}

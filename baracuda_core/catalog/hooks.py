@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from baracuda_core import forks
-from baracuda_core.errors import RegistryError
+from baracuda_core.base import forks
+from baracuda_core.base.errors import RegistryError
 
 
 class Hook:

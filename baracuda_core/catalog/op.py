@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import RegistryError
+from baracuda_core.base.forks import cached_property
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.hooks import Hook
 from baracuda_core.catalog.signature import Parameter
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import RegistryError
-from baracuda_core.forks import cached_property
 
 if TYPE_CHECKING:
     from baracuda_core.catalog.schema import Entry, SkuEntry

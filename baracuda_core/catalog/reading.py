@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
+from baracuda_core.base.errors import RegistryError
 from baracuda_core.catalog.schema import Entry, Family, Model
-from baracuda_core.errors import RegistryError
 
 M = TypeVar("M", bound=Model)
 MOST_BYTES, MOST_DEPTH = 2**18, 32

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
 
 
 def _known_dtype(name: str) -> str:

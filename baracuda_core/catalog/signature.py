@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import syntax
-from baracuda_core.dtypes import OF_NUMBER, as_dtype
-from baracuda_core.errors import ArgumentTypeError, RegistryError
-from baracuda_core.spec import Number, as_device
+from baracuda_core.base import syntax
+from baracuda_core.base.dtypes import OF_NUMBER, as_dtype
+from baracuda_core.base.errors import ArgumentTypeError, RegistryError
+from baracuda_core.base.spec import Number, as_device
 
 _AXES = {"dim", "dims", "dimension", "axis", "axes", *(f"dim{digit}" for digit in range(10))}
 

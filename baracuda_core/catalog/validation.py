@@ -5,16 +5,17 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from baracuda_core import catalog, dtypes, syntax
+from baracuda_core import catalog
+from baracuda_core.base import dtypes, syntax
+from baracuda_core.base.errors import RegistryError
+from baracuda_core.base.trees import leaves
 from baracuda_core.catalog.hooks import Hook
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.reading import read_entry, read_file
 from baracuda_core.catalog.schema import Batch
-from baracuda_core.errors import RegistryError
-from baracuda_core.formula import definitions
-from baracuda_core.formula.functions import lookup
-from baracuda_core.formula.parse import CONSTANTS, statements
-from baracuda_core.trees import leaves
+from baracuda_core.ir import definitions
+from baracuda_core.ir.functions import lookup
+from baracuda_core.ir.parse import CONSTANTS, statements
 
 _PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
 _PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from baracuda_core.backends.cuda import cache as disk
+from baracuda_core.base.errors import BaracudaError
 from baracuda_core.cli import browse, check, doctor, explain, precompile
 from baracuda_core.custom import load_ops
-from baracuda_core.errors import BaracudaError
 
 app = typer.Typer(
     help="GPU ops for any DLPack tensor.",

@@ -7,12 +7,13 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from baracuda_core import catalog, dtypes
+from baracuda_core import catalog
 from baracuda_core.backends.cuda.absent import TYPICAL, typical_gpu
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.surface import docstring
-from baracuda_core.errors import ArgumentValueError
 
 Row = dict[str, Any]
 

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from baracuda_core import backends, paths
+from baracuda_core import backends
 from baracuda_core.backends.cuda.absent import TYPICAL, typical_gpu
 from baracuda_core.backends.cuda.compiler import cubin_for, nvrtc_version
 from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Backend, Gpu
+from baracuda_core.base import paths
+from baracuda_core.base.errors import BackendError, BaracudaError, CompileError
 from baracuda_core.custom import yaml_files
-from baracuda_core.errors import BackendError, BaracudaError, CompileError
 
 if TYPE_CHECKING:
     from baracuda_core.custom.trial import Trial
@@ -36,7 +37,7 @@ def _compile(trial: "Trial", gpus: list[Gpu]) -> None:
 
 
 def _test(trial: "Trial") -> Iterator[str]:
-    from baracuda_core.simulator import Simulator
+    from baracuda_core.backends.simulator import Simulator
 
     found, device = trial.found, backends.default_device()
     if device == "cpu" and not shutil.which("g++"):

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib import metadata
 
-from baracuda_core import backends, versions
+from baracuda_core import backends
 from baracuda_core.backends.cuda import cache, libraries
 from baracuda_core.backends.cuda.compiler import nvrtc_version
+from baracuda_core.base import versions
+from baracuda_core.base.errors import BaracudaError
 from baracuda_core.cli.browse import table
-from baracuda_core.errors import BaracudaError
 from baracuda_core.planning.selection import tf32_override
 
 _LIBRARIES = {

@@ -5,16 +5,17 @@ from typing import Annotated
 
 import typer
 
-from baracuda_core import backends, catalog, tuning
+from baracuda_core import backends, catalog
+from baracuda_core.api import tuning
+from baracuda_core.api.plans import draft
 from baracuda_core.backends.cuda.absent import AbsentGpu, typical_gpu
 from baracuda_core.backends.steps import Calls, Launch
-from baracuda_core.errors import ArgumentTypeError, UnsupportedError
+from baracuda_core.base.errors import ArgumentTypeError, UnsupportedError
+from baracuda_core.base.preference import Preference
+from baracuda_core.base.spec import Spec, View
 from baracuda_core.planning import notation
 from baracuda_core.planning.namespace import leaves
 from baracuda_core.planning.selection import precision, refusal
-from baracuda_core.plans import draft
-from baracuda_core.preference import Preference
-from baracuda_core.spec import Spec, View
 
 
 def explain(

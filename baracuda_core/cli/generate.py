@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from baracuda_core import catalog, paths
+from baracuda_core import catalog
+from baracuda_core.base import paths
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.surface import CORE, CUPY, JAX, SUBMODULES, TORCH, Surface
@@ -12,9 +13,9 @@ from baracuda_core.cli.browse import coverage_rows, heading
 from baracuda_core.planning.gradients import underived_inputs
 
 _NOTICE = "Generated from the registry by scripts/generate."
-_PREFERENCE = "from baracuda_core.preference import Preference"
+_PREFERENCE = "from baracuda_core.base.preference import Preference"
 _IMPORTS = {
-    CORE: [_PREFERENCE, "from baracuda_core.tensor import Tensor"],
+    CORE: [_PREFERENCE, "from baracuda_core.api.tensor import Tensor"],
     TORCH: [
         "from torch import Tensor",
         "",

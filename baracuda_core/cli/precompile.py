@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from baracuda_core import backends
+from baracuda_core.api.precompile import compiling, cores, missing
+from baracuda_core.api.precompile.rehearsal import DEVICE
+from baracuda_core.api.precompile.survey import Request, logged_calls, survey
 from baracuda_core.backends.cuda import cache as disk
 from baracuda_core.backends.cuda.absent import AbsentGpu, typical_gpu
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentValueError, BackendError, require
-from baracuda_core.precompile import compiling, cores, missing
-from baracuda_core.precompile.rehearsal import DEVICE
-from baracuda_core.precompile.survey import Request, logged_calls, survey
+from baracuda_core.base.errors import ArgumentValueError, BackendError, require
 
 Repeated = list[str] | None
 

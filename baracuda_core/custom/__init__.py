@@ -8,7 +8,7 @@ from threading import RLock
 from typing import TYPE_CHECKING
 
 from baracuda_core import catalog
-from baracuda_core.errors import ArgumentTypeError, BaracudaError, RegistryError
+from baracuda_core.base.errors import ArgumentTypeError, BaracudaError, RegistryError
 
 if TYPE_CHECKING:
     from baracuda_core.custom.definition import Definition

@@ -4,11 +4,11 @@ import ast
 import re
 from typing import Any, NamedTuple
 
-from baracuda_core import syntax
+from baracuda_core.base import syntax
+from baracuda_core.base.errors import RegistryError
 from baracuda_core.custom import limits
 from baracuda_core.custom.expressions import statements
 from baracuda_core.custom.shapes import Pattern
-from baracuda_core.errors import RegistryError
 
 _NUMBERS: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float)}
 

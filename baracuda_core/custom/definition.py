@@ -10,6 +10,9 @@ from typing import Any
 
 from baracuda_core import catalog
 from baracuda_core.backends.cuda.compiler import source_digest
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentValueError, RegistryError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import expand_dtypes
 from baracuda_core.catalog.surface import SUBMODULES
 from baracuda_core.custom import limits
@@ -18,9 +21,6 @@ from baracuda_core.custom.expressions import Program, items
 from baracuda_core.custom.launch import UserLaunch
 from baracuda_core.custom.schema import read_op_file
 from baracuda_core.custom.shapes import Pattern, Sizes
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError, RegistryError, require
-from baracuda_core.spec import Spec
 
 _OP_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _NOT_OPS = {*SUBMODULES, "enable", "optim", "parallel", "patch", "vjp"}  # the adapters' own

@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from baracuda_core import catalog, dtypes, syntax
+from baracuda_core import catalog
+from baracuda_core.base import dtypes, syntax
+from baracuda_core.base.errors import ArgumentValueError, RegistryError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.custom import arithmetic, limits
-from baracuda_core.errors import ArgumentValueError, RegistryError, require
-from baracuda_core.geometry import ceil_div
 from baracuda_core.planning.namespace import leaves
-from baracuda_core.value import Ops, Value
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, **dtypes.BY_NAME}
 _SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = {"ceil_div": ceil_div, "min": min, "max": max}

@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from baracuda_core.api.core_front import CORE
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, RegistryError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.core_front import CORE
 from baracuda_core.custom import limits
 from baracuda_core.custom.definition import Definition
 from baracuda_core.custom.shapes import Sizes, matched
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, RegistryError, require
 from baracuda_core.planning.namespace import Namespace, leaves
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 Arguments = Mapping[str, Any]
 KEPT = "grad__"  # marks an output among the backward pass's parameters, where `out` is taken

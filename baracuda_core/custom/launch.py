@@ -6,18 +6,18 @@ from collections.abc import Collection, Mapping
 from math import prod
 from pathlib import Path
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Argument, i32, number
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import RegistryError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.syntax import quoted
 from baracuda_core.custom.expressions import checked_size, items
 from baracuda_core.custom.schema import LaunchFields
 from baracuda_core.custom.shapes import Sizes
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import RegistryError, require
-from baracuda_core.geometry import Shape
-from baracuda_core.syntax import quoted
 
 _NAME = re.compile(r"([A-Za-z_]\w*(?:::\w+)*)\s*(?:<(.+)>)?", re.ASCII)
 _MOST_BLOCKS, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
 
 SOURCE_BYTES = 2**24
 NAME_CHARACTERS = 128

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from baracuda_core.base.errors import RegistryError
 from baracuda_core.catalog.reading import read_text_yaml, validated
 from baracuda_core.catalog.schema import DTypes, Model
 from baracuda_core.custom import limits
-from baracuda_core.errors import RegistryError
 
 VERSION = "1"
 

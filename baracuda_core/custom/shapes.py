@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentValueError, RegistryError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 from baracuda_core.custom import limits
 from baracuda_core.custom.expressions import checked_size, evaluate
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError, RegistryError
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
 
 
 class Pattern(NamedTuple):

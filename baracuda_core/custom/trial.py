@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core import backends, dtypes
+from baracuda_core import backends
+from baracuda_core.api.core_front import CORE
+from baracuda_core.api.precompile.rehearsal import DEVICE, Rehearsal
+from baracuda_core.api.transfer import asarray
 from baracuda_core.backends.cuda.absent import AbsentGpu
 from baracuda_core.backends.protocol import Backend, Gpu
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.core_front import CORE
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import RegistryError
+from baracuda_core.base.preference import Preference
+from baracuda_core.base.spec import Spec
 from baracuda_core.custom import limits
 from baracuda_core.custom.definition import Definition
 from baracuda_core.custom.entries import ops_of
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import RegistryError
-from baracuda_core.formula.functions import cast
+from baracuda_core.ir.functions import cast
 from baracuda_core.planning.namespace import leaves
-from baracuda_core.precompile.rehearsal import DEVICE, Rehearsal
-from baracuda_core.preference import Preference
-from baracuda_core.spec import Spec
-from baracuda_core.transfer import asarray
 
 Array = NDArray[Any]
 _KERNEL = Preference(backend="kernel")

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
+from baracuda_core.base.errors import UnsupportedError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import UnsupportedError
 from baracuda_core.families.gemm.subscripts import Labels, read
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.loss.reduction import reduction_of
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 _ADDED = -1  # a label that no equation has
 

@@ -5,12 +5,12 @@ from struct import pack
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import DType
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
 
 _PER_LAUNCH = 256
 _FORMATS = {dtypes.int64: "q", dtypes.float64: "d"}

@@ -8,14 +8,14 @@ from itertools import islice
 from threading import Lock
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.protocol import Backend, Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import BackendError
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import BackendError
 
 _DATA_TYPES = {"f16": "HALF", "bf16": "BFLOAT16", "f32": "FLOAT", "f64": "DOUBLE"}
 _ENGINES_RACED = 8

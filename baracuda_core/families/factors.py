@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from baracuda_core import dtypes
-from baracuda_core.value import Ops, Value
+from baracuda_core.base import dtypes
+from baracuda_core.base.value import Ops, Value
 
 # A lone zero among the others stays in the formula, since the second derivative needs it.
 _OF_OTHERS = """

@@ -5,10 +5,11 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import DType
 from baracuda_core.catalog.signature import constant
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map.operands import Constant, Input
-from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.ir.operands import Constant, Input
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import reduce
 
 
 def paired_sums(

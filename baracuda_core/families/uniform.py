@@ -1,10 +1,10 @@
 """The kernel argument of kernels_cu/include/uniform.cuh."""
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, number, struct
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.spec import Number
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import Number
 
 Uniform = Ref | Number | float
 

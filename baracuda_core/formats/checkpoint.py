@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from baracuda_core.errors import ArgumentTypeError, FormatError, require
+from baracuda_core.api.quant_tensor import QuantTensor
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.base.errors import ArgumentTypeError, FormatError, require
 from baracuda_core.formats import layers, safetensors_file, shards
 from baracuda_core.formats.mapping import read_json, reading
 from baracuda_core.formats.quantization_config import QuantizationConfig
 from baracuda_core.formats.stored import File, Loader, Stored, Unreadable
-from baracuda_core.quant_tensor import QuantTensor
-from baracuda_core.tensor import Tensor
 
 
 class Checkpoint(Mapping[str, Tensor | QuantTensor]):

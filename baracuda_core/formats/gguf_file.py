@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from baracuda_core import dtypes
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.extras import need
+from baracuda_core.api.quant_tensor import QuantTensor
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.extras import need
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.quant.gguf_blocks import BLOCKS
 from baracuda_core.formats.mapping import reading
 from baracuda_core.formats.stored import File, Stored, Unreadable
-from baracuda_core.quant_tensor import QuantTensor
-from baracuda_core.spec import Spec
 
 if TYPE_CHECKING:
     import gguf

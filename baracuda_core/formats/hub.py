@@ -4,8 +4,8 @@ import re
 from contextlib import nullcontext
 from pathlib import Path
 
-from baracuda_core.errors import FormatError
-from baracuda_core.extras import need
+from baracuda_core.base.errors import FormatError
+from baracuda_core.base.extras import need
 from baracuda_core.formats.shards import siblings
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?")

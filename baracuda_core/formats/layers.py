@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core import dtypes
-from baracuda_core.errors import require
+from baracuda_core.api.quant_tensor import QuantTensor
+from baracuda_core.api.transfer import asarray
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.quant.nf4 import LEVELS
 from baracuda_core.formats.mapping import json_object, reading
 from baracuda_core.formats.quantization_config import RAW, QuantizationConfig
 from baracuda_core.formats.stored import Stored
-from baracuda_core.quant_tensor import QuantTensor
-from baracuda_core.spec import Spec
-from baracuda_core.transfer import asarray
 
 _STATE = ".quant_state.bitsandbytes__"
 _STATE_KEYS = {"quant_type", "shape", "dtype", "blocksize"}

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from baracuda_core import _native
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, FormatError, require
-from baracuda_core.spec import Spec
-from baracuda_core.tensor import Tensor
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, FormatError, require
+from baracuda_core.base.spec import Spec
 
 Bytes = NDArray[np.uint8]
 

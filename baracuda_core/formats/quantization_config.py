@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
 from baracuda_core.formats.mapping import read_json, reading
 
 RAW = "raw=True gives the stored tensors"

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
-from baracuda_core.errors import ArgumentValueError, FormatError, require
-from baracuda_core.extras import need
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError, FormatError, require
+from baracuda_core.base.extras import need
+from baracuda_core.base.spec import Spec
 from baracuda_core.formats.mapping import json_object, reading
 from baracuda_core.formats.stored import File, Stored, Unreadable
-from baracuda_core.spec import Spec
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _DTYPES = {d.ctype.upper(): d for d in dtypes.ALL if d is not dtypes.complex128}

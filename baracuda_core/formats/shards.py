@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from baracuda_core.errors import FormatError, require
+from baracuda_core.base.errors import FormatError, require
 from baracuda_core.formats.mapping import read_json, reading
 
 _NUMBERED = re.compile(r"(.*)-(\d{5})-of-(\d{5,6})(\.\w+)")

@@ -11,10 +11,10 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from baracuda_core.errors import FormatError, require
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.base.errors import FormatError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.formats.mapping import Bytes, reading, viewed
-from baracuda_core.spec import Spec
-from baracuda_core.tensor import Tensor
 
 _ALIGNMENT = 64  # below this, JAX copies a host tensor
 _CHUNK = 1 << 18  # compared at a time, within the L2 cache

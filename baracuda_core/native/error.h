@@ -1,4 +1,4 @@
-// Failures that cross into Python as the classes of baracuda_core.errors.
+// Failures that cross into Python as the classes of baracuda_core.base.errors.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -18,7 +18,7 @@ struct Error : std::runtime_error {
   Error within(const std::string& context) const { return {python_class, context + ": " + what()}; }
 
   void raise() const {
-    PyErr_SetString(nb::module_::import_("baracuda_core.errors").attr(python_class).ptr(), what());
+    PyErr_SetString(nb::module_::import_("baracuda_core.base.errors").attr(python_class).ptr(), what());
   }
 };
 

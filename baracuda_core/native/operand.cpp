@@ -59,7 +59,7 @@ void Operand::read(Stream stream) {
         return read_capsule(request_capsule(object, producer.stream ? nullptr : stream));
       } catch (nb::python_error& error) {
         if (!producer.is_ndarray || !error.matches(PyExc_BufferError)) throw;
-        owner = nb::module_::import_("baracuda_core.tensor").attr("from_ml_dtypes")(object);
+        owner = nb::module_::import_("baracuda_core.api.tensor").attr("from_ml_dtypes")(object);
       }
     }
   } catch (nb::python_error& error) {

@@ -23,7 +23,7 @@ const Producer& Producer::of(nb::handle type) {
   static auto& known = *new std::unordered_map<PyObject*, Producer>;
   if (auto found = known.find(type.ptr()); found != known.end()) return found->second;
   auto derives = [&](nb::handle base) { return PyObject_IsSubclass(type.ptr(), base.ptr()) == 1; };
-  nb::object library = nb::module_::import_("baracuda_core.foreign").attr("library_of")(type);
+  nb::object library = nb::module_::import_("baracuda_core.base.foreign").attr("library_of")(type);
   if (nb::object refusal = library.attr("refusal"); !refusal.is_none())
     throw type_error(nb::cast<const char*>(refusal));
   auto function = [&](const char* name) {

@@ -9,15 +9,15 @@ import numpy as np
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend, NeedsDevice, Refused
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import BaracudaError
+from baracuda_core.base.preference import Preference
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import BaracudaError
-from baracuda_core.formula.functions import cast
+from baracuda_core.ir.functions import cast
 from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.planning.selection import refusal
-from baracuda_core.preference import Preference
-from baracuda_core.spec import VECTOR_BYTES, Spec
 
 # id(target) -> the arguments that are the very same elements; None if it overlaps any in part.
 Aliases = Mapping[int, Collection[str] | None]

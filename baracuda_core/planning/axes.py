@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from baracuda_core.base.errors import BaracudaError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import BaracudaError
-from baracuda_core.geometry import Shape
 from baracuda_core.planning.flat import Flat, flatten, map_tree
 from baracuda_core.planning.inference import Inferred
-from baracuda_core.spec import Spec
 
 if TYPE_CHECKING:
     from baracuda_core.catalog.schema import Batch

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from baracuda_core import geometry
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import UnsupportedError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import UnsupportedError
-from baracuda_core.geometry import Shape
 from baracuda_core.planning.axes import LEADING, Arguments, Axes, as_tuple, descriptions, moved_axes
 from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
 from baracuda_core.planning.namespace import Namespace, leaves
-from baracuda_core.spec import Spec
-from baracuda_core.value import Value
 
 
 class _Joined(NamedTuple):

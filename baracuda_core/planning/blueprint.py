@@ -8,27 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import _native, dtypes, geometry
+from baracuda_core import _native
 from baracuda_core.backends import backend_for
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import CURRENT_STREAM, Call
-from baracuda_core.catalog.op import Op
-from baracuda_core.catalog.signature import Leaves, constant, is_tensor
-from baracuda_core.errors import (
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     BaracudaError,
     UnsupportedError,
 )
-from baracuda_core.log import log
+from baracuda_core.base.log import log
+from baracuda_core.base.preference import Preference
+from baracuda_core.base.spec import Number, Spec, View
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import Leaves, constant, is_tensor
 from baracuda_core.planning import notation
 from baracuda_core.planning.assembly import Assembly, NoSku
 from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import leaves, map_leaves
 from baracuda_core.planning.sharing import Placed, first_overlap
-from baracuda_core.preference import Preference
-from baracuda_core.spec import Number, Spec, View
 
 _INTEGERS = int, np.integer
 _NO_PREFERENCE = Preference()

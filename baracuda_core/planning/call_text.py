@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import syntax
+from baracuda_core.base import syntax
+from baracuda_core.base.dtypes import DType
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import Leaves, constant, is_symbolic
-from baracuda_core.dtypes import DType
 from baracuda_core.planning.flat import Hole, map_tree
 from baracuda_core.planning.inference import bind
 

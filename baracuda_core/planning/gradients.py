@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from typing import Any
 
+from baracuda_core.base.errors import BaracudaError, UnsupportedError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import BaracudaError, UnsupportedError
 from baracuda_core.families.map import entry as formulas
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
 from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves
-from baracuda_core.spec import Spec
-from baracuda_core.value import Value
 
 Grads = Sequence[Value | None]
 

@@ -3,14 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    BaracudaError,
+    RegistryError,
+)
+from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import Leaves, constant
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, BaracudaError, RegistryError
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
-from baracuda_core.spec import Spec, View
-from baracuda_core.value import Value
 
 AS_GIVEN = Leaves(lambda tensor: tensor, constant)
 AS_THEY_ARE = Leaves(lambda tensor: tensor, lambda number: number)

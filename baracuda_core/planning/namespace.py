@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from baracuda_core import catalog
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.trees import leaves as leaves
+from baracuda_core.base.trees import map_leaves as map_leaves
 from baracuda_core.catalog.op import Op
-from baracuda_core.dtypes import DType
-from baracuda_core.formula.parse import split_statics
-from baracuda_core.trees import leaves as leaves
-from baracuda_core.trees import map_leaves as map_leaves
+from baracuda_core.ir.parse import split_statics
 
 
 class Namespace:

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes, syntax
-from baracuda_core.errors import ArgumentValueError
+from baracuda_core.base import dtypes, syntax
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.spec import VECTOR_BYTES, Number, Spec
 from baracuda_core.planning import call_text
-from baracuda_core.spec import VECTOR_BYTES, Number, Spec
 
 _NUMBERS = {"bool": "True", "int": "1", "float": "1.0", "complex": "1j"}
 _MOST_AXES = 32

@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 
 from baracuda_core.backends.protocol import Backend
+from baracuda_core.base.dtypes import DType, float32
+from baracuda_core.base.preference import Precision, Preference
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import DType, float32
-from baracuda_core.preference import Precision, Preference
 
 _MAY_USE_TF32 = ("cublas", "cublaslt", "cusolver", "cudnn")
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from baracuda_core import geometry
+from baracuda_core.base import geometry
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.axes import Axes, Part, descriptions, moved_axes
 from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
-from baracuda_core.spec import Spec
 
 Labels = list[str | None]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import geometry
-from baracuda_core.spec import Spec
-from baracuda_core.tensor import array_at
+from baracuda_core.api.tensor import array_at
+from baracuda_core.base import geometry
+from baracuda_core.base.spec import Spec
 
 _MOST_PAIRS = 2000  # beyond which a map of the memory is quicker
 _MOST_CANDIDATES = 10**6  # of NumPy's search, which is exponential for some strides

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.text.pattern import ANCHOR, CHARACTER, CHOICE, REPEAT, SEQUENCE, Pattern
 from baracuda_core.text.utf8 import Decoder, Decoders
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core.errors import (
+from baracuda_core.base.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     BaracudaError,
     FormatError,
     require,
 )
-from baracuda_core.extras import need
+from baracuda_core.base.extras import need
 
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 # Follows the text that is to be continued. Its space tells whether the template trims that text.

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from baracuda_core.errors import FormatError, UnsupportedError
-from baracuda_core.extras import need
+from baracuda_core.base.errors import FormatError, UnsupportedError
+from baracuda_core.base.extras import need
 from baracuda_core.formats import read_json
 from baracuda_core.text.gguf_vocabulary import SPACE
 from baracuda_core.text.pre_tokenizers import TEKKEN

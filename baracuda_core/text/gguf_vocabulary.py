@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from baracuda_core.errors import FormatError, UnsupportedError
-from baracuda_core.extras import need
+from baracuda_core.base.errors import FormatError, UnsupportedError
+from baracuda_core.base.extras import need
 from baracuda_core.text import pre_tokenizers
 from baracuda_core.text.gguf_special_tokens import CONTROL, UNKNOWN, USER_DEFINED, SpecialTokens
 

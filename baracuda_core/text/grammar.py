@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.syntax import quoted
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.syntax import quoted
 from baracuda_core.text.automaton import STOP, transitions
 from baracuda_core.text.pattern import MalformedError, Pattern
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
 
 MOST_CHARACTERS = 500_000
 MOST_DEPTH = 250

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
 from baracuda_core.text import chat, gguf_vocabulary
 from baracuda_core.text.folder import Folder
 from baracuda_core.text.gguf_special_tokens import UNUSED

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core.extras import need
+from baracuda_core.base.extras import need
 from baracuda_core.text.pattern import MalformedError
 
 _END = 256

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_core import formats
-from baracuda_core.extras import need
+from baracuda_core.base.extras import need
 from baracuda_core.text import Tokenizer
 from models import sentence_modules
 from models.bert_encoder import Bert

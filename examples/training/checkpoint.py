@@ -8,8 +8,8 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.files import publish
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.files import publish
 from training.model import Settings, State
 
 

@@ -1,5 +1,5 @@
 // The functions that formulas may call. Each has a NumPy twin in
-// baracuda_core/formula/functions/. All are accurate to a few ulp; an approximation says so in
+// baracuda_core/ir/functions/. All are accurate to a few ulp; an approximation says so in
 // its name.
 #pragma once
 

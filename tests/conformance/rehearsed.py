@@ -1,7 +1,7 @@
 """A sample planned for a GPU, forward and backward, with nothing run."""
 
-from baracuda_core.precompile.rehearsal import DEVICE, Rehearsal
-from baracuda_core.spec import Spec
+from baracuda_core.api.precompile.rehearsal import DEVICE, Rehearsal
+from baracuda_core.base.spec import Spec
 
 
 def spec_of(tensor):

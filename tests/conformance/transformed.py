@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import baracuda_core as bc
 import baracuda_jax as bj
 import baracuda_torch as bt
-from baracuda_core.core_front import CORE
+from baracuda_core.api.core_front import CORE
 from conformance.runners import (
     Outcome,
     _from_numpy,

@@ -9,10 +9,10 @@ import sys
 import pytest
 
 import baracuda_core as bc
-from baracuda_core import paths
 from baracuda_core.backends.cuda import cache, compiler, libraries
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import paths
 
 SOURCES = sorted(str(path.relative_to(paths.KERNELS)) for path in paths.KERNELS.rglob("*.cu"))
 ELF = b"\x7fELF"

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 
 import baracuda_core as bc
-from baracuda_core import _native, plans, tuning
+from baracuda_core import _native
+from baracuda_core.api import plans, tuning
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
 from baracuda_core.catalog import find
 

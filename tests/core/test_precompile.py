@@ -10,12 +10,12 @@ from typer.testing import CliRunner
 
 import baracuda_core as bc
 from baracuda_core import catalog
+from baracuda_core.api.precompile.survey import Request, logged_calls, survey
 from baracuda_core.backends.cuda import cache, compiler
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu, posing
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.cli import app
 from baracuda_core.planning import notation
-from baracuda_core.precompile.survey import Request, logged_calls, survey
 from conformance.rehearsed import rehearsed
 from conformance.samples import call
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import baracuda_core as bc
-from baracuda_core import paths
 from baracuda_core.backends import serving_host
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.simulator import Simulator, build
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.simulator import Simulator, build
+from baracuda_core.base import paths
 
 
 def launch(tmp_path, body, grid=1, block=64, backwards=False, above=""):

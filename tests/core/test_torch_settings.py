@@ -7,7 +7,8 @@ import torch
 
 import baracuda_core as bc
 import baracuda_torch as bt
-from baracuda_core import catalog, dtypes
+from baracuda_core import catalog
+from baracuda_core.base import dtypes
 from conformance import runners
 from conformance.check import _run_reference
 from test_conformance import typical

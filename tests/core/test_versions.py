@@ -10,8 +10,8 @@ import pytest
 from packaging.requirements import Requirement
 
 import baracuda_core as bc
-from baracuda_core import versions
 from baracuda_core.backends.cuda import libraries
+from baracuda_core.base import versions
 from baracuda_core.cli import doctor
 
 ROOT = Path(__file__).parents[2]

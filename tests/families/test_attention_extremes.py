@@ -12,9 +12,9 @@ import torch.nn.functional as F
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.backends import serving_host
+from baracuda_core.backends.simulator import HOPPER, Simulator
 from baracuda_core.families.attention import cudnn
-from baracuda_core.families.map import elementwise
-from baracuda_core.simulator import HOPPER, Simulator
+from baracuda_core.schedules.formulas import elementwise
 from references import attention_prefill, attention_state
 
 BF16 = torch.bfloat16

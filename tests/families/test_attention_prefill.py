@@ -5,6 +5,7 @@ import torch
 
 import baracuda_core as bc
 import baracuda_torch as bt
+from baracuda_core.base import dtypes
 from baracuda_core.catalog import find
 from conformance.check import check
 from conformance.samples import call, own_samples
@@ -35,7 +36,7 @@ def test_the_widest_float64_heads(device):
 @KERNELS
 @pytest.mark.parametrize("name", ["flash_attention", "scaled_dot_product_attention"])
 def test_variants_on_tensor_cores(device, name):
-    for sample in own_samples(find(name), bc.dtypes.bfloat16)[1:]:
+    for sample in own_samples(find(name), dtypes.bfloat16)[1:]:
         check(find(name), sample, device=device)
 
 

@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import baracuda_torch as bt
-from baracuda_core import catalog, dtypes
+from baracuda_core import catalog
+from baracuda_core.base import dtypes
 from conformance.check import reference_of
 
 MAGNITUDES = (0, 1e-40, 1e-30, 1e-7, 0.5, 1, 2, 2.5, 3, 6, 21, 88.5, 100, 1e7, 1e30, 3e38, math.inf)

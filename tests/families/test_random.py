@@ -11,11 +11,11 @@ from scipy import stats
 
 import baracuda_core as bc
 import references.random
+from baracuda_core.api.core_front import CORE
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.schema import Entry
-from baracuda_core.core_front import CORE
-from baracuda_core.formula.philox import philox
+from baracuda_core.ir.philox import philox
 
 # Counter, key and output of Philox4x32-10, from the known-answer tests of Random123.
 VECTORS = [

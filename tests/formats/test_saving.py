@@ -13,7 +13,7 @@ import torch
 
 import baracuda_core as bc
 from baracuda_core import formats
-from baracuda_core.files import publish
+from baracuda_core.base.files import publish
 
 VALUES = {name: np.arange(50_000, dtype="f4") + n for n, name in enumerate("abc")}
 

@@ -11,10 +11,11 @@ import torch
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core import catalog
+from baracuda_core.api.precompile import rehearsal
 from baracuda_core.backends.cuda import compiler, libraries
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
 from baracuda_core.backends.steps import Kernel, Launch
-from baracuda_core.precompile import rehearsal
+from baracuda_core.base import dtypes
 from conformance.rehearsed import rehearsed
 from conformance.samples import is_skipped, own_samples
 
@@ -35,7 +36,7 @@ def test_no_grid_outgrows_cuda_with_over_65535_of_anything(monkeypatch):
     monkeypatch.setattr(rehearsal, "Blueprint", recorded)
     backend, too_large, planned = AbsentGpu(TYPICAL["sm_90a"]), set(), 0
     for op in catalog.all_ops():
-        dtype = bc.dtypes.float32 if bc.dtypes.float32 in op.dtypes else op.dtypes[0]
+        dtype = dtypes.float32 if dtypes.float32 in op.dtypes else op.dtypes[0]
         found = [] if op.formula else own_samples(op, dtype)
         for sample in [sample for sample in found if not is_skipped(op, sample, dtype)][:1]:
             sizes = {size for tensor in sample.tensors for size in tensor.shape[:2]}

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from baracuda_core import syntax
+from baracuda_core.base import syntax
 
 
 def test_first_calls_of_many_threads():

@@ -13,7 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from baracuda_core import backends, catalog, precompile
+from baracuda_core import backends, catalog
+from baracuda_core.api import precompile
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.cuda.compiler import cubin_for
 from sanitizer import cases, reports, worker

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from baracuda_core import BaracudaError, Preference, catalog, dtypes, paths
+from baracuda_core import BaracudaError, Preference, catalog
 from baracuda_core.backends.cuda.absent import AbsentGpu
+from baracuda_core.base import dtypes, paths
 from conformance.rehearsed import rehearsed
 from conformance.samples import Sample, in_layout, is_skipped, opinfo_samples, own_samples
 from sanitizer.rare import library_samples, rare_samples

@@ -9,9 +9,11 @@ import tomllib
 from collections import defaultdict
 from pathlib import Path
 
-from baracuda_core import catalog, paths, precompile
+from baracuda_core import catalog
+from baracuda_core.api import precompile
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import paths
 from sanitizer import cases
 from skus import batches
 from skus.planned import rows_with_kernels

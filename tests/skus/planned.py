@@ -3,8 +3,9 @@
 from contextlib import suppress
 from itertools import tee
 
-from baracuda_core import BaracudaError, Preference, dtypes
+from baracuda_core import BaracudaError, Preference
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
+from baracuda_core.base import dtypes
 from baracuda_core.cli.browse import sku_rows
 from conformance.rehearsed import rehearsed
 from conformance.samples import is_skipped, opinfo_samples, own_samples, torch_dtype

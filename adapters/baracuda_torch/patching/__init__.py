@@ -5,8 +5,8 @@ import sys
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 
-from baracuda_core import versions
-from baracuda_core.errors import ArgumentTypeError
+from baracuda_core.base import versions
+from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_torch.patching import norms
 from baracuda_torch.patching.classes import (
     Replacement,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import baracuda_torch as bt
-from baracuda_core.errors import BaracudaError
+from baracuda_core.base.errors import BaracudaError
 from baracuda_torch.patching.classes import uncast
 from baracuda_torch.patching.lazy import LazyTensor
 

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from baracuda_core.backends.faults import raise_fault
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.planning.namespace import leaves
 from baracuda_torch.routing.calls import Declined
 from baracuda_torch.routing.table import computes, is_composite, route_of

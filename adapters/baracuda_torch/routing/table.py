@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 import baracuda_torch as bt
-from baracuda_core import catalog, paths
+from baracuda_core import catalog
+from baracuda_core.base import paths
 from baracuda_core.catalog.op import Op
 from baracuda_torch.routing.calls import REDUCTIONS, TRANSLATIONS, decline_if, gradients
 

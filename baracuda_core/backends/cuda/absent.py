@@ -7,7 +7,7 @@ from baracuda_core import _native
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cpu import CpuBackend
 from baracuda_core.backends.protocol import Gpu
-from baracuda_core.errors import ArgumentValueError, BackendError
+from baracuda_core.base.errors import ArgumentValueError, BackendError
 
 # The largest card of each architecture.
 TYPICAL = {

@@ -6,7 +6,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from baracuda_core.files import publish
+from baracuda_core.base.files import publish
 
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32

@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from baracuda_core import paths
 from baracuda_core.backends.cuda import cache as disk
 from baracuda_core.backends.cuda.libraries import bindings, checked, load
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import CompileError
-from baracuda_core.log import log
+from baracuda_core.base import paths
+from baracuda_core.base.errors import CompileError
+from baracuda_core.base.log import log
 
 FLAGS = ("--std=c++20", "-default-device")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)

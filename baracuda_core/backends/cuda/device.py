@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from baracuda_core import _native, forks
+from baracuda_core import _native
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.cuda.absent import posing
@@ -15,7 +15,8 @@ from baracuda_core.backends.cuda.compiler import cubin_for
 from baracuda_core.backends.cuda.libraries import checked
 from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.steps import Callback, Calls, Kernel, Launch
-from baracuda_core.errors import ArgumentValueError, BackendError
+from baracuda_core.base import forks
+from baracuda_core.base.errors import ArgumentValueError, BackendError
 
 _POOL_KEEPS_BYTES = 1 << 30  # beyond this, freed memory goes back to the driver at each sync
 _opening = forks.Lock()

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from baracuda_core.errors import BackendError, OutOfMemoryError
+from baracuda_core.base.errors import BackendError, OutOfMemoryError
 
 DRIVER = "libcuda.so.1"
 # The libraries whose version is CUDA's own.

@@ -4,12 +4,13 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention.problem import require_broadcasts
-from baracuda_core.families.map import Exact, Position, elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _DISTANCE = "d = cast(j - i - offset); distance = -abs(d) if symmetric else d\n"
 

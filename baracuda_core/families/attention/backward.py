@@ -3,12 +3,12 @@
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.attention import flash, prefill
 from baracuda_core.families.attention.prefill import Arguments
 from baracuda_core.families.attention.problem import Options, Problem, Upstream
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def gradients(

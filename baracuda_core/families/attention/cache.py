@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, i64, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.families.attention.problem import require_indices, require_same_dtype
 from baracuda_core.families.fp8.casts import largest
-from baracuda_core.families.rows import row_kernel
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.rows import row_kernel
 
 _THREADS = 256
 Arguments = dict[str, Any]

@@ -4,13 +4,13 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention import flash, merge
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention.problem import Options, Problem
-from baracuda_core.families.map import elementwise
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 
 def infer(q: Spec, prefix_k: Spec, prefix_v: Spec, k: Spec, v: Spec, lengths: Spec | None) -> Spec:

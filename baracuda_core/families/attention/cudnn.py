@@ -7,10 +7,11 @@ kernels stand by after it, and do the call again if it had any.
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import contiguous_strides
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.attention import flash
 from baracuda_core.families.attention.backward import unpacked
@@ -18,9 +19,9 @@ from baracuda_core.families.attention.prefill import problem_of
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn import Graph, add_graph
 from baracuda_core.families.gemm.planner import has_aligned_rows
-from baracuda_core.families.map import Position, elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.geometry import contiguous_strides
+from baracuda_core.ir.operands import Position
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # Multiply-adds in the scores. With fewer, cuDNN saves less than a call through Python costs.
 _MIN_WORK = 2**31

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, require
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention import split_keys
 from baracuda_core.families.attention.problem import UNBOUNDED, Options, Problem
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 Arguments = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from baracuda_core.backends.protocol import Gpu, Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.geometry import ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.base.spec import VECTOR_BYTES
 
 _WARP_COLUMNS = 256  # of the output, which take 128 registers a thread
 _WARP_BYTES = 8192  # of a stage; one warp cannot copy and multiply more in time

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, number, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.attention import host
 from baracuda_core.families.attention.flash_tilings import Tiling, Tilings
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem, Upstream
-from baracuda_core.families.layout import aligned_width
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _SOURCE = "attention/flash.cu"
 _MAX_HEAD_SIZE = 256

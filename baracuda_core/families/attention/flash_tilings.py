@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from baracuda_core.backends.protocol import Gpu, Refused
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES
 
 _TILE_ALIGNMENT = 1024
 _GROUP_ROWS = _GROUP_STEP = 64

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core.dtypes import DType, as_dtype
+from baracuda_core.base.dtypes import DType, as_dtype
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem, Upstream
-from baracuda_core.formula import philox
-from baracuda_core.formula.functions import Array, cast
+from baracuda_core.ir import philox
+from baracuda_core.ir.functions import Array, cast
 
 
 def _span(

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import geometry
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention.problem import require_broadcasts
-from baracuda_core.families.map import elementwise
 from baracuda_core.families.norm.kernel import check_parameters
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.families.rows import matrix, row_kernel, row_layout
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import matrix, row_kernel, row_layout
 
 _SOURCE = "attention/hyper_connection.cu"
 _THREADS = 128

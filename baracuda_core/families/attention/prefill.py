@@ -3,16 +3,16 @@
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, require
 from baracuda_core.families.attention import flash
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention.problem import UNBOUNDED, Options, Problem, window
-from baracuda_core.spec import Spec
-from baracuda_core.value import Value
 
 Arguments = dict[str, Any]
 

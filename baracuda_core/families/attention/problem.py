@@ -6,11 +6,11 @@ Queries, keys and values are [batch, heads, length, size]. With offsets they are
 
 from typing import Any, NamedTuple
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.spec import Spec
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Spec
 
 UNBOUNDED = -1
 

@@ -3,13 +3,13 @@ of the product come out, so nothing is copied."""
 
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention.problem import require_same_dtype
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 _SWAPPED = (0, 2, 1, 3)
 

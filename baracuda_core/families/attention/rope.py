@@ -3,19 +3,20 @@
 from math import prod
 from typing import Any, NamedTuple
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention.problem import require_broadcasts, require_indices
-from baracuda_core.families.map import Exact, Position, Table, elementwise
-from baracuda_core.families.rows import row_kernel
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.schedules.rows import row_kernel
 
 _THREADS = 256
 _GROUP = 2  # heads a thread: 64 bytes in flight

@@ -7,12 +7,13 @@ from baracuda_core.backends.arguments import struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention import cache, rope
 from baracuda_core.families.attention.problem import require_same_dtype
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.schedules.formulas import elementwise
 
 Arguments = dict[str, Any]
 

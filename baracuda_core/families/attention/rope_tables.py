@@ -5,13 +5,14 @@ from math import ceil, floor, log, pi, sqrt
 from types import SimpleNamespace
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.constants import constant_vector
-from baracuda_core.families.map import Position, elementwise
-from baracuda_core.spec import Spec
+from baracuda_core.ir.operands import Position
+from baracuda_core.schedules.formulas import elementwise
 
 # From the arguments and the plain frequencies: the rescaled ones, and the tables' amplitude.
 Rescaled = tuple[list[float], float]

@@ -1,19 +1,19 @@
 """Plans the kernels of kernels_cu/attention/decode.cu, or their NumPy twin."""
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, f32, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Number
 from baracuda_core.families.attention import decode_tilings, flash
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
-from baracuda_core.families.map import elementwise
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Number
+from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.formulas import elementwise
 
 _SOURCE = "attention/decode.cu"
 _LONGEST = 2**30

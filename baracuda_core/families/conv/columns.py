@@ -9,17 +9,17 @@ from math import gcd, prod
 
 import numpy as np
 
-from baracuda_core import dtypes, geometry
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import DType
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.conv.windows import Windows
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array, cast
 
 _SOURCE = "conv/columns.cu"
 _THREADS = 256

@@ -5,8 +5,11 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.conv import cudnn, lowered
 from baracuda_core.families.conv.problem import (
     ROLES,
@@ -17,10 +20,7 @@ from baracuda_core.families.conv.problem import (
 )
 from baracuda_core.families.conv.windows import Windows, per_axis
 from baracuda_core.families.gemm.checks import require_row, require_same_dtype
-from baracuda_core.families.map import elementwise
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 
 def _roles(op: Op) -> tuple[Role, Role]:

@@ -1,14 +1,14 @@
 """Convolutions through cuDNN."""
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.catalog.schema import SkuEntry
-from baracuda_core.dtypes import DType
 from baracuda_core.families.conv.problem import Problem, dense_strides, is_channels_last
 from baracuda_core.families.cudnn import Graph, add_graph
-from baracuda_core.spec import VECTOR_BYTES
 
 # For each result, the frontend's node and the roles of its operands.
 _NODES = {

@@ -2,11 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from baracuda_core import geometry
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import geometry
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.conv.windows import Windows
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
 
 Role = Literal["image", "weight", "features"]
 ROLES: tuple[Role, ...] = ("image", "weight", "features")

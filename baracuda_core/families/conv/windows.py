@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from baracuda_core.errors import ArgumentValueError
-from baracuda_core.geometry import Shape
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.geometry import Shape
 
 
 def per_axis(rank: int, least: int, **given: Shape) -> list[Shape]:

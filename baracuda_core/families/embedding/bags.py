@@ -3,19 +3,20 @@
 from collections.abc import Collection
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.embedding import lookup
 from baracuda_core.families.indexing.combining import MAX, SUM
 from baracuda_core.families.indexing.constants import constant
 from baracuda_core.families.indexing.lookup import require_dtype_of, require_indices
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
-from baracuda_core.families.map import Alarm, Exact, Position, Table, elementwise
-from baracuda_core.families.reduce import reduce, reducers
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir import reducers
+from baracuda_core.ir.operands import Alarm, Exact, Position, Table
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # Offset b of the n that are given; the end of the input follows them.
 _START = """

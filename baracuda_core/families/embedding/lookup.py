@@ -2,20 +2,21 @@
 
 from math import inf
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.errors import ArgumentTypeError, require
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup, require_indices
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
-from baracuda_core.families.map import Exact, Table, elementwise
-from baracuda_core.families.reduce import reduce, reducers
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir import reducers
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def infer(

@@ -3,10 +3,10 @@
 from math import prod
 from typing import NamedTuple
 
-from baracuda_core import geometry
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.geometry import Shape
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import Shape
 
 MAX_RANK = 3
 

@@ -4,13 +4,14 @@ import weakref
 from functools import lru_cache
 from typing import Any
 
-from baracuda_core import _native, dtypes
+from baracuda_core import _native
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import CURRENT_STREAM, Call
-from baracuda_core.errors import BackendError
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import BackendError
 from baracuda_core.families.fft.batch import Batch
 from baracuda_core.families.gemm.cublaslt import DATA_TYPES
 

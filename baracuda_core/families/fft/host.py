@@ -2,9 +2,9 @@
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.geometry import contiguous_strides
 from baracuda_core.families.fft.batch import Batch, Side
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import contiguous_strides
+from baracuda_core.ir.functions import Array
 
 
 def execute(p: Builder, batch: Batch, target: Ref, source: Ref, inverse: bool) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.families.fft.batch import MAX_RANK, Batch, side_of
-from baracuda_core.families.map import elementwise
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.schedules.formulas import elementwise
 
 Engine = Callable[[Builder, Batch, Ref, Ref, bool], None]
 

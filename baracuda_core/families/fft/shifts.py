@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import geometry
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape.shifting import plan_roll
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def _roll(input: Spec, dim: Shape | None, sign: int) -> tuple[Shape, Shape]:

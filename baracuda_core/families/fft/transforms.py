@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.fft import cufft, host
 from baracuda_core.families.fft.passes import Passes, signal_order, signal_strides
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 # The norm under which the opposite transform is this one's adjoint.
 _ADJOINT = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import f32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.rows import as_rows, matrix, row_layout
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Value
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Value
+from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.schedules.rows import as_rows, matrix, row_layout
 
 _SOURCE = "fp8/casts.cu"
 _THREADS = 256

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import require
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.fp8.casts import check_float32, largest
-from baracuda_core.families.map import Position, Table, elementwise
-from baracuda_core.families.reduce import AMAX, reduce
-from baracuda_core.spec import Spec
+from baracuda_core.ir.operands import Position, Table
+from baracuda_core.ir.reducers import AMAX
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def infer(amax_history: Spec, scale: Spec, scale_inv: Spec, dtype: DType, margin: int) -> None:

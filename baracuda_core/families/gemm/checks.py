@@ -1,10 +1,10 @@
 """Checks of a product's arguments, which name the one at fault."""
 
-from baracuda_core import geometry
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Number, Spec
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Number, Spec
 
 
 def require_same_dtype(input: Spec, /, **others: Spec | None) -> None:

@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import _native, dtypes
+from baracuda_core import _native
 from baracuda_core.backends.arguments import Packed, i32, number, packed, pointer
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
+from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import CURRENT_STREAM, ByAddress, Call, per_stream
-from baracuda_core.dtypes import DType
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import VECTOR_BYTES, Number
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
-from baracuda_core.families.layout import aligned_width
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import VECTOR_BYTES, Number
+from baracuda_core.ir.functions import Array
 
 # cudaDataType_t
 DATA_TYPES = {

@@ -9,17 +9,17 @@ from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import geometry
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families.gemm.checks import require_same_dtype
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.subscripts import Labels, read
-from baracuda_core.families.map import elementwise
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 
 class _Term(NamedTuple):

@@ -5,14 +5,14 @@ from typing import NamedTuple
 from baracuda_core.backends.arguments import Packed
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import require
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.map import operands as kinds
-from baracuda_core.formula import to_cuda
-from baracuda_core.geometry import broadcast_strides
-from baracuda_core.spec import Number
-from baracuda_core.value import Ops, Value
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import broadcast_strides
+from baracuda_core.base.spec import Number
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.ir import operands as kinds
+from baracuda_core.ir import to_cuda
+from baracuda_core.schedules.formulas import elementwise
 
 Scalar = Ref | Number
 

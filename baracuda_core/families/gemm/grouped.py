@@ -9,14 +9,14 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.errors import require
 from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.checks import product_shape, require_same_dtype
 from baracuda_core.families.gemm.planner import gemm, has_aligned_rows
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 _CAPACITY = 40  # products a launch: as many as 4 KiB of arguments describe
 _STEP = 64

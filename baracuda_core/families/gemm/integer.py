@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType, int8, int32, uint8
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.dtypes import DType, int8, int32, uint8
-from baracuda_core.errors import require
 from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.checks import (
     product_shape,
@@ -27,10 +29,8 @@ from baracuda_core.families.gemm.epilogue import (
     check_activation,
 )
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.families.map import elementwise
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.formulas import elementwise
 
 _WIDE = (int32, dtypes.float16, dtypes.bfloat16, dtypes.float32)
 

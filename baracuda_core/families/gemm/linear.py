@@ -4,16 +4,16 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.errors import ArgumentValueError
 from baracuda_core.families.gemm.checks import require_broadcasts, require_same_dtype
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.matvec import matvec
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.gemm.small import is_small, small_product
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def infer(input: Spec, weight: Spec, bias: Spec | None) -> Spec:

@@ -1,15 +1,15 @@
 """Our kernel for one row times a large weight. Unlike cuBLASLt's, it fetches its first weights
 while the kernel before it still runs."""
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.planner import has_aligned_rows
-from baracuda_core.spec import VECTOR_BYTES
 
 _UNROLL, _MAX_THREADS = 4, 256
 _MIN_PACKS, _MAX_PACKS = 32, 1 << 16

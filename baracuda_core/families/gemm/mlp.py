@@ -3,12 +3,13 @@ the up projection anyway, so their product costs it one more store."""
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.checks import require_broadcasts, require_same_dtype
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.families.map import elementwise, traits
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.families.map import traits
+from baracuda_core.schedules.formulas import elementwise
 
 # An activation -> its function in formula/definitions.py, and that function's `approximate`.
 _GATES = {

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.gemm import cublaslt
 from baracuda_core.families.gemm.cublaslt import leading_dimension
 from baracuda_core.families.gemm.epilogue import Epilogue
-from baracuda_core.families.layout import aligned_width
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array, cast
 
 _PLAIN = Epilogue()
 _MAX_BATCH = 65535  # some of the library's kernels take the batch from a grid's z

@@ -3,12 +3,14 @@
 from math import prod
 from typing import Any, TypeVar
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.gemm.checks import (
     product_shape,
     require_broadcasts,
@@ -17,8 +19,6 @@ from baracuda_core.families.gemm.checks import (
 )
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Value
 
 V = TypeVar("V", bound=Value)
 

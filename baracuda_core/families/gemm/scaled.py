@@ -1,11 +1,14 @@
 """scaled_mm: products of FP8 matrices."""
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import GROUPS, DType
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import GROUPS, DType
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.checks import (
     product_shape,
     require_dtype,
@@ -13,9 +16,6 @@ from baracuda_core.families.gemm.checks import (
 )
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.planner import gemm
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 _PLAIN = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 _MULTIPLE = 16  # of K and N, for the library's FP8 kernels

@@ -1,14 +1,14 @@
 """Our kernel for small products. A plain launch costs the host a fraction of a cuBLASLt call."""
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.planner import has_aligned_rows
-from baracuda_core.spec import VECTOR_BYTES
 
 _WARPS, _MOST_ROWS_A_WARP, _LOADS_IN_FLIGHT = 4, 8, 16
 _MAX_ROWS, _MAX_FEATURES, _MAX_ROW_BYTES, _MAX_WEIGHT_BYTES = 16, 4096, 8 << 10, 1 << 20

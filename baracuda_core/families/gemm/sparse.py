@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.arguments import Argument
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.checks import require_dtype, require_row, require_same_dtype
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
 
 _SOURCE = "gemm/sparse.cu"
 _MULTIPLE = 16  # of K: a 16-bit word of positions covers as many columns

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.geometry import Shape
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
 
 Labels = tuple[int, ...]  # one for each axis of a tensor
 

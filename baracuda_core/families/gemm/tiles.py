@@ -1,12 +1,12 @@
 """The planner's side of gemm/tiles.cuh, on which our tensor-core kernels stand."""
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.gemm.planner import has_aligned_rows
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES
 
 SIDE, THREADS = 128, 256
 _MAP_BYTES = 128

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from baracuda_core.backends.faults import Fault
+from baracuda_core.base.geometry import Shape
 from baracuda_core.families.indexing.combining import SUM
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import Shape
+from baracuda_core.ir.functions import Array
 
 
 def _each_box(boxes: Array, images: int, scale: float, fault: Fault) -> Iterator[tuple[int, Array]]:

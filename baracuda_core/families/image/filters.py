@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map import Position, Table, elementwise
-from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.ir.operands import Position, Table
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # Kernels of the distance d >= 0, and their radii.
 _TRIANGLE = "maximum(1 - d, 0.0)", 1

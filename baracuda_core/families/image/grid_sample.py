@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
-from baracuda_core.families import layout
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.image.point_taps import PADDINGS, TAPS, corners
 from baracuda_core.families.indexing.combining import widened_sums
 from baracuda_core.families.indexing.lookup import require_dtype_of
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
 
 _SOURCE = "image/grid_sample.cu"
 _THREADS = 256

@@ -5,13 +5,13 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.image.filters import Axis
 from baracuda_core.families.image.memory_format import in_format_of, is_channels_last
 from baracuda_core.families.image.resampling import resample
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 # The filter of each mode, and the numbers of spatial axes that it takes.
 _MODES = {

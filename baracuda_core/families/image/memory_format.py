@@ -1,8 +1,8 @@
 """Image ops give channels-last results for channels-last inputs."""
 
-from baracuda_core import geometry
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.base import geometry
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 
 
 def is_channels_last(input: Spec) -> bool:

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import number
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.compaction import require_size
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
 
 _SOURCE = "image/nms.cu"
 _GROUP = 64

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core.formula.functions import Array
+from baracuda_core.ir.functions import Array
 
 TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}  # along each axis
 PADDINGS = ("zeros", "border", "reflection")

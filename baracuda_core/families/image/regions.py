@@ -4,21 +4,21 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Argument, i32, i64, number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.image import bins
 from baracuda_core.families.indexing.combining import widened_sums
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.map import elementwise
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.formulas import elementwise
 
 _THREADS = 256
 _GROUP = 4  # channels a thread

@@ -5,17 +5,17 @@ from math import prod
 
 import numpy as np
 
-from baracuda_core import geometry
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import float32, promote_types
-from baracuda_core.families import layout
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import float32, promote_types
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.image.filters import Axis, Band, band
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array, cast
 
 _SOURCE = "image/resample.cu"
 _THREADS = 256

@@ -3,16 +3,16 @@
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.image.memory_format import in_format_of
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
 
 _THREADS = 256
 _WOVEN_IN_REGISTERS = (2, 3, 4)

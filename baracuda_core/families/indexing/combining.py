@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, number_dtype
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.families.wide_product import products
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import Number
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import Number
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.wide_product import products
 
 
 class Combine(NamedTuple):

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes, geometry
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import constant, filled
 from baracuda_core.families.indexing.masks import require_mask
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array, cast
 
 _SOURCE = "indexing/compact.cu"
 _THREADS = 256

@@ -4,17 +4,18 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.compaction import require_size
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.lookup import require_dtype_of, require_indices
-from baracuda_core.families.map import Alarm, Exact, elementwise
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Alarm, Exact
+from baracuda_core.schedules.formulas import elementwise
 
 
 def _is_mask(index: Spec) -> bool:

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
-from baracuda_core import dtypes, geometry
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.elements import reduction_of
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 Gradients = dict[str, Value | None]
 # The product of a factor's fellows is that of all nonzero factors, p, over its own, x, unless a

@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
 from baracuda_core.families.indexing.constants import constant, filled
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
 from baracuda_core.families.indexing.scattering import scatter
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.schedules.formulas import elementwise
 
 
 def at_least_1d(ref: Ref) -> Ref:

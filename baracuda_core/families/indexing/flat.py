@@ -5,15 +5,15 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.errors import OutOfRangeError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.errors import OutOfRangeError, require
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
 from baracuda_core.families.indexing.scattering import scatter
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def infer_take(input: Spec, index: Spec) -> Spec:

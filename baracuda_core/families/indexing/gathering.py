@@ -3,9 +3,9 @@
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.indexing.lookup import THREADS, Lookup, walk
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array
 
 
 def gather(p: Builder, output: Ref, table: Ref, lookup: Lookup) -> None:

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes, geometry
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError
-from baracuda_core.families import layout
-from baracuda_core.families.map import Alarm, Position, elementwise
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.operands import Alarm, Position
+from baracuda_core.schedules.formulas import elementwise
 
 THREADS = 256
 _OFFSET = """

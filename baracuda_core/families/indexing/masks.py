@@ -2,15 +2,17 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, require
 from baracuda_core.families.indexing.lookup import require_indices
-from baracuda_core.families.map import Alarm, Exact, Position, elementwise, entry
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.families.map import entry
+from baracuda_core.ir.operands import Alarm, Exact, Position
+from baracuda_core.schedules.formulas import elementwise
 
 
 def require_mask(mask: Spec) -> None:

@@ -7,12 +7,12 @@ from math import prod
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.scattering import scatter
-from baracuda_core.spec import Spec
 
 
 def infer_take(table: Spec, rows: Spec) -> Spec:

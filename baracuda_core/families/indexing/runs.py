@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.base.spec import VECTOR_BYTES, Number
 from baracuda_core.families.indexing.combining import SUM, Combine, scale_argument, total_dtype
-from baracuda_core.families.map import elementwise
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES, Number
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.formulas import elementwise
 
 _SOURCE = "indexing/runs.cu"
 _THREADS = 256

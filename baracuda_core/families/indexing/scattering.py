@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.spec import VECTOR_BYTES, Number
 from baracuda_core.families.indexing.combining import (
     ASSIGN,
     MAX,
@@ -22,9 +23,9 @@ from baracuda_core.families.indexing.combining import (
 from baracuda_core.families.indexing.constants import constant
 from baracuda_core.families.indexing.lookup import THREADS, Lookup, walk
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
-from baracuda_core.families.map import Exact, Position, Table, elementwise
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.spec import VECTOR_BYTES, Number
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.schedules.formulas import elementwise
 
 _SOURCE = "indexing/scatter.cu"
 _UNROLL = 4

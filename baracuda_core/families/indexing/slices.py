@@ -3,19 +3,19 @@
 from collections.abc import Collection
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.elements import at_least_1d
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
 from baracuda_core.families.indexing.scattering import scatter
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Ops, Value
 
 
 def infer_select(input: Spec, dim: int, index: Spec) -> Spec:

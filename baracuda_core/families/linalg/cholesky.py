@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg.matrices import column_major, diagonal, grid, square
 from baracuda_core.families.linalg.status import raise_for
-from baracuda_core.families.map import Exact, Position, elementwise
-from baracuda_core.families.reduce import MIN, reduce
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.ir.reducers import MIN
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def infer(A: Spec, upper: bool) -> Spec:

@@ -6,13 +6,14 @@ import numpy as np
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType, float64, promote_types
+from baracuda_core.base.dtypes import DType, float64, promote_types
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg import lu
 from baracuda_core.families.linalg.matrices import diagonal, grid, identity, square
-from baracuda_core.families.map import Exact, Position, elementwise
-from baracuda_core.families.reduce import MAX, PROD, SUM, reduce
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.ir.reducers import MAX, PROD, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def _precise(A: Spec) -> DType:

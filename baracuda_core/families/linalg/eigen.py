@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg.matrices import column_major, grid, identity, square, workspace
 from baracuda_core.families.linalg.status import (
     NO_CONVERGENCE,
@@ -15,10 +17,9 @@ from baracuda_core.families.linalg.status import (
     require_finite,
     unseen,
 )
-from baracuda_core.families.map import Exact, Position, Table, elementwise
-from baracuda_core.families.reduce import AMAX, reduce
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.ir.reducers import AMAX
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _LOWER = "y = x if i > j else (real(x) if i == j else 0)"
 

@@ -6,14 +6,15 @@ T is the Taylor polynomial of degree 18, evaluated in five products as Bader, Bl
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg.matrices import grid, square, without_tf32
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.families.reduce import MAX, SUM, reduce
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import MAX, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # The 1-norm up to which T's backward error is below the unit roundoff.
 _REACH = {dtypes.float32: 3.01, dtypes.float64: 1.09}

@@ -7,11 +7,11 @@ H_1 ... H_k = I - V T V^H, with T = (I + D triu(V^H V, 1))^-1 D and D = diag(tau
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.checks import require_same_dtype
 from baracuda_core.families.linalg.matrices import column_major, identity, sides, without_tf32
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def _check_reflectors(A: Spec, tau: Spec, name: str) -> None:

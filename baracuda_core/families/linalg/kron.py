@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 
 
 def _pairs(input: Spec, other: Spec) -> list[tuple[int, int]]:

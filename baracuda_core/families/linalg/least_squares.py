@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg import pseudoinverse, svd
 from baracuda_core.families.linalg.matrices import (
     diagonal,
@@ -15,10 +17,9 @@ from baracuda_core.families.linalg.matrices import (
     without_tf32,
 )
 from baracuda_core.families.linalg.status import raise_for
-from baracuda_core.families.map import Exact
-from baracuda_core.families.reduce import MAX, SUM, reduce
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import MAX, SUM
+from baracuda_core.schedules.formulas import reduce
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 _DEFICIENT = "'A' does not have full rank (element {0} of R's diagonal is 0); use driver='gelsd'"

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import _native, dtypes
+from baracuda_core import _native
 from baracuda_core.backends.arguments import Packed, packed, pointer, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.protocol import Backend, Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Call, Frame, per_stream
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import BackendError
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import BackendError
 from baracuda_core.families.gemm.cublaslt import DATA_TYPES
 from baracuda_core.families.linalg.status import fetched
-from baracuda_core.families.map import Position, elementwise
-from baracuda_core.families.map.operands import Operand
+from baracuda_core.ir.operands import Operand, Position
+from baracuda_core.schedules.formulas import elementwise
 
 LETTERS = {"f32": "S", "f64": "D", "c64": "C", "c128": "Z"}
 LOWER = 0  # cublasFillMode_t

@@ -4,19 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import broadcast_shapes, ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg.matrices import column_major, sides, stacked
 from baracuda_core.families.linalg.primitives import infer_getrf
 from baracuda_core.families.linalg.status import deliver, raise_for, unseen
-from baracuda_core.families.map import Exact, Table, elementwise
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import broadcast_shapes, ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.schedules.formulas import elementwise
 
 SINGULAR = "'A' is singular: diagonal element {0} of its factor U is zero"
 _THREADS = 128

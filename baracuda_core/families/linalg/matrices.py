@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.checks import require_same_dtype
-from baracuda_core.families.map import Position
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Position
 
 
 def sides(matrices: Spec, name: str = "A") -> tuple[Shape, int, int]:

@@ -3,12 +3,12 @@
 from math import inf
 from typing import Any
 
-from baracuda_core import dtypes, geometry
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg.matrices import sides
-from baracuda_core.geometry import Shape
-from baracuda_core.value import Ops, Value
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, inf, -inf)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
-from baracuda_core.errors import require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.linalg.matrices import column_major, sides, square
-from baracuda_core.formula.functions import Array
-from baracuda_core.spec import Spec
+from baracuda_core.ir.functions import Array
 
 
 def _routine(name: str, like: Array) -> Any:

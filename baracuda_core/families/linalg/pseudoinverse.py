@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Value
 from baracuda_core.families.linalg.eigen import hermitian_pairs
 from baracuda_core.families.linalg.matrices import sides, square, without_tf32
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.families.reduce import MAX, SUM, reduce
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import MAX, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _THRESHOLD = """
 relative = rtol if rtol is not None else (usual if atol is None else (0 if atol > 0 else usual))

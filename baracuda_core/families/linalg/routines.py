@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32, number
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend, Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import ByAddress, Frame
+from baracuda_core.base import dtypes
 from baracuda_core.families.linalg.libraries import (
     ADJOINT,
     AS_IS,
@@ -31,8 +31,9 @@ from baracuda_core.families.linalg.libraries import (
 )
 from baracuda_core.families.linalg.matrices import diagonal, filled, stacked, workspace
 from baracuda_core.families.linalg.status import fetched
-from baracuda_core.families.map import Exact, Position, elementwise
-from baracuda_core.families.reduce import MAX, MIN, reduce
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.ir.reducers import MAX, MIN
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _JACOBI_BATCHED_SIDE = 32  # the most that gesvdjBatched takes
 _JACOBI_SWEEPS, _STALL_ULPS = 100, 1024

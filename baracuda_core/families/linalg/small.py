@@ -5,8 +5,8 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.families.linalg.matrices import stacked
-from baracuda_core.geometry import ceil_div, next_power_of_two
 
 _THREADS = 128
 _MAX_SIDE = 32

@@ -5,7 +5,9 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg import lu
 from baracuda_core.families.linalg.matrices import (
     column_major,
@@ -15,8 +17,6 @@ from baracuda_core.families.linalg.matrices import (
     square,
 )
 from baracuda_core.families.linalg.status import raise_for
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def _gradients(

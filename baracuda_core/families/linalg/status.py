@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
-from baracuda_core.errors import BackendError, LinAlgError
-from baracuda_core.families.map import Exact
-from baracuda_core.families.reduce import MAX, reduce
-from baracuda_core.formula.functions import Array
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import BackendError, LinAlgError
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import MAX
+from baracuda_core.schedules.formulas import reduce
 
 NO_CONVERGENCE = "the iteration did not converge; the matrix may be too ill-conditioned"
 NOT_FINITE = "the matrix holds non-finite values; remove its NaNs and infinities"

@@ -4,12 +4,12 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.linalg.matrices import column_major, grid, identity, sides
 from baracuda_core.families.linalg.status import NO_CONVERGENCE, raise_for, require_finite
-from baracuda_core.families.map import elementwise
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 _DRIVERS = (None, "gesvd", "gesvdj", "gesvda")
 

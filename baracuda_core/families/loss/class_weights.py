@@ -6,10 +6,10 @@ D = sum_c w_c * n_c, where n_c counts the samples of class c.
 
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def sums_by_class(

@@ -2,16 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.map import Exact, Table, elementwise
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.schedules.formulas import elementwise
 
 # `own` is a sample's share of the mean's divisor.
 OWN_WEIGHT = """

@@ -6,17 +6,17 @@ d cos / da = b / (na * nb) - a * cos / (na * la).
 
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
-from baracuda_core.families.map import elementwise
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _PRODUCTS = ("aa", "ab", "bb")
 _CLAMPED = """

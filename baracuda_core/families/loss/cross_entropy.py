@@ -8,21 +8,22 @@ with mass = sum_c q_c and p = softmax(x).
 from math import prod
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.arguments import number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss import class_weights, classes
 from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
-from baracuda_core.families.map import Position, Table, elementwise
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.families.reduce import SUM, SUM_EXP, reduce
-from baracuda_core.families.rows import as_rows, matrix, row_kernel, row_layout
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Position, Table
+from baracuda_core.ir.reducers import SUM, SUM_EXP
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import as_rows, matrix, row_kernel, row_layout
 
 # Per sample. The first two stay apart, because their sum would lose small losses.
 STATISTICS = ("peak", "log_total", "mass")

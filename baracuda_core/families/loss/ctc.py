@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import float64
-from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import float64
+from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.constants import constant_vector
 from baracuda_core.families.loss import ctc_host
 from baracuda_core.families.loss.classes import check_indices
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 _SOURCE = "loss/ctc.cu"
 _WARP, _THREADS, _MOST_THREADS = 32, 128, 1024

@@ -3,8 +3,8 @@
 import numpy as np
 
 from baracuda_core.backends.faults import Fault
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import Shape
+from baracuda_core.base.geometry import Shape
+from baracuda_core.ir.functions import Array
 
 
 def prepare(

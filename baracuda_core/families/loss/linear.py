@@ -10,19 +10,20 @@ float16 is the exception: its slopes would underflow before a loss scale could l
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss import class_weights, classes, cross_entropy
 from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
 from baracuda_core.families.loss.product_sum import TILE_ROWS, ProductSum
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
-from baracuda_core.families.map import Position, elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Position
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _WORKSPACE_BYTES = 1408 << 20  # for a chunk's logits and dW's float32 sums
 _LEAST_BYTES, _MOST_BYTES = 384 << 20, 1024 << 20  # of logits. Few chunks keep dW's traffic low

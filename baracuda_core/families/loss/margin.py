@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss.class_weights import sums_by_class
 from baracuda_core.families.loss.classes import check_indices, check_weight
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
-from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.schedules.formulas import elementwise
 
 _THREADS = 128
 

@@ -4,14 +4,15 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss import class_weights, classes
 from baracuda_core.families.loss.classes import Targets
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
-from baracuda_core.families.map import Position, Table, elementwise
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Position, Table
+from baracuda_core.schedules.formulas import elementwise
 
 
 def infer(

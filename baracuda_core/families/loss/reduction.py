@@ -5,12 +5,12 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType, float32
-from baracuda_core.errors import ArgumentValueError
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.base.dtypes import DType, float32
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def reduction_of(arguments: dict[str, Any], *also: str) -> str:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import CURRENT_STREAM, Call
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map.planner import elementwise
-from baracuda_core.spec import Spec, View
-from baracuda_core.value import Value
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.value import Value
+from baracuda_core.schedules.formulas import elementwise
 
 
 def infer_astype(input: Spec, dtype: DType) -> Spec:

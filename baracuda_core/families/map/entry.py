@@ -5,19 +5,19 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from baracuda_core import dtypes, geometry, syntax
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry, syntax
+from baracuda_core.base.dtypes import DType, float32, float64
+from baracuda_core.base.errors import ArgumentTypeError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.signature import constant
-from baracuda_core.dtypes import DType, float32, float64
-from baracuda_core.errors import ArgumentTypeError
 from baracuda_core.families.map import traits
-from baracuda_core.families.map.operands import Exact, common_compute
-from baracuda_core.families.map.planner import elementwise
-from baracuda_core.formula.derivative import gradient_formula
-from baracuda_core.formula.parse import Statics, parse, statements
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.derivative import gradient_formula
+from baracuda_core.ir.operands import Exact, common_compute
+from baracuda_core.ir.parse import Statics, parse, statements
+from baracuda_core.schedules.formulas import elementwise
 
 if TYPE_CHECKING:
     from baracuda_core.catalog.op import Op

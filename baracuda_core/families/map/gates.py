@@ -5,15 +5,15 @@ The trait `gate` names a function of formula/definitions.py.
 
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import require
 from baracuda_core.families.map import traits
-from baracuda_core.families.map.planner import elementwise
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 
 def _halves(whole: Ref, dim: int) -> list[Ref]:

@@ -1,11 +1,11 @@
 """pack_bits and unpack_bits. The bytes that share one packed byte are moved as a single word."""
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
-from baracuda_core.families.map.planner import elementwise
-from baracuda_core.spec import Spec
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.schedules.formulas import elementwise
 
 # The product sums copies of the word, shifted so that bit 8i lands on bit 56 + i.
 _PACK = {

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.families.map.planner import elementwise
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 
 def _along_channels(input: Spec, weight: Spec) -> Shape:

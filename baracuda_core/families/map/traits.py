@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.signature import constant
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.formula.parse import Statics
-from baracuda_core.spec import Spec
+from baracuda_core.ir.parse import Statics
 
 if TYPE_CHECKING:
     from baracuda_core.catalog.op import Op

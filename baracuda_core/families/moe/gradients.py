@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from baracuda_core.dtypes import float32
+from baracuda_core.base.dtypes import float32
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def routing(ops: Ops, grad_weights: Value, logits_spec: Spec, ids: Value, weights: Value) -> Any:

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_same_dtype
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.packed import packed_product
@@ -16,8 +18,6 @@ from baracuda_core.families.moe.product import grouped_product
 from baracuda_core.families.moe.routing import check_choices, order_choices
 from baracuda_core.families.quant.gguf import row_length
 from baracuda_core.families.quant.matrix import MAX_SIZE
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def infer(mat_a: Spec, mat_b: Spec, offs: Spec | None, out_dtype: DType | None) -> Spec:

@@ -6,7 +6,7 @@ from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError
+from baracuda_core.base.errors import ArgumentValueError
 
 
 class Routing(NamedTuple):

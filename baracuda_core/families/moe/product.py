@@ -4,19 +4,19 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import index_type
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.gemm.planner import has_aligned_rows
 from baracuda_core.families.gemm.tiles import room_for_maps, suits_copy_engine
-from baracuda_core.families.layout import index_type
 from baracuda_core.families.moe.groups import Groups, Routing, disordered
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array, cast
 
 _LINE_BYTES, _TILE_ALIGNMENT = 128, 1024
 _RING_EXTRA_BYTES = 19 * 1024  # what resident.cu keeps beside the stages

@@ -4,19 +4,19 @@ from math import prod
 
 import numpy as np
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.families.gemm.checks import require_dtype
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.ir.functions import Array, cast
 
 _SOURCE = "moe/routing.cu"
 _THREADS, _ORDER_THREADS, _WARP = 128, 1024, 32

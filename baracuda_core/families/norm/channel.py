@@ -10,16 +10,16 @@ from math import prod
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import index_type
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.families.layout import index_type
-from baracuda_core.families.map import elementwise
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.norm.kernel import by_channel, check_parameters, normalize_rows
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.families.reduce import MOMENTS, SUM, reduce
-from baracuda_core.families.rows import as_rows
-from baracuda_core.spec import Spec
+from baracuda_core.ir.reducers import MOMENTS, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import as_rows
 
 _RUNNING = ("running_mean", "running_var")
 

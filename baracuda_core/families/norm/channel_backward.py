@@ -10,13 +10,13 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.map import elementwise
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.norm.channel import Channels
 from baracuda_core.families.norm.layer import per_row
 from baracuda_core.families.norm.layer_backward import eps_gradient
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 
 def by_group(x: Value, statistic: Value) -> tuple[Value, tuple[int, ...]]:

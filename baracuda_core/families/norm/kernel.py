@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import shape_argument
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.families.layout import shape_argument
-from baracuda_core.families.rows import matrix, row_kernel, row_layout
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.schedules.rows import matrix, row_kernel, row_layout
 
 
 def check_parameters(input: Spec, shape: Shape, parameters: Mapping[str, Spec | None]) -> None:

@@ -2,17 +2,17 @@
 
 from typing import Any, TypeVar
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.map import elementwise
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 from baracuda_core.families.norm.kernel import by_column, check_parameters, normalize_rows
-from baracuda_core.families.reduce import MOMENTS, SUM, reduce
-from baracuda_core.families.rows import as_rows
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Value
+from baracuda_core.ir.reducers import MOMENTS, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import as_rows
 
 Tensor = TypeVar("Tensor", bound=Value)
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map import elementwise
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.norm.layer import per_row
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.families.rows import RowLayout, as_rows, matrix, row_kernel, row_layout
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import RowLayout, as_rows, matrix, row_kernel, row_layout
 
 _REGISTERS_PER_SM = 65536
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries

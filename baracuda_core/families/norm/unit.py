@@ -6,15 +6,15 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.map import Exact, elementwise
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.norm.kernel import by_column, normalize_rows
 from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.families.reduce import reduce
 from baracuda_core.families.reduce.axes import Dims, reduced_axes, reduced_shape
 from baracuda_core.families.reduce.norms import norm_of_order
-from baracuda_core.families.rows import as_rows
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import as_rows
 
 
 def infer(input: Spec, dim: Dims) -> tuple[Spec, Spec]:

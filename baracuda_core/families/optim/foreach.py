@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
-from baracuda_core.dtypes import DType
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.families.uniform import Uniform, uniform
-from baracuda_core.formula import to_cuda, to_numpy
-from baracuda_core.formula.functions import cast
-from baracuda_core.formula.parse import Formula, Statics, parse, split_statics
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
+from baracuda_core.ir import to_cuda, to_numpy
+from baracuda_core.ir.functions import cast
+from baracuda_core.ir.parse import Formula, Statics, parse, split_statics
 
 _SOURCE = "optim/foreach.cu"
 _THREADS = 256

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.families.map import Exact, elementwise
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.optim.foreach import foreach, widest
 from baracuda_core.families.optim.steps import check_floats
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.spec import Spec
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def infer_unscaled(grads: list[Spec]) -> tuple[list[Spec], Spec, Spec]:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import ArgumentTypeError, require
 from baracuda_core.families.optim.foreach import foreach, widest
-from baracuda_core.spec import Spec
 
 # Every rule starts from these. A formula knows a list by the name of the op's parameter.
 _START = """

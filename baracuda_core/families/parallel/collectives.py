@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from baracuda_core.errors import ArgumentTypeError
-from baracuda_core.value import Value
+from baracuda_core.base.errors import ArgumentTypeError
+from baracuda_core.base.value import Value
 
 Values = Sequence[Value]
 Step = Callable[..., Values]

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.checks import require_row, require_same_dtype
 from baracuda_core.families.parallel.collectives import collectives_of
-from baracuda_core.value import Ops, Value
 
 
 def _check(input: Value, weight: Value, bias: Value | None) -> None:

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from baracuda_core.errors import require
+from baracuda_core.base.errors import require
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention import merge
 from baracuda_core.families.attention.backward import gradients
 from baracuda_core.families.attention.problem import Options, Problem, Upstream, window
 from baracuda_core.families.parallel.collectives import Collectives, Values, collectives_of
-from baracuda_core.value import Ops, Value
 
 _TOKENS = 2  # their axis, in the log-sum-exp too
 _MERGED_SUMS = """

@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from math import isnan, prod
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.families.map import RandomBits, elementwise
 from baracuda_core.families.pool import host, launches
 from baracuda_core.families.pool.job import Job, norm_job
 from baracuda_core.families.pool.windows import Axis, axes_of, simplified, taken_dtype
 from baracuda_core.families.random.keys import check_key
-from baracuda_core.families.reduce import AMAX, SUM, reduce
-from baracuda_core.families.reduce.reducers import POOLING_MAX
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import RandomBits
+from baracuda_core.ir.reducers import AMAX, POOLING_MAX, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _MIN_REDUCED_TAPS = 32  # windows of this size are worth several threads each
 

@@ -5,12 +5,12 @@ from math import prod
 
 import numpy as np
 
-from baracuda_core.dtypes import DType
+from baracuda_core.base.dtypes import DType
 from baracuda_core.families.pool.job import Job
 from baracuda_core.families.pool.windows import Axis
-from baracuda_core.formula import to_numpy
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.formula.parse import parse
+from baracuda_core.ir import to_numpy
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.ir.parse import parse
 
 
 def _inside(axis: Axis, taps: Array, margin: int = 0) -> Array:

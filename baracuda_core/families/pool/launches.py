@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from math import prod
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families import layout
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.pool.job import Job
 from baracuda_core.families.pool.windows import MAX_PACK, SAMPLE_LIMIT, Axis, simplified
-from baracuda_core.families.reduce.planner import plain_functor
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.schedules.reduce import plain_functor
 
 _SOURCE = "pool/pool.cu"
 _THREADS = 256

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
 from baracuda_core.catalog.signature import is_symbolic
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import Shape
+from baracuda_core.ir.functions import Array
 
 MAX_PACK = 8
 SAMPLE_LIMIT = 16

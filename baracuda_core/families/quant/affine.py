@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import GROUPS, DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.dtypes import GROUPS, DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype
-from baracuda_core.families.map import Alarm, Exact, elementwise
 from baracuda_core.families.quant.codes import Codes
 from baracuda_core.families.quant.grouping import grouping
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Alarm, Exact
+from baracuda_core.schedules.formulas import elementwise
 
 Arguments = Mapping[str, Any]
 

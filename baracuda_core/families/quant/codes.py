@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from baracuda_core.dtypes import DType, int8, int16, int32, uint8, uint16
-from baracuda_core.errors import ArgumentValueError
+from baracuda_core.base.dtypes import DType, int8, int16, int32, uint8, uint16
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.families.gemm.checks import require_dtype
 
 _EXACT_IN_FLOAT32 = 2**24

@@ -6,20 +6,21 @@ from typing import Any, NamedTuple
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import GROUPS, DType, float32, int32, uint8, uint32
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base.dtypes import GROUPS, DType, float32, int32, uint8, uint32
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.checks import require_dtype
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.map import Exact, Position, elementwise
 from baracuda_core.families.quant.codes import Codes
 from baracuda_core.families.quant.grouping import Grouping, grouping
-from baracuda_core.families.reduce.planner import reduce
-from baracuda_core.families.reduce.reducers import AMAX, AMIN
-from baracuda_core.families.rows import as_rows, matrix, row_layout
-from baracuda_core.formula import to_cuda
-from baracuda_core.formula.parse import parse
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir import to_cuda
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.ir.parse import parse
+from baracuda_core.ir.reducers import AMAX, AMIN
+from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.schedules.reduce import reduce
+from baracuda_core.schedules.rows import as_rows, matrix, row_layout
 
 _LEAST_SCALE = 2.0**-126  # the least normal float32, so that zeros have a finite reciprocal
 _KV_GROUPS = (32, 64, 128)

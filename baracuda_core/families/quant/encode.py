@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.quant.encode_host import ENCODERS, encode
 from baracuda_core.families.quant.gguf_blocks import BLOCKS
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
+from baracuda_core.ir.functions import Array
 
 _THREADS = 128
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from baracuda_core.formula.functions import Array
+from baracuda_core.ir.functions import Array
 
 _F = np.float32
 _TRIALS = 4  # grids on each side of the one that just spans a group, a quarter step apart

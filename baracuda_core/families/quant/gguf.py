@@ -3,15 +3,17 @@
 from math import gcd
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype
-from baracuda_core.families.layout import aligned_width
 from baracuda_core.families.quant import gguf_blocks
 from baracuda_core.families.quant.gguf_blocks import block_of
 from baracuda_core.families.quant.matrix import (
@@ -23,8 +25,6 @@ from baracuda_core.families.quant.matrix import (
     staged_rows_bytes,
 )
 from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
 
 _UNQUANTISED = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16}
 

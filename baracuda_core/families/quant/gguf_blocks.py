@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core.errors import ArgumentValueError
-from baracuda_core.extras import need
-from baracuda_core.formula.functions import Array
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.extras import need
+from baracuda_core.ir.functions import Array
 
 
 class Block(NamedTuple):

@@ -5,11 +5,12 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import DType, int32, int64
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import DType, int32, int64
-from baracuda_core.errors import require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
-from baracuda_core.families.map import Table
 from baracuda_core.families.quant.int4 import (
     Decode,
     Int4Matrix,
@@ -19,8 +20,7 @@ from baracuda_core.families.quant.int4 import (
 )
 from baracuda_core.families.quant.matrix import FLOATS, Tiling
 from baracuda_core.families.quant.products import infer_product, multiply
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Table
 
 
 class GptqMatrix(Int4Matrix):

@@ -3,10 +3,10 @@
 from math import prod
 from typing import NamedTuple
 
-from baracuda_core import geometry
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Number, Spec
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Number, Spec
 
 
 class Grouping(NamedTuple):

@@ -7,18 +7,19 @@ from typing import Any
 
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import divisor_argument
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType, float32, int32, int64
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base.dtypes import DType, float32, int32, int64
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.checks import require_dtype
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.layout import divisor_argument
-from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.families.quant.matrix import FLOATS, MAX_SIZE, WARP_DEPTH, Matrix, Tiling
 from baracuda_core.families.quant.products import input_gradient, weight_gradient
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.schedules.formulas import elementwise
 
 RUN = 16  # weights that a lane decodes with one scale
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import DType, bfloat16, float16, float32, int8
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import DType, bfloat16, float16, float32, int8
-from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_real, require_row
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.integer import int8_product
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.quant.grouping import grouping
-from baracuda_core.spec import Number, Spec
-from baracuda_core.value import Ops, Value
 
 _FLOATS = float16, bfloat16, float32
 _DEEPEST = 2**31 // 128**2 - 1

@@ -10,12 +10,14 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import DType, int32, int64
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import DType, int32, int64
-from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.map import Alarm, Exact, Position, Table, elementwise
 from baracuda_core.families.quant import gptq
 from baracuda_core.families.quant.int4 import (
     RUN,
@@ -25,9 +27,8 @@ from baracuda_core.families.quant.int4 import (
     scales_gradient,
 )
 from baracuda_core.families.quant.products import infer_product, multiply
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Alarm, Exact, Position, Table
+from baracuda_core.schedules.formulas import elementwise
 
 _DEPTH, _WORDS = 64, 128  # of a fragment
 

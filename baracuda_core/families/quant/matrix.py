@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import DType
-from baracuda_core.geometry import ceil_div
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import ceil_div
 
 FLOATS = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 WARP_OUTPUTS, WARP_DEPTH = 16, 256

@@ -4,17 +4,19 @@ from collections.abc import Mapping
 from math import gcd, prod
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, f32, i32, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType, float32, uint8
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.dtypes import DType, float32, uint8
-from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.gemm.checks import require_dtype, require_row
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.layout import aligned_width
-from baracuda_core.families.map import Exact, Position, Table, elementwise
 from baracuda_core.families.quant.matrix import (
     FLOATS,
     MAX_SIZE,
@@ -29,9 +31,8 @@ from baracuda_core.families.quant.products import (
     multiply,
     weight_gradient,
 )
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.schedules.formulas import elementwise
 
 # The NormalFloat table of QLoRA (Dettmers et al., 2023), to float32's precision.
 LEVELS = (

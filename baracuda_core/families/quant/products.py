@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.errors import ArgumentValueError
 from baracuda_core.families.gemm.planner import gemm, has_aligned_rows
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.families.map import elementwise
 from baracuda_core.families.quant.matrix import Matrix, Tiling
 from baracuda_core.families.quant.schedule import schedule
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Value
+from baracuda_core.schedules.formulas import elementwise
 
 # By the size of x's elements. Beyond these, writing the weights out once costs less.
 _MAX_FUSED_ROWS = {2: 128, 4: 32}

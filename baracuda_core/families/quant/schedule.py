@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from baracuda_core.backends.protocol import Gpu, Refused
-from baracuda_core.dtypes import DType, float32
+from baracuda_core.base.dtypes import DType, float32
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.families.quant.matrix import WARP_DEPTH, WARP_OUTPUTS, Matrix, Tiling
-from baracuda_core.geometry import ceil_div, next_power_of_two
 
 _WARPS = 16  # of a processor, which hide the latency of decoding
 _MAX_SPLITS = 4

@@ -1,17 +1,18 @@
 """randperm and multinomial."""
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.families.map import Alarm, RandomBits, elementwise
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.random.discrete import check_holds
 from baracuda_core.families.random.draws import RandomBits64
 from baracuda_core.families.random.keys import check_key
-from baracuda_core.families.reduce import MAX, SUM, reduce
 from baracuda_core.families.shape.creation import sized
-from baracuda_core.spec import Spec
+from baracuda_core.ir.operands import Alarm, RandomBits
+from baracuda_core.ir.reducers import MAX, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # Each category arrives after an exponential time, at its weight's rate; the earliest are drawn.
 # log1p keeps the resolution of short times, which are those that let a rare category win.

@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.map import Alarm, elementwise
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.random.draws import RandomBits64, RandomNormal, bits_for
 from baracuda_core.families.random.keys import check_key
 from baracuda_core.families.shape.creation import sized
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.ir.operands import Alarm
+from baracuda_core.schedules.formulas import elementwise
 
 
 def _parts(ref: Ref) -> Ref:

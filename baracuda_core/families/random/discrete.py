@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.families.map import Alarm, RandomBits, elementwise
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.random.draws import RandomBits64, bits_for
 from baracuda_core.families.random.keys import check_key
 from baracuda_core.families.shape.creation import sized
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.ir.operands import Alarm, RandomBits
+from baracuda_core.schedules.formulas import elementwise
 
 _MAX_NARROW_SPAN = 2**12  # with 32 bits, no value is then favoured by more than 2^-20
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map import RandomBits
-from baracuda_core.formula import philox
-from baracuda_core.formula.functions.random import HEADER, open_interval
-from baracuda_core.geometry import Shape, ceil_div
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.ir import philox
+from baracuda_core.ir.functions.random import HEADER, open_interval
+from baracuda_core.ir.operands import RandomBits
 
 
 class RandomBits64(RandomBits):

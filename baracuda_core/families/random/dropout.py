@@ -4,11 +4,12 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError
-from baracuda_core.families.map import RandomBits, elementwise
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.random.keys import check_key
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import RandomBits
+from baracuda_core.schedules.formulas import elementwise
 
 
 def infer(input: Spec, generator: Spec | None, arguments: dict[str, Any]) -> Spec:

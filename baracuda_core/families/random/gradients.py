@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.map import Position, elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.ir.operands import Position
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # For a gamma draw z, dz/da = -(dF/da) / density. With t = z e^u that is the integral of
 #   z (log z - digamma(a) + u) exp(a u - z (e^u - 1)) du

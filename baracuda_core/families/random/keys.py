@@ -1,11 +1,12 @@
 """The key that a random op draws from, and the op that advances a generator."""
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
-from baracuda_core.families.map import Position, elementwise
-from baracuda_core.spec import Spec
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.ir.operands import Position
+from baracuda_core.schedules.formulas import elementwise
 
 
 def check_key(key: Spec | None) -> None:

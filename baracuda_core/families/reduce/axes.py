@@ -2,11 +2,11 @@
 
 from math import prod
 
-from baracuda_core import geometry
-from baracuda_core.errors import ArgumentValueError, OutOfRangeError
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Value
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 
 Dims = int | Shape | None
 

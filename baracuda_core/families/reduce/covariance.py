@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.families.map import Alarm, elementwise
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.ir.operands import Alarm
+from baracuda_core.schedules.formulas import elementwise
 
 
 def _variables(input: Value) -> Value:

@@ -2,20 +2,21 @@
 
 from typing import Any
 
-from baracuda_core import geometry
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import number
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families import layout
-from baracuda_core.families.map import Exact, Position, Table, elementwise
-from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.reduce.norms import Norm, norm_of_order
-from baracuda_core.families.reduce.planner import plain_functor
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.reduce import plain_functor
 
 _MODES = (
     "use_mm_for_euclid_dist_if_necessary",

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.reduce.axes import Dims, reduced_axes, reduced_shape, with_kept_axes
-from baracuda_core.families.reduce.reducers import SATURATING_SUM_EXP
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import SATURATING_SUM_EXP, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _SHIFT = "0.0 if isinf(peak) else peak"
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.map import Exact, Position, elementwise
 from baracuda_core.families.map.entry import broadcast_like
-from baracuda_core.families.reduce import AMAX, AMIN, MAX, MIN, SUM, reduce
 from baracuda_core.families.reduce.axes import (
     Dims,
     check_not_empty,
@@ -16,9 +17,9 @@ from baracuda_core.families.reduce.axes import (
     reduced_shape,
     with_kept_axes,
 )
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.ir.reducers import AMAX, AMIN, MAX, MIN, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def infer_value(

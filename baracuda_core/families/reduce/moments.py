@@ -4,9 +4,10 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import require
-from baracuda_core.families.reduce import MOMENTS, reduce
 from baracuda_core.families.reduce.axes import (
     Dims,
     reduced_axes,
@@ -14,8 +15,8 @@ from baracuda_core.families.reduce.axes import (
     reduced_shape,
     with_kept_axes,
 )
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.reducers import MOMENTS
+from baracuda_core.schedules.formulas import reduce
 
 
 def _settle(dim: Dims, unbiased: bool | None, correction: float | None) -> tuple[Dims, float]:

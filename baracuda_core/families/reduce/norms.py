@@ -3,13 +3,13 @@
 from math import inf, isinf, isnan
 from typing import Any, NamedTuple
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.map.operands import Input
-from baracuda_core.families.reduce import AMAX, AMIN, SUM, reduce
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.reduce.axes import (
     Dims,
     reduced_axes,
@@ -17,9 +17,9 @@ from baracuda_core.families.reduce.axes import (
     reduced_shape,
     with_kept_axes,
 )
-from baracuda_core.families.reduce.reducers import Reducer
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Input
+from baracuda_core.ir.reducers import AMAX, AMIN, SUM, Reducer
+from baracuda_core.schedules.formulas import reduce
 
 
 class Norm(NamedTuple):

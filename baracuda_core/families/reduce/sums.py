@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.dtypes import DType
-from baracuda_core.errors import ArgumentValueError
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.families.reduce import PROD, SUM, reduce
 from baracuda_core.families.reduce.axes import (
     Dims,
     reduced_axes,
@@ -17,9 +18,9 @@ from baracuda_core.families.reduce.axes import (
     reduced_shape,
     with_kept_axes,
 )
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import PROD, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _REDUCERS = {"sum": SUM, "product": PROD}  # by the trait `takes`
 

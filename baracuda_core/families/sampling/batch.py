@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 
 _MOST_TOKENS = 2**30  # kernels count them in 32 bits
 

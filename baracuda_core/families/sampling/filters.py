@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.rows import as_rows
+from baracuda_core.base import dtypes
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.sampling import penalty, urn
 from baracuda_core.families.sampling.batch import batch_of, by_row, check_per_row, flat_rows
 from baracuda_core.families.sort.items import Ranking
 from baracuda_core.families.sort.selection import plan_rank
 from baracuda_core.families.uniform import uniform
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.spec import Spec
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.schedules.rows import as_rows
 
 # In the kernel's order: the names that a parameter goes by, and the value that turns it off.
 _FILTERS = {("k", "top_k"): 0, ("p", "top_p"): 1, ("min_p",): 0, ("temperature",): 1}

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.lookup import Lookup, require_indices
 from baracuda_core.families.indexing.scattering import scatter
-from baracuda_core.families.map import elementwise
 from baracuda_core.families.sampling.batch import batch_of, by_row, check_per_row, flat_rows
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.schedules.formulas import elementwise
 
 _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 _PADDED = "maximum(i, 0), count if i >= 0 else 0"

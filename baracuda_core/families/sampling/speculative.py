@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
-from baracuda_core.errors import require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.indexing.lookup import require_dtype_of, require_indices
 from baracuda_core.families.sampling import urn
 from baracuda_core.families.sampling.batch import batch_of
-from baracuda_core.formula.functions import cast
-from baracuda_core.spec import Spec
+from baracuda_core.ir.functions import cast
 
 
 def infer(

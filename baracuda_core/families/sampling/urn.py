@@ -4,19 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Argument, Packed, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
-from baracuda_core.families.layout import aligned_width
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import Shape, ceil_div, next_power_of_two
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.sampling.batch import by_row, check_per_row
 from baracuda_core.families.uniform import uniform
-from baracuda_core.formula.functions import Array
-from baracuda_core.formula.philox import philox
-from baracuda_core.geometry import Shape, ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.philox import philox
 
 _STRETCH = 1024
 _MOST_CHUNKS = 1024

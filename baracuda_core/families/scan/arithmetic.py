@@ -1,21 +1,21 @@
 """cumsum and cumprod."""
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map import Exact
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.reduce.sums import accumulated, elements
-from baracuda_core.families.scan import scan
-from baracuda_core.families.scan.scanners import (
+from baracuda_core.ir.operands import Exact
+from baracuda_core.schedules.scan import scan
+from baracuda_core.schedules.scanners import (
     RUNNING_PRODUCT,
     RUNNING_SUM,
     WIDE_AFFINE,
     WIDE_PRODUCT,
     Scanner,
 )
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def infer(input: Spec, dim: int, dtype: DType | None) -> Spec:

@@ -1,12 +1,12 @@
 """logcumsumexp. A sum of exponentials is carried as weight * exp(peak), with a real peak."""
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.scan import scan
-from baracuda_core.families.scan.scanners import SCALED_SUM
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.base import geometry
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.schedules.scan import scan
+from baracuda_core.schedules.scanners import SCALED_SUM
 
 _TERM = "real(x), exp(imag(x) * 1j) if kind == 'complex' else 1"
 

@@ -1,14 +1,14 @@
 """cummax and cummin. The trait `greatest` tells them apart."""
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.map import Exact, Position
-from baracuda_core.families.scan import scan
-from baracuda_core.families.scan.scanners import RECORD_HIGH, RECORD_LOW, RUN_SUM
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.schedules.scan import scan
+from baracuda_core.schedules.scanners import RECORD_HIGH, RECORD_LOW, RUN_SUM
 
 
 def infer(input: Spec, dim: int) -> tuple[Spec, Spec]:

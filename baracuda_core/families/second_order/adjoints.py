@@ -4,13 +4,13 @@ from collections.abc import Collection
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.loss.class_weights import sums_by_class
 from baracuda_core.families.loss.classes import class_axis
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def gathered(ops: Ops, grad: Value, indices: Value, dim: int) -> Any:

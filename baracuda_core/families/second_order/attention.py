@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from baracuda_core.errors import UnsupportedError
+from baracuda_core.base.errors import UnsupportedError
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.attention.backward import unpacked
 from baracuda_core.families.attention.problem import UNBOUNDED
-from baracuda_core.value import Ops, Value
 
 _SCORES = """
 ahead = j - i - (keys - queries if from_end else 0)

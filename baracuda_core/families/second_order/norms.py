@@ -3,13 +3,13 @@
 from math import prod
 from typing import Any
 
-from baracuda_core.dtypes import DType
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.norm.channel_backward import by_group
 from baracuda_core.families.norm.layer import per_row
 from baracuda_core.families.norm.layer_backward import STANDARDIZED
 from baracuda_core.families.reduce import norms
 from baracuda_core.families.reduce.axes import Dims
-from baracuda_core.value import Ops, Value
 
 
 def _through_statistics(ops: Ops, x: Value, count: int, **statistics: Value | None) -> Any:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.linalg.matrices import identity
-from baracuda_core.value import Ops, Value
 
 
 def product(ops: Ops, grad: Value, input: Value) -> Any:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from baracuda_core import geometry
-from baracuda_core.dtypes import DType
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss.classes import class_axis
 from baracuda_core.families.reduce.norms import norm_of_order
 from baracuda_core.families.softmax.softmax import axis_of
-from baracuda_core.value import Ops, Value
 
 
 def softmax(ops: Ops, grad: Value, result: Value, dim: int | None, of: str, dtype: DType) -> Any:

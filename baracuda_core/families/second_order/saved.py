@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from baracuda_core.base.errors import UnsupportedError
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import UnsupportedError
 from baracuda_core.families.gemm import linear
 from baracuda_core.families.loss import pointwise
 from baracuda_core.families.loss.class_weights import sums_by_class
 from baracuda_core.families.reduce import exponential, moments, norms, sums
 from baracuda_core.families.reduce.axes import Dims
 from baracuda_core.families.softmax import gumbel
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def vector_norm(

@@ -3,20 +3,21 @@
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.errors import ArgumentValueError, require
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.constants import constant, filled
 from baracuda_core.families.indexing.lookup import Lookup, require_indices
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact
+from baracuda_core.schedules.formulas import elementwise
 
 _MODES = (None, "drop", "fill", "promise_in_bounds", "clip")
 

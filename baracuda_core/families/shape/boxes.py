@@ -3,18 +3,18 @@
 from math import prod
 from typing import Any
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.families import layout
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape import words
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
 
 
 def _check(operand: Spec, box: Shape, name: str, start_indices: Any) -> None:

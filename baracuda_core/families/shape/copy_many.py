@@ -6,13 +6,13 @@ from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families import layout
+from baracuda_core.base.geometry import ceil_div
 from baracuda_core.families.shape import words
-from baracuda_core.geometry import ceil_div
 
 _CAPACITIES = 8, 64  # parts a launch; the larger fills the 4 KB of kernel arguments
 _SMALL_BYTES = 2**18  # below this a launch costs more than narrow or scattered accesses do

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 from baracuda_core.families.shape.copy_many import copy_many
-from baracuda_core.spec import Spec
-from baracuda_core.value import Value
 
 
 def _joins(tensor: Spec) -> bool:

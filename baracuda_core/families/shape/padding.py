@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentValueError, require
-from baracuda_core.families import layout
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape import remap, words
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
 
 
 def _by_axis(pad: Shape, rank: int) -> list[tuple[int, int]]:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families import layout
-from baracuda_core.families.map import elementwise
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.shape import words
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.formulas import elementwise
 
 SOURCE = "shape/remap.cu"
 MODES = ("constant", "reflect", "replicate", "circular")

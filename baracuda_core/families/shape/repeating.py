@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.signature import is_symbolic
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup
-from baracuda_core.families.map import Alarm, Position, elementwise
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Alarm, Position
+from baracuda_core.schedules.formulas import elementwise
 
 
 def _tiling(input: Spec, dims: Shape) -> list[tuple[int, int]]:

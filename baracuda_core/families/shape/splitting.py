@@ -3,12 +3,12 @@
 from itertools import accumulate
 from typing import Any
 
-from baracuda_core import geometry
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape.views import narrow
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec, View
-from baracuda_core.value import Ops, Value
 
 
 def _length(tensor: Spec, dim: int) -> int:

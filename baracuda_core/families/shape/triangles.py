@@ -3,17 +3,18 @@
 from math import prod
 from typing import Any
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
-from baracuda_core.families import layout
-from baracuda_core.families.map import Exact, Position, elementwise
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape import words
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.schedules.formulas import elementwise
 
 
 def infer(input: Spec) -> Spec:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.trees import leaves
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape.padding import pad_axis
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec, View
-from baracuda_core.trees import leaves
-from baracuda_core.value import Ops, Value
 
 
 def plan(p: Builder, op: Any, arguments: dict[str, Any], output: Ref | list[Ref]) -> None:

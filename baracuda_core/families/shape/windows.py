@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentValueError, require
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape.copy_many import copy_many
 from baracuda_core.families.shape.padding import pad_axis
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def infer_unfold(input: Spec, dimension: int, size: int, step: int) -> Spec:

@@ -1,11 +1,11 @@
 """Tensors as raw words, for kernels that only move them."""
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.families import layout
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import VECTOR_BYTES
 
 THREADS = 256
 _BYTES_IN_FLIGHT = 32  # a thread

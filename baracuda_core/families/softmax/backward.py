@@ -5,15 +5,16 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map import Exact, elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.families.rows import as_rows, matrix, row_kernel, row_layout, trailing_from
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.softmax.softmax import SOURCE, axis_of, statistic
-from baracuda_core.formula import to_cuda
-from baracuda_core.formula.parse import parse
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir import to_cuda
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.parse import parse
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import as_rows, matrix, row_kernel, row_layout, trailing_from
 
 # The term that is summed, and dx. A complex term carries two sums.
 _RULES = {

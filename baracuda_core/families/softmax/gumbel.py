@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.map import Exact, Position, RandomBits, elementwise
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.random.keys import check_key
-from baracuda_core.families.reduce import MAX, reduce
 from baracuda_core.families.softmax.softmax import statistic
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.operands import Exact, Position, RandomBits
+from baracuda_core.ir.reducers import MAX
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # u is the middle of one of 2^23 equal cells: never 0 or 1, so the noise is finite.
 _NOISY = f"u = (cast(bits >> 9) + 0.5) * {2.0**-23}; (x - log(-log(u))) / tau"

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.reduce import SUM_EXP, reduce
-from baracuda_core.families.rows import as_rows, matrix, row_kernel, row_layout, trailing_from
-from baracuda_core.spec import Spec
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import Spec
+from baracuda_core.ir.reducers import SUM_EXP
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.rows import as_rows, matrix, row_kernel, row_layout, trailing_from
 
 SOURCE = "softmax/softmax.cu"
 

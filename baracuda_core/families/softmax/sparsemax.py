@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.families.rows import as_rows, matrix, row_kernel, row_layout
+from baracuda_core.base import geometry
 from baracuda_core.families.softmax.softmax import SOURCE
-from baracuda_core.formula.functions import Array
+from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.rows import as_rows, matrix, row_kernel, row_layout
 
 
 def on_host(input: Array, dim: int) -> Any:

@@ -3,8 +3,8 @@
 from baracuda_core.backends.arguments import Packed, i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families.scan.planner import mailboxes
-from baracuda_core.geometry import ceil_div
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.schedules.scan import mailboxes
 
 _THREADS = 256
 _ITEMS = 16

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Sku
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError, require
-from baracuda_core.families.map import Alarm, Exact, Position, elementwise
-from baracuda_core.families.reduce import AMAX, AMIN, SUM, reduce
 from baracuda_core.families.sort.tally import Binner, tally
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.operands import Alarm, Exact, Position
+from baracuda_core.ir.reducers import AMAX, AMIN, SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 Range = tuple[float, ...] | None
 # Edge i of n + 1, counted from the nearer end so that both ends are exact.

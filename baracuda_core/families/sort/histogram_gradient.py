@@ -6,8 +6,8 @@ given, or spread between the data's extremes, and a density is divided by their 
 
 from typing import Any
 
-from baracuda_core import dtypes
-from baracuda_core.value import Ops, Value
+from baracuda_core.base import dtypes
+from baracuda_core.base.value import Ops, Value
 
 
 def _cells(ops: Ops, coordinates: list[Value], edges: list[Value]) -> Any:

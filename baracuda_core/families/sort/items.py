@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import DType
-from baracuda_core.geometry import ceil_div
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import ceil_div
 
 _U32_LENGTHS = 2**30 - 2**16  # a sweep keeps two flags beside a rank, and pads its last tile
 _LONGEST_SEGMENT = 2**30  # a block counts in 32 bits

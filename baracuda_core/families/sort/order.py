@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.combining import ASSIGN
 from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.families.sort.ranks import take_ranks
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
 
 
 def length_along(input: Spec, dim: int) -> int:

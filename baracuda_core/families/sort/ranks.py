@@ -4,13 +4,13 @@ from math import prod
 
 import numpy as np
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
 from baracuda_core.families.sort.items import Ranking
 from baracuda_core.families.sort.selection import plan_first, plan_rank
 from baracuda_core.families.sort.sorting import LONGEST_NETWORK, plan_sort
-from baracuda_core.formula.functions import Array, cast
+from baracuda_core.ir.functions import Array, cast
 
 
 def as_matrix(ref: Ref, dim: int) -> Ref:

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes
+from baracuda_core.backends import layout
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import ArgumentTypeError, require
-from baracuda_core.families import layout
-from baracuda_core.families.map import Exact, Table, elementwise
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import Spec
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.schedules.formulas import elementwise
 
 _THREADS = 512
 _SEARCHES = 4

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families.map import Exact, Table, elementwise
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.families.sort.compaction import compact
 from baracuda_core.families.sort.items import Ranking, split
 from baracuda_core.families.sort.sorting import block_tile, plan_sort
-from baracuda_core.geometry import ceil_div, next_power_of_two
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.schedules.formulas import elementwise
 
 _THREADS = 256
 _BIN_BITS = 11

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from baracuda_core import dtypes
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.families.sort.items import Ranking, split
-from baracuda_core.geometry import ceil_div, next_power_of_two
 
 LONGEST_NETWORK = 256
 _NETWORK_THREADS = 128

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from baracuda_core import dtypes
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import OutOfRangeError, require
-from baracuda_core.families.map import Exact, Position, Table, elementwise
-from baracuda_core.families.reduce import MAX, reduce
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import OutOfRangeError, require
+from baracuda_core.base.spec import Spec
 from baracuda_core.families.reduce.axes import reduced_shape
 from baracuda_core.families.sort.order import length_along
 from baracuda_core.families.sort.ranks import as_matrix, sorted_rows, take_ranks
 from baracuda_core.families.sort.search import search_rows
-from baracuda_core.spec import Spec
+from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.ir.reducers import MAX
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def infer(input: Spec, dim: int | None, keepdim: bool) -> tuple[Spec, Spec | None]:

@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core import dtypes, geometry
 from baracuda_core.backends.arguments import struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import require
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Counted, Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.errors import require
-from baracuda_core.families.map import Exact, Table, elementwise
-from baracuda_core.families.reduce import SUM, reduce
 from baracuda_core.families.sort.compaction import compact
 from baracuda_core.families.sort.order import length_along
 from baracuda_core.families.sort.ranks import sorted_rows, take_ranks
 from baracuda_core.families.sort.search import search_rows
-from baracuda_core.formula.functions import Array, cast
-from baracuda_core.spec import Spec
-from baracuda_core.value import Counted, Ops, Value
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def count(

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.errors import require
-from baracuda_core.families import layout
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.ssm.operands import check_rank, check_same_dtype, check_shapes, strided
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div
-from baracuda_core.spec import VECTOR_BYTES, Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _THREADS = 256
 _STEPS = 8  # for a thread whose packs run across channels; more would spill its window

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families import layout
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.families.scan import scan
-from baracuda_core.families.scan.scanners import AFFINE
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.ssm.operands import strided
-from baracuda_core.formula.functions import Array
-from baracuda_core.geometry import ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES
+from baracuda_core.ir.functions import Array
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.scan import scan
+from baracuda_core.schedules.scanners import AFFINE
 
 STEPS = 64  # in a tile
 _THREADS = 128

@@ -5,9 +5,9 @@ from typing import Any
 
 from baracuda_core.backends.arguments import Packed, i64, struct
 from baracuda_core.backends.ref import Ref
-from baracuda_core.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.geometry import Shape
-from baracuda_core.spec import Spec
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.geometry import Shape
+from baracuda_core.base.spec import Spec
 
 
 def check_rank(name: str, tensor: Spec, *layouts: str) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.families import layout
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.reduce import SUM, reduce
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.ssm import selective_host as host
 from baracuda_core.families.ssm.operands import (
     check_groups,
@@ -20,9 +21,8 @@ from baracuda_core.families.ssm.operands import (
 )
 from baracuda_core.families.ssm.selective_host import TILE, Problem
 from baracuda_core.families.ssm.step import step
-from baracuda_core.geometry import ceil_div, next_power_of_two
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _SOURCE = "ssm/selective_scan.cu"
 _THREADS = 256

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core.families.scan.scanners import AFFINE
-from baracuda_core.formula.functions import Array
+from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.scanners import AFFINE
 
 TILE = 256  # steps between checkpoints
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.dtypes import float32, float64
-from baracuda_core.errors import require
-from baracuda_core.families.map import elementwise
-from baracuda_core.families.reduce import SUM, reduce
-from baracuda_core.families.scan import scan
-from baracuda_core.families.scan.scanners import AFFINE
+from baracuda_core.base.dtypes import float32, float64
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.ssm.linear_attention import STEPS, Sweeps
 from baracuda_core.families.ssm.operands import (
     check_groups,
@@ -20,9 +19,10 @@ from baracuda_core.families.ssm.operands import (
     check_shapes,
 )
 from baracuda_core.families.ssm.step import step
-from baracuda_core.geometry import Shape, ceil_div
-from baracuda_core.spec import Spec
-from baracuda_core.value import Ops, Value
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.scan import scan
+from baracuda_core.schedules.scanners import AFFINE
 
 _TENSORS = "x", "dt", "A", "B", "C", "D", "dt_bias", "initial_state"
 _BLOCKS_PER_SM = 6  # that segments aim for: a few waves

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from math import inf
 
+from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.dtypes import float64
-from baracuda_core.families import layout
+from baracuda_core.base.dtypes import float64
+from baracuda_core.base.geometry import Shape, ceil_div, next_power_of_two
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.ssm.operands import strided
-from baracuda_core.geometry import Shape, ceil_div, next_power_of_two
-from baracuda_core.spec import VECTOR_BYTES
 
 _THREADS = 256
 _MAX_LANES = 8  # with full packs, they move a whole 128-byte line

@@ -1,0 +1,1 @@
+"""What users call: tensors, fronts, plans, pullbacks, fused functions, graphs and streams."""

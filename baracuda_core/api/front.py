@@ -1,0 +1,276 @@
+"""What the core and each adapter share: a function for every op, over the native call path."""
+
+import linecache
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+from baracuda_core import _native, catalog
+from baracuda_core.api import tuning
+from baracuda_core.api.pullback import Pullback
+from baracuda_core.backends.ref import Ref
+from baracuda_core.base import forks
+from baracuda_core.base.errors import BaracudaError
+from baracuda_core.base.preference import Preference
+from baracuda_core.base.spec import Spec, View, as_device, ordinal_of
+from baracuda_core.base.value import Counted, Value
+from baracuda_core.catalog import signature
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import Leaves
+from baracuda_core.catalog.surface import SUBMODULES, Surface, docstring
+from baracuda_core.planning.blueprint import Blueprint, Seen
+from baracuda_core.planning.flat import flatten, flatten_arguments
+from baracuda_core.planning.inference import as_value, bind, blame, infer
+from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
+
+Values = Sequence[Any]
+# make(tensor argument `source` unless it is -1, *arguments); the last arguments go by `keywords`.
+Maker = tuple[int, Callable[..., Any] | None, tuple[Any, ...], tuple[str, ...]]
+
+
+class Front:
+    """One framework's way into the core. A subclass says how its tensors are made and read."""
+
+    surface: Surface
+    framework: _native.Framework | None = None
+
+    def __init__(self) -> None:
+        self._dispatchers: dict[tuple[Op, bool, bool], Callable[..., Any]] = {}
+
+    def spec(self, tensor: Any) -> Spec:
+        raise NotImplementedError
+
+    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker | None:
+        """How to allocate a result. None asks for a bc.Tensor."""
+        raise NotImplementedError
+
+    def view(self, base: Any, view: View) -> Any:
+        raise NotImplementedError
+
+    def default_device(self) -> Any:
+        raise NotImplementedError
+
+    def random_key(self, generator: Any, device: str, beside: Any) -> Any:
+        """Four fresh 32-bit words on `device`. `beside` is one of the call's tensors, or None."""
+        raise NotImplementedError
+
+    def item(self, tensor: Any) -> Any:
+        return tensor.item()
+
+    def results(
+        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+    ) -> list[Any]:
+        """One entry for each of `op.results`, for arguments that are `prepared`."""
+        results: list[Any] = self.dispatcher(op, True, saved)(*values, prefer, out)
+        return results
+
+    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        """The general path, which any call may take."""
+        values, made = self._prepared(op, values, prefer)
+        if made and out is None:
+            return op.public([value and value.data for value in made()])
+        return op.public(self.results(op, values, prefer, False, out))
+
+    def across_ranks(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        """No plan holds a transfer, so a parallel op's composite runs call by call."""
+        *others, group = values
+        infer(op, [*others, None], self.spec)  # a bad call fails before any rank waits for it
+        ops = self.namespace(prefer)
+        try:
+            arguments = bind(op, values, Leaves(ops.wrap, lambda number: number))
+            arguments.update(group=self.collectives(group, ops), ops=ops)
+            result = op.composite(arguments)
+        except BaracudaError as error:
+            raise blame(op, error) from None
+        if out is None:
+            return result.data
+        return self.call(catalog.find("astype"), (result.data, result.dtype), prefer, out)
+
+    def collectives(self, group: Any, ops: "FrontOps") -> Any:
+        """The framework's group as a `families.parallel.collectives.Collectives`."""
+        return group
+
+    def prepared(self, op: Op, values: Values, prefer: Preference | None) -> Values:
+        """Settles what a plan cannot: the default device, a random key, a size from the data."""
+        return self._prepared(op, values, prefer)[0]
+
+    def _prepared(
+        self, op: Op, values: Values, prefer: Preference | None
+    ) -> tuple[Values, Callable[[], Sequence[Value | None]] | None]:
+        """With a way to the results, if counting has done the op's work."""
+        if not needs_preparing(op):
+            return values, None
+        named, made = dict(zip(op.names, values)), None
+        generators = [parameter.name for parameter in op.of_type("Generator")]
+        ops, size = self.namespace(prefer), op.entry.dynamic_size
+        try:
+            others = [None if name in generators else value for name, value in named.items()]
+            bound = bind(op, others, Leaves(ops.wrap, lambda number: number))
+            tensors = [v for v in leaves([*bound.values()]) if isinstance(v, Value)]
+            first = min(tensors, key=lambda tensor: tensor.device == "cpu", default=None)
+            device, beside = (first.device, first.data) if first else (bound.get("device"), None)
+            if device is None:
+                device = named["device"] = as_device(self.default_device())
+            for name in generators:
+                named[name] = (
+                    self.random_key(named[name], device, beside) if op.is_stateful(bound) else None
+                )
+            if size and size.is_open(named[size.parameter]):
+                counted = op.count({**bound, "op": op, "ops": ops})
+                counted, finish = counted if isinstance(counted, Counted) else (counted, None)
+                found = self.item(counted.data) if isinstance(counted, Value) else counted
+                named[size.parameter] = found
+                made = partial(finish, found) if finish and type(found) is int else None
+        except BaracudaError as error:
+            raise blame(op, error) from None
+        return [named[name] for name in op.names], made
+
+    def namespace(self, prefer: Preference | None) -> "FrontOps":
+        return FrontOps(self, prefer and prefer._replace(choice=None))
+
+    def vjp(
+        self, op: Op, values: Values, prefer: Preference | None, wrt: Collection[str] | None = None
+    ) -> tuple[Any, Callable[..., Any]]:
+        """For fronts with no autograd of their own."""
+        values = self.prepared(op, values, prefer)
+        made = self.results(op, values, prefer, op.differentiable)
+        arguments, results = flatten_arguments(op, values), flatten(op.results, made)
+        return op.public(made), Pullback(op, arguments, results, wrt, self.namespace(prefer))
+
+    def dispatcher(self, op: Op, listed: bool = False, saved: bool = False) -> Callable[..., Any]:
+        """(*values, prefer, out) -> the public result or, if `listed`, all of `op.results`."""
+        key = op, listed, saved
+        if key not in self._dispatchers:
+            self._dispatchers[key] = self.new_dispatcher(op, partial(self.resolve, *key))
+        return self._dispatchers[key]
+
+    def new_dispatcher(self, op: Op, resolve: Callable[..., _native.Plan]) -> Callable[..., Any]:
+        keyings = [*(p.keying for p in op.parameters), signature.STATIC, signature.RUNTIME]
+        names = [*op.names, "prefer", "out"]
+        mutates = [name in op.entry.mutates for name in names] if op.entry.mutates else []
+        made = _native.Dispatcher(op.name, names, keyings, mutates, resolve, self.framework)
+        return made.builtin()
+
+    def resolve(
+        self, op: Op, listed: bool, saved: bool, arguments: Values, described: Values
+    ) -> _native.Plan:
+        """Called by the native dispatcher on a cache miss."""
+        *values, prefer, out = arguments
+
+        def plan_with(prefer: Preference | None) -> Blueprint:
+            unseen = (Seen(Ref.described(layout), *flags) for layout, *flags in described)
+            return Blueprint(op, values, lambda _: next(unseen), prefer, out, saved)
+
+        with forks.held_off():
+            blueprint = tuning.tuned(plan_with, prefer)
+            program = blueprint.program()
+        results, inputs = flatten(op.results, blueprint.results), blueprint.inputs
+
+        gather: Callable[..., Any] | None = None
+        if listed or len(results.tensors) != 1 or list in map(type, results.template):
+            rebuild = results.emptied().filled
+            gather = (lambda *t: rebuild(t)) if listed else (lambda *t: op.public(rebuild(t)))
+        ordinal = ordinal_of(blueprint.call.device)
+        plan = _native.Plan(program, ordinal, blueprint.written, len(results.tensors), gather)
+        for result in leaves([results.tensors, blueprint.workspace]):
+            if isinstance(result, View):
+                plan.add_result(result.base, self.view, (result,), (), False)
+            elif result.slot < len(inputs):
+                plan.add_result(result.slot, None, (), (), False)
+            elif maker := self.maker(result, inputs):
+                plan.add_result(*maker, True)
+            else:
+                plan.add_tensor(result.shape, result.strides, result.dtype.code)
+        return plan
+
+    def body(self, op: Op, values: str) -> list[str]:
+        """The lines of an op's function. `dispatch` and `general` are in scope."""
+        if needs_preparing(op):
+            return [f"return general(({values}), prefer, out)"]
+        return [f"return dispatch({values}prefer, out)"]
+
+    def scope(self, op: Op) -> dict[str, Any]:
+        return {"dispatch": self.dispatcher(op), "general": partial(self.call, op)}
+
+    def function(self, op: Op) -> Callable[..., Any]:
+        parameters = self.surface.parameters(op)
+        lines = signature.prologue(parameters)
+        values = "".join(f"{name}, " for name in op.names)
+        if op.traits.get("collective"):
+            out = "out" if "out" in self.surface.keywords else None
+            lines.append(f"if group is not None: return across_ranks(({values}), prefer, {out})")
+        lines += self.body(op, values)
+        if "inplace" in op.names and "out" in self.surface.keywords:
+            lines.insert(0, f"if inplace: out = {op.dynamic[0]}")
+        source = f"def {op.name}({signature.declaration(parameters, lambda _: '')}):\n"
+        source += "".join(f"    {line}\n" for line in lines)
+        filename = f"<{self.surface.module}.{op.name}>"
+        linecache.cache[filename] = len(source), None, source.splitlines(True), filename
+        scope = {**self.scope(op), "across_ranks": partial(self.across_ranks, op)}
+        exec(compile(source, filename, "exec"), scope)
+        function: Callable[..., Any] = scope[op.name]
+        function.__module__, function.__doc__ = self.surface.module, docstring(op)
+        function.__annotations__ = {p.name: self.surface.annotation(p) for p in parameters}
+        return function
+
+    def serve(self, module: dict[str, Any]) -> None:
+        """Makes every op an attribute of a module, built at its first use."""
+
+        def attribute(name: str) -> Any:
+            if name in SUBMODULES:
+                members = [n for n in catalog.names() if n.startswith(f"{name}_")]
+                made: Any = SimpleNamespace(**{n.partition("_")[2]: attribute(n) for n in members})
+            elif name in module:
+                return module[name]
+            elif name in self.surface.lazy_modules:
+                made = import_module(f"{self.surface.module}.{name}")
+            elif name.startswith("_"):
+                raise AttributeError(f"module {self.surface.module!r} has no attribute {name!r}")
+            else:
+                try:
+                    made = self.function(catalog.find(name))
+                except BaracudaError as error:
+                    if name in catalog.names():
+                        raise
+                    raise AttributeError(f"{self.surface.module}: {error}") from None
+            return module.setdefault(name, made)
+
+        def listing() -> list[str]:
+            own = (name for name in module if not name.startswith("_"))
+            return sorted(
+                {
+                    *own,
+                    *SUBMODULES,
+                    *self.surface.lazy_modules,
+                    *(op.name for op in catalog.listed()),
+                }
+            )
+
+        module.update(__getattr__=attribute, __dir__=listing)
+
+
+class FrontOps(Namespace):
+    """Ops on a framework's tensors, wrapped as Values."""
+
+    def __init__(self, front: Front, prefer: Preference | None) -> None:
+        self.front, self.prefer = front, prefer
+
+    def wrap(self, tensor: Any) -> Value:
+        return as_value(self.front.spec(tensor), self, tensor)
+
+    def apply(self, op: Op, values: Values, saved: bool, out: Any = None) -> list[Any]:
+        arguments = flatten_arguments(op, values)
+        values = arguments.filled([value.data for value in arguments.tensors])
+        prefer = self.prefer
+        # A forced backend binds a fused backward pass that has it, and none of the other ops.
+        if prefer and not (op.entry.serves and prefer.backend in op.backends):
+            prefer = prefer._replace(backend=None)
+        results = self.front.results(op, self.front.prepared(op, values, prefer), prefer, saved)
+        wrapped: list[Any] = map_leaves(self.wrap, results[: len(op.results)])
+        return wrapped
+
+
+def needs_preparing(op: Op) -> bool:
+    return bool(op.entry.dynamic_size or op.of_type("Generator", "device"))

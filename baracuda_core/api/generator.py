@@ -1,0 +1,66 @@
+"""The state behind random ops."""
+
+import os
+import secrets
+from weakref import WeakSet
+
+import numpy as np
+
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.base import forks
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+
+_unseeded: WeakSet["Generator"] = WeakSet()
+_inherited: list[object] = []  # a child cannot free its parent's GPU memory
+
+
+class Generator:
+    """A seed, and on each device a count of the calls made so far.
+
+    The count lives on the device, so a captured graph draws anew on each replay. A seed gives the
+    same random bits on every device. With none the system gives one, anew in a forked child.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._lock = forks.Lock()
+        self.manual_seed(secrets.randbits(64) if seed is None else seed)
+        if seed is None:
+            _unseeded.add(self)
+
+    def manual_seed(self, seed: int) -> None:
+        if not isinstance(seed, int | np.integer):
+            raise ArgumentTypeError(f"Generator: 'seed' must be an int, not {seed!r}")
+        if not -(2**63) <= int(seed) < 2**64:
+            raise ArgumentValueError("Generator: 'seed' does not fit in 64 bits")
+        self.seed = int(seed) % 2**64
+        self._states: dict[str, Tensor] = {}
+        _unseeded.discard(self)
+
+    def state(self, device: str) -> Tensor:
+        """Its first use on a device copies from the host, which a capturing stream cannot do."""
+        from baracuda_core.api.transfer import asarray
+
+        with self._lock:
+            if device not in self._states:
+                words = np.array([self.seed, 0], np.uint64).view(np.int32)
+                self._states[device] = asarray(words, device=device)
+            return self._states[device]
+
+    def next_key(self, device: str, beside: object = None) -> Tensor:
+        """int32[4]: the seed, then the count, which advances on the stream of `beside`'s owner."""
+        from baracuda_core import ops
+
+        state = self.state(device)
+        with self._lock:
+            key: Tensor = ops.next_random_key(state, beside)
+            return key
+
+
+def _reseed() -> None:
+    for generator in _unseeded:
+        _inherited.append(generator._states)
+        generator.seed, generator._states = secrets.randbits(64), {}
+
+
+os.register_at_fork(after_in_child=_reseed)
+default_generator = Generator()

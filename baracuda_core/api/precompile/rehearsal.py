@@ -1,0 +1,72 @@
+"""Calls on Specs: each is planned, nothing runs, and the kernels that it would launch are noted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from baracuda_core.api.core_front import CoreFront
+from baracuda_core.api.front import Values
+from baracuda_core.backends.protocol import Backend
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel, Launch
+from baracuda_core.base import dtypes
+from baracuda_core.base.preference import Preference
+from baracuda_core.base.spec import VECTOR_BYTES, Spec, View
+from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.planning.blueprint import Blueprint, Seen
+from baracuda_core.planning.namespace import leaves, map_leaves
+
+DEVICE = "cuda:0"
+
+
+class Rehearsal(CoreFront):
+    def __init__(self, backend: Backend, device: str = DEVICE) -> None:
+        super().__init__()
+        self.backend, self.device = backend, device
+        self.kernels: dict[Kernel, None] = {}
+        self.skus: set[tuple[Sku, dtypes.DType]] = set()
+        self.unfinished: set[str] = set()  # ops whose plans stop at a library that needs the GPU
+
+    def default_device(self) -> str:
+        return self.device
+
+    def random_key(self, generator: Any, device: str, beside: Any) -> Spec:
+        if not isinstance(generator, Spec):
+            generator = Spec((4,), dtypes.int32, None, device)
+        key: Spec = generator
+        return key
+
+    def item(self, tensor: Any) -> int:
+        """Stands for a size that the data would give."""
+        return 2
+
+    def results(
+        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+    ) -> list[Any]:
+        def see(spec: Spec) -> Seen:
+            return Seen(Ref.copied(spec), False, getattr(spec, "same", ()))
+
+        blueprint = Blueprint(op, values, see, prefer, out, saved, backend=self.backend)
+        for step in blueprint.builder.steps:
+            if isinstance(step, Launch):
+                self.kernels[step.kernel] = None
+        self.skus.update(blueprint.assembly.chosen)
+        if blueprint.assembly.unfinished:
+            self.unfinished.add(op.name)
+        made: list[Any] = map_leaves(_as_argument, blueprint.results)
+        return made
+
+    def rehearse(
+        self, op: Op, values: Sequence[Any], prefer: Preference | None, gradient: bool
+    ) -> None:
+        self.call(op, values, prefer, None)
+        if gradient and op.differentiable:
+            result, pullback = self.vjp(op, values, prefer)
+            outputs = [spec for spec in leaves(result) if spec.dtype.inexact]
+            pullback(*(Spec(spec.shape, spec.dtype, None, spec.device) for spec in outputs))
+
+
+def _as_argument(result: Spec) -> Spec:
+    spec = Spec.copied(result)
+    if isinstance(result, View) and result.offset % VECTOR_BYTES:
+        spec.align = result.offset & -result.offset
+    return spec

@@ -1,0 +1,1 @@
+"""Dtypes, specs, geometry, errors and files: what everything else stands on."""

@@ -1,0 +1,1 @@
+"""Hand-tuned kernel skeletons with holes for functors: IR in, steps out."""

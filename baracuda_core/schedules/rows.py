@@ -1,0 +1,99 @@
+"""Chooses how the row skeleton (kernels_cu/include/row.cuh) spreads a row over threads."""
+
+from math import prod
+from typing import NamedTuple
+
+from baracuda_core.backends.arguments import Argument, Packed, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.base.spec import VECTOR_BYTES, Spec
+
+_USUAL_PACKS = 4  # a thread, over all the tensors that it keeps: 64 bytes in flight
+_MOST_PACKS = 8  # 32 registers of data, which leaves room for four blocks of 256 on an SM
+_MOST_BLOCKS = 8  # the largest cluster that every GPU with clusters can run
+_MIN_BLOCK_THREADS = 128
+
+
+def as_rows(p: Builder, ref: Ref, trailing: int = 1) -> Ref:
+    """The last axes as rows, which lie against 16-byte boundaries as a dense matrix's do."""
+    lead = max(ref.ndim - trailing, 0)
+    matrix = ref.reshape(prod(ref.shape[:lead]), prod(ref.shape[lead:]))
+    (rows, columns), (row_stride, step) = matrix.shape, matrix.strides
+    in_phase = rows == 1 or (row_stride - columns) * ref.dtype.itemsize % VECTOR_BYTES == 0
+    usable = in_phase and (step == 1 or columns == 1) and matrix.align == VECTOR_BYTES
+    return matrix if usable else p.dense(matrix)
+
+
+def matrix(ref: Ref | None) -> Packed:
+    """The kernel argument Matrix<T>."""
+    return struct(ref, ref.strides[0] if ref else 0)
+
+
+def trailing_from(spec: Spec, axis: int) -> int:
+    """How many axes make a row that runs along `axis`. Refuses where none does."""
+    if any(size != 1 for size in spec.shape[axis + 1 :]):
+        raise Refused("the axis is not the last")
+    return spec.ndim - axis
+
+
+def row_kernel(source: str, name: str, *arguments: str | int | DType) -> Kernel:
+    """name<arguments>"""
+    texts = [
+        a.ctype if isinstance(a, DType) else a if isinstance(a, str) else str(a).lower()
+        for a in arguments
+    ]
+    return Kernel(source, f"{name}<{', '.join(texts)}>")
+
+
+class RowLayout(NamedTuple):
+    threads: int
+    blocks: int
+    vec: int
+    packs: int
+    ragged: bool
+
+    @property
+    def ctype(self) -> str:
+        return f"Row<{', '.join(str(field).lower() for field in self)}>"
+
+    @property
+    def rows_per_block(self) -> int:
+        return max(_MIN_BLOCK_THREADS // self.threads, 1)
+
+    @property
+    def block_threads(self) -> int:
+        return self.threads * self.rows_per_block
+
+    def launch(
+        self, p: Builder, kernel: Kernel, rows: int, *arguments: Argument, overlaps: bool = False
+    ) -> None:
+        """With one group of threads for each of `rows`."""
+        grid = ceil_div(rows, self.rows_per_block) * self.blocks
+        p.launch(
+            kernel, grid, self.block_threads, *arguments, cluster=self.blocks, overlaps=overlaps
+        )
+
+
+def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:
+    """For a kernel that keeps `kept` such matrices' rows. The row count plays no part."""
+    columns, vec = rows.shape[1], VECTOR_BYTES // rows.dtype.itemsize
+    if columns % vec and columns < 2 * vec * vec:
+        vec = 1  # too short to occupy the 2 * vec threads that take a ragged row's ends
+    packs, ragged = columns // vec, columns % vec != 0
+    most = max(_MOST_PACKS // kept, 1)
+    usual = max(_USUAL_PACKS // kept, 1) if vec > 1 else most
+    # Eight threads cover a 128-byte line.
+    least = 2 * vec if ragged else min(next_power_of_two(packs), 8)
+    threads, blocks = max(next_power_of_two(ceil_div(packs, usual)), least), 1
+    if threads > 256:
+        threads = max(next_power_of_two(ceil_div(packs, most)), 256)
+        if p.gpu.has_clusters and threads > 512:
+            blocks = min(threads // 256, _MOST_BLOCKS)
+            threads //= blocks
+    if threads > 1024:
+        return RowLayout(1024, 1, vec, 0, ragged)
+    return RowLayout(threads, blocks, vec, ceil_div(packs, threads * blocks), ragged)

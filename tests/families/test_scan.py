@@ -7,7 +7,7 @@ import torch
 
 import baracuda_torch as bt
 from baracuda_core.catalog import find
-from baracuda_core.families.scan import planner
+from baracuda_core.schedules import scan as planner
 from conformance.check import check
 from conformance.samples import call
 

@@ -1,16 +1,18 @@
 """`==` and `!=` of a bc.Tensor. They promote as NumPy does, where the ops follow PyTorch."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from baracuda_core import ops
-from baracuda_core.api.tensor import Tensor
 from baracuda_core.api.transfer import asarray
 from baracuda_core.base import dtypes
 
+if TYPE_CHECKING:
+    from baracuda_core.api.tensor import Tensor
 
-def compare(op: str, x: Tensor, other: Any) -> Any:
+
+def compare(op: str, x: "Tensor", other: Any) -> Any:
     function, found = getattr(ops, op), None
     if type(other) in (bool, int, float, complex):
         found = _with_number(x, other)
@@ -29,7 +31,7 @@ def compare(op: str, x: Tensor, other: Any) -> Any:
     return function(asarray(x, common), asarray(found, common))
 
 
-def _with_number(x: Tensor, number: complex) -> Tensor | None:
+def _with_number(x: "Tensor", number: complex) -> "Tensor | None":
     """A Python number takes the tensor's dtype, unless it is of a higher kind."""
     dtype = dtypes.OF_NUMBER[type(number)]
     if dtypes.can_cast(dtype, x.dtype):

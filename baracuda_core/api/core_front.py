@@ -6,7 +6,6 @@ from typing import Any
 from baracuda_core import _native, backends
 from baracuda_core.api.front import Front
 from baracuda_core.api.generator import Generator, default_generator
-from baracuda_core.api.tensor import Tensor
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.spec import Spec, View
@@ -22,7 +21,7 @@ class CoreFront(Front):
     def maker(self, spec: Spec, inputs: Sequence[Ref]) -> None:
         return None
 
-    def view(self, base: Any, view: View) -> Tensor:
+    def view(self, base: Any, view: View) -> _native.Array:
         array = _native.import_array(base)
         return array._view(view.shape, view.strides, view.dtype.code, view.offset)
 

@@ -2,13 +2,22 @@
 
 import os
 import secrets
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
-from baracuda_core.api.tensor import Tensor
+from baracuda_core import _native, catalog
+from baracuda_core.api import memory
+from baracuda_core.api.front import Front
+from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks
+from baracuda_core.base.dtypes import int32
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.spec import Spec
+from baracuda_core.catalog import surface
 
 _unseeded: WeakSet["Generator"] = WeakSet()
 _inherited: list[object] = []  # a child cannot free its parent's GPU memory
@@ -33,27 +42,36 @@ class Generator:
         if not -(2**63) <= int(seed) < 2**64:
             raise ArgumentValueError("Generator: 'seed' does not fit in 64 bits")
         self.seed = int(seed) % 2**64
-        self._states: dict[str, Tensor] = {}
+        self._states: dict[str, _native.Array] = {}
         _unseeded.discard(self)
 
-    def state(self, device: str) -> Tensor:
+    def state(self, device: str) -> _native.Array:
         """Its first use on a device copies from the host, which a capturing stream cannot do."""
-        from baracuda_core.api.transfer import asarray
-
         with self._lock:
             if device not in self._states:
-                words = np.array([self.seed, 0], np.uint64).view(np.int32)
-                self._states[device] = asarray(words, device=device)
+                state = memory.empty(Spec((4,), int32, None, device))
+                memory.copy_bytes(state, _native.import_array(np.array([self.seed, 0], np.uint64)))
+                self._states[device] = state
             return self._states[device]
 
-    def next_key(self, device: str, beside: object = None) -> Tensor:
+    def next_key(self, device: str, beside: object = None) -> Any:
         """int32[4]: the seed, then the count, which advances on the stream of `beside`'s owner."""
-        from baracuda_core import ops
-
-        state = self.state(device)
         with self._lock:
-            key: Tensor = ops.next_random_key(state, beside)
-            return key
+            return _next_random_key()(self.state(device), beside)
+
+
+class _KeyFront(Front):
+    """The core's front draws its keys from generators, so they call their op through this one."""
+
+    surface = surface.CORE
+
+    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> None:
+        return None
+
+
+@cache
+def _next_random_key() -> Callable[..., Any]:
+    return _KeyFront().function(catalog.find("next_random_key"))
 
 
 def _reseed() -> None:

@@ -8,7 +8,8 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from baracuda_core import _native, backends
 from baracuda_core.api import streams
-from baracuda_core.api.tensor import Tensor, empty
+from baracuda_core.api.memory import empty
+from baracuda_core.api.tensor import Tensor
 from baracuda_core.api.transfer import asarray, copy_into
 from baracuda_core.base import forks
 from baracuda_core.base.errors import ArgumentValueError, BackendError

@@ -1,14 +1,18 @@
-"""The core's own tensor: memory, a layout and DLPack export. It does no arithmetic."""
+"""The core's own tensor. The extension makes every array of this class, so the modules below
+it, the ops among them, return Tensors without importing it."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core import _native
+from baracuda_core import _native, ops
+from baracuda_core.api.comparison import compare
+from baracuda_core.api.transfer import asarray, copy_to
 from baracuda_core.base import foreign
 from baracuda_core.base.dtypes import UINT_OF_SIZE, DType, as_dtype
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.memory import array_at
 from baracuda_core.base.spec import Spec, ordinal_of
 
 _DL_CPU, _DL_CUDA = 1, 2
@@ -44,8 +48,6 @@ class Tensor(_native.Array):
 
     def numpy(self) -> NDArray[Any]:
         """The values on the host, copied from a GPU. bf16 and FP8 arrive as ml_dtypes."""
-        from baracuda_core.api.transfer import asarray
-
         host = asarray(self, device="cpu")
         return array_at(host.data_ptr, host.spec, owner=host, readonly=host.readonly)
 
@@ -72,20 +74,14 @@ class Tensor(_native.Array):
         return self.numpy().__index__()
 
     def __eq__(self, other: object) -> Any:
-        from baracuda_core.api.comparison import compare
-
         return compare("eq", self, other)
 
     def __ne__(self, other: object) -> Any:
-        from baracuda_core.api.comparison import compare
-
         return compare("ne", self, other)
 
     __hash__ = _native.Array.__hash__
 
     def __deepcopy__(self, _: object) -> "Tensor":
-        from baracuda_core import ops
-
         copy: Tensor = ops.astype(self, self.dtype)
         return copy
 
@@ -106,8 +102,6 @@ class Tensor(_native.Array):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        from baracuda_core.api.transfer import copy_to
-
         source = self
         versioned = max_version is not None and max_version[0] >= 1
         moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
@@ -127,10 +121,6 @@ class Tensor(_native.Array):
 _native.set_tensor_class(Tensor)
 
 
-def empty(spec: Spec) -> Tensor:
-    return _native.empty(spec.shape, spec.strides, spec.dtype.code, ordinal_of(spec.device))
-
-
 def from_ml_dtypes(array: NDArray[Any]) -> Tensor:
     """NumPy's DLPack refuses bf16 and FP8, so such an array travels as integers of its size."""
     if not array.dtype.isnative or array.dtype.name not in ("bfloat16", *_FP8_NAMES):
@@ -141,26 +131,3 @@ def from_ml_dtypes(array: NDArray[Any]) -> Tensor:
 
 
 _FP8_NAMES = ("float8_e4m3fn", "float8_e5m2")
-
-
-class _HostMemory:
-    def __init__(self, interface: dict[str, Any], owner: object) -> None:
-        self.__array_interface__ = interface
-        self.owner = owner
-
-
-def array_at(
-    address: int, spec: Spec, owner: object = None, readonly: bool = False
-) -> NDArray[Any]:
-    """Host memory as a NumPy array."""
-    if 0 in spec.shape:
-        return np.empty(spec.shape, spec.dtype.numpy)
-    itemsize = spec.dtype.itemsize
-    interface = {
-        "version": 3,
-        "data": (address, readonly),
-        "typestr": f"|V{itemsize}",
-        "shape": spec.shape,
-        "strides": tuple(stride * itemsize for stride in spec.strides),
-    }
-    return np.asarray(_HostMemory(interface, owner)).view(spec.dtype.numpy)

@@ -1,22 +1,23 @@
 """Wrapping foreign arrays, and copying between devices."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from baracuda_core import _native, ops
-from baracuda_core.api import streams
-from baracuda_core.api.tensor import Tensor, empty
-from baracuda_core.backends import backend_for
+from baracuda_core.api import memory
 from baracuda_core.base import foreign
 from baracuda_core.base.dtypes import DType, as_dtype
-from baracuda_core.base.errors import ArgumentTypeError, BackendError, BaracudaError
+from baracuda_core.base.errors import ArgumentTypeError, BaracudaError
 from baracuda_core.base.spec import Spec, as_device
 from baracuda_core.base.trees import leaves
 from baracuda_core.ir.functions import cast
 
+if TYPE_CHECKING:
+    from baracuda_core.api.tensor import Tensor
 
-def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+
+def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> "Tensor":
     """`x` as a bc.Tensor, sharing its memory unless the dtype or the device must change.
 
     `x` is a DLPack tensor or capsule, a number or a nested list. Negative strides are copied away.
@@ -29,9 +30,10 @@ def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
         except (ValueError, OverflowError) as error:
             raise ArgumentTypeError(f"asarray: 'x' is not an array of numbers: {error}") from None
     try:
-        tensor = x if isinstance(x, Tensor) else _native.import_array(x)
+        array: Any = x if isinstance(x, _native.Array) else _native.import_array(x)
     except BaracudaError as error:
         raise type(error)(f"asarray: 'x' {error}") from None
+    tensor: Tensor = array
     if any(stride < 0 for stride in tensor.strides):
         tensor = ops.contiguous(tensor)
     if device is not None and as_device(device) != tensor.device:
@@ -49,14 +51,14 @@ def _converted(x: Any, dtype: DType) -> Any:
     return cast(found.astype(np.float64) if found.dtype == object else found, dtype)
 
 
-def copy_to(tensor: Tensor, device: str) -> Tensor:
+def copy_to(tensor: "Tensor", device: str) -> "Tensor":
     """A row-major copy. One between devices is complete when this returns."""
-    target = empty(Spec(tensor.shape, tensor.dtype, None, device))
+    target = memory.empty(Spec(tensor.shape, tensor.dtype, None, device))
     copy_into(target, tensor)
     return target
 
 
-def copy_into(target: Tensor, tensor: Tensor) -> None:
+def copy_into(target: "Tensor", tensor: "Tensor") -> None:
     """Both have one shape and dtype."""
     if target.device == tensor.device:
         ops.astype(tensor, target.dtype, out=target)
@@ -64,15 +66,4 @@ def copy_into(target: Tensor, tensor: Tensor) -> None:
     if target.readonly or not target.spec.is_contiguous:
         copy_into(target, copy_to(tensor, target.device))
         return
-    stream = streams.current_stream()
-    if stream in streams.recording:
-        if tensor.device != "cpu":
-            raise BackendError("a GPU tensor has no values while a graph records; read it after")
-        stream = streams.LEGACY_STREAM  # a constant of the graph, which is copied once
-    source: Tensor = tensor if tensor.spec.is_contiguous else ops.contiguous(tensor)
-    if source.size:
-        source._order_before(stream, False)
-        target._order_before(stream, True)
-        target._tell_of_write()
-        backend = backend_for(target.device if source.device == "cpu" else source.device)
-        backend.copy(target.data_ptr, source.data_ptr, source.spec.nbytes, stream)
+    memory.copy_bytes(target, tensor if tensor.spec.is_contiguous else ops.contiguous(tensor))

@@ -11,7 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from baracuda_core.api.tensor import Tensor, empty
+from baracuda_core import _native
+from baracuda_core.api.memory import empty
+from baracuda_core.api.streams import current_stream
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda.cache import key_of
 from baracuda_core.backends.cuda.libraries import driver_version
@@ -130,18 +132,16 @@ def _candidates(
             algorithm, count = algorithm + 1, found.builder.algorithms
 
 
-def _stand_ins(built: Builder) -> tuple[list[Tensor], list[int]]:
+def _stand_ins(built: Builder) -> tuple[list[_native.Array], list[int]]:
     """Scratch memory for each slot: the caller's tensors may be mutated, or not exist yet. Integers
     are 0, which is a valid index. Floats are small and not 0, on which a GPU would run faster."""
-    from baracuda_core import ops
-
-    buffers, addresses = [], []
+    buffers: list[_native.Array] = []
+    addresses = []
     for ref in built.slots:
         low, high = (end * ref.dtype.itemsize for end in extent(ref.shape, ref.strides))
-        buffer = empty(Spec((high - low + 32,), uint8, None, built.device))
-        ops.full(
-            buffer.shape, 0x3B * ref.dtype.inexact, dtype=uint8, device=built.device, out=buffer
-        )
+        nbytes = high - low + 32
+        buffer = empty(Spec((nbytes,), uint8, None, built.device))
+        built.backend.fill(buffer.data_ptr, 0x3B * ref.dtype.inexact, nbytes, current_stream())
         buffers.append(buffer)
         addresses.append(buffer.data_ptr - low // 16 * 16)
     return buffers, addresses

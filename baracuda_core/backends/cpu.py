@@ -39,6 +39,9 @@ class CpuBackend:
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
         ctypes.memmove(target, source, nbytes)
 
+    def fill(self, address: int, byte: int, nbytes: int, stream: int) -> None:
+        ctypes.memset(address, byte, nbytes)
+
     def synchronize(self) -> None:
         """Work on the CPU is done when its call returns."""
 

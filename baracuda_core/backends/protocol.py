@@ -35,7 +35,7 @@ class NeedsDevice(Refused):
 
 
 class Backend(Hashable, Protocol):
-    """One device. Its tensors are allocated by `tensor.empty`, or by the caller's framework."""
+    """One device. Its tensors are allocated by the extension, or by the caller's framework."""
 
     name: str
     gpu: Gpu | None
@@ -54,6 +54,8 @@ class Backend(Hashable, Protocol):
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
         """Copies between this device and any other, and waits for it."""
+
+    def fill(self, address: int, byte: int, nbytes: int, stream: int) -> None: ...
 
     def synchronize(self) -> None: ...
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baracuda_core import _native
-from baracuda_core.api.tensor import array_at
 from baracuda_core.backends.arguments import (
     OWN_DATA,
     PER_STREAM,
@@ -21,6 +20,7 @@ from baracuda_core.backends.arguments import (
 )
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks
+from baracuda_core.base.memory import array_at
 from baracuda_core.base.spec import Number
 
 _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core.api.tensor import array_at
 from baracuda_core.base import geometry
+from baracuda_core.base.memory import array_at
 from baracuda_core.base.spec import Spec
 
 _MOST_PAIRS = 2000  # beyond which a map of the memory is quicker

@@ -151,6 +151,10 @@ class CudaBackend:
             checked(driver().cuStreamSynchronize(stream), "copying")
         _native.raise_own_fault()
 
+    def fill(self, address: int, byte: int, nbytes: int, stream: int) -> None:
+        with self.current():
+            checked(driver().cuMemsetD8Async(address, byte, nbytes, stream), "filling")
+
     def synchronize(self) -> None:
         with self.current():
             checked(driver().cuCtxSynchronize(), f"waiting for cuda:{self.ordinal}")

@@ -9,7 +9,7 @@ import typer
 
 from baracuda_core import backends
 from baracuda_core.backends.cuda.absent import TYPICAL, typical_gpu
-from baracuda_core.backends.cuda.compiler import cubin_for, nvrtc_version
+from baracuda_core.backends.cuda.compiler import cubins_for, nvrtc_version
 from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Backend, Gpu
 from baracuda_core.base import paths
@@ -27,9 +27,7 @@ def _compile(trial: "Trial", gpus: list[Gpu]) -> None:
         print(f"{trial.found.name}: not compiled for a GPU: {error}")
         return
     known = [gpu for gpu in gpus if nvrtc_knows(gpu.capability)]
-    for gpu in known:
-        for kernel in trial.kernels(gpu):
-            cubin_for(kernel, gpu.arch)
+    cubins_for((kernel, gpu.arch) for gpu in known for kernel in trial.kernels(gpu))
     if known:
         print(f"{trial.found.name}: compiles for {', '.join(gpu.arch for gpu in known)}")
     if unknown := ", ".join(gpu.arch for gpu in gpus if gpu not in known):

@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from baracuda_core import backends
-from baracuda_core.api.precompile import compiling, cores, missing
 from baracuda_core.api.precompile.rehearsal import DEVICE
 from baracuda_core.api.precompile.survey import Request, logged_calls, survey
 from baracuda_core.backends.cuda import cache as disk
 from baracuda_core.backends.cuda.absent import AbsentGpu, typical_gpu
+from baracuda_core.backends.cuda.compiler import cubin_for, missing
 from baracuda_core.backends.protocol import Backend
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.errors import ArgumentValueError, BackendError, require
+from baracuda_core.base.parallel import cores
 
 Repeated = list[str] | None
 
@@ -74,20 +74,18 @@ def precompile(
     for note in dict.fromkeys(note for found in surveys.values() for note in found.notes):
         print(f"note: {note}", file=sys.stderr)
 
-    def absent() -> list[tuple[Kernel, str]]:
-        return [job for name, found in surveys.items() for job in missing(found.kernels, name)]
-
-    if work := absent():
+    wanted = [(kernel, name) for name, found in surveys.items() for kernel in found.kernels]
+    if work := missing(wanted):
         # Processes, since NVRTC serialises parts of a compile among threads. Forked, since
         # spawning would run the main script again.
-        pool = ProcessPoolExecutor(min(jobs or cores(), len(work)), get_context("fork"))
-        console = Console(stderr=True)
-        for _ in track(compiling(work, pool), "compiling", len(work), console=console):
-            pass
-    if lost := len(absent()):
+        with ProcessPoolExecutor(min(jobs or cores(), len(work)), get_context("fork")) as pool:
+            done = pool.map(cubin_for, *zip(*work))
+            for _ in track(done, "compiling", len(work), console=Console(stderr=True)):
+                pass
+    if lost := len(missing(wanted)):
         raise BackendError(
             f"{lost} kernels are not in {disk.folder()}: the disk is full, or they need a larger "
             "BARACUDA_CACHE_BYTES"
         )
-    total = sum(len(found.kernels) for found in surveys.values())
-    print(f"{total} kernels for {', '.join(surveys)} in {disk.folder()}: {len(work)} compiled")
+    archs = ", ".join(surveys)
+    print(f"{len(wanted)} kernels for {archs} in {disk.folder()}: {len(work)} compiled")

@@ -133,7 +133,7 @@ def test_preload_for_an_arch(folder):
 @pytest.mark.gpu
 def test_preload_leaves_a_first_call_nothing_to_load(monkeypatch):
     assert bc.preload("log_softmax", dtypes="f16", widths=[1536]).kernels
-    monkeypatch.setattr("baracuda_core.backends.cuda.device.cubin_for", None)
+    monkeypatch.setattr("baracuda_core.backends.cuda.device.cubins_for", None)
     x = torch.randn(50, 1536, dtype=torch.float16, device="cuda")
     torch.testing.assert_close(torch.from_dlpack(bc.ops.log_softmax(x, -1)), x.log_softmax(-1))
 

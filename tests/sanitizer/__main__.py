@@ -14,9 +14,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from baracuda_core import backends, catalog
-from baracuda_core.api import precompile
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.cuda.compiler import cubin_for
+from baracuda_core.base.parallel import cores
 from sanitizer import cases, reports, worker
 
 _OURS = ("--kernel-name", "kns=_ZN2bc")
@@ -33,7 +33,7 @@ def options():
     parser = argparse.ArgumentParser("scripts/sanitize")
     parser.add_argument("logs", nargs="?", type=Path, default=Path("build/sanitize"))
     parser.add_argument("--seconds", type=float, default=180, help="the limit for the whole run")
-    parser.add_argument("--shards", type=int, default=max(precompile.cores() // 3, 1))
+    parser.add_argument("--shards", type=int, default=max(cores() // 3, 1))
     parser.add_argument("--instances", type=int, default=5, help="of each template, at least")
     parser.add_argument("--tools", default=",".join(TOOLS))
     parser.add_argument("--ops", help="only these ops or families")
@@ -51,7 +51,7 @@ def chosen_cases(given, gpu):
 def compile_ahead(kernels, arch):
     """One that does not compile is reported by the worker that meets it."""
     worker.with_line_numbers()
-    with ProcessPoolExecutor(precompile.cores(), get_context("fork")) as pool:
+    with ProcessPoolExecutor(cores(), get_context("fork")) as pool:
         for kernel in kernels:
             pool.submit(cubin_for, kernel, arch)
 

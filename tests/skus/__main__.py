@@ -10,10 +10,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from baracuda_core import catalog
-from baracuda_core.api import precompile
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import paths
+from baracuda_core.base.parallel import cores
 from sanitizer import cases
 from skus import batches
 from skus.planned import rows_with_kernels
@@ -66,7 +66,7 @@ def main():
     parser = argparse.ArgumentParser("scripts/check-skus")
     parser.add_argument("--ops", help="only these ops or families")
     parser.add_argument("--archs", default=",".join(TYPICAL))
-    parser.add_argument("--jobs", type=int, default=precompile.cores())
+    parser.add_argument("--jobs", type=int, default=cores())
     parser.add_argument("--cu12", action="store_true", help="every source and template, by CUDA 12")
     given = parser.parse_args()
     named = set((given.ops or "").split(","))

@@ -9,11 +9,11 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from baracuda_core import CompileError
-from baracuda_core.api.precompile import cores
 from baracuda_core.backends.cuda.absent import TYPICAL
 from baracuda_core.backends.cuda.compiler import compile_kernel, nvrtc_version
 from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.parallel import cores
 
 _INCLUDE = re.compile(r"^\s*#\s*include.*$", re.MULTILINE)
 _BATCH = 48

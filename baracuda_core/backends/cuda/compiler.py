@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +13,11 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import paths
 from baracuda_core.base.errors import CompileError
 from baracuda_core.base.log import log
+from baracuda_core.base.parallel import thread_map
 
 FLAGS = ("--std=c++20", "-default-device")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)
+Job = tuple[Kernel, str]  # with its arch
 
 
 class Cubin(NamedTuple):
@@ -87,14 +89,31 @@ def cache_key(kernel: Kernel, arch: str) -> str:
     return disk.key_of(kernel_digest(kernel), FLAGS, arch, nvrtc_version())
 
 
-def cubin_for(kernel: Kernel, arch: str) -> Cubin:
-    key = cache_key(kernel, arch)
-    if stored := disk.read(key):
-        symbol, _, image = stored.partition(b"\0")
-        return Cubin(symbol.decode(), image)
-    cubin = compile_kernel(kernel, arch)
+def _stored(kernel: Kernel, arch: str) -> Cubin | None:
+    symbol, _, image = (disk.read(cache_key(kernel, arch)) or b"").partition(b"\0")
+    return Cubin(symbol.decode(), image) if image else None
+
+
+def _compile_and_store(job: Job) -> Cubin:
+    key, cubin = cache_key(*job), compile_kernel(*job)
     disk.write(key, cubin.symbol.encode() + b"\0" + cubin.image)
     return cubin
+
+
+def missing(jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in jobs if not _stored(*job)]
+
+
+def cubin_for(kernel: Kernel, arch: str) -> Cubin:
+    return _stored(kernel, arch) or _compile_and_store((kernel, arch))
+
+
+def cubins_for(jobs: Iterable[Job]) -> dict[Job, Cubin]:
+    """Those that the cache lacks compile in parallel."""
+    stored = {job: _stored(*job) for job in jobs}
+    misses = [job for job, cubin in stored.items() if not cubin]
+    compiled = dict(zip(misses, thread_map(_compile_and_store, misses)))
+    return {job: cubin or compiled[job] for job, cubin in stored.items()}
 
 
 def compile_kernel(kernel: Kernel, arch: str, extra_flags: Sequence[str] = ()) -> Cubin:

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -11,7 +11,7 @@ from baracuda_core import _native
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.cuda.absent import posing
-from baracuda_core.backends.cuda.compiler import cubin_for
+from baracuda_core.backends.cuda.compiler import Cubin, cubins_for
 from baracuda_core.backends.cuda.libraries import checked
 from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.steps import Callback, Calls, Kernel, Launch
@@ -112,15 +112,14 @@ class CudaBackend:
     def runs(self, sku_backend: str, siblings: Collection[str]) -> bool:
         return sku_backend != "numpy"
 
-    def function(self, kernel: Kernel) -> int:
-        if kernel not in self._functions:
-            self._functions[kernel] = self._load(kernel)
-        return self._functions[kernel]
+    def load(self, kernels: Iterable[Kernel]) -> None:
+        if jobs := [(k, self.compile_target) for k in kernels if k not in self._functions]:
+            for (kernel, _), cubin in cubins_for(jobs).items():
+                self._functions[kernel] = self._function(kernel, cubin)
 
-    def _load(self, kernel: Kernel) -> int:
+    def _function(self, kernel: Kernel, cubin: Cubin) -> int:
         assert self.gpu is not None
         cu, action = driver(), f"loading {kernel.name}"
-        cubin = cubin_for(kernel, self.compile_target)
         attribute = cu.CUfunction_attribute
         with self.current():
             module = checked(cu.cuModuleLoadData(cubin.image), action)
@@ -135,10 +134,11 @@ class CudaBackend:
         return int(function)
 
     def program(self, built: Builder) -> _native.Program:
+        self.load([step.kernel for step in built.steps if isinstance(step, Launch)])
         program = _native.Program(self.target, built.resources, False)
         for step in built.steps:
             if isinstance(step, Launch):
-                step.add_to(program, self.function(step.kernel))
+                step.add_to(program, self._functions[step.kernel])
             elif isinstance(step, Callback):
                 step.add_to(program)
             else:

@@ -1,19 +1,19 @@
 """A third backend: the CUDA planners' own steps and kernels, run on host memory."""
 
 import ctypes
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from baracuda_core import _native
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cpu import CpuBackend
 from baracuda_core.backends.cuda.absent import TYPICAL
-from baracuda_core.backends.cuda.compiler import cubin_for
+from baracuda_core.backends.cuda.compiler import Job, cubins_for
 from baracuda_core.backends.cuda.device import add_calls
 from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.simulator import build
-from baracuda_core.backends.steps import Callback, Frame, Launch
+from baracuda_core.backends.steps import Callback, Frame, Kernel, Launch
 from baracuda_core.base.geometry import extent
 
 # Few processors, so that small tests reach the paths that split work.
@@ -40,6 +40,7 @@ class Simulator(CpuBackend):
 
     def __init__(self, gpu: Gpu = HOPPER, nvrtc: str | None = None) -> None:
         self.gpu, self.nvrtc = gpu, nvrtc
+        self._built: set[Kernel] = set()
         self._fault = (ctypes.c_int32 * 2)()
         self.fault_address = ctypes.addressof(self._fault)
         self._target = _native.Target(build.runtime()._name, 0, 0, 0, self.fault_address)
@@ -52,6 +53,7 @@ class Simulator(CpuBackend):
         )
 
     def program(self, built: Builder) -> _native.Program:
+        self._compile([step for step in built.steps if isinstance(step, Launch)])
         program = _native.Program(self._target, (self, built.resources), True)
         slots = [(*byte_extent(ref), ref.writable, ref.slot >= built.given) for ref in built.slots]
 
@@ -74,6 +76,13 @@ class Simulator(CpuBackend):
                 add_calls(program, step, lambda library: build.runtime())
         return program
 
+    def _compile(self, launches: list[Launch]) -> None:
+        if new := [launch.kernel for launch in launches if launch.kernel not in self._built]:
+            build.build_all(dict.fromkeys(new))
+            self._built.update(new)
+        if jobs := [job for launch in launches for job in self._nvrtc_jobs(launch)]:
+            cubins_for(jobs)
+
     def _function(self, launch: Launch) -> int:
         entry = build.entry(launch.kernel)
         declared = list(zip(entry.kinds.decode(), entry.sizes))
@@ -86,12 +95,15 @@ class Simulator(CpuBackend):
         assert self.gpu is not None
         assert launch.shared_bytes <= self.gpu.shared_bytes
         assert launch.cluster == 1 or self.gpu.has_clusters
+        return ctypes.addressof(entry)
+
+    def _nvrtc_jobs(self, launch: Launch) -> Iterator[Job]:
+        assert self.gpu is not None
         if self.nvrtc == "all":
-            cubin_for(launch.kernel, self.gpu.arch)
+            yield launch.kernel, self.gpu.arch
         template = launch.kernel.source, launch.kernel.template, launch.cluster > 1
         if self.nvrtc and template not in _checked_templates:
             _checked_templates.add(template)
             for arch, gpu in TYPICAL.items():
                 if (launch.cluster == 1 or gpu.has_clusters) and nvrtc_knows(gpu.capability):
-                    cubin_for(launch.kernel, arch)
-        return ctypes.addressof(entry)
+                    yield launch.kernel, arch

@@ -1,9 +1,10 @@
 """Compiles the simulator's runtime, and kernels for it, with g++."""
 
 import ctypes
-import os
+import secrets
 import shutil
 import subprocess
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from baracuda_core.backends.cuda.cache import folder, key_of
 from baracuda_core.backends.cuda.compiler import kernel_digest, source_digest, translation_unit
 from baracuda_core.backends.simulator import shared_variables
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.base import paths
+from baracuda_core.base import forks, paths
 from baracuda_core.base.errors import CompileError
 from baracuda_core.base.files import publish
+from baracuda_core.base.parallel import thread_map
 
 HERE = Path(__file__).parent
 SHIM = HERE / "shim.h"
@@ -28,6 +30,7 @@ KERNEL_FLAGS = (
     "-fsanitize=kernel-address,alignment",
     "--param=asan-instrumentation-with-call-threshold=0",
 )
+_header_locks: dict[Path, forks.Lock] = {}
 
 
 def _run(*flags: str, text: str = "") -> str:
@@ -43,7 +46,7 @@ def _run(*flags: str, text: str = "") -> str:
 def _compiled(path: Path, *flags: str, text: str = "") -> Path:
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_suffix(f".{os.getpid()}")
+        temporary = path.with_suffix(f".{secrets.token_hex(8)}")
         _run("-o", str(temporary), *flags, text=text)
         temporary.replace(path)
     return path
@@ -76,10 +79,11 @@ def _precompiled(source: str, includes: str) -> Path:
     text = f'#include "{SHIM}"\n{includes}'
     headers = includes.partition("\n")[2]
     header = CACHE / f"{key_of(text, _digest(Kernel(source, '', prelude=headers)))}.h"
-    if not header.exists():
-        preprocessed = _run("-E", "-dD", "-xc++", "-", *_flags(), text=text)
-        publish(header, shared_variables.behind_references(preprocessed).encode())
-    _compiled(header.with_suffix(".h.gch"), str(header), *_flags())
+    with _header_locks.setdefault(header, forks.Lock()):  # a plan's kernels often share one
+        if not header.exists():
+            preprocessed = _run("-E", "-dD", "-xc++", "-", *_flags(), text=text)
+            publish(header, shared_variables.behind_references(preprocessed).encode())
+        _compiled(header.with_suffix(".h.gch"), str(header), *_flags())
     return header
 
 
@@ -92,19 +96,30 @@ class Entry(ctypes.Structure):
     )
 
 
-@cache
-def entry(kernel: Kernel) -> Entry:
-    library = runtime()._name
-    path = CACHE / f"{key_of(_digest(kernel), library)}.so"
-    if not path.exists():
-        includes, opening, prelude = translation_unit(kernel).partition("namespace bc {\n")
-        header = _precompiled(kernel.source, includes)
-        text = f"""{opening}{prelude}
+def _library(kernel: Kernel) -> Path:
+    return CACHE / f"{key_of(_digest(kernel), runtime()._name)}.so"
+
+
+def _build(kernel: Kernel) -> Path:
+    if (path := _library(kernel)).exists():
+        return path
+    includes, opening, prelude = translation_unit(kernel).partition("namespace bc {\n")
+    header = _precompiled(kernel.source, includes)
+    text = f"""{opening}{prelude}
 namespace bc {{
 constexpr auto kSimulated = static_cast<decltype(&{kernel.name})>(&{kernel.name});
 extern "C" __attribute__((visibility("default")))
 constinit const sim::Entry entry = sim::entry<kSimulated>(kSimulated);
 }}"""
-        inputs = "-include", str(header), "-xc++", "-", "-xnone", library
-        _compiled(path, *inputs, *_flags(), *LINKING, "-nostdlib", "-s", text=text)
-    return Entry.in_dll(ctypes.CDLL(str(path)), "entry")
+    inputs = "-include", str(header), "-xc++", "-", "-xnone", runtime()._name
+    return _compiled(path, *inputs, *_flags(), *LINKING, "-nostdlib", "-s", text=text)
+
+
+def build_all(kernels: Iterable[Kernel]) -> None:
+    """Those that the cache lacks compile in parallel."""
+    thread_map(_build, [kernel for kernel in kernels if not _library(kernel).exists()])
+
+
+@cache
+def entry(kernel: Kernel) -> Entry:
+    return Entry.in_dll(ctypes.CDLL(str(_build(kernel))), "entry")

@@ -66,6 +66,25 @@ def test_cat_of_uneven_parts_over_several_rounds(device, monkeypatch):
     assert torch.equal(host(bc.ops.cat([x.to(device) for x in parts], 1)), torch.cat(parts, 1))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("widths", [(3, 1, 7), (16, 48), (6, 2, 12), (128, 127), (1, 2) * 9])
+def test_cat_along_a_short_last_axis(device, dtype, widths):
+    whole = [torch.randint(100, (3, 141, n + 16)).to(dtype) for n in widths]
+    parts = [x.to(device)[..., 16:] for x in whole]
+    parts[0] = parts[0].contiguous()
+    assert torch.equal(host(bc.ops.cat(parts, -1)), torch.cat(parts, -1).cpu())
+
+
+def test_cat_into_columns_leaves_the_others(device):
+    out = torch.zeros(4, 16, device=device)
+    bc.ops.cat([X.to(device)] * 2, 1, out=out[:, :12])
+    assert torch.equal(out.cpu(), F.pad(X.repeat(1, 2), (0, 4)))
+
+
+def test_short_rows_take_one_launch_whatever_their_alignment():
+    assert launches("cat", [bc.Spec((2**20, n)) for n in (8, 2, 1, 5)], 1) == 1
+
+
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
 def test_every_pad_of_a_short_axis(mode, device):
     for pad in itertools.product(range(-2, 4), repeat=2):

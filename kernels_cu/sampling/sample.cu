@@ -1,6 +1,6 @@
 #include <ptx/approx.cuh>
 
-#include "urn.cuh"
+#include "sampler.cuh"
 
 namespace bc {
 
@@ -26,14 +26,15 @@ struct Scores {
 template <class T, bool Logits, int Vec, int Blocks, class K, class P, class MinP,
           class Temperature>
 __global__ void __launch_bounds__(1024)
-    sample(const T* input, i64 stride, i32 n, i32 chunk, i32 kept, Dice dice, K top_k, P top_p,
+    sample(const T* input, i64 stride, i32 n, i32 chunk, i32 kept, Rng rng, K top_k, P top_p,
            MinP min_p, Temperature temperature, const i64* limits, i64* tokens) {
   const i64 row = blockIdx.x / Blocks;
   const bool writes = threadIdx.x == 0 && blockIdx.x % Blocks == 0;
-  Urn<Scores<T, Logits>, Vec, Blocks> urn{{input + row * stride}, n, chunk, kept};
-  urn.fill({Logits ? lowest<f32>() : 0});
-  const f32 peak = urn.tally.peak;
-  if (Logits ? urn.tally.count < n || !(fabsf(peak) < highest<f32>()) : !urn.is_distribution()) {
+  Sampler<Scores<T, Logits>, Vec, Blocks> sampler{{input + row * stride}, n, chunk, kept};
+  sampler.fill({Logits ? lowest<f32>() : 0});
+  const f32 peak = sampler.tally.peak;
+  if (Logits ? sampler.tally.count < n || !(fabsf(peak) < highest<f32>())
+             : !sampler.is_distribution()) {
     if (writes) tokens[row] = -1;
     return;
   }
@@ -42,22 +43,24 @@ __global__ void __launch_bounds__(1024)
   const i32 k = asked >= 1 && asked < n ? i32(asked) : n;
   const bool greedy = k == 1 || !(p > 0) || !(heat > 0);
   // The scale stays finite and above zero, so that neither 0 nor -inf times it is NaN.
-  urn.source.peak = peak, urn.source.scale = fminf(fmaxf(1.4426950408889634 / heat, 1e-37f), 1e38f);
+  sampler.source.peak = peak,
+  sampler.source.scale = fminf(fmaxf(1.4426950408889634 / heat, 1e-37f), 1e38f);
   if (Logits || greedy)
-    urn.fill(greedy   ? Bound{peak}
-             : limits ? Bound{urn.value(limits[row]), i32(limits[row]) + 1}
-                      : urn.bound);
-  const f64 budget = p < 1 ? p * urn.tally.mass : highest<f64>();
+    sampler.fill(greedy   ? Bound{peak}
+                 : limits ? Bound{sampler.value(limits[row]), i32(limits[row]) + 1}
+                          : sampler.bound);
+  const f64 budget = p < 1 ? p * sampler.tally.mass : highest<f64>();
   if (const f64 share = min_p.of(row); share > 0 && !greedy) {
     const f32 floor = share >= 1 ? peak : Logits ? peak + heat * logf(share) : peak * share;
-    if (floor > urn.bound.value) urn.fill({floor});
+    if (floor > sampler.bound.value) sampler.fill({floor});
   }
 
-  const bool filters = !greedy && (p < 1 || k < urn.tally.count);
+  const bool filters = !greedy && (p < 1 || k < sampler.tally.count);
   for (u32 round = 0;; ++round) {
-    const i32 token = urn.draw(greedy ? 0 : dice.roll(row, round));
-    if (filters) urn.fill({urn.value(token), token});
-    if (!filters || !(urn.tally.mass > 0) || (urn.tally.count < k && urn.tally.mass < budget)) {
+    const i32 token = sampler.draw(greedy ? 0 : rng.uniform(row, round));
+    if (filters) sampler.fill({sampler.value(token), token});
+    if (!filters || !(sampler.tally.mass > 0) ||
+        (sampler.tally.count < k && sampler.tally.mass < budget)) {
       if (writes) tokens[row] = token;
       return;
     }
@@ -66,7 +69,7 @@ __global__ void __launch_bounds__(1024)
 
 // max(target - draft, 0), or the target if there is no draft.
 template <class T>
-struct Surplus {
+struct Residual {
   static constexpr int kAtOnce = 16;
   const T *target, *draft;
 
@@ -85,7 +88,7 @@ struct Surplus {
 template <class T, int Vec, int Blocks>
 __global__ void __launch_bounds__(1024)
     speculate(const T* draft, const i64* proposed, const T* target, i32 length, i32 n, i32 chunk,
-              Dice dice, Fault bad_token, i64* tokens, i64* accepted) {
+              Rng rng, Fault bad_token, i64* tokens, i64* accepted) {
   const i64 row = blockIdx.x / Blocks;
   draft += row * length * n, target += row * (length + 1) * n, proposed += row * length;
   i32 kept = length;
@@ -93,18 +96,20 @@ __global__ void __launch_bounds__(1024)
     const bool known = u64(proposed[i]) < u64(n);
     if (!known) bad_token.raise(proposed[i]);
     const i64 at = i64(i) * n + proposed[i];
-    if (i < kept && !(known && dice.roll(row, i) * widen(draft[at]) < widen(target[at]))) kept = i;
+    if (i < kept && !(known && rng.uniform(row, i) * widen(draft[at]) < widen(target[at])))
+      kept = i;
   }
   kept = block_reduce(kept, [](i32 a, i32 b) { return a < b ? a : b; }, blockDim.x);
 
   const i64 start = i64(kept) * n;
-  Urn<Surplus<T>, Vec, Blocks> urn{
+  Sampler<Residual<T>, Vec, Blocks> sampler{
       {target + start, kept < length ? draft + start : nullptr}, n, chunk};
   // Where the target nowhere exceeds the draft, it is drawn from as it is.
-  for (urn.fill({0}); urn.tally.mass == 0 && urn.tally.count == n && urn.source.draft;
-       urn.fill({0}))
-    urn.source.draft = nullptr;
-  const i32 token = urn.is_distribution() ? urn.draw(dice.roll(row, length)) : -1;
+  for (sampler.fill({0});
+       sampler.tally.mass == 0 && sampler.tally.count == n && sampler.source.draft;
+       sampler.fill({0}))
+    sampler.source.draft = nullptr;
+  const i32 token = sampler.is_distribution() ? sampler.draw(rng.uniform(row, length)) : -1;
 
   if (blockIdx.x % Blocks) return;
   if (threadIdx.x == 0) accepted[row] = kept;

@@ -23,11 +23,11 @@ def assert_distributed(tokens, weights):
 @pytest.mark.parametrize(
     ("draw", "passing"),
     [
-        (lambda x, **dice: bt.top_k_sampling(x, 2, **dice), [1, 3]),
-        (lambda x, **dice: bt.top_p_sampling(x, 0.8, **dice), [1, 3, 5, 6]),
-        (lambda x, **dice: bt.min_p_sampling(x, 0.3, **dice), [1, 3, 4, 5, 6]),
-        (lambda x, **dice: bt.top_k_top_p_sampling(x, 4, 0.55, **dice), [1, 3, 5]),
-        (lambda x, **dice: bt.sample_logits(2 * x.log(), 2.0, 4, 0.55, **dice), [1, 3]),
+        (lambda x, **seeding: bt.top_k_sampling(x, 2, **seeding), [1, 3]),
+        (lambda x, **seeding: bt.top_p_sampling(x, 0.8, **seeding), [1, 3, 5, 6]),
+        (lambda x, **seeding: bt.min_p_sampling(x, 0.3, **seeding), [1, 3, 4, 5, 6]),
+        (lambda x, **seeding: bt.top_k_top_p_sampling(x, 4, 0.55, **seeding), [1, 3, 5]),
+        (lambda x, **seeding: bt.sample_logits(2 * x.log(), 2.0, 4, 0.55, **seeding), [1, 3]),
     ],
     ids=["top_k", "top_p", "min_p", "both", "logits"],
 )

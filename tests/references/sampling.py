@@ -67,12 +67,12 @@ def _sample(
 top_k_sampling = top_k_top_p_sampling = _sample
 
 
-def top_p_sampling(probs, p, **dice):
-    return _sample(probs, p=p, **dice)
+def top_p_sampling(probs, p, **seeding):
+    return _sample(probs, p=p, **seeding)
 
 
-def min_p_sampling(probs, min_p, **dice):
-    return _sample(probs, min_p=min_p, **dice)
+def min_p_sampling(probs, min_p, **seeding):
+    return _sample(probs, min_p=min_p, **seeding)
 
 
 def sample_logits(logits, temperature=1.0, top_k=None, top_p=None, min_p=0, *, generator, **seen):

@@ -5,33 +5,25 @@ from math import prod
 from typing import Any
 
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 
 _MOST_TOKENS = 2**30  # kernels count them in 32 bits
 
 
 def batch_of(name: str, scores: Spec) -> Shape:
-    require(
-        scores.ndim > 0 and 0 < scores.shape[-1] <= _MOST_TOKENS,
-        f"'{name}' has shape {scores.shape}; its last axis must hold 1 to 2^30 tokens",
-    )
+    if not scores.ndim or not 0 < scores.shape[-1] <= _MOST_TOKENS:
+        raise checks.bad_shape(name, scores, "have a last axis of 1 to 2^30 tokens")
     return scores.shape[:-1]
 
 
 def check_per_row(batch: Shape, parameters: Mapping[str, Any], whole: bool = False) -> None:
-    for name, value in parameters.items():
-        if value is None:
-            continue
-        require(
-            value.shape in ((), batch),
-            f"'{name}' has shape {value.shape}; it must be one number, or have shape {batch}",
-        )
-        if not dtypes.can_cast(value.dtype, dtypes.int64 if whole else dtypes.float64):
-            wanted = "an integer" if whole else "real"
-            raise ArgumentTypeError(f"'{name}' is {value.dtype}; it must be {wanted}")
+    checks.shape((), batch, **parameters)
+    if whole:
+        checks.kind("int", "uint", "bool", **parameters)
+    else:
+        checks.real(**parameters)
 
 
 def by_row(value: Any, *more: int) -> Any:

@@ -10,7 +10,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
 from baracuda_core.base import dtypes
 from baracuda_core.base.spec import Spec
-from baracuda_core.families.sampling import penalty, urn
+from baracuda_core.families.sampling import penalty, sampler
 from baracuda_core.families.sampling.batch import batch_of, by_row, check_per_row, flat_rows
 from baracuda_core.families.sort.items import Ranking
 from baracuda_core.families.sort.selection import plan_rank
@@ -28,7 +28,7 @@ def infer(arguments: dict[str, Any]) -> Spec:
     batch = batch_of(name, scores)
     for names in _FILTERS:
         check_per_row(batch, {n: arguments.get(n) for n in names}, whole="k" in names)
-    urn.check_dice(batch, arguments)
+    sampler.check_seeds(batch, arguments)
     if name == "logits":
         penalty.check(arguments)
     return Spec(batch, dtypes.int64)
@@ -56,14 +56,14 @@ def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
         ranks = p.empty((count,), dtypes.int64)
         elementwise(p, "k - 1 if 0 < k < n else n - 1", ranks, dtypes.int64, k=filters[0], n=n)
         plan_rank(p, Ranking(rows, True, None, limits, 0, 1), ranks)
-    spread = urn.Spread.of(p, count, rows)
+    spread = sampler.Spread.of(p, count, rows)
     types, values = zip(*(uniform(value, dtypes.float64) for value in filters))
     spread.launch(
         p,
         f"sample<{rows.dtype.ctype}, {int(logits)}, {spread.vec}, {spread.blocks}, "
         f"{', '.join(types)}>",
         *(rows, rows.strides[0], i32(n), i32(spread.chunk), i32(spread.kept)),
-        *(urn.dice(p, arguments), *values, limits, output),
+        *(sampler.rng(p, arguments), *values, limits, output),
     )
 
 
@@ -77,34 +77,41 @@ def _plan_host(
     output: Ref,
 ) -> None:
     def run(frame: Frame) -> None:
-        given, dice = frame.value(filters), {n: frame.value(v) for n, v in arguments.items()}
+        given, values = frame.value(filters), {n: frame.value(v) for n, v in arguments.items()}
         for row, x in enumerate(cast(frame.value(rows), dtypes.float64)):
-            k, top_p, min_p, heat = (float(urn.of_row(value, row)) for value in given)
-            rolls = (urn.roll(dice, row, n) for n in range(len(x)))
-            token = _sample(x, logits, nested, int(k), top_p, min_p, heat, rolls)
+            k, top_p, min_p, temperature = (float(sampler.of_row(value, row)) for value in given)
+            uniforms = (sampler.unit_uniform(values, row, n) for n in range(len(x)))
+            token = _sample(x, logits, nested, int(k), top_p, min_p, temperature, uniforms)
             frame.value(output).flat[row] = token
 
     p.callback(run)
 
 
 def _sample(
-    x: Array, logits: bool, nested: bool, k: int, p: float, min_p: float, heat: float, rolls: Any
+    x: Array,
+    logits: bool,
+    nested: bool,
+    k: int,
+    p: float,
+    min_p: float,
+    temperature: float,
+    uniforms: Any,
 ) -> int:
     """The kernel's method, in float64."""
     peak, n = x.max(), len(x)
-    if not (np.isfinite(peak) if logits else urn.is_distribution(x)):
+    if not (np.isfinite(peak) if logits else sampler.is_distribution(x)):
         return -1
     k = k if 0 < k < n else n
-    if k == 1 or not p > 0 or not heat > 0:
+    if k == 1 or not p > 0 or not temperature > 0:
         return int(x.argmax())
-    weights = np.where(x > -np.inf, np.exp((x - peak) / heat), 0) if logits else x.copy()
+    weights = np.where(x > -np.inf, np.exp((x - peak) / temperature), 0) if logits else x.copy()
     if nested:
         weights[np.argsort(-x, kind="stable")[k:]] = 0
     budget = p * weights.sum() if p < 1 else np.inf
     if min_p > 0:
         weights[weights < min(min_p, 1) * weights.max()] = 0
     while True:
-        token = urn.draw(weights, next(rolls))
+        token = sampler.draw(weights, next(uniforms))
         ahead = (x > x[token]) | ((x == x[token]) & (np.arange(n) < token))
         weights = weights * ahead
         if not weights.any() or (ahead.sum() < k and weights.sum() < budget):

@@ -9,12 +9,12 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.indexing.lookup import require_indices
 from baracuda_core.families.sampling.batch import batch_of, by_row, check_per_row, flat_rows
 from baracuda_core.families.uniform import uniform
 from baracuda_core.ir.functions import Array
@@ -26,17 +26,12 @@ def infer(
     logits: Spec, transitions: Spec, state: Any, token_bytes: Spec, token_offsets: Spec
 ) -> Spec:
     check_per_row(batch_of("logits", logits), {"state": state}, whole=True)
-    shape = transitions.shape
-    require(shape[1:] == (256,), f"'transitions' has shape {shape}; it must be (states, 256)")
-    if transitions.dtype.kind != "int":
-        raise ArgumentTypeError(
-            f"'transitions' is {transitions.dtype}; it must be a signed integer"
-        )
+    checks.shape(("states", 256), transitions=transitions)
+    checks.kind("int", transitions=transitions)
     if token_bytes.dtype is not dtypes.uint8 or token_bytes.ndim != 1:
         raise ArgumentTypeError(f"'token_bytes' is {token_bytes}; it must be a vector of uint8")
-    require_indices(token_offsets, "token_offsets")
-    shape, wanted = token_offsets.shape, (logits.shape[-1] + 1,)
-    require(shape == wanted, f"'token_offsets' has shape {shape}; it must be {wanted}")
+    checks.indices(token_offsets=token_offsets)
+    checks.shape((logits.shape[-1] + 1,), token_offsets=token_offsets)
     return Spec(logits.shape, logits.dtype)
 
 
@@ -62,8 +57,7 @@ def plan(
         for step in range((ends - begins).max()):
             row, token = np.nonzero((now >= 0) & (now < states) & (begins + step < ends))
             now[row, token] = table[now[row, token], text[begins[token] + step]]
-        if (bad := (now < -1) | (now >= states)).any():
-            raise bad_state.exception(now[bad][0])
+        checks.host_indices(now, states, bad_state, start=-1)
         y[...] = x
         y[now < 0] = -np.inf
 

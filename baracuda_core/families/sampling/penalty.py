@@ -5,9 +5,10 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.lookup import Lookup, require_indices
@@ -33,16 +34,11 @@ def check(arguments: dict[str, Any]) -> None:
         for name in ("ids", *_PENALTIES):
             require(arguments[name] is None, f"'{name}' needs 'counts'")
         return
-    if not dtypes.can_cast(counts.dtype, dtypes.int64):
-        raise ArgumentTypeError(f"'counts' is {counts.dtype}; it must hold integers")
+    checks.kind("int", "uint", "bool", counts=counts)
     if ids:
         require_indices(ids, "ids")
-        require(
-            ids.ndim == logits.ndim and ids.shape[:-1] == batch,
-            f"'ids' has shape {ids.shape}; all but its last size must be {batch}",
-        )
-    shape = (ids or logits).shape
-    require(counts.shape == shape, f"'counts' has shape {counts.shape}; it must be {shape}")
+    checks.shape((*batch, "ids"), ids=ids)
+    checks.shape((ids or logits).shape, counts=counts)
 
 
 def infer(logits: Spec, arguments: dict[str, Any]) -> Spec:

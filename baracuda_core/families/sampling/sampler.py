@@ -1,4 +1,4 @@
-"""The twins of kernels_cu/sampling/urn.cuh, and how a row is spread over a cluster."""
+"""The twins of kernels_cu/sampling/sampler.cuh, and how a row is spread over a cluster."""
 
 from typing import Any, NamedTuple
 
@@ -26,13 +26,13 @@ _TALLY_BYTES = 30 << 10  # of shared memory, with what a block must leave to the
 _LOW = 0xFFFFFFFF
 
 
-def check_dice(batch: Shape, arguments: dict[str, Any]) -> None:
+def check_seeds(batch: Shape, arguments: dict[str, Any]) -> None:
     seeds, offsets = arguments["seeds"], arguments["offsets"]
     check_per_row(batch, {"seeds": seeds, "offsets": offsets}, whole=True)
     require(seeds is not None or offsets is None, "'offsets' needs 'seeds'")
 
 
-def dice(p: Builder, arguments: dict[str, Any]) -> Packed:
+def rng(p: Builder, arguments: dict[str, Any]) -> Packed:
     given = (by_row(arguments[name]) or 0 for name in ("seeds", "offsets"))
     wide = (v.to(dtypes.int64) if isinstance(v, Ref) else v for v in given)
     key = arguments["generator"]
@@ -44,7 +44,7 @@ def of_row(value: Any, row: int) -> Any:
     return value.flat[row if value.ndim else 0]
 
 
-def roll(arguments: dict[str, Any], row: int, n: int) -> float:
+def unit_uniform(arguments: dict[str, Any], row: int, n: int) -> float:
     if arguments["seeds"] is None:
         key0, key1, *calls = map(int, np.asarray(arguments["generator"]).view(np.uint32))
         counter = [n, row, *calls]

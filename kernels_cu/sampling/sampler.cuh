@@ -15,11 +15,11 @@ constexpr int kMostChunks = 1024;
 constexpr i32 kPastAll = 0x7fffffff;
 
 // Draw n of a row, in [0, 1): from the row's own seed and offset, if there are seeds.
-struct Dice {
+struct Rng {
   RandomKey key;
   Uniform<i64, i64> seeds, offsets;
 
-  BC_INLINE f64 roll(i64 row, u32 n) const {
+  BC_INLINE f64 uniform(i64 row, u32 n) const {
     const u64 seed = seeds.of(row), offset = offsets.of(row);
     const auto bits = seeds.address
                           ? philox({{n, 0, u32(offset), u32(offset >> 32)}}, seed, seed >> 32)
@@ -81,7 +81,7 @@ BC_INLINE i32 pick(i32 begin, i32 end, f64& target, auto weights) {
 // holds kAtOnce of them: as many as fit in the 64 registers of a full block without spilling. All
 // the Blocks of a cluster make every call, and get the same results.
 template <class Source, int Vec, int Blocks>
-struct Urn {
+struct Sampler {
   struct Shared {
     // The bits of the tallies of this block's chunks. Fills take turns between two sets, so that
     // one barrier serves each: another block may still be reading the last.
@@ -112,7 +112,7 @@ struct Urn {
 
   BC_INLINE f32 value(i32 at) const { return source.template values<1>(at)[0]; }
 
-  // Leaves in the urn the tokens that `next` admits. It reads the row once.
+  // Leaves in the sampler the tokens that `next` admits. It reads the row once.
   BC_INLINE void fill(Bound next) {
     bound = next;
     const int chunks = ceil_div(n, chunk), warps = blockDim.x / kWarp;
@@ -144,11 +144,11 @@ struct Urn {
   }
 
   // No block may exit while another reads its tallies.
-  BC_INLINE ~Urn() {
+  BC_INLINE ~Sampler() {
     if constexpr (Blocks > 1) synchronize();
   }
 
-  // Whether the urn, filled with all that is not negative, holds a distribution.
+  // Whether the sampler, filled with all that is not negative, holds a distribution.
   BC_INLINE bool is_distribution() const {
     return tally.count == n && tally.mass > 0 && tally.mass < highest<f64>();
   }

@@ -9,10 +9,12 @@ from collections.abc import Collection, Iterable
 from types import EllipsisType
 from typing import Any
 
+from baracuda_core.backends.faults import Fault
 from baracuda_core.base.dtypes import DType, Kind, int32, int64
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Number, Spec
+from baracuda_core.ir.functions import Array
 
 # A string stands for an axis of any size, and `...` in first place for any leading axes.
 Pattern = tuple[int | str | EllipsisType, ...]
@@ -149,3 +151,9 @@ def divides(total: int, what: str, /, **values: int) -> None:
 def dynamic_size(**sizes: int | None) -> None:
     """A symbolic size that depends on the data cannot be compared."""
     at_least(0, **{name: size for name, size in sizes.items() if type(size) is int})
+
+
+def host_indices(values: Array, end: int, fault: Fault, start: int = 0) -> None:
+    """A NumPy function's check of data that must lie in [start, end)."""
+    if (bad := values[(values < start) | (values >= end)]).size:
+        raise fault.exception(bad[0])

@@ -129,9 +129,9 @@ def test_a_strided_tensor_is_quantised_as_a_dense_one(device, format):
 
 
 def test_bad_arguments():
-    with pytest.raises(ValueError, match=r"gguf_quantize: 'format' is 'IQ2_S'; use one of Q4_0"):
+    with pytest.raises(ValueError, match=r"gguf_quantize: 'format' is 'IQ2_S'; it must be 'Q4_0'"):
         bc.ops.gguf_quantize(normal(256), "IQ2_S")
-    with pytest.raises(ValueError, match=r"\(2, 288\); for Q4_K.* multiple of 256"):
+    with pytest.raises(ValueError, match=r"\(2, 288\); .* multiple of 256, for Q4_K"):
         bc.ops.gguf_quantize(normal(2, 288), "Q4_K")
     with pytest.raises(ValueError, match=r"shape \(\)"):
         bc.ops.gguf_quantize(normal(), "Q8_0")

@@ -99,11 +99,11 @@ def test_gradients_of_an_empty_batch_are_zeros(device, name):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("causal_conv1d", {"weight": torch.ones(4, 1, 4)}, r"must be \[channels, width\]"),
-        ("causal_conv1d", {"activation": "relu"}, "'activation' must be"),
-        ("causal_conv1d", {"initial_state": torch.ones(2, 4, 4)}, r"not \(2, 4, 3\)"),
+        ("causal_conv1d", {"weight": torch.ones(4, 1, 4)}, r"must be \(channels, width\)"),
+        ("causal_conv1d", {"activation": "relu"}, "'activation' is 'relu'; it must be"),
+        ("causal_conv1d", {"initial_state": torch.ones(2, 4, 4)}, r"must be \(2, 4, 3\)"),
         ("selective_scan", {"B": torch.ones(2, 3, 8, 11)}, "3 groups, which do not divide 4"),
-        ("selective_scan", {"C": torch.ones(2, 8, 11).half()}, "'C' has dtype float16"),
+        ("selective_scan", {"C": torch.ones(2, 8, 11).half()}, "'C' is float16"),
         ("ssd_chunk_scan", {"A": torch.ones(4, 8)}, "'A' has shape"),
         ("ssd_chunk_scan", {"dt_limit": (1.0, 0.0)}, "'dt_limit' must be"),
     ],

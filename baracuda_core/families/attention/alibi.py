@@ -4,10 +4,9 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.attention.problem import require_broadcasts
+from baracuda_core.families import checks
 from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -16,10 +15,9 @@ _DISTANCE = "d = cast(j - i - offset); distance = -abs(d) if symmetric else d\n"
 
 
 def infer(scores: Spec, slopes: Spec, query_offset: Any) -> Spec:
-    require(scores.ndim == 4, "'scores' must have the shape [batch, heads, queries, keys]")
-    require_broadcasts("slopes", slopes, scores.shape[:2])
-    if query_offset.dtype.kind != "int":
-        raise ArgumentTypeError(f"'query_offset' is {query_offset.dtype}; pass an integer")
+    checks.axes("batch, heads, queries, keys", scores=scores)
+    checks.broadcasts(scores.shape[:2], slopes=slopes)
+    checks.kind("int", query_offset=query_offset)
     return scores.like()
 
 

@@ -13,13 +13,12 @@ import numpy as np
 from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, i64, struct
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
-from baracuda_core.families.attention.problem import require_indices, require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.fp8.casts import largest
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.schedules.rows import row_kernel
@@ -31,30 +30,19 @@ Arguments = dict[str, Any]
 def check(names: Sequence[str], a: Arguments, per_sequence: str) -> None:
     """The first four `names` are those of the new keys and values, then of their caches."""
     (k, v, keys, values), dense = (a[name] for name in names[:4]), per_sequence == "offsets"
-    for name, cache_name in zip(names[:2], names[2:4]):
-        new, cache = a[name], a[cache_name]
-        require(cache.ndim == 4, f"'{cache_name}' must have 4 axes")
-        if dense:
-            fits = new.shape[:2] == cache.shape[:2] and new.shape[3:] == cache.shape[3:]
-        else:
-            fits = new.shape[1:] == cache.shape[2:]
-        if not fits:
-            raise ArgumentValueError(
-                f"'{name}' {new.shape} does not go with '{cache_name}' {cache.shape}"
-            )
-    for (first, second), pair in (((k, v), names[:2]), ((keys, values), names[2:4])):
-        require_same_dtype(first, **{pair[1]: second})
-        same = first.shape[:-1] == second.shape[:-1]
-        require(same, f"'{pair[0]}' and '{pair[1]}' may differ only in their last axis")
-    if keys.dtype.kind != "float":
-        raise ArgumentTypeError(f"'{names[2]}' is {keys.dtype}; it must hold floats")
+    checks.rank(4, **{names[2]: keys, names[3]: values})
+    for name, cache in zip(names, (keys, values)):
+        first, second, third, size = cache.shape
+        wanted = (first, second, "tokens", size) if dense else ("tokens", third, size)
+        checks.shape(wanted, **{name: a[name]})
+    for like, other in ((k, {names[1]: v}), (keys, {names[3]: values})):
+        checks.dtype(like.dtype, **other)
+        checks.shape((*like.shape[:-1], "size"), **other)
+    checks.kind("float", **{names[2]: keys})
     scaled = a["k_scale"] is not None or a["v_scale"] is not None
     require(not scaled or keys.dtype.itemsize == 1, "'k_scale' and 'v_scale' are for FP8 caches")
-    require_indices(**{per_sequence: a[per_sequence]})
-    require(
-        a[per_sequence].shape == k.shape[:1],
-        f"'{per_sequence}' needs one entry for each row of 'k'",
-    )
+    checks.indices(**{per_sequence: a[per_sequence]})
+    checks.shape(k.shape[:1], **{per_sequence: a[per_sequence]})
 
 
 def infer_dense(op: Any, k: Spec, k_cache: Spec, arguments: Arguments) -> None:
@@ -68,8 +56,8 @@ def infer_slots(op: Any, arguments: Arguments) -> None:
 
 def infer_paged(op: Any, k: Spec, page_table: Spec, arguments: Arguments) -> None:
     check(op.names, arguments, "lengths")
-    require_indices(page_table=page_table)
-    require(page_table.shape[:-1] == k.shape[:1], "'page_table' needs one row for each of 'k'")
+    checks.indices(page_table=page_table)
+    checks.shape((k.shape[0], "pages"), page_table=page_table)
 
 
 class _Locator(NamedTuple):
@@ -85,18 +73,13 @@ def _compact(p: Builder, indices: Ref) -> Ref:
     return indices if indices.is_contiguous else p.dense(indices)
 
 
-def _require_within(values: Array, end: int, fault: Fault) -> None:
-    if (bad := (values < 0) | (values >= end)).any():
-        raise fault.exception(values[bad][0])
-
-
 def plan_dense(p: Builder, op: Any, offsets: Ref, arguments: Arguments) -> None:
     k, v, keys, values = (arguments[name].permute(0, 2, 1, 3) for name in op.names[:4])
     last = keys.shape[1] - k.shape[1]
     fault = p.fault("'offsets' holds {}, where the tokens do not fit")
 
     def host(offsets: Array) -> tuple[Any, Array, Array]:
-        _require_within(offsets, last + 1, fault)
+        checks.host_indices(offsets, last + 1, fault)
         return slice(None), np.arange(len(offsets)), offsets
 
     def argument() -> Packed:
@@ -118,7 +101,7 @@ def plan_slots(
 
     def host(slots: Array) -> tuple[Any, Array, Array]:
         used = slots[slots >= 0]
-        _require_within(used, pages * rows, fault)
+        checks.host_indices(used, pages * rows, fault)
         return slots >= 0, used // rows, used % rows
 
     argument = partial(at_slots, p, slots, k_pages)
@@ -140,10 +123,10 @@ def plan_paged(
     faults = p.fault("'lengths' holds {}, which is out of range"), p.bad_index("page_table")
 
     def host(lengths: Array, table: Array) -> tuple[Any, Array, Array]:
-        _require_within(lengths, width * rows + 1, faults[0])
+        checks.host_indices(lengths, width * rows + 1, faults[0])
         (used,) = lengths.nonzero()
         last_pages = table[used, (lengths[used] - 1) // rows]
-        _require_within(last_pages, pages, faults[1])
+        checks.host_indices(last_pages, pages, faults[1])
         return used, last_pages, (lengths[used] - 1) % rows
 
     def argument() -> Packed:

@@ -4,9 +4,9 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.attention import flash, merge
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention.problem import Options, Problem
@@ -14,16 +14,15 @@ from baracuda_core.schedules.formulas import elementwise
 
 
 def infer(q: Spec, prefix_k: Spec, prefix_v: Spec, k: Spec, v: Spec, lengths: Spec | None) -> Spec:
-    require(q.ndim == 3, "'q' must be [batch, heads, size]")
+    checks.axes("batch, heads, size", q=q)
     query = Spec((*q.shape[:2], 1, q.shape[2]), q.dtype)
     problems.infer(
         Problem(query, k, v, Options(), key_lengths=lengths),
         {"q": query, "k": k, "v": v, "lengths": lengths},
     )
-    problems.require_same_dtype(q, prefix_k=prefix_k, prefix_v=prefix_v)
-    for name, prefix, own in (("prefix_k", prefix_k, k), ("prefix_v", prefix_v, v)):
-        fits = prefix.ndim == 3 and prefix.shape == (own.shape[1], prefix_k.shape[1], own.shape[3])
-        require(fits, f"'{name}' must be [key heads, prefix length, size]")
+    checks.dtype(q.dtype, prefix_k=prefix_k, prefix_v=prefix_v)
+    checks.shape((k.shape[1], "prefix length", k.shape[3]), prefix_k=prefix_k)
+    checks.shape((*prefix_k.shape[:2], v.shape[3]), prefix_v=prefix_v)
     return Spec((*q.shape[:2], v.shape[-1]), q.dtype)
 
 

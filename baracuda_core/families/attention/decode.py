@@ -5,10 +5,10 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
+from baracuda_core.families import checks
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention import split_keys
 from baracuda_core.families.attention.problem import UNBOUNDED, Options, Problem
@@ -23,21 +23,20 @@ def _cache_names(op: Op) -> list[str]:
 
 
 def _options(arguments: Arguments) -> Options:
-    require(arguments["window"] >= UNBOUNDED, "'window' cannot be negative, but for -1")
+    checks.at_least(UNBOUNDED, window=arguments["window"])
     return Options(arguments["scale"], arguments["window"], softcap=arguments["softcap"])
 
 
 def infer(op: Op, arguments: Arguments, q: Spec, latent_size: int | None = None) -> Spec:
-    require(q.ndim == 3, "'q' must be [batch, heads, size]")
+    checks.axes("batch, heads, size", q=q)
     names = _cache_names(op)
     k, v = (arguments[name] for name in names)
-    if k.dtype not in (q.dtype, *dtypes.GROUPS["fp8"]):
-        raise ArgumentTypeError(f"'{names[0]}' is {k.dtype}; convert it to {q.dtype} or FP8")
-    problems.require_same_dtype(k, **{names[1]: v})
+    checks.dtype(q.dtype, *dtypes.GROUPS["fp8"], **{names[0]: k})
+    checks.dtype(k.dtype, **{names[1]: v})
     shapes = k.shape, v.shape
     if latent_size is not None:
-        require(k.ndim == 3, "'kv_pages' must be [pages, page size, size]")
-        require(0 < latent_size <= k.shape[2], "'latent_size' must be from 1 to the pages' size")
+        checks.axes("pages, page size, size", kv_pages=k)
+        checks.within(1, k.shape[2], latent_size=latent_size)
         shapes = (*k.shape[:2], 1, k.shape[2]), (*k.shape[:2], 1, latent_size)
 
     # Pages go with packed queries, and a dense cache with a length axis.

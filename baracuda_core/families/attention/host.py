@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from baracuda_core.base.dtypes import DType, as_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem, Upstream
 from baracuda_core.ir import philox
 from baracuda_core.ir.functions import Array, cast
@@ -57,8 +58,7 @@ class _Sequence:
         """Keys that no query sees are not read."""
         positions, size = np.flatnonzero(self.in_window.any(0)), pages.shape[1]
         page = table[positions // size]
-        if (missing := page[(page < 0) | (page >= len(pages))]).size:
-            raise bad.page.exception(missing[0])
+        checks.host_indices(page, len(pages), bad.page)
         gathered = np.zeros((self.keys.stop, *pages.shape[2:]), pages.dtype)
         gathered[positions] = pages[page, positions % size]
         return gathered.swapaxes(0, 1)

@@ -12,8 +12,7 @@ from baracuda_core.base import geometry
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.attention.problem import require_broadcasts
-from baracuda_core.families.norm.kernel import check_parameters
+from baracuda_core.families import checks
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -26,14 +25,14 @@ _MOST_KEPT_STREAMS = 8
 
 
 def infer(x: Spec, pre: Spec, post: Spec, res: Spec, weight: Spec | None, iterations: int) -> Spec:
-    require(x.ndim == 3, "'x' must have the shape [batch, streams, features]")
+    checks.axes("batch, streams, features", x=x)
     batch, n, features = x.shape
     require(n <= _MOST_STREAMS, f"'x' may have at most {_MOST_STREAMS} streams")
-    require(iterations >= 0, "'iterations' must not be negative")
-    require_broadcasts("pre", pre, (batch, n))
-    require_broadcasts("post", post, (batch, n))
-    require_broadcasts("res", res, (batch, n, n))
-    check_parameters(x, (features,), {"weight": weight})
+    checks.at_least(0, iterations=iterations)
+    checks.broadcasts((batch, n), pre=pre, post=post)
+    checks.broadcasts((batch, n, n), res=res)
+    checks.shape((features,), weight=weight)
+    checks.kind(x.dtype.kind, weight=weight)
     return Spec(x.shape, x.dtype)
 
 

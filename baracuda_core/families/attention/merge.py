@@ -5,10 +5,10 @@ from typing import cast
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.attention.problem import require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.schedules.formulas import elementwise
 
 _AT_ONCE = 8  # parts in one kernel, whose loads are all in flight together
@@ -23,16 +23,12 @@ b if a_lse == -inf else a * share + b * (1 - share)"""
 def infer(parts: list[Spec], lses: list[Spec]) -> tuple[Spec, Spec]:
     require(len(lses) == len(parts), "'lses' needs one tensor for each of 'parts'")
     shape = parts[0].shape
-    require(shape, "'parts' need an axis of features")
+    checks.min_rank(1, parts=parts[0])
     for part, lse in zip(parts, lses):
-        require_same_dtype(parts[0], parts=part)
-        if part.shape != shape or lse.shape != shape[:-1]:
-            raise ArgumentValueError(
-                f"'parts' must all be {shape} and 'lses' {shape[:-1]}, "
-                f"not {part.shape} and {lse.shape}"
-            )
-        if lse.dtype.kind != "float":
-            raise ArgumentTypeError(f"'lses' holds {lse.dtype}; pass floats")
+        checks.dtype(parts[0].dtype, parts=part)
+        checks.shape(shape, parts=part)
+        checks.shape(shape[:-1], lses=lse)
+        checks.kind("float", lses=lse)
     return Spec(shape, parts[0].dtype), Spec(shape[:-1], lses[0].dtype)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
+from baracuda_core.families import checks
 from baracuda_core.families.attention import flash
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention.problem import UNBOUNDED, Options, Problem, window
@@ -42,7 +43,7 @@ def varlen_attn(a: Arguments) -> Problem:
     paged = a["block_table"] is not None
     require(a["seqused_k"] or not paged, "'block_table' needs 'seqused_k'")
     require(a["cu_seq_k"] or paged, "'cu_seq_k' is needed unless there is a 'block_table'")
-    require(a["max_q"] >= 0 and a["max_k"] >= 0, "'max_q' and 'max_k' cannot be negative")
+    checks.at_least(0, max_q=a["max_q"], max_k=a["max_k"])
     bounds = window(False, a["window_size"], "window_size")
     options = Options(a["scale"], *bounds, max_queries=a["max_q"], max_keys=a["max_k"])
     indices = a["cu_seq_q"], a["cu_seq_k"], a["seqused_k"], a["block_table"]
@@ -50,7 +51,7 @@ def varlen_attn(a: Arguments) -> Problem:
 
 
 def paged_attention(a: Arguments) -> Problem:
-    require((a["max_queries"] or 0) >= 0, "'max_queries' cannot be negative")
+    checks.at_least(0, max_queries=a["max_queries"])
     options = Options(
         a["scale"],
         *window(a["causal"], a["window"]),
@@ -62,8 +63,7 @@ def paged_attention(a: Arguments) -> Problem:
 
 
 def block_sparse_attention(a: Arguments) -> Problem:
-    if a["block_mask"].dtype is not dtypes.bool_:
-        raise ArgumentTypeError(f"'block_mask' is {a['block_mask'].dtype}; pass bools")
+    checks.dtype(dtypes.bool_, block_mask=a["block_mask"])
     tile = a["block_size"] * 2 if len(a["block_size"]) == 1 else a["block_size"]
     require(len(tile) == 2 and min(tile) > 0, "'block_size' must be one or two positive sizes")
     options = Options(a["scale"], *window(a["causal"], (UNBOUNDED, UNBOUNDED)), tile=tile)
@@ -143,21 +143,16 @@ def infer_varlen(
 def infer_scaled(
     query: Spec, key: Spec, value: Spec, attn_mask: Spec | None, arguments: Arguments
 ) -> tuple[Spec, Spec]:
-    require(
-        min(query.ndim, key.ndim, value.ndim) >= 2,
-        "'query', 'key' and 'value' need two axes or more",
-    )
-    problems.require_same_dtype(query, key=key, value=value)
-    require(query.shape[-1] == key.shape[-1], "'query' and 'key' must have the same last axis")
-    require(key.shape[-2] == value.shape[-2], "'key' and 'value' must have the same length")
-    require(0 <= arguments["dropout_p"] <= 1, "'dropout_p' must lie in [0, 1]")
+    checks.min_rank(2, query=query, key=key, value=value)
+    checks.dtype(query.dtype, key=key, value=value)
+    checks.shape((..., query.shape[-1]), key=key)
+    checks.shape((..., key.shape[-2], "size"), value=value)
+    checks.within(0, 1, dropout_p=arguments["dropout_p"])
     lead = _leading_axes(arguments)
-    require(
-        not arguments["enable_gqa"] or key.shape[-3] == value.shape[-3],
-        "'key' and 'value' must have the same heads",
-    )
-    problems.require_mask_dtype("attn_mask", attn_mask)
-    problems.require_broadcasts("attn_mask", attn_mask, (*lead, query.shape[-2], key.shape[-2]))
+    if arguments["enable_gqa"]:
+        checks.shape((..., *key.shape[-3:-1], "size"), value=value)
+    checks.kind("bool", "float", attn_mask=attn_mask)
+    checks.broadcasts((*lead, query.shape[-2], key.shape[-2]), attn_mask=attn_mask)
     *batch, heads = (1, *lead)
     lse = Spec((prod(batch), heads, query.shape[-2]), query.dtype.wide)
     return Spec((*lead, query.shape[-2], value.shape[-1]), query.dtype), lse

@@ -11,6 +11,7 @@ from baracuda_core.backends.faults import Fault
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 
 UNBOUNDED = -1
 
@@ -109,21 +110,10 @@ def require_broadcasts(name: str, tensor: Spec | None, shape: tuple[int, ...]) -
         raise ArgumentValueError(f"'{name}' has shape {tensor.shape}, which exceeds {shape}")
 
 
-def require_same_dtype(query: Spec, **others: Spec) -> None:
-    for name, other in others.items():
-        if other.dtype is not query.dtype:
-            raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {query.dtype}")
-
-
 def require_indices(**tensors: Spec | None) -> None:
     for name, tensor in tensors.items():
         if tensor and tensor.dtype not in (dtypes.int32, dtypes.int64):
             raise ArgumentTypeError(f"'{name}' is {tensor.dtype}; pass int32 or int64")
-
-
-def require_mask_dtype(name: str, mask: Spec | None) -> None:
-    if mask and mask.dtype.kind not in ("bool", "float"):
-        raise ArgumentTypeError(f"'{name}' is {mask.dtype}; pass bools, or floats to add")
 
 
 def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
@@ -135,8 +125,8 @@ def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     query, key, value, options = problem[:4]
     ranks = 3 if problem.packed else 4, 3 if problem.packed and not problem.page_table else 4
     for tensor, rank in zip((query, key, value), (*ranks, ranks[1])):
-        require(tensor.ndim == rank, f"'{name(tensor)}' must have {rank} axes")
-    require_same_dtype(query, **{name(key): key, name(value): value})
+        checks.rank(rank, **{name(tensor): tensor})
+    checks.dtype(query.dtype, **{name(key): key, name(value): value})
     if problem.packed:
         offsets = problem.query_offsets
         require(offsets.ndim == 1 and offsets.size, f"'{name(offsets)}' needs batch + 1 offsets")
@@ -148,23 +138,19 @@ def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
         )
     divides = problem.heads % problem.key_heads == 0 if problem.key_heads else not problem.heads
     require(divides, f"the heads of '{name(query)}' must be a multiple of those of '{name(key)}'")
-    require(options.softcap >= 0, "'softcap' cannot be negative")
-    require(0 <= options.drop_rate <= 1, "'dropout_p' must lie in [0, 1]")
+    checks.at_least(0, softcap=options.softcap)
+    checks.within(0, 1, dropout_p=options.drop_rate)
 
     batch = problem.batch
     indices = problem.query_offsets, problem.key_offsets, problem.key_lengths, problem.page_table
-    for tensor, rows, rank in zip(indices, (batch + 1, batch + 1, batch, batch), (1, 1, 1, 2)):
+    for tensor, shape in zip(indices, ((batch + 1,), (batch + 1,), (batch,), (batch, "pages"))):
         if tensor:
-            require_indices(**{name(tensor): tensor})
-        if tensor and (tensor.ndim != rank or tensor.shape[0] != rows):
-            raise ArgumentValueError(
-                f"'{name(tensor)}' has shape {tensor.shape}; it needs {rows} rows"
-            )
-    if problem.mask:
-        require_mask_dtype(name(problem.mask), problem.mask)
-        require_broadcasts(name(problem.mask), problem.mask, problem.mask_shape())
-    if problem.slopes:
-        require_broadcasts(name(problem.slopes), problem.slopes, (batch, problem.heads))
+            checks.indices(**{name(tensor): tensor})
+            checks.shape(shape, **{name(tensor): tensor})
+    if mask := problem.mask:
+        checks.kind("bool", "float", **{name(mask): mask})
+        checks.broadcasts(problem.mask_shape(), **{name(mask): mask})
+    checks.broadcasts((batch, problem.heads), alibi_slopes=problem.slopes)
     return Spec((*query.shape[:-1], value.shape[-1]), query.dtype), Spec(
         query.shape[:-1], query.dtype.wide
     )

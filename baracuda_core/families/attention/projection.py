@@ -6,10 +6,9 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
-from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.attention.problem import require_same_dtype
+from baracuda_core.families import checks
 
 _SWAPPED = (0, 2, 1, 3)
 
@@ -17,17 +16,13 @@ _SWAPPED = (0, 2, 1, 3)
 def infer(
     x: Spec, weight: Spec, num_heads: int, num_kv_heads: int | None, bias: Spec | None
 ) -> list[Spec]:
-    require(x.ndim == 3, "'x' must have the shape [batch, tokens, features]")
+    checks.axes("batch, tokens, features", x=x)
     heads = [num_heads, *[num_heads if num_kv_heads is None else num_kv_heads] * 2]
-    require(min(heads) > 0, "'num_heads' and 'num_kv_heads' must be positive")
-    require_same_dtype(x, weight=weight, bias=bias or weight)
+    checks.positive(num_heads=num_heads, num_kv_heads=num_kv_heads)
+    checks.dtype(x.dtype, weight=weight, bias=bias)
     if weight.ndim != 2 or weight.shape[1] != x.shape[2] or weight.shape[0] % sum(heads) != 0:
-        raise ArgumentValueError(
-            f"'weight' has shape {weight.shape}, not ({sum(heads)} * head size, {x.shape[2]})"
-        )
-    require(
-        not bias or bias.shape == weight.shape[:1], "'bias' needs an entry for each row of 'weight'"
-    )
+        raise checks.bad_shape("weight", weight, f"be ({sum(heads)} * head size, {x.shape[2]})")
+    checks.shape(weight.shape[:1], bias=bias)
     shapes = [(x.shape[0], count, x.shape[1], weight.shape[0] // sum(heads)) for count in heads]
     return [Spec(shape, x.dtype, geometry.strides_in_order(shape, _SWAPPED)) for shape in shapes]
 

@@ -7,11 +7,10 @@ from baracuda_core.backends.arguments import struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.attention import cache, rope
-from baracuda_core.families.attention.problem import require_same_dtype
 from baracuda_core.ir.operands import Exact
 from baracuda_core.schedules.formulas import elementwise
 
@@ -19,10 +18,10 @@ Arguments = dict[str, Any]
 
 
 def infer(q: Spec, k: Spec, cos: Spec, sin: Spec, positions: Spec, arguments: Arguments) -> Spec:
-    require(q.ndim == 3, "'q' must have the shape [tokens, heads, size]")
-    require(k.ndim == 3 and k.shape[::2] == q.shape[::2], "'k' may differ from 'q' only in heads")
-    require(positions.shape == q.shape[:1], "'positions' needs one entry for each row of 'q'")
-    require_same_dtype(q, k=k)
+    checks.axes("tokens, heads, size", q=q)
+    checks.shape((q.shape[0], "heads", q.shape[2]), k=k)
+    checks.shape(q.shape[:1], positions=positions)
+    checks.dtype(q.dtype, k=k)
     cache.check(("k", "v", "k_pages", "v_pages"), arguments, "slots")
     rope.infer(Spec((1, *q.shape), q.dtype), cos, sin, positions)
     return Spec(q.shape, q.dtype)

@@ -8,8 +8,9 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.families.constants import constant_vector
 from baracuda_core.ir.operands import Position
 from baracuda_core.schedules.formulas import elementwise
@@ -68,13 +69,11 @@ _SCALINGS: dict[str | None, Callable[[Any, list[float]], Rescaled]] = {
 
 def infer(arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     a = SimpleNamespace(**arguments)
-    if a.scaling not in _SCALINGS:
-        raise ArgumentValueError(f"'scaling' is {a.scaling!r}; use one of {tuple(_SCALINGS)}")
-    require(a.length >= 0, "'length' must not be negative")
-    require(a.dim >= 0 and a.dim % 2 == 0, "'dim' must be even, and not negative")
+    checks.one_of(_SCALINGS, scaling=a.scaling)
+    checks.at_least(0, length=a.length, dim=a.dim)
+    require(a.dim % 2 == 0, "'dim' must be even")
     require(a.base > 1, "'base' must exceed 1")
-    for name in ("factor", "beta_fast", "beta_slow"):
-        require(arguments[name] > 0, f"'{name}' must be positive")
+    checks.positive(factor=a.factor, beta_fast=a.beta_fast, beta_slow=a.beta_slow)
     require(a.scaling or a.factor == 1, "'factor' needs a 'scaling'")
     require(
         a.high_freq_factor > a.low_freq_factor, "'high_freq_factor' must exceed 'low_freq_factor'"

@@ -1,5 +1,7 @@
 """Plans the kernels of kernels_cu/attention/decode.cu, or their NumPy twin."""
 
+from functools import partial
+
 from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, f32, i32, struct
 from baracuda_core.backends.builder import Builder
@@ -10,9 +12,9 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Number
+from baracuda_core.families import checks
 from baracuda_core.families.attention import decode_tilings, flash
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
-from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.formulas import elementwise
 
 _SOURCE = "attention/decode.cu"
@@ -32,13 +34,8 @@ def _bad_length(p: Builder) -> Fault:
 
 
 def _on_host(p: Builder, problem: Problem, k_scale: Scale, v_scale: Scale, output: Ref) -> None:
-    fault, capacity = _bad_length(p), _capacity(problem)
-
-    def check(lengths: Array) -> None:
-        if (bad := lengths[(lengths < 0) | (lengths > capacity)]).size:
-            raise fault.exception(bad[0])
-
     if problem.key_lengths:
+        check = partial(checks.host_indices, end=_capacity(problem) + 1, fault=_bad_length(p))
         p.host(check, problem.key_lengths)
     query, unscaled = (p.empty(x.shape, dtypes.float32) for x in (problem.query, output))
     elementwise(p, "x * scale", query, x=problem.query, scale=k_scale)

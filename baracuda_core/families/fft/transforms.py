@@ -14,6 +14,7 @@ from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.fft import cufft, host
 from baracuda_core.families.fft.passes import Passes, signal_order, signal_strides
 
@@ -51,8 +52,7 @@ def _resized(shape: Shape, axes: Shape, lengths: Shape) -> Shape:
 
 
 def infer(op: Any, input: Spec, norm: str | None, arguments: dict[str, Any]) -> Spec:
-    if norm not in _ADJOINT:
-        raise ArgumentValueError(f"'norm' is {norm!r}; use 'backward', 'forward' or 'ortho'")
+    checks.one_of(_ADJOINT, norm=norm)
     axes, lengths = _signal(op, input, arguments)
     dtype, onesided = input.dtype.complex, op.traits["onesided"]
     if onesided and op.traits["inverse"]:

@@ -16,7 +16,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.subscripts import Labels, read
 from baracuda_core.schedules.formulas import elementwise
@@ -145,7 +145,7 @@ def _labels_and_shape(equation: str, operands: Sequence[Spec]) -> tuple[tuple[La
 
 
 def infer(equation: str, operands: list[Spec]) -> Spec:
-    require_same_dtype(operands[0], **{f"operands[{i}]": x for i, x in enumerate(operands)})
+    checks.dtype(operands[0].dtype, **{f"operands[{i}]": x for i, x in enumerate(operands)})
     return infer_contraction(operands, *_labels_and_shape(equation, operands))
 
 

@@ -14,9 +14,10 @@ from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.families.gemm import tiles
-from baracuda_core.families.gemm.checks import product_shape, require_same_dtype
 from baracuda_core.families.gemm.planner import gemm, has_aligned_rows
+from baracuda_core.families.gemm.products import product_shape
 
 _CAPACITY = 40  # products a launch: as many as 4 KiB of arguments describe
 _STEP = 64
@@ -28,7 +29,7 @@ def infer(a: list[Spec], b: list[Spec]) -> list[Spec]:
     require(len(a) == len(b), f"'a' has {len(a)} matrices but 'b' has {len(b)}; pair them up")
     pairs = [{f"a[{i}]": x, f"b[{i}]": y} for i, (x, y) in enumerate(zip(a, b))]
     for pair in pairs:
-        require_same_dtype(a[0], **pair)
+        checks.dtype(a[0].dtype, **pair)
     return [Spec(product_shape(2, **pair), a[0].dtype) for pair in pairs]
 
 

@@ -14,14 +14,8 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.families import checks
 from baracuda_core.families.gemm import tiles
-from baracuda_core.families.gemm.checks import (
-    product_shape,
-    require_broadcasts,
-    require_dtype,
-    require_real,
-    require_row,
-)
 from baracuda_core.families.gemm.epilogue import (
     Epilogue,
     Scalar,
@@ -29,6 +23,7 @@ from baracuda_core.families.gemm.epilogue import (
     check_activation,
 )
 from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.products import product_shape
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.formulas import elementwise
 
@@ -46,12 +41,12 @@ def infer_int8(
     out_dtype: DType | None,
 ) -> Spec:
     shape = product_shape(2, a=a, b=b)
-    require_dtype((int8, uint8), b=b)
-    require_dtype((int8, uint8, *_WIDE), out_dtype=out_dtype, c=c)
-    require_dtype(_WIDE, bias=bias)
-    require_row(shape[1], bias=bias)
-    require_broadcasts(shape, c=c)
-    require_real(alpha=alpha, beta=beta)
+    checks.dtype(int8, uint8, b=b)
+    checks.dtype(int8, uint8, *_WIDE, out_dtype=out_dtype, c=c)
+    checks.dtype(*_WIDE, bias=bias)
+    checks.shape((shape[1],), bias=bias)
+    checks.broadcasts(shape, c=c)
+    checks.real(alpha=alpha, beta=beta)
     require(c or not beta, "'beta' scales 'c', which was not given")
     check_activation(activation)
     return Spec(shape, out_dtype or a.dtype)
@@ -67,19 +62,19 @@ def infer_int4(
     activation: str | None,
     out_dtype: DType | None,
 ) -> Spec:
-    require_dtype((uint8,), b=b)
-    require_dtype(_WIDE, out_dtype=out_dtype)
+    checks.dtype(uint8, b=b)
+    checks.dtype(*_WIDE, out_dtype=out_dtype)
     if out_dtype:
         return infer_int8(a, b, bias, c, alpha, beta, activation, out_dtype)
     m, n = infer_int8(a, b, bias, c and Spec((), c.dtype), alpha, beta, activation, None).shape
     require(n % 2 == 0, "'b' has an odd number of columns, which cannot be packed; set 'out_dtype'")
-    require_dtype((uint8,), c=c)
-    require(not c or c.shape == (m, n // 2), "'c' must be packed as the result is, in its shape")
+    checks.dtype(uint8, c=c)
+    checks.shape((m, n // 2), c=c)
     return Spec((m, n // 2), uint8)
 
 
 def infer_binary(a: Spec, b: Spec) -> Spec:
-    require_dtype((uint8,), b=b)
+    checks.dtype(uint8, b=b)
     return Spec(product_shape(2, a=a, b=b), int32)
 
 

@@ -4,11 +4,10 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_broadcasts, require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.matvec import matvec
 from baracuda_core.families.gemm.planner import gemm
@@ -16,15 +15,12 @@ from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.gemm.small import is_small, small_product
 
 
-def infer(input: Spec, weight: Spec, bias: Spec | None) -> Spec:
-    require_same_dtype(input, weight=weight, bias=bias)
-    if not input.ndim or weight.ndim not in (1, 2) or weight.shape[-1] != input.shape[-1]:
-        raise ArgumentValueError(
-            f"'weight' has shape {weight.shape}; for an input of {input.shape} it must be "
-            "(output features, input's last axis)"
-        )
+def infer(input: Spec, weight: Spec, bias: Spec | None, name: str = "input") -> Spec:
+    checks.dtype(input.dtype, weight=weight, bias=bias)
+    checks.min_rank(1, **{name: input})
+    checks.shape(("output features", input.shape[-1]), input.shape[-1:], weight=weight)
     shape = (*input.shape[:-1], *weight.shape[:-1])
-    require_broadcasts(shape, bias=bias)
+    checks.broadcasts(shape, bias=bias)
     return Spec(shape, input.dtype)
 
 
@@ -67,8 +63,9 @@ def infer_activated(
     x: Spec, weight: Spec, bias: Spec | None, activation: str
 ) -> tuple[Spec, Spec | None]:
     check_activation(activation)
+    result = infer(x, weight, bias, "x")
     # relu's slope can be read from its result.
-    return infer(x, weight, bias), None if activation == "relu" else infer(x, weight, bias)
+    return result, None if activation == "relu" else result.like()
 
 
 def plan_activated(
@@ -103,9 +100,9 @@ def activated_gradient(
 
 
 def infer_with_residual(x: Spec, weight: Spec, bias: Spec | None, residual: Spec) -> Spec:
-    result = infer(x, weight, bias)
-    require_same_dtype(x, residual=residual)
-    require_broadcasts(result.shape, residual=residual)
+    result = infer(x, weight, bias, "x")
+    checks.dtype(x.dtype, residual=residual)
+    checks.broadcasts(result.shape, residual=residual)
     return result
 
 
@@ -120,12 +117,10 @@ def residual_gradient(needs: set[str], grad: Value, x: Value, weight: Value) -> 
 
 
 def infer_swiglu(x: Spec, gate: Spec, up: Spec) -> Spec:
-    require_same_dtype(x, gate=gate, up=up)
-    if gate.ndim != 2 or up.shape != gate.shape or gate.shape[1:] != x.shape[-1:]:
-        raise ArgumentValueError(
-            f"'gate' is {gate.shape} and 'up' {up.shape}; for an input of {x.shape} both must be "
-            "(output features, input's last axis)"
-        )
+    checks.dtype(x.dtype, gate=gate, up=up)
+    checks.min_rank(1, x=x)
+    checks.shape(("output features", x.shape[-1]), gate=gate)
+    checks.shape(gate.shape, up=up)
     return Spec((*x.shape[:-1], gate.shape[0]), x.dtype)
 
 

@@ -3,10 +3,9 @@ the up projection anyway, so their product costs it one more store."""
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.gemm.checks import require_broadcasts, require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.map import traits
 from baracuda_core.schedules.formulas import elementwise
@@ -29,17 +28,14 @@ def infer(
     activation: str,
 ) -> list[Spec]:
     weights = {"gate_weight": gate_weight, "up_weight": up_weight, "down_weight": down_weight}
-    require_same_dtype(x, **weights, residual=residual)
-    require(activation in _GATES, f"'activation' is {activation!r}; use one of {', '.join(_GATES)}")
-    require(x.ndim, "'x' needs at least one axis")
-    for name, weight in weights.items():
-        require(weight.ndim == 2, f"'{name}' must be a matrix")
+    checks.dtype(x.dtype, **weights, residual=residual)
+    checks.one_of(_GATES, activation=activation)
+    checks.min_rank(1, x=x)
+    checks.rank(2, **weights)
     hidden, features = gate_weight.shape[0], down_weight.shape[0]
-    shapes = (hidden, x.shape[-1]), (hidden, x.shape[-1]), (features, hidden)
-    for (name, weight), shape in zip(weights.items(), shapes):
-        if weight.shape != shape:
-            raise ArgumentValueError(f"'{name}' has shape {weight.shape}, not {shape}")
-    require_broadcasts((*x.shape[:-1], features), residual=residual)
+    checks.shape((hidden, x.shape[-1]), gate_weight=gate_weight, up_weight=up_weight)
+    checks.shape((features, hidden), down_weight=down_weight)
+    checks.broadcasts((*x.shape[:-1], features), residual=residual)
     return [Spec((*x.shape[:-1], width), x.dtype) for width in (features, hidden, hidden)]
 
 

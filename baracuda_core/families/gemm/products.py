@@ -7,16 +7,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.families.gemm.checks import (
-    product_shape,
-    require_broadcasts,
-    require_real,
-    require_same_dtype,
-)
+from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
 from baracuda_core.families.gemm.planner import gemm
 
@@ -27,13 +22,19 @@ def rows(x: V) -> V:
     return x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
+def product_shape(rank: int, **operands: Spec) -> Shape:
+    """Of two operands that have `rank` axes each, and do not broadcast."""
+    checks.rank(rank, **operands)
+    (_, a), (name, b) = operands.items()
+    checks.shape((*a.shape[:-2], a.shape[-1], "N"), **{name: b})
+    return (*a.shape[:-1], b.shape[-1])
+
+
 def infer_matmul(input: Spec, other: Spec) -> Spec:
-    require_same_dtype(input, other=other)
-    require(input.ndim and other.ndim, "'input' and 'other' each need at least one axis")
-    if input.shape[-1] != other.shape[-min(other.ndim, 2)]:
-        raise ArgumentValueError(
-            f"'input' {input.shape} and 'other' {other.shape} differ along the summed axis"
-        )
+    checks.dtype(input.dtype, other=other)
+    checks.min_rank(1, input=input, other=other)
+    depth = input.shape[-1]
+    checks.shape((depth,) if other.ndim == 1 else (..., depth, "N"), other=other)
     batch = geometry.broadcast_shapes(input=input.shape[:-2], other=other.shape[:-2])
     return Spec((*batch, *input.shape[-2:-1], *other.shape[1:][-1:]), input.dtype)
 
@@ -85,15 +86,14 @@ def infer_accumulated(
 ) -> Spec:
     factors = _factors(op, arguments)
     first = factors[op.traits["factors"][0]]
-    require_same_dtype(first, **factors)
+    checks.dtype(first.dtype, **factors)
     result = Spec(product_shape(op.traits["rank"], **factors), out_dtype or first.dtype)
-    if result.dtype not in (first.dtype, first.dtype.wide):
-        raise ArgumentTypeError(f"'out_dtype' is {out_dtype}; use {first.dtype.wide} or None")
+    checks.dtype(first.dtype, first.dtype.wide, out_dtype=out_dtype)
     if first.dtype.kind != "complex":
-        require_real(alpha=alpha, beta=beta)
+        checks.real(alpha=alpha, beta=beta)
     if beta:
-        require_same_dtype(first if input.dtype is first.dtype else result, input=input)
-        require_broadcasts(result.shape, input=input)
+        checks.dtype(first.dtype, result.dtype, input=input)
+        checks.broadcasts(result.shape, input=input)
     return result
 
 

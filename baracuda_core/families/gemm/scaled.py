@@ -5,31 +5,23 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import GROUPS, DType
-from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.gemm.checks import (
-    product_shape,
-    require_dtype,
-    require_row,
-)
+from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.products import product_shape
 
 _PLAIN = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 _MULTIPLE = 16  # of K and N, for the library's FP8 kernels
 
 
 def _check_scale(side: str, scale: Spec, recipe: str, row_wise: Shape) -> None:
-    require_dtype((dtypes.float32,), **{f"scale_{side}": scale.dtype})
-    require(
-        recipe in ("TensorWise", "RowWise"),
-        f"'scale_recipe_{side}' is {recipe!r}; use 'TensorWise' or 'RowWise'",
-    )
+    checks.one_of(("TensorWise", "RowWise"), **{f"scale_recipe_{side}": recipe})
     if scale.size != 1 if recipe == "TensorWise" else scale.shape != row_wise:
-        wanted = "one element" if recipe == "TensorWise" else f"shape {row_wise}"
-        raise ArgumentValueError(f"'scale_{side}' has shape {scale.shape}; {recipe} needs {wanted}")
+        rule = "have one element" if recipe == "TensorWise" else f"be {row_wise}"
+        raise checks.bad_shape(f"scale_{side}", scale, f"{rule} for {recipe}")
 
 
 def infer(
@@ -45,16 +37,16 @@ def infer(
     activation: str | None,
 ) -> Spec:
     m, n = product_shape(2, mat_a=mat_a, mat_b=mat_b)
-    require_dtype(GROUPS["fp8"], mat_b=mat_b)
-    require_dtype(_PLAIN, bias=bias)
-    require_dtype(_PLAIN + GROUPS["fp8"], output_dtype=output_dtype)
+    checks.dtype(*GROUPS["fp8"], mat_b=mat_b)
+    checks.dtype(*_PLAIN, bias=bias)
+    checks.dtype(*_PLAIN, *GROUPS["fp8"], output_dtype=output_dtype)
+    checks.dtype(dtypes.float32, scale_a=scale_a, scale_b=scale_b)
     _check_scale("a", scale_a, scale_recipe_a, (m, 1))
     _check_scale("b", scale_b, scale_recipe_b, (1, n))
-    require_row(n, bias=bias)
-    require(
-        contraction_dim in ((), (1, 0), (-1, -2), (-1, 0), (1, -2)),
-        f"'contraction_dim' is {contraction_dim}; leave it out, and transpose the operands",
-    )
+    checks.shape((n,), bias=bias)
+    if contraction_dim not in ((), (1, 0), (-1, -2), (-1, 0), (1, -2)):
+        rule = "be left out; transpose the operands"
+        raise checks.bad_value("contraction_dim", contraction_dim, rule)
     check_activation(activation)
     return Spec((m, n), output_dtype or mat_a.dtype)
 

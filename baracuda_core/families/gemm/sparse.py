@@ -18,8 +18,8 @@ from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.gemm import tiles
-from baracuda_core.families.gemm.checks import require_dtype, require_row, require_same_dtype
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.ir.functions import Array
@@ -34,10 +34,8 @@ _LEAST_FILL = 0.5  # large tiles a processor, for those to be used: they read le
 
 
 def infer_compressed(weight: Spec) -> tuple[Spec, Spec]:
-    if weight.ndim != 2 or weight.shape[1] % _MULTIPLE != 0:
-        raise ArgumentValueError(
-            f"'weight' has shape {weight.shape}; it must be (N, K), K a multiple of {_MULTIPLE}"
-        )
+    checks.axes("N, K", weight=weight)
+    checks.last_axis_multiple(_MULTIPLE, weight=weight)
     n, k = weight.shape
     return Spec((n, k // 2), weight.dtype), Spec((n, k // 8), dtypes.uint8)
 
@@ -59,20 +57,13 @@ def plan_compress(p: Builder, weight: Ref, values: Ref, positions: Ref) -> None:
 
 
 def infer(input: Spec, values: Spec, positions: Spec, bias: Spec | None) -> Spec:
-    require_same_dtype(input, values=values, bias=bias)
-    require_dtype((dtypes.uint8,), positions=positions)
-    require(
-        input.ndim and input.shape[-1] % _MULTIPLE == 0,
-        f"the last axis of 'input' must be a multiple of {_MULTIPLE}",
-    )
-    require(values.ndim == 2, "'values' must be a matrix, as sparse24_compress gives it")
-    n, k = values.shape[0], input.shape[-1]
-    for name, given, shape in (("values", values, k // 2), ("positions", positions, k // 8)):
-        if given.shape != (n, shape):
-            raise ArgumentValueError(
-                f"'{name}' has shape {given.shape}; for 'input' {input.shape} it must be {n, shape}"
-            )
-    require_row(n, bias=bias)
+    checks.dtype(input.dtype, values=values, bias=bias)
+    checks.dtype(dtypes.uint8, positions=positions)
+    checks.last_axis_multiple(_MULTIPLE, input=input)
+    checks.shape(("N", input.shape[-1] // 2), values=values)
+    n = values.shape[0]
+    checks.shape((n, input.shape[-1] // 8), positions=positions)
+    checks.shape((n,), bias=bias)
     return Spec((*input.shape[:-1], n), input.dtype)
 
 

@@ -8,6 +8,7 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -17,8 +18,7 @@ def infer(theta: Spec, size: Shape) -> Spec:
     require(len(size) in (4, 5), "'size' must be batch, channels and 2 or 3 spatial sizes")
     require(all(type(n) is not int or n > 0 for n in size), "'size' must be positive")
     rank = len(size) - 2
-    fits = theta.ndim == 3 and theta.shape == (size[0], rank, rank + 1)
-    require(fits, f"'theta' must hold a {rank} by {rank + 1} matrix for each image of 'size'")
+    checks.shape((size[0], rank, rank + 1), theta=theta)
     return Spec((size[0], *size[2:], rank), theta.dtype)
 
 

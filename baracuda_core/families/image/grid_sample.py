@@ -15,9 +15,9 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.image.point_taps import PADDINGS, TAPS, corners
 from baracuda_core.families.indexing.combining import widened_sums
-from baracuda_core.families.indexing.lookup import require_dtype_of
 from baracuda_core.ir.functions import Array
 
 _SOURCE = "image/grid_sample.cu"
@@ -25,15 +25,14 @@ _THREADS = 256
 
 
 def infer(input: Spec, grid: Spec, mode: str, padding_mode: str) -> Spec:
-    require(mode in TAPS, f"'mode' is {mode!r}; use one of {', '.join(TAPS)}")
-    require(padding_mode in PADDINGS, f"'padding_mode' must be one of {', '.join(PADDINGS)}")
-    require(input.ndim in (4, 5), "'input' needs batch, channels and 2 or 3 spatial axes")
+    checks.one_of(TAPS, mode=mode)
+    checks.one_of(PADDINGS, padding_mode=padding_mode)
+    checks.axes("N, C, H, W", "N, C, D, H, W", input=input)
     require(mode != "bicubic" or input.ndim == 4, "'mode' bicubic needs 2 spatial axes")
     require(prod(input.shape[2:]) != 0, "'input' has an empty spatial axis")
-    require_dtype_of(input, grid, "grid")
+    checks.dtype(input.dtype, grid=grid)
     rank = input.ndim - 2
-    fits = grid.ndim == input.ndim and grid.shape[0] == input.shape[0] and grid.shape[-1] == rank
-    require(fits, f"'grid' needs the input's batch, {rank} spatial axes, and one of length {rank}")
+    checks.shape((input.shape[0], *"DHW"[-rank:], rank), grid=grid)
     return Spec((*input.shape[:2], *grid.shape[1:-1]), input.dtype)
 
 

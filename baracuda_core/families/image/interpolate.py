@@ -9,6 +9,7 @@ from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.image.filters import Axis
 from baracuda_core.families.image.memory_format import in_format_of, is_channels_last
 from baracuda_core.families.image.resampling import resample
@@ -42,10 +43,11 @@ def infer(
     recompute_scale_factor: bool | None,
     antialias: bool,
 ) -> Spec:
-    require(mode in _MODES, f"'mode' is {mode!r}; use one of {', '.join(_MODES)}")
+    checks.one_of(_MODES, mode=mode)
     (kind, ranks), rank = _MODES[mode], input.ndim - 2
-    axes = " or ".join(map(str, ranks))
-    require(rank in ranks, f"'input' needs batch, channels and {axes} more axes for mode {mode!r}")
+    if rank not in ranks:
+        axes = " or ".join(map(str, ranks))
+        raise checks.bad_shape("input", input, f"have {axes} axes after (N, C) for mode {mode!r}")
     if not input.dtype.inexact and not mode.startswith("nearest"):
         raise ArgumentTypeError(f"'input' is {input.dtype}; mode {mode!r} needs floating point")
     smooth = kind in ("linear", "cubic", "lanczos")

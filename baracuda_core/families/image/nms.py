@@ -9,11 +9,10 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.indexing.compaction import require_size
+from baracuda_core.families import checks
 from baracuda_core.ir.functions import Array
 
 _SOURCE = "image/nms.cu"
@@ -27,11 +26,10 @@ def count(ops: Ops, boxes: Value, scores: Value, iou_threshold: float) -> Any:
 
 
 def infer(boxes: Spec, scores: Spec, size: int) -> Spec:
-    require(boxes.ndim == 2 and boxes.shape[1] == 4, "'boxes' must be rows of x1, y1, x2, y2")
-    require(scores.shape == boxes.shape[:1], "'scores' must be a vector with one for each box")
-    if scores.dtype.kind != "float":
-        raise ArgumentTypeError(f"'scores' is {scores.dtype}; it must be floating point")
-    require_size(size)
+    checks.shape(("boxes", 4), boxes=boxes)
+    checks.shape(boxes.shape[:1], scores=scores)
+    checks.kind("float", scores=scores)
+    checks.dynamic_size(size=size)
     return Spec((size,), dtypes.int64)
 
 

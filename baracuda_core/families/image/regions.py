@@ -10,10 +10,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.image import bins
 from baracuda_core.families.indexing.combining import widened_sums
 from baracuda_core.families.indexing.constants import filled
@@ -25,16 +26,14 @@ _GROUP = 4  # channels a thread
 
 
 def infer(input: Spec, boxes: Spec | list[Spec], output_size: Shape) -> Spec:
-    require(input.ndim == 4, "'input' needs batch, channels, height and width")
+    checks.axes("N, C, H, W", input=input)
     require(prod(input.shape[2:]) != 0, "'input' has an empty spatial axis")
     fits = len(output_size) in (1, 2) and min(output_size) > 0
     require(fits, "'output_size' must be one positive int, or two")
     parts, columns = (boxes, 4) if isinstance(boxes, list) else ([boxes], 5)
     for part in parts:
-        if part.dtype.kind != "float":
-            raise ArgumentTypeError(f"'boxes' is {part.dtype}; it must be floating point")
-        fits = part.ndim == 2 and part.shape[1] == columns
-        require(fits, "'boxes' must be a matrix of 5 columns, or a list of matrices of 4")
+        checks.kind("float", boxes=part)
+        checks.shape(("boxes", columns), boxes=part)
     count = sum(part.shape[0] for part in parts)
     return Spec((count, input.shape[1], output_size[0], output_size[-1]), input.dtype)
 

@@ -12,6 +12,7 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.image.memory_format import in_format_of
 
 _THREADS = 256
@@ -19,8 +20,8 @@ _WOVEN_IN_REGISTERS = (2, 3, 4)
 
 
 def _sizes(input: Spec, factor: int, name: str) -> Shape:
-    require(input.ndim >= 3, "'input' needs channels, height and width")
-    require(factor > 0, f"'{name}' must be positive")
+    checks.shape((..., "C", "H", "W"), input=input)
+    checks.positive(**{name: factor})
     return input.shape[-3:]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import column_major, grid, identity, square, workspace
 from baracuda_core.families.linalg.status import (
     NO_CONVERGENCE,
@@ -43,8 +43,7 @@ def hermitian_pairs(
 
 def infer_hermitian(A: Spec, UPLO: str) -> tuple[Spec, Spec]:
     square(A)
-    if UPLO.upper() not in ("L", "U"):
-        raise ArgumentValueError(f"'UPLO' is {UPLO!r}; use 'L' or 'U'")
+    checks.one_of(("L", "U"), UPLO=UPLO.upper())
     return Spec(A.shape[:-1], A.dtype.real), column_major(A.shape, A.dtype)
 
 

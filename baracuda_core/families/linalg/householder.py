@@ -7,21 +7,19 @@ H_1 ... H_k = I - V T V^H, with T = (I + D triu(V^H V, 1))^-1 D and D = diag(tau
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.gemm.checks import require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import column_major, identity, sides, without_tf32
 
 
 def _check_reflectors(A: Spec, tau: Spec, name: str) -> None:
-    require_same_dtype(A, tau=tau)
+    checks.dtype(A.dtype, tau=tau)
     batch, m, n = sides(A, name)
-    if not tau.ndim or tau.shape[:-1] != batch or tau.shape[-1] > min(m, n):
-        raise ArgumentValueError(
-            f"'tau' has shape {tau.shape}; for '{name}' {A.shape} it needs the batch axes {batch}, "
-            f"then at most {min(m, n)} values"
-        )
+    checks.shape((*batch, "reflectors"), tau=tau)
+    if tau.shape[-1] > min(m, n):
+        raise checks.bad_shape("tau", tau, f"have at most {min(m, n)} values for each of '{name}'")
 
 
 def _compact_form(ops: Ops, A: Value, tau: Value) -> tuple[Value, Value]:
@@ -49,13 +47,9 @@ def product(ops: Ops, A: Value, tau: Value) -> Value:
 
 def infer_applied(input: Spec, tau: Spec, other: Spec, left: bool) -> Spec:
     _check_reflectors(input, tau, "input")
-    require_same_dtype(input, other=other)
-    batch, rows, columns = sides(other, "other")
-    if batch != input.shape[:-2] or (rows if left else columns) != input.shape[-2]:
-        raise ArgumentValueError(
-            f"'other' has shape {other.shape}; it needs the batch axes {input.shape[:-2]} and "
-            f"{input.shape[-2]} {'rows' if left else 'columns'}"
-        )
+    checks.dtype(input.dtype, other=other)
+    *batch, m, _ = input.shape
+    checks.shape((*batch, m, "columns") if left else (*batch, "rows", m), other=other)
     return column_major(other.shape, other.dtype)
 
 

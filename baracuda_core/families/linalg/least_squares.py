@@ -5,9 +5,9 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.linalg import pseudoinverse, svd
 from baracuda_core.families.linalg.matrices import (
     diagonal,
@@ -28,8 +28,7 @@ _DEFICIENT = "'A' does not have full rank (element {0} of R's diagonal is 0); us
 def _driver(driver: str | None, rcond: float | None) -> str:
     if driver is None:
         return "gels" if rcond is None else "gelsy"
-    if driver.lower() not in _DRIVERS:
-        raise ArgumentValueError(f"'driver' is {driver!r}; use one of {_DRIVERS}")
+    checks.one_of(_DRIVERS, driver=driver.lower())
     return driver.lower()
 
 

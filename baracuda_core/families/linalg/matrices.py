@@ -9,39 +9,31 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.gemm.checks import require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.ir.operands import Position
 
 
 def sides(matrices: Spec, name: str = "A") -> tuple[Shape, int, int]:
     """The batch axes, the rows and the columns."""
-    if matrices.ndim < 2:
-        raise ArgumentValueError(f"'{name}' has shape {matrices.shape}; it needs at least 2 axes")
+    checks.min_rank(2, **{name: matrices})
     return matrices.shape[:-2], matrices.shape[-2], matrices.shape[-1]
 
 
 def square(matrices: Spec, name: str = "A") -> tuple[Shape, int]:
     batch, rows, columns = sides(matrices, name)
     if rows != columns:
-        raise ArgumentValueError(
-            f"'{name}' has shape {matrices.shape}; its last two axes must be equal"
-        )
+        raise checks.bad_shape(name, matrices, "be square in its last two axes")
     return batch, rows
 
 
 def solution_shape(A: Spec, B: Spec, left: bool) -> Shape:
     """Of X in A X = B, or in X A = B."""
-    require_same_dtype(A, B=B)
+    checks.dtype(A.dtype, B=B)
     (batch, m, n), (others, rows, columns) = sides(A), sides(B, "B")
-    if (m != rows) if left else (n != columns):
-        raise ArgumentValueError(
-            f"'B' has shape {B.shape}; for 'A' {A.shape} it needs "
-            + (f"{m} rows" if left else f"{n} columns")
-        )
+    checks.shape((..., m, "columns") if left else (..., "rows", n), B=B)
     batch = geometry.broadcast_shapes(A=batch, B=others)
     return (*batch, n, columns) if left else (*batch, rows, m)
 

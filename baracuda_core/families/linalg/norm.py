@@ -5,9 +5,10 @@ from typing import Any
 
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import sides
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, inf, -inf)
@@ -17,9 +18,9 @@ def composite(
     ops: Ops, A: Value, ord: float | str, dim: Shape, keepdim: bool, dtype: DType | None
 ) -> Any:
     sides(A)
-    require(len(dim) == 2, f"'dim' is {dim}; it must name two axes")
-    if ord not in _ORDERS:
-        raise ArgumentValueError(f"'ord' is {ord!r}; use one of {_ORDERS}")
+    if len(dim) != 2:
+        raise checks.bad_value("dim", dim, "name two axes")
+    checks.one_of(_ORDERS, ord=ord)
     dtype, dim = dtype or A.dtype, geometry.axes(dim, A.ndim)
     if dtype.kind != A.dtype.kind or dtypes.promote_types(A.dtype, dtype) is not dtype:
         raise ArgumentTypeError(

@@ -8,6 +8,7 @@ import numpy as np
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import column_major, sides, square
 from baracuda_core.ir.functions import Array
 
@@ -86,7 +87,7 @@ def infer_gesvd(A: Spec, vectors: str) -> tuple[Spec, ...]:
     batch, m, n = sides(A)
     require(m >= n > 0, "'A' needs a column, and at least as many rows as columns")
     shapes = {"none": (0, 0), "reduced": (n, n), "full": (m, n)}
-    require(vectors in shapes, "'vectors' must be 'none', 'reduced' or 'full'")
+    checks.one_of(shapes, vectors=vectors)
     left, right = shapes[vectors]
     return (
         column_major((*batch, m, left), A.dtype),

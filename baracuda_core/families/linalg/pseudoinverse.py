@@ -4,10 +4,11 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base import dtypes
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Value
+from baracuda_core.families import checks
 from baracuda_core.families.linalg.eigen import hermitian_pairs
 from baracuda_core.families.linalg.matrices import sides, square, without_tf32
 from baracuda_core.ir.operands import Exact
@@ -28,13 +29,8 @@ def _tolerances(A: Spec, arguments: dict[str, Any]) -> dict[str, Any]:
     if any(older.values()):
         require(not any(found.values()), "pass 'atol' and 'rtol', or their older form, not both")
         found = older
-    for name, value in found.items():
-        if value and value.dtype.kind == "complex":
-            raise ArgumentTypeError(f"'{name}' is complex; pass a real tolerance")
-        if value and geometry.broadcast_shapes(A=batch, **{name: value.shape}) != batch:
-            raise ArgumentValueError(
-                f"'{name}' has shape {value.shape}, which is larger than the batch {batch}"
-            )
+    checks.real(**found)
+    checks.broadcasts(batch, **found)
     return found
 
 

@@ -4,17 +4,17 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentValueError, UnsupportedError
+from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import column_major, grid, identity, sides
 from baracuda_core.schedules.formulas import elementwise
 
 
 def infer(A: Spec, mode: str) -> tuple[Spec, Spec]:
     batch, m, n = sides(A)
-    if mode not in ("reduced", "complete", "r"):
-        raise ArgumentValueError(f"'mode' is {mode!r}; use 'reduced', 'complete' or 'r'")
+    checks.one_of(("reduced", "complete", "r"), mode=mode)
     k = m if mode == "complete" else min(m, n)
     Q = Spec((0,), A.dtype) if mode == "r" else column_major((*batch, m, k), A.dtype)
     return Q, column_major((*batch, k, n), A.dtype)

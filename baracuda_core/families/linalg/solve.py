@@ -8,6 +8,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.linalg import lu
 from baracuda_core.families.linalg.matrices import (
     column_major,
@@ -58,7 +59,7 @@ def triangular_gradient(
 
 def infer_factored(A: Spec, LU: Spec, B: Spec, left: bool) -> Spec:
     square(A)
-    require(LU.shape == A.shape, "'LU' must have the shape of 'A'")
+    checks.shape(A.shape, LU=LU)
     shape = solution_shape(A, B, left)
     return column_major(shape, A.dtype) if left else Spec(shape, A.dtype)
 

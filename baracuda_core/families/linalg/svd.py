@@ -4,9 +4,9 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import column_major, grid, identity, sides
 from baracuda_core.families.linalg.status import NO_CONVERGENCE, raise_for, require_finite
 from baracuda_core.schedules.formulas import elementwise
@@ -24,8 +24,7 @@ def _decomposed(p: Builder, A: Ref, vectors: str, driver: str | None) -> tuple[R
 
 def infer(A: Spec, full_matrices: bool, driver: str | None) -> tuple[Spec, ...]:
     batch, m, n = sides(A)
-    if driver not in _DRIVERS:
-        raise ArgumentValueError(f"'driver' is {driver!r}; use one of {_DRIVERS}")
+    checks.one_of(_DRIVERS, driver=driver)
     left, right = (m, n) if full_matrices else (min(m, n),) * 2
     U, Vh = (column_major((*batch, *shape), A.dtype) for shape in ((m, left), (right, n)))
     return U, infer_values(A), Vh
@@ -70,8 +69,7 @@ def gradient(
 
 def truncated(ops: Ops, a: Value, q: int) -> tuple[Value, ...]:
     _, m, n = sides(a, "a")
-    if not 0 <= q <= min(m, n):
-        raise ArgumentValueError(f"'q' is {q}; for 'a' {a.shape} it must lie in [0, {min(m, n)}]")
+    checks.within(0, min(m, n), q=q)
     U, S, Vh = ops.linalg_svd(a, False)
     return U.narrow(-1, 0, q), S.narrow(-1, 0, q), Vh.narrow(-2, 0, q)
 

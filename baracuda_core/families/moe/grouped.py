@@ -11,7 +11,7 @@ from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, req
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_dtype, require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.packed import packed_product
 from baracuda_core.families.moe.product import grouped_product
@@ -21,17 +21,16 @@ from baracuda_core.families.quant.matrix import MAX_SIZE
 
 
 def infer(mat_a: Spec, mat_b: Spec, offs: Spec | None, out_dtype: DType | None) -> Spec:
-    require({mat_a.ndim, mat_b.ndim} <= {2, 3}, "'mat_a' and 'mat_b' must each have 2 or 3 axes")
-    require_same_dtype(mat_a, mat_b=mat_b)
-    require_dtype((mat_a.dtype, dtypes.float32), out_dtype=out_dtype)
-    if mat_a.shape[-1] != mat_b.shape[-2]:
-        raise ArgumentValueError(f"'mat_a' {mat_a.shape} cannot multiply 'mat_b' {mat_b.shape}")
+    checks.rank(2, 3, mat_a=mat_a, mat_b=mat_b)
+    checks.dtype(mat_a.dtype, mat_b=mat_b)
+    checks.dtype(mat_a.dtype, dtypes.float32, out_dtype=out_dtype)
+    checks.shape((..., mat_a.shape[-1], "N"), mat_b=mat_b)
     batches = [matrices.shape[0] for matrices in (mat_a, mat_b) if matrices.ndim == 3]
     require(
         (offs is None) == (len(batches) == 2), "'offs' is needed if, and only if, an operand is 2-D"
     )
-    require_dtype((dtypes.int32,), offs=offs)
-    require(not offs or offs.ndim == 1, "'offs' must be a vector")
+    checks.dtype(dtypes.int32, offs=offs)
+    checks.rank(1, offs=offs)
     counts = [*batches, offs.size] if offs else batches
     if counts[0] != counts[-1]:
         raise ArgumentValueError(
@@ -71,7 +70,7 @@ def infer_routed(
     x: Spec, experts: Spec, ids: Spec, weights: Spec | None, format: str | None
 ) -> Spec:
     check_choices("ids", ids, weights)
-    require(experts.ndim == 3, "'experts' must be (experts, outputs, inputs or row bytes)")
+    checks.axes("experts, outputs, inputs or row bytes", experts=experts)
     count, columns, depth = experts.shape
     if format is not None:
         depth = row_length(experts, format, "experts")
@@ -79,11 +78,8 @@ def infer_routed(
     elif experts.dtype is dtypes.uint8:
         raise ArgumentTypeError("'experts' is uint8; name the 'format' of its blocks")
     else:
-        require_same_dtype(x, experts=experts)
-    if x.ndim not in (2, 3) or x.shape != (*ids.shape[: x.ndim - 1], depth):
-        raise ArgumentValueError(
-            f"'x' has shape {x.shape}; it must be {(ids.shape[0], depth)} or {(*ids.shape, depth)}"
-        )
+        checks.dtype(x.dtype, experts=experts)
+    checks.shape((ids.shape[0], depth), (*ids.shape, depth), x=x)
     return Spec((*ids.shape, columns), x.dtype)
 
 

@@ -10,10 +10,10 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
-from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.ir.functions import Array, cast
@@ -24,19 +24,16 @@ _MAX_CHOICES = 2**31 - 2**26
 
 
 def check_choices(name: str, indices: Spec, weights: Spec | None = None) -> None:
-    require_dtype((dtypes.int32, dtypes.int64), **{name: indices})
-    require(indices.ndim == 2, f"'{name}' must be (tokens, k)")
+    checks.indices(**{name: indices})
+    checks.axes("tokens, k", **{name: indices})
     require(indices.size < _MAX_CHOICES, f"'{name}' has too many elements for int32 offsets")
-    if weights and weights.dtype.kind != "float":
-        raise ArgumentTypeError(f"'weights' is {weights.dtype}; it must be a float")
-    if weights and weights.shape != indices.shape:
-        raise ArgumentValueError(f"'weights' has shape {weights.shape}; it must be {indices.shape}")
+    checks.kind("float", weights=weights)
+    checks.shape(indices.shape, weights=weights)
 
 
 def infer_routing(logits: Spec, k: int) -> tuple[Spec, Spec]:
-    require(logits.ndim, "'logits' is 0-d; its last axis must hold the experts")
-    if not 1 <= k <= logits.shape[-1]:
-        raise ArgumentValueError(f"'k' is {k}; it must lie in [1, {logits.shape[-1]}]")
+    checks.shape((..., "experts"), logits=logits)
+    checks.within(1, logits.shape[-1], k=k)
     shape = (*logits.shape[:-1], k)
     return Spec(shape, dtypes.int32), Spec(shape, dtypes.float32)
 
@@ -75,8 +72,7 @@ def order_choices(
     results = offsets, row_of_choice, choice_of_row, token_of_row
 
     def on_host(chosen: Array, *arrays: Array | None) -> None:
-        if (bad := (chosen < -1) | (chosen >= experts)).any():
-            raise fault.exception(chosen[bad][0])
+        checks.host_indices(chosen, experts, fault, start=-1)
         keys = np.where(chosen < 0, experts, chosen).ravel()
         order = np.argsort(keys, kind="stable")
         starts = np.searchsorted(keys[order], np.arange(experts + 1))
@@ -94,9 +90,8 @@ def order_choices(
 
 def infer_permute(x: Spec, ids: Spec, num_experts: int) -> tuple[Spec, Spec, Spec]:
     check_choices("ids", ids)
-    require(num_experts > 0, "'num_experts' must be positive")
-    if x.ndim != 2 or x.shape[0] != ids.shape[0]:
-        raise ArgumentValueError(f"'x' has shape {x.shape}; it must have {ids.shape[0]} rows")
+    checks.positive(num_experts=num_experts)
+    checks.shape((ids.shape[0], "features"), x=x)
     rows, offsets = Spec((ids.size, x.shape[1]), x.dtype), Spec((num_experts + 1,), dtypes.int32)
     return rows, offsets, Spec(ids.shape, dtypes.int32)
 
@@ -110,7 +105,7 @@ def plan_permute(p: Builder, x: Ref, ids: Ref, rows: Ref, offsets: Ref, permutat
 
 def infer_unpermute(rows: Spec, permutation: Spec, weights: Spec | None) -> Spec:
     check_choices("permutation", permutation, weights)
-    require(rows.ndim == 2, "'rows' must be a matrix")
+    checks.rank(2, rows=rows)
     return Spec((permutation.shape[0], rows.shape[1]), rows.dtype)
 
 
@@ -120,8 +115,7 @@ def plan_unpermute(
     weights, fault = weights and p.dense(weights, dtypes.float32), p.bad_index("permutation")
 
     def on_host(y: Array, x: Array, places: Array, scales: Array | None) -> None:
-        if (bad := (places < 0) | (places >= len(x))).any():
-            raise fault.exception(places[bad][0])
+        checks.host_indices(places, len(x), fault)
         terms = cast(x[places], dtypes.float32)
         y[...] = cast((terms if scales is None else terms * scales[..., None]).sum(1), rows.dtype)
 

@@ -5,17 +5,18 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.families.optim.foreach import foreach, widest
-from baracuda_core.families.optim.steps import check_floats
+from baracuda_core.families.optim.steps import check_dtypes
 from baracuda_core.ir.operands import Exact
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def infer_unscaled(grads: list[Spec]) -> tuple[list[Spec], Spec, Spec]:
-    check_floats("grads", grads)
+    check_dtypes("grads", grads)
     return [grad.like() for grad in grads], Spec((), widest(grads)), Spec((), dtypes.float32)
 
 
@@ -51,10 +52,10 @@ def plan_unscaled(
 def infer_scale(scale: Spec, growth_tracker: Spec, found_inf: Spec, growth_interval: int) -> None:
     given = {"scale": scale, "growth_tracker": growth_tracker, "found_inf": found_inf}
     for name, tensor in given.items():
-        require(tensor.size == 1, f"'{name}' has shape {tensor.shape}; it must hold one number")
-    if growth_tracker.dtype is not dtypes.int32:
-        raise ArgumentTypeError(f"'growth_tracker' is {growth_tracker.dtype}; it must be int32")
-    require(growth_interval > 0, f"'growth_interval' is {growth_interval}; it must be positive")
+        if tensor.size != 1:
+            raise checks.bad_shape(name, tensor, "hold one number")
+    checks.dtype(dtypes.int32, growth_tracker=growth_tracker)
+    checks.positive(growth_interval=growth_interval)
 
 
 def plan_scale(

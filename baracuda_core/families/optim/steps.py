@@ -5,9 +5,10 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Op
+from baracuda_core.families import checks
 from baracuda_core.families.optim.foreach import foreach, widest
 
 # Every rule starts from these. A formula knows a list by the name of the op's parameter.
@@ -33,28 +34,26 @@ _PRECISE = ("beta1", "beta2", "dampening")  # in float32, 1 - 0.999 is off by 1e
 _COUNTERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
 
 
-def check_floats(name: str, tensors: list[Spec]) -> None:
+def check_dtypes(name: str, tensors: list[Spec]) -> None:
+    allowed = _COUNTERS if name == "steps" else dtypes.GROUPS["floats"]
     for i, tensor in enumerate(tensors):
-        if tensor.dtype not in dtypes.GROUPS["floats"]:
-            raise ArgumentTypeError(f"'{name}[{i}]' is {tensor.dtype}; it must be a real float")
+        if tensor.dtype not in allowed:
+            checks.dtype(*allowed, **{f"{name}[{i}]": tensor})
 
 
 def infer(params: list[Spec], arguments: dict[str, Any]) -> None:
     for name, tensors in arguments.items():
         if type(tensors) is not list:
             continue
-        require(
-            len(tensors) == len(params),
-            f"'{name}' has {len(tensors)} tensors; it needs one for each of {len(params)} 'params'",
-        )
-        if name != "steps":
-            check_floats(name, tensors)
+        if len(tensors) != len(params):
+            raise ArgumentValueError(
+                f"'{name}' has {len(tensors)} tensors; it needs as many as 'params', {len(params)}"
+            )
+        check_dtypes(name, tensors)
         for i, (tensor, param) in enumerate(zip(tensors, params)):
             shape = () if name == "steps" else param.shape
             if tensor.shape != shape:
-                require(False, f"'{name}[{i}]' has shape {tensor.shape}; it must be {shape}")
-            if name == "steps" and tensor.dtype not in _COUNTERS:
-                raise ArgumentTypeError(f"'steps[{i}]' is {tensor.dtype}; use float32 or wider")
+                raise checks.bad_shape(f"{name}[{i}]", tensor, f"be {shape}")
 
 
 def infer_sgd(params: list[Spec], nesterov: bool, arguments: dict[str, Any]) -> None:

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-from baracuda_core.base.errors import require
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.gemm.checks import require_row, require_same_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.parallel.collectives import collectives_of
 
 
 def _check(input: Value, weight: Value, bias: Value | None) -> None:
-    require_same_dtype(input, weight=weight, bias=bias)
-    require(
-        input.ndim and weight.ndim == 2 and weight.shape[1] == input.shape[-1],
-        f"'weight' has shape {weight.shape}; for an input of {input.shape} it must be "
-        "(output features, input's last axis), as this rank holds them",
-    )
-    require_row(weight.shape[0], bias=bias)
+    checks.dtype(input.dtype, weight=weight, bias=bias)
+    checks.min_rank(1, input=input)
+    checks.shape(("this rank's output features", input.shape[-1]), weight=weight)
+    checks.shape((weight.shape[0],), bias=bias)
 
 
 def by_columns(ops: Ops, input: Value, weight: Value, bias: Value | None, group: Any) -> Value:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from baracuda_core.base.errors import require
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.attention import merge
 from baracuda_core.families.attention.backward import gradients
 from baracuda_core.families.attention.problem import Options, Problem, Upstream, window
@@ -182,8 +183,7 @@ def attention(
     zigzag: bool,
     group: Any,
 ) -> Value:
-    for name, x in (("q", q), ("k", k), ("v", v)):
-        require(x.ndim == 4, f"'{name}' must have the shape [batch, heads, length, size]")
+    checks.axes("batch, heads, length, size", q=q, k=k, v=v)
     tokens, keys = q.shape[_TOKENS], k.shape[_TOKENS]
     require(keys or not tokens, "'k' is empty; each rank needs keys")
     require(tokens == keys or not causal, "with 'causal', 'q' and 'k' must have one length")

@@ -8,11 +8,12 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
+from baracuda_core.families import checks
 from baracuda_core.families.pool import host, launches
 from baracuda_core.families.pool.job import Job, norm_job
 from baracuda_core.families.pool.windows import Axis, axes_of, simplified, taken_dtype
@@ -55,8 +56,7 @@ def infer(op: Op, input: Spec, arguments: dict[str, Any]) -> Any:
     job, rank = _job(op, arguments), op.traits["rank"]
     check_key(arguments.get("generator"))
     wanted = (*(1, *input.shape[:-rank])[-2:], rank)
-    if (samples := arguments.get("_random_samples")) and samples.shape != wanted:
-        raise ArgumentValueError(f"'_random_samples' has shape {samples.shape}, not {wanted}")
+    checks.shape(wanted, _random_samples=arguments.get("_random_samples"))
     shape = (*input.shape[:-rank], *(axis.outputs for axis in job.axes))
     wanted_dtypes = {
         "output": input.dtype,

@@ -11,6 +11,7 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.catalog.signature import is_symbolic
+from baracuda_core.families import checks
 from baracuda_core.ir.functions import Array
 
 MAX_PACK = 8
@@ -67,9 +68,9 @@ def taken_dtype(axes: Sequence[Axis]) -> DType:
 def _each_axis(name: str, values: Any, rank: int, least: int = 1) -> tuple[Any, ...]:
     listed = values if isinstance(values, tuple) else (values,)
     if len(listed) not in (1, rank):
-        raise ArgumentValueError(f"'{name}' is {values}; give one value, or {rank}, one an axis")
-    if any(value is not None and not value >= least for value in listed):
-        raise ArgumentValueError(f"'{name}' is {values}; it must be at least {least}")
+        raise checks.bad_value(name, values, f"be one value, or one for each of {rank} axes")
+    for value in listed:
+        checks.at_least(least, **{name: value})
     return listed * (rank // len(listed))
 
 
@@ -110,7 +111,7 @@ def _fractional(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
     require(wanted or ratio, "give 'output_size' or 'output_ratio'")
     if not wanted:
         ratios = _each_axis("output_ratio", ratio, rank, 0)
-        require(max(ratios) <= 1, f"'output_ratio' is {ratio}; it can be at most 1")
+        checks.within(0, 1, output_ratio=max(ratios))
         wanted = tuple(int(size * share) for size, share in zip(sizes, ratios))
     kernels = _each_axis("kernel_size", arguments["kernel_size"], rank)
     outputs = _each_axis("output_size", wanted, rank, 0)
@@ -124,10 +125,8 @@ def axes_of(traits: Mapping[str, Any], arguments: Mapping[str, Any]) -> list[Axi
     """Slowest first, as in a shape."""
     rank, shape = traits["rank"], arguments["input"].shape
     if len(shape) - rank not in (1, 2) or prod(shape[-rank:]) == 0:
-        raise ArgumentValueError(
-            f"'input' has shape {shape}; it needs a channel axis, after an optional batch axis, "
-            f"and then {rank} more, none of them empty"
-        )
+        rule = f"be ([N,] C, {', '.join('DHW'[-rank:])}), with no empty axis after C"
+        raise checks.bad_shape("input", arguments["input"], rule)
     read = {"sliding": _sliding, "adaptive": _adaptive, "fractional": _fractional}
     return read[traits["windows"]](shape[-rank:], arguments)
 

@@ -7,11 +7,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import GROUPS, DType
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.quant.codes import Codes
 from baracuda_core.families.quant.grouping import grouping
 from baracuda_core.ir.operands import Alarm, Exact
@@ -39,9 +39,7 @@ class _Call:
 
     def check(self) -> None:
         self.groups.check(**self.named)
-        for name, value in self.named.items():
-            if value and value.dtype.kind not in ("float", "int", "uint"):
-                raise ArgumentTypeError(f"'{name}' is {value.dtype}; it must be a real number")
+        checks.kind("float", "int", "uint", **self.named)
 
     def codes(self, dtype: DType) -> Codes:
         return Codes.of(dtype, self.arguments["quant_min"], self.arguments["quant_max"], self.per)
@@ -92,8 +90,8 @@ def plan_quantize(p: Builder, op: Op, arguments: Arguments, output: Ref) -> None
 def infer_quantize_backward(
     op: Op, arguments: Arguments, grad: Spec, input: Spec, dtype: DType
 ) -> Spec:
-    require(grad.shape == input.shape, f"'grad' has shape {grad.shape}; it must be {input.shape}")
-    require_dtype(GROUPS["floats"], grad=grad)
+    checks.shape(input.shape, grad=grad)
+    checks.dtype(*GROUPS["floats"], grad=grad)
     return infer_quantize(op, arguments, input, dtype).like(input.dtype)
 
 
@@ -109,9 +107,9 @@ def plan_quantize_backward(
 def infer_dequantize(op: Op, arguments: Arguments, input: Spec, dtype: DType | None) -> Spec:
     call, name = _Call(op, arguments), op.names[-1]
     call.check()
-    require_dtype((dtype or input.dtype,), input=input)
+    checks.dtype(dtype or input.dtype, input=input)
     call.codes(input.dtype)
-    require_dtype(GROUPS["floats"], **{name: arguments[name]})
+    checks.dtype(*GROUPS["floats"], **{name: arguments[name]})
     return input.like(arguments[name] or dtypes.float32)
 
 

@@ -11,7 +11,7 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.quant.int4 import (
     Int4Matrix,
     check_groups,
@@ -49,14 +49,14 @@ class AwqMatrix(Int4Matrix):
 def _shape(parts: Sequence[Spec], owner: str = "") -> tuple[int, int]:
     require(len(parts) == 3, f"'{owner}' must be [qweight, qzeros, scales]")
     names = [f"{owner}[{i}]" for i in range(3)] if owner else _PARTS
-    require(parts[0].ndim == 2, f"'{names[0]}' must be [K, N / 8]")
+    checks.axes("K, N / 8", **{names[0]: parts[0]})
     k, words = parts[0].shape
     check_groups(8 * words, k, True, **dict(zip(names, parts)))
     return 8 * words, k
 
 
 def infer_dequantize(qweight: Spec, qzeros: Spec, scales: Spec, dtype: DType | None) -> Spec:
-    require_dtype(FLOATS, dtype=dtype)
+    checks.dtype(*FLOATS, dtype=dtype)
     return Spec(_shape((qweight, qzeros, scales)), dtype or scales.dtype)
 
 

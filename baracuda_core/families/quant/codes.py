@@ -6,7 +6,7 @@ import numpy as np
 
 from baracuda_core.base.dtypes import DType, int8, int16, int32, uint8, uint16
 from baracuda_core.base.errors import ArgumentValueError
-from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families import checks
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -19,7 +19,7 @@ class Codes(NamedTuple):
 
     @classmethod
     def of(cls, dtype: DType, quant_min: int | None, quant_max: int | None, per: str) -> Self:
-        require_dtype((int8, uint8, int16, uint16, int32), dtype=dtype)
+        checks.dtype(int8, uint8, int16, uint16, int32, dtype=dtype)
         limits = np.iinfo(dtype.name)
         low = limits.min if quant_min is None else quant_min
         high = limits.max if quant_max is None else quant_max

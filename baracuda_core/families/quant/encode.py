@@ -6,9 +6,9 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.families.quant.encode_host import ENCODERS, encode
 from baracuda_core.families.quant.gguf_blocks import BLOCKS
 from baracuda_core.ir.functions import Array
@@ -17,12 +17,12 @@ _THREADS = 128
 
 
 def infer(x: Spec, format: str) -> Spec:
-    require(format in ENCODERS, f"'format' is {format!r}; use one of {', '.join(ENCODERS)}")
+    checks.one_of(ENCODERS, format=format)
     weights, size = BLOCKS[format]
-    require(
-        x.ndim > 0 and x.shape[-1] % weights == 0,
-        f"'x' has shape {x.shape}; for {format}, its last axis must be a multiple of {weights}",
-    )
+    if not x.ndim or x.shape[-1] % weights != 0:
+        raise checks.bad_shape(
+            "x", x, f"have a last axis that is a multiple of {weights}, for {format}"
+        )
     return Spec((*x.shape[:-1], x.shape[-1] // weights * size), dtypes.uint8)
 
 

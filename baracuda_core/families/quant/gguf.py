@@ -9,11 +9,11 @@ from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.quant import gguf_blocks
 from baracuda_core.families.quant.gguf_blocks import block_of
 from baracuda_core.families.quant.matrix import (
@@ -70,17 +70,15 @@ class GgufMatrix(Matrix):
 def row_length(blocks: Spec, format: str, name: str = "blocks") -> int:
     """In weights."""
     block = block_of(format)
-    require_dtype((dtypes.uint8,), **{name: blocks})
+    checks.dtype(dtypes.uint8, **{name: blocks})
     if not blocks.ndim or blocks.shape[-1] % block.bytes:
-        raise ArgumentValueError(
-            f"'{name}' has shape {blocks.shape}; its last axis must hold whole blocks of {format}, "
-            f"which have {block.bytes} bytes"
-        )
+        rule = f"have rows of whole blocks of {format}, which have {block.bytes} bytes"
+        raise checks.bad_shape(name, blocks, rule)
     return blocks.shape[-1] // block.bytes * block.weights
 
 
 def infer_dequantize(blocks: Spec, format: str, dtype: DType) -> Spec:
-    require_dtype(FLOATS, dtype=dtype)
+    checks.dtype(*FLOATS, dtype=dtype)
     return Spec((*blocks.shape[:-1], row_length(blocks, format)), dtype)
 
 
@@ -93,8 +91,7 @@ def plan_dequantize(p: Builder, blocks: Ref, format: str, output: Ref) -> None:
 
 def infer_matmul(x: Spec, blocks: Spec, format: str, name: str = "blocks") -> Spec:
     k = row_length(blocks, format, name)
-    if blocks.ndim != 2:
-        raise ArgumentValueError(f"'{name}' has shape {blocks.shape}; it must be [N, row bytes]")
+    checks.axes("N, row bytes", **{name: blocks})
     require(blocks.shape[0] < MAX_SIZE and k < MAX_SIZE, f"'{name}' has an axis of 2^28 or more")
     return infer_product(x, blocks.shape[0], k, name)
 

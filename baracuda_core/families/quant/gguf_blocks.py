@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.extras import need
+from baracuda_core.families import checks
 from baracuda_core.ir.functions import Array
 
 
@@ -31,8 +31,7 @@ _CHUNK_WEIGHTS = 2**18  # so that the decoder's temporaries stay in cache
 
 
 def block_of(format: str) -> Block:
-    if format not in BLOCKS:
-        raise ArgumentValueError(f"'format' is {format!r}; use one of {', '.join(BLOCKS)}")
+    checks.one_of(BLOCKS, format=format)
     return BLOCKS[format]
 
 

@@ -6,11 +6,10 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import DType, int32, int64
-from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families import checks
 from baracuda_core.families.quant.int4 import (
     Decode,
     Int4Matrix,
@@ -43,19 +42,19 @@ class GptqMatrix(Int4Matrix):
 
 def checked_shape(arguments: Mapping[str, Any]) -> tuple[int, int]:
     qweight, g_idx, version = arguments["qweight"], arguments["g_idx"], arguments["version"]
-    require(version in (1, 2), f"'version' is {version}; use 1 or 2")
-    require(qweight.ndim == 2, "'qweight' must be [K / 8, N]")
+    checks.one_of((1, 2), version=version)
+    checks.axes("K / 8, N", qweight=qweight)
     n, k = qweight.shape[1], 8 * qweight.shape[0]
     check_groups(
         n, k, not g_idx, **{key: arguments[key] for key in ("qweight", "qzeros", "scales")}
     )
-    require_dtype((int32,), g_idx=g_idx)
-    require_row(k, g_idx=g_idx)
+    checks.dtype(int32, g_idx=g_idx)
+    checks.shape((k,), g_idx=g_idx)
     return n, k
 
 
 def infer_dequantize(arguments: Mapping[str, Any], scales: Spec, dtype: DType | None) -> Spec:
-    require_dtype(FLOATS, dtype=dtype)
+    checks.dtype(*FLOATS, dtype=dtype)
     return Spec(checked_shape(arguments), dtype or scales.dtype)
 
 

@@ -4,9 +4,10 @@ from math import prod
 from typing import NamedTuple
 
 from baracuda_core.base import geometry
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Number, Spec
+from baracuda_core.families import checks
 
 
 class Grouping(NamedTuple):
@@ -30,9 +31,7 @@ class Grouping(NamedTuple):
         allowed = [_squeezed(shape) for shape in (self.stored, (prod(self.stored),))]
         for name, given in parameters.items():
             if given and _squeezed(given.shape) not in allowed:
-                raise ArgumentValueError(
-                    f"'{name}' has shape {given.shape}; it must be {self.stored}"
-                )
+                raise checks.bad_shape(name, given, f"be {self.stored}")
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -40,8 +39,7 @@ def _squeezed(shape: Shape) -> Shape:
 
 
 def grouping(shape: Shape, per: str, axis: int = 0, group_size: int = 1) -> Grouping:
-    kinds = "tensor", "channel", "token", "group"
-    require(per in kinds, f"'per' is {per!r}; use one of {', '.join(kinds)}")
+    checks.one_of(("tensor", "channel", "token", "group"), per=per)
     if per == "tensor":
         return Grouping(shape, (1,) * len(shape), ())
     require(len(shape), f"a 0-d tensor has no {per}s")
@@ -52,10 +50,8 @@ def grouping(shape: Shape, per: str, axis: int = 0, group_size: int = 1) -> Grou
     *tokens, length = shape
     if per == "token":
         return Grouping(shape, (*tokens, 1), (*tokens, 1))
-    require(group_size > 0, "'group_size' must be positive")
     if 0 < length < group_size:  # as in PyTorch, a short row is one group
         group_size = length
-    if length % group_size:
-        raise ArgumentValueError(f"'group_size' is {group_size}; it must divide a row of {length}")
+    checks.divides(length, "elements of a row", group_size=group_size)
     stored = (*tokens, length // group_size)
     return Grouping((*stored, group_size), (*stored, 1), stored)

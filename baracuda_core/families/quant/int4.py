@@ -10,11 +10,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.layout import divisor_argument
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import DType, float32, int32, int64
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.quant.matrix import FLOATS, MAX_SIZE, WARP_DEPTH, Matrix, Tiling
 from baracuda_core.families.quant.products import input_gradient, weight_gradient
@@ -27,19 +27,15 @@ RUN = 16  # weights that a lane decodes with one scale
 def check_groups(n: int, k: int, even: bool, **given: Spec) -> None:
     """`given` is the codes, zeros and scales, by the names that an error should use."""
     (codes_name, codes), (zeros_name, zeros), (scales_name, scales) = given.items()
-    require_dtype((int32,), **{codes_name: codes, zeros_name: zeros})
-    require_dtype(FLOATS, **{scales_name: scales})
+    checks.dtype(int32, **{codes_name: codes, zeros_name: zeros})
+    checks.dtype(*FLOATS, **{scales_name: scales})
     require(n % 8 == 0, f"'{codes_name}' has {n} outputs, which is not a multiple of 8")
     require(n < MAX_SIZE and k < MAX_SIZE, f"'{codes_name}' has an axis of 2^28 or more")
-    if scales.ndim != 2 or scales.shape[1] != n:
-        raise ArgumentValueError(f"'{scales_name}' has shape {scales.shape}, not [groups, {n}]")
+    checks.shape(("groups", n), **{scales_name: scales})
     groups = scales.shape[0]
-    if zeros.shape != (groups, n // 8):
-        raise ArgumentValueError(f"'{zeros_name}' has shape {zeros.shape}, not {(groups, n // 8)}")
+    checks.shape((groups, n // 8), **{zeros_name: zeros})
     if k and (not groups or (even and k % groups)):
-        raise ArgumentValueError(
-            f"'{scales_name}' has {groups} groups, which do not divide K = {k}"
-        )
+        raise checks.bad_shape(scales_name, scales, f"have a count of groups that divides K = {k}")
 
 
 # The weights [N, K] that a format's codes have under some scales, in some dtype.

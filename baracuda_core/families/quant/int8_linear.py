@@ -6,11 +6,11 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import DType, bfloat16, float16, float32, int8
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_dtype, require_real, require_row
+from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.integer import int8_product
 from baracuda_core.families.indexing.constants import filled
@@ -21,15 +21,13 @@ _DEEPEST = 2**31 // 128**2 - 1
 
 
 def infer(input: Spec, weight: Spec, weight_scales: Spec, bias: Spec | None) -> Spec:
-    require_dtype((int8,), weight=weight)
-    require_dtype(_FLOATS, weight_scales=weight_scales, bias=bias)
-    if weight.ndim != 2 or input.shape[-1:] != weight.shape[1:]:
-        raise ArgumentValueError(
-            f"'weight' has shape {weight.shape}; it must be (N, K) for 'input' {input.shape}"
-        )
+    checks.dtype(int8, weight=weight)
+    checks.dtype(*_FLOATS, weight_scales=weight_scales, bias=bias)
+    checks.min_rank(1, input=input)
+    checks.shape(("N", input.shape[-1]), weight=weight)
     require(weight.shape[1] <= _DEEPEST, f"int32 can sum at most {_DEEPEST} products of int8")
     grouping(weight.shape, "channel").check(weight_scales=weight_scales)
-    require_row(weight.shape[0], bias=bias)
+    checks.shape((weight.shape[0],), bias=bias)
     return Spec((*input.shape[:-1], weight.shape[0]), input.dtype)
 
 
@@ -41,8 +39,8 @@ def infer_smooth(
     bias: Spec | None,
     out_dtype: DType,
 ) -> Spec:
-    require_dtype(_FLOATS, out_dtype=out_dtype)
-    require_real(input_scale=input_scale)
+    checks.dtype(*_FLOATS, out_dtype=out_dtype)
+    checks.real(input_scale=input_scale)
     grouping(input.shape, "tensor").check(input_scale=input_scale)
     return infer(input, weight, weight_scales, bias).like(out_dtype)
 

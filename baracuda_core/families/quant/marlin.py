@@ -16,7 +16,7 @@ from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.quant import gptq
 from baracuda_core.families.quant.int4 import (
@@ -130,13 +130,9 @@ def repack_gradient(grad_kept_scales: Value) -> dict[str, Value]:
 
 
 def _shape(packed: Spec, zeros: Spec, scales: Spec) -> tuple[int, int]:
-    require(scales.ndim == 2, "'scales' must be [groups, N]")
+    checks.axes("groups, N", scales=scales)
     n = scales.shape[1]
-    if packed.ndim != 3 or packed.shape[::2] != (ceil_div(n, 16), _WORDS):
-        raise ArgumentValueError(
-            f"'packed' has shape {packed.shape}, which gptq_to_marlin_repack does not make "
-            f"for {n} outputs"
-        )
+    checks.shape((ceil_div(n, 16), f"K / {_DEPTH}", _WORDS), packed=packed)
     k = _DEPTH * packed.shape[1]
     check_groups(n, k, True, packed=packed, zeros=zeros, scales=scales)
     _check_sizes(k, scales)
@@ -160,8 +156,8 @@ def dequantize_gradient(
 
 def infer_matmul(x: Spec, packed: Spec, zeros: Spec, scales: Spec, order: Spec | None) -> Spec:
     n, k = _shape(packed, zeros, scales)
-    require_dtype((int32,), order=order)
-    require_row(k, order=order)
+    checks.dtype(int32, order=order)
+    checks.shape((k,), order=order)
     return infer_product(x, n, k, "packed")
 
 

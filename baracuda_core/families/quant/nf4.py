@@ -15,7 +15,7 @@ from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
-from baracuda_core.families.gemm.checks import require_dtype, require_row
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.quant.matrix import (
     FLOATS,
@@ -129,20 +129,20 @@ def _check(arguments: Mapping[str, Any]) -> None:
     )
     require(outer or not arguments["nested_offset"], "'nested_offset' needs 'nested_absmax'")
     require(outer or absmax.dtype is not uint8, "a uint8 'absmax' needs 'nested_absmax'")
-    require_dtype((uint8,), packed=packed)
-    require_dtype((uint8 if outer else float32,), absmax=absmax)
-    require_dtype((float32,), nested_absmax=outer, nested_quant_map=levels)
+    checks.dtype(uint8, packed=packed)
+    checks.dtype(uint8 if outer else float32, absmax=absmax)
+    checks.dtype(float32, nested_absmax=outer, nested_quant_map=levels)
     if packed.size != (size := ceil_div(prod(shape), 2)):
         raise ArgumentValueError(f"'packed' has {packed.size} bytes; 'shape' {shape} needs {size}")
     blocks = ceil_div(prod(shape), arguments["blocksize"])
-    require_row(blocks, absmax=absmax)
-    require_row(ceil_div(blocks, arguments["nested_blocksize"]), nested_absmax=outer)
-    require_row(256, nested_quant_map=levels)
+    checks.shape((blocks,), absmax=absmax)
+    checks.shape((ceil_div(blocks, arguments["nested_blocksize"]),), nested_absmax=outer)
+    checks.shape((256,), nested_quant_map=levels)
 
 
 def infer_dequantize(arguments: Mapping[str, Any], shape: Shape, dtype: DType) -> Spec:
     _check(arguments)
-    require_dtype(FLOATS, dtype=dtype)
+    checks.dtype(*FLOATS, dtype=dtype)
     return Spec(shape, dtype)
 
 

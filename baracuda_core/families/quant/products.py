@@ -8,11 +8,11 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.families.gemm.planner import gemm, has_aligned_rows
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.quant.matrix import Matrix, Tiling
@@ -26,7 +26,7 @@ _SLAB_WEIGHTS, _HOST_SLAB_WEIGHTS = 2**26, 2**22
 
 def infer_product(x: Spec, n: int, k: int, name: str) -> Spec:
     if not x.ndim or x.shape[-1] != k:
-        raise ArgumentValueError(f"'x' has shape {x.shape}, but '{name}' has {k} inputs")
+        raise checks.bad_shape("x", x, f"be (..., {k}), as '{name}' has {k} inputs")
     return Spec((*x.shape[:-1], n), x.dtype)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.families import checks
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.constants import constant, filled
@@ -31,13 +31,9 @@ def count(ops: Ops, segment_ids: Value) -> Any:
 
 def infer(data: Spec, segment_ids: Spec, num_segments: int, mode: str | None) -> Spec:
     require_indices(segment_ids, "segment_ids")
-    require(mode in _MODES, f"'mode' is {mode!r}; use one of {', '.join(map(repr, _MODES))}")
-    require(type(num_segments) is not int or num_segments >= 0, "'num_segments' is negative")
-    if segment_ids.shape != data.shape[:1]:
-        raise ArgumentValueError(
-            f"'segment_ids' has shape {segment_ids.shape} and 'data' {data.shape}; "
-            "give one id for each row"
-        )
+    checks.one_of(_MODES, mode=mode)
+    checks.dynamic_size(num_segments=num_segments)
+    checks.shape(data.shape[:1], segment_ids=segment_ids)
     return Spec((num_segments, *data.shape[1:]), data.dtype)
 
 

@@ -11,10 +11,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.families.sort.tally import Binner, tally
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.operands import Alarm, Exact, Position
@@ -37,22 +38,18 @@ def _infer(
     counts = []
     for given in bins:
         if isinstance(given, Spec):
-            require(given.ndim == 1, f"'bins' has shape {given.shape}; edges must be a vector")
+            checks.rank(1, bins=given)
+            checks.dtype(input.dtype, bins=given)
             require(range is None, "'range' cannot be given with edges in 'bins'")
         counts.append(given.size - 1 if isinstance(given, Spec) else given)
         require(counts[-1] > 0, "'bins' must make at least one bin on each axis")
-    for name, tensor in ("weight", weight), *(("bins", given) for given in bins):
-        if isinstance(tensor, Spec) and tensor.dtype is not input.dtype:
-            raise ArgumentTypeError(f"'{name}' is {tensor.dtype}; it must be {input.dtype}")
+    checks.dtype(input.dtype, weight=weight)
     if range is not None:
         require(len(range) == 2 * len(bins), f"'range' must have {2 * len(bins)} numbers")
         for low, high in zip(range[::2], range[1::2]):
-            require(
-                -math.inf < low <= high < math.inf,
-                f"'range' has [{low}, {high}], which is no finite interval",
-            )
-    if weight:
-        require(weight.shape == samples, f"'weight' has shape {weight.shape}; it must be {samples}")
+            if not -math.inf < low <= high < math.inf:
+                raise checks.bad_value("range", range, "hold finite intervals, each as (low, high)")
+    checks.shape(samples, weight=weight)
     return Spec(counts, input.dtype), [Spec((n + 1,), input.dtype) for n in counts]
 
 
@@ -67,7 +64,8 @@ def _each_axis(input: Spec, bins: Sequence[Any]) -> Sequence[Any]:
 
 def infer_dd(input: Spec, bins: Any, range: Range, weight: Spec | None) -> tuple[Spec, list[Spec]]:
     shape = input.shape
-    require(len(shape) >= 2 and shape[-1] > 0, f"'input' has shape {shape}; it must be (..., n, D)")
+    if len(shape) < 2 or shape[-1] == 0:
+        raise checks.bad_shape("input", input, "be (..., n, D)")
     bins = _each_axis(input, bins)
     require(len(bins) == shape[-1], f"'bins' has {len(bins)} entries; it needs {shape[-1]}")
     return _infer(input, shape[:-1], bins, range, weight)

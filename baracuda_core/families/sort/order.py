@@ -5,10 +5,10 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.combining import ASSIGN
 from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.scattering import scatter
@@ -23,7 +23,7 @@ def infer(input: Spec, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     dim = geometry.axis(arguments.get("dim", 0), input.ndim)
     length = length_along(input, dim)
     k = arguments.get("k", length)
-    require(0 <= k <= length, f"'k' is {k}; it must lie in [0, {length}], the length of the axis")
+    checks.within(0, length, k=k)
     shape = geometry.replaced(input.shape, dim, k) if input.ndim else ()
     return Spec(shape, input.dtype), Spec(shape, dtypes.int64)
 

@@ -6,9 +6,10 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.reduce.axes import reduced_shape
 from baracuda_core.families.sort.ranks import as_matrix, sorted_rows
 from baracuda_core.ir.operands import Exact, Table
@@ -36,14 +37,10 @@ _FLOAT32_RANKS = 2**24
 
 
 def infer(input: Spec, q: Any, dim: int | None, keepdim: bool, interpolation: str) -> list[Spec]:
-    require(
-        interpolation in _INTERPOLATIONS,
-        f"'interpolation' is {interpolation!r}; use one of {', '.join(_INTERPOLATIONS)}",
-    )
-    require(input.size > 0, f"'input' has shape {input.shape}; it must not be empty")
-    require(len(q.shape) <= 1, f"'q' has shape {q.shape}; it must be a number or a vector")
-    if q.dtype.kind == "complex":
-        raise ArgumentTypeError("'q' is complex; it must lie in [0, 1]")
+    checks.one_of(_INTERPOLATIONS, interpolation=interpolation)
+    require(input.size > 0, "'input' must not be empty")
+    checks.rank(0, 1, q=q)
+    checks.real(q=q)
     kept = reduced_shape(input, dim, keepdim)
     each = prod(q.shape), prod(kept)
     saved = (Spec(each, dtype) for dtype in (dtypes.int64, dtypes.int64, input.dtype, input.dtype))

@@ -10,9 +10,10 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.schedules.formulas import elementwise
@@ -58,22 +59,17 @@ def infer(
     sorter: Spec | None,
 ) -> Spec:
     shape = sorted_sequence.shape
-    require(side in (None, "left", "right"), f"'side' is {side!r}; use 'left' or 'right'")
+    checks.one_of((None, "left", "right"), side=side)
     require(not (right and side == "left"), "'side' is 'left' but 'right' is True")
-    require(shape, "'sorted_sequence' is 0-d; it needs an axis to search along")
-    require(
-        len(shape) == 1 or (len(input.shape) == len(shape) and input.shape[:-1] == shape[:-1]),
-        f"'input' has shape {input.shape}; all but its last size must be {shape[:-1]}",
-    )
+    checks.min_rank(1, sorted_sequence=sorted_sequence)
+    if len(shape) > 1:
+        checks.shape((*shape[:-1], "values"), input=input)
     require(
         not out_int32 or shape[-1] < 2**31, "'out_int32' cannot hold so long a sequence's places"
     )
-    if sorter:
-        require(sorter.shape == shape, f"'sorter' has shape {sorter.shape}; it must be {shape}")
-        if sorter.dtype not in (dtypes.int32, dtypes.int64):
-            raise ArgumentTypeError(f"'sorter' is {sorter.dtype}; it must be int32 or int64")
-    if input.dtype.kind == "complex":
-        raise ArgumentTypeError("'input' is complex, and so has no order")
+    checks.shape(shape, sorter=sorter)
+    checks.indices(sorter=sorter)
+    checks.real(input=input)
     return Spec(input.shape, dtypes.int32 if out_int32 else dtypes.int64)
 
 

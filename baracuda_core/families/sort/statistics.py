@@ -5,8 +5,9 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import OutOfRangeError, require
+from baracuda_core.base.errors import OutOfRangeError
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.families.reduce.axes import reduced_shape
 from baracuda_core.families.sort.order import length_along
 from baracuda_core.families.sort.ranks import as_matrix, sorted_rows, take_ranks
@@ -24,8 +25,8 @@ def infer(input: Spec, dim: int | None, keepdim: bool) -> tuple[Spec, Spec | Non
 
 
 def infer_kth(input: Spec, k: int, dim: int, keepdim: bool) -> tuple[Spec, Spec | None]:
-    results, length = infer(input, dim, keepdim), length_along(input, dim)
-    require(1 <= k <= length, f"'k' is {k}; it must lie in [1, {length}], the length of the axis")
+    results = infer(input, dim, keepdim)
+    checks.within(1, length_along(input, dim), k=k)
     return results
 
 

@@ -10,11 +10,12 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.ir.functions import Array, cast
 
 _SOURCE = "sort/tally.cu"
@@ -72,15 +73,13 @@ def count_bins(ops: Ops, input: Value, minlength: int) -> Any:
 
 
 def infer(input: Spec, weights: Spec | None, minlength: int, size: int) -> Spec:
-    require(input.ndim == 1, f"'input' has shape {input.shape}; it must be a vector")
-    require(minlength >= 0, f"'minlength' is {minlength}; it cannot be negative")
-    require(type(size) is not int or size >= 0, "'size' cannot be negative")
+    checks.rank(1, input=input)
+    checks.at_least(0, minlength=minlength)
+    checks.dynamic_size(size=size)
     if not weights:
         return Spec((size,), dtypes.int64)
-    shape = weights.shape
-    require(shape == input.shape, f"'weights' has shape {shape}; it must be {input.shape}")
-    if weights.dtype.kind == "complex":
-        raise ArgumentTypeError("'weights' is complex; it must be real")
+    checks.shape(input.shape, weights=weights)
+    checks.real(weights=weights)
     return Spec((size,), dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64)
 
 

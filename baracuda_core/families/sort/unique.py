@@ -16,6 +16,7 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Counted, Ops, Value
 from baracuda_core.catalog.op import Op
+from baracuda_core.families import checks
 from baracuda_core.families.sort.compaction import compact
 from baracuda_core.families.sort.order import length_along
 from baracuda_core.families.sort.ranks import sorted_rows, take_ranks
@@ -57,7 +58,7 @@ def _shapes(input: Spec, dim: int | None, size: int) -> tuple[geometry.Shape, ge
 def infer(
     input: Spec, return_inverse: bool, return_counts: bool, dim: int | None, size: int
 ) -> tuple[Spec, Spec | None, Spec | None]:
-    require(type(size) is not int or size >= 0, "'size' cannot be negative")
+    checks.dynamic_size(size=size)
     values, inverse = _shapes(input, dim, size)
     return (
         Spec(values, input.dtype),

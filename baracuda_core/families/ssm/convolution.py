@@ -13,7 +13,8 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.ssm.operands import check_rank, check_same_dtype, check_shapes, strided
+from baracuda_core.families import checks
+from baracuda_core.families.ssm.operands import check_floats, strided
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -24,14 +25,14 @@ _ACTIVATIONS = (None, "silu", "swish")
 
 
 def infer(x: Spec, weight: Spec, return_state: bool, arguments: dict[str, Any]) -> Any:
-    check_rank("x", x, "batch, channels, length")
-    check_rank("weight", weight, "channels, width")
+    checks.axes("batch, channels, length", x=x)
+    checks.axes("channels, width", weight=weight)
     (batch, channels, _), width = x.shape, weight.shape[1]
     require(width > 0, "'weight' needs a width of 1 or more")
-    require(arguments["activation"] in _ACTIVATIONS, f"'activation' must be in {_ACTIVATIONS}")
+    checks.one_of(_ACTIVATIONS, activation=arguments["activation"])
     kept = batch, channels, width - 1
-    check_shapes(arguments, weight=(channels, width), bias=(channels,), initial_state=kept)
-    check_same_dtype(arguments, "x", "initial_state")
+    check_floats(arguments, weight=(channels, width), bias=(channels,), initial_state=kept)
+    checks.dtype(x.dtype, initial_state=arguments["initial_state"])
     return x.like(), Spec(kept, x.dtype) if return_state else None
 
 

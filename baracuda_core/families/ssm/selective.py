@@ -11,12 +11,11 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.ssm import selective_host as host
 from baracuda_core.families.ssm.operands import (
+    check_floats,
     check_groups,
-    check_rank,
-    check_same_dtype,
-    check_shapes,
     strided,
 )
 from baracuda_core.families.ssm.selective_host import TILE, Problem
@@ -33,15 +32,15 @@ _TENSORS = Problem._fields[:-1]
 
 
 def infer(u: Spec, A: Spec, B: Spec, return_last_state: bool, arguments: dict[str, Any]) -> Any:
-    check_rank("u", u, "batch, channels, length")
-    check_rank("A", A, "channels, states")
-    check_rank("B", B, "batch, states, length", "batch, groups, states, length")
+    checks.axes("batch, channels, length", u=u)
+    checks.axes("channels, states", A=A)
+    checks.axes("batch, states, length", "batch, groups, states, length", B=B)
     (batch, channels, length), states = u.shape, A.shape[1]
     check_groups(B.shape[1] if B.ndim == 4 else 1, channels, "channels")
     mixing, state = (batch, *B.shape[1:-2], states, length), (batch, channels, states)
-    check_shapes(arguments, delta=u.shape, z=u.shape, A=(channels, states), B=mixing, C=mixing)
-    check_shapes(arguments, D=(channels,), delta_bias=(channels,), initial_state=state)
-    check_same_dtype(arguments, "u", "delta", "B", "C", "z")
+    check_floats(arguments, delta=u.shape, z=u.shape, A=(channels, states), B=mixing, C=mixing)
+    check_floats(arguments, D=(channels,), delta_bias=(channels,), initial_state=state)
+    checks.dtype(u.dtype, **{name: arguments[name] for name in ("delta", "B", "C", "z")})
     wide = u.dtype.wide
     checkpoints = Spec((batch, channels, (length + TILE - 1) // TILE, states), wide)
     return Spec(u.shape, u.dtype), Spec(state, wide) if return_last_state else None, checkpoints

@@ -11,12 +11,11 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.ssm.linear_attention import STEPS, Sweeps
 from baracuda_core.families.ssm.operands import (
+    check_floats,
     check_groups,
-    check_rank,
-    check_same_dtype,
-    check_shapes,
 )
 from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM
@@ -31,14 +30,14 @@ _UNLIMITED = "raw = dt + (0 if bias is None else bias); free = softplus(raw) if 
 
 
 def infer(x: Spec, B: Spec, D: Spec | None, return_state: bool, arguments: dict[str, Any]) -> Any:
-    check_rank("x", x, "batch, length, heads, head size")
-    check_rank("B", B, "batch, length, groups, states")
+    checks.axes("batch, length, heads, head size", x=x)
+    checks.axes("batch, length, groups, states", B=B)
     (batch, length, heads, size), (groups, states) = x.shape, B.shape[2:]
     check_groups(groups, heads, "heads")
     mixing, state = (batch, length, groups, states), (batch, heads, size, states)
-    check_shapes(arguments, dt=x.shape[:3], A=(heads,), B=mixing, C=mixing, dt_bias=(heads,))
-    check_shapes(arguments, D=(heads, size) if D and D.ndim == 2 else (heads,), initial_state=state)
-    check_same_dtype(arguments, "x", "B", "C")
+    check_floats(arguments, dt=x.shape[:3], A=(heads,), B=mixing, C=mixing, dt_bias=(heads,))
+    check_floats(arguments, D=(heads, size) if D and D.ndim == 2 else (heads,), initial_state=state)
+    checks.dtype(x.dtype, B=B, C=arguments["C"])
     limit = arguments["dt_limit"] or (-inf, inf)
     require(len(limit) == 2 and limit[0] <= limit[1], "'dt_limit' must be (least, greatest)")
     return Spec(x.shape, x.dtype), Spec(state, x.dtype.wide) if return_state else None

@@ -66,6 +66,11 @@ __all__ = [
     "vjp",
 ]
 
+# Tracebacks and pickles then name each error as users import it.
+for _name in __all__:
+    if _name.endswith("Error"):
+        globals()[_name].__module__ = __name__
+
 if TYPE_CHECKING:
     from baracuda_core import formats as formats
 else:

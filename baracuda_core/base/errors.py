@@ -31,6 +31,10 @@ class UnsupportedError(BaracudaError, NotImplementedError, ValueError):
 
     verdicts: Sequence[tuple[Any, str | None]] = ()  # each SKU, and why it was refused
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the verdicts: their SKUs belong to this process's registry."""
+        return type(self), self.args, {k: v for k, v in vars(self).items() if k != "verdicts"}
+
 
 class BackendError(BaracudaError, RuntimeError):
     """The driver or a library is missing, or reported a failure."""

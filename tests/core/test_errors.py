@@ -1,5 +1,8 @@
 """Bad input gets an error that names the op and the argument, before anything is written."""
 
+import pickle
+import traceback
+
 import numpy as np
 import pytest
 import torch
@@ -75,3 +78,21 @@ def test_index_out_of_range(device, index):
 def test_forced_backend_that_cannot_serve():
     with pytest.raises(bc.UnsupportedError, match=r"add: no SKU .*'cufft'"):
         bc.ops.add(X, X, prefer=bc.Preference(backend="cufft"))
+
+
+@pytest.mark.parametrize("name", [name for name in bc.__all__ if name.endswith("Error")])
+def test_tracebacks_and_pickles_give_the_public_name(name):
+    error = getattr(bc, name)("why")
+    assert traceback.format_exception_only(error) == [f"baracuda_core.{name}: why\n"]
+    copy = pickle.loads(pickle.dumps(error))
+    assert type(copy) is type(error) and copy.args == ("why",)
+
+
+def test_a_pickled_refusal_holds_nothing_private():
+    with pytest.raises(bc.UnsupportedError) as caught:
+        bc.ops.add(X, X, prefer=bc.Preference(backend="cublaslt"))
+    caught.value.add_note("in a worker")
+    data = pickle.dumps(caught.value)
+    copy = pickle.loads(data)
+    assert b"baracuda_core." not in data
+    assert str(copy) == str(caught.value) and copy.__notes__ == ["in a worker"]

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typer import Argument, Option
 
-from baracuda_core.base.errors import require
 from models import command
+from models.command import require
 from training.checkpoint import load, save
 from training.model import HEAD_SIZE, Settings, initial_state
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from baracuda_core import formats
-from baracuda_core.base.extras import need
 from baracuda_core.text import Tokenizer
 from models import sentence_modules
 from models.bert_encoder import Bert
@@ -40,7 +39,9 @@ class SentenceEncoder:
         limit = c.positive("max_seq_length", int, limit if type(limit) in (int, float) else np.inf)
         self.limit = int(min(limit, self.bert.rows["position"]))
         if c.get("do_lower_case", bool, False):
-            inner, normalizers = self.tokenizer.inner, need("tokenizers").normalizers
+            from tokenizers import normalizers  # Tokenizer has said how to install it, if need be
+
+            inner = self.tokenizer.inner
             steps = normalizers.Lowercase(), inner.normalizer
             inner.normalizer = normalizers.Sequence([step for step in steps if step is not None])
         c.only("transformer_task", "feature-extraction")

@@ -12,6 +12,11 @@ Device = Annotated[str | None, typer.Option(help="cpu or cuda:N. The first GPU b
 Framework = Annotated[Literal["core", "torch", "jax", "cupy"], typer.Option(help="Whose tensors.")]
 
 
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise bc.ArgumentValueError(message)
+
+
 def supported(what: str, found: Any, *known: Any) -> None:
     if found not in known:
         choices = ", ".join(map(str, known))

@@ -8,8 +8,9 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core import ArgumentValueError
 from baracuda_core.base.files import publish
+from models.command import require
 from training.model import Settings, State
 
 

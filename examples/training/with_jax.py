@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import baracuda_jax as bj
-from baracuda_core.base.errors import require
+from models.command import require
 from training import model
 
 

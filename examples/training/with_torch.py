@@ -8,7 +8,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 
 import baracuda_torch as bt
-from baracuda_core.base.errors import require
+from models.command import require
 from training import model
 
 

@@ -1,7 +1,8 @@
-"""The public names and signatures, as lines. scripts/snapshot-api writes them to public_api.txt."""
+"""The documented names and signatures, as lines. scripts/snapshot-api writes them to public_api.txt."""
 
 import ast
 import inspect
+import re
 import sys
 from pathlib import Path
 
@@ -15,6 +16,32 @@ from baracuda_core.catalog import surface
 from baracuda_core.cli import app
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
+_ROOT = Path(__file__).parents[2]
+_FOR_CONTRIBUTORS = {"adding-an-op.md", "architecture.md"}
+_MANUAL = [
+    page.read_text()
+    for page in (_ROOT / "README.md", *_ROOT.glob("docs/*.md"))
+    if page.name not in _FOR_CONTRIBUTORS
+]
+# Each word that the manual writes as code.
+DOCUMENTED = {
+    word
+    for page in _MANUAL
+    for code in re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL)
+    for word in re.findall(r"\w+", code)
+}
+# A word such as `shape` does not say whose member it is, so these are listed.
+MEMBERS = {
+    "Checkpoint": "config shapes",
+    "Grammar": "after",
+    "Graph": "replay",
+    "Plan": "run",
+    "Precision": "",
+    "QuantTensor": "data dequantize device format map matmul nbytes parts shape to",
+    "Tensor": "device dtype item numpy shape strides",
+    "Tokenizer": "encode encode_chat from_folder from_gguf pieces render_chat",
+}
+_RETURNED = {"Checkpoint", "Plan", "Precision", "Tensor", "Tokenizer"}  # users never construct them
 
 
 class _Opaque:
@@ -37,12 +64,13 @@ def _signature(function, without=()):
 
 
 def _lines(name, value):
-    yield name + _signature(value)
-    if inspect.isclass(value):
-        ours = [base for base in value.__mro__ if base.__module__.startswith("baracuda")]
-        for member in sorted({n for base in ours for n in vars(base) if not n.startswith("_")}):
-            found = getattr(value, member)
-            yield f"{name}.{member}{_signature(found) if inspect.isroutine(found) else ''}"
+    short = name.rpartition(".")[2]
+    if short not in _RETURNED:
+        yield name + _signature(value)
+    members = [*MEMBERS.get(short, "").split(), *getattr(value, "_fields", ())]
+    for member in sorted(member for member in members if hasattr(value, member)):
+        found = getattr(value, member)
+        yield f"{name}.{member}{_signature(found) if inspect.isroutine(found) else ''}"
 
 
 def _exports(module):
@@ -52,7 +80,9 @@ def _exports(module):
         if callable(value) and getattr(value, "__module__", "").startswith(module.__name__)
     )
     names = set(getattr(module, "__all__", own)) - {*catalog.names(), *catalog.added()}
-    for name in sorted(name for name in names if not name.startswith("_")):
+    for name in sorted(name for name in names if name in DOCUMENTED or name in MEMBERS):
+        if name in _RETURNED and name in DOCUMENTED:
+            yield f"{module.__name__}.{name}"
         yield from _lines(f"{module.__name__}.{name}", getattr(module, name))
 
 

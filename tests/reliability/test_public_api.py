@@ -1,12 +1,16 @@
-"""No public name or signature changes by accident."""
+"""No documented name or signature changes by accident."""
 
 import pytest
 
-from reliability.public_api import SNAPSHOT, breaks, current
+from reliability.public_api import DOCUMENTED, MEMBERS, SNAPSHOT, breaks, current
 
 
 def test_the_snapshot_is_still_served():
     assert not [*breaks(SNAPSHOT.read_text().splitlines(), current())], "see scripts/snapshot-api"
+
+
+def test_each_guarded_member_is_documented():
+    assert not set(" ".join(MEMBERS.values()).split()) - DOCUMENTED
 
 
 @pytest.mark.parametrize(

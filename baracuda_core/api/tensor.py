@@ -16,6 +16,7 @@ from baracuda_core.base.memory import array_at
 from baracuda_core.base.spec import Spec, ordinal_of
 
 _DL_CPU, _DL_CUDA = 1, 2
+_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 class Tensor(_native.Array):
@@ -123,11 +124,8 @@ _native.set_tensor_class(Tensor)
 
 def from_ml_dtypes(array: NDArray[Any]) -> Tensor:
     """NumPy's DLPack refuses bf16 and FP8, so such an array travels as integers of its size."""
-    if not array.dtype.isnative or array.dtype.name not in ("bfloat16", *_FP8_NAMES):
+    if not array.dtype.isnative or array.dtype.name not in _ML_DTYPES:
         raise ArgumentTypeError(f"dtype {array.dtype.str} with strides {array.strides}")
     dtype = as_dtype(array.dtype)
     raw = _native.import_array(array.view(UINT_OF_SIZE[dtype.itemsize].numpy))
     return raw._view(raw.shape, raw.strides, dtype.code, 0)
-
-
-_FP8_NAMES = ("float8_e4m3fn", "float8_e5m2")

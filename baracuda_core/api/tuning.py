@@ -21,14 +21,13 @@ from baracuda_core.backends.protocol import Backend
 from baracuda_core.base.dtypes import uint8
 from baracuda_core.base.errors import BaracudaError, UnsupportedError
 from baracuda_core.base.files import publish
-from baracuda_core.base.geometry import extent
 from baracuda_core.base.log import log
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.planning.blueprint import Blueprint
 
 FORMAT_VERSION = 1
-_RACE_SECONDS = 0.02  # for each candidate
+_TIMING_SECONDS = 0.02  # for each candidate
 Planner = Callable[[Preference | None], Blueprint]
 
 
@@ -103,11 +102,11 @@ def tuned(plan: Planner, prefer: Preference | None) -> Blueprint:
         except UnsupportedError:
             log.info("%s: the tuned SKU %s is gone", result["op"], result["sku"])
     candidates = dict(_candidates(plan, usual, prefer))
-    times = {choice: _seconds(found) for choice, found in candidates.items() if len(candidates) > 1}
-    times = {choice: seconds for choice, seconds in times.items() if seconds is not None}
+    timed = {choice: _seconds(found) for choice, found in candidates.items() if len(candidates) > 1}
+    times = {choice: seconds for choice, seconds in timed.items() if seconds is not None}
     if not times:
         return usual
-    winner = min(times, key=lambda choice: times[choice] or 0)
+    winner = min(times, key=times.__getitem__)
     subject = _subject(usual, usual.builder.backend)
     result = {"version": FORMAT_VERSION, **subject, "sku": winner[0], "algorithm": winner[1]}
     result["seconds"] = {f"{sku} {algorithm}": t for (sku, algorithm), t in times.items()}
@@ -132,13 +131,13 @@ def _candidates(
             algorithm, count = algorithm + 1, found.builder.algorithms
 
 
-def _stand_ins(built: Builder) -> tuple[list[_native.Array], list[int]]:
+def _scratch(built: Builder) -> tuple[list[_native.Array], list[int]]:
     """Scratch memory for each slot: the caller's tensors may be mutated, or not exist yet. Integers
     are 0, which is a valid index. Floats are small and not 0, on which a GPU would run faster."""
     buffers: list[_native.Array] = []
     addresses = []
     for ref in built.slots:
-        low, high = (end * ref.dtype.itemsize for end in extent(ref.shape, ref.strides))
+        low, high = ref.byte_extent
         nbytes = high - low + 32
         buffer = empty(Spec((nbytes,), uint8, None, built.device))
         built.backend.fill(buffer.data_ptr, 0x3B * ref.dtype.inexact, nbytes, current_stream())
@@ -148,9 +147,9 @@ def _stand_ins(built: Builder) -> tuple[list[_native.Array], list[int]]:
 
 
 def _seconds(blueprint: Blueprint) -> float | None:
-    """None for one that fails on the stand-in data, as a solver may."""
+    """None for one that fails on the scratch data, as a solver may."""
     built = blueprint.builder
-    buffers, addresses = _stand_ins(built)
+    buffers, addresses = _scratch(built)
 
     def batch(calls: int) -> float:
         built.backend.synchronize()
@@ -163,7 +162,7 @@ def _seconds(blueprint: Blueprint) -> float | None:
     try:
         program = blueprint.program()
         batch(1)
-        return batch(min(int(_RACE_SECONDS / batch(1)) + 1, 200))
+        return batch(min(int(_TIMING_SECONDS / batch(1)) + 1, 200))
     except BaracudaError:
         return None
     finally:

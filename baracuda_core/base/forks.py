@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
-_PATIENCE = 10  # seconds that a fork waits for a thread, which may itself be waiting for the forker
+_TIMEOUT = 10  # seconds that a fork waits for a thread, which may itself be waiting for the forker
 Value = TypeVar("Value")
 
 
@@ -61,7 +61,7 @@ def held_off() -> AbstractContextManager[object]:
 
 def _before() -> None:
     _joining.acquire()
-    _local.taken = [gate for gate in [*_gates] if gate.acquire(timeout=_PATIENCE)]
+    _local.taken = [gate for gate in [*_gates] if gate.acquire(timeout=_TIMEOUT)]
 
 
 def _in_parent() -> None:

@@ -90,6 +90,12 @@ class Spec:
         return self.size * self.dtype.itemsize
 
     @property
+    def byte_extent(self) -> tuple[int, int]:
+        """The offsets of the lowest byte, and of the end of the highest."""
+        low, high = geometry.extent(self.shape, self.strides)
+        return low * self.dtype.itemsize, high * self.dtype.itemsize
+
+    @property
     def is_contiguous(self) -> bool:
         return self.has_strides(geometry.contiguous_strides(self.shape))
 

@@ -1,8 +1,9 @@
-"""`doctor`: what is installed, and the command that mends what is not."""
+"""`doctor`: what is installed, and the command that installs what is not."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 
 from baracuda_core import backends
@@ -77,10 +78,10 @@ def _findings() -> Iterator[Finding]:
     else:
         yield "driver", "missing", "ops run on the CPU; for a GPU, install NVIDIA's driver"
     for device in backends.devices()[1:]:
-        yield _probe(device, lambda device=device: _gpu(device))  # type: ignore[misc]
+        yield _probe(device, partial(_gpu, device))
     yield _nvrtc()
     for name, parts in _LIBRARIES.items():
-        yield _probe(name, lambda parts=parts: _library(*parts))  # type: ignore[misc]
+        yield _probe(name, partial(_library, *parts))
 
     # Of two copies, the earlier on the path is the one that is imported.
     installed = {(d.name or "").lower(): d.version for d in reversed([*metadata.distributions()])}

@@ -13,8 +13,8 @@ from baracuda_core.backends.steps import Calls, Launch
 from baracuda_core.base.errors import ArgumentTypeError, UnsupportedError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.trees import leaves
 from baracuda_core.planning import notation
-from baracuda_core.planning.namespace import leaves
 from baracuda_core.planning.selection import precision, refusal
 
 

@@ -124,8 +124,8 @@ def _gptq(
         del parts["g_idx"]
     if version == 1 and (settings.by_gptqmodel or not settings):
         words = _values(qzeros).view(np.uint32)
-        mended = _without_borrows(words)
-        borrows = not np.array_equal(words, mended)
+        corrected = _without_borrows(words)
+        borrows = not np.array_equal(words, corrected)
         # A symmetric quantiser's zeros are all 8, which version 1 stores as 7.
         require(
             settings or not (borrows or (words == _EIGHTS).all()),
@@ -133,7 +133,7 @@ def _gptq(
             f"quantize_config.json would tell; put them beside it, or {RAW}",
         )
         if borrows:
-            parts["qzeros"] = asarray(mended.view(np.int32))
+            parts["qzeros"] = asarray(corrected.view(np.int32))
     return QuantTensor(qweight, "GPTQ", **parts, version=version)
 
 

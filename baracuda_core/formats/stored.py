@@ -117,7 +117,7 @@ class Unreadable:
 
 
 class Loader:
-    """Reads tensors as they are asked for. A tensor's memory is let go once nothing uses it and
+    """Reads tensors as they are asked for. A tensor's memory is freed once nothing uses it and
     its file still holds the same bytes, so an edit in place lasts, as it would in a dict."""
 
     def __init__(self, mmap: bool) -> None:
@@ -133,13 +133,13 @@ class Loader:
             return viewed(stored.file.mapped[stored.start :][: stored.spec.nbytes], stored.spec)
         if (view := self._in_use.get(stored)) is None:
             data = self._held.get(stored)
-            self._let_go()
+            self._evict()
             data = self._held.setdefault(stored, stored.read() if data is None else data)
             view = self._in_use.setdefault(stored, data[:])
             weakref.finalize(view, self._idle.put, stored)
         return viewed(view, stored.spec)
 
-    def _let_go(self) -> None:
+    def _evict(self) -> None:
         with suppress(Empty):
             while True:
                 stored = self._idle.get_nowait()

@@ -12,7 +12,7 @@ import baracuda_core as bc
 from baracuda_core import catalog
 from baracuda_core.api.precompile.survey import Request, logged_calls, survey
 from baracuda_core.backends.cuda import cache, compiler
-from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu, posing
+from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu, limited_to
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.cli import app
 from baracuda_core.planning import notation
@@ -174,9 +174,9 @@ def test_a_kernel_is_named_for_its_op():
 
 
 def test_a_newer_card_takes_an_older_archs_paths(tmp_path):
-    assert posing(TYPICAL["sm_90a"], "sm_80") == (80, 132, 163 << 10)
+    assert limited_to(TYPICAL["sm_90a"], "sm_80") == (80, 132, 163 << 10)
     with pytest.raises(bc.ArgumentValueError, match="BARACUDA_ARCH"):
-        posing(TYPICAL["sm_80"], "sm_90a")
+        limited_to(TYPICAL["sm_80"], "sm_90a")
     (tmp_path / "old.cu").write_text("static_assert(__CUDA_ARCH__ == 800);")
     kernel = Kernel(str(tmp_path / "old.cu"), "")
     assert compiler.compile_kernel(kernel, "sm_90a as sm_80").image

@@ -11,9 +11,9 @@ from baracuda_core.backends.steps import Kernel, Launch
 from baracuda_core.base import dtypes
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import VECTOR_BYTES, Spec, View
+from baracuda_core.base.trees import leaves, map_leaves
 from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.planning.blueprint import Blueprint, Seen
-from baracuda_core.planning.namespace import leaves, map_leaves
 
 DEVICE = "cuda:0"
 

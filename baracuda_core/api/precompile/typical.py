@@ -15,8 +15,8 @@ import numpy as np
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.spec import Spec
+from baracuda_core.base.trees import leaves
 from baracuda_core.catalog.op import Op
-from baracuda_core.planning.namespace import leaves
 
 # A row kernel's class changes at each quarter of the way between two powers of two.
 WIDTHS = tuple(step << shift for shift in range(3, 16) for step in (4, 5, 6, 7))
@@ -27,34 +27,36 @@ _ROWS, _COLUMNS = 37, 64  # of a call made from a signature
 _USUAL = {"dim": -1, "dims": -1, "normalized_shape": _COLUMNS, "k": 8, "dtype": "float32"}
 
 
-class _StandIn(Spec):
+class _Placeholder(Spec):
     """For a sample's tensor. What changes only its values changes nothing."""
 
     __slots__ = ()
 
-    def _same(self, *_: Any, **__: Any) -> "_StandIn":
+    def _same(self, *_: Any, **__: Any) -> "_Placeholder":
         return self
 
     __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _same
     abs = sign = round = exp = sigmoid = softmax = log_softmax = _same
 
-    def to(self, dtype: DType) -> "_StandIn":
-        return _StandIn(self.shape, dtype)
+    def to(self, dtype: DType) -> "_Placeholder":
+        return _Placeholder(self.shape, dtype)
 
 
 def _from_samples(op: Op, dtype: DType) -> Iterator[Sequence[Any]]:
     def t(*shape: int, domain: Any = None, dtype: DType = dtype) -> Spec:
-        return _StandIn(shape, dtype)
+        return _Placeholder(shape, dtype)
 
     def tensor(data: Any, dtype: DType | None = None) -> Spec:
         array = np.asarray(data)
-        return _StandIn(array.shape, dtype or ("f32" if array.dtype.kind == "f" else array.dtype))
+        return _Placeholder(
+            array.shape, dtype or ("f32" if array.dtype.kind == "f" else array.dtype)
+        )
 
     def floats(*shape: int, dtype: DType = dtypes.float32) -> Spec:
-        return _StandIn(shape, dtype)
+        return _Placeholder(shape, dtype)
 
     torch = SimpleNamespace(**dtypes.BY_NAME, tensor=tensor, rand=floats, zeros=floats, ones=floats)
-    scope = {"t": t, "index": lambda _, *shape: _StandIn(shape, dtypes.int64), "torch": torch}
+    scope = {"t": t, "index": lambda _, *shape: _Placeholder(shape, dtypes.int64), "torch": torch}
     scope.update(call=op.arguments, dtype=dtype, inf=math.inf, nan=math.nan)
     for text in op.entry.samples:
         with suppress(AttributeError, NameError, TypeError):  # it takes more of PyTorch

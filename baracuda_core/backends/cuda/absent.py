@@ -27,7 +27,7 @@ def typical_gpu(arch: str) -> Gpu:
     return known.get(int(match[1]), TYPICAL["sm_89"]._replace(capability=int(match[1])))
 
 
-def posing(card: Gpu, arch: str | None) -> Gpu:
+def limited_to(card: Gpu, arch: str | None) -> Gpu:
     """`card` within the limits of an older arch, whose plans it can then run."""
     if not arch or (older := typical_gpu(arch)).capability == card.capability:
         return card

@@ -10,7 +10,7 @@ from typing import Any
 from baracuda_core import _native
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.cuda import libraries
-from baracuda_core.backends.cuda.absent import posing
+from baracuda_core.backends.cuda.absent import limited_to
 from baracuda_core.backends.cuda.compiler import Cubin, cubins_for
 from baracuda_core.backends.cuda.libraries import checked
 from baracuda_core.backends.protocol import Gpu
@@ -64,9 +64,9 @@ class CudaBackend:
             self._attribute("MULTIPROCESSOR_COUNT"),
             self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
-        self.gpu = posing(card, os.environ.get("BARACUDA_ARCH"))
-        self._pose = "" if self.gpu is card else f" as {self.gpu.arch}"
-        self.compile_target = card.arch + self._pose
+        self.gpu = limited_to(card, os.environ.get("BARACUDA_ARCH"))
+        self._arch_suffix = "" if self.gpu is card else f" as {self.gpu.arch}"
+        self.compile_target = card.arch + self._arch_suffix
         self._functions: dict[Kernel, int] = {}
         # Streams for capture are never destroyed, since library handles are kept for each.
         self._idle_streams: list[int] = []
@@ -79,7 +79,7 @@ class CudaBackend:
     @property
     def model(self) -> str:
         name: bytes = checked(driver().cuDeviceGetName(128, self._device), "naming the GPU")
-        return name.partition(b"\0")[0].decode() + self._pose
+        return name.partition(b"\0")[0].decode() + self._arch_suffix
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

@@ -11,21 +11,14 @@ from baracuda_core.backends.cuda.compiler import Job, cubins_for
 from baracuda_core.backends.cuda.device import add_calls
 from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Gpu
-from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.simulator import build
 from baracuda_core.backends.steps import Callback, Frame, Kernel, Launch
-from baracuda_core.base.geometry import extent
 
 # Few processors, so that small tests reach the paths that split work.
 HOPPER = Gpu(90, 4, 227 << 10)
 AMPERE = Gpu(80, 4, 163 << 10)
 POISON = 0xFF  # NaN in every float type
 _checked_templates: set[tuple[str, str, bool]] = set()
-
-
-def byte_extent(ref: Ref) -> tuple[int, int]:
-    low, high = extent(ref.shape, ref.strides)
-    return low * ref.dtype.itemsize, high * ref.dtype.itemsize
 
 
 class Simulator(CpuBackend):
@@ -55,7 +48,7 @@ class Simulator(CpuBackend):
     def program(self, built: Builder) -> _native.Program:
         self._compile([step for step in built.steps if isinstance(step, Launch)])
         program = _native.Program(self._target, (self, built.resources), True)
-        slots = [(*byte_extent(ref), ref.writable, ref.slot >= built.given) for ref in built.slots]
+        slots = [(*ref.byte_extent, ref.writable, ref.slot >= built.given) for ref in built.slots]
 
         def guard(frame: Frame) -> None:
             regions = [self.fault_address, self.fault_address + 8, True]

@@ -1,4 +1,4 @@
-"""The documented names and signatures, as lines. scripts/snapshot-api writes them to public_api.txt."""
+"""The documented names and signatures, which scripts/snapshot-api writes to public_api.txt."""
 
 import ast
 import inspect
@@ -32,6 +32,7 @@ DOCUMENTED = {
 }
 # A word such as `shape` does not say whose member it is, so these are listed.
 MEMBERS = {
+    **dict.fromkeys(["Adam", "AdamW", "LAMB", "SGD"], "load_state_dict step"),
     "Checkpoint": "config shapes",
     "Grammar": "after",
     "Graph": "replay",

@@ -130,7 +130,7 @@ def test_a_layer_across_shards(tmp_path):
     ("layer", "settings", "message"),
     [
         (awq() | {"scales": None}, None, "lacks 'up.scales'"),
-        (awq() | {"scales": SCALES[:3]}, None, r"\(4, 3\), not \(3, 3\)"),
+        (awq() | {"scales": SCALES[:3]}, None, r"\(4, 3\); it must be \(3, 3\)"),
         (awq() | {"qweight": CODES}, {"quant_method": "awq"}, "int64"),
         (awq(), {"quant_method": "awq", "version": "gemv"}, "AWQ gemv"),
         (awq(), {"quant_method": "aqlm"}, "aqlm"),

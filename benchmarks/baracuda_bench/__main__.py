@@ -11,9 +11,10 @@ from typing import Annotated, Any
 import torch
 import typer
 
-from baracuda_bench.measure import Row, mean_speedup, measure
+from baracuda_bench.measure import CHAINS_TARGET, Row, chains_apart, mean_speedup, measure
 from baracuda_bench.overhead import costs
 from baracuda_bench.timing import copy_rate
+from baracuda_bench.warm import warm
 from baracuda_bench.workload import all_workloads
 
 _PACKAGES = (
@@ -42,11 +43,22 @@ def main(
     ] = False,
     only_eager: Annotated[bool, typer.Option(help="Leave out the peers that compile.")] = False,
     overheads: Annotated[bool, typer.Option(help="Host costs too.")] = True,
+    jobs: Annotated[int, typer.Option(help="First compile the peers in so many processes.")] = 0,
     output: Annotated[Path | None, typer.Option(help="Write the figures as JSON.")] = None,
 ) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "jax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if not torch.cuda.is_available():
         raise SystemExit("the benchmark needs a GPU, and a CUDA build of PyTorch")
+    chosen = [
+        workload
+        for workload in all_workloads()
+        if (workload.target is None) == sweeps
+        and re.search(match, f"{workload.name} {workload.family}")
+    ]
+    if jobs:
+        warm([workload.name for workload in chosen], jobs)
     rate, rows = copy_rate(), []
     failures: list[str] = []
     report: dict[str, Any] = {
@@ -63,15 +75,11 @@ def main(
 
     for cost in costs() if overheads and not sweeps else ():
         peer = f" (peer {cost.peer_us:.1f})" if cost.peer_us else ""
-        verdict = "met" if cost.met else "MISSED"
-        print(f"{cost.name:40} {cost.ours_us:10.1f} us, limit {cost.limit_us:.1f}{peer} {verdict}")
+        limit = f", limit {cost.limit_us:.1f}" if cost.limit_us else ""
+        print(f"{cost.name:40} {cost.ours_us:10.1f} us{limit}{peer}{'' if cost.met else ' MISSED'}")
         report["overheads"].append(cost._asdict())
     print(f"{'workload':58} {'ours us':>8} {'copy':>5} {'best peer':>13} {'us':>8} ratio target")
-    for workload in all_workloads():
-        if (workload.target is None) != sweeps or not re.search(
-            match, f"{workload.name} {workload.family}"
-        ):
-            continue
+    for workload in chosen:
         try:
             rows.append(measure(workload, rate, only_eager))
         except Exception:
@@ -84,8 +92,13 @@ def main(
             torch.cuda.empty_cache()
         save()
     save()
-    if any(row.has_strong_peer for row in rows):
-        print(f"geometric mean, over strong peers: {mean_speedup(rows):.2f}")
+    singles, chains = chains_apart([row for row in rows if row.has_strong_peer])
+    if singles:
+        print(f"geometric mean, over strong peers: {mean_speedup(singles):.2f}")
+    if chains:
+        mean = mean_speedup(chains)
+        verdict = f"target {CHAINS_TARGET} {'met' if mean >= CHAINS_TARGET else 'MISSED'}"
+        print(f"geometric mean of {len(chains)} chains: {mean:.2f}, {verdict}")
     raise typer.Exit(bool(failures))
 
 

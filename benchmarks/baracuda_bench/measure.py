@@ -1,20 +1,20 @@
 """Checks one workload's results, then times it."""
 
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from baracuda_bench.running import checked, cloned, compiled, tensors_of, whole, whole_in_jax
 from baracuda_bench.timing import gpu_timer, host_seconds, in_turns
-from baracuda_bench.workload import Case, Function, Workload
+from baracuda_bench.workload import CHAINS, Case, Function, Workload
 
 Timer = Callable[[], float]
 _ROTATED_BYTES = 200 << 20  # four times an H100's L2
-_RELATIVE_ERROR = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # of the norm, by the size of an element
 # Unfused fallbacks, and FlashAttention 2 where cuDNN is ruled out.
 _WEAK_PEERS = ("torch loop", "transformers", "torch flash")
+CHAINS_TARGET = 1.25  # of their geometric mean
 
 
 class Row(NamedTuple):
@@ -40,6 +40,8 @@ class Row(NamedTuple):
 
     @property
     def has_strong_peer(self) -> bool:
+        if self.family == CHAINS:
+            return "torch.compile" in self.peers_us
         return self.best_peer not in _WEAK_PEERS
 
 
@@ -48,51 +50,18 @@ def mean_speedup(rows: Iterable[Row]) -> float:
     return statistics.geometric_mean([row.speedup for row in rows if row.has_strong_peer])
 
 
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+def chains_apart(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
+    """The single ops, and the chains."""
+    return [r for r in rows if r.family != CHAINS], [r for r in rows if r.family == CHAINS]
 
 
-def agree(ours: Any, reference: Any) -> None:
-    for a, b in zip(_tensors(ours), _tensors(reference), strict=True):
-        if a.shape != b.shape:
-            raise AssertionError(f"shape {a.shape}, not {b.shape}")
-        if not (a.is_floating_point() or a.is_complex()):
-            wrong = not torch.equal(a, b)
-        else:
-            x, y = (t.float() if t.element_size() < 4 else t for t in (a, b))
-            limit = _RELATIVE_ERROR.get(a.element_size(), 1e-1) * torch.linalg.vector_norm(y)
-            wrong = not torch.linalg.vector_norm(x - y) <= limit
-        if wrong:
-            raise AssertionError("the result differs from the reference's")
-
-
-def _with_backward(function: Function, cotangents: list[torch.Tensor]) -> Function:
-    def both(*inputs: Any) -> Any:
-        # Fresh leaves tie no gradient accumulator to another stream than the capturing one.
-        inputs = tree_map_only(
-            torch.Tensor, lambda t: t.detach().requires_grad_(t.is_floating_point()), inputs
-        )
-        output = _tensors(function(*inputs))[0]
-        if not cotangents:
-            cotangents.append(torch.randn_like(output))
-        sources = [tensor for tensor in _tensors(inputs) if tensor.requires_grad]
-        return output.detach(), torch.autograd.grad(output, sources, cotangents)
-
-    return both
-
-
-def _cloned(inputs: Any) -> Any:
-    return tree_map_only(torch.Tensor, torch.clone, inputs)
-
-
-def _jax_timer(function: Function, inputs: tuple[Any, ...]) -> Timer:
+def _jax_timer(jitted: Callable[[], Any]) -> Timer:
     import jax
 
-    arrays, jitted = tree_map_only(torch.Tensor, jax.dlpack.from_dlpack, inputs), jax.jit(function)
     latest: list[Any] = [None]
 
     def call() -> None:
-        latest[0] = jitted(*arrays)
+        latest[0] = jitted()
 
     call()
     return lambda: host_seconds(call, lambda: jax.block_until_ready(latest[0]), 30)
@@ -102,30 +71,21 @@ def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> R
     torch.manual_seed(0)
     case: Case = workload.build()
     cotangents: list[torch.Tensor] = []
-
-    def whole(function: Function) -> Function:
-        return _with_backward(function, cotangents) if case.backward else function
-
-    reference = next(iter(case.peers.values()))
-    expected, actual = (
-        whole(function)(*_cloned(case.inputs)) for function in (reference, case.ours)
-    )
-    (case.check or agree)(actual, expected)
-    read = sum(tensor.nbytes for tensor in _tensors(case.inputs))
-    traffic = case.traffic or read + sum(t.nbytes for t in _tensors((actual, cotangents)))
-    del expected, actual
+    actual = checked(case, cotangents)
+    read = sum(tensor.nbytes for tensor in tensors_of(case.inputs))
+    traffic = case.traffic or read + sum(t.nbytes for t in tensors_of((actual, cotangents)))
+    del actual
     copies = min(_ROTATED_BYTES // max(read, 1), 15)
-    sets = [case.inputs, *(_cloned(case.inputs) for _ in range(copies))]
+    sets = [case.inputs, *(cloned(case.inputs) for _ in range(copies))]
 
     def timer(function: Function) -> Timer:
-        return gpu_timer(whole(function), sets)
+        return gpu_timer(whole(case, function, cotangents), sets)
 
     others: dict[str, Callable[[], Timer]] = {}
     if case.compiles:
-        torch.compiler.reset()
-        others["torch.compile"] = lambda: timer(torch.compile(reference, dynamic=False))
-    if jax_peer := case.jax:
-        others["jax.jit"] = lambda: _jax_timer(jax_peer, case.inputs)
+        others["torch.compile"] = lambda: timer(compiled(case))
+    if case.jax:
+        others["jax.jit"] = lambda: _jax_timer(whole_in_jax(case, cotangents))
     for name, load in case.optional.items():
         others[name] = lambda load=load: timer(load())  # type: ignore[misc]
 

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,17 +17,18 @@ import torch.nn.functional as F
 import baracuda_torch as bt
 from baracuda_bench.timing import host_seconds
 from baracuda_bench.workload import randn
+from baracuda_core import Spec
 
 
 class Cost(NamedTuple):
     name: str
     ours_us: float
-    limit_us: float
+    limit_us: float | None = None
     peer_us: float | None = None
 
     @property
     def met(self) -> bool:
-        return self.ours_us <= self.limit_us
+        return self.limit_us is None or self.ours_us <= self.limit_us
 
 
 _IMPORT = (
@@ -37,9 +39,11 @@ import time, torch, baracuda_torch as bt
 x = torch.randn(64, 4096, device="cuda", dtype=torch.bfloat16)
 torch.cuda.synchronize()
 t = time.perf_counter()
-bt.rms_norm(x, (4096,), x[0], 1e-6)
+{}
 torch.cuda.synchronize()
 print(time.perf_counter() - t)"""
+_OP = "bt.rms_norm(x, (4096,), x[0], 1e-6)"
+_CHAIN = "bt.fuse(lambda x, z, w: bt.rms_norm(x * bt.silu(z), (4096,), 1 + w, 1e-6))(x, x, x[0])"
 
 
 def _in_new_process(code: str) -> float:
@@ -85,6 +89,27 @@ def _new_row_count() -> Cost:
     return Cost("rms_norm with a new row count", 1e6 * statistics.median(times), 200)
 
 
+def _trace_and_plan(count: int) -> Cost:
+    """`explain` plans without compiling. Each run traces a new function."""
+    x, w, times = Spec((4096, 1024), "bfloat16"), Spec((1024,), "bfloat16"), []
+
+    def layers(x: Any, w: Any) -> Any:
+        for _ in range(count // 5):
+            x = x + bt.silu(bt.rms_norm(x, (1024,), w, 1e-6) * w + 1)
+        return x
+
+    for _ in range(3):
+        start = time.perf_counter()
+        bt.fuse(partial(layers)).explain(x, w, arch="sm_90a")
+        times.append(time.perf_counter() - start)
+    return Cost(f"tracing and planning {count:,} ops", 1e6 * statistics.median(times))
+
+
+def fusion_costs() -> Iterator[Cost]:
+    yield from map(_trace_and_plan, (100, 1000))
+    yield Cost("first fused call, cold cache", _in_new_process(_FIRST_CALL.format(_CHAIN)), 5e5)
+
+
 def costs() -> Iterator[Cost]:
     a, b = randn(1024, dtype=torch.float32), randn(1024, dtype=torch.float32)
     x, w, m = randn(8, 1024), randn(1024), randn(256, 1024)
@@ -106,5 +131,6 @@ def costs() -> Iterator[Cost]:
     with suppress(ImportError):
         yield _further_jax_op()
     yield _new_row_count()
-    yield Cost("first call, cold cache", _in_new_process(_FIRST_CALL), 5e5)
+    yield Cost("first call, cold cache", _in_new_process(_FIRST_CALL.format(_OP)), 5e5)
+    yield from fusion_costs()
     yield Cost("import baracuda_core", min(_in_new_process(_IMPORT) for _ in range(3)), 4e5)

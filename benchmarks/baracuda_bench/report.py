@@ -14,7 +14,7 @@ from typing import Any
 
 import typer
 
-from baracuda_bench.measure import Row, mean_speedup
+from baracuda_bench.measure import CHAINS_TARGET, Row, chains_apart, mean_speedup
 from baracuda_bench.overhead import Cost
 
 _EAGER = "torch eager"
@@ -34,7 +34,7 @@ def _over_eager(row: Row) -> float:
     return row.peers_us.get(_EAGER, row.peers_us[row.best_peer]) / row.ours_us
 
 
-def _targets(rows: Sequence[Row]) -> str:
+def _targets(rows: Sequence[Row], mean_target: float | None = None) -> str:
     header = "workload", "ours, µs", "of copy rate", "best peer", "µs", "speed-up", "target"
     lines = (
         [
@@ -47,9 +47,13 @@ def _targets(rows: Sequence[Row]) -> str:
     )
     strong, lost = sum(row.has_strong_peer for row in rows), sum(row.speedup < 1 for row in rows)
     worst = 1 / min(row.speedup for row in rows) - 1
+    mean, goal = mean_speedup(rows), ""
+    if mean_target:
+        verdict = "meets" if mean >= mean_target else "**misses**"
+        goal = f", which {verdict} its target of {mean_target}"
     summary = (
         f"{sum(row.met for row in rows)} of {len(rows)} rows meet their target. Over the {strong} "
-        f"with a strong peer, the geometric mean of the speed-up is {mean_speedup(rows):.2f}.\n"
+        f"with a strong peer, the geometric mean of the speed-up is {mean:.2f}{goal}.\n"
         f"We lose {lost} rows, by {max(worst, 0):.1%} at most; their speed-up is in bold."
     )
     return f"{summary}\n\n{_table(header, lines)}"
@@ -59,7 +63,9 @@ def _overheads(costs: Iterable[Cost]) -> str:
     lines = (
         [
             *(cost.name, f"{cost.ours_us:,.1f}", f"{cost.peer_us:.1f}" if cost.peer_us else ""),
-            f"{cost.limit_us:,.1f}" if cost.met else f"**{cost.limit_us:,.1f}, missed**",
+            ("{:,.1f}" if cost.met else "**{:,.1f}, missed**").format(cost.limit_us)
+            if cost.limit_us
+            else "",
         ]
         for cost in costs
     )
@@ -105,9 +111,13 @@ def main(page: Path, results: list[Path]) -> None:
     rows = [Row(**row) for run in runs for row in run["rows"]]
     targeted, first = [row for row in rows if row.target], runs[0]
     versions = ", ".join(f"{name} {version}" for name, version in first["versions"].items())
+    singles, chains = chains_apart(targeted)
+    targets = _targets(singles)
+    if chains:
+        targets += f"\n\n### Fused chains\n\n{_targets(chains, CHAINS_TARGET)}"
     parts = {
         "machine": f"{first['card']}, copying at {first['copy_rate'] / 1e12:.2f} TB/s; {versions}.",
-        "targets": _targets(targeted),
+        "targets": targets,
         "overheads": _overheads(Cost(**cost) for run in runs for cost in run["overheads"]),
         "sweeps": _sweeps([row for row in rows if not row.target]),
     }

@@ -13,6 +13,7 @@ import torch
 import baracuda_torch as bt
 
 Function = Callable[..., Any]
+CHAINS = "fuse"  # the family that has a mean of its own
 
 
 @dataclass
@@ -25,10 +26,17 @@ class Case:
     traffic: int | None = None  # the fewest bytes moved; by default, of the inputs and the result
     compiles: bool = True  # time torch.compile of the first peer too
     backward: bool = False  # include the gradients of the floating-point inputs
+    outputs: int = 1  # how many of the first results have a cotangent
+    constants: int = 0  # how many of the last inputs take no gradient
+    random: bool = False  # each call draws anew, so results agree in distribution only
     jax: Function | None = None  # a peer on JAX arrays
     # (ours, the reference's) -> raises, for results that differ by chance or by design
     check: Callable[[Any, Any], None] | None = None
     optional: Mapping[str, Callable[[], Function]] = field(default_factory=dict)  # may not import
+
+    @property
+    def reference(self) -> Function:
+        return next(iter(self.peers.values()))
 
 
 @dataclass(frozen=True)

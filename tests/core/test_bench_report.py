@@ -5,9 +5,9 @@ import json
 from baracuda_bench import report
 
 
-def row(name, target, ours, **peers):
+def row(name, target, ours, family="norm", **peers):
     times = {"ours_us": ours, "peers_us": peers, "floor_us": 5.0}
-    return {"name": name, "family": "norm", "target": target, "notes": [], **times}
+    return {"name": name, "family": family, "target": target, "notes": [], **times}
 
 
 def test_losses_and_misses_show_and_weak_peers_do_not_lift_the_mean(tmp_path, monkeypatch):
@@ -16,6 +16,8 @@ def test_losses_and_misses_show_and_weak_peers_do_not_lift_the_mean(tmp_path, mo
         row("ahead", 2, 10.0, liger=80.0, cudnn=90.0),
         row("behind", 0.9, 10.0, liger=5.0),
         row("fused", 5, 10.0, transformers=3000.0),
+        row("chain", 1, 10.0, "fuse", **{"torch.compile": 15.0, "jax.jit": 12.0}),
+        row("uncompiled", 1, 10.0, "fuse", **{"torch eager": 90.0}),
         row("swept", None, 10.0, **{"torch eager": 9.0}),
     ]
     run = {"card": "A card", "copy_rate": 3e12, "versions": {}, "rows": rows, "overheads": []}
@@ -27,5 +29,6 @@ def test_losses_and_misses_show_and_weak_peers_do_not_lift_the_mean(tmp_path, mo
     text = page.read_text()
     assert "stale" not in text
     assert "2 of 3 rows meet" in text and "the speed-up is 2.00" in text
+    assert "the speed-up is 1.20, which **misses** its target of 1.25" in text
     assert "| behind | 10.0 | 50% | liger | 5.0 | **0.500** | **0.90, missed** |" in text
     assert "| swept | 10.0 | 50% | 0.90 |" in text

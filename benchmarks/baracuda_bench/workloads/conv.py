@@ -1,6 +1,7 @@
 """Workloads of the conv family."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -26,6 +27,21 @@ _LAYER: Shapes = [(128, 256, 56, 56), (256, 256, 3, 3)]
 workload("conv2d bf16 128x256x56x56 k3 NHWC", "conv", 0.95)(
     partial(_case, "conv2d", _LAYER, nhwc=True, padding=1)
 )
+
+
+def _depthwise(
+    channels: int, side: int, taps: int, batch: int = 128, backward: bool = True
+) -> Case:
+    shapes: Shapes = [(batch, channels, side, side), (channels, 1, taps, taps), (channels,)]
+    return _case("conv2d", shapes, True, backward, groups=channels, padding=taps // 2)
+
+
+for _channels, _side in (96, 56), (192, 28), (384, 14), (768, 7):  # ConvNeXt-T's stages
+    _title = f"depthwise bf16 128x{_channels}x{_side}x{_side} k7 NHWC fwd+bwd"
+    workload(_title, "conv", 1.0)(partial(_depthwise, _channels, _side, 7))
+for _taps, _batch, _backward in product((3, 5, 7), (2, 128), (False, True)):
+    _title = f"depthwise bf16 {_batch}x240x28x28 k{_taps} NHWC{' fwd+bwd' * _backward}"
+    workload(_title, "conv")(partial(_depthwise, 240, 28, _taps, _batch, _backward))
 
 _DEPTHWISE: Shapes = [(128, 256, 56, 56), (256, 1, 3, 3)]
 _SWEEPS: list[tuple[str, Shapes, dict[str, Any]]] = [

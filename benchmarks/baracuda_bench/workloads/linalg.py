@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import baracuda_torch as bt
-from baracuda_bench.measure import agree
+from baracuda_bench.running import agree
 from baracuda_bench.workload import Case, Function, randn, workload
 
 Inputs = tuple[torch.Tensor, ...]

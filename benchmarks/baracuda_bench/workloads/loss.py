@@ -12,17 +12,22 @@ from baracuda_bench.peers import liger
 from baracuda_bench.workload import Case, randint, randn, workload
 
 
-@workload("cross_entropy bf16 4096x131072 fwd+bwd", "loss", 1.25)
-def cross_entropy() -> Case:
-    x = randn(4096, 131072)
+def _cross_entropy(rows: int, classes: int) -> Case:
+    x = randn(rows, classes)
     peers = {"torch eager": F.cross_entropy}
     return Case(
-        (x, randint(131072, 4096)),
+        (x, randint(classes, rows)),
         bt.cross_entropy,
         peers,
         3 * x.nbytes,
         backward=True,
         check=_agrees_loosely,
+    )
+
+
+for _rows, _count, _target in (4096, 131072, 1.25), (8192, 50257, 1.0):
+    workload(f"cross_entropy bf16 {_rows}x{_count} fwd+bwd", "loss", _target)(
+        partial(_cross_entropy, _rows, _count)
     )
 
 

@@ -75,6 +75,13 @@ workload("layer_norm bf16 32768x4096 fwd+bwd", "norm", 1.1)(
 workload("group_norm bf16 64x320x64x64, 32 groups", "norm", 1.3)(
     partial(_by_channel, "group_norm", 64, False, False, True)
 )
+workload("batch_norm bf16 64x320x64x64, channels last fwd+bwd", "norm", 1.0)(
+    partial(_by_channel, "batch_norm", 64, True, True, True)
+)
+for _name, _norm in ("layer_norm", _layer_norm), ("rms_norm", _rms_norm):
+    for _shape, _backward in ((2**19, 100), False), ((2**19, 100), True), ((8, 768), False):
+        _title = f"{_name} bf16 {_shape[0]}x{_shape[1]}{' fwd+bwd' * _backward}, short rows"
+        workload(_title, "norm", 1.0)(partial(_norm, _shape, _backward))
 
 _SWEEPS: dict[str, Callable[[], Case]] = {
     **{

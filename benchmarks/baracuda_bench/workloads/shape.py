@@ -18,6 +18,17 @@ def to_channels_last() -> Case:
     return Case((x,), bt.contiguous, {"torch eager": lambda x: x.contiguous()})
 
 
+def _short_rows(widths: Sequence[int]) -> Case:
+    inputs = tuple(randn(2**26 // sum(widths), width) for width in widths)
+    return Case(inputs, lambda *xs: bt.cat(xs, 1), {"torch eager": lambda *xs: torch.cat(xs, 1)})
+
+
+for _widths in (3, 3, 2), (3, 30, 30), (4, 12, 20), (32, 32):
+    workload(f"cat bf16, short rows of {'+'.join(map(str, _widths))}", "shape", 1.0)(
+        partial(_short_rows, _widths)
+    )
+
+
 def _sweep(name: str, shapes: Sequence[tuple[int, ...]], use: Callable[..., Any]) -> None:
     """`use(ops, *tensors)` serves both sides."""
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import baracuda_torch as bt
-from baracuda_bench.measure import agree
+from baracuda_bench.running import agree
 from baracuda_bench.workload import Case, Function, randn, workload
 
 _CHANNELS, _HEADS, _SIZE = 1536, 24, 64

@@ -12,9 +12,9 @@ ops:
         input: Tensor, weight: Tensor, bias: Tensor = None, stride: ints = 1,
         padding: str | ints = 0, dilation: ints = 1, groups: int = 1
       skus: &skus
-        - {backend: cudnn, planner: plan, dtypes: [float32], math: tf32}
-        - {backend: cudnn, planner: plan, dtypes: [floats]}
-        - {backend: [kernel, numpy], planner: plan}
+        - &tf32 {backend: cudnn, planner: plan, dtypes: [float32], math: tf32}
+        - &cudnn {backend: cudnn, planner: plan, dtypes: [floats]}
+        - &lowered {backend: [kernel, numpy], planner: plan}
       gradient: gradient
       departures: &departures
         - TF32 is off unless it is allowed for matrix products; torch.backends.cudnn has no say.
@@ -42,6 +42,11 @@ ops:
       result is channels-last if the input or the weight is.
     traits: {rank: 2, transposed: false}
     <<: *convolution
+    skus: &planar_skus
+      - {backend: kernel, planner: plan_depthwise, dtypes: [halves, float32]}
+      - *tf32
+      - *cudnn
+      - *lowered
     batch: *conv1d_batch
     autocast: lower
     reference: torch.nn.functional.conv2d
@@ -50,6 +55,7 @@ ops:
       - "t(2, 6, 9, 11), t(12, 1, 3, 2), None, (2, 3), (2, 0), (2, 2), 6"
       - "t(2, 3, 5, 6), t(4, 3, 2, 4), t(4), padding='same'"
       - "t(2, 1, 1, 8).permute(0, 3, 1, 2), t(4, 8, 1, 1)"
+      - "t(2, 9, 10, 16).permute(0, 3, 1, 2), t(16, 1, 7, 7), t(16), padding=3, groups=16"
 
   conv3d:
     doc: conv2d in three dimensions.
@@ -87,12 +93,14 @@ ops:
     doc: The adjoint of conv2d, with a weight (C, O / groups, kH, kW), plus a bias.
     traits: {rank: 2, transposed: true}
     <<: *transposed
+    skus: *planar_skus
     batch: *conv_transpose1d_batch
     autocast: lower
     reference: torch.nn.functional.conv_transpose2d
     samples:
       - "t(2, 5, 6, 8).permute(0, 3, 1, 2), t(8, 8, 4, 4), t(8), 2, 1"
       - "t(2, 6, 4, 5), t(6, 1, 3, 2), None, (3, 2), (2, 0), (2, 1), 6, (2, 3)"
+      - "t(2, 5, 6, 16).permute(0, 3, 1, 2), t(16, 1, 3, 3), t(16), padding=(0, 2), groups=16"
 
   conv_transpose3d:
     doc: conv_transpose2d in three dimensions.
@@ -112,6 +120,7 @@ ops:
     dtype_from: output
     infer: infer_convolved
     skus:
+      - {backend: kernel, planner: plan_convolved_depthwise, dtypes: [halves, float32]}
       - {backend: cudnn, planner: plan_convolved, dtypes: [float32], math: tf32, deterministic: false}
       - {backend: cudnn, planner: plan_convolved, dtypes: [float32], math: tf32}
       - {backend: cudnn, planner: plan_convolved, dtypes: [floats], deterministic: false}

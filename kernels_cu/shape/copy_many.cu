@@ -66,9 +66,11 @@ __global__ void __launch_bounds__(2 * kMoveThreads)
 
   // Rows past the end repeat the last, which spares each load a predicate.
   Words<T, Vec> held[Unroll];
+  const i64 pitch = strides[1] * i64(sizeof(T));
+  const char* first = reinterpret_cast<const char*>(source) + top * pitch;
   BC_UNROLL for (int u = 0; u < Unroll; ++u) {
-    const i32 row = top + min(i32(threadIdx.y + u * blockDim.y), rows - 1);
-    held[u] = bit_cast<Words<T, Vec>>(load<Vec>(source + row * strides[1]));
+    const u32 row = min(i32(threadIdx.y + u * blockDim.y), rows - 1);
+    held[u] = *reinterpret_cast<const Words<T, Vec>*>(first + row * pitch);
   }
   BC_UNROLL for (int u = 0; u < Unroll; ++u) {
     const i32 at = (thread + u * threads) * Vec;

@@ -6,9 +6,11 @@ import torch.nn.functional as F
 
 import baracuda_core as bc
 import baracuda_torch as bt
+from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
 from baracuda_core.catalog import find
 from baracuda_core.families.conv import lowered
 from conformance.check import check
+from conformance.rehearsed import rehearsed
 from conformance.samples import call
 
 gpu = pytest.mark.gpu
@@ -53,6 +55,45 @@ def test_memory_format_follows_the_operands():
 def test_a_batch_in_parts(monkeypatch):
     monkeypatch.setattr(lowered, "_PART_BYTES", 7000)  # two samples of these
     check(find("conv2d"), call(whole(5, 4, 6, 7), whole(6, 2, 3, 3), groups=2))
+
+
+def channels_last(*shape, **options):
+    return whole(*shape, **options).to(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    ("name", "shape", "taps", "padding"),
+    [
+        ("conv2d", (2, 16, 15, 9), 7, 3),
+        ("conv2d", (9, 200, 2, 3), 7, (6, 2)),
+        ("conv2d", (1, 18, 11, 13), 5, (0, 4)),
+        ("conv2d", (3, 20, 7, 6), 3, "same"),
+        ("conv2d", (2, 17, 1, 5), 3, 1),
+        ("conv_transpose2d", (2, 16, 6, 9), 5, (1, 3)),
+    ],
+)
+def test_depthwise(device, dtype, name, shape, taps, padding):
+    x, channels = channels_last(*shape, dtype=dtype), shape[1]
+    weight, bias = whole(channels, 1, taps, taps, dtype=dtype), whole(channels, dtype=dtype)
+    check(find(name), call(x, weight, bias, padding=padding, groups=channels), device=device)
+
+
+def planned_templates(x, weight, **options):
+    sample, gpu = call(x, weight, **options), AbsentGpu(TYPICAL["sm_90a"])
+    return {
+        kernel.template for kernel in rehearsed(find("conv2d"), sample, gpu, None, True).kernels
+    }
+
+
+def test_the_depthwise_kernels_take_only_what_they_serve():
+    x, weight = channels_last(2, 32, 9, 9), whole(32, 1, 7, 7)
+    own = {"depthwise", "depthwise_filter_gradient"}
+    assert own <= planned_templates(x, weight, groups=32)
+    assert not own & planned_templates(x.contiguous(), weight, groups=32)
+    assert not own & planned_templates(x, weight, groups=32, stride=2)
+    assert not own & planned_templates(x, weight, groups=32, padding=7)
+    assert not own & planned_templates(x, whole(64, 1, 7, 7), groups=32)
 
 
 @pytest.mark.parametrize("name", ["conv1d", "conv_transpose1d"])

@@ -1,6 +1,5 @@
 """Convolutions and transposed convolutions, and `convolve`, which gives the gradients of both."""
 
-from collections.abc import Callable
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
@@ -10,7 +9,8 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.families.conv import cudnn, lowered
+from baracuda_core.families import checks
+from baracuda_core.families.conv import cudnn, depthwise, lowered
 from baracuda_core.families.conv.problem import (
     ROLES,
     Problem,
@@ -19,7 +19,6 @@ from baracuda_core.families.conv.problem import (
     is_channels_last,
 )
 from baracuda_core.families.conv.windows import Windows, per_axis
-from baracuda_core.families.gemm.checks import require_row, require_same_dtype
 from baracuda_core.schedules.formulas import elementwise
 
 
@@ -43,18 +42,10 @@ def _windows(kernel: Shape, stride: Shape, padding: Shape | str, dilation: Shape
 def _channels(op: Op, input: Spec, weight: Spec, groups: int) -> int:
     """The output's."""
     rank = op.traits["rank"]
-    if input.ndim not in (rank + 1, rank + 2):
-        raise ArgumentValueError(
-            f"'input' has shape {input.shape}; it must be ([N,] C, {', '.join('DHW'[-rank:])})"
-        )
+    checks.rank(rank + 1, rank + 2, input=input)
     if weight.ndim != rank + 2 or any(n == 0 for n in weight.shape[2:]):
-        raise ArgumentValueError(
-            f"'weight' has shape {weight.shape}; it needs {rank + 2} axes, and a tap on each"
-        )
-    if groups < 1 or weight.shape[0] % groups != 0:
-        raise ArgumentValueError(
-            f"'groups' is {groups}; it must divide the first axis of 'weight' {weight.shape}"
-        )
+        raise checks.bad_shape("weight", weight, f"have {rank + 2} axes, and a tap on each")
+    checks.divides(weight.shape[0], "filters of 'weight'", groups=groups)
     counts = {"features": weight.shape[0], "image": weight.shape[1] * groups}
     taken, given = (counts[role] for role in _roles(op))
     if input.shape[-rank - 1] != taken:
@@ -88,9 +79,9 @@ def infer(
     groups: int,
     output_padding: Shape | None = None,
 ) -> Spec:
-    require_same_dtype(input, weight=weight, bias=bias)
+    checks.dtype(input.dtype, weight=weight, bias=bias)
     channels, rank = _channels(op, input, weight, groups), op.traits["rank"]
-    require_row(channels, bias=bias)
+    checks.shape((channels,), bias=bias)
     windows, size = _windows(weight.shape[2:], stride, padding, dilation), input.shape[-rank:]
     if output_padding is not None:
         size = _transposed_size(windows, size, output_padding)
@@ -109,15 +100,23 @@ def infer_convolved(
     return Spec(shape, given[0].dtype, dense_strides(shape, any(map(is_channels_last, given))))
 
 
-def _solve(p: Builder, sku: Sku, tensors: dict[Role, Ref], windows: Windows, result: Role) -> None:
-    if not all(ref.size for ref in tensors.values()):
-        p.clear(tensors[result])
-        return
-    refs = [tensors[role] for role in ROLES]
+def _solve(
+    p: Builder, sku: Sku, tensors: dict[Role, Ref], windows: Windows, result: Role, bias: Ref | None
+) -> None:
+    refs, output = [tensors[role] for role in ROLES], tensors[result]
     if len(windows.kernel) == 1:
         refs, windows = [ref.unsqueeze(2) for ref in refs], windows.with_height()
-    solver: Callable[..., None] = cudnn.plan if sku.backend == "cudnn" else lowered.plan
-    solver(p, Problem(refs[0], refs[1], refs[2], windows, result), sku.entry)
+    problem = Problem(refs[0], refs[1], refs[2], windows, result)
+    if not all(ref.size for ref in refs):
+        p.clear(output)
+    elif sku.name.endswith("depthwise"):
+        return depthwise.plan(p, problem, bias)
+    else:
+        (cudnn.plan if sku.backend == "cudnn" else lowered.plan)(p, problem, sku.entry)
+    if bias:
+        elementwise(
+            p, "x + b", output, x=output, b=bias.reshape(bias.size, *[1] * (output.ndim - 2))
+        )
 
 
 def plan(
@@ -133,22 +132,20 @@ def plan(
 ) -> None:
     if input.ndim < weight.ndim:
         input, output = input.unsqueeze(0), output.unsqueeze(0)
-    (source, result), windows = (
-        _roles(sku.op),
-        _windows(weight.shape[2:], stride, padding, dilation),
-    )
-    _solve(p, sku, {source: input, "weight": weight, result: output}, windows, result)
-    if bias:
-        elementwise(
-            p, "x + b", output, x=output, b=bias.reshape(bias.size, *[1] * (weight.ndim - 2))
-        )
+    source, result = _roles(sku.op)
+    windows = _windows(weight.shape[2:], stride, padding, dilation)
+    _solve(p, sku, {source: input, "weight": weight, result: output}, windows, result, bias)
 
 
 def plan_convolved(p: Builder, sku: Sku, arguments: dict[str, Any], output: Ref) -> None:
     tensors = {role: arguments[role] or output for role in ROLES}
     steps = (arguments[name] for name in ("stride", "padding", "dilation"))
     result = next(role for role in ROLES if not arguments[role])
-    _solve(p, sku, tensors, Windows(tensors["weight"].shape[2:], *steps), result)
+    _solve(p, sku, tensors, Windows(tensors["weight"].shape[2:], *steps), result, None)
+
+
+# A SKU is named after its planner.
+plan_depthwise, plan_convolved_depthwise = plan, plan_convolved
 
 
 def convolved_gradient(

@@ -2,12 +2,10 @@
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
-from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.catalog.schema import SkuEntry
-from baracuda_core.families.conv.problem import Problem, dense_strides, is_channels_last
+from baracuda_core.families.conv.problem import Problem, laid_out
 from baracuda_core.families.cudnn import Graph, add_graph
 
 # For each result, the frontend's node and the roles of its operands.
@@ -20,13 +18,10 @@ _NODES = {
 
 def plan(p: Builder, problem: Problem, sku: SkuEntry) -> None:
     node, *roles = _NODES[problem.result]
-    padding, windows, channels_last = (
-        _padding(problem),
-        problem.windows,
-        is_channels_last(problem.output),
-    )
+    padding, windows = _padding(problem), problem.windows
     *operands, output = (
-        _laid_out(p, getattr(problem, role), channels_last) for role in (*roles, problem.result)
+        laid_out(p, getattr(problem, role), problem.channels_last)
+        for role in (*roles, problem.result)
     )
 
     def describe(graph: Graph) -> None:
@@ -50,14 +45,6 @@ def _padding(problem: Problem) -> dict[str, list[int]]:
             raise Refused("cuDNN would count more windows than there are")
         after.append(fitting[0])
     return {"pre_padding": list(windows.padding), "post_padding": after}
-
-
-def _laid_out(p: Builder, ref: Ref, channels_last: bool) -> Ref:
-    """All three must be dense and in one order, which cuDNN reads from axes of length 1 too."""
-    strides = dense_strides(ref.shape, channels_last)
-    if ref.has_strides(strides) and ref.align == VECTOR_BYTES:
-        return ref.view(ref.shape, strides)
-    return p.copy(p.empty(ref.shape, ref.dtype, strides), ref)
 
 
 def _barred_notes(dtype: DType, sku: SkuEntry) -> list[str]:

@@ -5,11 +5,11 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
+from baracuda_core.families import checks
 from baracuda_core.families.conv import columns
 from baracuda_core.families.conv.windows import Windows, per_axis
 
@@ -25,9 +25,7 @@ def _windows(op: Op, arguments: Arguments) -> Windows:
 
 def _require_axes(input: Spec, rank: int, names: str) -> None:
     if input.ndim not in (rank + 1, rank + 2) or any(n == 0 for n in input.shape[-rank - 1 :]):
-        raise ArgumentValueError(
-            f"'input' has shape {input.shape}; it must be ([N,] {names}), and only N may be 0"
-        )
+        raise checks.bad_shape("input", input, f"be ([N,] {names}), and only N may be 0")
 
 
 def infer_unfold(op: Op, arguments: Arguments, input: Spec) -> Spec:
@@ -47,9 +45,9 @@ def infer_fold(op: Op, arguments: Arguments, input: Spec, output_size: Shape) ->
     *batch, height, width = input.shape
     taps, count = prod(windows.kernel), prod(windows.counts(size, "output_size"))
     if height % taps != 0 or width != count:
-        raise ArgumentValueError(
-            f"'input' has shape {input.shape}; for this 'kernel_size' and 'output_size' its last "
-            f"axes must be (C * {taps}, {count})"
+        sizes = "for this 'kernel_size' and 'output_size'"
+        raise checks.bad_shape(
+            "input", input, f"be (C * {taps}, {count}) in its last axes, {sizes}"
         )
     return Spec((*batch, height // taps, *size), input.dtype)
 

@@ -33,6 +33,12 @@ def test_ours_agrees_with_pytorch(case):
     assert running.tensors_of(running.checked(case, []))
 
 
+def test_torch_compile_sees_one_graph(case):
+    torch.compiler.reset()
+    compiled = torch.compile(case.reference, backend="eager", fullgraph=True)
+    assert running.tensors_of(compiled(*case.inputs))
+
+
 def test_jax_agrees_with_pytorch(case):
     import jax
 

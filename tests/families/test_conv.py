@@ -9,6 +9,7 @@ import baracuda_torch as bt
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
 from baracuda_core.catalog import find
 from baracuda_core.families.conv import lowered
+from baracuda_core.families.conv.problem import Problem
 from conformance.check import check
 from conformance.rehearsed import rehearsed
 from conformance.samples import call
@@ -94,6 +95,13 @@ def test_the_depthwise_kernels_take_only_what_they_serve():
     assert not own & planned_templates(x, weight, groups=32, stride=2)
     assert not own & planned_templates(x, weight, groups=32, padding=7)
     assert not own & planned_templates(x, whole(64, 1, 7, 7), groups=32)
+
+
+@pytest.mark.parametrize("shape", [(8, 1, 3, 3), (8, 8, 1, 1)])
+def test_a_filter_gradient_that_is_in_both_orders_follows_the_images(shape):
+    last, plain = bc.Spec((2, 8, 5, 5), "float32", (200, 1, 40, 8)), bc.Spec((2, 8, 5, 5))
+    assert Problem(last, bc.Spec(shape), last, None, "weight").channels_last
+    assert not Problem(plain, bc.Spec(shape), plain, None, "weight").channels_last
 
 
 @pytest.mark.parametrize("name", ["conv1d", "conv_transpose1d"])

@@ -157,3 +157,16 @@ def host_indices(values: Array, end: int, fault: Fault, start: int = 0) -> None:
     """A NumPy function's check of data that must lie in [start, end)."""
     if (bad := values[(values < start) | (values >= end)]).size:
         raise fault.exception(bad[0])
+
+
+def per_axis(rank: int, least: int | None, /, **given: Any) -> list[tuple[Any, ...]]:
+    """Each argument with an entry for every axis. One entry stands for all."""
+    found = []
+    for name, value in given.items():
+        entries = value if isinstance(value, tuple) else (value,)
+        if len(entries) not in (1, rank):
+            raise bad_value(name, value, f"have one entry, or one for each of {rank} axes")
+        if least is not None and any(not n >= least for n in entries if n is not None):
+            raise bad_value(name, value, f"be at least {least} on each axis")
+        found.append(entries * (rank // len(entries)))
+    return found

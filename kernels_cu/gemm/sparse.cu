@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   });
 }
 
-// The same on wgmma. A block stays on its SM, and its last warp keeps the copy engine ahead. Each
+// The same on wgmma. A block stays on its SM, and its last warp keeps TMA ahead. Each
 // of Groups warpgroups takes 64 rows of the weight and all Width of a tile's rows of x. A step
 // covers 128 columns: one line of values, two of x, and 16 bytes of positions.
 template <class T, int Groups, int Width, int Stages>

@@ -60,7 +60,7 @@ struct Block {
 
 // A block whose bytes each hold inputs that are 32 apart, within each 128.
 template <int Size>
-struct WovenBlock : Block<256, Size> {
+struct InterleavedBlock : Block<256, Size> {
   static BC_INLINE u32 place(u32 t, u32 r) { return t / 2 * 8 + t % 2 + 2 * r; }
 };
 

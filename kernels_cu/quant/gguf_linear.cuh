@@ -52,7 +52,7 @@ struct Q8_1 : Block<32, 36> {
 };
 
 // nibbles of scale and minimum 16, codes 64, d, m
-struct Q2_K : WovenBlock<84> {
+struct Q2_K : InterleavedBlock<84> {
   static BC_INLINE Shifted<2> run(auto b, u32 t, int r) {
     const u32 both = b.byte(place(t, r));
     return {field(b.words(16, 16 * t), 2 * r, 2), b.half(80) * f32(both & 15),
@@ -61,7 +61,7 @@ struct Q2_K : WovenBlock<84> {
 };
 
 // third bits 32, low bits 64, nibbles of scales 8, their top bits 4, d
-struct Q3_K : WovenBlock<110> {
+struct Q3_K : InterleavedBlock<110> {
   static BC_INLINE Centred<4> run(auto b, u32 t, int r) {
     const u32 j = place(t, r);
     const i32 scale =
@@ -104,7 +104,7 @@ struct Q5_K : Block<256, 176> {
 };
 
 // nibbles 128, top bits 64, i8 scales 16, d
-struct Q6_K : WovenBlock<210> {
+struct Q6_K : InterleavedBlock<210> {
   static BC_INLINE Centred<32> run(auto b, u32 t, int r) {
     Quad low = field(b.words(r % 2 * 32, t / 2 * 64 + t % 2 * 16), r / 2 * 4, 4);
     return {low | field(b.words(128, 16 * t), 2 * r, 2, 4),
@@ -136,7 +136,7 @@ struct TQ1_0 : Block<256, 54> {
 };
 
 // codes 64, d
-struct TQ2_0 : WovenBlock<66> {
+struct TQ2_0 : InterleavedBlock<66> {
   static BC_INLINE Centred<1> run(auto b, u32 t, int r) {
     return {field(b.words(0, 16 * t), 2 * r, 2), b.half(64)};
   }

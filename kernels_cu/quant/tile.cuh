@@ -18,7 +18,7 @@ namespace bc {
 
 constexpr int kWarpDepth = 256;
 
-// A block of Down x Along warps. With Bulk, the copy engine brings the codes, and does not zero
+// A block of Down x Along warps. With Bulk, TMA brings the codes, and does not zero
 // what lies beyond K: that must be a multiple of 256.
 template <int Down, int Along, bool Bulk = false>
 struct Tiling {

@@ -64,3 +64,11 @@ def test_bad_dtype(check, allowed, good, bad, message):
     with pytest.raises(TypeError) as caught:
         check(*allowed, x=bad)
     assert str(caught.value) == message
+
+
+def test_one_entry_stands_for_all_axes():
+    assert checks.per_axis(2, 1, a=3, b=(4,), c=(5, None)) == [(3, 3), (4, 4), (5, None)]
+    with pytest.raises(ValueError, match=r"'x' is \(1, 1, 1\); .* one for each of 2 axes"):
+        checks.per_axis(2, None, x=(1, 1, 1))
+    with pytest.raises(ValueError, match=r"'x' is \(1, 0\); it must be at least 1 on each axis"):
+        checks.per_axis(2, 1, x=(1, 0))

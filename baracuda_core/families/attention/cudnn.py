@@ -13,12 +13,14 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import contiguous_strides
 from baracuda_core.catalog.op import Op
+from baracuda_core.families.alignment import (
+    has_aligned_rows,
+)
 from baracuda_core.families.attention import flash
 from baracuda_core.families.attention.backward import unpacked
 from baracuda_core.families.attention.prefill import problem_of
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn import Graph, add_graph
-from baracuda_core.families.gemm.planner import has_aligned_rows
 from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce

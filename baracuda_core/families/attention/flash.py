@@ -5,13 +5,16 @@ from typing import Any
 
 from baracuda_core.backends.arguments import Packed, i32, number, struct
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
-from baracuda_core.base.spec import VECTOR_BYTES
+from baracuda_core.families.alignment import (
+    has_whole_packs,
+    in_whole_packs,
+    padded_shape,
+)
 from baracuda_core.families.attention import host
 from baracuda_core.families.attention.flash_tilings import Tiling, Tilings
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem, Upstream
@@ -38,28 +41,6 @@ def _rows(ref: Ref | None, layout: str = "dense") -> Packed:
     return struct(ref, *orders[layout])
 
 
-def _padded_shape(ref: Ref) -> tuple[int, ...]:
-    vec = VECTOR_BYTES // ref.dtype.itemsize
-    return (*ref.shape[:-1], ceil_div(ref.shape[-1], vec) * vec)
-
-
-def _in_packs(ref: Ref) -> bool:
-    steps = (s * ref.dtype.itemsize for n, s in zip(ref.shape[:-1], ref.strides) if n > 1)
-    aligned = aligned_width(ref.align, *steps) == VECTOR_BYTES
-    return aligned and ref.strides[-1] == 1 and _padded_shape(ref) == ref.shape
-
-
-def readable(p: Builder, ref: Ref) -> Ref:
-    """Rows of whole, aligned packs. Zero padding changes no product."""
-    if _in_packs(ref):
-        return ref
-    padded = (p.empty if _padded_shape(ref) == ref.shape else p.zeros)(
-        _padded_shape(ref), ref.dtype
-    )
-    p.copy(padded.narrow(-1, 0, ref.shape[-1]), ref)
-    return padded
-
-
 def _in_32_bits(p: Builder, indices: Ref) -> Ref:
     """Saturated, so that a bad index stays one."""
     if indices.dtype is dtypes.int32:
@@ -82,7 +63,7 @@ class _Launcher:
         self.layout = "packed" if problem.packed else "dense"
         self.key_layout = "paged" if problem.page_table else self.layout
         options, wide, mask = problem.options, q.dtype.wide, problem.mask
-        q, k, v = (readable(p, ref) for ref in (q, k, v))
+        q, k, v = (in_whole_packs(p, ref) for ref in (q, k, v))
         self.sizes = q.shape[-1], v.shape[-1]
         offsets, key_offsets, lengths, table = (
             ref and _in_32_bits(p, ref) for ref in problem[6:10]
@@ -174,7 +155,7 @@ class _Launcher:
 
 def _writable(p: Builder, ref: Ref, sparse: bool) -> Ref:
     """`sparse`: some rows belong to no sequence, and are left zero."""
-    target = ref if _in_packs(ref) else p.empty(_padded_shape(ref), ref.dtype)
+    target = ref if has_whole_packs(ref) else p.empty(padded_shape(ref), ref.dtype)
     return p.clear(target) if sparse else target
 
 
@@ -223,7 +204,7 @@ def _launch_backward(
     layout, factors = launcher.layout, p.empty(delta.shape, delta.dtype)
     targets = [_writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]]
     dq, dk, dv, *sides = (_rows(ref, layout) for ref in (*targets, *grads[3:]))
-    read = readable(p, up.grad), up.output, up.lse, up.mass, delta, factors
+    read = in_whole_packs(p, up.grad), up.output, up.lse, up.mass, delta, factors
     upstream = struct(*(_rows(ref, layout) for ref in read))
     tiling, wanted = launcher.tilings.queries(launcher.longest[0]), [*map(bool, grads[3:])]
     launcher.launch("flash_backward_queries", wanted, tiling, False, upstream, dq, *sides)

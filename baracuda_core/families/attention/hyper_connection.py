@@ -9,7 +9,6 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
-from baracuda_core.base.errors import require
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
@@ -27,7 +26,8 @@ _MOST_KEPT_STREAMS = 8
 def infer(x: Spec, pre: Spec, post: Spec, res: Spec, weight: Spec | None, iterations: int) -> Spec:
     checks.axes("batch, streams, features", x=x)
     batch, n, features = x.shape
-    require(n <= _MOST_STREAMS, f"'x' may have at most {_MOST_STREAMS} streams")
+    if n > _MOST_STREAMS:
+        raise checks.bad_shape("x", x, f"have at most {_MOST_STREAMS} streams")
     checks.at_least(0, iterations=iterations)
     checks.broadcasts((batch, n), pre=pre, post=post)
     checks.broadcasts((batch, n, n), res=res)

@@ -64,8 +64,7 @@ def paged_attention(a: Arguments) -> Problem:
 
 def block_sparse_attention(a: Arguments) -> Problem:
     checks.dtype(dtypes.bool_, block_mask=a["block_mask"])
-    tile = a["block_size"] * 2 if len(a["block_size"]) == 1 else a["block_size"]
-    require(len(tile) == 2 and min(tile) > 0, "'block_size' must be one or two positive sizes")
+    (tile,) = checks.per_axis(2, 1, block_size=a["block_size"])
     options = Options(a["scale"], *window(a["causal"], (UNBOUNDED, UNBOUNDED)), tile=tile)
     return Problem(a["q"], a["k"], a["v"], options, a["block_mask"])
 
@@ -76,10 +75,9 @@ def _leading_axes(a: Arguments) -> tuple[int, ...]:
     shapes = {name: a[name].shape[:-2] for name in ("query", "key", "value")}
     for name in ("key", "value") if grouped else ():
         heads = shapes[name][-1:]
-        require(
-            heads and query.ndim > 2 and heads[0] and query.shape[-3] % heads[0] == 0,
-            f"with 'enable_gqa', the heads of 'query' must be a multiple of those of '{name}'",
-        )
+        if not (heads and query.ndim > 2 and heads[0] and query.shape[-3] % heads[0] == 0):
+            rule = f"have a multiple of the heads of '{name}', for 'enable_gqa'"
+            raise checks.bad_shape("query", query, rule)
         shapes[name] = (*shapes[name][:-1], 1)
     return geometry.broadcast_shapes(**shapes)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
 
@@ -127,17 +127,17 @@ def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     for tensor, rank in zip((query, key, value), (*ranks, ranks[1])):
         checks.rank(rank, **{name(tensor): tensor})
     checks.dtype(query.dtype, **{name(key): key, name(value): value})
-    if problem.packed:
-        offsets = problem.query_offsets
-        require(offsets.ndim == 1 and offsets.size, f"'{name(offsets)}' needs batch + 1 offsets")
+    if (offsets := problem.query_offsets) and (offsets.ndim != 1 or not offsets.size):
+        raise checks.bad_shape(name(offsets), offsets, "be (batch + 1,)")
     same_batch = problem.packed or key.shape[0] == query.shape[0]
     if key.shape[:-1] != value.shape[:-1] or key.shape[-1] != query.shape[-1] or not same_batch:
         raise ArgumentValueError(
             f"'{name(key)}' {key.shape} and '{name(value)}' {value.shape} do not go with "
             f"'{name(query)}' {query.shape}"
         )
-    divides = problem.heads % problem.key_heads == 0 if problem.key_heads else not problem.heads
-    require(divides, f"the heads of '{name(query)}' must be a multiple of those of '{name(key)}'")
+    if problem.heads % problem.key_heads != 0 if problem.key_heads else problem.heads:
+        rule = f"have a multiple of the {problem.key_heads} heads of '{name(key)}'"
+        raise checks.bad_shape(name(query), query, rule)
     checks.at_least(0, softcap=options.softcap)
     checks.within(0, 1, dropout_p=options.drop_rate)
 

@@ -13,6 +13,9 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Number
 from baracuda_core.families import checks
+from baracuda_core.families.alignment import (
+    in_whole_packs,
+)
 from baracuda_core.families.attention import decode_tilings, flash
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
 from baracuda_core.schedules.formulas import elementwise
@@ -59,8 +62,8 @@ def attend(
     if (capacity := _capacity(problem)) > _LONGEST:
         raise Refused(f"its sequences are at most {_LONGEST} long")
     table, lengths, options = problem.page_table, problem.key_lengths, problem.options
-    q, k = (flash.readable(p, ref) for ref in problem[:2])
-    v = problem.value if latent else flash.readable(p, problem.value)
+    q, k = (in_whole_packs(p, ref) for ref in problem[:2])
+    v = problem.value if latent else in_whole_packs(p, problem.value)
     batch, heads, size = output.shape
     group, size = heads // problem.key_heads, ceil_div(size, 4) * 4
     target = output if size == output.shape[2] else p.empty((batch, heads, size), output.dtype)

@@ -9,14 +9,17 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
-from baracuda_core.base.errors import require
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
+from baracuda_core.families.alignment import (
+    has_aligned_rows,
+)
 from baracuda_core.families.gemm import tiles
-from baracuda_core.families.gemm.planner import gemm, has_aligned_rows
+from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import product_shape
 
 _CAPACITY = 40  # products a launch: as many as 4 KiB of arguments describe
@@ -26,7 +29,8 @@ _LIBRARY_CALL, _LIBRARY_STEP = 5, 0.5
 
 
 def infer(a: list[Spec], b: list[Spec]) -> list[Spec]:
-    require(len(a) == len(b), f"'a' has {len(a)} matrices but 'b' has {len(b)}; pair them up")
+    if len(a) != len(b):
+        raise ArgumentValueError(f"'a' has {len(a)} matrices but 'b' has {len(b)}; pair them up")
     pairs = [{f"a[{i}]": x, f"b[{i}]": y} for i, (x, y) in enumerate(zip(a, b))]
     for pair in pairs:
         checks.dtype(a[0].dtype, **pair)

@@ -11,17 +11,12 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType, int8, int32, uint8
 from baracuda_core.base.errors import require
-from baracuda_core.base.spec import Number, Spec
+from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.families import checks
 from baracuda_core.families.gemm import tiles
-from baracuda_core.families.gemm.epilogue import (
-    Epilogue,
-    Scalar,
-    before_activation,
-    check_activation,
-)
+from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import product_shape
 from baracuda_core.ir.functions import Array
@@ -30,43 +25,34 @@ from baracuda_core.schedules.formulas import elementwise
 _WIDE = (int32, dtypes.float16, dtypes.bfloat16, dtypes.float32)
 
 
+def _epilogue(arguments: dict[str, Any]) -> Epilogue:
+    named = {name: arguments[name] for name in ("alpha", "beta", "bias", "activation")}
+    return Epilogue(addend=arguments["c"], **named)
+
+
 def infer_int8(
-    a: Spec,
-    b: Spec,
-    bias: Spec | None,
-    c: Spec | None,
-    alpha: Spec | Number | None,
-    beta: Spec | Number | None,
-    activation: str | None,
-    out_dtype: DType | None,
+    a: Spec, b: Spec, c: Spec | None, out_dtype: DType | None, arguments: dict[str, Any]
 ) -> Spec:
-    shape = product_shape(2, a=a, b=b)
+    shape, epilogue = product_shape(2, a=a, b=b), _epilogue(arguments)
     checks.dtype(int8, uint8, b=b)
     checks.dtype(int8, uint8, *_WIDE, out_dtype=out_dtype, c=c)
-    checks.dtype(*_WIDE, bias=bias)
-    checks.shape((shape[1],), bias=bias)
+    checks.dtype(*_WIDE, bias=epilogue.bias)
+    checks.shape(shape[1:], bias=epilogue.bias)
     checks.broadcasts(shape, c=c)
-    checks.real(alpha=alpha, beta=beta)
-    require(c or not beta, "'beta' scales 'c', which was not given")
-    check_activation(activation)
+    checks.real(alpha=epilogue.alpha, beta=epilogue.beta)
+    require(c or not epilogue.beta, "'beta' scales 'c', which was not given")
+    check_activation(epilogue.activation)
     return Spec(shape, out_dtype or a.dtype)
 
 
 def infer_int4(
-    a: Spec,
-    b: Spec,
-    bias: Spec | None,
-    c: Spec | None,
-    alpha: Spec | Number | None,
-    beta: Spec | Number | None,
-    activation: str | None,
-    out_dtype: DType | None,
+    a: Spec, b: Spec, c: Spec | None, out_dtype: DType | None, arguments: dict[str, Any]
 ) -> Spec:
     checks.dtype(uint8, b=b)
     checks.dtype(*_WIDE, out_dtype=out_dtype)
     if out_dtype:
-        return infer_int8(a, b, bias, c, alpha, beta, activation, out_dtype)
-    m, n = infer_int8(a, b, bias, c and Spec((), c.dtype), alpha, beta, activation, None).shape
+        return infer_int8(a, b, c, out_dtype, arguments)
+    m, n = infer_int8(a, b, c and Spec((), c.dtype), None, arguments).shape
     require(n % 2 == 0, "'b' has an odd number of columns, which cannot be packed; set 'out_dtype'")
     checks.dtype(uint8, c=c)
     checks.shape((m, n // 2), c=c)
@@ -111,20 +97,8 @@ def int8_product(p: Builder, sku: Sku, output: Ref, a: Ref, b: Ref, epilogue: Ep
     _product(p, format, output, a, b, epilogue)
 
 
-def plan_int8(
-    p: Builder,
-    sku: Sku,
-    a: Ref,
-    b: Ref,
-    bias: Ref | None,
-    c: Ref | None,
-    alpha: Scalar | None,
-    beta: Scalar | None,
-    activation: str | None,
-    output: Ref,
-) -> None:
-    epilogue = Epilogue(alpha=alpha, beta=beta, addend=c, bias=bias, activation=activation)
-    int8_product(p, sku, output, a, b, epilogue)
+def plan_int8(p: Builder, sku: Sku, a: Ref, b: Ref, arguments: dict[str, Any], output: Ref) -> None:
+    int8_product(p, sku, output, a, b, _epilogue(arguments))
 
 
 def _halves(nibbles: Ref) -> list[Ref]:
@@ -141,19 +115,9 @@ def _unpacked(p: Builder, packed: Ref, signed: bool) -> Ref:
 
 
 def plan_int4(
-    p: Builder,
-    a: Ref,
-    b: Ref,
-    bias: Ref | None,
-    c: Ref | None,
-    alpha: Scalar | None,
-    beta: Scalar | None,
-    activation: str | None,
-    signed: bool,
-    out_dtype: DType | None,
-    output: Ref,
+    p: Builder, a: Ref, b: Ref, signed: bool, arguments: dict[str, Any], output: Ref
 ) -> None:
-    epilogue = Epilogue(alpha=alpha, beta=beta, addend=c, bias=bias, activation=activation)
+    epilogue, c, out_dtype = _epilogue(arguments), arguments["c"], arguments["out_dtype"]
     result = output if out_dtype else p.empty((a.shape[0], b.shape[1]), int8)
     if not out_dtype:
         limits = (-8, 7) if signed else (0, 15)

@@ -8,8 +8,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import VECTOR_BYTES
+from baracuda_core.families.alignment import has_whole_packs
 from baracuda_core.families.gemm.epilogue import Epilogue
-from baracuda_core.families.gemm.planner import has_aligned_rows
 
 _UNROLL, _MAX_THREADS = 4, 256
 _MIN_PACKS, _MAX_PACKS = 32, 1 << 16
@@ -20,12 +20,12 @@ def matvec(
     p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilogue, gate: Ref | None = None
 ) -> None:
     """output = epilogue(x @ weight.T), or epilogue(silu(x @ gate.T) * (x @ weight.T))"""
-    packs, loose = divmod(x.shape[1] * x.dtype.itemsize, VECTOR_BYTES)
+    packs = x.shape[1] * x.dtype.itemsize // VECTOR_BYTES
     blocks, odd = divmod(weight.shape[0], 1 if gate else 2)
     if x.shape[0] != 1 or odd or blocks < p.gpu.processors:
         raise Refused("it is for one row, and a weight with two rows or more for each SM")
-    aligned = all(map(has_aligned_rows, (x, weight, gate or weight)))
-    if loose or not aligned or not _MIN_PACKS <= packs <= _MAX_PACKS:
+    aligned = all(map(has_whole_packs, (x, weight, gate or weight)))
+    if not aligned or not _MIN_PACKS <= packs <= _MAX_PACKS:
         raise Refused("it needs dense rows from 512 bytes to 1 MB, in multiples of 16 bytes")
     if gate:
         halves = [struct(ref, ref.strides[0]) for ref in (gate, weight)]

@@ -3,12 +3,13 @@
 import numpy as np
 
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.spec import VECTOR_BYTES
+from baracuda_core.families.alignment import (
+    has_aligned_rows,
+)
 from baracuda_core.families.gemm import cublaslt
 from baracuda_core.families.gemm.cublaslt import leading_dimension
 from baracuda_core.families.gemm.epilogue import Epilogue
@@ -63,12 +64,6 @@ def _multiply_on_host(output: Array, a: Array, b: Array, dtype: DType, sums: DTy
     else:  # BLAS is exact on integers below 2^53, and NumPy's own integer product is slow
         product = a.astype(np.float64) @ b.astype(np.float64)
         np.copyto(output, product.astype(np.int64), casting="unsafe")
-
-
-def has_aligned_rows(ref: Ref) -> bool:
-    """Whether each row is dense and starts on 16 bytes, as tensor cores want theirs."""
-    steps = [step * ref.dtype.itemsize for step, n in zip(ref.strides[:-1], ref.shape) if n > 1]
-    return ref.strides[-1] == 1 and aligned_width(VECTOR_BYTES, ref.align, *steps) == VECTOR_BYTES
 
 
 def _describable(p: Builder, ref: Ref) -> Ref:

@@ -7,8 +7,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import VECTOR_BYTES
+from baracuda_core.families.alignment import has_whole_packs
 from baracuda_core.families.gemm.epilogue import Epilogue
-from baracuda_core.families.gemm.planner import has_aligned_rows
 
 _WARPS, _MOST_ROWS_A_WARP, _LOADS_IN_FLIGHT = 4, 8, 16
 _MAX_ROWS, _MAX_FEATURES, _MAX_ROW_BYTES, _MAX_WEIGHT_BYTES = 16, 4096, 8 << 10, 1 << 20
@@ -24,7 +24,7 @@ def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilog
     small = rows <= _MAX_ROWS and features <= _MAX_FEATURES and row_bytes <= _MAX_ROW_BYTES
     if not small or not is_small(weight):
         raise Refused(f"it is for at most {_MAX_ROWS} rows and a small weight")
-    if row_bytes % VECTOR_BYTES or not (has_aligned_rows(x) and has_aligned_rows(weight)):
+    if not (has_whole_packs(x) and has_whole_packs(weight)):
         raise Refused("it needs dense rows in multiples of 16 bytes")
     # The time goes to waiting for loads, so rows share a warp only once every scheduler has one.
     together = min(geometry.next_power_of_two(rows), _MOST_ROWS_A_WARP)

@@ -5,8 +5,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
-from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.families.alignment import in_whole_packs, suits_tma
 
 SIDE, THREADS = 128, 256
 _MAP_BYTES = 128
@@ -19,17 +18,10 @@ def count(rows: int, columns: int) -> int:
 
 def rows_argument(p: Builder, matrix: Ref) -> Packed:
     """The struct Rows, of the matrix or else of a copy that is padded with zeros."""
+    matrix = in_whole_packs(p, matrix)
+    matrix = matrix if suits_tma(matrix) else p.dense(matrix)
     (rows, length), size = matrix.shape, matrix.dtype.itemsize
-    padded = ceil_div(length * size, VECTOR_BYTES) * VECTOR_BYTES // size
-    if padded != length:
-        matrix = p.copy(p.zeros((rows, padded), matrix.dtype).narrow(1, 0, length), matrix)
-    elif not has_aligned_rows(matrix) or not suits_copy_engine(matrix):
-        matrix = p.dense(matrix)
-    return struct(matrix, rows, padded * size, (matrix.strides[0] if rows > 1 else padded) * size)
-
-
-def suits_copy_engine(ref: Ref) -> bool:
-    return ref.size > 0 and all(step > 0 for step, n in zip(ref.strides, ref.shape) if n > 1)
+    return struct(matrix, rows, length * size, (matrix.strides[0] if rows > 1 else length) * size)
 
 
 def room_for_maps(p: Builder, blocks: int) -> Ref:

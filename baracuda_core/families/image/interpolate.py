@@ -5,7 +5,7 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
@@ -29,11 +29,6 @@ _LONGEST_AXIS = 2**31 - 2**26
 Factors = tuple[float, ...] | None
 
 
-def _for_each_axis(values: tuple[Any, ...], rank: int, name: str) -> tuple[Any, ...]:
-    require(len(values) in (1, rank), f"'{name}' needs one number, or one for each of {rank} axes")
-    return values * (rank // len(values))
-
-
 def infer(
     input: Spec,
     size: Shape | None,
@@ -51,8 +46,10 @@ def infer(
     if not input.dtype.inexact and not mode.startswith("nearest"):
         raise ArgumentTypeError(f"'input' is {input.dtype}; mode {mode!r} needs floating point")
     smooth = kind in ("linear", "cubic", "lanczos")
-    require(smooth or align_corners is None, f"'align_corners' does not apply to mode {mode!r}")
-    require(not antialias or (smooth and rank == 2), f"'antialias' does not apply to mode {mode!r}")
+    if align_corners is not None and not smooth:
+        raise checks.bad_value("align_corners", align_corners, f"be None for mode {mode!r}")
+    if antialias and not (smooth and rank == 2):
+        raise checks.bad_value("antialias", antialias, f"be False for mode {mode!r}")
     if mode == "lanczos":
         require(
             antialias and not align_corners, "lanczos needs 'antialias', and no 'align_corners'"
@@ -60,14 +57,15 @@ def infer(
     require((size is None) != (scale_factor is None), "pass either 'size' or 'scale_factor'")
     if size is not None:
         require(not recompute_scale_factor, "'recompute_scale_factor' does not apply to 'size'")
-        size = _for_each_axis(size, rank, "size")
+        (size,) = checks.per_axis(rank, None, size=size)
     else:
-        factors = _for_each_axis(scale_factor or (), rank, "scale_factor")
+        (factors,) = checks.per_axis(rank, None, scale_factor=scale_factor)
         require(all(0 < f < _LONGEST_AXIS for f in factors), "'scale_factor' must be positive")
         size = tuple(floor(n * factor) for n, factor in zip(input.shape[2:], factors))
     for name, sizes in (("'input'", input.shape[2:]), ("the result, by 'size',", size)):
-        fits = all(type(n) is not int or 0 < n < _LONGEST_AXIS for n in sizes)
-        require(fits, f"each spatial axis of {name} must be from 1 to {_LONGEST_AXIS - 1} long")
+        if not all(type(n) is not int or 0 < n < _LONGEST_AXIS for n in sizes):
+            rule = f"each must lie in [1, {_LONGEST_AXIS - 1}]"
+            raise ArgumentValueError(f"{name} has the spatial sizes {sizes}; {rule}")
     return in_format_of(input, (*input.shape[:2], *size))
 
 
@@ -75,15 +73,10 @@ def _axis(
     n: int, m: int, factor: float | None, mode: str, align_corners: bool, antialias: bool
 ) -> Axis | None:
     kind = _MODES[mode][0]
-    scale = (
-        (n - 1) / (m - 1)
-        if align_corners and m > 1
-        else 0
-        if align_corners
-        else 1 / factor
-        if factor
-        else n / m
-    )
+    if align_corners:
+        scale = (n - 1) / (m - 1) if m > 1 else 0
+    else:
+        scale = 1 / factor if factor else n / m
     # PyTorch copies an axis that keeps its length whatever the factor, but for plain bicubic.
     if n == m and (scale == 1 or kind != "cubic" or antialias):
         return None
@@ -102,14 +95,14 @@ def plan(
     transposed: bool = False,
 ) -> None:
     rank = input.ndim - 2
-    given = (None,) if recompute_scale_factor or not scale_factor else scale_factor
+    given = None if recompute_scale_factor else scale_factor
+    (factors,) = checks.per_axis(rank, None, scale_factor=given)
     before, after = (ref.shape[2:] for ref in ((output, input) if transposed else (input, output)))
     if mode == "area" and not transposed and not any(n % m for n, m in zip(before, after)):
         getattr(p.ops, f"adaptive_avg_pool{rank}d")(input, after, out=output)  # it needs no weights
         return
     axes = [
-        _axis(*sizes, mode, bool(align_corners), antialias)
-        for sizes in zip(before, after, _for_each_axis(given, rank, "scale_factor"))
+        _axis(*sizes, mode, bool(align_corners), antialias) for sizes in zip(before, after, factors)
     ]
     if is_channels_last(input):
         resample(p, output.movedim(1, -1), input.movedim(1, -1), 1, axes, transposed)

@@ -28,14 +28,13 @@ _GROUP = 4  # channels a thread
 def infer(input: Spec, boxes: Spec | list[Spec], output_size: Shape) -> Spec:
     checks.axes("N, C, H, W", input=input)
     require(prod(input.shape[2:]) != 0, "'input' has an empty spatial axis")
-    fits = len(output_size) in (1, 2) and min(output_size) > 0
-    require(fits, "'output_size' must be one positive int, or two")
+    (bin_counts,) = checks.per_axis(2, 1, output_size=output_size)
     parts, columns = (boxes, 4) if isinstance(boxes, list) else ([boxes], 5)
     for part in parts:
         checks.kind("float", boxes=part)
         checks.shape(("boxes", columns), boxes=part)
     count = sum(part.shape[0] for part in parts)
-    return Spec((count, input.shape[1], output_size[0], output_size[-1]), input.dtype)
+    return Spec((count, input.shape[1], *bin_counts), input.dtype)
 
 
 def _joined(p: Builder, boxes: Ref | list[Ref], dtype: dtypes.DType) -> Ref:

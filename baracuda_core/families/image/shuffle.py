@@ -16,7 +16,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.image.memory_format import in_format_of
 
 _THREADS = 256
-_WOVEN_IN_REGISTERS = (2, 3, 4)
+_SHUFFLED_IN_REGISTERS = (2, 3, 4)
 
 
 def _sizes(input: Spec, factor: int, name: str) -> Shape:
@@ -44,37 +44,37 @@ def infer_unshuffle(input: Spec, downscale_factor: int) -> Spec:
     return _result(input, channels * r * r, height // r, width // r)
 
 
-def _move(p: Builder, planar: Ref, woven: Ref, r: int, weave: bool) -> None:
-    (*batch, channels, _, _), (height, width) = woven.shape, planar.shape[-2:]
-    word, source = dtypes.UINT_OF_SIZE.get(planar.dtype.itemsize), planar if weave else woven
+def _move(p: Builder, planar: Ref, shuffled: Ref, r: int, shuffle: bool) -> None:
+    (*batch, channels, _, _), (height, width) = shuffled.shape, planar.shape[-2:]
+    word, source = dtypes.UINT_OF_SIZE.get(planar.dtype.itemsize), planar if shuffle else shuffled
     if (
         not p.on_host
         and word
-        and r in _WOVEN_IN_REGISTERS
+        and r in _SHUFFLED_IN_REGISTERS
         and planar.is_contiguous
-        and woven.is_contiguous
+        and shuffled.is_contiguous
     ):
         pack = layout.aligned_width(min(VECTOR_BYTES, source.align) // word.itemsize, width)
         work = [width // pack, r, height, prod(batch) * channels]
         index = layout.index_type(work)
-        name = f"pixel_shuffle<{word.ctype}, {r}, {pack}, {str(weave).lower()}, {index}>"
-        arguments = layout.shape_argument(index, work), planar, woven
+        name = f"pixel_shuffle<{word.ctype}, {r}, {pack}, {str(shuffle).lower()}, {index}>"
+        arguments = layout.shape_argument(index, work), planar, shuffled
         p.launch(
             Kernel("image/shuffle.cu", name), ceil_div(prod(work), _THREADS), _THREADS, *arguments
         )
         return
     # Splitting axes never takes a copy, so both are views.
     planar = planar.reshape(*batch, channels, r, r, height, width).movedim(-2, -4).movedim(-1, -2)
-    woven = woven.reshape(*planar.shape)
-    p.copy(*((woven, planar) if weave else (planar, woven)))
+    shuffled = shuffled.reshape(*planar.shape)
+    p.copy(*((shuffled, planar) if shuffle else (planar, shuffled)))
 
 
 def plan_shuffle(p: Builder, input: Ref, upscale_factor: int, output: Ref) -> None:
-    _move(p, input, output, upscale_factor, weave=True)
+    _move(p, input, output, upscale_factor, shuffle=True)
 
 
 def plan_unshuffle(p: Builder, input: Ref, downscale_factor: int, output: Ref) -> None:
-    _move(p, output, input, downscale_factor, weave=False)
+    _move(p, output, input, downscale_factor, shuffle=False)
 
 
 def shuffle_gradient(ops: Ops, grad: Value, upscale_factor: int) -> Any:

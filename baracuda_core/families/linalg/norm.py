@@ -5,7 +5,7 @@ from typing import Any
 
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
@@ -35,7 +35,8 @@ def composite(
     else:
         terms = ops.linalg_vector_norm(matrices, 1, -2 if ord in (1, -1) else -1, dtype=dtype.wide)
     if ord in (-1, -2, -inf):
-        require(terms.shape[-1], f"'A' has shape {A.shape}; an empty matrix has no norm {ord}")
+        if not terms.shape[-1]:
+            raise checks.bad_shape("A", A, f"not be empty, for the norm {ord}")
         norm = ops.amin(terms, -1)
     else:
         norm = ops.sum(terms, -1) if ord == "nuc" or terms.shape[-1] == 0 else ops.amax(terms, -1)

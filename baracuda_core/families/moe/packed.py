@@ -6,7 +6,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
-from baracuda_core.families.gemm.planner import has_aligned_rows
+from baracuda_core.families.alignment import has_aligned_rows
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.product import grouped_product, product_on_host
 from baracuda_core.families.quant.gguf import GgufMatrix

@@ -13,13 +13,17 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.gemm.planner import has_aligned_rows
-from baracuda_core.families.gemm.tiles import room_for_maps, suits_copy_engine
+from baracuda_core.families.alignment import (
+    has_whole_packs,
+    in_whole_packs,
+    suits_tma,
+)
+from baracuda_core.families.gemm.tiles import room_for_maps
 from baracuda_core.families.moe.groups import Groups, Routing, disordered
 from baracuda_core.ir.functions import Array, cast
 
 _LINE_BYTES, _TILE_ALIGNMENT = 128, 1024
-_RING_EXTRA_BYTES = 19 * 1024  # what resident.cu keeps beside the stages
+_RING_EXTRA_BYTES = 19 * 1024  # what persistent.cu keeps beside the stages
 
 
 class _Engine(NamedTuple):
@@ -48,22 +52,8 @@ def _engine(p: Builder, a: Ref, few_rows: bool) -> _Engine:
     return _STREAMING if few_rows else _HOPPER if p.gpu.arch == "sm_90a" else _PORTABLE
 
 
-def _has_lines(ref: Ref) -> bool:
-    return has_aligned_rows(ref) and ref.shape[-1] * ref.dtype.itemsize % VECTOR_BYTES == 0
-
-
-def _in_lines(p: Builder, ref: Ref) -> Ref:
-    """`ref`, or a copy whose rows are padded with zeros to whole, aligned chunks."""
-    if _has_lines(ref):
-        return ref
-    chunk, length = VECTOR_BYTES // ref.dtype.itemsize, ref.shape[-1]
-    shape = (*ref.shape[:-1], ceil_div(length, chunk) * chunk)
-    room = (p.zeros if length % chunk else p.empty)(shape, ref.dtype)
-    return p.copy(room.narrow(-1, 0, length), ref)
-
-
 def _factor(lines: Ref) -> Packed:
-    """An axis of length 1 may have any stride, but the copy engine takes only whole chunks."""
+    """An axis of length 1 may have any stride, but TMA takes only whole chunks."""
     steps = [step if n > 1 else VECTOR_BYTES for step, n in zip(lines.strides, lines.shape)]
     return struct(lines, steps[-2], steps[0] if lines.ndim == 3 else 0)
 
@@ -90,18 +80,18 @@ def grouped_product(
     if index_type([max(rows, columns, depth, tiles)]) != "i32":
         raise Refused("a side of the product has 2^31 elements or more")
     # A group may start anywhere, so the axis that is divided must be the one between lines.
-    b_across = by_depth or (not _has_lines(b) and _has_lines(b.mT))
-    b = _in_lines(p, b.mT if b_across else b)
+    b_across = by_depth or (not has_whole_packs(b) and has_whole_packs(b.mT))
+    b = in_whole_packs(p, b.mT if b_across else b)
     types, across = f"{a.dtype.ctype}, {output.dtype.ctype}", str(b_across).lower()
     sizes = struct(i32(rows, columns, depth))
     spans = groups.argument(p, depth if by_depth else rows)
-    resident = engine is _HOPPER and not by_depth and _has_lines(output)
-    if resident and suits_copy_engine(a) and suits_copy_engine(b):
-        # The copy engine cannot gather.
-        a = _in_lines(p, p.ops.index_select(a, 0, routing.sources) if routing.sources else a)
+    persistent = engine is _HOPPER and not by_depth and has_whole_packs(output)
+    if persistent and suits_tma(a) and suits_tma(b):
+        # TMA cannot gather.
+        a = in_whole_packs(p, p.ops.index_select(a, 0, routing.sources) if routing.sources else a)
         blocks = min(tiles, p.gpu.processors)
         p.launch(
-            Kernel("moe/resident.cu", f"resident_product<{types}, {across}>"),
+            Kernel("moe/persistent.cu", f"persistent_product<{types}, {across}>"),
             blocks,
             engine.threads + 32,
             *(output, _factor(a), _factor(b), sizes, spans, struct(*routing)),
@@ -109,7 +99,7 @@ def grouped_product(
             shared_bytes=engine.shared_bytes + _RING_EXTRA_BYTES,
         )
         return
-    a, down = _in_lines(p, a.mT if by_depth else a), str(by_depth).lower()
+    a, down = in_whole_packs(p, a.mT if by_depth else a), str(by_depth).lower()
     classes = f"{types}, {engine.ctype}, {engine.stages}, {engine.blocks}, {down}, {across}"
     p.launch(
         Kernel("moe/grouped.cu", f"tiled_product<{classes}>"),

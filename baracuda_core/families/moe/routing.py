@@ -10,7 +10,6 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.families import checks
@@ -26,7 +25,8 @@ _MAX_CHOICES = 2**31 - 2**26
 def check_choices(name: str, indices: Spec, weights: Spec | None = None) -> None:
     checks.indices(**{name: indices})
     checks.axes("tokens, k", **{name: indices})
-    require(indices.size < _MAX_CHOICES, f"'{name}' has too many elements for int32 offsets")
+    if indices.size >= _MAX_CHOICES:
+        raise checks.bad_shape(name, indices, "have few enough elements for int32 offsets")
     checks.kind("float", weights=weights)
     checks.shape(indices.shape, weights=weights)
 

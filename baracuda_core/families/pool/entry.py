@@ -29,7 +29,8 @@ def _job(op: Op, arguments: Mapping[str, Any]) -> Job:
     axes, takes = axes_of(op.traits, arguments), op.traits["takes"]
     if takes == "norm":
         order = arguments["norm_type"]
-        require(order and not isnan(order), f"'norm_type' cannot be {order}")
+        if not order or isnan(order):
+            raise checks.bad_value("norm_type", order, "be a number other than 0")
         return norm_job(axes, order)
     divisor = arguments.get("divisor_override")
     require(divisor != 0, "'divisor_override' cannot be 0")

@@ -65,21 +65,16 @@ def taken_dtype(axes: Sequence[Axis]) -> DType:
     return next((t for t in narrow if span + MAX_PACK <= 256**t.itemsize), dtypes.int64)
 
 
-def _each_axis(name: str, values: Any, rank: int, least: int = 1) -> tuple[Any, ...]:
-    listed = values if isinstance(values, tuple) else (values,)
-    if len(listed) not in (1, rank):
-        raise checks.bad_value(name, values, f"be one value, or one for each of {rank} axes")
-    for value in listed:
-        checks.at_least(least, **{name: value})
-    return listed * (rank // len(listed))
-
-
 def _sliding(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
     rank, axes = len(sizes), []
-    kernels = _each_axis("kernel_size", arguments["kernel_size"], rank)
-    strides = _each_axis("stride", arguments["stride"] or kernels, rank)
-    paddings = _each_axis("padding", arguments.get("padding", 0), rank, 0)
-    dilations = _each_axis("dilation", arguments.get("dilation", 1), rank)
+    kernels, strides, dilations = checks.per_axis(
+        rank,
+        1,
+        kernel_size=arguments["kernel_size"],
+        stride=arguments["stride"] or arguments["kernel_size"],
+        dilation=arguments.get("dilation", 1),
+    )
+    (paddings,) = checks.per_axis(rank, 0, padding=arguments.get("padding", 0))
     for size, kernel, stride, padding, dilation in zip(
         sizes, kernels, strides, paddings, dilations
     ):
@@ -99,22 +94,19 @@ def _adaptive(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
     listed = given if isinstance(given, tuple) else (given,)
     if not all(n is None or isinstance(n, int | np.integer) or is_symbolic(n) for n in listed):
         raise ArgumentTypeError(f"'output_size' must be an int, or ints and Nones, not {given!r}")
-    axes = []
-    for size, wanted in zip(sizes, _each_axis("output_size", given, len(sizes), 0)):
-        outputs = size if wanted is None else wanted
-        axes.append(Axis("adaptive", size, outputs))
-    return axes
+    (wanted,) = checks.per_axis(len(sizes), 0, output_size=given)
+    return [Axis("adaptive", size, size if n is None else n) for size, n in zip(sizes, wanted)]
 
 
 def _fractional(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
     rank, wanted, ratio = len(sizes), arguments["output_size"], arguments["output_ratio"]
     require(wanted or ratio, "give 'output_size' or 'output_ratio'")
     if not wanted:
-        ratios = _each_axis("output_ratio", ratio, rank, 0)
+        (ratios,) = checks.per_axis(rank, 0, output_ratio=ratio)
         checks.within(0, 1, output_ratio=max(ratios))
         wanted = tuple(int(size * share) for size, share in zip(sizes, ratios))
-    kernels = _each_axis("kernel_size", arguments["kernel_size"], rank)
-    outputs = _each_axis("output_size", wanted, rank, 0)
+    (kernels,) = checks.per_axis(rank, 1, kernel_size=arguments["kernel_size"])
+    (outputs,) = checks.per_axis(rank, 0, output_size=wanted)
     axes = [Axis("fractional", *numbers) for numbers in zip(sizes, outputs, kernels)]
     if any(axis.outputs + axis.kernel - 1 > axis.inputs for axis in axes):
         raise ArgumentValueError(f"'kernel_size' is {kernels}; {outputs} do not fit in {sizes}")

@@ -9,7 +9,6 @@ from baracuda_core.backends.layout import aligned_width
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import require
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
@@ -92,7 +91,8 @@ def plan_dequantize(p: Builder, blocks: Ref, format: str, output: Ref) -> None:
 def infer_matmul(x: Spec, blocks: Spec, format: str, name: str = "blocks") -> Spec:
     k = row_length(blocks, format, name)
     checks.axes("N, row bytes", **{name: blocks})
-    require(blocks.shape[0] < MAX_SIZE and k < MAX_SIZE, f"'{name}' has an axis of 2^28 or more")
+    if blocks.shape[0] >= MAX_SIZE or k >= MAX_SIZE:
+        raise checks.bad_shape(name, blocks, "hold under 2^28 outputs and inputs")
     return infer_product(x, blocks.shape[0], k, name)
 
 
@@ -106,9 +106,8 @@ def gradient(ops: Ops, grad: Value, blocks: Value, format: str) -> Value:
 
 def infer_swiglu(x: Spec, gate: Spec, up: Spec, format: str) -> Spec:
     result = infer_matmul(x, gate, format, "gate")
-    require(
-        infer_matmul(x, up, format, "up").shape == result.shape, "'gate' and 'up' differ in shape"
-    )
+    checks.dtype(gate.dtype, up=up)
+    checks.shape(gate.shape, up=up)
     return result
 
 

@@ -42,7 +42,7 @@ def grouping(shape: Shape, per: str, axis: int = 0, group_size: int = 1) -> Grou
     checks.one_of(("tensor", "channel", "token", "group"), per=per)
     if per == "tensor":
         return Grouping(shape, (1,) * len(shape), ())
-    require(len(shape), f"a 0-d tensor has no {per}s")
+    require(len(shape), "a 0-d tensor has no channels, tokens or groups")
     if per == "channel":
         axis = geometry.axis(axis, len(shape), "axis")
         shared = geometry.replaced((1,) * len(shape), axis, shape[axis])

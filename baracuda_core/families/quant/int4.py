@@ -10,7 +10,6 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.layout import divisor_argument
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import DType, float32, int32, int64
-from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
@@ -29,8 +28,9 @@ def check_groups(n: int, k: int, even: bool, **given: Spec) -> None:
     (codes_name, codes), (zeros_name, zeros), (scales_name, scales) = given.items()
     checks.dtype(int32, **{codes_name: codes, zeros_name: zeros})
     checks.dtype(*FLOATS, **{scales_name: scales})
-    require(n % 8 == 0, f"'{codes_name}' has {n} outputs, which is not a multiple of 8")
-    require(n < MAX_SIZE and k < MAX_SIZE, f"'{codes_name}' has an axis of 2^28 or more")
+    if n % 8 or n >= MAX_SIZE or k >= MAX_SIZE:
+        rule = "hold a multiple of 8 outputs, and under 2^28 outputs and inputs"
+        raise checks.bad_shape(codes_name, codes, rule)
     checks.shape(("groups", n), **{scales_name: scales})
     groups = scales.shape[0]
     checks.shape((groups, n // 8), **{zeros_name: zeros})

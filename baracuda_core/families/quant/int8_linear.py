@@ -5,8 +5,7 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.dtypes import DType, bfloat16, float16, float32, int8
-from baracuda_core.base.errors import require
+from baracuda_core.base.dtypes import DType, float32, int8
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
@@ -15,17 +14,18 @@ from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.integer import int8_product
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.quant.grouping import grouping
+from baracuda_core.families.quant.matrix import FLOATS
 
-_FLOATS = float16, bfloat16, float32
 _DEEPEST = 2**31 // 128**2 - 1
 
 
 def infer(input: Spec, weight: Spec, weight_scales: Spec, bias: Spec | None) -> Spec:
     checks.dtype(int8, weight=weight)
-    checks.dtype(*_FLOATS, weight_scales=weight_scales, bias=bias)
+    checks.dtype(*FLOATS, weight_scales=weight_scales, bias=bias)
     checks.min_rank(1, input=input)
     checks.shape(("N", input.shape[-1]), weight=weight)
-    require(weight.shape[1] <= _DEEPEST, f"int32 can sum at most {_DEEPEST} products of int8")
+    if weight.shape[1] > _DEEPEST:
+        raise checks.bad_shape("weight", weight, f"have rows of at most {_DEEPEST}, for int32 sums")
     grouping(weight.shape, "channel").check(weight_scales=weight_scales)
     checks.shape((weight.shape[0],), bias=bias)
     return Spec((*input.shape[:-1], weight.shape[0]), input.dtype)
@@ -39,7 +39,7 @@ def infer_smooth(
     bias: Spec | None,
     out_dtype: DType,
 ) -> Spec:
-    checks.dtype(*_FLOATS, out_dtype=out_dtype)
+    checks.dtype(*FLOATS, out_dtype=out_dtype)
     checks.real(input_scale=input_scale)
     grouping(input.shape, "tensor").check(input_scale=input_scale)
     return infer(input, weight, weight_scales, bias).like(out_dtype)

@@ -11,7 +11,7 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import DType, int32, int64
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
@@ -45,11 +45,11 @@ class MarlinMatrix(Int4Matrix):
 
 
 def _check_sizes(k: int, scales: Spec) -> None:
-    require(k % _DEPTH == 0, f"K must be a multiple of {_DEPTH}; gptq_matmul takes any")
-    require(
-        not k or k % (RUN * scales.shape[0]) == 0,
-        f"the groups of 'scales' must be equal multiples of {RUN}; gptq_matmul takes any",
-    )
+    if k % _DEPTH or (k and k % (RUN * scales.shape[0])):
+        raise ArgumentValueError(
+            f"K is {k}; it must be a multiple of {_DEPTH}, and the groups of 'scales' equal "
+            f"multiples of {RUN}. gptq_matmul takes any"
+        )
 
 
 def infer_repack(

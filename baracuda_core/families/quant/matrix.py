@@ -56,7 +56,7 @@ class Matrix(ABC):
 
     @property
     def suits_bulk(self) -> bool:
-        """Whether the copy engine can bring its tiles."""
+        """Whether TMA can bring its tiles."""
         return self.k % WARP_DEPTH == 0
 
     @property

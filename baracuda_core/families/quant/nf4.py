@@ -122,8 +122,8 @@ def _check(arguments: Mapping[str, Any]) -> None:
     outer, levels = arguments["nested_absmax"], arguments["nested_quant_map"]
     require(all(size >= 0 for size in shape), "'shape' has a negative size")
     for key in ("blocksize", "nested_blocksize"):
-        size = arguments[key]
-        require(size > 0 and not size & size - 1, f"'{key}' is {size}; use a power of two")
+        if (size := arguments[key]) < 1 or size & size - 1:
+            raise checks.bad_value(key, size, "be a power of two")
     require(
         bool(outer) == bool(levels), "give both 'nested_absmax' and 'nested_quant_map', or neither"
     )

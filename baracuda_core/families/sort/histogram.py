@@ -45,7 +45,8 @@ def _infer(
         require(counts[-1] > 0, "'bins' must make at least one bin on each axis")
     checks.dtype(input.dtype, weight=weight)
     if range is not None:
-        require(len(range) == 2 * len(bins), f"'range' must have {2 * len(bins)} numbers")
+        if len(range) != 2 * len(bins):
+            raise checks.bad_value("range", range, f"have {2 * len(bins)} numbers")
         for low, high in zip(range[::2], range[1::2]):
             if not -math.inf < low <= high < math.inf:
                 raise checks.bad_value("range", range, "hold finite intervals, each as (low, high)")
@@ -67,7 +68,7 @@ def infer_dd(input: Spec, bins: Any, range: Range, weight: Spec | None) -> tuple
     if len(shape) < 2 or shape[-1] == 0:
         raise checks.bad_shape("input", input, "be (..., n, D)")
     bins = _each_axis(input, bins)
-    require(len(bins) == shape[-1], f"'bins' has {len(bins)} entries; it needs {shape[-1]}")
+    require(len(bins) == shape[-1], "'bins' needs an entry for each coordinate of 'input'")
     return _infer(input, shape[:-1], bins, range, weight)
 
 

@@ -12,6 +12,9 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES
+from baracuda_core.families.alignment import (
+    in_whole_packs,
+)
 from baracuda_core.families.ssm.operands import strided
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.reducers import SUM
@@ -98,12 +101,7 @@ class Sweeps(NamedTuple):
             reduce(p, SUM, "x", [0], output, x=written)
 
     def _heads(self, ref: Ref) -> Packed:
-        """Rows that are not whole aligned packs are copied into some that are."""
-        pack, columns = VECTOR_BYTES // ref.dtype.itemsize, ref.shape[3]
-        if layout.pack_along(ref, 3, pack) < pack:
-            padded = self.p.zeros((*ref.shape[:3], ceil_div(columns, pack) * pack), ref.dtype)
-            self.p.copy(padded.narrow(3, 0, columns), ref)
-            ref = padded
+        ref = in_whole_packs(self.p, ref)
         return struct(strided(ref, 3), i32(self.dt.shape[2] // (ref.shape[2] or 1), ref.shape[3]))
 
 

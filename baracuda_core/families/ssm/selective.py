@@ -13,11 +13,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.ssm import selective_host as host
-from baracuda_core.families.ssm.operands import (
-    check_floats,
-    check_groups,
-    strided,
-)
+from baracuda_core.families.ssm.operands import check_floats, check_groups, strided
 from baracuda_core.families.ssm.selective_host import TILE, Problem
 from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM

@@ -13,10 +13,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.ssm.linear_attention import STEPS, Sweeps
-from baracuda_core.families.ssm.operands import (
-    check_floats,
-    check_groups,
-)
+from baracuda_core.families.ssm.operands import check_floats, check_groups
 from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce

@@ -1,5 +1,5 @@
 // The product of groups of rows, for sm_90a. A block stays on its SM and takes tile after tile: one
-// warp keeps the copy engine a few steps ahead, into the next tile too, and eight multiply.
+// warp keeps TMA a few steps ahead, into the next tile too, and eight multiply.
 #include <ring.cuh>
 
 #include "engines.cuh"
@@ -7,11 +7,11 @@
 
 namespace bc {
 
-constexpr int kResidentStages = 4, kMultiplyingWarps = Warpgroups::kThreads / kWarp;
+constexpr int kPersistentStages = 4, kMultiplyingWarps = Warpgroups::kThreads / kWarp;
 
 template <class T, bool BAcross>
-struct Resident {
-  Ring<Stage<T, Warpgroups, false, BAcross>, kResidentStages> ring;
+struct Persistent {
+  Ring<Stage<T, Warpgroups, false, BAcross>, kPersistentStages> ring;
   // A line of each of a warp's 16 rows of results. The ninth chunk spreads them over the banks.
   Pack<u32, 4> results[kMultiplyingWarps][16][9];
 
@@ -71,11 +71,11 @@ BC_INLINE void write_rows(Out* output, i32 columns, const f32 (&sums)[128], cons
 // The output's rows are whole chunks of 16 bytes.
 template <class T, class Out, bool BAcross>
 __global__ void __launch_bounds__(Warpgroups::kThreads + kWarp, 1)
-    resident_product(Out* output, Factor<T> a, Factor<T> b, Array<i32, 3> sizes, Groups groups,
-                     Routing routing, u8* room) {
+    persistent_product(Out* output, Factor<T> a, Factor<T> b, Array<i32, 3> sizes, Groups groups,
+                       Routing routing, u8* room) {
   const i32 rows = sizes[0], columns = sizes[1], depth = sizes[2];
   const u32 across = ceil_div(columns, Warpgroups::kColumns), warp = threadIdx.x / kWarp;
-  auto& shared = *aligned<Resident<T, BAcross>, 1024>(ptx::dynamic_shared<u8>());
+  auto& shared = *aligned<Persistent<T, BAcross>, 1024>(ptx::dynamic_shared<u8>());
   auto& ring = shared.ring;
   ring.init(kMultiplyingWarps);
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from baracuda_core import ops
+from baracuda_core.api.fuse import fuse
 from baracuda_core.api.generator import Generator
 from baracuda_core.api.graph import Graph, graphed
 from baracuda_core.api.plans import Plan, can_implement, plan, vjp
@@ -56,6 +57,7 @@ __all__ = [
     "asarray",
     "can_implement",
     "devices",
+    "fuse",
     "graphed",
     "load_ops",
     "ops",

@@ -14,6 +14,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
     gradient: gradient
     batch: "input: ..."
+    fuses: recomputed
     reference: torch.nn.functional.embedding
     opinfo_call: &dense "args[1], args[0], *args[2:], **{**kwargs, 'sparse': False}"
     departures: &departures

@@ -11,6 +11,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_gather, strided_outputs: true, bit_stable: true}]
     gradient: gather_gradient
     batch: {along: dim}
+    fuses: recomputed
     reference: torch.gather
     departures: ["`sparse_grad` is not offered."]
     samples:
@@ -81,6 +82,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_select, strided_outputs: true, bit_stable: true}]
     gradient: select_gradient
     batch: {axes: "input: ...; index: n?", along: dim}
+    fuses: recomputed
     reference: torch.index_select
     samples: ["t(30, 48), 0, index(30, 70)", "t(3, 9, 6), 1, index(9, 20).int()", "t(40, 9), -1, index(9, 70)"]
 

@@ -9,18 +9,25 @@ ops:
       input / sqrt(mean(input^2) + eps) * weight, over the last axes. eps defaults to the epsilon of
       float32, or of float64 for such input.
     dtypes: [floats, complex]
+    formula: |
+      rstd = rsqrt(mean(input * input) + (epsilon if eps is None else eps))
+      input * rstd * (1 if weight is None else weight)
     saved: [rstd]
     <<: &last_axes
-      module: norm.layer
-      skus:
-        - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
-        - {backend: [numpy, kernel], planner: plan_in_passes}
-      gradient: norm.layer_backward:gradient
+      row: range(-len(normalized_shape), 0)
+      gradient: derived
       scalar_gradients: [eps]
-    composite: batched:scaled_norm
-    saved_gradient: second_order.norms:layer_statistics
-    batch: &rms_norm_batch {axes: "input: ...", core: len(normalized_shape)}
-    autocast: {cuda: float32}
+      batch: {axes: "input: ...", core: len(normalized_shape)}
+      autocast: {cuda: float32}
+    traits:
+      promotes: [input]
+      checks: &shapes
+        normalized_shape and input.shape[-len(normalized_shape):] == normalized_shape: >-
+          'normalized_shape' is {normalized_shape}; it must be the last axes of {input.shape}
+        not weight or weight.shape == normalized_shape: >-
+          'weight' has shape {weight.shape}, not {normalized_shape}
+      type_checks: &weight_kind
+        not weight or weight.dtype.kind == kind: "'weight' is {weight.dtype}; convert it to a {kind}"
     reference: torch.nn.functional.rms_norm
     tolerances:
       - {dtypes: complex, ulps_of_largest: 32, reason: a mean of complex squares cancels}
@@ -36,12 +43,22 @@ ops:
       input: Tensor, normalized_shape: ints, weight: Tensor = None, bias: Tensor = None,
       eps: Scalar = 1e-05
     doc: (input - mean) / sqrt(variance + eps) * weight + bias, over the last axes.
+    formula: |
+      mean, variance = moments(input)
+      rstd = rsqrt(variance + eps)
+      y = (input - mean) * rstd * (1 if weight is None else weight)
+      y if bias is None else y + bias
     saved: [mean, rstd]
     <<: *last_axes
-    composite: batched:scaled_norm
-    saved_gradient: second_order.norms:layer_statistics
-    batch: *rms_norm_batch
-    autocast: {cuda: float32}
+    traits:
+      promotes: [input]
+      checks:
+        <<: *shapes
+        not bias or bias.shape == normalized_shape: >-
+          'bias' has shape {bias.shape}, not {normalized_shape}
+      type_checks: &both_kinds
+        <<: *weight_kind
+        not bias or bias.dtype.kind == kind: "'bias' is {bias.dtype}; convert it to a {kind}"
     reference: torch.nn.functional.layer_norm
     samples:
       - t(37, 64), (64,), t(64), t(64)
@@ -53,21 +70,31 @@ ops:
   add_rms_norm:
     signature: "x: Tensor, residual: Tensor, weight: Tensor = None, eps: Scalar = None"
     doc: (rms_norm(h), h) with h = x + residual, over the axes that `weight` covers, or the last.
+    formula: |
+      h = promoted(x + residual)
+      rstd = rsqrt(mean(h * h) + (epsilon if eps is None else eps))
+      h * rstd * (1 if weight is None else weight), h
+    row: range(-weight.ndim if weight else -1, 0)
     saved: [rstd]
     <<: &added
       outputs: [output, sum]
-      module: norm.layer
-      infer: infer_added
-      skus:
-        - {backend: kernel, planner: plan_rows, in_place: [x, residual]}
-        - {backend: [numpy, kernel], planner: plan_in_passes}
-      gradient: norm.layer_backward:added_gradient
+      gradient: derived
       scalar_gradients: [eps]
+      batch: "x residual: ... _"
+      autocast: {cuda: float32}
       tolerances:
         - {dtypes: halves, ulps_of_largest: 1, reason: "h is normalised as it is returned, rounded"}
-    saved_gradient: second_order.norms:layer_statistics
-    batch: "x residual: ... _"
-    autocast: {cuda: float32}
+    traits:
+      promotes: [x, residual]
+      checks: &added_shapes
+        x.ndim: "'x' needs at least one axis"
+        residual.shape == x.shape: "'residual' has shape {residual.shape}, not {x.shape}"
+        not weight or weight.shape == x.shape[-max(weight.ndim, 1):]: >-
+          'weight' has shape {weight.shape}, not the last axes of {x.shape}
+      type_checks: &added_kinds
+        <<: *weight_kind
+        x.dtype.kind == kind: "'x' is {x.dtype}; convert it to {residual.dtype}"
+        residual.dtype.kind == kind: "'residual' is {residual.dtype}; convert it to {x.dtype}"
     reference: references.norm.add_rms_norm
     samples:
       - t(37, 64), t(37, 64), t(64), 1e-6
@@ -78,32 +105,27 @@ ops:
     signature: >
       x: Tensor, residual: Tensor, weight: Tensor = None, bias: Tensor = None, eps: Scalar = 1e-05
     doc: (layer_norm(h), h) with h = x + residual, over the axes that `weight` covers, or the last.
+    formula: |
+      h = promoted(x + residual)
+      mean, variance = moments(h)
+      rstd = rsqrt(variance + eps)
+      y = (h - mean) * rstd * (1 if weight is None else weight)
+      y if bias is None else y + bias, h
+    row: range(-(weight or bias).ndim if weight or bias else -1, 0)
     saved: [mean, rstd]
     <<: *added
-    saved_gradient: second_order.norms:layer_statistics
-    batch: "x residual: ... _"
-    autocast: {cuda: float32}
+    traits:
+      promotes: [x, residual]
+      checks:
+        <<: *added_shapes
+        not bias or bias.shape == x.shape[-max((weight or bias).ndim, 1):]: >-
+          'bias' has shape {bias.shape}; it must cover the same last axes of {x.shape} as any weight
+      type_checks: {<<: [*added_kinds, *both_kinds]}
     reference: references.norm.add_layer_norm
     samples:
       - t(37, 64), t(37, 64), t(64), t(64)
       - t(5, 1001), t(5, 1001), t(1001)
       - t(3, 4096), t(3, 4096)
-
-  layer_norm_backward:
-    signature: >
-      grad: Tensor, grad_sum: Tensor | None, input: Tensor, weight: Tensor | None,
-      mean: Tensor | None, rstd: Tensor, weight_dtype: dtype | None, bias_dtype: dtype | None
-    doc: The gradients of a norm over the last axes. A parameter with no dtype gets none.
-    serves: [rms_norm, layer_norm, add_rms_norm, add_layer_norm]
-    dtypes: [floats, complex]
-    outputs: [grad_input, grad_weight, grad_bias]
-    module: norm.layer_backward
-    skus:
-      - {backend: kernel, planner: plan_rows, dtypes: floats}
-      - {backend: [numpy, kernel], planner: plan_in_passes}
-    composite: second_order.norms:layer_backward
-    gradient: composite
-    batch: {axes: "grad grad_sum input mean rstd: ...", totals: sum}
 
   group_norm:
     signature: >

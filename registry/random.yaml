@@ -96,6 +96,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan_bernoulli, strided_outputs: true, in_place: input, bit_stable: true}
     constants: [input]
+    fuses: recomputed
     reference: references.random.bernoulli
     upcast: false  # float64 draws more bits
     opinfo: bernoulli
@@ -158,6 +159,7 @@ ops:
       - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
     gradient: gradient
     batch: "..."
+    fuses: recomputed
     reference: references.random.dropout
     opinfo: nn.functional.dropout
     samples: ["t(33, 40), 0.3", "t(1001), 0.9"]

@@ -2,17 +2,14 @@ version: 1
 family: softmax
 defaults:
   dtypes: [floats]
-  module: softmax.softmax
   batch: {when: dim is not None, along: dim}
 ops:
   softmax:
     <<: &softmax
       signature: "input: Tensor, dim: int = None, _stacklevel: int = 3, dtype: dtype = None"
       dtype_from: output
-      skus:
-        - {backend: kernel, planner: plan_rows, in_place: input}
-        - {backend: [numpy, kernel], planner: plan_any_axis}
-      gradient: softmax.backward:gradient
+      traits: {rounds_operands: true}
+      row: int(input.ndim not in (0, 1, 3)) if dim is None else dim
       samples:
         - t(37, 64), -1
         - t(5, 1001), 1
@@ -22,7 +19,8 @@ ops:
         - t(40, 3, 17), 0
         - t(3, 8).masked_fill(torch.arange(8) < 5, -inf), 1
     doc: exp(input) / sum(exp(input)) along an axis. `dtype` converts the input first.
-    traits: {log: false}
+    formula: peak, total = sum_exp(input); exp_approx(input - peak) * (1 / total)
+    gradient: {input: output * (grad - sum(grad * output))}
     autocast: {cuda: float32}
     reference: torch.nn.functional.softmax
     opinfo: softmax
@@ -32,7 +30,8 @@ ops:
   log_softmax:
     <<: *softmax
     doc: input - log(sum(exp(input))) along an axis. `dtype` converts the input first.
-    traits: {log: true}
+    formula: peak, total = sum_exp(input); input - peak - log(total)
+    gradient: {input: grad - exp_approx(output) * sum(grad)}
     autocast: {cuda: float32}
     reference: torch.nn.functional.log_softmax
     opinfo: log_softmax
@@ -42,10 +41,9 @@ ops:
   sparsemax:
     signature: "input: Tensor, dim: int = -1"
     doc: max(input - tau, 0) along an axis, with tau such that the results sum to 1.
-    skus:
-      - {backend: kernel, planner: "softmax.sparsemax:plan"}
-      - {backend: numpy, function: "softmax.sparsemax:on_host"}
-    gradient: softmax.backward:gradient
+    module: softmax.sparsemax
+    skus: [{backend: kernel, planner: plan}, {backend: numpy, function: on_host}]
+    gradient: gradient
     reference: references.softmax.sparsemax
     samples:
       - t(37, 64)
@@ -70,14 +68,3 @@ ops:
     saved_gradient: second_order.saved:soft_sample
     reference: references.softmax.gumbel_softmax
     samples: ["t(9, 40), 0.7", "t(9, 40), 2.0, True", "t(5, 3, 4), hard=True, dim=0", "t(3, 9), torch.tensor(0.6)"]
-
-  softmax_backward:
-    signature: "grad: Tensor, result: Tensor, dim: int | None, of: str, dtype: dtype"
-    doc: The gradient of the op that `of` names, from its result.
-    serves: [softmax, log_softmax, sparsemax, gumbel_softmax]
-    module: softmax.backward
-    skus:
-      - {backend: kernel, planner: plan_rows}
-      - {backend: [numpy, kernel], planner: plan_any_axis}
-    composite: second_order.rows:softmax
-    gradient: composite

@@ -2,6 +2,7 @@
 
 from baracuda_cupy import compat as _compat  # noqa: F401
 from baracuda_cupy import front as _front
+from baracuda_cupy.front import fuse as fuse
 from baracuda_cupy.front import vjp as vjp
 
 _front.CUPY.serve(globals())

@@ -9,8 +9,11 @@ import cupy
 from baracuda_core import Generator, Preference, Tensor, _native, stream
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.front import Front, Maker, Values, needs_preparing
+from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.generator import default_generator
 from baracuda_core.api.plans import vjp_of
+from baracuda_core.api.trace import Trace
+from baracuda_core.api.traced import NumpyTraced
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.spec import Spec, View, ordinal_of
@@ -115,3 +118,14 @@ class CupyFront(Front):
 
 CUPY = CupyFront()
 vjp = vjp_of(CUPY)
+
+
+class _Trace(Trace):
+    traced_type = NumpyTraced
+
+
+class _Fused(Fused):
+    front, trace_type = CUPY, _Trace
+
+
+fuse = fuse_with(_Fused)

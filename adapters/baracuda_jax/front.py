@@ -55,27 +55,25 @@ class JaxFront(Front):
         return MeshAxis(group, ops)
 
     def body(self, op: Op, values: str) -> list[str]:
-        generators = () if "key" in op.names else op.of_type("Generator")
-        keyed = [f"if key is not None: {p.name} = key" for p in generators]
-        return [*keyed, f"return general(({values}), prefer)"]
+        return [f"return general(({values}), prefer, None)"]
 
     def scope(self, op: Op) -> dict[str, Any]:
-        def general(values: Values, prefer: Preference | None) -> Any:
-            if not isinstance(prefer, Preference | None):
-                raise ArgumentTypeError(f"{op.name}: 'prefer' must be a bc.Preference")
-            flat = flatten_arguments(op, values)
-            for owner, array in zip(flat.owners, flat.tensors):
-                if foreign.is_masked(type(array)):
-                    raise ArgumentTypeError(f"{op.name}: '{owner}' {foreign.MASKED}")
-                if not isinstance(array, jax.Array | np.ndarray | Generator):
-                    raise ArgumentTypeError(f"{op.name}: '{owner}' is not a JAX array")
-            *results, updated = self.results(op, self.prepared(op, values, prefer), prefer, False)
-            if not updated:
-                return op.public(results)
-            returned = (*(r for r in results[: len(op.entry.outputs)] if r is not None), *updated)
-            return returned[0] if len(returned) == 1 else returned
+        return {"general": partial(self.call, op)}
 
-        return {"general": general}
+    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        if not isinstance(prefer, Preference | None):
+            raise ArgumentTypeError(f"{op.name}: 'prefer' must be a bc.Preference")
+        flat = flatten_arguments(op, values)
+        for owner, array in zip(flat.owners, flat.tensors):
+            if foreign.is_masked(type(array)):
+                raise ArgumentTypeError(f"{op.name}: '{owner}' {foreign.MASKED}")
+            if not isinstance(array, jax.Array | np.ndarray | Generator):
+                raise ArgumentTypeError(f"{op.name}: '{owner}' is not a JAX array")
+        *results, updated = self.results(op, self.prepared(op, values, prefer), prefer, False)
+        if not updated:
+            return op.public(results)
+        returned = (*(r for r in results[: len(op.entry.outputs)] if r is not None), *updated)
+        return returned[0] if len(returned) == 1 else returned
 
     def results(
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None

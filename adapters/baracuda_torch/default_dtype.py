@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from baracuda_core.api.front import Front, Values
+from baracuda_core.api.front import Values
 from baracuda_core.base import dtypes
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.planning.inference import infer
+from baracuda_core.planning.inference import Inferred
 from baracuda_core.planning.namespace import leaves, map_leaves
-from baracuda_torch.tensors import OUR_DTYPES, TORCH_DTYPES, spec_of
+from baracuda_torch.tensors import OUR_DTYPES
 
 _SINGLE = (dtypes.float32, dtypes.complex64)
 
@@ -31,19 +32,23 @@ def has_floats(values: Values) -> bool:
     )
 
 
-def followed(front: Front, op: Op, values: Values) -> Values:
-    """The arguments, such that the call takes the default dtype where it would take float32."""
+def followed(op: Op, values: Values, ops: Ops) -> Values:
+    """The arguments, such that the call takes the default dtype where it would take float32.
+
+    Their tensors are Values of `ops`.
+    """
     default = OUR_DTYPES[torch.get_default_dtype()]
     if default is dtypes.float32 or not applies_to(op):
         return values
     named = dict(zip(op.names, values))
-    if named.get("dtype") is not None or (has_floats(values) and not op.of_type("device")):
+    floats = any(isinstance(x, Value) and x.dtype.inexact for x in leaves(values))
+    if named.get("dtype") is not None or (floats and not op.of_type("device")):
         return values
     generators = {parameter.name for parameter in op.of_type("Generator")}
     probe = {**named, **dict.fromkeys(generators)}
     if size := op.entry.dynamic_size:
         probe[size.parameter] = 1 if size.is_open(named[size.parameter]) else named[size.parameter]
-    call = infer(op, [*probe.values()], spec_of)
+    call = Inferred(op, [*probe.values()])
     found = [d for d in (call.dtype, *(x.dtype for x in leaves(call.results))) if d in _SINGLE]
     if not found or any(x.dtype.inexact for name, x in call.tensors if name not in _scalars(op)):
         return values
@@ -52,14 +57,14 @@ def followed(front: Front, op: Op, values: Values) -> Values:
         return [*named.values()]
 
     def converted(x: Any) -> Any:
-        if isinstance(x, torch.Tensor):
-            return front.namespace(None).wrap(x).to(default).data
+        if isinstance(x, Value):
+            return x.to(default)
         dtype = default.complex if isinstance(x, complex) else default
-        return torch.scalar_tensor(x, dtype=TORCH_DTYPES[dtype], device="cpu")
+        return ops.full((), x, dtype=dtype, device="cpu")
 
     names = op.traits.get("promotes", op.operands) if op.formula else [_first(op)]
     # With a tensor among the operands, numbers keep their precision and promote to it.
-    tensors = [n for n in names if any(isinstance(x, torch.Tensor) for x in leaves(named[n]))]
+    tensors = [n for n in names if any(isinstance(x, Value) for x in leaves(named[n]))]
     named.update({name: map_leaves(converted, named[name]) for name in tensors or names})
     return [*named.values()]
 

@@ -14,9 +14,11 @@ from torch.autograd import forward_ad
 
 from baracuda_core import Generator, Preference, _native, catalog
 from baracuda_core.api.front import Front, Maker, Values, needs_preparing
+from baracuda_core.api.traced import Traced
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.value import Ops
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.flat import flatten_arguments
@@ -109,7 +111,7 @@ class TorchFront(Front):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def across_ranks(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
-        return super().across_ranks(op, self._autocast(op, values, out), prefer, out)
+        return super().across_ranks(op, self._in_modes(op, values, out), prefer, out)
 
     def collectives(self, group: Any, ops: Any) -> Any:
         from baracuda_torch.collectives import ProcessGroup
@@ -137,7 +139,7 @@ class TorchFront(Front):
         return {
             "dispatch": self.dispatcher(op),
             "forward_ad": forward_ad,
-            "general": _general,
+            "general": general,
             "ambient": _ambient_preference,
             "autocasts": torch._C._is_any_autocast_enabled,
             "default_dtype": torch.get_default_dtype,
@@ -153,13 +155,27 @@ class TorchFront(Front):
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         _refuse_jit_trace(op)
-        values = default_dtype.followed(self, op, values)
-        return super().call(op, self._autocast(op, values, out), prefer, out)
+        return super().call(op, self._in_modes(op, values, out), prefer, out)
 
-    def _autocast(self, op: Op, values: Values, out: Any) -> Values:
-        if op.entry.autocast and out is None and torch._C._is_any_autocast_enabled():
-            return autocast.cast_arguments(self, op, values)
+    def settled(self, op: Op, values: Values, ops: Ops, autocasts: bool = True) -> Values:
+        values = default_dtype.followed(op, values, ops)
+        if autocasts and op.entry.autocast and torch._C._is_any_autocast_enabled():
+            return autocast.cast_arguments(op, values)
         return values
+
+    def _in_modes(self, op: Op, values: Values, out: Any) -> Values:
+        autocasts = op.entry.autocast and torch._C._is_any_autocast_enabled()
+        if not autocasts and torch.get_default_dtype() is torch.float32:
+            return values
+        ops, generators = self.namespace(None), {p.name for p in op.of_type("Generator")}
+        drawn = {name: x for name, x in zip(op.names, values) if name in generators}
+        flat = flatten_arguments(op, [None if n in drawn else x for n, x in zip(op.names, values)])
+        if not all(isinstance(x, torch.Tensor) for x in flat.tensors):
+            return values
+        made = self.settled(op, flat.filled([*map(ops.wrap, flat.tensors)]), ops, out is None)
+        flat = flatten_arguments(op, made)
+        made = flat.filled([value.data for value in flat.tensors])
+        return [drawn.get(name, x) for name, x in zip(op.names, made)]
 
     def results(
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
@@ -219,7 +235,7 @@ library.define_on_demand(TORCH)
 
 # Dynamo leaves this to AOTAutograd, which runs it on fake tensors as ordinary Python.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _general(name: str, values: Values, prefer: Any, out: Any) -> Any:
+def general(name: str, values: Values, prefer: Any, out: Any) -> Any:
     try:
         preference = prefer and Preference(*prefer)
     except TypeError:
@@ -228,7 +244,8 @@ def _general(name: str, values: Values, prefer: Any, out: Any) -> Any:
     # Tracing makes any int symbolic, but an axis has to be known. In PyTorch 2.11,
     # is_compiling() is false meanwhile.
     values = [_known(v) if p.numbers_axes else v for p, v in zip(op.parameters, values)]
-    return TORCH.call(op, values, preference, out)
+    traced = next((x for x in leaves(values) if isinstance(x, Traced)), None)
+    return (TORCH if traced is None else traced.trace).call(op, values, preference, out)
 
 
 def _known(value: Any) -> Any:

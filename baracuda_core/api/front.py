@@ -1,7 +1,7 @@
 """What the core and each adapter share: a function for every op, over the native call path."""
 
 import linecache
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
@@ -9,13 +9,12 @@ from typing import Any
 
 from baracuda_core import _native, catalog
 from baracuda_core.api import tuning
-from baracuda_core.api.pullback import Pullback
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks
 from baracuda_core.base.errors import BaracudaError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec, View, as_device, ordinal_of
-from baracuda_core.base.value import Counted, Value
+from baracuda_core.base.value import Counted, Ops, Value
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import Leaves
@@ -28,6 +27,10 @@ from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 Values = Sequence[Any]
 # make(tensor argument `source` unless it is -1, *arguments); the last arguments go by `keywords`.
 Maker = tuple[int, Callable[..., Any] | None, tuple[Any, ...], tuple[str, ...]]
+
+# While a function is being fused, the last of these is offered each call of any front's ops, as
+# (name, values, prefer, out). It returns NotImplemented to let the call run.
+REDIRECTS: list[Callable[..., Any]] = []
 
 
 class Front:
@@ -130,14 +133,9 @@ class Front:
     def namespace(self, prefer: Preference | None) -> "FrontOps":
         return FrontOps(self, prefer and prefer._replace(choice=None))
 
-    def vjp(
-        self, op: Op, values: Values, prefer: Preference | None, wrt: Collection[str] | None = None
-    ) -> tuple[Any, Callable[..., Any]]:
-        """For fronts with no autograd of their own."""
-        values = self.prepared(op, values, prefer)
-        made = self.results(op, values, prefer, op.differentiable)
-        arguments, results = flatten_arguments(op, values), flatten(op.results, made)
-        return op.public(made), Pullback(op, arguments, results, wrt, self.namespace(prefer))
+    def settled(self, op: Op, values: Values, ops: Ops) -> Values:
+        """Arguments whose tensors are Values of `ops`, as the framework's modes would have them."""
+        return values
 
     def dispatcher(self, op: Op, listed: bool = False, saved: bool = False) -> Callable[..., Any]:
         """(*values, prefer, out) -> the public result or, if `listed`, all of `op.results`."""
@@ -198,8 +196,12 @@ class Front:
         parameters = self.surface.parameters(op)
         lines = signature.prologue(parameters)
         values = "".join(f"{name}, " for name in op.names)
+        out = "out" if "out" in self.surface.keywords else None
+        if "key" in self.surface.random_keywords and "key" not in op.names:
+            lines += (f"if key is not None: {p.name} = key" for p in op.of_type("Generator"))
+        offer = f"_made := _redirects[-1]({op.name!r}, ({values}), prefer, {out})"
+        lines.append(f"if _redirects and ({offer}) is not NotImplemented: return _made")
         if op.traits.get("collective"):
-            out = "out" if "out" in self.surface.keywords else None
             lines.append(f"if group is not None: return across_ranks(({values}), prefer, {out})")
         lines += self.body(op, values)
         if "inplace" in op.names and "out" in self.surface.keywords:
@@ -209,6 +211,7 @@ class Front:
         filename = f"<{self.surface.module}.{op.name}>"
         linecache.cache[filename] = len(source), None, source.splitlines(True), filename
         scope = {**self.scope(op), "across_ranks": partial(self.across_ranks, op)}
+        scope["_redirects"] = REDIRECTS
         exec(compile(source, filename, "exec"), scope)
         function: Callable[..., Any] = scope[op.name]
         function.__module__, function.__doc__ = self.surface.module, docstring(op)
@@ -260,13 +263,15 @@ class FrontOps(Namespace):
     def wrap(self, tensor: Any) -> Value:
         return as_value(self.front.spec(tensor), self, tensor)
 
+    def preference_for(self, op: Op) -> Preference | None:
+        """A forced backend binds a fused backward pass that has it, and none of the other ops."""
+        binds = op.entry.serves and self.prefer and self.prefer.backend in op.backends
+        return self.prefer if binds else self.prefer and self.prefer._replace(backend=None)
+
     def apply(self, op: Op, values: Values, saved: bool, out: Any = None) -> list[Any]:
         arguments = flatten_arguments(op, values)
         values = arguments.filled([value.data for value in arguments.tensors])
-        prefer = self.prefer
-        # A forced backend binds a fused backward pass that has it, and none of the other ops.
-        if prefer and not (op.entry.serves and prefer.backend in op.backends):
-            prefer = prefer._replace(backend=None)
+        prefer = self.preference_for(op)
         results = self.front.results(op, self.front.prepared(op, values, prefer), prefer, saved)
         wrapped: list[Any] = map_leaves(self.wrap, results[: len(op.results)])
         return wrapped

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from baracuda_core import _native, catalog
-from baracuda_core.api import streams, tuning
+from baracuda_core.api import pullback, streams, tuning
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.front import Front
+from baracuda_core.api.fuse import Fused
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import int32
@@ -159,23 +160,26 @@ def can_implement(
 
 def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ...]]]]:
     def vjp(
-        op: str,
+        op: str | Fused,
         /,
         *args: Any,
         wrt: str | Sequence[str] | None = None,
         prefer: Preference | None = None,
         **kwargs: Any,
     ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-        """The op's result, and a function from its cotangents to the gradients of the parameters
-        `wrt`: by default, of all that the op is differentiable in."""
-        found, names = catalog.find(op), [wrt] if isinstance(wrt, str) else wrt
+        """The result of an op or a fused function, and a function from its cotangents to the
+        gradients of the parameters `wrt`: by default, of all that it is differentiable in."""
+        names = [wrt] if isinstance(wrt, str) else wrt
+        if isinstance(op, Fused):
+            return (type(op)(op.function, prefer) if prefer else op).vjp(front, args, kwargs, names)
+        found = catalog.find(op)
         if names is None and not found.differentiable:
             raise ArgumentValueError(f"{found.name}: it has no gradient")
         values = _arguments(found, args, kwargs)
         owners = flatten_arguments(found, values).owners
         if strays := [name for name in names or () if name not in owners]:
             raise ArgumentValueError(f"{found.name}: 'wrt' names {strays[0]!r}, which is no tensor")
-        return front.vjp(found, values, prefer, names)
+        return pullback.vjp(front, found, values, prefer, names)
 
     return vjp
 

@@ -1,76 +1,132 @@
-"""The second half of `vjp`."""
+"""`vjp`, for fronts with no autograd of their own."""
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import is_dataclass
+from typing import Any
 
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.api.front import Front, FrontOps, Values
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
+from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
+from baracuda_core.base.trees import find_nested, leaves, map_leaves
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.planning.flat import Flat
-from baracuda_core.planning.gradients import Backward, differentiable_inputs, missing_gradients
-from baracuda_core.planning.namespace import leaves
-
-if TYPE_CHECKING:
-    from baracuda_core.api.front import FrontOps
+from baracuda_core.planning.flat import flatten_arguments
+from baracuda_core.planning.gradients import Tape, differentiable_inputs
 
 
-def _snapshot(value: Value) -> Any:
+def _snapshot(value: Value) -> Value:
     """A copy that is no larger than the memory under a broadcast."""
     distinct = value
     for dim, (size, stride) in enumerate(zip(value.shape, value.strides)):
         if size > 1 and stride == 0:
             distinct = distinct.narrow(dim, 0, 1)
-    copy = value.ops.snapshot(distinct)
-    return (copy if distinct is value else copy.broadcast_to(value.shape)).data
+    copy: Value = value.ops.snapshot(distinct)
+    return copy if distinct is value else copy.broadcast_to(value.shape)
 
 
-class Pullback:
-    """Takes a cotangent for each floating-point output, and gives a gradient for each
-    floating-point tensor of the parameters `wrt`, in the order of the op's signature.
+class TapedFront(Front):
+    """Another front's calls, on a tape. Its tensors are the tape's Values.
 
-    It holds copies, since any library may overwrite the arguments and outputs without a trace.
+    The tape holds copies, since any library may overwrite an argument or an output without a trace.
     """
 
     def __init__(
-        self, op: Op, arguments: Flat, results: Flat, wrt: Collection[str] | None, ops: "FrontOps"
+        self, front: Front, prefer: Preference | None, keep: Callable[[Value], Value] = _snapshot
     ) -> None:
-        every = [*map(ops.wrap, arguments.tensors + results.tensors)]
-        self._asked = [
-            owner in (differentiable_inputs(op) if wrt is None else wrt) and value.dtype.inexact
-            for owner, value in zip(arguments.owners, every)
-        ]
-        self._missing = missing_gradients(op, arguments, self._asked.__getitem__)
-        self._backward = Backward(op, arguments, results, [*map(Spec.copied, every)], self._asked)
-        self._ops, owners = ops, arguments.owners + results.owners
-        self._kept = [
-            every[i].data if owners[i] in op.entry.saved else _snapshot(every[i])
-            for i in self._backward.keeps
-        ]
+        self.front, self.ops = front, front.namespace(prefer)
+        self.tape = Tape(self.ops, (), keep)
+        self.sources: list[Value] = []
 
-    def __call__(self, *cotangents: Any) -> tuple[Any, ...]:
-        backward, ops, op = self._backward, self._ops, self._backward.op
-        if self._missing:
-            raise UnsupportedError(next(iter(self._missing.values())))
-        specs = backward.specs[len(backward.wanted) :]
-        places = [
-            i
-            for i, (owner, spec) in enumerate(zip(backward.results.owners, specs))
-            if owner in op.entry.outputs and spec.dtype.inexact
-        ]
-        given = list(leaves(cotangents))
-        if len(given) != len(places):
-            raise ArgumentTypeError(f"{op.name}: the pullback takes {len(places)} cotangent(s)")
-        grads: list[Any] = [None] * len(specs)
-        for i, cotangent in zip(places, map(ops.wrap, given)):
-            if cotangent.shape != specs[i].shape:
-                raise ArgumentValueError(
-                    f"{op.name}: a cotangent has shape {cotangent.shape}, not {specs[i].shape}"
+    def taped(self, tensor: Any, source: bool = False) -> Value:
+        if isinstance(tensor, Value):
+            return tensor
+        value = self.ops.wrap(tensor)
+        if source and value.dtype.inexact:
+            self.sources.append(value)
+            self.tape.live.add(id(value))
+        made: Value = self.tape.wrap(value)
+        return made
+
+    def spec(self, tensor: Any) -> Spec:
+        return self.taped(tensor)
+
+    def default_device(self) -> Any:
+        return self.front.default_device()
+
+    def random_key(self, generator: Any, device: str, beside: Any) -> Any:
+        return self.front.random_key(untaped(generator), device, untaped(beside))
+
+    def item(self, tensor: Any) -> Any:
+        return self.front.item(untaped(tensor))
+
+    def results(
+        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+    ) -> list[Any]:
+        flat, inner = flatten_arguments(op, values), self.tape.inner
+        self.tape.inner = _AsAsked(self.front, prefer)
+        try:
+            return self.tape.apply(op, flat.filled([*map(self.taped, flat.tensors)]), saved)
+        finally:
+            self.tape.inner = inner
+
+    def pullback(self, name: str, results: Sequence[Value]) -> Callable[..., tuple[Any, ...]]:
+        """It takes a cotangent for each floating-point result, and gives each source's gradient."""
+        ops, outputs = self.ops, [result for result in results if result.dtype.inexact]
+
+        def pullback(*cotangents: Any) -> tuple[Any, ...]:
+            given = [*map(ops.wrap, find_nested(_is_cotangent, cotangents))]
+            if len(given) != len(outputs):
+                raise ArgumentTypeError(f"{name}: the pullback takes {len(outputs)} cotangent(s)")
+            for grad, output in zip(given, outputs):
+                if grad.shape != output.shape:
+                    raise ArgumentValueError(
+                        f"{name}: a cotangent has shape {grad.shape}, not {output.shape}"
+                    )
+            return tuple(
+                (grad or ops.full(like.shape, 0, dtype=like.dtype, device=like.device)).data
+                for grad, like in zip(
+                    self.tape.gradients(outputs, given, self.sources), self.sources
                 )
-            grads[i] = cotangent.to(specs[i].dtype)
-        found = backward(ops, self._kept, grads)
-        return tuple(
-            (grad or ops.full(spec.shape, 0, dtype=spec.dtype, device=spec.device)).data
-            for grad, spec, asked in zip(found, backward.specs, self._asked)
-            if asked
-        )
+            )
+
+        return pullback
+
+
+class _AsAsked(FrontOps):
+    """The preference binds these ops as it would bind a plain call."""
+
+    def preference_for(self, op: Op) -> Preference | None:
+        return self.prefer
+
+
+def _is_cotangent(value: Any) -> bool:
+    return not isinstance(value, list | tuple | dict | None) and not is_dataclass(value)
+
+
+def untaped(value: Any) -> Any:
+    return value.data.data if isinstance(value, Value) else value
+
+
+def vjp(
+    front: Front,
+    op: Op,
+    values: Values,
+    prefer: Preference | None,
+    wrt: Collection[str] | None = None,
+) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
+    """The gradients are for the floating-point tensors of `wrt`, in the order of the signature."""
+    taped, flat = (
+        TapedFront(front, prefer),
+        flatten_arguments(op, front.prepared(op, values, prefer)),
+    )
+    names = differentiable_inputs(op) if wrt is None else wrt
+    try:
+        tensors = [taped.taped(x, owner in names) for x, owner in zip(flat.tensors, flat.owners)]
+    except BaracudaError:
+        front.results(
+            op, flat.filled(flat.tensors), prefer, False
+        )  # whose error names the argument
+        raise
+    outputs = taped.results(op, flat.filled(tensors), prefer, False)[: len(op.entry.outputs)]
+    return op.public(map_leaves(untaped, outputs)), taped.pullback(op.name, [*leaves(outputs)])

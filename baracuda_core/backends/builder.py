@@ -1,6 +1,7 @@
 """What a planner writes its steps with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from baracuda_core.backends import faults
@@ -15,7 +16,7 @@ from baracuda_core.backends.arguments import (
     struct,
 )
 from baracuda_core.backends.faults import Fault
-from baracuda_core.backends.protocol import Backend, Gpu
+from baracuda_core.backends.protocol import Backend, Gpu, Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import (
     CURRENT_STREAM,
@@ -33,7 +34,7 @@ from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import VECTOR_BYTES, Number, Spec
 from baracuda_core.base.value import Ops
 
-_WORKSPACE_ALIGNMENT = 256  # what NVIDIA's libraries ask for
+WORKSPACE_ALIGNMENT = 256  # what NVIDIA's libraries ask for
 
 
 class Builder:
@@ -45,7 +46,7 @@ class Builder:
         self.backend, self.device, self.prefer, self.name = backend, device, prefer, name
         self.on_host = backend.gpu is None
         self.label = ""  # names the kernels that are generated for the op being planned
-        self.steps: list[Step] = []
+        self.steps: list[Any] = []  # each a Step, or a loop while `fusing`
         self.slots: list[Ref] = []
         self.algorithms = 1  # the most that any planner had to pick from
         self.given = 0  # slots; the rest are allocated for each call
@@ -53,6 +54,27 @@ class Builder:
         self.workspace_bytes = 0
         self.workspace_top = 0
         self._workspace: Ref | None = None
+        self._buffers: list[Ref] | None = None
+
+    @property
+    def fusing(self) -> bool:
+        """Whether loops are being collected for the partitioner. Any other step is then refused."""
+        return self._buffers is not None
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[Ref]]:
+        """Gives the buffers that `empty` makes meanwhile. They have no memory yet: number k has the
+        slot ~k."""
+        self._buffers = []
+        try:
+            yield self._buffers
+        finally:
+            self._buffers = None
+
+    def _add(self, step: Step) -> None:
+        if self.fusing:
+            raise Refused("it is not made of loops")
+        self.steps.append(step)
 
     @property
     def gpu(self) -> Gpu:
@@ -74,11 +96,15 @@ class Builder:
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None = None
     ) -> Ref:
         """Dense workspace, which lasts until this op's planner returns."""
+        if self._buffers is not None:
+            self._buffers.append(ref := Ref(shape, dtype, strides, self.device))
+            ref.ops, ref.slot, ref.offset, ref.writable = self.ops, -len(self._buffers), 0, True
+            return ref
         if self._workspace is None:
             self._workspace = self.add_slot(Ref((0,), uint8, None, self.device), writable=True)
         ref = self._workspace.view(shape, strides, self.workspace_top, dtype)
         # Even an empty tensor takes room, so that no two share an offset.
-        self.workspace_top += (ref.nbytes // _WORKSPACE_ALIGNMENT + 1) * _WORKSPACE_ALIGNMENT
+        self.workspace_top += (ref.nbytes // WORKSPACE_ALIGNMENT + 1) * WORKSPACE_ALIGNMENT
         self.workspace_bytes = max(self.workspace_bytes, self.workspace_top)
         self._workspace.shape = (self.workspace_bytes,)
         return ref
@@ -91,7 +117,9 @@ class Builder:
 
     def clear(self, ref: Ref) -> Ref:
         """Sets a dense tensor's bytes to zero."""
-        if self.on_host:
+        if self.fusing:
+            self.ops.zeros(ref.shape, dtype=ref.dtype, device=self.device, out=ref)
+        elif self.on_host:
             self.host(lambda array: array.fill(0), ref)
         elif ref.size:
             self.call(Call("driver", "cuMemsetD8Async", (ref, 0, ref.nbytes, CURRENT_STREAM)))
@@ -142,14 +170,14 @@ class Builder:
             members = [packed(argument) for argument in arguments]
             overlaps = overlaps and self.gpu.capability >= 90
             kernel = kernel.labelled(self.label)
-            self.steps.append(Launch(kernel, grid, block, shared_bytes, cluster, members, overlaps))
+            self._add(Launch(kernel, grid, block, shared_bytes, cluster, members, overlaps))
 
     def call(self, *calls: Call, mutex: Any = None) -> None:
-        self.steps.append(Calls(calls, mutex))
+        self._add(Calls(calls, mutex))
         self.resources.append(mutex)
 
     def callback(self, function: Callable[[Frame], None]) -> None:
-        self.steps.append(Callback(function))
+        self._add(Callback(function))
 
     def host(self, function: Callable[..., object], *arguments: Any) -> None:
         """Calls `function` when the plan runs, with host Refs as arrays and Numbers as numbers."""

@@ -125,3 +125,7 @@ def extent(shape: Shape, strides: Shape) -> tuple[int, int]:
         return 0, 0
     reaches = [stride * (size - 1) for size, stride in zip(shape, strides)]
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+
+
+def length_along(shape: Shape, axes: Sequence[int]) -> int:
+    return prod(shape[d] for d in axes)

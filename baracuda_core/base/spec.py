@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, Self
 
+import numpy as np
+
 from baracuda_core.base import geometry
-from baracuda_core.base.dtypes import BY_CODE, DType, as_dtype
+from baracuda_core.base.dtypes import BY_CODE, OF_NUMBER, DType, as_dtype
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 
@@ -148,3 +150,10 @@ class Number:
         self.dtype = dtype
         self.index = index  # among the call's numbers; None for a planner's own constant
         self.value = value  # of such a constant
+
+    @staticmethod
+    def of(value: Any) -> "Number":
+        if isinstance(value, Number):
+            return value
+        value = value.item() if isinstance(value, np.generic) else value
+        return Number(next(d for t, d in OF_NUMBER.items() if isinstance(value, t)), None, value)

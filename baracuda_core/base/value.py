@@ -18,6 +18,11 @@ class Ops(Protocol):
     def map(self, formula: str, dtype: DType | Sequence[DType], /, **operands: Any) -> Any:
         """One fused elementwise kernel. Several dtypes ask for as many results."""
 
+    def along(
+        self, formula: str, dims: Sequence[int], dtype: DType | Sequence[DType], /, **operands: Any
+    ) -> Any:
+        """A row program. A result that is the same along `dims` has length 1 on them."""
+
 
 class Counted(NamedTuple):
     """A size that depends on the data, from work that also gives the op's results."""

@@ -69,6 +69,7 @@ class Op:
         self.results = (*entry.outputs, *entry.saved)
         self.traits = entry.traits
         self.formula = entry.formula
+        self.fuses = entry.fuses or ("recomputed" if entry.formula or entry.view else None)
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
@@ -131,6 +132,18 @@ class Op:
     def count(self) -> Hook:
         assert self.entry.dynamic_size
         return self.hook("dynamic_size", self.entry.dynamic_size.count)
+
+    @cached_property
+    def keeps(self) -> Hook | None:
+        return self.hook("keeps", self.entry.keeps) if self.entry.keeps else None
+
+    @cached_property
+    def compares(self) -> bool:
+        """Whether its gradient reads both an argument and an output, as a maximum's does."""
+        if self.formula or self.keeps or self.entry.gradient in (None, "composite"):
+            return False
+        read = {*self.gradient.names}
+        return bool(read & {*self.entry.outputs} and read & {*self.dynamic, "arguments"})
 
     @property
     def differentiable(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from baracuda_core.base import dtypes
 
@@ -111,6 +111,8 @@ class Entry(Model):
     infer: str = "infer"
     traits: dict[str, Any] = {}
     formula: str | None = None
+    row: str | None = None
+    fuses: Literal["recomputed", "saved"] | None = None
     composite: str | None = None
     skus: list[SkuEntry] = []
     gradient: str | dict[str, str] | None = None
@@ -119,6 +121,7 @@ class Entry(Model):
     no_gradient: Names = []
     stored: Names = []
     scalar_gradients: Names = []
+    keeps: str | None = None
     kept_for: dict[str, Names] = {}
     batch: Annotated[list[Batch], BeforeValidator(_as_cases)] = []
     autocast: Annotated[Autocast, BeforeValidator(_by_device)] = {}
@@ -135,6 +138,12 @@ class Entry(Model):
     tolerances: list[Tolerance] = []
     skips: list[Skip] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_composite(cls, fields: Any) -> Any:
+        """A row program's weights have no batch axes, but in `apply_formula` they do."""
+        return {"composite": "map.entry:composite", **fields} if "row" in fields else fields
+
     def all_batches(self) -> list[Batch]:
         """With the one that a formula implies."""
         return self.batch or [Batch(broadcasts=True)] * bool(self.formula)
@@ -145,9 +154,9 @@ class Entry(Model):
             mapped = SkuEntry(
                 backend=["numpy", "kernel"],
                 planner="map.entry:plan",
-                strided_outputs=True,
+                strided_outputs=not self.row,
                 in_place=list(operands),
-                bit_stable=True,
+                bit_stable=not self.row,
             )
             return [*self.skus, mapped]
         if self.composite and not self.skus:

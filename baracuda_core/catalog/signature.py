@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baracuda_core.base import syntax
-from baracuda_core.base.dtypes import OF_NUMBER, as_dtype
+from baracuda_core.base.dtypes import as_dtype
 from baracuda_core.base.errors import ArgumentTypeError, RegistryError
 from baracuda_core.base.spec import Number, as_device
 
@@ -93,13 +93,9 @@ class Leaves(NamedTuple):
 
 
 def constant(value: Any) -> Number:
-    if isinstance(value, Number):
-        return value
     if is_symbolic(value):
         value = 0.0 if type(value).__name__ == "SymFloat" else 0  # only its type is of use
-    elif isinstance(value, np.generic):
-        value = value.item()
-    return Number(next(d for t, d in OF_NUMBER.items() if isinstance(value, t)), None, value)
+    return Number.of(value)
 
 
 class Parameter(NamedTuple):

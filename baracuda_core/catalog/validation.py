@@ -14,13 +14,13 @@ from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.reading import read_entry, read_file
 from baracuda_core.catalog.schema import Batch
 from baracuda_core.ir import definitions
+from baracuda_core.ir.formula import CONSTANTS, ROW_FUNCTIONS, statements
 from baracuda_core.ir.functions import lookup
-from baracuda_core.ir.parse import CONSTANTS, statements
 
 _PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
 _PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")
-_NOT_FUNCTIONS = {"cast", "promoted", *dtypes.BY_NAME, *definitions.BODIES}
-_STATICS = ("kind", "promoted", "narrow", "largest", "numbers")
+_NOT_FUNCTIONS = {"cast", "promoted", *dtypes.BY_NAME, *definitions.BODIES, *ROW_FUNCTIONS}
+_STATICS = ("kind", "promoted", "narrow", "largest", "epsilon", "numbers")
 
 
 def problems_in(files: Sequence[Path]) -> tuple[int, list[str]]:
@@ -62,9 +62,15 @@ def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
         nodes = [n for tree in (*(v for _, v in assignments), result) for n in ast.walk(tree)]
         called = [n.func for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)]
         for function in {name.id for name in called} - _NOT_FUNCTIONS:
-            lookup(function)
+            if function not in catalog.names() or not catalog.find(function).formula:
+                lookup(function)
     read = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
-    return _unknown(field, read, {*op.names, *CONSTANTS, *_STATICS, *offered, *dict(assignments)})
+    assigned = [
+        n.id for target, _ in assignments for n in ast.walk(target) if isinstance(n, ast.Name)
+    ]
+    yield from _unknown(field, read, {*op.names, *CONSTANTS, *_STATICS, *offered, *assigned})
+    if field == "formula":
+        yield from _unknown("saved", op.entry.saved, assigned)
 
 
 def _problems(op: Op) -> Iterator[str]:
@@ -110,7 +116,7 @@ def _problems(op: Op) -> Iterator[str]:
         yield from _unknown("gradient", entry.gradient, op.dynamic)
         for text in entry.gradient.values():
             yield from _formula(op, "gradient", text, "grad", "output")
-    elif entry.gradient not in (None, "composite"):
+    elif entry.gradient not in (None, "composite", "derived"):
         derived = [f"grad_{name}" for name in op.results] + [
             f"{n}_spec" for n in (*op.names, *op.results, "arguments")
         ]

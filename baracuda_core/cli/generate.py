@@ -20,14 +20,16 @@ _IMPORTS = {
         "from torch import Tensor",
         "",
         _PREFERENCE,
+        "from baracuda_torch.fusing import fuse as fuse",
         "from baracuda_torch.patching import patch as patch",
         "from baracuda_torch.routing import enable as enable",
     ],
-    JAX: ["from jax import Array", "", _PREFERENCE],
+    JAX: ["from jax import Array", "", _PREFERENCE, "from baracuda_jax.fusing import fuse as fuse"],
     CUPY: [
         "from cupy import ndarray",
         "",
         _PREFERENCE,
+        "from baracuda_cupy.front import fuse as fuse",
         "from baracuda_cupy.front import vjp as vjp",
     ],
 }

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from baracuda_core.api.core_front import CORE
+from baracuda_core.api.pullback import vjp
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import DType
@@ -101,6 +102,6 @@ def plan_backward(p: Builder, op: Op, arguments: Arguments, outputs: Sequence[Re
 
 def backward_on_host(op: Op, arguments: Arguments) -> Any:
     found: Definition = op.traits["definition"]
-    _, pullback = CORE.vjp(op.traits["exact"], [arguments[name] for name in found.names], None)
+    _, pullback = vjp(CORE, op.traits["exact"], [arguments[name] for name in found.names], None)
     grads = pullback(*(arguments[f"grad_{name}"] for name in found.sinks))
     return _one_or_all([grad.numpy() for grad in grads])

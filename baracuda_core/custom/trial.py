@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from baracuda_core import backends
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.precompile.rehearsal import DEVICE, Rehearsal
+from baracuda_core.api.pullback import vjp
 from baracuda_core.api.transfer import asarray
 from baracuda_core.backends.cuda.absent import AbsentGpu
 from baracuda_core.backends.protocol import Backend, Gpu
@@ -111,7 +112,7 @@ class Trial:
 
     def _call(self, op: Any, values: Any, prefer: Any, backward: bool) -> tuple[list[Array], Any]:
         if backward:
-            result, pullback = CORE.vjp(op, values, prefer)
+            result, pullback = vjp(CORE, op, values, prefer)
         else:
             result, pullback = CORE.call(op, values, prefer, None), None
         return [tensor.numpy() for tensor in leaves(result)], pullback

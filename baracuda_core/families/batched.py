@@ -54,9 +54,8 @@ def scaled_norm(ops: Ops, op: Op, input: Value, arguments: dict[str, Any]) -> li
         raise UnsupportedError("it has no weight and no bias")
     plain = {"input": input.to(input.dtype.wide), **dict.fromkeys(parameters)}
     h, *statistics = _again(ops, op, arguments, **plain)
-    if "normalized_shape" not in arguments:
-        by_channel = input.shape[:2][-1], *(1,) * (input.ndim - 2)
-        parameters = {name: x and x.reshape(*by_channel) for name, x in parameters.items()}
+    by_channel = input.shape[:2][-1], *(1,) * (input.ndim - 2)
+    parameters = {name: x and x.reshape(*by_channel) for name, x in parameters.items()}
     formula = "y = h if weight is None else h * weight; y if bias is None else y + bias"
     return [ops.map(formula, input.dtype, h=h, **parameters), *statistics]
 

@@ -1,4 +1,5 @@
-"""Formulas: Python expressions that become a CUDA functor or a NumPy function.
+"""The intermediate representation: typed nodes, the loops that run them, and what is done to both.
 
-A formula is any number of lines `name = expression`, then an expression or a tuple of them.
+`nodes` is the DAG, which `formula` reads from text, `derivative` differentiates, and `to_cuda` and
+`to_numpy` emit. A `Loop` gives nodes a shape and memory, and `partition` merges loops into kernels.
 """

@@ -1,7 +1,8 @@
-"""What a formula's names may stand for. Each class is one struct of operands.cuh, and its twin."""
+"""What a loop reads. Each class is one struct of operands.cuh, and its twin."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,15 +16,16 @@ from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import VECTOR_BYTES, Number
-from baracuda_core.catalog.signature import constant
-from baracuda_core.ir import philox, to_cuda
+from baracuda_core.ir import philox
+from baracuda_core.ir.formula import Statics, Typed, split_statics
 from baracuda_core.ir.functions import Array, cast
-from baracuda_core.ir.parse import Formula, Statics, parse, split_statics
 
 
 class Operand:
     """`shape` and `strides` broadcast as a tensor's do."""
 
+    dtype: DType  # as the nodes see it
+    ref: Any = None  # the memory that it reads, if any
     shape: Shape = ()
     strides: Shape = ()
     itemsize = 0  # of the elements that are moved in packs; 0 if none are
@@ -39,24 +41,49 @@ class Operand:
     def array(self, frame: Frame) -> Any:
         raise NotImplementedError
 
+    @property
+    def identity(self) -> Any:
+        """Equal for operands that give the same values at the same strides."""
+        return id(self)
+
+    def laid_out(self, shape: Shape, strides: Shape) -> Self:
+        made = copy(self)
+        made.shape, made.strides = shape, strides
+        return made
+
+    def placed(self, place: Callable[[Ref], Ref]) -> Self:
+        made = copy(self)
+        made.ref = self.ref and place(self.ref)
+        return made
+
 
 class Input(Operand):
-    def __init__(self, ref: Ref, seen_as: DType) -> None:
-        self.ref, self.seen_as = ref, seen_as
+    def __init__(self, ref: Ref, dtype: DType) -> None:
+        self.ref, self.dtype = ref, dtype
         self.shape, self.strides, self.itemsize = ref.shape, ref.strides, ref.dtype.itemsize
-        self.align = ref.align // self.itemsize
+        if ref.align < VECTOR_BYTES:  # which is all that a pack of any width needs
+            self.align = ref.align // self.itemsize
 
     def ctype(self, access: str, strides: str) -> str:
-        return f"Input<{self.ref.dtype.ctype}, {self.seen_as.ctype}, {access}, {strides}>"
+        return f"Input<{self.ref.dtype.ctype}, {self.dtype.ctype}, {access}, {strides}>"
 
     def argument(self, p: Builder, strides: Packed) -> Packed:
         return struct(self.ref, strides)
 
     def array(self, frame: Frame) -> Any:
-        return cast(frame.value(self.ref), self.seen_as)
+        return frame.value(self.ref)
+
+    @property
+    def identity(self) -> Any:
+        return self.ref.slot, self.ref.offset, self.ref.dtype
+
+    def placed(self, place: Callable[[Ref], Ref]) -> Any:
+        return Input(place(self.ref), self.dtype)
 
 
 class Output(Input):
+    """It takes result number `result` of a functor."""
+
     def __init__(self, ref: Ref, result: int) -> None:
         super().__init__(ref, ref.dtype)
         self.result = result
@@ -66,31 +93,36 @@ class Output(Input):
 
 
 class Constant(Operand):
-    def __init__(self, value: Number, seen_as: DType) -> None:
-        self.value, self.seen_as = value, seen_as
+    def __init__(self, value: Number | complex, dtype: DType) -> None:
+        self.value, self.dtype = Number.of(value), dtype
         # A number that is only tested, or cast to an integer, must arrive whole.
-        self.stored = number_dtype(seen_as if seen_as.inexact else value.dtype)
+        self.stored = number_dtype(dtype if dtype.inexact else self.value.dtype)
 
     def ctype(self, access: str, strides: str) -> str:
-        return f"Constant<{self.stored.ctype}, {self.seen_as.ctype}>"
+        return f"Constant<{self.stored.ctype}, {self.dtype.ctype}>"
 
     def argument(self, p: Builder, strides: Packed) -> Packed:
         return number(self.value, self.stored)._replace(kind="struct")
 
     def array(self, frame: Frame) -> Any:
-        return cast(frame.value(self.value), self.seen_as)
+        return frame.value(self.value)
+
+    @property
+    def identity(self) -> Any:
+        return self.value.index, repr(self.value.value)
 
 
 def Exact(value: Ref | Number | complex) -> Operand:
     """A tensor or number that keeps its own type, such as an index among floats."""
     if isinstance(value, Ref):
         return Input(value, value.dtype.wide)
-    value = constant(value)
-    return Constant(value, value.dtype)
+    return Constant(value, Number.of(value).dtype)
 
 
 class Position(Operand):
     """The coordinate along `axis` of `shape`, or the row-major position if there is no axis."""
+
+    dtype = dtypes.int64
 
     def __init__(self, shape: Shape, axis: int | None = None) -> None:
         self.shape = shape
@@ -109,22 +141,37 @@ class Position(Operand):
         grids = np.indices(self.shape, sparse=True)
         return sum((g * s for g, s in zip(grids, self.strides) if s), np.zeros((), np.int64))
 
+    @property
+    def identity(self) -> Any:
+        return "position"
 
-class RandomBits(Position):
+
+class RandomBits(Operand):
     """A uint32 for each row-major position of `shape`, from the stream of an op's key."""
 
+    dtype = dtypes.uint32
+    itemsize = 1
+
     def __init__(self, key: Ref, shape: Shape) -> None:
-        super().__init__(shape)
-        self.key, self.itemsize = key, 1
+        self.ref, self.shape, self.strides = key, shape, geometry.contiguous_strides(shape)
 
     def ctype(self, access: str, strides: str) -> str:
         return f"Random<{access}, {strides}>"
 
     def argument(self, p: Builder, strides: Packed) -> Packed:
-        return struct(self.key, strides)
+        return struct(self.ref, strides)
+
+    def stream(self, key: Array, count: int) -> Array:
+        return philox.words(key, (count,))
 
     def array(self, frame: Frame) -> Any:
-        return philox.words(frame.value(self.key), self.shape)
+        drawn = self.stream(frame.value(self.ref), geometry.extent(self.shape, self.strides)[1])
+        strides = [stride * drawn.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(drawn, self.shape, strides)
+
+    @property
+    def identity(self) -> Any:
+        return type(self), self.ref.slot, self.ref.offset
 
 
 class Table(Operand):
@@ -133,13 +180,13 @@ class Table(Operand):
     A subscript out of range raises the fault, and reads NaN, or 0 as an integer.
     """
 
-    def __init__(self, ref: Ref, axis: int, fault: Fault, seen_as: DType | None = None) -> None:
+    def __init__(self, ref: Ref, axis: int, fault: Fault, dtype: DType | None = None) -> None:
         self.ref, self.axis, self.fault = ref, axis % ref.ndim, fault
-        self.seen_as = seen_as or ref.dtype.wide
+        self.dtype = dtype or ref.dtype.wide
         self.shape, self.strides = geometry.replaced(ref.shape, self.axis, 1), ref.strides
 
     def ctype(self, access: str, strides: str) -> str:
-        return f"Table<{self.ref.dtype.ctype}, {self.seen_as.ctype}, {strides}>"
+        return f"Table<{self.ref.dtype.ctype}, {self.dtype.ctype}, {strides}>"
 
     def argument(self, p: Builder, strides: Packed) -> Packed:
         size, step = self.ref.shape[self.axis], self.ref.strides[self.axis]
@@ -149,17 +196,22 @@ class Table(Operand):
         table, size = frame.value(self.ref), self.ref.shape[self.axis]
 
         def subscript(index: Any, live: Any) -> Array:
-            index, live = np.broadcast_arrays(np.asarray(index, np.int64), live)
+            index, live = np.broadcast_arrays(index, live)
             inside = (index >= 0) & (index < size)
             if (bad := live & ~inside).any():
                 raise self.fault.exception(index[bad][0])
             if size == 0:
-                return np.zeros(np.broadcast_shapes(index.shape, self.shape), self.seen_as.numpy)
-            grids = list(np.indices(self.shape, sparse=True))
+                return np.zeros(np.broadcast_shapes(index.shape, self.shape), self.dtype.numpy)
+            grids = list(np.indices(geometry.replaced(table.shape, self.axis, 1), sparse=True))
             grids[self.axis] = np.where(inside, index, 0)
-            return cast(table[tuple(grids)], self.seen_as)
+            found = table[tuple(grids)]
+            return cast(found.reshape(found.shape[table.ndim - len(self.shape) :]), self.dtype)
 
         return subscript
+
+    @property
+    def identity(self) -> Any:
+        return self.ref.slot, self.ref.offset, self.ref.shape, self.ref.strides, self.fault
 
 
 class Alarm(Operand):
@@ -167,6 +219,8 @@ class Alarm(Operand):
 
     A float result takes `alarm[n] + nan`.
     """
+
+    dtype = dtypes.bool_
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
@@ -187,31 +241,24 @@ class Alarm(Operand):
         return subscript
 
 
-def settle(
-    texts: Sequence[str], compute: DType, values: Mapping[str, Any], statics: Statics = ()
-) -> tuple[list[Formula], dict[str, Operand]]:
-    """The formulas with their static parts settled, and the operands that any of them reads."""
-    more, dynamic = split_statics(values)
-    statics = (("kind", compute.kind), *statics, *more)
-    formulas = [parse(text, statics, tuple(dynamic)) for text in texts]
-    operands: dict[str, Operand] = {}
-    for name, value in dynamic.items():
-        if not any(name in formula.names for formula in formulas):
-            continue
-        if isinstance(value, Operand):
-            operands[name] = value
-        elif isinstance(value, Ref):
-            operands[name] = Input(value, compute)
-        else:
-            operands[name] = Constant(constant(value), compute)
-    return formulas, operands
+def seen_as(value: Any, dtype: DType) -> Operand:
+    if isinstance(value, Operand):
+        return value
+    return Input(value, dtype) if isinstance(value, Ref) else Constant(value, dtype)
+
+
+def named(values: Mapping[str, Any], compute: DType) -> tuple[list[Operand], Typed, Statics]:
+    """Refs and numbers are seen as `compute`; None, strings and bools are compiled in."""
+    statics, dynamic = split_statics(values)
+    operands = [seen_as(value, compute) for value in dynamic.values()]
+    return operands, tuple(zip(dynamic, [operand.dtype for operand in operands])), statics
 
 
 def compute_dtype(values: Mapping[str, Any], outputs: Sequence[Ref]) -> DType:
     """Where a planner names none: what its plain operands promote to, widened."""
     _, dynamic = split_statics(values)
     plain = [
-        v if isinstance(v, Ref) else constant(v)
+        v if isinstance(v, Ref) else Number.of(v)
         for v in dynamic.values()
         if not isinstance(v, Operand)
     ]
@@ -247,10 +294,5 @@ def arguments(
     return [o.argument(p, index_array(index, steps)) for o, steps in zip(operands, strides)]
 
 
-def includes(operands: Mapping[str, Operand]) -> str:
-    return "".join(f"#include <{o.header}>\n" for o in operands.values() if o.header)
-
-
-def parameters(outputs: int, names: Sequence[str]) -> list[str]:
-    """Of a functor: it is handed something for each output too."""
-    return ["Nothing"] * outputs + [f"auto {to_cuda.variable(name)}" for name in names]
+def includes(operands: Sequence[Operand]) -> str:
+    return "".join({f"#include <{o.header}>\n" for o in operands if o.header})

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core.base.dtypes import DType
+from baracuda_core.base.dtypes import DType, int64
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.wide_product import products
 
@@ -20,6 +20,10 @@ class Reducer(NamedTuple):
     def ordered(self) -> bool:
         """Whether it reports positions, so that the reduced axes must keep their order."""
         return "index" in self.fields
+
+    def dtypes(self, term: DType) -> list[DType]:
+        special = {"index": int64, "count": term.real, "m2": term.real}
+        return [special.get(field, term) for field in self.fields]
 
     def state_bytes(self, compute: DType) -> int:
         """An upper bound."""
@@ -78,3 +82,4 @@ POOLING_MAX = Reducer("PoolingMax", ("value", "index"), _extremum(_argmax_or_las
 MOMENTS = Reducer("Moments", ("count", "mean", "m2"), _moments, private=1)
 SUM_EXP = Reducer("SumExp", ("peak", "total"), _sum_exp(-np.inf))
 SATURATING_SUM_EXP = Reducer("SaturatingSumExp", ("peak", "total"), _sum_exp(-np.inf, np.inf))
+REDUCERS = {found.ctype: found for found in [*globals().values()] if isinstance(found, Reducer)}

@@ -1,94 +1,103 @@
-"""A formula as the body of a C++ function."""
+"""Nodes as C++."""
 
-import ast
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
-from baracuda_core.base.dtypes import BY_NAME, DType, float64
-from baracuda_core.base.errors import RegistryError
+from baracuda_core.base.dtypes import DType
+from baracuda_core.ir import nodes
 from baracuda_core.ir.functions import COMPLEX_HEADER, lookup
-from baracuda_core.ir.parse import Formula
+from baracuda_core.ir.functions.operators import SYMBOLS
+from baracuda_core.ir.nodes import TRUE, Node
 
-_SYMBOLS: dict[type[ast.AST], str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.USub: "-",
-    ast.UAdd: "+",
-    ast.BitAnd: "&",
-    ast.BitOr: "|",
-    ast.BitXor: "^",
-    ast.LShift: "<<",
-    ast.RShift: ">>",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.And: "&&",
-    ast.Or: "||",
-    ast.Not: "!",
-    ast.Invert: "~",
-}
+_LONGEST = 160  # characters of an expression that is written where it is used
+_NONE: Mapping[Node, str] = {}
+_STRUCTURE = ("operand", "constant", "cast", "where", "subscript", "reduce")
 
 
-def function(name: str, formula: Formula, parameters: Sequence[str], compute: DType) -> str:
-    """`static auto name(...)`, which returns a tuple. Parameters are bound to `variable(name)`."""
-    real = "f64" if compute.real is float64 else "f32"
-    # A name may be assigned more than once, so each assignment gets a variable of its own.
-    variables = {known: variable(known) for known in formula.names}
-
-    def emit(node: ast.expr) -> str:
-        match node:
-            case ast.Constant(bool(value)):
-                return str(value).lower()
-            case ast.Constant(int(value)):
-                return str(value) if abs(value) < 2**31 else f"{value}{'u' * (value >= 2**63)}ll"
-            case ast.Constant(float(value)) if math.isfinite(value):
-                return f"{real}({value!r})"
-            case ast.Constant(float(value)):
-                bits = "0x7fc00000" if math.isnan(value) else "0x7f800000"
-                return f"{real}({'-' if value < 0 else ''}bit_cast<f32>({bits}))"
-            case ast.Constant(complex() as value):
-                return f"Complex<{real}>({value.real!r}, {value.imag!r})"
-            case ast.Name(known):
-                return variables[known]
-            case ast.UnaryOp(op, operand):
-                return f"({_SYMBOLS[type(op)]}{emit(operand)})"
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return f"({emit(left)} {_SYMBOLS[type(op)]} {emit(right)})"
-            case ast.BoolOp(op, values):
-                return (
-                    "(" + f" {_SYMBOLS[type(op)]} ".join(f"bool({emit(v)})" for v in values) + ")"
-                )
-            case ast.IfExp(test, body, orelse):
-                return f"({emit(test)} ? {emit(body)} : {emit(orelse)})"
-            case ast.Call(ast.Name(called), [value]) if called == "cast" or called in BY_NAME:
-                return f"convert<{BY_NAME.get(called, compute).ctype}>({emit(value)})"
-            case ast.Call(ast.Name(called), arguments):
-                return f"bc::{called}({', '.join(map(emit, arguments))})"
-            case ast.Subscript(value, index):
-                return f"{emit(value)}[{emit(index)}]"
-        raise RegistryError(f"a formula cannot hold {ast.unparse(node)!r}")
-
-    lines = []
-    for number, (assigned, value) in enumerate(formula.assignments):
-        lines.append(f"    auto {assigned}_{number} = {emit(value)};\n")
-        variables[assigned] = f"{assigned}_{number}"
-    lines.append(f"    return tuple({', '.join(map(emit, formula.results))});\n")
-    return f"  static BC_INLINE auto {name}({', '.join(parameters)}) {{\n{''.join(lines)}  }}\n"
+def _literal(value: complex, dtype: DType) -> str:
+    if isinstance(value, complex):
+        parts = (_literal(part, dtype.real) for part in (value.real, value.imag))
+        return f"{dtype.ctype}({', '.join(parts)})"
+    if isinstance(value, int):
+        return (
+            f"{dtype.ctype}({value % 2**64}ull)"
+            if abs(value) >> 31
+            else f"{dtype.ctype}({value:d})"
+        )
+    if math.isfinite(value):
+        return (
+            f"convert<{dtype.ctype}>({value!r})"
+            if dtype.wide is not dtype
+            else f"{dtype.ctype}({value!r})"
+        )
+    bits = 0x7FC00000 if math.isnan(value) else 0xFF800000 if value < 0 else 0x7F800000
+    return f"convert<{dtype.ctype}>(bit_cast<f32>({bits:#x}))"
 
 
-def includes(*formulas: Formula) -> str:
-    called = {name for formula in formulas for name in formula.functions} - {"cast", *BY_NAME}
-    headers = {lookup(name)[0] for name in called}
-    if called and any(formula.kind == "complex" for formula in formulas):
+def _expression(x: Node, args: Sequence[str]) -> str:
+    ctype = x.dtype.ctype
+    match x.op:
+        case "operand":  # a position arrives as the kernel's index type
+            return f"i64(x{x.value})" if ctype == "i64" else f"x{x.value}"
+        case "constant":
+            return _literal(x.value, x.dtype)
+        case "cast":
+            return f"convert<{ctype}>({args[0]})"
+        case "where":
+            return "({} ? {} : {})".format(*args)
+        case "subscript":
+            entry = f"x{x.args[0].value}[{args[1]}]"
+            return entry if x.args[2] is TRUE else f"({args[2]} ? {entry} : {ctype}(0))"
+    if symbol := SYMBOLS.get(x.op):
+        text = f"({f' {symbol} '.join(args)})" if len(args) > 1 else f"({symbol}{args[0]})"
+    else:
+        text = f"bc::{x.op}({', '.join(args)})"
+    return text if x.dtype.inexact else f"{ctype}({text})"  # C++ widens small integers
+
+
+def statements(roots: Sequence[Node], known: Mapping[Node, str]) -> tuple[list[str], list[str]]:
+    """Declarations, and then an expression for each root. What has one use is written in place, so
+    that a branch is evaluated only where it is taken."""
+    order = nodes.ordered(roots, known)
+    uses = Counter([*roots, *(arg for x in order if x not in known for arg in x.args)])
+    lines: list[str] = []
+    texts = dict(known)
+    for x in order:
+        if x in known:
+            continue
+        texts[x] = _expression(x, [texts[arg] for arg in x.args])
+        if x.args and (uses[x] > 1 or len(texts[x]) > _LONGEST):
+            lines.append(f"const {x.dtype.ctype} v{len(lines)} = {texts[x]};")
+            texts[x] = f"v{len(lines) - 1}"
+    return lines, [texts[root] for root in roots]
+
+
+def operands(count: int, ignored: int = 0) -> list[str]:
+    """A functor's parameters. It is handed something for each output too, which it ignores."""
+    return ["auto"] * ignored + [f"auto x{k}" for k in range(count)]
+
+
+def function(
+    name: str,
+    parameters: Sequence[str],
+    results: Sequence[Node],
+    known: Mapping[Node, str] = _NONE,
+    assigned: Mapping[Node, str] = _NONE,
+) -> str:
+    """`static auto name(...)`, which sets what is `assigned` and returns a tuple."""
+    lines, texts = statements([*assigned, *results], known)
+    lines += (f"{target} = {text};" for target, text in zip(assigned.values(), texts))
+    lines.append(f"return tuple({', '.join(texts[len(assigned) :])});")
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"  static BC_INLINE auto {name}({', '.join(parameters)}) {{\n{body}  }}\n"
+
+
+def struct(members: Iterable[str], roots: Iterable[Node], name: str = "Formula") -> str:
+    """With the headers that the roots need."""
+    called = [x for x in nodes.ordered(roots) if x.op not in _STRUCTURE]
+    headers = {lookup(x.op)[0] for x in called}
+    if any(x.op not in SYMBOLS and x.args[0].dtype.kind == "complex" for x in called):
         headers.add(COMPLEX_HEADER)
-    return "".join(f"#include <{header}>\n" for header in sorted(headers))
-
-
-def variable(name: str) -> str:
-    """The underscore keeps an operand's name clear of C++'s keywords and of our functions."""
-    return f"{name}_"
+    includes = "".join(f"#include <{header}>\n" for header in sorted(headers))
+    return f"{includes}struct {name} {{\n{''.join(members)}}};"

@@ -9,12 +9,15 @@ import numpy as np
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend, NeedsDevice, Refused
 from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Call, Calls, Launch
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import BaracudaError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.catalog.op import Op, Sku
-from baracuda_core.ir.functions import cast
+from baracuda_core.ir import nodes
+from baracuda_core.ir.functions import cast, is_function
+from baracuda_core.planning.fusing import Collector
 from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.planning.selection import refusal
@@ -36,21 +39,51 @@ class Assembly(Namespace):
         self.chosen: list[tuple[Sku, DType]] = []
         self.verdicts: list[tuple[Sku, str | None]] = []  # on the outermost op's SKUs
         self.unfinished = False
+        self._collector: Collector | None = None  # while a fused composite makes its own calls
+
+    def launches(self) -> list[str]:
+        """Each step's short name: a kernel's template and label, or a library's function."""
+        names = []
+        for step in self.builder.steps:
+            if isinstance(step, Launch):
+                label = re.search(r"<(\w+)_op,", step.kernel.name)
+                names.append(step.kernel.template + (f"<{label[1]}>" if label else ""))
+            else:
+                names.append(step.calls[-1].symbol if isinstance(step, Calls) else "a library call")
+        return names
 
     def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
         call, p = Inferred(op, values), self.builder
         if call.gives_views and out is None:
             return [map_leaves(call.viewed, call.results[0])]
-        given = leaves(out)
+        collector, given = self._collector, leaves(out)
+        if collector and op.fuses and op.backends == {"composite"} and out is None:
+            made = op.composite({**call.scope(), "ops": self})
+            return [*made] if len(op.results) > 1 else [made]
+        fresh = len(collector.graph.buffers) if collector else 0
         targets = map_leaves(
             lambda spec: next(given, None) or p.empty(spec.shape, spec.dtype, spec.strides),
             call.results if saved else call.results[: len(op.entry.outputs)],
         )
         targets += [None] * (len(op.results) - len(targets))
         aliases = {id(ref): [n for n, t in call.tensors if t.coincides(ref)] for ref in leaves(out)}
-        self.write(call, targets, aliases, p.prefer._replace(backend=None, choice=None))
+        if collector:
+            self._collector = None
+            try:
+                collector.add(call, targets, fresh)
+            finally:
+                self._collector = collector
+        else:
+            self._write_inner(call, targets, aliases)
         results: list[Any] = targets
         return results
+
+    def _write_inner(
+        self, call: Inferred, targets: list[Any], aliases: Aliases | None = None
+    ) -> None:
+        self.write(
+            call, targets, aliases or {}, self.builder.prefer._replace(backend=None, choice=None)
+        )
 
     def write(
         self, call: Inferred, targets: list[Any], aliases: Aliases, prefer: Preference
@@ -86,6 +119,7 @@ class Assembly(Namespace):
                 raise Refused(f"it needs {p.workspace_bytes} bytes of workspace, over {cap}")
         except NeedsDevice:
             self.unfinished = True  # an absent GPU: the SKU qualifies, but its steps stay unknown
+            p.steps.append(Calls([Call(sku.backend, f"{sku.backend}<{call.op.name}>", ())]))
         except Refused as refused:
             del p.steps[steps:], self.chosen[chosen:]
             p.workspace_bytes = peak
@@ -122,15 +156,27 @@ class Assembly(Namespace):
         scope = {**call.scope(), "p": p, "ops": self, "sku": sku}
         if sku.entry.function:
             self._add_function(sku, call, outputs)
+        elif sku.backend == "composite" and op.fuses and not p.fusing:
+            self._add_graph(sku, scope, outputs)
         elif sku.backend == "composite":
-            made = sku.hook(scope)
-            for target, value in zip(outputs, made if len(outputs) > 1 else [made]):
-                for pair in zip(leaves(target), leaves(value)):
-                    p.copy(*pair)
+            for pair in _paired(outputs, sku.hook(scope)):
+                p.copy(*pair)
         else:
             sku.hook({**scope, **dict(zip(op.results, outputs)), "p": p, "outputs": outputs})
         for target, temporary in detours:
             p.copy(target, temporary)
+
+    def _add_graph(self, sku: Sku, scope: dict[str, Any], outputs: list[Any]) -> None:
+        p = self.builder
+        with p.collecting() as buffers:
+            self._collector = collector = Collector(p, buffers, self._write_inner, self.chosen)
+            try:
+                for target, value in _paired(outputs, sku.hook(scope)):
+                    if not collector.graph.bind(value, target):
+                        p.copy(target, value)
+            finally:
+                self._collector = None
+        collector.graph.run(collector.work)
 
     def _add_function(self, sku: Sku, call: Inferred, outputs: list[Any]) -> None:
         op, names = call.op, tuple(call.arguments)
@@ -157,12 +203,20 @@ class Assembly(Namespace):
         self.builder.host(run, outputs, *call.arguments.values())
 
 
+def _paired(outputs: list[Any], made: Any) -> list[tuple[Ref, Ref]]:
+    """Each target, and what a composite made for it."""
+    groups = zip(outputs, made if len(outputs) > 1 else [made])
+    return [pair for target, value in groups for pair in zip(leaves(target), leaves(value))]
+
+
 def _label(call: Inferred, outer: str) -> str:
     """A bare formula takes the name of the op that it is part of, or else of its functions."""
     if call.op.name != "apply_formula":
         return call.op.name
-    called = re.findall(r"(\w+)\(", call.arguments["formula"])
-    return outer or "_".join([*dict.fromkeys(called)][:4]) or "arithmetic"
+    called = [
+        x.op for x in nodes.ordered(nodes.read(call.arguments["formula"])) if is_function(x.op)
+    ]
+    return outer * (outer != "fused") or "_".join([*dict.fromkeys(called)][:4]) or "arithmetic"
 
 
 def _can_write(sku: Sku, spec: Spec, target: Ref, same: Collection[str] | None) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from baracuda_core.base.errors import BaracudaError, UnsupportedError
 from baracuda_core.base.spec import Spec
@@ -88,10 +88,15 @@ class Backward:
             for wanted, owner, spec in zip(asked, arguments.owners, specs)
         ]
         self.needs = frozenset(o for o, wanted in zip(arguments.owners, self.wanted) if wanted)
-        if not op.differentiable:
+        if not self.needs:
             used: Collection[str] = ()
-        elif isinstance(op.entry.gradient, dict):
-            used = formulas.gradient_reads(op, self.needs)
+        elif op.keeps:
+            named = bind(op, arguments.filled(specs), AS_THEY_ARE)
+            self.keeps: list[int] = op.keeps({**named, "wanted": self.wanted})
+            return
+        elif op.formula:
+            named = bind(op, arguments.filled(specs), AS_THEY_ARE)
+            used = formulas.gradient_reads(op, self.needs, named, specs[len(self.wanted) :])
         elif op.entry.gradient == "composite":
             used = op.names
         else:
@@ -121,6 +126,9 @@ class Backward:
         try:
             if op.entry.gradient == "composite":
                 shares = [self._through_composite(ops, arguments, inputs, grads)]
+            elif op.formula:
+                found = formulas.gradient(ops, op, self.needs, arguments, outputs, grads)
+                shares = [[*map(found.get, self.arguments.owners)]]
             else:
                 shares = [
                     self._by_rule(rule, ops, arguments, outputs, grads)
@@ -147,7 +155,7 @@ class Backward:
             ops.full(spec.shape, 1, dtype=spec.dtype, device=spec.device) if is_live else None
             for spec, is_live in zip(self.specs[len(self.wanted) :], live)
         ]
-        tape = _Tape(ops, filter(None, seeds))
+        tape = Tape(ops, filter(None, seeds))
         held = [as_value(self.specs[i], ops, data) for i, data in zip(self.keeps, kept)]
         return tape.gradients(self(tape, held, tape.wrap(seeds)), tangents, seeds)
 
@@ -155,13 +163,12 @@ class Backward:
         """Only a second derivative reaches the saved results."""
         op = self.op
         reached = {owner for owner, grad in zip(self.results.owners, grads) if grad is not None}
-        main = formulas.gradient if isinstance(op.entry.gradient, dict) else op.gradient
         if reached.isdisjoint(op.entry.saved):
-            return [main]
+            return [op.gradient]
         if not op.saved_gradient:
             raise UnsupportedError(no_second_derivative(op))
         alone = reached.isdisjoint(op.entry.outputs) or op.entry.saved_gradient == op.entry.gradient
-        return [op.saved_gradient] if alone else [op.saved_gradient, main]
+        return [op.saved_gradient] if alone else [op.saved_gradient, op.gradient]
 
     def _by_rule(
         self,
@@ -199,19 +206,32 @@ class Backward:
         self, ops: Namespace, arguments: dict[str, Any], inputs: list[Value], grads: Grads
     ) -> list[Value | None]:
         """Runs the composite again, since the fused pass kept none of its intermediates."""
-        tape = _Tape(ops, (value for value, want in zip(inputs, self.wanted) if want))
+        tape = Tape(ops, (value for value, want in zip(inputs, self.wanted) if want))
         taped = {name: tape.wrap(value) for name, value in arguments.items()}
         made = self.op.composite({**taped, "op": self.op, "ops": tape, "arguments": taped})
         return tape.gradients([*leaves(made)], grads, inputs)
 
 
-class _Tape(Namespace):
+class _Record(NamedTuple):
+    backward: Backward
+    values: list[Value]  # the flat arguments and results
+    kept: list[Value]
+    missing: dict[int, str]
+
+
+class Tape(Namespace):
     """Records calls, to walk them backward. Each Value's data is one of `inner`."""
 
-    def __init__(self, inner: Namespace, sources: Iterable[Value]) -> None:
-        self.inner = inner
+    def __init__(
+        self,
+        inner: Namespace,
+        sources: Iterable[Value],
+        keep: Callable[[Value], Value] = lambda x: x,
+    ) -> None:
+        """`keep` makes what is held of an argument or an output."""
+        self.inner, self.keep = inner, keep
         self.live = {id(value) for value in sources}  # of the inner Values that depend on those
-        self.records: list[tuple[Backward, list[Value], dict[int, str]]] = []
+        self.records: list[_Record] = []
 
     def wrap(self, value: Any) -> Any:
         if type(value) is list:
@@ -230,7 +250,12 @@ class _Tape(Namespace):
         if any(asked) and (
             (backward := Backward(op, arguments, results, every, asked)).needs or missing
         ):
-            self.records.append((backward, every, missing))
+            owners = arguments.owners + results.owners
+            kept = [
+                every[i] if owners[i] in op.entry.saved else self.keep(every[i])
+                for i in backward.keeps
+            ]
+            self.records.append(_Record(backward, every, kept, missing))
             self.live.update(id(v) for v, on in zip(results.tensors, backward.varying) if on)
         wrapped: list[Any] = self.wrap(made)
         return wrapped
@@ -247,12 +272,11 @@ class _Tape(Namespace):
         for result, grad in zip(results, grads):
             if result is not None:
                 add(result.data, grad)
-        for backward, every, missing in reversed(self.records):
+        for backward, every, kept, missing in reversed(self.records):
             arriving = [sums.pop(id(value), None) for value in every[len(backward.wanted) :]]
             if any(grad is not None for grad in arriving):
                 if missing:
                     raise UnsupportedError(next(iter(missing.values())))
-                kept = [every[i].data for i in backward.keeps]
-                for pair in zip(every, backward(self.inner, kept, arriving)):
+                for pair in zip(every, backward(self.inner, [x.data for x in kept], arriving)):
                     add(*pair)
         return [sums.get(id(value)) for value in sources]

@@ -8,7 +8,7 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.trees import leaves as leaves
 from baracuda_core.base.trees import map_leaves as map_leaves
 from baracuda_core.catalog.op import Op
-from baracuda_core.ir.parse import split_statics
+from baracuda_core.families.map.applied import mapped
 
 
 class Namespace:
@@ -27,8 +27,11 @@ class Namespace:
         return call
 
     def map(self, formula: str, dtype: DType | Sequence[DType], /, **operands: Any) -> Any:
-        statics, dynamic = split_statics(operands)
-        dtypes = [dtype] if isinstance(dtype, DType) else dtype
-        names = tuple(d.name for d in dtypes)
-        results = self.apply_formula(formula, tuple(dynamic), [*dynamic.values()], names, statics)
-        return results[0] if isinstance(dtype, DType) else results
+        return self.along(formula, (), dtype, **operands)
+
+    def along(
+        self, formula: str, dims: Sequence[int], dtype: DType | Sequence[DType], /, **operands: Any
+    ) -> Any:
+        if isinstance(dtype, DType):
+            return mapped(self, formula, dims, [dtype], operands)[0]
+        return (*mapped(self, formula, dims, dtype, operands),)

@@ -1,26 +1,23 @@
-"""Plans one reduction of a formula, on either backend."""
+"""The reduce schedule (kernels_cu/reduce/reduce.cu): one pass of reductions, along any axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Frame, Kernel
-from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.dtypes import DType
-from baracuda_core.base.geometry import Shape, ceil_div, next_power_of_two
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.base import dtypes
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.ir import nodes, to_cuda
 from baracuda_core.ir import operands as kinds
-from baracuda_core.ir import to_cuda, to_numpy
-from baracuda_core.ir.functions import cast
-from baracuda_core.ir.operands import Constant, Operand, Output
-from baracuda_core.ir.parse import Formula, parse
-from baracuda_core.ir.reducers import PROD, SCALED_PROD, Reducer
+from baracuda_core.ir.loops import Loop
+from baracuda_core.ir.nodes import Node, Nodes
+from baracuda_core.ir.operands import Constant, Output
+from baracuda_core.ir.reducers import REDUCERS
+from baracuda_core.schedules.row_functor import fields, joint
 
 _SOURCE = "reduce/reduce.cu"
 _THREADS = 256
@@ -28,126 +25,66 @@ _WARP = 32
 _BYTES_IN_FLIGHT = 64  # a thread
 _BLOCKS_PER_SM = 4  # that a split reduction aims for: one wave, with enough loads in flight
 _STATIC_SHARED_BYTES = 48 << 10
+_MOST_STATE_BYTES = 96
 
 
-def reduce(
-    p: Builder,
-    reducer: Reducer,
-    term: str,
-    dims: Sequence[int],
-    outputs: Ref | Sequence[Ref | None],
-    /,
-    finish: Any = None,
-    compute: Any = None,
-    statics: Any = (),
-    **values: Any,
-) -> None:
-    """outputs = finish(the reduction over `dims` of term(values)), accumulated in `compute`.
+def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
+    sums = {loop.summed(ref) for ref in loop.targets} - {()}
+    if not loop.row and len(sums) == 1:
+        pairs = zip(loop.results, loop.targets)
+        results = tuple(nodes.row_sum(x) if loop.summed(ref) else x for x, ref in pairs)
+        loop = loop._replace(row=sums.pop(), results=results)
+    once = tuple(loop.is_per_row(ref) for ref in loop.targets)
+    if sums or not any(once) or not (found := _functor(loop.results, once, len(loop.operands))):
+        return None
+    launches = _Launches(p, loop, found)
+    return launches.add if launches.fits else None
 
-    Values are as for `elementwise`. Outputs have the kept axes, with or without the reduced ones
-    as 1s. `finish` may read the reducer's fields and numbers; by default it gives the fields.
-    """
-    listed = [outputs] if isinstance(outputs, Ref) else outputs
-    refs = [ref for ref in listed if ref is not None]
-    if not refs or not refs[0].size:
-        return
-    compute = compute or kinds.compute_dtype(values, refs)
-    reducer = SCALED_PROD if reducer is PROD and compute.inexact else reducer
-    texts = term, finish or ", ".join(reducer.fields) + ","
-    formulas, operands = kinds.settle(texts, compute, values, statics)
-    shapes = {name: v.shape for name, v in values.items() if isinstance(v, Ref | Operand)}
-    shape = geometry.broadcast_shapes(**shapes)
-    dims = sorted(dim % len(shape) for dim in dims) if shape else []
-    kept_shape = tuple(1 if d in dims else size for d, size in enumerate(shape))
-    written = []
-    for k, ref in enumerate(listed):
-        if ref is not None:
-            strides = geometry.reshaped_strides(ref.shape, ref.strides, kept_shape)
-            assert strides is not None and ref.size == prod(kept_shape)
-            written.append(Output(ref.view(kept_shape, strides), k))
-    if p.on_host:
-        _plan_host(p, reducer, formulas, compute, shape, dims, written, operands)
-    else:
-        prelude = kinds.includes(operands)
-        prelude += functor(*formulas, reducer.fields, len(written), tuple(operands), compute)
-        _Launches(p, reducer, prelude, compute, shape, dims, [*written, *operands.values()]).add()
+
+class _Functor(NamedTuple):
+    text: str
+    states: list[tuple[str, Node]]
+    places: list[int]  # of each result, among those of `apply` or of `finish`
 
 
 @lru_cache(maxsize=4096)
-def functor(
-    term: Formula,
-    finish: Formula,
-    fields: tuple[str, ...],
-    outputs: int,
-    names: tuple[str, ...],
-    compute: DType,
-) -> str:
-    operands = kinds.parameters(outputs, names)
-    apply = to_cuda.function("apply", term, operands, compute)
-    unpacked = to_cuda.function(
-        "finish_with", finish, kinds.parameters(0, fields) + operands, compute
-    )
-    gets = "".join(f"get<{k}>(fields), " for k in range(len(fields)))
-    forward = (
-        "  static BC_INLINE auto finish(auto fields, auto... rest) {\n"
-        f"    return finish_with({gets}rest...);\n  }}\n"
-    )
-    return f"{to_cuda.includes(term, finish)}struct Formula {{\n{apply}{unpacked}{forward}}};"
-
-
-def plain_functor(term: str, finish: str, state: str, compute: DType) -> str:
-    """For a kernel of fixed operands: Formula::apply(x, p) and Formula::finish(state, p)."""
-    formulas = parse(term), parse(finish)
+def _functor(results: Nodes, once: tuple[bool, ...], operands: int) -> _Functor | None:
+    known_after = nodes.passes(results)
+    if max(known_after.values()) != 1 or any(known_after[x] > on for x, on in zip(results, once)):
+        return None
+    reductions = [x for x in known_after if x.op == "reduce"]
+    states = [*dict.fromkeys(map(nodes.state, reductions))]
+    applied, finished, places = [term for _, term in states], list[Node](), []
+    for x, on in zip(results, once):
+        places.append(len(group := finished if on else applied))
+        group.append(x)
+    parameters = to_cuda.operands(operands, len(results))
     members = (
-        to_cuda.function(name, formula, kinds.parameters(0, (operand, "p")), compute)
-        for name, formula, operand in zip(("apply", "finish"), formulas, ("x", state))
+        to_cuda.function("apply", parameters, applied),
+        to_cuda.function(
+            "finish", ["auto fields", *parameters], finished, fields(reductions, states)
+        ),
     )
-    return f"{to_cuda.includes(*formulas)}struct Formula {{\n{''.join(members)}}};"
-
-
-def _plan_host(
-    p: Builder,
-    reducer: Reducer,
-    formulas: list[Formula],
-    compute: DType,
-    shape: Shape,
-    dims: list[int],
-    outputs: list[Output],
-    operands: dict[str, Operand],
-) -> None:
-    kept = [d for d in range(len(shape)) if d not in dims]
-
-    def run(frame: Frame) -> None:
-        arrays = {name: operand.array(frame) for name, operand in operands.items()}
-        (terms,) = to_numpy.evaluate(formulas[0], arrays, compute)
-        terms = np.broadcast_to(cast(terms, compute), shape).transpose(*kept, *dims)
-        # NumPy sums pairwise only along a dense axis.
-        rows = np.ascontiguousarray(terms).reshape(*outputs[0].shape, prod(shape[d] for d in dims))
-        arrays.update(zip(reducer.fields, reducer.host(rows)))
-        results = to_numpy.evaluate(formulas[1], arrays, compute)
-        for output in outputs:
-            np.copyto(frame.value(output.ref), cast(results[output.result], output.ref.dtype))
-
-    p.callback(run)
+    return _Functor(to_cuda.struct(members, results), states, places)
 
 
 class _Launches:
-    def __init__(
-        self,
-        p: Builder,
-        reducer: Reducer,
-        prelude: str,
-        compute: DType,
-        shape: Shape,
-        dims: list[int],
-        operands: list[Operand],
-    ) -> None:
-        self.p, self.prelude, self.compute, self.operands = p, prelude, compute, operands
-        strides = [geometry.broadcast_strides(o.shape, o.strides, shape) for o in operands]
-        read = [k for k, o in enumerate(operands) if not isinstance(o, Output | Constant)]
+    def __init__(self, p: Builder, loop: Loop, functor: _Functor) -> None:
+        self.p, shape, dims = p, loop.shape, loop.row
+        self.operands = operands = [*map(Output, loop.targets, functor.places), *loop.operands]
+        self.per_row = [loop.is_per_row(operand) for operand in operands]
+        self.prelude = kinds.includes(operands) + functor.text
+        reducers = [(REDUCERS[name], term.dtype) for name, term in functor.states]
+        strides = [loop.strides(operand) for operand in operands]
+        read = [
+            k
+            for k, (operand, per_row) in enumerate(zip(operands, self.per_row))
+            if not isinstance(operand, Constant) and not (per_row and isinstance(operand, Output))
+        ]
         lead = max(read, key=lambda k: prod(operands[k].shape) * operands[k].itemsize, default=0)
         kept = layout.fastest_first(strides[lead], [d for d in range(len(shape)) if d not in dims])
-        reduced = dims[::-1] if reducer.ordered else layout.fastest_first(strides[lead], dims)
+        ordered = any(reducer.ordered for reducer, _ in reducers)
+        reduced = dims[::-1] if ordered else layout.fastest_first(strides[lead], dims)
         self.kept, kept_steps = layout.merge_axes(shape, strides, kept)
         self.reduced, reduced_steps = layout.merge_axes(shape, strides, reduced)
         self.inner = (abs(reduced_steps[lead][0]) or 2**63) <= (abs(kept_steps[lead][0]) or 2**63)
@@ -156,9 +93,13 @@ class _Launches:
         self.sizes = self.reduced + self.kept if self.inner else self.kept + self.reduced
         self.index = layout.index_type(self.sizes, self.steps)
         self.packed = [k for k in read if operands[k].itemsize and self.steps[k][0]]
-        self.reducer = f"{reducer.ctype}<{compute.ctype}, {self.index}>"
-        self.state_bytes = reducer.state_bytes(compute)
-        self.costly_merge = len(reducer.fields) > 1
+        self.reducer = joint(functor.states, self.index)
+        sizes = [reducer.state_bytes(dtype) for reducer, dtype in reducers]
+        unit = max(max(dtype.itemsize, 8 * reducer.ordered) for reducer, dtype in reducers)
+        self.state_bytes = sum(ceil_div(size, unit) * unit for size in sizes)
+        self.costly_merge = sum(len(reducer.fields) for reducer, _ in reducers) > 1
+        scattered = (isinstance(operands[k], Output) and self.steps[k][0] != 1 for k in self.packed)
+        self.fits = self.state_bytes <= _MOST_STATE_BYTES and not any(scattered)
 
     def _width(self, limit: int) -> int:
         """Of packs that are aligned wherever they start."""
@@ -167,7 +108,7 @@ class _Launches:
             vec = layout.aligned_width(vec, self.operands[k].align, *self.steps[k][1:])
         return vec
 
-    def add(self) -> None:
+    def add(self) -> Sequence[Loop]:
         p, outputs, length = self.p, prod(self.kept), prod(self.reduced)
         moved = [self.operands[k] for k in self.packed]
         dense = bool(moved) and all(self.steps[k][0] == 1 for k in self.packed)
@@ -177,7 +118,8 @@ class _Launches:
         else:
             fitting = _STATIC_SHARED_BYTES // (_THREADS * self.state_bytes)
             vec = self._width(min(limit, 8, 1 << fitting.bit_length() - 1))
-        unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * sum(o.itemsize for o in moved) or 64), 8)
+        loaded = sum(o.itemsize for o in moved if not isinstance(o, Output))
+        unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * loaded or 64), 8)
 
         if self.inner:
             sharing = min(next_power_of_two(ceil_div(length, vec * unroll)), _THREADS)
@@ -201,13 +143,12 @@ class _Launches:
         )
 
         index, rank = self.index, len(self.sizes)
-        accesses = [
-            "kStrided" if isinstance(o, Output) else kinds.access(steps[0])
-            for o, steps in zip(self.operands, self.steps)
-        ]
-        types = ", ".join(
-            o.ctype(a, f"Array<{index}, {rank}>") for o, a in zip(self.operands, accesses)
+        array = f"Array<{index}, {rank}>"
+        plain = (
+            o.ctype("kStrided" if once and type(o) is Output else kinds.access(steps[0]), array)
+            for o, steps, once in zip(self.operands, self.steps, self.per_row)
         )
+        types = ", ".join(f"PerRow<{t}>" if once else t for t, once in zip(plain, self.per_row))
         kept_type, kept = (
             f"Shape<{index}, {len(self.kept)}>",
             layout.shape_argument(index, self.kept),
@@ -215,14 +156,14 @@ class _Launches:
         operands = kinds.arguments(p, self.operands, self.steps, index)
         name = (
             f"reduce_{'inner' if self.inner else 'outer'}<Formula, {self.reducer}, "
-            f"{self.compute.ctype}, {vec}, {unroll}, Shape<{index}, {len(self.reduced)}>, "
+            f"{vec}, {unroll}, Shape<{index}, {len(self.reduced)}>, "
             f"{kept_type}, {types}>"
         )
         shapes = layout.shape_argument(index, self.reduced), kept
         kernel = Kernel(_SOURCE, name, self.prelude)
         p.launch(kernel, (blocks, splits), _THREADS, *shapes, partials, *own_arguments, *operands)
         if partials is None:
-            return
+            return ()
         sharing = min(next_power_of_two(ceil_div(splits, 4)), _THREADS)
         kept_at = len(self.reduced) if self.inner else 0
         name = f"reduce_partials<Formula, {self.reducer}, {kept_at}, {rank}, {kept_type}, {types}>"
@@ -233,6 +174,7 @@ class _Launches:
             *(kept, partials, i32(splits), i32(sharing)),
             *operands,
         )
+        return ()
 
     def _inner_packs(self, limit: int) -> tuple[int, list[Any]]:
         """The pack width, and how far past an aligned pack each row starts."""

@@ -12,8 +12,9 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 
-_USUAL_PACKS = 4  # a thread, over all the tensors that it keeps: 64 bytes in flight
-_MOST_PACKS = 8  # 32 registers of data, which leaves room for four blocks of 256 on an SM
+_USUAL_BYTES = 64  # in flight for a thread, over all the tensors that it keeps
+_MOST_PACKS = 8
+_MOST_BYTES = 128  # 32 registers of data, which leaves room for four blocks of 256 on an SM
 _MOST_BLOCKS = 8  # the largest cluster that every GPU with clusters can run
 _MIN_BLOCK_THREADS = 128
 
@@ -83,9 +84,13 @@ def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:
     columns, vec = rows.shape[1], VECTOR_BYTES // rows.dtype.itemsize
     if columns % vec and columns < 2 * vec * vec:
         vec = 1  # too short to occupy the 2 * vec threads that take a ragged row's ends
-    packs, ragged = columns // vec, columns % vec != 0
-    most = max(_MOST_PACKS // kept, 1)
-    usual = max(_USUAL_PACKS // kept, 1) if vec > 1 else most
+    return spread(p, columns, vec, columns % vec != 0, kept * rows.dtype.itemsize)
+
+
+def spread(p: Builder, columns: int, vec: int, ragged: bool, held_bytes: int) -> RowLayout:
+    """For a kernel that keeps `held_bytes` for each element of a row."""
+    packs, pack_bytes = columns // vec, vec * max(held_bytes, 1)
+    usual, most = (min(n // pack_bytes or 1, _MOST_PACKS) for n in (_USUAL_BYTES, _MOST_BYTES))
     # Eight threads cover a 128-byte line.
     least = 2 * vec if ragged else min(next_power_of_two(packs), 8)
     threads, blocks = max(next_power_of_two(ceil_div(packs, usual)), least), 1

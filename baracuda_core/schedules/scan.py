@@ -1,6 +1,7 @@
-"""Plans one scan of a formula, on either backend."""
+"""The scan schedule (kernels_cu/scan/scan.cu): a running merge of a formula along one axis."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -14,12 +15,11 @@ from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
+from baracuda_core.ir import formula, nodes, to_cuda, to_numpy
 from baracuda_core.ir import operands as kinds
-from baracuda_core.ir import to_numpy
 from baracuda_core.ir.functions import cast
+from baracuda_core.ir.nodes import Nodes
 from baracuda_core.ir.operands import Operand, Output
-from baracuda_core.ir.parse import Formula
-from baracuda_core.schedules.reduce import functor
 from baracuda_core.schedules.scanners import Scanner
 
 _SOURCE = "scan/scan.cu"
@@ -38,7 +38,7 @@ class _Scan(NamedTuple):
     exclusive: bool
 
     @property
-    def term_dtypes(self) -> list[DType]:
+    def field_dtypes(self) -> list[DType]:
         special = {"index": dtypes.int64, "key": dtypes.int64, "peak": self.compute.real}
         return [special.get(field, self.compute) for field in self.scanner.fields]
 
@@ -70,40 +70,54 @@ def scan(
     if not written or not written[0].ref.size:
         return
     compute = compute or kinds.compute_dtype(values, [o.ref for o in written])
-    texts = term, finish or ", ".join(scanner.fields) + ","
-    formulas, operands = kinds.settle(texts, compute, values)
     job = _Scan(scanner, compute, dim % len(written[0].shape), reverse, exclusive)
+    operands, typed, statics = kinds.named(values, compute)
+    fields = tuple(zip(scanner.fields, job.field_dtypes))
+    terms = formula.read(term, typed, compute, statics)
+    results = formula.read(finish or ", ".join(scanner.fields), typed + fields, compute, statics)
     if p.on_host:
-        _plan_host(p, job, formulas, written, operands)
+        _plan_host(p, job, terms, results, written, operands)
     else:
-        prelude = kinds.includes(operands)
-        prelude += functor(*formulas, scanner.fields, len(written), tuple(operands), compute)
-        _Launches(p, job, prelude, [*written, *operands.values()]).add()
+        prelude = _functor(terms, results, len(written), len(operands), (*job.field_dtypes,))
+        _Launches(p, job, kinds.includes(operands) + prelude, [*written, *operands]).add()
+
+
+@lru_cache(maxsize=4096)
+def _functor(
+    terms: Nodes, results: Nodes, outputs: int, count: int, fields: tuple[DType, ...]
+) -> str:
+    parameters = to_cuda.operands(count, outputs)
+    known = {
+        nodes.operand(count + k, dtype): f"{dtype.ctype}(get<{k}>(fields))"
+        for k, dtype in enumerate(fields)
+    }
+    finish = to_cuda.function("finish", ["auto fields", *parameters], results, known)
+    return to_cuda.struct([to_cuda.function("apply", parameters, terms), finish], terms + results)
 
 
 def _plan_host(
     p: Builder,
     job: _Scan,
-    formulas: list[Formula],
+    terms: Nodes,
+    results: Nodes,
     outputs: list[Output],
-    operands: dict[str, Operand],
+    operands: list[Operand],
 ) -> None:
     step = -1 if job.reverse else 1
 
     def run(frame: Frame) -> None:
-        arrays = {name: operand.array(frame) for name, operand in operands.items()}
-        terms = [
+        arrays = [operand.array(frame) for operand in operands]
+        lines = [
             np.broadcast_to(cast(term, dtype), outputs[0].shape).swapaxes(0, job.dim)[::step]
-            for term, dtype in zip(
-                to_numpy.evaluate(formulas[0], arrays, job.compute), job.term_dtypes
-            )
+            for term, dtype in zip(to_numpy.evaluate(terms, arrays), job.field_dtypes)
         ]
-        states = job.scanner.lift(*terms) if job.scanner.lift else terms
+        states = job.scanner.lift(*lines) if job.scanner.lift else lines
         scanned = (job.scanner.exclusive if job.exclusive else job.scanner.inclusive)(states)
-        arrays.update(zip(job.scanner.fields, (s[::step].swapaxes(0, job.dim) for s in scanned)))
-        results = to_numpy.evaluate(formulas[1], arrays, job.compute)
+        made = to_numpy.evaluate(
+            results, arrays + [s[::step].swapaxes(0, job.dim) for s in scanned]
+        )
         for output in outputs:
-            np.copyto(frame.value(output.ref), cast(results[output.result], output.ref.dtype))
+            np.copyto(frame.value(output.ref), cast(made[output.result], output.ref.dtype))
 
     p.callback(run)
 

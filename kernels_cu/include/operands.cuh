@@ -1,4 +1,4 @@
-// The operands of a formula, shared by the map and reduce kernels. A kernel asks every operand to
+// The operands of a formula, shared by all schedules. A kernel asks every operand to
 // load and to store a pack that starts at some coordinates and runs along axis 0; each ignores what
 // is not its business. C is the type that the formula sees.
 #pragma once
@@ -25,11 +25,9 @@ struct Uniform {
   BC_INLINE T operator[](int) const { return value; }
 };
 
-// The defaults are a macro: as an empty base class they would complicate the argument layout.
+// The default is a macro: as an empty base class it would complicate the argument layout.
 #define BC_NO_STORE \
   BC_INLINE void store(const auto&, const auto&) const {}
-#define BC_NO_CONSTANT \
-  BC_INLINE Nothing constant() const { return {}; }
 
 template <class T, class C, Access A, class Strides>
 struct Input {
@@ -49,7 +47,7 @@ struct Input {
       return loaded;
     }
   }
-  BC_NO_STORE BC_NO_CONSTANT
+  BC_NO_STORE
 };
 
 // Takes result K of the formula.
@@ -73,7 +71,6 @@ struct Output {
       BC_UNROLL for (int i = 0; i < N; ++i) data[dot(at, strides) + i * strides[0]] = pack[i];
     }
   }
-  BC_NO_CONSTANT
 };
 
 // A number, passed as Stored.
@@ -83,9 +80,8 @@ struct Constant {
 
   template <int N>
   BC_INLINE Uniform<C> load(const auto&) const {
-    return {constant()};
+    return {convert<C>(value)};
   }
-  BC_INLINE C constant() const { return convert<C>(value); }
   BC_NO_STORE
 };
 
@@ -100,7 +96,7 @@ struct Iota {
     BC_UNROLL for (int i = 0; i < N; ++i) offsets[i] = dot(at, strides) + i * strides[0];
     return offsets;
   }
-  BC_NO_STORE BC_NO_CONSTANT
+  BC_NO_STORE
 };
 
 // 32 random bits for each position.
@@ -122,7 +118,7 @@ struct Random {
       return bits;
     }
   }
-  BC_NO_STORE BC_NO_CONSTANT
+  BC_NO_STORE
 };
 
 // A tensor with one axis left for the formula to subscript: table[i]. A subscript out of range
@@ -156,7 +152,7 @@ struct Table {
   BC_INLINE Lines load(const Strides& at) const {
     return {{data + dot(at, strides), size, step, fault}, strides[0]};
   }
-  BC_NO_STORE BC_NO_CONSTANT
+  BC_NO_STORE
 };
 
 // How a formula reports bad data: alarm[value] raises the fault, and reads false.
@@ -171,8 +167,33 @@ struct Alarm {
   BC_INLINE auto load(const auto&) const {
     return Uniform<Alarm>{*this};
   }
-  BC_NO_STORE BC_NO_CONSTANT
+  BC_NO_STORE
 };
+
+// An operand that is the same all along a row, as reductions name what they run along. As an output
+// it is stored once, after them.
+template <class Operand>
+struct PerRow {
+  Operand operand;
+
+  template <int N>
+  BC_INLINE auto load(const auto& at) const {
+    return operand.template load<N>(at);
+  }
+  BC_NO_STORE
+};
+
+BC_INLINE Nothing value_for_row(const auto&, const auto&) { return {}; }
+template <class Operand>
+BC_INLINE auto value_for_row(const PerRow<Operand>& once, const auto& at) {
+  return once.template load<1>(at)[0];
+}
+
+BC_INLINE void store_for_row(const auto&, const auto&, const auto&) {}
+template <class Operand, class Results>
+BC_INLINE void store_for_row(const PerRow<Operand>& once, const auto& at, const Results& results) {
+  once.operand.store(at, Array<Results, 1>{{results}});
+}
 
 // Loads U packs of N elements from every operand, and only then calls visit(u, results of the
 // formula on pack u), so that all the loads are in flight together. `load` is (operand, u) -> pack.

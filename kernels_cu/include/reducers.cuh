@@ -1,4 +1,4 @@
-// What a reduction keeps. Each has a NumPy twin in baracuda_core/families/reduce/reducers.py.
+// What a reduction keeps. Each has a NumPy twin in baracuda_core/ir/reducers.py.
 //   identity()              the state of nothing
 //   add(values, first)      takes in a pack whose first element has position `first`; a thread
 //                           meets positions in rising order
@@ -177,6 +177,48 @@ struct SumExp {
 };
 template <class T, class Index = i32>
 using SaturatingSumExp = SumExp<T, Index, true>;
+
+template <int K, class Terms, int N>
+BC_INLINE void add_terms(auto& reducer, const Array<Terms, N>& terms, auto at) {
+  Pack<decltype(get<K>(terms[0])), N> pack;
+  BC_UNROLL for (int i = 0; i < N; ++i) pack[i] = get<K>(terms[i]);
+  reducer.add(pack, at);
+}
+
+template <class T, class... Ts>
+BC_INLINE Tuple<T, Ts...> prepended(T first, Tuple<Ts...> rest) {
+  return {first, rest};
+}
+
+// Reducers that share a pass and its barriers. `add` takes an array of tuples, which hold a term
+// for each from place K on, and `result` gives a tuple of their results.
+template <class First, class... Rest>
+struct Joint {
+  First first;
+  Joint<Rest...> rest;
+  static BC_INLINE Joint identity() { return {First::identity(), Joint<Rest...>::identity()}; }
+  template <int K = 0>
+  BC_INLINE void add(const auto& terms, auto at) {
+    add_terms<K>(first, terms, at);
+    rest.template add<K + 1>(terms, at);
+  }
+  static BC_INLINE Joint merge(Joint a, Joint b) {
+    return {First::merge(a.first, b.first), Joint<Rest...>::merge(a.rest, b.rest)};
+  }
+  BC_INLINE auto result() const { return prepended(first.result(), rest.result()); }
+};
+
+template <class Only>
+struct Joint<Only> {
+  Only first;
+  static BC_INLINE Joint identity() { return {Only::identity()}; }
+  template <int K = 0>
+  BC_INLINE void add(const auto& terms, auto at) {
+    add_terms<K>(first, terms, at);
+  }
+  static BC_INLINE Joint merge(Joint a, Joint b) { return {Only::merge(a.first, b.first)}; }
+  BC_INLINE auto result() const { return tuple(first.result()); }
+};
 
 template <class Reducer>
 struct Merge {

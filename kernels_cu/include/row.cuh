@@ -31,12 +31,17 @@ class Row {
   static constexpr int kRowsPerBlock = kBlockThreads / Threads;
   using Column = If<Packs == 0, i64, i32>;
 
-  // One pack of the row. `k` and `whole` are constants once `each` is inlined.
+  // Rows ahead of its own that a cluster prefetches. One much further leaves L2 before it is read.
+  static constexpr int kAhead = Blocks > 1 ? (8 << 20) / (Threads * Blocks * Packs * 16) : 0;
+
+  // One pack of the row. `k` is a constant once `each` is inlined.
+  template <bool Whole>
   struct Slot {
+    static constexpr bool whole = Whole;
+    static constexpr int kSize = Whole ? Vec : 1;  // of the elements that count
     int k;
     Column column;
-    bool whole;
-    BC_INLINE bool holds(int i) const { return whole || i == 0; }
+    BC_INLINE bool holds(int i) const { return i < kSize; }
   };
 
   // The row that this thread's group takes first, and the distance to its next.
@@ -49,16 +54,19 @@ class Row {
     return index - threadIdx.x / Threads < rows;
   }
 
-  // Every matrix that is read or written must lie against 16-byte boundaries as `phase_of` does.
-  template <class T>
-  BC_INLINE Row(i64 index, i64 rows, i64 columns, Matrix<T> phase_of)
+  // The row starts `phase` elements past an aligned pack.
+  BC_INLINE Row(i64 index, i64 rows, i64 columns, u32 phase)
       : index(index), columns_(index < rows ? columns : 0), packs_end_(columns_) {
     if (Ragged && columns_) {
-      const u64 start = reinterpret_cast<u64>(phase_of.data + index * phase_of.row_stride);
-      head_ = -(start / sizeof(T)) % Vec;
+      head_ = -phase % Vec;
       packs_end_ -= (columns_ - head_) & (Vec - 1);
     }
   }
+  // Every matrix that is read or written must lie against 16-byte boundaries as `phase_of` does.
+  template <class T>
+  BC_INLINE Row(i64 index, i64 rows, i64 columns, Matrix<T> phase_of)
+      : Row(index, rows, columns,
+            reinterpret_cast<u64>(phase_of.data + index * phase_of.row_stride) / sizeof(T)) {}
   BC_INLINE ~Row() { close_barrier(); }
 
   BC_INLINE bool leads() const { return thread() == 0 && columns_; }
@@ -69,33 +77,33 @@ class Row {
     const Column start = head_ + thread() * Vec;
     if constexpr (Packs > 0) {
       BC_UNROLL for (int k = 0; k < Packs; ++k) {
-        if (start + k * kStride < packs_end_) visit(Slot{k, start + k * kStride, true});
+        if (start + k * kStride < packs_end_) visit(Slot<true>{k, start + k * kStride});
       }
     } else {
       _Pragma("unroll 4") for (Column at = start; at < packs_end_; at += kStride) {
-        visit(Slot{0, at, true});
+        visit(Slot<true>{0, at});
       }
     }
     if constexpr (Ragged) {
       const Column loose = thread() < head_ ? thread() : packs_end_ + (thread() - head_);
-      if (loose < columns_) visit(Slot{Packs, loose, false});
+      if (loose < columns_) visit(Slot<false>{Packs, loose});
     }
   }
 
   // Returns slot -> widened fetch(slot), which is fetched once if the row fits in registers.
   template <class T>
   BC_INLINE auto keep(auto fetch, Wide<T> fill = 0) const {
-    auto widened = [=](Slot slot, const Pack<T, Vec>& pack) {
+    auto widened = [=](auto slot, const Pack<T, Vec>& pack) {
       auto wide = slot.whole ? convert_pack<Wide<T>>(pack) : splat<Vec>(fill);
       if (!slot.whole) wide[0] = widen(pack[0]);
       return wide;
     };
     if constexpr (Packs > 0) {
       Array<Words<T, Vec>, kPacks> kept;
-      each([&](Slot slot) { kept[slot.k] = bit_cast<Words<T, Vec>>(fetch(slot)); });
-      return [=](Slot slot) { return widened(slot, bit_cast<Pack<T, Vec>>(kept[slot.k])); };
+      each([&](auto slot) { kept[slot.k] = bit_cast<Words<T, Vec>>(fetch(slot)); });
+      return [=](auto slot) { return widened(slot, bit_cast<Pack<T, Vec>>(kept[slot.k])); };
     } else {
-      return [=](Slot slot) { return widened(slot, fetch(slot)); };
+      return [=](auto slot) { return widened(slot, fetch(slot)); };
     }
   }
 
@@ -103,29 +111,24 @@ class Row {
   template <class T>
   BC_INLINE auto read(Matrix<const T> matrix, Wide<T> fill = 0) const {
     const T* data = matrix.data + index * matrix.row_stride;
-    auto fetch = [=](Slot slot) {
+    auto fetch = [=](auto slot) {
       return slot.whole ? load<Vec>(data + slot.column) : Pack<T, Vec>{{data[slot.column]}};
     };
     return keep<T>(fetch, fill);
   }
 
-  // A cluster reads nothing while its blocks wait for each other, so before that it starts a later
-  // row on its way to L2. One that is much further ahead leaves L2 before it is read.
+  // Starts this block's share of another row on its way to L2.
   template <class T>
-  BC_INLINE void prefetch(Matrix<const T> matrix, i64 rows) const {
-    if constexpr (Blocks > 1) {
-      constexpr i64 kAhead = (8 << 20) / (Threads * Blocks * Packs * Vec * sizeof(T));
-      if (threadIdx.x || index + kAhead >= rows) return;
-      const u64 start = reinterpret_cast<u64>(matrix.data + (index + kAhead) * matrix.row_stride);
-      const u32 share = columns_ * sizeof(T) / Blocks & -16;
-      ptx::prefetch_to_l2(reinterpret_cast<const u8*>(start & -16) + blockIdx.x % Blocks * share,
-                          share);
-    }
+  BC_INLINE void prefetch(const T* row) const {
+    if (threadIdx.x) return;
+    const u32 share = columns_ * sizeof(T) / Blocks & -16;
+    const u64 start = reinterpret_cast<u64>(row) & -16;
+    ptx::prefetch_to_l2(reinterpret_cast<const u8*>(start) + blockIdx.x % Blocks * share, share);
   }
 
   // A pack of a vector that all rows share, such as a weight. A null vector reads as `fill`.
   template <class C, class T>
-  BC_INLINE Pack<C, Vec> shared(const T* vector, Slot slot, C fill) const {
+  BC_INLINE Pack<C, Vec> shared(const T* vector, auto slot, C fill) const {
     Pack<C, Vec> pack = splat<Vec>(fill);
     if (!vector) return pack;
     if constexpr (!Ragged) return convert_pack<C>(load<Vec>(vector + slot.column));
@@ -136,7 +139,7 @@ class Row {
   }
 
   template <class T, class C>
-  BC_INLINE void write(Matrix<T> matrix, Slot slot, const Pack<C, Vec>& values) const {
+  BC_INLINE void write(Matrix<T> matrix, auto slot, const Pack<C, Vec>& values) const {
     T* data = matrix.data + index * matrix.row_stride + slot.column;
     if (slot.whole)
       store(data, convert_pack<T>(values));

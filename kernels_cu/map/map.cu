@@ -1,4 +1,4 @@
-// The map family: outputs = Formula::apply(operands), at every position of a shape.
+// The map schedule: outputs = Formula::apply(operands), at every position of a shape.
 #include <math.cuh>
 #include <operands.cuh>
 

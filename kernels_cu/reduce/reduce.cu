@@ -1,4 +1,6 @@
-// The reduce family: outputs = Formula::finish(reduction of Formula::apply(operands)).
+// The reduce schedule. Formula::apply(operands) gives a term for each of a Joint's reducers, then
+// the results of any outputs of full size. Formula::finish(their fields, operands) gives the
+// others.
 //
 // gridDim.y blocks may split each reduction. They then leave their states in `partials`, laid out
 // [split][output], for reduce_partials. Every order is fixed, so results repeat bit for bit.
@@ -12,24 +14,15 @@ constexpr int kReduceThreads = 256;
 
 template <class Formula>
 BC_INLINE void finish(const auto& state, const auto& at, const auto&... operands) {
-  using Results = decltype(Formula::finish(state.result(), operands.constant()...));
-  Array<Results, 1> results{{Formula::finish(state.result(), operands.constant()...)}};
-  (operands.store(at, results), ...);
-}
-
-// The formula's one result, for each element of a pack.
-template <class T, class Results, int N>
-BC_INLINE Pack<T, N> terms(const Array<Results, N>& results) {
-  Pack<T, N> pack;
-  BC_UNROLL for (int i = 0; i < N; ++i) pack[i] = convert<T>(get<0>(results[i]));
-  return pack;
+  const auto results = Formula::finish(state.result(), value_for_row(operands, at)...);
+  (store_for_row(operands, at, results), ...);
 }
 
 // Axis 0 is reduced. Coordinates are [reduced..., kept...], and `threads` share an output.
 // `reduced` counts elements. If it is flat, a row may have any length, and start
 // dot(kept coordinates, phase_strides) elements past an aligned pack: its head and tail go element
 // by element.
-template <class Formula, class Reducer, class T, int Vec, int Unroll, class Reduced, class Kept,
+template <class Formula, class Reducer, int Vec, int Unroll, class Reduced, class Kept,
           class... Operands>
 __global__ void __launch_bounds__(kReduceThreads)
     reduce_inner(Reduced reduced, Kept kept, Reducer* partials, i32 threads,
@@ -53,7 +46,10 @@ __global__ void __launch_bounds__(kReduceThreads)
     }
     evaluate<Formula, N>(
         live, [&](const auto& operand, int u) { return operand.template load<N>(at[u]); },
-        [&](int u, const auto& results) { state.add(terms<T>(results), first + u * step); },
+        [&](int u, const auto& results) {
+          state.add(results, first + u * step);
+          (operands.store(at[u], results), ...);
+        },
         operands...);
   };
   auto take_singly = [&](Index from, Index to) {
@@ -86,7 +82,7 @@ __global__ void __launch_bounds__(kReduceThreads)
 
 // Axis 0 is kept. Coordinates are [kept..., reduced...]. A block is `lanes` packs of outputs wide,
 // and its kReduceThreads / lanes rows of threads share the reduced positions.
-template <class Formula, class Reducer, class T, int Vec, int Unroll, class Reduced, class Kept,
+template <class Formula, class Reducer, int Vec, int Unroll, class Reduced, class Kept,
           class... Operands>
 __global__ void __launch_bounds__(kReduceThreads)
     reduce_outer(Reduced reduced, Kept kept, Reducer* partials, i32 lanes, Operands... operands) {
@@ -109,9 +105,11 @@ __global__ void __launch_bounds__(kReduceThreads)
       reduced.split(n + u * rows, at[u].items + Kept::kRank);
       live[u] = n + u * rows < length;
     }
-    auto add = [&](int u, const auto& results) {
-      Pack<T, Vec> pack = terms<T>(results);
-      BC_UNROLL for (int i = 0; i < Vec; ++i) states[i].add(Pack<T, 1>{{pack[i]}}, n + u * rows);
+    auto add = [&]<class Results>(int u, const Array<Results, Vec>& results) {
+      BC_UNROLL for (int i = 0; i < Vec; ++i) {
+        states[i].add(Array<Results, 1>{{results[i]}}, n + u * rows);
+      }
+      (operands.store(at[u], results), ...);
     };
     evaluate<Formula, Vec>(
         live, [&](const auto& operand, int u) { return operand.template load<Vec>(at[u]); }, add,

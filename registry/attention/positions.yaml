@@ -17,6 +17,7 @@ ops:
       gradient: gradient
       kept_for: {x: [cos, sin]}
     batch: &rope_batch {axes: "x: n _ h _; positions: n? _?", broadcasts: positions}
+    fuses: recomputed
     reference: references.attention_state.rope
     samples:
       - t(2, 5, 3, 32), t(9, 16), t(9, 16), index(9, 2, 5)
@@ -29,6 +30,7 @@ ops:
     signature: >
       x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None, interleaved: bool, inverse: bool
     doc: rope, in either direction.
+    fuses: recomputed
     serves: [rope]
     <<: *rotation
     batch: *rope_batch

@@ -38,6 +38,7 @@ ops:
       - {when: weight.size == 1, axes: "input: ..."}
       - {when: input.ndim > 1, axes: "input: n c *; weight: c?", broadcasts: weight}
     autocast: lower
+    fuses: recomputed
     reference: torch.nn.functional.prelu
     samples: ["t(3, 5, 16), t(5)", "t(9, 24), t(1)"]
 

@@ -51,9 +51,11 @@ ops:
     formula: >-
       floor_divide(input, other) if rounding_mode == 'floor'
       else trunc_divide(input, other) if rounding_mode == 'trunc'
-      else input / other
+      else input * (1 / other) if narrow and 'other' in numbers else input / other
     gradient:
-      input: 0 if rounding_mode else grad / conj(other)
+      input: >-
+        0 if rounding_mode else grad * (1 / other) if narrow and 'other' in numbers
+        else grad / conj(other)
       other: 0 if rounding_mode else -grad * conj(input / other / other)
     reference: torch.div
 

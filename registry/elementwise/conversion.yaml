@@ -9,6 +9,7 @@ ops:
     infer: infer_astype
     skus:
       - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
+    fuses: recomputed
     gradient: gradient
     batch: "..."
     reference: input.to(dtype)
@@ -23,15 +24,10 @@ ops:
     infer: infer_snapshot
     skus: [{backend: [numpy, kernel], planner: plan_snapshot, bit_stable: true}]
 
-  apply_formula:
-    signature: "formula: str, names: Any, operands: Operands, dtypes: Any, statics: Any"
-    doc: Evaluates a formula in one kernel. It is what ops.map calls.
+  stop_gradient:
+    signature: "input: Tensor"
+    doc: The input, as a constant of differentiation. It is how a fused function detaches.
     serves: [mul]
     dtypes: [all]
-    dtype_from: output
-    module: map.entry
-    infer: infer_applied
-    skus:
-      - {backend: [numpy, kernel], planner: plan_applied, strided_outputs: true, bit_stable: true}
-    gradient: applied_gradient
-    batch: {broadcasts: true}
+    formula: input
+    constants: input

@@ -41,6 +41,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true, bit_stable: true}]
     gradient: gradient
     batch: {along: dim}
+    fuses: recomputed
     reference: torch.nn.functional.glu
     samples: ["t(7, 96)", "t(3, 6, 5), 1"]
 
@@ -69,6 +70,7 @@ ops:
   glu_backward:
     signature: "grad: Tensor, input: Tensor, dim: int, gate: str, approximate: str"
     doc: The gradients of both halves, written side by side in one pass.
+    fuses: recomputed
     serves: [glu, reglu, swiglu, geglu]
     module: map.gates
     infer: infer_backward

@@ -21,6 +21,7 @@ ops:
       totals: {output: reduction, divisor: sum}
       weights: divisor
     autocast: float32
+    fuses: saved
     reference: references.loss.nll_loss
     opinfo: nn.functional.nll_loss
     samples:
@@ -33,6 +34,7 @@ ops:
       grad: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, shape: ints,
       dtype: dtype
     doc: The gradient of nll_loss.
+    fuses: recomputed
     serves: [nll_loss]
     module: loss.nll
     <<: &backward
@@ -55,6 +57,7 @@ ops:
     composite: batched:reduced_loss
     batch: *nll_loss_batch
     autocast: float32
+    fuses: saved
     reference: references.loss.cross_entropy
     opinfo: nn.functional.cross_entropy
     samples:
@@ -72,6 +75,7 @@ ops:
       grad: Tensor, statistics: Tensor, input: Tensor, target: Tensor, weight: Tensor | None,
       ignore_index: int, label_smoothing: float, of: str
     doc: The gradient of cross_entropy for the argument that `of` names.
+    fuses: recomputed
     serves: [cross_entropy]
     dtype_from: input
     module: loss.cross_entropy

@@ -13,6 +13,7 @@ defaults:
   dtype_from: promoted
   module: loss.pointwise
   skus: [{backend: [numpy, kernel], planner: plan}]
+  fuses: saved
   gradient: gradient
   batch:
     when: size_average is None and reduce is None

@@ -14,12 +14,14 @@ ops:
       sampler: references.reduce.ties
     doc: The greatest element over some axes, or all. NaN is greatest, and ties share the gradient.
     traits: {greatest: true}
+    fuses: saved
     reference: torch.amax
 
   amin:
     <<: *value
     doc: The least element over some axes, or all. NaN is least, and ties share the gradient.
     traits: {greatest: false}
+    fuses: saved
     reference: torch.amin
 
   amax_to_size:
@@ -43,6 +45,7 @@ ops:
   amax_backward:
     signature: "grad: Tensor, input: Tensor, extreme: Tensor, nan_ties: bool"
     doc: The gradient of an extreme over the axes along which `grad` broadcasts.
+    fuses: recomputed
     serves: [amax, amin, amax_to_size, amin_to_size, max, min]
     dtypes: [floats]
     infer: infer_backward
@@ -59,6 +62,7 @@ ops:
       skus: [{backend: [numpy, kernel], planner: plan_index, bit_stable: true}]
     doc: The position of the first greatest element, along an axis or in all. NaN is greatest.
     traits: {greatest: true}
+    fuses: saved
     reference: torch.argmax
     sampler: references.reduce.long_axes
 
@@ -66,6 +70,7 @@ ops:
     <<: *index
     doc: The position of the first least element, along an axis or in all. NaN is least.
     traits: {greatest: false}
+    fuses: saved
     reference: torch.argmin
     sampler: references.reduce.ties
 
@@ -83,6 +88,7 @@ ops:
     batch: &max_batch
       - {when: "hasattr(dim, 'shape')", broadcasts: true}
       - {when: "not hasattr(dim, 'shape')", along: dim}
+    fuses: saved
     reference: torch.max
 
   min:
@@ -92,6 +98,7 @@ ops:
       of each pair.
     traits: {greatest: false}
     batch: *max_batch
+    fuses: saved
     reference: torch.min
 
   place_along_axis:

@@ -16,6 +16,7 @@ ops:
     gradient: gradient
     saved_gradient: second_order.saved:vector_norm
     autocast: {cuda: float32}
+    fuses: saved
     reference: torch.linalg.vector_norm
     samples: ["t(5, 72), 2, 1", "index(4, 9, 16).to(dtype), inf, 0", "t(3, 2001), 2.5"]
 

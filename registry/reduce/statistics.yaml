@@ -16,6 +16,7 @@ ops:
     traits: {root: false}
     saved_gradient: second_order.saved:variance
     batch: {when: type(dim) is not bool, along: dim}
+    fuses: saved
     reference: torch.var
 
   std:
@@ -24,6 +25,7 @@ ops:
     traits: {root: true}
     saved_gradient: second_order.saved:variance
     batch: {when: type(dim) is not bool, along: dim}
+    fuses: saved
     reference: torch.std
 
   logsumexp:
@@ -38,6 +40,7 @@ ops:
     saved_gradient: second_order.saved:logsumexp
     batch: {along: dim}
     autocast: {cuda: float32}
+    fuses: saved
     reference: torch.logsumexp
     samples: ["t(5, 24), 1", "t(3, 9001), 1", "t(700, 24), 0, True"]
 

@@ -14,6 +14,7 @@ ops:
     gradient: gradient
     batch: {at: dim, totals: sum}
     autocast: {cuda: float32}
+    fuses: saved
     reference: torch.sum
     sampler: references.reduce.long_axes
 
@@ -25,6 +26,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_mean}]
     gradient: mean_gradient
     batch: {at: dim, totals: mean}
+    fuses: saved
     reference: torch.mean
     samples: ["t(5, 72), 1", "t(700, 24), 0, True", "t(3, 5, dtype=torch.int32), dtype=dtype"]
 
@@ -35,6 +37,7 @@ ops:
     skus: *folded
     gradient: product_gradient
     autocast: float32
+    fuses: saved
     reference: torch.prod
     samples:
       - t(7, 6), 1
@@ -61,6 +64,7 @@ ops:
     gradient: gradient
     batch: {axes: "input size: ...", broadcasts: size, totals: sum}
     autocast: {cuda: float32}
+    fuses: saved
     reference: input.sum_to_size(size)
     opinfo: sum_to_size
     opinfo_call: "args[0], args[1] if len(args) == 2 else args[1:]"
@@ -94,6 +98,7 @@ ops:
     infer: infer_count
     skus: [{backend: [numpy, kernel], planner: plan_count, bit_stable: true}]
     batch: {at: dim, totals: sum}
+    fuses: saved
     reference: torch.count_nonzero
 
   any:
@@ -104,6 +109,7 @@ ops:
       upcast: false
     doc: Whether any element is not zero, over some axes or all. uint8 stays uint8.
     traits: {takes: sum}
+    fuses: saved
     reference: torch.any
     samples: ["t(40, 3) * (index(3, 40, 3) == 0), 1", "index(9001, 3, 9001) == 0, 1", "t(3, 4), ()"]
 
@@ -111,5 +117,6 @@ ops:
     <<: *truth
     doc: Whether no element is zero, over some axes or all. uint8 stays uint8.
     traits: {takes: product}
+    fuses: saved
     reference: torch.all
     samples: ["t(40, 3) * (index(3, 40, 3) != 0), 1", "index(900, 900, 32) != 0, 0", "t(3, 4), ()"]

@@ -14,6 +14,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_cat, strided_outputs: true, bit_stable: true}]
     gradient: cat_gradient
     batch: {along: dim}
+    fuses: recomputed
     reference: torch.cat
     samples:
       - "[t(3, 16), t(3, 0), t(3, 32), t(3, 48)], 1"
@@ -30,6 +31,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_stack, strided_outputs: true, bit_stable: true}]
     gradient: stack_gradient
     batch: {at: dim}
+    fuses: recomputed
     reference: torch.stack
     samples: ["[t(3, 16), t(3, 16)], 1", "[t(), t(), t()]", "[t(50, 50), t(50, 50)], -1"]
 
@@ -67,6 +69,7 @@ ops:
     batch: &pad_batch
       - {core: len(pad) // 2}
       - {when: "mode != 'constant'", axes: "n *"}
+    fuses: recomputed
     reference: torch.nn.functional.pad
     samples:
       - "t(2, 5, 13), (1, 2, 0, 3), value=1"

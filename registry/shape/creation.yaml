@@ -13,6 +13,7 @@ ops:
       - {backend: [numpy, kernel], planner: plan_full, strided_outputs: true, bit_stable: true}
     gradient: full_gradient
     scalar_gradients: fill_value
+    fuses: recomputed
     reference: torch.full
     opinfo: []
     samples: ["(3, 5), 2, dtype=dtype", "(), 1, dtype=dtype", "(0, 2), 1.5", "(300,), True"]
@@ -24,6 +25,7 @@ ops:
     traits: {fill_value: 0}
     infer: infer_full
     skus: *fill
+    fuses: recomputed
     reference: torch.zeros
     samples: &sizes ["(3, 50), dtype=dtype", "()", "7", "(2, 0)"]
 
@@ -34,6 +36,7 @@ ops:
     traits: {fill_value: 1}
     infer: infer_full
     skus: *fill
+    fuses: recomputed
     reference: torch.ones
     samples: *sizes
 
@@ -43,6 +46,7 @@ ops:
     dtypes: [bool, ints, floats, complex, fp8]
     infer: infer_eye
     skus: [{backend: [numpy, kernel], planner: plan_eye, strided_outputs: true, bit_stable: true}]
+    fuses: recomputed
     reference: torch.eye
     samples: ["5, 16, dtype=dtype", "3"]
 
@@ -55,6 +59,7 @@ ops:
     dtypes: [ints, floats]
     infer: infer_arange
     skus: [{backend: [numpy, kernel], planner: plan_arange, strided_outputs: true}]
+    fuses: recomputed
     reference: torch.arange
     samples:
       - 3, 100, 2, dtype=dtype

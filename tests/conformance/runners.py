@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import baracuda_core as bc
+from baracuda_core.api.core_front import CORE
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.gradients import differentiable_inputs
 
@@ -156,7 +157,7 @@ def jitted(op, sample, device):
     named = dict(zip(op.names, flat.filled(flat.tensors)))
     sizes = {}
     if (dynamic := op.entry.dynamic_size) and dynamic.is_open(named[dynamic.parameter]):
-        prepared = bc.core_front.CORE.prepared(op, [*named.values()], None)
+        prepared = CORE.prepared(op, [*named.values()], None)
         sizes = {dynamic.parameter: prepared[op.names.index(dynamic.parameter)]}
     written = [
         i for name in op.mutated(named) for i, owner in enumerate(flat.owners) if owner == name

@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
-import baracuda_torch as bt
 from baracuda_bench import running
 from baracuda_bench.workload import CHAINS, Case, all_workloads
 from baracuda_bench.workloads import chains
@@ -20,7 +19,6 @@ def small(*shape):
 
 @pytest.fixture(params=WORKLOADS, ids=lambda workload: workload.name)
 def case(request, monkeypatch):
-    monkeypatch.setattr(bt, "fuse", getattr(bt, "fuse", lambda function: function), raising=False)
     monkeypatch.setattr(chains, "randn", lambda *shape: torch.randn(small(*shape)).bfloat16())
     monkeypatch.setattr(
         chains, "randint", lambda _, rows, *rest: torch.randint(1024, (min(rows, 24), *rest))

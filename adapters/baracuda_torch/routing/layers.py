@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import baracuda_torch as bt
+from baracuda_torch import front
 from baracuda_torch.routing.calls import (
     REDUCTIONS,
     converted,
@@ -42,8 +43,9 @@ def _from_output(aten_name: str, formula: str) -> None:
     @translates(aten_name)
     def backward(grad_output: Tensor, output: Tensor) -> Any:
         decline_if(not output.is_floating_point() or output.dtype != grad_output.dtype)
-        operands, dtypes = [grad_output, output], (str(output.dtype).removeprefix("torch."),)
-        return results("apply_formula", formula, ("g", "y"), operands, dtypes, ())[0][0]
+        ops = front.TORCH.namespace(None)
+        g, y = ops.wrap(grad_output), ops.wrap(output)
+        return ops.map(formula, y.dtype, g=g, y=y).data
 
 
 _from_output("sigmoid_backward", "g * y * (1 - y)")

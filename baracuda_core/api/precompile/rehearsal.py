@@ -1,10 +1,11 @@
 """Calls on Specs: each is planned, nothing runs, and the kernels that it would launch are noted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from baracuda_core.api.core_front import CoreFront
+from baracuda_core.api.core_front import CORE, CoreFront
 from baracuda_core.api.front import Values
+from baracuda_core.api.pullback import vjp
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel, Launch
@@ -19,12 +20,25 @@ DEVICE = "cuda:0"
 
 
 class Rehearsal(CoreFront):
-    def __init__(self, backend: Backend, device: str = DEVICE) -> None:
+    def __init__(
+        self, backend: Backend, device: str = DEVICE, describe: Callable[[Any], Spec] = CORE.spec
+    ) -> None:
+        """`describe` reads any tensor that is no Spec."""
         super().__init__()
-        self.backend, self.device = backend, device
+        self.backend, self.device, self.describe = backend, device, describe
+        self.launches: list[str] = []  # by their short names, with the ops that libraries run
         self.kernels: dict[Kernel, None] = {}
         self.skus: set[tuple[Sku, dtypes.DType]] = set()
         self.unfinished: set[str] = set()  # ops whose plans stop at a library that needs the GPU
+
+    def spec(self, tensor: Any) -> Spec:
+        made = Spec.copied(tensor if isinstance(tensor, Spec) else self.describe(tensor))
+        made.device = (
+            self.device
+            if made.shape or made.device != "cpu" or not isinstance(tensor, Spec)
+            else made.device
+        )
+        return made
 
     def default_device(self) -> str:
         return self.device
@@ -43,12 +57,13 @@ class Rehearsal(CoreFront):
         self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
     ) -> list[Any]:
         def see(spec: Spec) -> Seen:
-            return Seen(Ref.copied(spec), False, getattr(spec, "same", ()))
+            return Seen(Ref.copied(self.spec(spec)), False, getattr(spec, "same", ()))
 
         blueprint = Blueprint(op, values, see, prefer, out, saved, backend=self.backend)
         for step in blueprint.builder.steps:
             if isinstance(step, Launch):
                 self.kernels[step.kernel] = None
+        self.launches += blueprint.assembly.launches()
         self.skus.update(blueprint.assembly.chosen)
         if blueprint.assembly.unfinished:
             self.unfinished.add(op.name)
@@ -60,7 +75,7 @@ class Rehearsal(CoreFront):
     ) -> None:
         self.call(op, values, prefer, None)
         if gradient and op.differentiable:
-            result, pullback = self.vjp(op, values, prefer)
+            result, pullback = vjp(self, op, values, prefer)
             outputs = [spec for spec in leaves(result) if spec.dtype.inexact]
             pullback(*(Spec(spec.shape, spec.dtype, None, spec.device) for spec in outputs))
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
-from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base import geometry
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
 
@@ -103,17 +103,6 @@ def window(causal: bool, sizes: tuple[int, ...], name: str = "window") -> tuple[
     if len(sizes) != 2 or min(sizes) < UNBOUNDED:
         raise ArgumentValueError(f"'{name}' is {sizes}; pass (left, right), with -1 for no bound")
     return sizes[0], 0 if causal else sizes[1]
-
-
-def require_broadcasts(name: str, tensor: Spec | None, shape: tuple[int, ...]) -> None:
-    if tensor and geometry.broadcast_shapes(scores=shape, **{name: tensor.shape}) != shape:
-        raise ArgumentValueError(f"'{name}' has shape {tensor.shape}, which exceeds {shape}")
-
-
-def require_indices(**tensors: Spec | None) -> None:
-    for name, tensor in tensors.items():
-        if tensor and tensor.dtype not in (dtypes.int32, dtypes.int64):
-            raise ArgumentTypeError(f"'{name}' is {tensor.dtype}; pass int32 or int64")
 
 
 def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:

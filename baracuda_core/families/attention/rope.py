@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base import dtypes
+from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.attention.problem import require_broadcasts, require_indices
+from baracuda_core.families import checks
 from baracuda_core.ir.operands import Exact, Position, Table
 from baracuda_core.schedules.formulas import elementwise
 from baracuda_core.schedules.rows import row_kernel
@@ -31,8 +32,8 @@ def infer(x: Spec, cos: Spec, sin: Spec, positions: Spec | None) -> Spec:
         )
     if cos.dtype.kind != "float" or sin.dtype is not cos.dtype:
         raise ArgumentTypeError(f"'cos' is {cos.dtype} and 'sin' {sin.dtype}; use one float dtype")
-    require_indices(positions=positions)
-    require_broadcasts("positions", positions, x.shape[:2])
+    checks.indices(positions=positions)
+    checks.broadcasts(x.shape[:2], positions=positions)
     require(positions or x.shape[1] <= cos.shape[0], "'cos' needs a row for each token of 'x'")
     if x.strides[3] != 1:
         return Spec(x.shape, x.dtype)
@@ -42,6 +43,50 @@ def infer(x: Spec, cos: Spec, sin: Spec, positions: Spec | None) -> Spec:
 def _copy_unrotated(p: Builder, x: Ref, output: Ref, rotated: int) -> None:
     if rotated < x.shape[3] and not output.coincides(x):
         p.copy(*(ref.narrow(3, rotated, x.shape[3] - rotated) for ref in (output, x)))
+
+
+def _plan_whole(
+    p: Builder,
+    x: Ref,
+    cos: Ref,
+    sin: Ref,
+    positions: Ref | None,
+    interleaved: bool,
+    output: Ref,
+    inverse: bool,
+) -> None:
+    """As one loop over both halves of a head, which can join a norm of it."""
+    half, fault = cos.shape[1], p.bad_index("positions")
+    if interleaved or 2 * half != x.shape[3]:
+        raise Refused("only whole heads in halves fuse")
+    own, target = (ref.reshape(*x.shape[:3], 2, half) for ref in (x, output))
+    across = own.strides[3]
+    other = own.view(
+        own.shape, geometry.replaced(own.strides, 3, -across), across * x.dtype.itemsize
+    )
+    values: dict[str, Any] = {
+        "at": positions and Exact(positions.reshape(*positions.shape, 1, 1, 1))
+    }
+    for name, table in ("c", cos), ("s", sin):
+        by_token = (
+            None if positions else table.narrow(0, 0, x.shape[1]).reshape(x.shape[1], 1, 1, half)
+        )
+        values[name] = by_token or Table(table, 0, fault, x.dtype.wide)
+    formula = """
+c, s = (c, s) if at is None else (c[at], s[at])
+x * c + other * (s if second != inverse else -s)"""
+    second = Position(own.shape, 3)
+    elementwise(
+        p,
+        formula,
+        target,
+        x.dtype.wide,
+        x=own,
+        other=other,
+        second=second,
+        inverse=inverse,
+        **values,
+    )
 
 
 def plan_by_formula(
@@ -55,6 +100,8 @@ def plan_by_formula(
     inverse: bool = False,
 ) -> None:
     half, fault = cos.shape[1], p.bad_index("positions")
+    if p.fusing:
+        return _plan_whole(p, x, cos, sin, positions, interleaved, output, inverse)
 
     def parts(ref: Ref) -> list[Ref]:
         pairs = ref.narrow(3, 0, 2 * half).reshape(
@@ -132,6 +179,8 @@ def plan(
     output: Ref,
     inverse: bool = False,
 ) -> None:
+    if p.fusing:
+        return _plan_whole(p, x, cos, sin, positions, interleaved, output, inverse)
     x = x if x.strides[3] == 1 else p.dense(x)
     rotation = Rotation(p, [x, output], cos, sin, positions, interleaved, inverse)
     rotation.launch("rope", [(x, heads(output))])

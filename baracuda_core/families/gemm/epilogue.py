@@ -10,8 +10,8 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import broadcast_strides
 from baracuda_core.base.spec import Number
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.ir import formula, to_cuda
 from baracuda_core.ir import operands as kinds
-from baracuda_core.ir import to_cuda
 from baracuda_core.schedules.formulas import elementwise
 
 Scalar = Ref | Number
@@ -99,14 +99,15 @@ class Epilogue(NamedTuple):
     def fused(self, p: Builder, output: Ref, compute: DType) -> tuple[str, str, list[Packed]]:
         """For `finish` in epilogue.cuh: a prelude that defines Formula, and the operands' types and
         arguments. `output` is a matrix with dense rows."""
-        (formula,), operands = kinds.settle([self.formula], compute, self.operands)
-        parameters = ["auto y_", *kinds.parameters(1, tuple(operands))]
-        apply = to_cuda.function("apply", formula, parameters, compute)
-        every = [kinds.Output(output, 0), *operands.values()]
+        operands, typed, statics = kinds.named(self.operands, compute)
+        results = formula.read(self.formula, (*typed, ("y", compute)), compute, statics)
+        *parameters, product = to_cuda.operands(len(operands) + 1, 1)
+        apply = to_cuda.function("apply", [product, *parameters], results)
+        every = [kinds.Output(output, 0), *operands]
         strides = [broadcast_strides(o.shape, o.strides, output.shape)[::-1] for o in every]
         accesses = ["kDense", *["kStrided"] * len(operands)]
         return (
-            f"{to_cuda.includes(formula)}struct Formula {{\n{apply}}};",
+            to_cuda.struct([apply], results),
             ", ".join(o.ctype(access, "Array<i64, 2>") for o, access in zip(every, accesses)),
             kinds.arguments(p, every, strides, "i64"),
         )

@@ -7,7 +7,6 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.families.map import traits
 from baracuda_core.schedules.formulas import elementwise
 
 # An activation -> its function in formula/definitions.py, and that function's `approximate`.
@@ -54,9 +53,11 @@ def plan(
     function, approximate = _GATES[activation]
     a, b = p.ops.linear(x, gate_weight, out=gate), p.ops.linear(x, up_weight, out=up)
     product = p.empty_like(a) if gate else a
-    statics = traits.dtype_statics(x.dtype)
+    narrow = x.dtype.wide is not x.dtype
     formula = f"{function}(a) * b"
-    elementwise(p, formula, [product], x.dtype.wide, statics, a=a, b=b, approximate=approximate)
+    elementwise(
+        p, formula, [product], x.dtype.wide, a=a, b=b, approximate=approximate, narrow=narrow
+    )
     if residual:
         p.ops.linear_residual(product, down_weight, None, residual, out=output)
     else:

@@ -70,7 +70,7 @@ def plan_rows(p: Builder, indices: list[Ref], shape: Shape, size: int, output: R
     fault = p.fault("the index {} is out of range")
     output = output if output.ndim else output.view((1,))
     formula = "; ".join([*lines, "row"])
-    elementwise(p, formula, output, dtypes.int64, (), alarm=Alarm(fault), **operands)
+    elementwise(p, formula, output, dtypes.int64, alarm=Alarm(fault), **operands)
 
 
 def count_masked(ops: Ops, indices: list[Value]) -> Any:

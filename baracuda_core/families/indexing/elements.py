@@ -58,6 +58,12 @@ def plan_gather(p: Builder, input: Ref, dim: int, index: Ref, output: Ref) -> No
 
 
 def gather_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Value) -> Any:
+    axis = geometry.axis(dim, input_spec.ndim)
+    if input_spec.ndim and index.shape == geometry.replaced(input_spec.shape, axis, 1):
+        # With one index a line, nothing is added twice, and a comparison fuses.
+        at = ops.arange(input_spec.shape[axis], device=grad.device)
+        at = at.reshape(at.size, *(1,) * (index.ndim - 1 - axis))
+        return ops.map("g if at == i else 0", grad.dtype, g=grad, at=at, i=index)
     return ops.scatter_add(filled(ops, input_spec, 0), dim, index, grad)
 
 

@@ -6,6 +6,8 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.indexing.lookup import THREADS, Lookup, walk
 from baracuda_core.ir.functions import Array
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.schedules.formulas import elementwise
 
 
 def gather(p: Builder, output: Ref, table: Ref, lookup: Lookup) -> None:
@@ -19,6 +21,10 @@ def gather(p: Builder, output: Ref, table: Ref, lookup: Lookup) -> None:
 
     if not output.size:
         return
+    if p.fusing and lookup.fault:
+        window = [table.shape[d] if d == lookup.dim else n for d, n in enumerate(output.shape)]
+        entries = Table(table.view(window, table.strides), lookup.dim, lookup.fault)
+        return elementwise(p, "x[i]", output, x=entries, i=Exact(lookup.indices))
     if p.on_host:
         p.host(on_host, output, table, lookup.indices)
         return

@@ -20,7 +20,7 @@ def require_mask(mask: Spec) -> None:
         raise ArgumentTypeError(f"'mask' is {mask.dtype}; it must be bool")
 
 
-def infer_fill(op: Op, arguments: dict[str, Any], mask: Spec, value: Spec | Number) -> Spec:
+def infer_fill(op: Op, arguments: dict[str, Any], mask: Spec, value: Spec | Number) -> Any:
     require_mask(mask)
     require(not value.shape, "'value' must be a number or a 0-d tensor")
     return entry.infer(op, arguments)

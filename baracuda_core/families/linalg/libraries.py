@@ -158,6 +158,8 @@ def solve_again(p: Builder, routine: str, *arguments: Any, status: Ref) -> None:
 
 
 class _Address(Operand):
+    dtype = dtypes.int64
+
     def __init__(self, ref: Ref) -> None:
         self.ref = ref
 

@@ -10,9 +10,9 @@ from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, req
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.paired_sums import paired_sums
 from baracuda_core.ir.operands import Exact, Table
-from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 # `own` is a sample's share of the mean's divisor.
 OWN_WEIGHT = """
@@ -107,9 +107,9 @@ class Targets(NamedTuple):
         if reduction == "none":
             elementwise(p, OWN_WEIGHT + loss, output.reshape(*self.samples), wide, **values)
         else:
-            finish = "first / second, second" if reduction == "mean" else "first, second"
-            term, axes = f"{OWN_WEIGHT}complex({loss}, own)", range(len(self.shape))
-            paired_sums(p, term, axes, [output, divisor], wide, finish, **values)
+            finish = "total[0] / total[1], total[1]" if reduction == "mean" else None
+            term, axes = f"{OWN_WEIGHT}({loss}), own", range(len(self.shape))
+            reduce(p, SUM, term, axes, [output, divisor], finish, wide, **values)
 
 
 def divisor_spec(reduction: str, dtype: DType) -> Spec | None:

@@ -14,7 +14,6 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
-from baracuda_core.families.paired_sums import paired_sums
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
@@ -35,8 +34,7 @@ def _products(
     shape = geometry.broadcast_shapes(a=a.shape, b=b.shape)
     axis = geometry.axis(dim, len(shape))
     aa, ab, bb = (ref or p.empty(_kept(shape, axis), wide) for ref in saved)
-    paired_sums(p, "complex(a * a, b * b)", [axis], [aa, bb], wide, a=a, b=b)
-    reduce(p, SUM, "a * b", [axis], ab, compute=wide, a=a, b=b)
+    reduce(p, SUM, "a * a, a * b, b * b", [axis], [aa, ab, bb], compute=wide, a=a, b=b)
     return dict(zip(_PRODUCTS, (aa, ab, bb)))
 
 

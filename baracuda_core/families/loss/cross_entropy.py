@@ -19,7 +19,6 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss import class_weights, classes
 from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
-from baracuda_core.families.paired_sums import paired_sums
 from baracuda_core.ir.operands import Position, Table
 from baracuda_core.ir.reducers import SUM, SUM_EXP
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -68,7 +67,7 @@ def _named(statistics: Ref) -> dict[str, Any]:
 def fits_rows(p: Builder, x: Ref, targets: Targets) -> bool:
     """Whether the row kernel can serve, with no copy of the logits."""
     in_rows = x.is_contiguous and prod(x.shape[2:]) == 1 and x.size > 0
-    return in_rows and not p.on_host and not targets.soft
+    return in_rows and not p.on_host and not p.fusing and not targets.soft
 
 
 def losses_by_rows(
@@ -96,12 +95,12 @@ def losses_in_passes(p: Builder, x: Ref, targets: Targets, losses: Ref, statisti
     reduce(p, SUM_EXP, "x", axes, [peak, log_total], finish="peak, log(total)", x=x)
     values = {"x": x, "peak": peak, "log_total": log_total, **targets.by_class()}
     if targets.soft:
-        term = f"q = {_SOFT_SHARE}; complex(q * {_SURPRISE}, q)"
-        paired_sums(p, term, axes, [losses, mass], wide, **values)
+        term = f"q = {_SOFT_SHARE}; q * {_SURPRISE}, q"
+        reduce(p, SUM, term, axes, [losses, mass], compute=wide, **values)
         return
     if targets.smoothing:
         spread = [p.empty_like(mass), p.empty_like(mass)]
-        paired_sums(p, f"complex({_WEIGHT} * {_SURPRISE}, {_WEIGHT})", axes, spread, wide, **values)
+        reduce(p, SUM, f"{_WEIGHT} * {_SURPRISE}, {_WEIGHT}", axes, spread, compute=wide, **values)
         values.update(spread=spread[0], spread_mass=spread[1])
     formula = f"""{OWN_WEIGHT}
 loss = own * (log_total - (x[t] - peak)) if kept else 0

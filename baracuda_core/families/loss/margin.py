@@ -18,10 +18,10 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss.class_weights import sums_by_class
 from baracuda_core.families.loss.classes import check_indices, check_weight
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
-from baracuda_core.families.paired_sums import paired_sums
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.ir.operands import Exact, Position, Table
-from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _THREADS = 128
 
@@ -77,7 +77,7 @@ counts = (z > 0 and c != t) or not known
 loss = k * (z * z if squared else z) if counts else 0
 slope = (2 * k * z if squared else k) if counts else 0
 """
-    paired_sums(p, f"{shared}complex(loss, slope)", [1], [losses, pull], wide, **values)
+    reduce(p, SUM, f"{shared}loss, slope", [1], [losses, pull], compute=wide, **values)
     elementwise(p, f"{shared}-pull if c == t else slope", [slopes], wide, pull=pull, **values)
     write_loss(p, "x", losses.shape, reduction_of(arguments), output, x=losses)
 

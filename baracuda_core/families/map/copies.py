@@ -23,6 +23,9 @@ def infer_contiguous(input: Spec) -> Spec:
 
 
 def plan(p: Builder, input: Ref, output: Ref) -> None:
+    if p.fusing:  # where a conversion is the one thing that rounds
+        formula = "x" if input.dtype is output.dtype else f"{output.dtype.name}(x)"
+        return elementwise(p, formula, output, input.dtype.wide, x=input)
     if input.dtype is output.dtype:
         # Moving bits keeps NaN payloads, and lets all dtypes of one size share a kernel.
         raw = dtypes.UINT_OF_SIZE.get(input.dtype.itemsize, input.dtype)

@@ -23,8 +23,8 @@ def _halves(whole: Ref, dim: int) -> list[Ref]:
 
 def _plan(p: Builder, text: str, outputs: list[Ref], whole: Ref, dim: int, **more: Any) -> None:
     a, b = _halves(whole, dim)
-    statics = traits.dtype_statics(whole.dtype)
-    elementwise(p, text, outputs, whole.dtype.wide, statics, a=a, b=b, **more)
+    narrow = whole.dtype.wide is not whole.dtype
+    elementwise(p, text, outputs, whole.dtype.wide, narrow=narrow, a=a, b=b, **more)
 
 
 def infer(op: Op, arguments: dict[str, Any], dim: int) -> Spec:

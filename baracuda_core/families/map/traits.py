@@ -1,19 +1,24 @@
 """What a formula op's traits make of one call. docs/adding-an-op.md lists them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from functools import cache, lru_cache
+from typing import Any
 
-from baracuda_core.base import dtypes
+from baracuda_core import catalog
+from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
+from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import constant
-from baracuda_core.ir.parse import Statics
-
-if TYPE_CHECKING:
-    from baracuda_core.catalog.op import Op
+from baracuda_core.ir import nodes
+from baracuda_core.ir.formula import ROW_LENGTH, Definition, Reader, Statics, Typed, scope_of
+from baracuda_core.ir.functions import is_function
+from baracuda_core.ir.nodes import Node, Nodes
 
 Arguments = Mapping[str, Any]
+_BUILTINS = {"__builtins__": {f.__name__: f for f in (int, len, max, range)}}
 _LARGEST = {
     dtypes.float16: (2 - 2.0**-10) * 2.0**15,
     dtypes.bfloat16: (2 - 2.0**-7) * 2.0**127,
@@ -22,67 +27,121 @@ _LARGEST = {
 }
 
 
-def _holds(condition: str, scope: Arguments) -> bool:
-    return bool(eval(condition, {"__builtins__": {}}, scope))
+@cache
+def _compiled(expression: str) -> Any:
+    return compile(expression, "<entry>", "eval")
 
 
-def _result_rules(op: "Op") -> list[str]:
+def _evaluated(expression: str, scope: Arguments) -> Any:
+    return eval(_compiled(expression), _BUILTINS, scope)
+
+
+def _result_rules(op: Op) -> list[str]:
     rules = op.traits.get("result", [])
     return [rules] if isinstance(rules, str) else list(rules)
 
 
-def common_dtype(op: "Op", arguments: Arguments) -> DType:
+def common_dtype(op: Op, arguments: Arguments) -> DType:
     values = (arguments[name] for name in op.traits.get("promotes", op.operands))
-    common = dtypes.result_type(
+    common: DType = arguments.get("dtype") or dtypes.result_type(
         value if value is None or isinstance(value, Spec) else constant(value) for value in values
     )
     rules = _result_rules(op)
     if "float" in rules and not common.inexact:
-        exact = _holds(op.traits.get("keeps_integers_if", "False"), arguments)
+        exact = _evaluated(op.traits.get("keeps_integers_if", "False"), arguments)
         return common if exact else dtypes.float32
     return dtypes.int64 if "number" in rules and common == "bool" else common
 
 
-def result_dtype(op: "Op", common: DType) -> DType:
-    by_rule = {"bool": dtypes.bool_, "real": common.real, "complex": common.complex}
-    return next((by_rule[rule] for rule in _result_rules(op) if rule in by_rule), common)
+def result_dtype(op: Op, common: DType) -> DType:
+    for rule in _result_rules(op):
+        if found := {"bool": dtypes.bool_, "real": common.real, "complex": common.complex}.get(
+            rule
+        ):
+            return found
+    return common
 
 
-def check(op: "Op", arguments: Arguments, common: DType) -> None:
+def check(op: Op, arguments: Arguments, common: DType) -> None:
     scope = {**arguments, "kind": common.kind}
     for trait, error in (("checks", ArgumentValueError), ("type_checks", ArgumentTypeError)):
         for condition, message in op.traits.get(trait, {}).items():
-            if not _holds(condition, scope):
+            if not _evaluated(condition, scope):
                 raise error(message.format_map(scope))
 
 
-def kernel_arguments(op: "Op", arguments: Arguments) -> dict[str, Any]:
-    """A static float is among them, so that a new value takes a new plan but no new kernel."""
-    return {
-        name: value
-        for name, value in arguments.items()
-        if value is not None and (name in op.dynamic or type(value) is float)
-    }
+def row_axes(op: Op, arguments: Arguments, rank: int) -> Shape:
+    """In rising order. A 0-d tensor's row is one element, along an axis before its first."""
+    if not op.entry.row:
+        return ()
+    axes = _evaluated(op.entry.row, arguments)
+    found = geometry.axes([axes] if isinstance(axes, int) else axes, rank)
+    return tuple(sorted(d - max(rank, 1) for d in found))
 
 
 def dtype_statics(common: DType) -> Statics:
-    largest = _LARGEST.get(common)
-    return ("promoted", common.name), ("narrow", common.wide is not common), ("largest", largest)
+    narrow, epsilon = common.wide is not common, common.inexact and common.wide.eps
+    found = {"narrow": narrow, "largest": _LARGEST.get(common), "epsilon": epsilon}
+    return ("promoted", common.name), *found.items()
 
 
-def statics(op: "Op", arguments: Arguments, common: DType) -> Statics:
-    passed = kernel_arguments(op, arguments)
-    numbers = tuple(name for name, value in passed.items() if not isinstance(value, Spec))
-    compiled = ((name, value) for name, value in arguments.items() if name not in passed)
-    return *dtype_statics(common), ("numbers", numbers), *compiled
+def _defined(name: str) -> Definition | None:
+    """Any formula op may be called in another's formula."""
+    if is_function(name) or name not in catalog.names() or not (op := catalog.find(name)).formula:
+        return None
+    return Definition(op.formula, lambda *a, **k: dict(zip(op.names, op.arguments(*a, **k))))
 
 
-def preamble(op: "Op", arguments: Arguments, common: DType) -> str:
-    """What goes before a formula: PyTorch compares in the promoted dtype, however narrow."""
-    if not op.traits.get("rounds_operands") or common.wide is common:
-        return ""
-    return "".join(
-        f"{name} = cast(promoted({name}))\n"
-        for name, value in kernel_arguments(op, arguments).items()
-        if not (isinstance(value, Spec) and value.dtype is common)
-    )
+class Call:
+    """`values` are the operands of its nodes: tensors and numbers, with any row's length last.
+
+    A static float is among them, so that a new value takes a new plan but no new kernel.
+    """
+
+    def __init__(self, op: Op, arguments: Arguments, compute: DType | None = None) -> None:
+        self.op, self.common = op, (common := common_dtype(op, arguments))
+        self.compute = compute or common.wide
+        self.values: dict[str, Any] = {}
+        typed, statics, rounded, numbers = [], [], [], []
+        promotes = op.traits.get("promotes", op.operands)
+        rounds = op.traits.get("rounds_operands") and common.wide is not common
+        for name, value in arguments.items():
+            if value is None or not (name in op.dynamic or type(value) is float):
+                statics.append((name, None if type(value) is tuple else value))
+                continue
+            like = value if isinstance(value, Spec) else constant(value)
+            own = name in op.operands and name not in promotes
+            self.values[name] = value
+            typed.append((name, like.dtype.wide if own else self.compute))
+            rounded += (
+                [name] if rounds and not own and (like.weak or like.dtype is not common) else []
+            )
+            numbers += [name] if like.weak else []
+        self.typed, self.rounded = (*typed,), (*rounded,)
+        self.statics = (*statics, ("numbers", (*numbers,)))
+        shapes = {name: x.shape for name, x in self.values.items() if isinstance(x, Spec)}
+        self.shape = geometry.broadcast_shapes(**shapes)
+        self.row = row_axes(op, arguments, len(self.shape))
+        if self.row:
+            self.values[ROW_LENGTH] = geometry.length_along(self.shape or (1,), self.row)
+            self.typed += ((ROW_LENGTH, self.compute.real),)
+
+    @property
+    def key(self) -> tuple[Op, Typed, Statics, tuple[str, ...], DType, DType]:
+        """All that its nodes depend on."""
+        return self.op, self.typed, self.statics, self.rounded, self.common, self.compute
+
+
+def reader(key: Any, **more: Node) -> Reader:
+    _, typed, statics, rounded, common, compute = key
+    scope = scope_of(typed, dtype_statics(common) + statics) | more
+    # PyTorch compares in the promoted dtype, however narrow.
+    scope.update((name, nodes.cast(nodes.cast(scope[name], common), compute)) for name in rounded)
+    return Reader(scope, compute, _defined)
+
+
+@lru_cache(maxsize=4096)
+def results(key: Any) -> Nodes:
+    """The outputs, then the variables that the entry saves."""
+    formula = reader(key)
+    return *formula.results(key[0].formula), *(formula.scope[name] for name in key[0].entry.saved)

@@ -10,23 +10,21 @@ from math import prod
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.layout import index_type
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
-from baracuda_core.families.norm.kernel import by_channel, check_parameters, normalize_rows
-from baracuda_core.families.paired_sums import paired_sums
+from baracuda_core.families import checks
 from baracuda_core.ir.reducers import MOMENTS, SUM
-from baracuda_core.schedules.formulas import elementwise, reduce
-from baracuda_core.schedules.rows import as_rows
+from baracuda_core.schedules.formulas import along, elementwise, reduce
 
 _RUNNING = ("running_mean", "running_var")
 
 
 def _results(input: Spec, arguments: dict[str, Any], samples: int, groups: int) -> list[Spec]:
     parameters = {name: arguments.get(name) for name in (*_RUNNING, "weight", "bias")}
-    check_parameters(input, input.shape[:2][-1:], parameters)
+    checks.shape(input.shape[:2][-1:], **parameters)
+    checks.kind(input.dtype.kind, **parameters)
     return [input.like(), *(Spec((samples, groups), input.dtype.wide) for _ in range(2))]
 
 
@@ -100,13 +98,18 @@ def plan_rows(
     if arguments.get("running_mean") or not input.size or not outputs[0].is_contiguous:
         raise Refused("it tracks no running statistics, and needs each group to be one dense run")
     groups = arguments.get("num_groups", input.shape[1])
-    shape = (input.shape[0] * groups, input.size // (input.shape[0] * groups))
-    if index_type(shape[1:]) != "i32":
-        raise Refused("a group is too long")
-    x, y = (as_rows(p, ref.reshape(*shape)) for ref in (input, outputs[0]))
-    parameters = arguments["weight"], arguments["bias"]
-    affine = by_channel(p, x, *parameters, groups, input.shape[1] // groups)
-    normalize_rows(p, "Standardized", x, y, affine, eps, *outputs[1:])
+    shape = input.shape[0], groups, input.shape[1] // groups, prod(input.shape[2:])
+    w, b = (ref and ref.reshape(*shape[1:3], 1) for ref in map(arguments.get, ("weight", "bias")))
+    formula = """
+mean, variance = moments(x)
+rstd = rsqrt(variance + eps)
+y = (x - mean) * (rstd if w is None else rstd * w)
+y if b is None else y + b, mean, rstd"""
+    results = [
+        outputs[0].reshape(*shape),
+        *(r and r.reshape(*shape[:2], 1, 1) for r in outputs[1:]),
+    ]
+    along(p, formula, (2, 3), results, input.dtype.wide, x=input.reshape(*shape), w=w, b=b, eps=eps)
 
 
 def _measure(p: Builder, channels: Channels, mean: Ref, variance: Ref) -> None:
@@ -121,10 +124,9 @@ def _measure(p: Builder, channels: Channels, mean: Ref, variance: Ref) -> None:
 def _track(p: Builder, channels: Channels, mean: Ref, variance: Ref, arguments: Any) -> None:
     """Blends the mean over the samples, with the variance unbiased, into the running statistics."""
     m, v = (channels.parameter(arguments[name]) for name in _RUNNING)
-    if (samples := channels.shape[0]) > 1:
+    if channels.shape[0] > 1:
         means = [p.empty((1, *channels.shape[1:]), channels.wide) for _ in range(2)]
-        finish, values = "first / n, second / n", {"a": mean, "b": variance, "n": samples}
-        paired_sums(p, "complex(a, b)", [0], means, channels.wide, finish, **values)
+        along(p, "mean(a), mean(b)", [0], means, channels.wide, a=mean, b=variance)
         mean, variance = means
     formula = "m + k * (mean - m), v + k * (variance * n / (n - 1) - v)"
     values = {"m": m, "v": v, "k": arguments["momentum"], "n": channels.count}

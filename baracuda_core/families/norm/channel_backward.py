@@ -13,10 +13,14 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.norm.channel import Channels
-from baracuda_core.families.norm.layer import per_row
-from baracuda_core.families.norm.layer_backward import eps_gradient
-from baracuda_core.families.paired_sums import paired_sums
-from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+
+STANDARDIZED = "h = (x - m) * r; g = dy if w is None else dy * w"
+
+
+def per_group(statistic: Value) -> Value:
+    return statistic.reshape(*statistic.shape, 1, 1)
 
 
 def by_group(x: Value, statistic: Value) -> tuple[Value, tuple[int, ...]]:
@@ -42,8 +46,14 @@ def gradient(
     found = {"input": dx, "weight": dw, "bias": db}
     if "eps" in needs:
         (x, _), (dy, _) = by_group(input, mean), by_group(grad, mean)
-        w = weight and weight.reshape(*x.shape[1:3], 1)
-        found["eps"] = eps_gradient(ops, dy=dy, x=x, m=per_row(mean, x), r=per_row(rstd, x), w=w)
+        values = {
+            "m": per_group(mean),
+            "r": per_group(rstd),
+            "w": weight and weight.reshape(*x.shape[1:3], 1),
+        }
+        found["eps"] = ops.map(
+            f"{STANDARDIZED}; -0.5 * r * r * h * g", rstd.dtype, dy=dy, x=x, **values
+        )
     if not measured and ("running_mean" in needs or "running_var" in needs):
         formula = "s = r if w is None else r * w; -s * db, -0.5 * s * r * dw"
         made = ops.map(formula, [rstd.dtype] * 2, r=rstd, w=weight, dw=dw, db=db)
@@ -78,16 +88,14 @@ def plan(
 
     one_sample = channels.shape[0] == 1
     a, b = (channels.parameter(ref) if one_sample else channels.empty() for ref in (db, dw))
-    paired_sums(p, "complex(dy, dy * ((x - m) * r))", channels.axes, [a, b], wide, **data)
+    reduce(p, SUM, "dy, dy * ((x - m) * r)", channels.axes, [a, b], compute=wide, **data)
     if not one_sample:
-        paired_sums(p, "complex(a, b)", [0], [db, dw], wide, a=a, b=b)
+        reduce(p, SUM, "a, b", [0], [db, dw], a=a, b=b)
 
     sums: dict[str, Any] = {"a": a, "b": b, "w": w}
     if channels.grouped:
         a, b = channels.statistic(), channels.statistic()
-        paired_sums(
-            p, "k = 1 if w is None else w; complex(k * a, k * b)", [2], [a, b], wide, **sums
-        )
+        reduce(p, SUM, "k = 1 if w is None else w; k * a, k * b", [2], [a, b], compute=wide, **sums)
         sums.update(a=a, b=b)
     scale, level, slope = (channels.empty() for _ in range(3))
     formula = """

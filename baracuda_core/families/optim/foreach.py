@@ -1,6 +1,5 @@
 """Plans one formula over lists of tensors, on either backend."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +17,10 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.families.uniform import Uniform, uniform
-from baracuda_core.ir import to_cuda, to_numpy
+from baracuda_core.ir import formula, nodes, to_cuda, to_numpy
+from baracuda_core.ir.formula import Statics, split_statics
 from baracuda_core.ir.functions import cast
-from baracuda_core.ir.parse import Formula, Statics, parse, split_statics
+from baracuda_core.ir.nodes import Nodes
 
 _SOURCE = "optim/foreach.cu"
 _THREADS = 256
@@ -47,16 +47,18 @@ class _Job:
     def member(self, number: int) -> dict[str, Ref]:
         return {name: refs[number] for name, refs in self.lists.items()}
 
-    def formula(self, member: Mapping[str, Ref]) -> Formula:
-        return _parsed(self.text, self.statics, next(iter(member.values())).dtype)
+    def formula(self, member: Mapping[str, Ref]) -> Nodes:
+        """Over the lists, then the uniforms."""
+        compute, stored = widest(member.values()), next(iter(member.values())).dtype
+        typed = tuple((name, self.seen_as(name, compute)) for name in (*member, *self.uniforms))
+        return formula.read(self.text, typed, compute, (*self.statics, ("promoted", stored.name)))
 
     def seen_as(self, name: str, compute: DType) -> DType:
         return dtypes.float64 if name in self.precise else compute
 
 
-def _parsed(text: str, statics: Statics, stored: DType) -> Formula:
-    rounding = re.sub(r"\bstored\((\w+)\)", rf"cast({stored.name}(\1))", text)
-    return parse(rounding, (("kind", "float"), *statics))
+def _read(results: Nodes, names: Collection[str]) -> set[str]:
+    return {name for k, name in enumerate(names) if k in nodes.compacted(results)[1]}
 
 
 def foreach(
@@ -73,14 +75,15 @@ def foreach(
 
     A value is a list of tensors, a number, a 0-d tensor, or a vector with an entry for each
     position of the lists. None and bools are compiled in. Arithmetic is in float32 unless a tensor
-    is float64, or a number is named in `precise`. `stored(name)` is a value rounded to the dtype of
+    is float64, or a number is named in `precise`. `promoted(x)` is a value rounded to the dtype of
     the first list's tensor. Returns the `sums` of each position, a row each.
     """
     statics, dynamic = split_statics(values)
     written = [name for name in writes if name in dynamic]
     expressions = "".join(f"({text}), " for text in (*sums, *map(writes.get, written)))
     text = f"{statements.strip()}\n{expressions}"
-    read = _parsed(text, statics, dtypes.float32).names
+    typed, probe = tuple((name, dtypes.float32) for name in dynamic), ("promoted", "float32")
+    read = _read(formula.read(text, typed, dtypes.float32, (*statics, probe)), dynamic)
     used = {n: v for n, v in dynamic.items() if n in read or n in written}
     lists = {n: v for n, v in used.items() if type(v) is list}
     count = len(next(iter(lists.values())))
@@ -117,7 +120,7 @@ def _run_on_host(job: _Job, count: int, frame: Frame) -> None:
         arrays = {name: np.array(cast(frame.value(ref), compute)) for name, ref in member.items()}
         for name, value in uniforms.items():
             arrays[name] = cast(value[i] if np.ndim(value) else value, job.seen_as(name, compute))
-        results = to_numpy.evaluate(job.formula(member), arrays, compute)
+        results = to_numpy.evaluate(job.formula(member), [*arrays.values()])
         for name, k in job.results.items():
             np.copyto(frame.value(member[name]), cast(results[k], member[name].dtype))
         for k in range(job.sums):
@@ -149,9 +152,10 @@ def _plan_kernels(p: Builder, job: _Job, count: int) -> None:
 
 def _launch(p: Builder, job: _Job, members: list[tuple[int, list[Ref]]], capacity: int) -> None:
     typical = dict(zip(job.lists, members[0][1]))
-    compute, formula = widest(typical.values()), job.formula(typical)
+    compute, results = widest(typical.values()), job.formula(typical)
+    names = _read(results, typical)
     vec = VECTOR_BYTES // max(ref.dtype.itemsize for ref in typical.values())
-    read = sum(ref.dtype.itemsize for name, ref in typical.items() if name in formula.names)
+    read = sum(ref.dtype.itemsize for name, ref in typical.items() if name in names)
     unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * read), 4)
     if all(refs[0].size == 1 for _, refs in members):
         vec = unroll = 1  # counters, whose formulas are slow to compile
@@ -168,21 +172,19 @@ def _launch(p: Builder, job: _Job, members: list[tuple[int, list[Ref]]], capacit
     roster_type = f"Roster<{len(typical)}, {capacity}>"
 
     lists = ", ".join(
-        f"List<{ref.dtype.ctype}, {slot}, {int(name in formula.names)}, "
-        f"{job.results.get(name, -1)}>"
+        f"List<{ref.dtype.ctype}, {slot}, {int(name in names)}, {job.results.get(name, -1)}>"
         for slot, (name, ref) in enumerate(typical.items())
     )
     uniforms = [
         uniform(job.skip, dtypes.bool_),
         *(uniform(value, job.seen_as(name, compute)) for name, value in job.uniforms.items()),
     ]
-    parameters = [f"auto {to_cuda.variable(name)}" for name in (*typical, *job.uniforms)]
-    apply = to_cuda.function("apply", formula, parameters, compute)
+    apply = to_cuda.function("apply", to_cuda.operands(len(typical) + len(job.uniforms)), results)
     kernel = Kernel(
         _SOURCE,
         f"for_each<Update<Formula, {compute.ctype}, {job.sums}, {lists}>, {vec}, {unroll}, "
         f"{roster_type}, {', '.join(ctype for ctype, _ in uniforms)}>",
-        f"{to_cuda.includes(formula)}struct Formula {{\n{apply}}};",
+        to_cuda.struct([apply], results),
     )
     partials = job.totals and p.empty((blocks, job.sums), compute)
     p.launch(kernel, blocks, _THREADS, roster, partials, *(argument for _, argument in uniforms))

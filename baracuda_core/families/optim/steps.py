@@ -14,7 +14,7 @@ from baracuda_core.families.optim.foreach import foreach, widest
 # Every rule starts from these. A formula knows a list by the name of the op's parameter.
 _START = """
 w = params if master_params is None else master_params
-w = params if follow_params and master_params is not None and stored(w) != params else w
+w = params if follow_params and master_params is not None and promoted(w) != params else w
 g = grads if grad_scale is None else grads * (1 / grad_scale)
 g = -g if maximize else g
 """

@@ -10,7 +10,7 @@ from baracuda_core.families.pool.job import Job
 from baracuda_core.families.pool.windows import Axis
 from baracuda_core.ir import to_numpy
 from baracuda_core.ir.functions import Array, cast
-from baracuda_core.ir.parse import parse
+from baracuda_core.schedules.formulas import read_over
 
 
 def _inside(axis: Axis, taps: Array, margin: int = 0) -> Array:
@@ -71,8 +71,8 @@ def forward(
     *position_outputs: Array | None,
 ) -> None:
     def evaluate(text: str, **operands: Array) -> Array:
-        (result,) = to_numpy.evaluate(parse(text), {"p": job.order, **operands}, wide)
-        return cast(result, wide)
+        results = read_over(" ".join(["p", *operands]), text, wide)
+        return cast(to_numpy.evaluate(results, [job.order, *operands.values()])[0], wide)
 
     terms = evaluate(job.term, x=cast(input, wide))
     if job.maximum:

@@ -12,7 +12,7 @@ from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.pool.job import Job
 from baracuda_core.families.pool.windows import MAX_PACK, SAMPLE_LIMIT, Axis, simplified
-from baracuda_core.schedules.reduce import plain_functor
+from baracuda_core.schedules.formulas import functions
 
 _SOURCE = "pool/pool.cu"
 _THREADS = 256
@@ -134,7 +134,7 @@ def forward(
     types = f"{input.dtype.ctype}, {taken.dtype.ctype if taken else 'u8'}"
     launch.add(
         f"pool<Formula, {kind}, {{grid}}, {load}, {types}, {{windows}}>",
-        plain_functor(job.term, job.finish, "value", wide),
+        functions(wide, apply=("x p", job.term), finish=("value p", job.finish)),
         vec,
         samples,
         *(input, output, indices, taken, number(job.padding_value, wide), number(job.order, wide)),

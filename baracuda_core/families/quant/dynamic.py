@@ -10,16 +10,13 @@ from baracuda_core.base.dtypes import GROUPS, DType, float32, int32, uint8, uint
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.gemm.checks import require_dtype
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.quant.codes import Codes
 from baracuda_core.families.quant.grouping import Grouping, grouping
-from baracuda_core.ir import to_cuda
 from baracuda_core.ir.operands import Exact, Position
-from baracuda_core.ir.parse import parse
 from baracuda_core.ir.reducers import AMAX, AMIN
-from baracuda_core.schedules.formulas import elementwise
-from baracuda_core.schedules.reduce import reduce
+from baracuda_core.schedules.formulas import elementwise, functions, reduce
 from baracuda_core.schedules.rows import as_rows, matrix, row_layout
 
 _LEAST_SCALE = 2.0**-126  # the least normal float32, so that zeros have a finite reciprocal
@@ -62,16 +59,8 @@ def _plan_rows(
     p: Builder, rule: _Rule, rows: Ref, codes: Ref, scales: Ref, zeros: Ref, bits: int
 ) -> None:
     """One pass, for `rows` from `as_rows` and dense results."""
-    includes, functions = [], ""
-    for name, text, names in (
-        ("choose", rule.choose, ("least", "greatest")),
-        ("encode", rule.encode, ("x", "scale", "zero")),
-    ):
-        formula = parse(text, (("kind", "float"),), names)
-        includes.append(formula)
-        parameters = [f"f32 {to_cuda.variable(known)}" for known in names]
-        functions += to_cuda.function(name, formula, parameters, float32)
-    prelude = f"{to_cuda.includes(*includes)}struct Rule {{\n{functions}}};"
+    members = {"choose": ("least greatest", rule.choose), "encode": ("x scale zero", rule.encode)}
+    prelude = functions(float32, "Rule", **members)
     layout, count = row_layout(p, rows), rows.shape[0]
     types = ", ".join(ref.dtype.ctype for ref in (rows, codes, zeros))
     layout.launch(
@@ -164,7 +153,7 @@ def plan_kv(p: Builder, input: Ref, group_size: int, codes: Ref, scales: Ref, of
 
 
 def infer_kv_values(codes: Spec, scales: Spec, offsets: Spec, dtype: DType) -> Spec:
-    require_dtype(GROUPS["floats"], scales=scales, offsets=offsets, dtype=dtype)
+    checks.dtype(*GROUPS["floats"], scales=scales, offsets=offsets, dtype=dtype)
     require(codes.ndim, "'codes' is 0-d; its last axis must hold the pairs")
     *tokens, pairs = codes.shape
     shapes = [(*tokens, 2 * pairs // size) for size in _KV_GROUPS if 2 * pairs % size == 0]

@@ -15,8 +15,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.reduce.norms import Norm, norm_of_order
 from baracuda_core.ir.operands import Exact, Position, Table
 from baracuda_core.ir.reducers import SUM
-from baracuda_core.schedules.formulas import elementwise, reduce
-from baracuda_core.schedules.reduce import plain_functor
+from baracuda_core.schedules.formulas import elementwise, functions, reduce
 
 _MODES = (
     "use_mm_for_euclid_dist_if_necessary",
@@ -61,7 +60,7 @@ def _plan_tiles(p: Builder, norm: Norm, order: float, x1: Ref, x2: Ref, output: 
     *batch, rows, columns = output.shape
     wide, length = output.dtype.wide, x1.shape[-1]
     a, b = (p.dense(x.broadcast_to((*batch, *x.shape[-2:]))) for x in (x1, x2))
-    prelude = plain_functor(norm.term, norm.finish, "total", wide)
+    prelude = functions(wide, apply=("x p", norm.term), finish=("total p", norm.finish))
     name = f"distances<Formula, {norm.reducer.ctype}<{wide.ctype}>, {output.dtype.ctype}>"
     tiles = ceil_div(columns, _TILE), ceil_div(rows, _TILE), output.size // (rows * columns)
     p.launch(

@@ -9,7 +9,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.map.entry import broadcast_like
+from baracuda_core.families.map.applied import broadcast_like
 from baracuda_core.families.reduce.axes import (
     Dims,
     check_not_empty,

@@ -1,25 +1,11 @@
-"""The backward passes of softmax and its kin, cross_entropy, the gates and cdist, in plain ops."""
+"""The backward passes of cross_entropy, the gates and cdist, in plain ops."""
 
 from typing import Any
 
 from baracuda_core.base import geometry
-from baracuda_core.base.dtypes import DType
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.loss.classes import class_axis
 from baracuda_core.families.reduce.norms import norm_of_order
-from baracuda_core.families.softmax.softmax import axis_of
-
-
-def softmax(ops: Ops, grad: Value, result: Value, dim: int | None, of: str, dtype: DType) -> Any:
-    def total(term: str) -> Any:
-        terms = ops.map(term, result.dtype.wide, dy=grad, y=result)
-        return ops.sum(terms, axis_of(result, dim), True)
-
-    if of == "sparsemax":
-        mean = total("dy if y > 0 else 0") / total("y > 0")
-        return ops.map("dy - mean if y > 0 else 0", dtype, dy=grad, y=result, mean=mean)
-    term, formula = ("dy * y", "y * (dy - t)") if of == "softmax" else ("dy", "dy - exp(y) * t")
-    return ops.map(formula, dtype, dy=grad, y=result, t=total(term))
 
 
 def cross_entropy(

@@ -10,6 +10,7 @@ from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.families.shape.copy_many import copy_many
+from baracuda_core.families.shape.pieces import MOST_PIECES, join
 
 
 def _joins(tensor: Spec) -> bool:
@@ -58,7 +59,14 @@ def _pieces(whole: Value, tensors: Sequence[Spec], dim: int) -> list[Any]:
 
 
 def plan_cat(p: Builder, tensors: list[Ref], dim: int, output: Ref) -> None:
-    copy_many(p, [pair for pair in zip(_pieces(output, tensors, dim), tensors) if pair[0]])
+    pairs = [pair for pair in zip(_pieces(output, tensors, dim), tensors) if pair[0]]
+    if not p.fusing:
+        copy_many(p, pairs)
+    elif len(tensors) <= MOST_PIECES and len({tensor.shape for tensor in tensors}) == 1:
+        join(p, output, dim % output.ndim, dict(enumerate(tensors)))
+    else:
+        for pair in pairs:
+            p.copy(*pair)
 
 
 def cat_gradient(grad: Value, tensors_spec: list[Spec], dim: int) -> list[Value | None]:
@@ -77,6 +85,8 @@ def infer_stack(tensors: list[Spec], dim: int) -> Spec:
 
 
 def plan_stack(p: Builder, tensors: list[Ref], dim: int, output: Ref) -> None:
+    if p.fusing:
+        return plan_cat(p, [tensor.unsqueeze(dim) for tensor in tensors], dim, output)
     copy_many(p, [(output.select(dim, i), tensor) for i, tensor in enumerate(tensors)])
 
 

@@ -14,6 +14,7 @@ from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape import remap, words
+from baracuda_core.families.shape.pieces import join
 from baracuda_core.ir.functions import Array
 
 
@@ -58,6 +59,11 @@ def infer(input: Spec, pad: Shape, mode: str, value: float | None) -> Spec:
 
 def plan(p: Builder, input: Ref, pad: Shape, mode: str, value: float | None, output: Ref) -> None:
     pairs = _by_axis(pad, input.ndim)
+    padded = [d for d, pair in enumerate(pairs) if any(pair)]
+    if p.fusing and mode == "constant" and len(padded) == 1 and input.size:
+        (before, after), length = pairs[padded[0]], input.shape[padded[0]]
+        if min(before, after) >= 0 and before % length == after % length == 0:
+            return join(p, output, padded[0], {before // length: input}, value or 0)
     if mode == "circular":  # it wraps around what is kept
         for d, (before, after) in enumerate(pairs):
             input = input.narrow(d, max(-before, 0), _kept(input.shape[d], before, after))

@@ -8,7 +8,7 @@ from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.random.keys import check_key
-from baracuda_core.families.softmax.softmax import statistic
+from baracuda_core.ir.loops import kept_shape
 from baracuda_core.ir.operands import Exact, Position, RandomBits
 from baracuda_core.ir.reducers import MAX
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -39,7 +39,7 @@ def plan(
     if soft or not hard:
         soft = p.ops.softmax(noisy, dim, out=soft or (output if output.dtype is wide else None))
     if hard:
-        winner = statistic(p, logits, axis, dtypes.int64)
+        winner = p.empty(kept_shape(logits.shape, [axis]), dtypes.int64)
         reduce(p, MAX, "x", [axis], [None, winner], x=noisy)
         at = Position(logits.shape, axis if logits.ndim else None)
         elementwise(p, "cast(at == winner)", output, wide, at=at, winner=Exact(winner))
@@ -54,9 +54,10 @@ def gradient(
 
     tau's is -sum(dx * noisy), and as a row of dx sums to 0, log(soft) can stand for `noisy`.
     """
-    scaled = ops.map("g / tau", soft.dtype, g=grad, tau=tau)
     dtype = soft.dtype if "tau" in needs else grad.dtype
-    found = {"logits": ops.softmax_backward(scaled, soft, dim, "softmax", dtype)}
+    found = {
+        "logits": ops.along("y * (g - sum(g * y)) / tau", [dim], dtype, g=grad, y=soft, tau=tau)
+    }
     if "tau" in needs:
         found["tau"] = ops.map("0 if y == 0 else -dx * log(y)", dtype, dx=found["logits"], y=soft)
     return found

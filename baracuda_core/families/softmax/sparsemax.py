@@ -7,9 +7,20 @@ import numpy as np
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
-from baracuda_core.families.softmax.softmax import SOURCE
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.rows import as_rows, matrix, row_kernel, row_layout
+
+
+def infer(input: Spec, dim: int) -> Spec:
+    geometry.axis(dim, input.ndim)
+    return Spec(input.shape, input.dtype)
+
+
+def gradient(ops: Ops, grad: Value, output: Value, dim: int) -> Any:
+    formula = "dy - sum(dy if y > 0 else 0) / sum(cast(y > 0)) if y > 0 else 0 * y"
+    return ops.along(formula, [dim], output.dtype, dy=grad, y=output)
 
 
 def on_host(input: Array, dim: int) -> Any:
@@ -27,7 +38,7 @@ def plan(p: Builder, input: Ref, dim: int, output: Ref) -> None:
     written = target if target.is_contiguous else p.empty(target.shape, target.dtype)
     x, y = as_rows(p, source), as_rows(p, written)
     rows = row_layout(p, x)
-    kernel = row_kernel(SOURCE, "sparsemax", rows.ctype, x.dtype)
+    kernel = row_kernel("softmax/sparsemax.cu", "sparsemax", rows.ctype, x.dtype)
     rows.launch(p, kernel, x.shape[0], *x.shape, matrix(x), matrix(y))
     if written is not target:
         p.copy(target, written)

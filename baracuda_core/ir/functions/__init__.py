@@ -35,9 +35,25 @@ def lookup(name: str) -> tuple[str, Callable[..., Any]]:
     raise RegistryError(f"a formula calls {name}, which is no known function")
 
 
+def is_function(name: str) -> bool:
+    return any(
+        name in module.FUNCTIONS
+        for module in _modules()
+        if module.__name__.rpartition(".")[2] != "operators"
+    )
+
+
 def from_scipy(name: str) -> Callable[..., Any]:
     """Imported on first use, which a process that only launches kernels never reaches."""
     return lambda *arguments: getattr(import_module("scipy.special"), name)(*arguments)
+
+
+def scalar(value: complex, dtype: DType) -> Any:
+    """The Python number that a constant is in `dtype`."""
+    if dtype.kind in ("int", "uint") and isinstance(value, int):
+        value = np.uint64(value % 2**64).item()
+    with np.errstate(all="ignore"):
+        return cast(cast(value, dtype), dtype.wide).item()
 
 
 def cast(value: Any, dtype: DType) -> Array:

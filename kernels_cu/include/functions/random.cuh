@@ -107,7 +107,7 @@ struct Draws {
       return drawn;
     }
   }
-  BC_NO_STORE BC_NO_CONSTANT
+  BC_NO_STORE
 };
 
 }  // namespace bc

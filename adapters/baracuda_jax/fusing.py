@@ -1,0 +1,32 @@
+"""`fuse` on JAX arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from baracuda_core.api.fuse import Fused, fuse_with
+from baracuda_core.api.trace import Trace
+from baracuda_core.api.traced import NumpyTraced
+from baracuda_jax.front import JAX
+
+
+class _Trace(Trace):
+    traced_type = NumpyTraced
+    in_place = False
+
+    def device(self, asked: Any) -> str:
+        return super().device(None)  # XLA places the computation
+
+
+class _Fused(Fused):
+    front, trace_type = JAX, _Trace
+
+    def is_tensor(self, value: Any) -> bool:
+        """A key stays a key, for `jax.random` to split."""
+        if isinstance(value, jax.Array):
+            return not jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return super().is_tensor(value)
+
+
+fuse = fuse_with(_Fused)

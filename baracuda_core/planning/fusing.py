@@ -1,0 +1,64 @@
+"""Planning a composite as one graph: each call becomes loops if it can, or stays opaque."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.base.trees import leaves, map_leaves
+from baracuda_core.ir.loops import Loop
+from baracuda_core.ir.partition import Opaque, reads
+from baracuda_core.ir.stages import stages
+from baracuda_core.planning.flat import map_tree
+from baracuda_core.planning.inference import Inferred
+from baracuda_core.planning.sharing import Placed, first_overlap
+from baracuda_core.schedules.graph import Graph
+
+Write = Callable[[Inferred, list[Any]], None]  # adds the steps of a call, given its targets
+
+
+class Collector:
+    def __init__(self, p: Builder, buffers: Sequence[Ref], write: Write, chosen: list[Any]) -> None:
+        self.p, self.write, self.chosen, self.graph = p, write, chosen, Graph(p, buffers)
+        self.work: list[Loop | Opaque] = []
+
+    def add(self, call: Inferred, targets: list[Any], fresh: int) -> None:
+        """The call's own buffers are those from number `fresh` on."""
+        p, inputs = self.p, [ref for _, ref in call.tensors]
+        steps, chosen = len(p.steps), len(self.chosen)
+        if call.op.compares:
+            self.graph.rounded.update(ref.slot for ref in inputs)
+        try:
+            if not call.op.fuses:
+                raise Refused
+            self.write(call, targets)
+            self._require_single_assignment(p.steps[steps:], fresh, targets)
+            self.work += (stage for loop in p.steps[steps:] for stage in stages(loop, p.empty))
+        except Refused:
+            del self.chosen[chosen:]
+
+            def plan(place: Callable[[Ref], Ref]) -> None:
+                values = [
+                    map_tree(lambda x: place(x) if isinstance(x, Ref) else x, x)
+                    for x in call.arguments.values()
+                ]
+                self.write(Inferred(call.op, values), map_leaves(place, targets))
+
+            self.work.append(Opaque(inputs, [*leaves(targets)], plan))
+        del p.steps[steps:]
+
+    def _require_single_assignment(
+        self, loops: Sequence[Loop], fresh: int, targets: list[Any]
+    ) -> None:
+        written, own = defaultdict(list), {ref.slot for ref in leaves(targets)}
+        for loop in loops:
+            for ref in filter(None, (*reads(loop), *loop.targets)):
+                if ref.slot < 0 and ref.dtype is not self.graph.buffers[~ref.slot].dtype:
+                    raise Refused
+            for ref in loop.targets:
+                written[ref.slot].append(Placed(ref.offset, ref))
+        for slot, parts in written.items():
+            if (~slot < fresh and slot not in own) or (len(parts) > 1 and first_overlap(parts, [])):
+                raise Refused

@@ -1,0 +1,150 @@
+"""The ops namespace that writes a program. Each Value's data is its number."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.trees import leaves, map_leaves
+from baracuda_core.base.value import Value
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import RUNTIME, constant, is_symbolic
+from baracuda_core.planning import call_text
+from baracuda_core.planning.flat import Hole, map_tree
+from baracuda_core.planning.inference import Inferred, as_value
+from baracuda_core.planning.namespace import Namespace
+from baracuda_core.planning.program import Call, Numbers, Program
+
+T = TypeVar("T")
+_MOST_REMEMBERED = 16384
+_remembered: dict[Hashable, Any] = {}
+
+
+def remembered(key: Any, make: Callable[[], T]) -> T:
+    """A symbolic size has no hash, so what depends on one is made each time."""
+    try:
+        found: T = _remembered[key]
+    except TypeError:
+        return make()
+    except KeyError:
+        if len(_remembered) > _MOST_REMEMBERED:
+            _remembered.clear()
+        found = _remembered[key] = make()
+    return found
+
+
+def key_of(value: Any) -> Any:
+    if isinstance(value, Spec):
+        return value.shape, value.strides, value.dtype, value.device, value.weak
+    if isinstance(value, list | tuple):
+        return tuple(map(key_of, value))
+    return value if is_symbolic(value) else (type(value), value, value == 0 and repr(value))
+
+
+class Recorder(Namespace):
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.sources: dict[int, Any] = {}  # what each operand and size stands for
+        self.specs: list[Any] = []  # by number; a number or a size stands for itself
+        self.aliases: set[int] = set()  # views of operands
+        self._numbers: set[int] = set()  # Values that will be numbers when the program runs
+
+    def operand(self, spec: Spec, source: Any) -> Value:
+        self.sources[len(self.specs)] = source
+        return self._new(spec)
+
+    def number(self, value: Any, device: str, source: Any) -> Value:
+        """A runtime number as a 0-d tensor, so that nothing recorded depends on its value."""
+        made = self.operand(Spec((), constant(value).dtype, None, device), source)
+        made.weak = True
+        self._numbers.add(made.data)
+        return made
+
+    def is_given(self, number: int) -> bool:
+        return number in self.sources or number in self.aliases
+
+    def _new(self, spec: Spec) -> Value:
+        self.specs.append(value := as_value(spec, self, len(self.specs)))
+        return value
+
+    def _plain(self, value: Any) -> int:
+        self.sources[len(self.specs)] = value
+        self.specs.append(value)
+        return len(self.specs) - 1
+
+    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+        values = self._with_tensors(op, values) if self._numbers else values
+        operands: list[int] = []
+
+        def runtime(value: Any) -> Any:
+            if isinstance(value, Value):
+                operands.append(value.data)
+                return key_of(value)
+            if isinstance(value, list | tuple):
+                return tuple(map(runtime, value))
+            if value is not None and parameter.keying == RUNTIME:
+                operands.append(self._plain(value))
+                return type(value)
+            return key_of(value)
+
+        key: list[Any] = [op]
+        for parameter, value in zip(op.parameters, values):
+            is_default = type(value) in (int, float) and repr(value) == parameter.default
+            key.append(key_of(value) if is_default else runtime(value))
+        template, sizes, specs = remembered((*key,), lambda: _described(op, values))
+        results: list[Any] = map_leaves(self._new, specs)
+        numbers = tuple(value.data for value in leaves(results))
+        if isinstance(next(leaves(specs), None), View) and all(map(self.is_given, operands)):
+            self.aliases.update(numbers)
+        self.calls.append(
+            Call(op, template, (*operands,), (*map(self._plain, sizes),), numbers, True)
+        )
+        return results
+
+    def _with_tensors(self, op: Op, values: Sequence[Any]) -> Sequence[Any]:
+        """Numbers become tensors where an op takes none, or would have no tensor at all."""
+        alone = all(x.data in self._numbers for x in leaves(values) if isinstance(x, Value))
+
+        def tensor(x: Any) -> Any:
+            if not isinstance(x, Value) or x.data not in self._numbers:
+                return x
+            return self.full((), x, dtype=x.dtype, device=x.device)
+
+        return [
+            value
+            if "device" in op.names
+            or (not alone and {"Operand", "Operands", "Scalar"} & {*p.types})
+            else map_tree(tensor, value)
+            for p, value in zip(op.parameters, values)
+        ]
+
+    def program(self, outputs: Sequence[Value]) -> Program:
+        """With only the calls that the outputs need."""
+        return _pruned((*self.calls,), tuple(value.data for value in outputs))
+
+
+def _described(op: Op, values: Sequence[Any]) -> tuple[str, list[Any], list[Any]]:
+    """The template, the symbolic sizes and the results. A number at its default is no hole."""
+    results = map_leaves(
+        lambda x: x if isinstance(x, View) else Spec.copied(x), Inferred(op, values).results
+    )
+    numbers = (
+        value
+        if p.keying != RUNTIME or (type(value) in (int, float) and repr(value) == p.default)
+        else map_tree(lambda x: x if x is None else Hole(0), value)
+        for p, value in zip(op.parameters, values)
+    )
+    template, _, sizes = call_text.abstracted(op, [*numbers])
+    return call_text.write(template), sizes, results
+
+
+@lru_cache(maxsize=1024)
+def _pruned(calls: tuple[Call, ...], outputs: Numbers) -> Program:
+    needed, kept, sizes = set(outputs), [], set[int]()
+    for call in reversed(calls):
+        if not needed.isdisjoint(call.results):
+            kept.append(call)
+            needed.update(call.operands)
+            sizes.update(call.sizes)
+    made = {number for call in kept for number in call.results}
+    return Program((*sorted(needed - made),), (*sorted(sizes),), outputs, (), (*kept[::-1],))

@@ -1,0 +1,226 @@
+// The row schedule: a row is read once, and stays on chip through any number of reductions.
+//
+// Formula::pass(Pass<k>, found, carried, operands...) runs on each element, once for each k up to
+// Formula::kReductions. All but the last pass give the terms of Formula::Reducers, and the last the
+// results. Before each, Formula::settle puts what is the same along the row in `found`. `carried`
+// holds what an element would rather keep than work out again.
+#include <operands.cuh>
+#include <reducers.cuh>
+#include <row.cuh>
+
+namespace bc {
+
+template <int K>
+struct Pass {};
+
+// An input whose packs are all loaded before the first pass, and stay in registers.
+template <class Input>
+struct Held {
+  Input input;
+};
+
+// An output that takes the sum of result K over the rows of one group of threads.
+template <class T, int K, Access A, class Strides>
+struct Partial {
+  Output<T, 0, A, Strides> output;
+};
+
+// A thread's registers for one operand. `at` gives a slot's coordinates, and `origin` the row's.
+struct NoRegisters {
+  BC_INLINE void start_row(const auto& row, const auto& origin, auto at) {}
+  BC_INLINE void prefetch(const auto& row, const auto& origin) const {}
+  BC_INLINE Nothing for_row() const { return {}; }
+  BC_INLINE Uniform<Nothing> load(auto slot, auto at) const { return {}; }
+  BC_INLINE void store(auto slot, auto at, const auto& results) {}
+  BC_INLINE void store_for_row(const auto& origin, const auto& results) const {}
+  BC_INLINE void store_sums(auto slot, auto at) const {}
+};
+
+template <class Row, class Operand>
+struct Registers : NoRegisters {
+  const Operand& operand;
+
+  template <class Slot>
+  BC_INLINE auto load(Slot slot, auto at) const {
+    return operand.template load<Slot::kSize>(at(slot));
+  }
+  BC_INLINE void store(auto slot, auto at, const auto& results) {
+    operand.store(at(slot), results);
+  }
+};
+
+template <class Row, class Operand>
+struct Registers<Row, PerRow<Operand>> : NoRegisters {
+  const PerRow<Operand>& once;
+  decltype(value_for_row(once, typename Row::Coordinates())) value;
+
+  BC_INLINE void start_row(const Row&, const auto& origin, auto) {
+    value = value_for_row(once, origin);
+  }
+  BC_INLINE auto for_row() const { return value; }
+  BC_INLINE auto load(auto, auto) const { return Uniform<decltype(value)>{value}; }
+  BC_INLINE void store_for_row(const auto& origin, const auto& results) const {
+    bc::store_for_row(once, origin, results);
+  }
+};
+
+template <class Row, class T, class C, Access A, class Strides>
+struct Registers<Row, Held<Input<T, C, A, Strides>>> : NoRegisters {
+  const Held<Input<T, C, A, Strides>>& held;
+  Array<Words<T, Row::kVec>, Row::kPacks> packs;  // as elements, each would take a register
+  Loaded<C, T, 1> loose;
+
+  BC_INLINE void start_row(const Row& row, const auto&, auto at) {
+    row.each([&]<class Slot>(Slot slot) {
+      const auto loaded = held.input.template load<Slot::kSize>(at(slot));
+      if constexpr (Slot::whole)
+        packs[slot.k] = bit_cast<Words<T, Row::kVec>>(loaded);
+      else
+        loose = loaded;
+    });
+  }
+  BC_INLINE void prefetch(const Row& row, const Strides& origin) const {
+    if constexpr (A == kDense) row.prefetch(held.input.data + dot(origin, held.input.strides));
+  }
+  template <class Slot>
+  BC_INLINE auto load(Slot slot, auto) const {
+    if constexpr (Slot::whole)
+      return bit_cast<Loaded<C, T, Row::kVec>>(packs[slot.k]);
+    else
+      return loose;
+  }
+};
+
+template <class Row, class T, int K, Access A, class Strides>
+struct Registers<Row, Partial<T, K, A, Strides>> : NoRegisters {
+  const Partial<T, K, A, Strides>& partial;
+  Array<Pack<T, Row::kVec>, Row::kPacks> sums{};
+
+  template <class Slot>
+  BC_INLINE void store(Slot slot, auto, const auto& results) {
+    BC_UNROLL for (int i = 0; i < Slot::kSize; ++i) {
+      sums[slot.k][i] = sums[slot.k][i] + get<K>(results[i]);
+    }
+  }
+  template <class Slot>
+  BC_INLINE void store_sums(Slot slot, auto at) const {
+    Array<Tuple<T>, Slot::kSize> results;
+    BC_UNROLL for (int i = 0; i < Slot::kSize; ++i) results[i].first = sums[slot.k][i];
+    partial.output.store(at(slot), results);
+  }
+};
+
+// A row of the problem. Coordinates are [columns..., rows...], and a row starts dot(its
+// coordinates, phases) elements past an aligned pack. blockIdx.y picks a segment of the rows.
+template <class Layout, class Columns, class Rows>
+struct PlacedRow : Layout {
+  using Coordinates = Array<typename Rows::Index, Columns::kRank + Rows::kRank>;
+  static constexpr bool kFlat = Columns::kRank == 1;
+  struct Problem {
+    Columns columns;
+    Rows rows;
+    i64 segment;
+    Array<i32, Rows::kRank> phases;
+
+    // A group with no row still joins its block's reductions, and reads the last row's numbers.
+    BC_INLINE Coordinates origin(i64 index) const {
+      Coordinates at{};
+      rows.split(blockIdx.y * segment + minimum(index, segment - 1), at.items + Columns::kRank);
+      return at;
+    }
+    BC_INLINE u32 phase(const Coordinates& at) const {
+      u32 sum = 0;
+      BC_UNROLL for (int d = 0; d < Rows::kRank; ++d) sum +=
+          u32(at[Columns::kRank + d]) * phases[d];
+      return sum;
+    }
+  };
+
+  BC_INLINE PlacedRow(const Problem& problem, i64 index)
+      : Layout(index, problem.segment, problem.columns.count, problem.phase(problem.origin(index))),
+        problem(problem),
+        origin(problem.origin(index)) {}
+
+  // Returns slot -> its coordinates.
+  BC_INLINE auto at() const {
+    return [this](auto slot) {
+      Coordinates found = origin;
+      problem.columns.split(slot.column, found.items);
+      return found;
+    };
+  }
+
+  const Problem& problem;
+  const Coordinates origin;
+};
+
+template <class Formula, int K, class Slot>
+BC_INLINE auto evaluate_pass(Slot, const auto& found, auto& carried, const auto&... packs) {
+  Array<decltype(Formula::pass(Pass<K>(), found, carried[0], packs[0]...)), Slot::kSize> results;
+  BC_UNROLL for (int i = 0; i < Slot::kSize; ++i) {
+    results[i] = Formula::pass(Pass<K>(), found, carried[i], packs[i]...);
+  }
+  return results;
+}
+
+// Passes K and on. `fields` are those of the reductions that have just ended.
+template <class Formula, int K, bool Prefetches, class Row>
+BC_INLINE void run_passes(Row& row, auto& found, auto& carried, auto fields, auto&... registers) {
+  const auto for_row = Formula::settle(Pass<K>(), found, fields, registers.for_row()...);
+  auto evaluate = [&](auto slot) {
+    return evaluate_pass<Formula, K>(slot, found, carried[slot.k],
+                                     registers.load(slot, row.at())...);
+  };
+  if constexpr (K == Formula::kReductions) {
+    if (row.leads()) (registers.store_for_row(row.origin, for_row), ...);
+    row.each([&](auto slot) {
+      const auto results = evaluate(slot);
+      (registers.store(slot, row.at(), results), ...);
+    });
+  } else {
+    using Reducers = decltype(get<K>(typename Formula::Reducers()));
+    auto state = Reducers::identity();
+    row.each([&](auto slot) { state.add(evaluate(slot), slot.column); });
+    // A cluster reads nothing while its blocks wait for each other, so it first starts a later row
+    // on its way to L2.
+    if constexpr (Prefetches && Row::kAhead > 0 && Row::kFlat) {
+      const i64 ahead = row.index + Row::kAhead;
+      if (ahead < row.problem.segment) (registers.prefetch(row, row.problem.origin(ahead)), ...);
+    }
+    state = row.reduce(state, Merge<Reducers>());
+    run_passes<Formula, K + 1, false>(row, found, carried, state.result(), registers...);
+  }
+}
+
+// With Partials, a group of threads strides over its segment, whose rows must then all start alike.
+// It leaves its sums at the coordinates of its first row, so the order of addition is fixed.
+template <class Formula, class Row, bool Sums>
+BC_INLINE void run_rows(const typename Row::Problem& problem, auto... registers) {
+  i64 index = Row::first();
+  do {
+    Row row(problem, index);
+    typename Formula::Found found;
+    Array<Array<typename Formula::Carried, Row::kVec>, Row::kPacks> carried;
+    (registers.start_row(row, row.origin, row.at()), ...);
+    run_passes<Formula, 0, !Sums>(row, found, carried, Nothing(), registers...);
+    index += Row::step();
+  } while (Sums && Row::block_has(index, problem.segment));
+  if constexpr (Sums) {
+    Row row(problem, Row::first());
+    row.each([&](auto slot) { (registers.store_sums(slot, row.at()), ...); });
+  }
+}
+
+// Resident is 0 without Partials, and else the number of blocks that stay on each SM.
+template <class Formula, class Layout, int Resident, class Columns, class Rows, class... Operands>
+__global__ void __launch_bounds__(Layout::kBlockThreads, Resident)
+    row_program(Columns columns, Rows rows, i64 segment, Array<i32, Rows::kRank> phases,
+                Operands... operands) {
+  using Row = PlacedRow<Layout, Columns, Rows>;
+  ptx::let_next_kernel_start();
+  ptx::wait_for_previous_kernel();
+  run_rows<Formula, Row, (Resident > 0)>({columns, rows, segment, phases},
+                                         Registers<Row, Operands>{{}, operands}...);
+}
+
+}  // namespace bc

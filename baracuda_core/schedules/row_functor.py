@@ -28,7 +28,7 @@ def _members(name: str, values: dict[Node, str]) -> str:
 
 
 def _carried(passes: list[list[Node]], uniform: set[Node]) -> tuple[list[Node], list[set[Node]]]:
-    """The values that one pass works out and a later one needs, and the operands that each reads."""
+    """The values that one pass works out and a later one needs, and the operands of each."""
     earlier: set[Node] = set()
     carried, read = [], []
     for roots in passes:

@@ -9,6 +9,8 @@ ops:
       signature: "input: Tensor, dim: int = None, _stacklevel: int = 3, dtype: dtype = None"
       dtype_from: output
       traits: {rounds_operands: true}
+      saved: [peak, total]
+      constants: [peak]
       row: int(input.ndim not in (0, 1, 3)) if dim is None else dim
       samples:
         - t(37, 64), -1
@@ -20,7 +22,10 @@ ops:
         - t(3, 8).masked_fill(torch.arange(8) < 5, -inf), 1
     doc: exp(input) / sum(exp(input)) along an axis. `dtype` converts the input first.
     formula: peak, total = sum_exp(input); exp_approx(input - peak) * (1 / total)
-    gradient: {input: output * (grad - sum(grad * output))}
+    gradient:
+      input: |
+        along = sum(grad * output)
+        output * (grad - (along if grad_total is None else along - grad_total * total))
     autocast: {cuda: float32}
     reference: torch.nn.functional.softmax
     opinfo: softmax
@@ -31,7 +36,10 @@ ops:
     <<: *softmax
     doc: input - log(sum(exp(input))) along an axis. `dtype` converts the input first.
     formula: peak, total = sum_exp(input); input - peak - log(total)
-    gradient: {input: grad - exp_approx(output) * sum(grad)}
+    gradient:
+      input: |
+        mass = sum(grad) if grad_total is None else sum(grad) - grad_total * total
+        grad - exp_approx(output) * mass
     autocast: {cuda: float32}
     reference: torch.nn.functional.log_softmax
     opinfo: log_softmax

@@ -114,8 +114,9 @@ def _problems(op: Op) -> Iterator[str]:
         yield from _formula(op, "formula", entry.formula)
     if isinstance(entry.gradient, dict):
         yield from _unknown("gradient", entry.gradient, op.dynamic)
+        cotangents = [f"grad_{name}" for name in op.results]
         for text in entry.gradient.values():
-            yield from _formula(op, "gradient", text, "grad", "output")
+            yield from _formula(op, "gradient", text, "grad", *op.results, *cotangents)
     elif entry.gradient not in (None, "composite", "derived"):
         derived = [f"grad_{name}" for name in op.results] + [
             f"{n}_spec" for n in (*op.names, *op.results, "arguments")

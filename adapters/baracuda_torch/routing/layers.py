@@ -16,6 +16,7 @@ from baracuda_torch.routing.calls import (
     results,
     translates,
 )
+from baracuda_torch.tensors import OUR_DTYPES
 
 _AFFINE = ("input", "weight", "bias")
 _INPUT = {"input": True}
@@ -52,7 +53,7 @@ _from_output("sigmoid_backward", "g * y * (1 - y)")
 _from_output("tanh_backward", "g * (1 - y * y)")
 
 
-def _softmax(name: str) -> None:
+def _softmax(name: str, gradient: str) -> None:
     @translates(f"_{name}")
     def forward(self: Tensor, dim: int, half_to_float: bool) -> Any:
         made = getattr(bt, name)(self, dim, dtype=torch.float32 if half_to_float else None)
@@ -60,12 +61,13 @@ def _softmax(name: str) -> None:
 
     @translates(f"_{name}_backward_data")
     def backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Any:
-        (found,) = gradients(name, grad_output, _INPUT, {"output": output}, output, dim)
-        return converted(found, input_dtype)
+        ops = front.TORCH.namespace(None)
+        g, y = ops.wrap(grad_output), ops.wrap(output)
+        return ops.along(gradient, [dim], OUR_DTYPES[input_dtype], g=g, y=y).data
 
 
-_softmax("softmax")
-_softmax("log_softmax")
+_softmax("softmax", "y * (g - sum(g * y))")
+_softmax("log_softmax", "g - exp_approx(y) * sum(g)")
 
 
 @translates("_safe_softmax")

@@ -85,10 +85,10 @@ def _gradients(
     outputs = [nodes.operand(first + k, dtype) for k, dtype in enumerate(wide)]
     grads = [nodes.operand(first + len(wide) + k, dtype) for k, dtype in enumerate(wide)]
     if isinstance(op.entry.gradient, dict):
-        stated = (
-            traits.reader(key, grad=grads[0], output=outputs[0]).results(op.entry.gradient[name])
-            for name in needs
-        )
+        scope: dict[str, Any] = dict(zip(op.results, outputs))
+        scope |= {f"grad_{n}": x if on else None for n, x, on in zip(op.results, grads, reached)}
+        scope["grad"] = grads[0] if reached[0] else nodes.constant(0, wide[0])
+        stated = (traits.reader(key, **scope).results(op.entry.gradient[name]) for name in needs)
         found = [x for (x,) in stated]
         same = nodes.uniform(found, uniform.__getitem__)
         return tuple(

@@ -173,7 +173,7 @@ ops:
   masked_fill:
     signature: "input: Tensor, mask: Tensor, value: Operand"
     doc: The input, with a number or a 0-d tensor's value where the mask is set.
-    traits: {promotes: [input]}
+    promotes: [input]
     infer: indexing.masks:infer_fill
     formula: cast(value) if mask else input
     gradient: {input: cast(0) if mask else grad, value: grad if mask else cast(0)}

@@ -2,7 +2,7 @@ version: 1
 family: parallel
 defaults:
   dtypes: [floats]
-  traits: {collective: true}
+  collective: true
   gradient: composite
   opinfo: []
 ops:

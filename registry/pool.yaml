@@ -16,7 +16,7 @@ ops:
       gradient: gradient
     doc: >
       The maximum of each window along the last axis, and on request its flat position. NaN wins.
-    traits: {rank: 1, windows: sliding, takes: max}
+    traits: {pooling: [1, sliding, max]}
     reference: torch.nn.functional.max_pool1d
     samples:
       - t(2, 3, 20), 3, 2, 1
@@ -27,7 +27,7 @@ ops:
     <<: *max_pool
     doc: >
       The maximum of each window along the last two axes, and on request its flat position. NaN wins.
-    traits: {rank: 2, windows: sliding, takes: max}
+    traits: {pooling: [2, sliding, max]}
     reference: torch.nn.functional.max_pool2d
     samples:
       - t(2, 8, 16, 16), 3, 2, 1
@@ -40,7 +40,7 @@ ops:
     <<: *max_pool
     doc: >
       The maximum of each window along the last three axes, and on request its flat position. NaN wins.
-    traits: {rank: 3, windows: sliding, takes: max}
+    traits: {pooling: [3, sliding, max]}
     autocast: {cpu: float32}
     reference: torch.nn.functional.max_pool3d
     samples:
@@ -53,7 +53,7 @@ ops:
       ceil_mode: bool = False, count_include_pad: bool = True
     gradient: gradient
     doc: The mean of each window along the last axis.
-    traits: {rank: 1, windows: sliding, takes: mean}
+    traits: {pooling: [1, sliding, mean]}
     reference: torch.nn.functional.avg_pool1d
     samples:
       - t(2, 3, 20), 3, 2, 1
@@ -66,7 +66,7 @@ ops:
         ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int = None
       gradient: gradient
     doc: The mean of each window along the last two axes.
-    traits: {rank: 2, windows: sliding, takes: mean}
+    traits: {pooling: [2, sliding, mean]}
     reference: torch.nn.functional.avg_pool2d
     samples:
       - t(2, 8, 16, 16), 3, 2, 1, True
@@ -76,7 +76,7 @@ ops:
   avg_pool3d:
     <<: *avg_pool
     doc: The mean of each window along the last three axes.
-    traits: {rank: 3, windows: sliding, takes: mean}
+    traits: {pooling: [3, sliding, mean]}
     autocast: {cpu: float32}
     reference: torch.nn.functional.avg_pool3d
     samples:
@@ -88,7 +88,7 @@ ops:
       signature: "input: Tensor, output_size: Any"
       gradient: gradient
     doc: avg_pool1d with windows that give `output_size`; None keeps a size.
-    traits: {rank: 1, windows: adaptive, takes: mean}
+    traits: {pooling: [1, adaptive, mean]}
     reference: torch.nn.functional.adaptive_avg_pool1d
     samples:
       - t(2, 3, 20), 7
@@ -97,7 +97,7 @@ ops:
   adaptive_avg_pool2d:
     <<: *adaptive_avg_pool
     doc: avg_pool2d with windows that give `output_size`; None keeps a size.
-    traits: {rank: 2, windows: adaptive, takes: mean}
+    traits: {pooling: [2, adaptive, mean]}
     reference: torch.nn.functional.adaptive_avg_pool2d
     samples:
       - t(2, 3, 9, 8), (4, 2)
@@ -107,7 +107,7 @@ ops:
   adaptive_avg_pool3d:
     <<: *adaptive_avg_pool
     doc: avg_pool3d with windows that give `output_size`; None keeps a size.
-    traits: {rank: 3, windows: adaptive, takes: mean}
+    traits: {pooling: [3, adaptive, mean]}
     autocast: {cpu: float32}
     reference: torch.nn.functional.adaptive_avg_pool3d
     samples:
@@ -120,7 +120,7 @@ ops:
       saved: [taken]
       gradient: gradient
     doc: max_pool1d with windows that give `output_size`; None keeps a size.
-    traits: {rank: 1, windows: adaptive, takes: max}
+    traits: {pooling: [1, adaptive, max]}
     reference: torch.nn.functional.adaptive_max_pool1d
     samples:
       - t(2, 3, 20), 7
@@ -129,7 +129,7 @@ ops:
   adaptive_max_pool2d:
     <<: *adaptive_max_pool
     doc: max_pool2d with windows that give `output_size`; None keeps a size.
-    traits: {rank: 2, windows: adaptive, takes: max}
+    traits: {pooling: [2, adaptive, max]}
     reference: torch.nn.functional.adaptive_max_pool2d
     samples:
       - t(2, 3, 9, 8), (4, 2)
@@ -139,7 +139,7 @@ ops:
   adaptive_max_pool3d:
     <<: *adaptive_max_pool
     doc: max_pool3d with windows that give `output_size`; None keeps a size.
-    traits: {rank: 3, windows: adaptive, takes: max}
+    traits: {pooling: [3, adaptive, max]}
     autocast: {cpu: float32}
     reference: torch.nn.functional.adaptive_max_pool3d
     samples:
@@ -154,7 +154,7 @@ ops:
       gradient: norm_gradient
     doc: >
       sum(x^p)^(1/p) over each window along the last axis. An infinite p takes an extreme of |x|.
-    traits: {rank: 1, windows: sliding, takes: norm}
+    traits: {pooling: [1, sliding, norm]}
     reference: references.pool.lp_pool1d
     samples:
       - t(2, 3, 20), 2, 3, 2, True
@@ -167,7 +167,7 @@ ops:
     <<: *lp_pool
     doc: >
       sum(x^p)^(1/p) over each window along the last two axes. An infinite p takes an extreme of |x|.
-    traits: {rank: 2, windows: sliding, takes: norm}
+    traits: {pooling: [2, sliding, norm]}
     reference: references.pool.lp_pool2d
     samples:
       - t(2, 3, 9, 8), 2, (3, 2)
@@ -186,7 +186,7 @@ ops:
       constants: [_random_samples]
       gradient: gradient
     doc: max_pool2d with windows at random steps, which differ from plane to plane.
-    traits: {rank: 2, windows: fractional, takes: max}
+    traits: {pooling: [2, fractional, max]}
     autocast: {cpu: float32}
     reference: references.pool.fractional_max_pool2d
     opinfo: nn.functional.fractional_max_pool2d
@@ -197,7 +197,7 @@ ops:
   fractional_max_pool3d:
     <<: *fractional_max_pool
     doc: max_pool3d with windows at random steps, which differ from plane to plane.
-    traits: {rank: 3, windows: fractional, takes: max}
+    traits: {pooling: [3, fractional, max]}
     autocast: {cpu: float32}
     reference: references.pool.fractional_max_pool3d
     opinfo: nn.functional.fractional_max_pool3d

@@ -111,7 +111,7 @@ ops:
     dtype_from: output
     module: random.discrete
     infer: infer_randint
-    traits: {unbounded: [low, high]}
+    unbounded: [low, high]
     skus: [{backend: [numpy, kernel], planner: plan_randint, strided_outputs: true, bit_stable: true}]
     reference: references.random.randint
     opinfo: randint

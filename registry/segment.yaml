@@ -20,7 +20,7 @@ ops:
       mode "clip". With `indices_are_sorted`, no atomics are used and the result is deterministic.
       Without `num_segments`, the greatest id is read back from the device.
     dtypes: [ints, uints, floats, complex]
-    traits: {reduce: sum}
+    traits: {reduction: sum}
     gradient: sum_gradient
     batch: {when: segment_ids.ndim == 1, axes: "data: n c? *; segment_ids: n", totals: sum}
     reference: references.segment.segment_sum
@@ -28,27 +28,27 @@ ops:
   segment_mean:
     doc: As segment_sum, divided by the number of rows in each segment. An empty one gives zeros.
     dtypes: [floats, complex]
-    traits: {reduce: mean}
+    traits: {reduction: mean}
     gradient: mean_gradient
     reference: references.segment.segment_mean
 
   segment_prod:
     doc: As segment_sum, with the product. An empty segment gives ones.
     dtypes: [ints, uints, floats, complex]
-    traits: {reduce: prod}
+    traits: {reduction: prod}
     gradient: product_gradient
     reference: references.segment.segment_prod
 
   segment_max:
     doc: As segment_sum, with the maximum. NaN wins, and an empty segment gives the least value.
     dtypes: [bool, ints, uints, floats]
-    traits: {reduce: amax}
+    traits: {reduction: amax}
     gradient: extreme_gradient
     reference: references.segment.segment_max
 
   segment_min:
     doc: As segment_sum, with the minimum. NaN wins, and an empty segment gives the greatest value.
     dtypes: [bool, ints, uints, floats]
-    traits: {reduce: amin}
+    traits: {reduction: amin}
     gradient: extreme_gradient
     reference: references.segment.segment_min

@@ -62,7 +62,7 @@ def followed(op: Op, values: Values, ops: Ops) -> Values:
         dtype = default.complex if isinstance(x, complex) else default
         return ops.full((), x, dtype=dtype, device="cpu")
 
-    names = op.traits.get("promotes", op.operands) if op.formula else [_first(op)]
+    names = op.promotes if op.formula else [_first(op)]
     # With a tensor among the operands, numbers keep their precision and promote to it.
     tensors = [n for n in names if any(isinstance(x, Value) for x in leaves(named[n]))]
     named.update({name: map_leaves(converted, named[name]) for name in tensors or names})

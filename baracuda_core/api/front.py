@@ -201,7 +201,7 @@ class Front:
             lines += (f"if key is not None: {p.name} = key" for p in op.of_type("Generator"))
         offer = f"_made := _redirects[-1]({op.name!r}, ({values}), prefer, {out})"
         lines.append(f"if _redirects and ({offer}) is not NotImplemented: return _made")
-        if op.traits.get("collective"):
+        if op.entry.collective:
             lines.append(f"if group is not None: return across_ranks(({values}), prefer, {out})")
         lines += self.body(op, values)
         if "inplace" in op.names and "out" in self.surface.keywords:

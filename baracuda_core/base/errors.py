@@ -1,6 +1,7 @@
 """Every error derives from BaracudaError and from the built-in that a caller would catch."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,12 @@ class FormatError(BaracudaError, ValueError):
 
 class RegistryError(BaracudaError, ValueError):
     """A registry file is malformed."""
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not known."""
+    close = difflib.get_close_matches(str(name), sorted({*known} - {name}), 3)
+    return f"; did you mean {' or '.join(close)}?" if close else ""
 
 
 def require(condition: object, message: str) -> None:

@@ -1,13 +1,12 @@
 """The registry in memory. An op's file is read, and its entry validated, when it is first used."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
 from baracuda_core.base import forks, paths
-from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.errors import ArgumentValueError, suggestion
 from baracuda_core.catalog.op import Op
 
 _ENTRY = re.compile(r"^  (\w+):", re.MULTILINE)
@@ -58,9 +57,8 @@ def find(name: str) -> Op:
 
 def find_built_in(name: str) -> Op:
     if not isinstance(name, str) or (flat := name.replace(".", "_")) not in _files_by_op():
-        close = difflib.get_close_matches(str(name), [*names(), *_added.keys() - {name}], 3)
-        hint = f"did you mean {' or '.join(close)}?" if close else "`baracuda list` shows them all"
-        raise ArgumentValueError(f"there is no op named {name!r}; {hint}")
+        hint = suggestion(name, [*names(), *_added]) or "; `baracuda list` shows them all"
+        raise ArgumentValueError(f"there is no op named {name!r}{hint}")
     if flat in _ops:
         return _ops[flat]
     with forks.held_off():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import RegistryError
+from baracuda_core.base.errors import RegistryError, suggestion
 from baracuda_core.base.forks import cached_property
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.hooks import Hook
@@ -37,7 +37,7 @@ class Sku:
             path = self.entry.planner or self.entry.function
             if not path or (self.entry.function and self.backend != "numpy"):
                 raise RegistryError("each SKU needs a planner or, for numpy alone, a function")
-            return Hook(path, self.op.entry.module)
+            return Hook(path, self.op.entry.module, self.op.entry.traits)
 
     @property
     def name(self) -> str:
@@ -70,6 +70,32 @@ class Op:
         self.traits = entry.traits
         self.formula = entry.formula
         self.fuses = entry.fuses or ("recomputed" if entry.formula or entry.view else None)
+        self._require_traits_read()
+
+    def _require_traits_read(self) -> None:
+        unread, taken, hooks = [*self.entry.traits], set[str](), self.hooks()
+        if self.family in ("loss", "norm", "reduce", "softmax", "elementwise"):
+            return
+        while unread := [name for name in unread if name not in taken]:
+            if not (found := next(hooks, None)):
+                hint = suggestion(unread[0], [*taken, *type(self.entry).model_fields])
+                with self.field("traits"):
+                    raise RegistryError(f"no function of this op takes {unread[0]!r}{hint}")
+            taken.update(found[1].trait_names)
+
+    def hooks(self) -> Iterator[tuple[str, Hook]]:
+        """Each function that the entry names, with its field. Each is imported in its turn."""
+        entry = self.entry
+        if self.infer:
+            yield "infer", self.infer
+        yield from (("planner" if s.entry.planner else "function", s.hook) for s in self.skus)
+        stated = isinstance(entry.gradient, str) and entry.gradient not in ("composite", "derived")
+        for field in ("composite", *["gradient"] * stated, "saved_gradient", "keeps"):
+            if getattr(entry, field):
+                yield field, getattr(self, field)
+        if entry.dynamic_size:
+            yield "dynamic_size", self.count
+        yield from (("batch", self.hook("batch", b.function)) for b in entry.batch if b.function)
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
@@ -92,6 +118,10 @@ class Op:
         return tuple(parameter.name for parameter in self.of_type("Tensor", "Operand"))
 
     @cached_property
+    def promotes(self) -> Sequence[str]:
+        return self.entry.promotes or self.operands
+
+    @cached_property
     def skus(self) -> tuple[Sku, ...]:
         """In order of preference, with those for the CPU last."""
         entries = self.entry.all_skus(self.operands)
@@ -104,7 +134,7 @@ class Op:
 
     def hook(self, field: str, path: str) -> Hook:
         with self.field(field):
-            return Hook(path, self.entry.module)
+            return Hook(path, self.entry.module, self.entry.traits)
 
     @cached_property
     def infer(self) -> Hook | None:

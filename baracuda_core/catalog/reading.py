@@ -4,17 +4,14 @@ import re
 from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from baracuda_core.base.errors import RegistryError
-from baracuda_core.catalog.schema import Entry, Family, Model
+from baracuda_core.catalog.schema import Entry, Family, validated
 
-M = TypeVar("M", bound=Model)
 MOST_BYTES, MOST_DEPTH = 2**18, 32
-_MOST_PROBLEMS = 20
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -34,17 +31,6 @@ class _TextLoader(_Loader):
     a bool and `010` for 8."""
 
     yaml_implicit_resolvers = {"<": [("tag:yaml.org,2002:merge", re.compile("^<<$"))]}  # noqa: RUF012
-
-
-def validated(model: type[M], data: Any, where: str) -> M:
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        problems = (
-            f"{where}: {'.'.join(map(str, problem['loc'])) or 'top level'}: {problem['msg']}"
-            for problem in error.errors()[:_MOST_PROBLEMS]
-        )
-        raise RegistryError("\n".join(problems)) from None
 
 
 def _require_within_limits(text: bytes, loader: Any) -> None:

@@ -1,11 +1,26 @@
 """The format of a registry file. docs/adding-an-op.md explains each field."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from baracuda_core.base import dtypes
+from baracuda_core.base.errors import RegistryError, suggestion
+
+T = TypeVar("T")
+_MOST_PROBLEMS = 20
+_adapter: Any = cache(TypeAdapter)
 
 
 def _known_dtype(name: str) -> str:
@@ -24,6 +39,20 @@ SkuBackend = Literal[
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def validated(kind: type[T], data: Any, where: str, strict: bool | None = None) -> T:
+    try:
+        found: T = _adapter(kind).validate_python(data, strict=strict)
+    except ValidationError as error:
+        fields = [name for model in Model.__subclasses__() for name in model.model_fields]
+        problems = (
+            ": ".join(filter(None, [where, ".".join(map(str, x["loc"])), x["msg"]]))
+            + (suggestion(x["loc"][-1], fields) if x["type"] == "extra_forbidden" else "")
+            for x in error.errors()[:_MOST_PROBLEMS]
+        )
+        raise RegistryError("\n".join(problems)) from None
+    return found
 
 
 class SkuEntry(Model):
@@ -104,6 +133,11 @@ class Entry(Model):
     view: bool = False
     dynamic_size: DynamicSize | None = None
     synchronizes: bool = False
+    collective: bool = False
+    unbounded: Names = []
+    promotes: Names = []
+    checks: dict[str, str] = {}
+    type_checks: dict[str, str] = {}
     departures: Names = []
     serves: Names = []
 
@@ -112,6 +146,10 @@ class Entry(Model):
     traits: dict[str, Any] = {}
     formula: str | None = None
     row: str | None = None
+    result: Annotated[list[Literal["float", "number", "real", "complex", "bool"]], _listed] = []
+    keeps_integers_if: str = "False"
+    rounds_operands: bool = False
+    exponential: bool = False
     fuses: Literal["recomputed", "saved"] | None = None
     composite: str | None = None
     skus: list[SkuEntry] = []
@@ -142,6 +180,8 @@ class Entry(Model):
     @classmethod
     def _with_composite(cls, fields: Any) -> Any:
         """A row program's weights have no batch axes, but in `apply_formula` they do."""
+        moved = {k: v for k, v in fields.get("traits", {}).items() if k in cls.model_fields}
+        fields = {**moved, **fields}
         return {"composite": "map.entry:composite", **fields} if "row" in fields else fields
 
     def all_batches(self) -> list[Batch]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from baracuda_core.base.errors import RegistryError
-from baracuda_core.catalog.reading import read_text_yaml, validated
-from baracuda_core.catalog.schema import DTypes, Model
+from baracuda_core.catalog.reading import read_text_yaml
+from baracuda_core.catalog.schema import DTypes, Model, validated
 from baracuda_core.custom import limits
 
 VERSION = "1"

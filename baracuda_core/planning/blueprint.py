@@ -232,7 +232,7 @@ def _settle_large_integers(call: Inferred, values: Sequence[Any]) -> None:
     """Kernels take a Python integer as an int64. A larger one has the right bits for a uint64
     alone, and elsewhere stands for a float or is refused. Inference checks what is `unbounded`."""
     for parameter, value in zip(call.op.parameters, values):
-        if np.isscalar(value) and parameter.name in call.op.traits.get("unbounded", ()):
+        if np.isscalar(value) and parameter.name in call.op.entry.unbounded:
             continue
         for given, bound in zip(leaves(value), leaves(call.arguments[parameter.name])):
             if not _past_int64([given]):

@@ -89,7 +89,7 @@ class Inferred:
 
     def _checked_dtype(self, source: str | None) -> DType:
         if source == "promoted" or (source is None and self.op.formula):
-            names = self.op.traits.get("promotes", self.op.operands)
+            names = self.op.promotes
             operands = [leaf for name in names for leaf in leaves(self.arguments[name])]
             if not operands:
                 raise ArgumentValueError(f"'{names[0]}' is empty; pass at least one tensor")

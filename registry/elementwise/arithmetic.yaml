@@ -39,15 +39,14 @@ ops:
     doc: input / other, rounded towards zero if rounding_mode is 'trunc', and down if it is 'floor'.
     departures: &by_zero An integer divided by zero gives 0, on every device.
     dtypes: [bool, ints, floats, complex]
-    traits:
-      result: float
-      keeps_integers_if: rounding_mode
-      checks:
-        rounding_mode in (None, 'trunc', 'floor'): >-
-          'rounding_mode' is {rounding_mode!r}; use None, 'trunc' or 'floor'
-      type_checks:
-        not rounding_mode or kind not in ('bool', 'complex'): >-
-          a {kind} quotient cannot be rounded; leave out 'rounding_mode'
+    result: float
+    keeps_integers_if: rounding_mode
+    checks:
+      rounding_mode in (None, 'trunc', 'floor'): >-
+        'rounding_mode' is {rounding_mode!r}; use None, 'trunc' or 'floor'
+    type_checks:
+      not rounding_mode or kind not in ('bool', 'complex'): >-
+        a {kind} quotient cannot be rounded; leave out 'rounding_mode'
     formula: >-
       floor_divide(input, other) if rounding_mode == 'floor'
       else trunc_divide(input, other) if rounding_mode == 'trunc'
@@ -72,7 +71,7 @@ ops:
     doc: input % other, as in Python, with the sign of other.
     departures: *by_zero
     dtypes: [ints, uints, floats]
-    traits: {rounds_operands: true}
+    rounds_operands: true
     formula: input % other
     gradient: {input: grad, other: -grad * (input // other)}
     reference: torch.remainder
@@ -82,7 +81,7 @@ ops:
     doc: The remainder of a division rounded towards zero, with the sign of input.
     departures: *by_zero
     dtypes: [ints, uints, floats]
-    traits: {rounds_operands: true}
+    rounds_operands: true
     formula: fmod(input, other)
     gradient: {input: grad, other: -grad * trunc(input / other)}
     reference: torch.fmod
@@ -99,7 +98,7 @@ ops:
     signature: "input: Tensor"
     doc: 1 / input.
     dtypes: [bool, ints, floats, complex]
-    traits: {result: float}
+    result: float
     formula: 1 / input
     gradient: {input: -grad / conj(input) / conj(input)}
     autocast: {cuda: float32}

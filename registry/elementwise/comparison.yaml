@@ -3,7 +3,8 @@ family: elementwise
 defaults:
   signature: "input: Tensor, other: Operand"
   dtypes: [bool, ints, uints, floats]
-  traits: {result: bool, rounds_operands: true}
+  result: bool
+  rounds_operands: true
 ops:
   eq:
     doc: input == other.

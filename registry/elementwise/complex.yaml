@@ -7,7 +7,7 @@ ops:
   real:
     doc: The real part.
     departures: &copy The result is a copy, not a view.
-    traits: {result: real}
+    result: real
     formula: real(input)
     gradient: {input: grad}
     reference: torch.real
@@ -16,7 +16,7 @@ ops:
     doc: The imaginary part.
     departures: *copy
     dtypes: [complex]
-    traits: {result: real}
+    result: real
     formula: imag(input)
     gradient: {input: "complex(0, grad)"}
     reference: torch.imag
@@ -26,7 +26,7 @@ ops:
     doc: The complex numbers with these parts.
     departures: There is no complex32, so 16-bit parts give complex64.
     dtypes: [floats]
-    traits: {result: complex}
+    result: complex
     formula: complex(real, imag)
     gradient: {real: real(grad), imag: imag(grad)}
     reference: torch.complex(*(x.float() if x.itemsize == 2 else x for x in (real, imag)))
@@ -34,7 +34,7 @@ ops:
 
   angle:
     doc: The argument, in [-pi, pi]. That of a real number is pi if it is negative, and otherwise 0.
-    traits: {result: [float, real]}
+    result: [float, real]
     formula: >-
       atan2(imag(input), real(input)) if kind == 'complex'
       else input if isnan(input) else pi if input < 0 else 0

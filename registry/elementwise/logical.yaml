@@ -3,7 +3,7 @@ family: elementwise
 defaults:
   signature: "input: Tensor, other: Tensor"
   dtypes: [bool, ints, floats, complex]
-  traits: {result: bool}
+  result: bool
 ops:
   logical_and:
     doc: Whether both are nonzero.

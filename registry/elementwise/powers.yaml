@@ -3,11 +3,11 @@ family: elementwise
 defaults:
   signature: "input: Tensor"
   dtypes: [bool, ints, floats, complex]
-  traits: {result: float}
+  result: float
 ops:
   square:
     doc: input * input.
-    traits: {result: number}
+    result: number
     formula: input * input
     gradient: {input: 2 * grad * conj(input)}
     autocast: {cuda: float32}
@@ -16,7 +16,7 @@ ops:
   cube:
     doc: input * input * input.
     dtypes: [ints, floats, complex]
-    traits: {}
+    result: []
     formula: input * input * input
     gradient: {input: 3 * grad * conj(input * input)}
     reference: input * input * input
@@ -51,7 +51,8 @@ ops:
       An integer to a negative power is truncated, to 0 unless the base is 1 or -1, whether the
       exponent is a tensor or a number.
     dtypes: [ints, floats, complex]
-    traits: {exponential: true}
+    result: []
+    exponential: true
     formula: >-
       uniform_pow(input, exponent) if kind == 'float' and 'exponent' in numbers
       else pow(input, exponent)
@@ -75,10 +76,10 @@ ops:
     signature: "x: Tensor, y: int"
     doc: x to the fixed power y, by repeated multiplication.
     dtypes: [ints, uints, floats, complex]
-    traits:
-      checks:
-        y >= 0 or kind in ('float', 'complex'): >-
-          'y' is {y}, but integers have no negative powers; convert 'x' to a float
+    result: []
+    checks:
+      y >= 0 or kind in ('float', 'complex'): >-
+        'y' is {y}, but integers have no negative powers; convert 'x' to a float
     formula: integer_pow(x, y)
     gradient: {x: "0 if y == 0 else y * grad * conj(integer_pow(x, y - 1))"}
     reference: references.elementwise.integer_pow
@@ -117,7 +118,7 @@ ops:
   ldexp:
     signature: "input: Tensor, other: Tensor"
     doc: input * 2^other.
-    traits: {result: float, exponential: true}
+    exponential: true
     formula: input * exp2(other) if kind == 'complex' else ldexp(input, other)
     gradient:
       input: grad * conj(exp2(other))

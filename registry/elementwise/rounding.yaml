@@ -7,7 +7,7 @@ ops:
   abs:
     doc: The magnitude.
     dtypes: [bool, ints, floats, complex]
-    traits: {result: real}
+    result: real
     formula: abs(input)
     gradient: {input: grad * sign(input)}
     reference: input if input.dtype == torch.bool else torch.abs(input)
@@ -24,7 +24,7 @@ ops:
     signature: "input: Tensor, other: Operand"
     doc: The magnitude of input with the sign of other.
     dtypes: [bool, ints, floats]
-    traits: {result: float}
+    result: float
     formula: copysign(input, other)
     gradient: {input: "grad * sign(input) * copysign(1.0, other)", other: "0"}
     reference: torch.copysign
@@ -50,11 +50,10 @@ ops:
   round:
     signature: "input: Tensor, *, decimals: int = 0"
     doc: Rounds to the nearest multiple of 10^-decimals, and ties to the even one.
-    traits:
-      checks:
-        -308 <= decimals <= 308: "'decimals' is {decimals}; it must lie in [-308, 308]"
-      type_checks:
-        decimals >= 0 or kind == 'float': "a negative 'decimals' needs a floating-point 'input'"
+    checks:
+      -308 <= decimals <= 308: "'decimals' is {decimals}; it must lie in [-308, 308]"
+    type_checks:
+      decimals >= 0 or kind == 'float': "a negative 'decimals' needs a floating-point 'input'"
     formula: >-
       input if kind != 'float'
       else rint(input) if decimals == 0

@@ -3,17 +3,17 @@ family: elementwise
 defaults:
   signature: "input: Tensor, other: Tensor"
   dtypes: [bool, ints, uints, floats]
-  traits: {rounds_operands: true}
+  rounds_operands: true
 ops:
   where:
     signature: "condition: Tensor, input: Operand, other: Operand"
     doc: input where the condition holds, and other elsewhere.
     dtypes: [bool, ints, uints, floats, complex]
-    traits:
-      promotes: [input, other]
-      type_checks:
-        condition.dtype in ('bool', 'uint8'): >-
-          'condition' has dtype {condition.dtype}; it must be bool
+    rounds_operands: false
+    promotes: [input, other]
+    type_checks:
+      condition.dtype in ('bool', 'uint8'): >-
+        'condition' has dtype {condition.dtype}; it must be bool
     formula: input if condition else other
     gradient: {input: grad if condition else 0, other: 0 if condition else grad}
     reference: torch.where
@@ -58,10 +58,8 @@ ops:
     signature: "input: Tensor, min: Operand = None, max: Operand = None"
     doc: input, raised to min and then lowered to max.
     dtypes: [ints, uints, floats]
-    traits:
-      rounds_operands: true
-      checks:
-        min is not None or max is not None: "'min' and 'max' are both None; pass at least one"
+    checks:
+      min is not None or max is not None: "'min' and 'max' are both None; pass at least one"
     formula: |
       raised = input if min is None else maximum(input, min)
       raised if max is None else minimum(raised, max)

@@ -3,7 +3,7 @@ family: elementwise
 defaults:
   signature: "input: Tensor"
   dtypes: [bool, ints, floats]
-  traits: {result: float}
+  result: float
 ops:
   erf:
     doc: The error function.

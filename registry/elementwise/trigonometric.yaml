@@ -3,7 +3,7 @@ family: elementwise
 defaults:
   signature: "input: Tensor"
   dtypes: [bool, ints, floats, complex]
-  traits: {result: float}
+  result: float
 ops:
   sin:
     doc: The sine.

@@ -8,7 +8,7 @@ ops:
     doc: Joins tensors along an axis that they have. If all are channels-last, so is the result.
     <<: &joining
       dtype_from: promoted
-      traits: {promotes: [tensors]}
+      promotes: [tensors]
       module: shape.joining
     infer: infer_cat
     skus: [{backend: [numpy, kernel], planner: plan_cat, strided_outputs: true, bit_stable: true}]

@@ -22,7 +22,7 @@ ops:
     signature: &sized "size: ints, *, dtype: dtype = None, device: device = None"
     doc: A tensor of zeros.
     departures: &one_size ["`size` is one int or one sequence, not several arguments."]
-    traits: {fill_value: 0}
+    traits: {constant: 0}
     infer: infer_full
     skus: *fill
     fuses: recomputed
@@ -33,7 +33,7 @@ ops:
     signature: *sized
     doc: A tensor of ones.
     departures: *one_size
-    traits: {fill_value: 1}
+    traits: {constant: 1}
     infer: infer_full
     skus: *fill
     fuses: recomputed

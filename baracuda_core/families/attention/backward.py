@@ -62,11 +62,13 @@ def gradient(
     lse: Value | None,
     grad_lse: Value | None = None,
     kept_lse: Value | None = None,
+    *,
+    attends: list[str],
 ) -> dict[str, Value]:
     sides = {name: name in needs for name in ("mask", "alibi_slopes")}
     up = Upstream(grad, grad_lse, output, kept_lse or lse)
     found = gradients(ops, prefill.problem_of(op, arguments), up, *sides.values())
-    names = *op.traits["attends"], *(name for name, wanted in sides.items() if wanted)
+    names = *attends, *(name for name, wanted in sides.items() if wanted)
     return dict(zip(names, found, strict=True))
 
 

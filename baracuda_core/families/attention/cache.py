@@ -18,6 +18,7 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
 from baracuda_core.families.fp8.casts import largest
 from baracuda_core.ir.functions import Array, cast
@@ -45,16 +46,16 @@ def check(names: Sequence[str], a: Arguments, per_sequence: str) -> None:
     checks.shape(k.shape[:1], **{per_sequence: a[per_sequence]})
 
 
-def infer_dense(op: Any, k: Spec, k_cache: Spec, arguments: Arguments) -> None:
+def infer_dense(op: Op, k: Spec, k_cache: Spec, arguments: Arguments) -> None:
     check(op.names, arguments, "offsets")
     require(k.shape[2] <= k_cache.shape[2], "'k' has more tokens than 'k_cache' has room for")
 
 
-def infer_slots(op: Any, arguments: Arguments) -> None:
+def infer_slots(op: Op, arguments: Arguments) -> None:
     check(op.names, arguments, "slots")
 
 
-def infer_paged(op: Any, k: Spec, page_table: Spec, arguments: Arguments) -> None:
+def infer_paged(op: Op, k: Spec, page_table: Spec, arguments: Arguments) -> None:
     check(op.names, arguments, "lengths")
     checks.indices(page_table=page_table)
     checks.shape((k.shape[0], "pages"), page_table=page_table)
@@ -73,7 +74,7 @@ def _compact(p: Builder, indices: Ref) -> Ref:
     return indices if indices.is_contiguous else p.dense(indices)
 
 
-def plan_dense(p: Builder, op: Any, offsets: Ref, arguments: Arguments) -> None:
+def plan_dense(p: Builder, op: Op, offsets: Ref, arguments: Arguments) -> None:
     k, v, keys, values = (arguments[name].permute(0, 2, 1, 3) for name in op.names[:4])
     last = keys.shape[1] - k.shape[1]
     fault = p.fault("'offsets' holds {}, where the tokens do not fit")

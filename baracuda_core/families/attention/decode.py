@@ -7,7 +7,6 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention import split_keys
@@ -16,23 +15,18 @@ from baracuda_core.families.attention.problem import UNBOUNDED, Options, Problem
 Arguments = dict[str, Any]
 
 
-def _cache_names(op: Op) -> list[str]:
-    """Of the keys and the values."""
-    names: list[str] = op.traits["cache"]
-    return names
-
-
 def _options(arguments: Arguments) -> Options:
     checks.at_least(UNBOUNDED, window=arguments["window"])
     return Options(arguments["scale"], arguments["window"], softcap=arguments["softcap"])
 
 
-def infer(op: Op, arguments: Arguments, q: Spec, latent_size: int | None = None) -> Spec:
+def infer(
+    arguments: Arguments, q: Spec, latent_size: int | None = None, *, cache: list[str]
+) -> Spec:
     checks.axes("batch, heads, size", q=q)
-    names = _cache_names(op)
-    k, v = (arguments[name] for name in names)
-    checks.dtype(q.dtype, *dtypes.GROUPS["fp8"], **{names[0]: k})
-    checks.dtype(k.dtype, **{names[1]: v})
+    k, v = (arguments[name] for name in cache)
+    checks.dtype(q.dtype, *dtypes.GROUPS["fp8"], **{cache[0]: k})
+    checks.dtype(k.dtype, **{cache[1]: v})
     shapes = k.shape, v.shape
     if latent_size is not None:
         checks.axes("pages, page size, size", kv_pages=k)
@@ -47,21 +41,28 @@ def infer(op: Op, arguments: Arguments, q: Spec, latent_size: int | None = None)
     problem = Problem(
         query, key, value, _options(arguments), None, None, offsets, None, lengths, table
     )
-    named = {"q": query, "offsets": offsets, "latent_size" if latent_size else names[1]: value}
-    problems.infer(problem, {**arguments, **named, names[0]: key})
+    named = {"q": query, "offsets": offsets, "latent_size" if latent_size else cache[1]: value}
+    problems.infer(problem, {**arguments, **named, cache[0]: key})
     return Spec((*q.shape[:2], value.shape[-1]), q.dtype)
 
 
 def plan(
-    p: Builder, op: Op, arguments: Arguments, q: Ref, output: Ref, latent_size: int | None = None
+    p: Builder,
+    arguments: Arguments,
+    q: Ref,
+    output: Ref,
+    latent_size: int | None = None,
+    *,
+    cache: list[str],
+    scales: list[str],
 ) -> None:
-    k, v = (arguments[name] for name in _cache_names(op))
+    k, v = (arguments[name] for name in cache)
     if latent_size is not None:
         k = k.unsqueeze(2)
         v = k.narrow(3, 0, latent_size)
     indices = {"key_lengths": arguments["lengths"], "page_table": arguments.get("page_table")}
     problem = Problem(q.unsqueeze(2), k, v, _options(arguments), **indices)
-    k_scale, v_scale = (arguments[name] for name in op.traits["scales"])
+    k_scale, v_scale = (arguments[name] for name in scales)
     split_keys.attend(p, problem, k_scale, v_scale, latent_size is not None, output)
 
 
@@ -72,11 +73,17 @@ s if seen else 0.0 if empty else -inf"""
 
 
 def composite(
-    ops: Ops, op: Op, arguments: Arguments, q: Value, latent_size: int | None = None
+    ops: Ops,
+    arguments: Arguments,
+    q: Value,
+    latent_size: int | None = None,
+    *,
+    cache: list[str],
+    scales: list[str],
 ) -> Any:
     """It holds a wide copy of each sequence's whole capacity, with zeros for the keys unseen."""
     (batch, heads, size), wide, options = q.shape, q.dtype.wide, _options(arguments)
-    k, v = (arguments[name].to(wide) for name in _cache_names(op))
+    k, v = (arguments[name].to(wide) for name in cache)
     if latent_size is not None:
         k = k.unsqueeze(2)
         v = k.narrow(3, 0, latent_size)
@@ -98,7 +105,7 @@ def composite(
         k, v = (ops.index_select(x, 0, used).reshape(batch, capacity, *x.shape[2:]) for x in (k, v))
         k, v = k.movedim(2, 1), v.movedim(2, 1)
     k, v = (ops.where(seen.mT, x, 0) for x in (k, v))
-    k_scale, v_scale = (arguments[name] for name in op.traits["scales"])
+    k_scale, v_scale = (arguments[name] for name in scales)
     scores = ops.map(
         _SCORES,
         wide,

@@ -8,7 +8,7 @@ from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.conv import cudnn, depthwise, lowered
 from baracuda_core.families.conv.problem import (
@@ -22,9 +22,9 @@ from baracuda_core.families.conv.windows import Windows, per_axis
 from baracuda_core.schedules.formulas import elementwise
 
 
-def _roles(op: Op) -> tuple[Role, Role]:
+def _roles(transposed: bool) -> tuple[Role, Role]:
     """Of the op's input and of its output."""
-    return ("features", "image") if op.traits["transposed"] else ("image", "features")
+    return ("features", "image") if transposed else ("image", "features")
 
 
 def _windows(kernel: Shape, stride: Shape, padding: Shape | str, dilation: Shape) -> Windows:
@@ -39,15 +39,14 @@ def _windows(kernel: Shape, stride: Shape, padding: Shape | str, dilation: Shape
     return Windows(kernel, stride, per_axis(rank, 0, padding=padding)[0], dilation)
 
 
-def _channels(op: Op, input: Spec, weight: Spec, groups: int) -> int:
+def _channels(rank: int, transposed: bool, input: Spec, weight: Spec, groups: int) -> int:
     """The output's."""
-    rank = op.traits["rank"]
     checks.rank(rank + 1, rank + 2, input=input)
     if weight.ndim != rank + 2 or any(n == 0 for n in weight.shape[2:]):
         raise checks.bad_shape("weight", weight, f"have {rank + 2} axes, and a tap on each")
     checks.divides(weight.shape[0], "filters of 'weight'", groups=groups)
     counts = {"features": weight.shape[0], "image": weight.shape[1] * groups}
-    taken, given = (counts[role] for role in _roles(op))
+    taken, given = (counts[role] for role in _roles(transposed))
     if input.shape[-rank - 1] != taken:
         raise ArgumentValueError(
             f"'input' has shape {input.shape}; 'weight' {weight.shape} in {groups} group(s) takes "
@@ -69,7 +68,6 @@ def _transposed_size(windows: Windows, counts: Shape, output_padding: Shape) -> 
 
 
 def infer(
-    op: Op,
     input: Spec,
     weight: Spec,
     bias: Spec | None,
@@ -78,9 +76,12 @@ def infer(
     dilation: Shape,
     groups: int,
     output_padding: Shape | None = None,
+    *,
+    rank: int,
+    transposed: bool,
 ) -> Spec:
     checks.dtype(input.dtype, weight=weight, bias=bias)
-    channels, rank = _channels(op, input, weight, groups), op.traits["rank"]
+    channels = _channels(rank, transposed, input, weight, groups)
     checks.shape((channels,), bias=bias)
     windows, size = _windows(weight.shape[2:], stride, padding, dilation), input.shape[-rank:]
     if output_padding is not None:
@@ -129,10 +130,12 @@ def plan(
     padding: Shape | str,
     dilation: Shape,
     output: Ref,
+    *,
+    transposed: bool,
 ) -> None:
     if input.ndim < weight.ndim:
         input, output = input.unsqueeze(0), output.unsqueeze(0)
-    source, result = _roles(sku.op)
+    source, result = _roles(transposed)
     windows = _windows(weight.shape[2:], stride, padding, dilation)
     _solve(p, sku, {source: input, "weight": weight, result: output}, windows, result, bias)
 
@@ -170,7 +173,6 @@ def convolved_gradient(
 
 
 def gradient(
-    op: Op,
     ops: Ops,
     needs: set[str],
     grad: Value,
@@ -179,8 +181,10 @@ def gradient(
     stride: Shape,
     padding: Shape | str,
     dilation: Shape,
+    *,
+    transposed: bool,
 ) -> dict[str, Value]:
-    source, steps = _roles(op)[0], _windows(weight.shape[2:], stride, padding, dilation)[1:]
+    source, steps = _roles(transposed)[0], _windows(weight.shape[2:], stride, padding, dilation)[1:]
     x, dy = (t.unsqueeze(0) if t.ndim < weight.ndim else t for t in (input, grad))
     wanted = {source if name == "input" else name for name in needs}
     image, features = (x, None) if source == "image" else (None, x)

@@ -1,14 +1,13 @@
 """unfold and fold, in one and two dimensions."""
 
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
 from baracuda_core.families.conv import columns
 from baracuda_core.families.conv.windows import Windows, per_axis
@@ -16,8 +15,7 @@ from baracuda_core.families.conv.windows import Windows, per_axis
 Arguments = dict[str, Any]
 
 
-def _windows(op: Op, arguments: Arguments) -> Windows:
-    rank = op.traits["rank"]
+def _windows(rank: int, arguments: Arguments) -> Windows:
     positive = {name: arguments[name] for name in ("kernel_size", "stride", "dilation")}
     kernel, stride, dilation = per_axis(rank, 1, **positive)
     return Windows(kernel, stride, per_axis(rank, 0, padding=arguments["padding"])[0], dilation)
@@ -28,19 +26,16 @@ def _require_axes(input: Spec, rank: int, names: str) -> None:
         raise checks.bad_shape("input", input, f"be ([N,] {names}), and only N may be 0")
 
 
-def infer_unfold(op: Op, arguments: Arguments, input: Spec) -> Spec:
-    windows, rank = _windows(op, arguments), op.traits["rank"]
+def infer_unfold(arguments: Arguments, input: Spec, *, rank: int) -> Spec:
+    windows = _windows(rank, arguments)
     _require_axes(input, rank, "C, L" if rank == 1 else "C, H, W")
     *batch, channels = input.shape[:-rank]
     counts = windows.counts(input.shape[-rank:], "input")
     return Spec((*batch, channels * prod(windows.kernel), prod(counts)), input.dtype)
 
 
-def infer_fold(op: Op, arguments: Arguments, input: Spec, output_size: Shape) -> Spec:
-    windows, (size,) = (
-        _windows(op, arguments),
-        per_axis(op.traits["rank"], 0, output_size=output_size),
-    )
+def infer_fold(arguments: Arguments, input: Spec, output_size: Shape, *, rank: int) -> Spec:
+    windows, (size,) = _windows(rank, arguments), per_axis(rank, 0, output_size=output_size)
     _require_axes(input, 1, "C * taps, windows")
     *batch, height, width = input.shape
     taps, count = prod(windows.kernel), prod(windows.counts(size, "output_size"))
@@ -62,18 +57,17 @@ def _as_planes(image: Ref, flat: Ref, windows: Windows) -> tuple[Ref, Ref, Windo
     return image, flat.view((*image.shape[:2], prod(windows.kernel), *counts)), windows
 
 
-def plan_unfold(p: Builder, op: Op, arguments: Arguments, input: Ref, output: Ref) -> None:
-    image, apart, windows = _as_planes(input, output, _windows(op, arguments))
+def plan_unfold(p: Builder, arguments: Arguments, input: Ref, output: Ref, *, rank: int) -> None:
+    image, apart, windows = _as_planes(input, output, _windows(rank, arguments))
     columns.unfold(p, apart, image, windows)
 
 
-def plan_fold(p: Builder, op: Op, arguments: Arguments, input: Ref, output: Ref) -> None:
+def plan_fold(p: Builder, arguments: Arguments, input: Ref, output: Ref, *, rank: int) -> None:
     dense = input if input.is_contiguous else p.dense(input)
-    columns.fold(p, *_as_planes(output, dense, _windows(op, arguments)))
+    columns.fold(p, *_as_planes(output, dense, _windows(rank, arguments)))
 
 
 def gradient(
-    op: Op,
     ops: Ops,
     grad: Value,
     input_spec: Spec,
@@ -81,8 +75,10 @@ def gradient(
     dilation: Shape,
     padding: Shape,
     stride: Shape,
+    *,
+    rank: int,
+    adjoint: Literal["fold", "unfold", "fold1d", "unfold1d"],
 ) -> Any:
     """Each is the other's adjoint."""
-    adjoint = op.traits["adjoint"]
-    size = [input_spec.shape[-op.traits["rank"] :]] if adjoint.startswith("fold") else []
+    size = [input_spec.shape[-rank:]] if adjoint.startswith("fold") else []
     return getattr(ops, adjoint)(grad, *size, kernel_size, dilation, padding, stride)

@@ -25,9 +25,9 @@ def infer(input: Spec, dim: Shape | None) -> Spec:
     return input.like()
 
 
-def plan(p: Builder, op: Any, input: Ref, dim: Shape | None, output: Ref) -> None:
-    plan_roll(p, input, *_roll(input, dim, op.traits["sign"]), output)
+def plan(p: Builder, input: Ref, dim: Shape | None, output: Ref, *, sign: int) -> None:
+    plan_roll(p, input, *_roll(input, dim, sign), output)
 
 
-def gradient(ops: Ops, op: Any, grad: Value, dim: Shape | None) -> Any:
-    return ops.roll(grad, *_roll(grad, dim, -op.traits["sign"]))
+def gradient(ops: Ops, grad: Value, dim: Shape | None, *, sign: int) -> Any:
+    return ops.roll(grad, *_roll(grad, dim, -sign))

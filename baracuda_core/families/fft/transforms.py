@@ -14,6 +14,7 @@ from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.fft import cufft, host
 from baracuda_core.families.fft.passes import Passes, signal_order, signal_strides
@@ -22,7 +23,9 @@ from baracuda_core.families.fft.passes import Passes, signal_order, signal_strid
 _ADJOINT = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 
-def _signal(op: Any, input: Spec, arguments: Mapping[str, Any]) -> tuple[Shape, Shape]:
+def _signal(
+    inverse: bool, onesided: bool, input: Spec, arguments: Mapping[str, Any]
+) -> tuple[Shape, Shape]:
     """The transformed axes, and the signal's length along each."""
     dim, name = arguments["dim"], "n" if "n" in arguments else "s"
     sizes = arguments[name]
@@ -33,10 +36,10 @@ def _signal(op: Any, input: Spec, arguments: Mapping[str, Any]) -> tuple[Shape, 
         dim = tuple(range(0 if sizes is None else input.ndim - len(sizes), input.ndim))
     require(input.ndim or not dim, "'input' is 0-d, and has no axis to transform")
     require(sizes is None or len(sizes) == len(dim), "'s' needs one entry for each of 'dim'")
-    require(dim or not op.traits["onesided"], "'dim' must name at least one axis")
+    require(dim or not onesided, "'dim' must name at least one axis")
     axes = geometry.axes(dim, input.ndim)
     lengths = [input.shape[d] for d in axes]
-    if op.traits["onesided"] and op.traits["inverse"]:
+    if onesided and inverse:
         lengths[-1] = 2 * (lengths[-1] - 1)
     for k, size in enumerate(sizes or ()):
         lengths[k] = lengths[k] if size == -1 and name == "s" else size
@@ -51,11 +54,13 @@ def _resized(shape: Shape, axes: Shape, lengths: Shape) -> Shape:
     return tuple(dict(zip(axes, lengths)).get(d, size) for d, size in enumerate(shape))
 
 
-def infer(op: Any, input: Spec, norm: str | None, arguments: dict[str, Any]) -> Spec:
+def infer(
+    input: Spec, norm: str | None, arguments: dict[str, Any], *, inverse: bool, onesided: bool
+) -> Spec:
     checks.one_of(_ADJOINT, norm=norm)
-    axes, lengths = _signal(op, input, arguments)
-    dtype, onesided = input.dtype.complex, op.traits["onesided"]
-    if onesided and op.traits["inverse"]:
+    axes, lengths = _signal(inverse, onesided, input, arguments)
+    dtype = input.dtype.complex
+    if onesided and inverse:
         dtype = dtype.real
     elif onesided:
         lengths = (*lengths[:-1], lengths[-1] // 2 + 1)
@@ -65,15 +70,16 @@ def infer(op: Any, input: Spec, norm: str | None, arguments: dict[str, Any]) -> 
 
 def plan(
     p: Builder,
-    op: Any,
-    sku: Any,
+    sku: Sku,
     input: Ref,
     norm: str | None,
     arguments: dict[str, Any],
     output: Ref,
+    *,
+    inverse: bool,
+    onesided: bool,
 ) -> None:
-    axes, lengths = _signal(op, input, arguments)
-    inverse, onesided = op.traits["inverse"], op.traits["onesided"]
+    axes, lengths = _signal(inverse, onesided, input, arguments)
     power = 0.5 if norm == "ortho" else (norm == "forward") != inverse
     engine = cufft.execute if sku.backend == "cufft" else host.execute
     passes = Passes(p, engine, signal_order(input, axes, onesided), prod(lengths) ** -power)
@@ -96,21 +102,26 @@ def _multiplicities(ops: Ops, spectrum: Value, axis: int, length: int) -> Any:
 
 def gradient(
     ops: Ops,
-    op: Any,
     grad: Value,
     input_spec: Spec,
     norm: str | None,
     s: Any = None,
     n: Any = None,
     dim: Any = None,
+    *,
+    inverse: bool,
+    onesided: bool,
 ) -> Any:
     axes, lengths = _signal(
-        op, input_spec, {"n": n, "dim": dim} if type(dim) is int else {"s": s, "dim": dim}
+        inverse,
+        onesided,
+        input_spec,
+        {"n": n, "dim": dim} if type(dim) is int else {"s": s, "dim": dim},
     )
     options = lengths, axes, _ADJOINT[norm]
-    if not op.traits["onesided"]:
-        whole = (ops.fft_fftn if op.traits["inverse"] else ops.fft_ifftn)(grad, *options)
-    elif op.traits["inverse"]:
+    if not onesided:
+        whole = (ops.fft_fftn if inverse else ops.fft_ifftn)(grad, *options)
+    elif inverse:
         whole = ops.fft_rfftn(grad, *options)
         whole = whole * _multiplicities(ops, whole, axes[-1], lengths[-1])
     else:

@@ -10,7 +10,7 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
 from baracuda_core.families.gemm.planner import gemm
@@ -71,23 +71,20 @@ def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) ->
     return found
 
 
-def _factors(op: Op, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The two arguments that are multiplied, which PyTorch names differently in each op."""
-    return {name: arguments[name] for name in op.traits["factors"]}
-
-
 def infer_accumulated(
-    op: Op,
     arguments: dict[str, Any],
     input: Spec,
     out_dtype: DType | None,
     alpha: Spec | Number | None = None,
     beta: Spec | Number | None = None,
+    *,
+    factors: list[str],
+    rank: int,
 ) -> Spec:
-    factors = _factors(op, arguments)
-    first = factors[op.traits["factors"][0]]
-    checks.dtype(first.dtype, **factors)
-    result = Spec(product_shape(op.traits["rank"], **factors), out_dtype or first.dtype)
+    """`factors` are the two that are multiplied, which PyTorch names differently in each op."""
+    first, named = arguments[factors[0]], {name: arguments[name] for name in factors}
+    checks.dtype(first.dtype, **named)
+    result = Spec(product_shape(rank, **named), out_dtype or first.dtype)
     checks.dtype(first.dtype, first.dtype.wide, out_dtype=out_dtype)
     if first.dtype.kind != "complex":
         checks.real(alpha=alpha, beta=beta)
@@ -105,8 +102,10 @@ def plan_accumulated(
     output: Ref,
     alpha: Scalar | None = None,
     beta: Scalar | None = None,
+    *,
+    factors: list[str],
 ) -> None:
-    a, b = _factors(sku.op, arguments).values()
+    a, b = (arguments[name] for name in factors)
     epilogue = Epilogue(alpha=alpha, beta=beta, addend=input if beta else None)
     gemm(p, output, a, b, epilogue, sku.entry.math)
 

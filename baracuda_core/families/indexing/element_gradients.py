@@ -9,7 +9,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.indexing.elements import reduction_of
+from baracuda_core.families.indexing.elements import Reductions
 
 Gradients = dict[str, Value | None]
 # The product of a factor's fellows is that of all nonzero factors, p, over its own, x, unless a
@@ -60,8 +60,10 @@ def gradient(
     value: Any = None,
     reduce: str | None = None,
     include_self: bool = True,
+    *,
+    reductions: Reductions,
 ) -> Gradients:
-    reduction, dtype = reduction_of(op, reduce), grad.dtype
+    reduction, dtype = reductions[reduce], grad.dtype
     if index.size == 0:
         return {"input": grad, "src": None, "value": None}
     name, given = ("value", value) if src is None else ("src", src)

@@ -1,6 +1,6 @@
 """Ops with an index for each element: gather, scatter, scatter_add and scatter_reduce."""
 
-from typing import Any
+from typing import Any, Literal
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -8,7 +8,8 @@ from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
 from baracuda_core.families.indexing.constants import constant, filled
@@ -23,14 +24,8 @@ def at_least_1d(ref: Ref) -> Ref:
     return ref if ref.ndim else ref.view((1,))
 
 
-def reduction_of(op: Op, reduce: str | None) -> str | None:
-    """In scatter_reduce's terms; None assigns."""
-    names: dict[str | None, str | None] = op.traits["reductions"]
-    if reduce not in names:
-        raise ArgumentValueError(
-            f"'reduce' is {reduce!r}; use one of {', '.join(map(repr, names))}"
-        )
-    return names[reduce]
+# From an op's own `reduce` to scatter_reduce's. None assigns.
+Reductions = dict[str | None, Literal["sum", "prod", "mean", "amax", "amin"] | None]
 
 
 def _require_within(index: Spec, other: Spec, name: str, free: int | None) -> None:
@@ -68,15 +63,17 @@ def gather_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Va
 
 
 def infer_scatter(
-    op: Op,
     input: Spec,
     dim: int,
     index: Spec,
     src: Spec | Number | None,
     value: Spec | Number | None = None,
     reduce: str | None = None,
+    *,
+    reductions: Reductions,
 ) -> Spec:
-    reduction = reduction_of(op, reduce)
+    checks.one_of(reductions, reduce=reduce)
+    reduction = reductions[reduce]
     if reduction == "mean" and input.dtype.kind == "bool":
         raise ArgumentTypeError(f"'reduce' is {reduce!r}, which {input.dtype} does not have")
     require((src is None) != (value is None), "pass either 'src' or 'value'")
@@ -90,7 +87,6 @@ def infer_scatter(
 
 def plan_scatter(
     p: Builder,
-    op: Op,
     sku: Sku,
     input: Ref,
     dim: int,
@@ -100,6 +96,8 @@ def plan_scatter(
     value: Ref | Number | None = None,
     reduce: str | None = None,
     include_self: bool = True,
+    *,
+    reductions: Reductions,
 ) -> None:
     input, index, output = map(at_least_1d, (input, index, output))
     if isinstance(src, Ref) and not src.weak:
@@ -107,7 +105,7 @@ def plan_scatter(
     else:
         source = constant(p, index.shape, value if src is None else src, input.dtype)
     lookup = Lookup(index, geometry.axis(dim, input.ndim), p.bad_index("index"))
-    reduction, deterministic = reduction_of(op, reduce), sku.entry.deterministic
+    reduction, deterministic = reductions[reduce], sku.entry.deterministic
     combine = combining.BY_NAME[reduction] if reduction else ASSIGN
     if not include_self:
         # Where the same value is assigned, order cannot matter.

@@ -10,6 +10,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import column_major, identity, sides, without_tf32
 
@@ -29,7 +30,7 @@ def _compact_form(ops: Ops, A: Value, tau: Value) -> tuple[Value, Value]:
     return V, ops.linalg_solve_triangular(overlaps, D, upper=True, unitriangular=True)
 
 
-def plan_compact(p: Builder, op: Any, arguments: dict[str, Any]) -> Any:
+def plan_compact(p: Builder, op: Op, arguments: dict[str, Any]) -> Any:
     with without_tf32(p):
         return op.composite({**arguments, "ops": p.ops})
 

@@ -136,7 +136,7 @@ def gradient(
     """All that are needed, in one kernel."""
     call, names = Call(op, arguments), sorted(needs)
     summed = any(arguments[name].shape != call.shape for name in names)
-    if summed and op.traits.get("exponential") and call.common is float32:
+    if summed and op.entry.exponential and call.common is float32:
         call = Call(op, arguments, float64)
     found: Sequence[Node] = _gradient_nodes(
         call, names, results, [grad is not None for grad in grads]

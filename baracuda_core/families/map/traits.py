@@ -1,4 +1,4 @@
-"""What a formula op's traits make of one call. docs/adding-an-op.md lists them."""
+"""What a formula op's entry makes of one call."""
 
 from collections.abc import Mapping
 from functools import cache, lru_cache
@@ -36,25 +36,20 @@ def _evaluated(expression: str, scope: Arguments) -> Any:
     return eval(_compiled(expression), _BUILTINS, scope)
 
 
-def _result_rules(op: Op) -> list[str]:
-    rules = op.traits.get("result", [])
-    return [rules] if isinstance(rules, str) else list(rules)
-
-
 def common_dtype(op: Op, arguments: Arguments) -> DType:
-    values = (arguments[name] for name in op.traits.get("promotes", op.operands))
+    values = (arguments[name] for name in op.promotes)
     common: DType = arguments.get("dtype") or dtypes.result_type(
         value if value is None or isinstance(value, Spec) else constant(value) for value in values
     )
-    rules = _result_rules(op)
+    rules = op.entry.result
     if "float" in rules and not common.inexact:
-        exact = _evaluated(op.traits.get("keeps_integers_if", "False"), arguments)
+        exact = _evaluated(op.entry.keeps_integers_if, arguments)
         return common if exact else dtypes.float32
     return dtypes.int64 if "number" in rules and common == "bool" else common
 
 
 def result_dtype(op: Op, common: DType) -> DType:
-    for rule in _result_rules(op):
+    for rule in op.entry.result:
         if found := {"bool": dtypes.bool_, "real": common.real, "complex": common.complex}.get(
             rule
         ):
@@ -64,8 +59,8 @@ def result_dtype(op: Op, common: DType) -> DType:
 
 def check(op: Op, arguments: Arguments, common: DType) -> None:
     scope = {**arguments, "kind": common.kind}
-    for trait, error in (("checks", ArgumentValueError), ("type_checks", ArgumentTypeError)):
-        for condition, message in op.traits.get(trait, {}).items():
+    for field, error in (("checks", ArgumentValueError), ("type_checks", ArgumentTypeError)):
+        for condition, message in getattr(op.entry, field).items():
             if not _evaluated(condition, scope):
                 raise error(message.format_map(scope))
 
@@ -103,14 +98,13 @@ class Call:
         self.compute = compute or common.wide
         self.values: dict[str, Any] = {}
         typed, statics, rounded, numbers = [], [], [], []
-        promotes = op.traits.get("promotes", op.operands)
-        rounds = op.traits.get("rounds_operands") and common.wide is not common
+        rounds = op.entry.rounds_operands and common.wide is not common
         for name, value in arguments.items():
             if value is None or not (name in op.dynamic or type(value) is float):
                 statics.append((name, None if type(value) is tuple else value))
                 continue
             like = value if isinstance(value, Spec) else constant(value)
-            own = name in op.operands and name not in promotes
+            own = name in op.operands and name not in op.promotes
             self.values[name] = value
             typed.append((name, like.dtype.wide if own else self.compute))
             rounded += (

@@ -7,7 +7,6 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
-from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
 from baracuda_core.families.optim.foreach import foreach, widest
 
@@ -90,8 +89,8 @@ def _update(
     )
 
 
-def plan_adam(p: Builder, op: Op, arguments: dict[str, Any]) -> None:
-    decay = "w = w * (1 - lr * weight_decay)\n" if op.traits.get("decoupled") else _L2_PENALTY
+def plan_adam(p: Builder, arguments: dict[str, Any], *, decoupled: bool = False) -> None:
+    decay = "w = w * (1 - lr * weight_decay)\n" if decoupled else _L2_PENALTY
     amsgrad = "moment = v\nv = v if max_exp_avg_sqs is None else maximum(v, max_exp_avg_sqs)\n"
     rule = _START + decay + _MOMENTS + amsgrad + _DIRECTION + "w = w - lr * u"
     writes = {**_WEIGHTS, **_NEW_MOMENTS, "exp_avg_sqs": "moment", "max_exp_avg_sqs": "v"}

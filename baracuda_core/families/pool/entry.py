@@ -1,8 +1,8 @@
-"""The hooks of every pooling op. The trait `takes` is "max", "mean" or "norm"."""
+"""The hooks of every pooling op."""
 
 from collections.abc import Mapping
 from math import isnan, prod
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -25,8 +25,14 @@ from baracuda_core.schedules.formulas import elementwise, reduce
 _MIN_REDUCED_TAPS = 32  # windows of this size are worth several threads each
 
 
-def _job(op: Op, arguments: Mapping[str, Any]) -> Job:
-    axes, takes = axes_of(op.traits, arguments), op.traits["takes"]
+class Pooling(NamedTuple):
+    rank: int
+    windows: Literal["sliding", "adaptive", "fractional"]
+    takes: Literal["max", "mean", "norm"]
+
+
+def _job(pooling: Pooling, arguments: Mapping[str, Any]) -> Job:
+    axes, takes = axes_of(pooling.rank, pooling.windows, arguments), pooling.takes
     if takes == "norm":
         order = arguments["norm_type"]
         if not order or isnan(order):
@@ -53,8 +59,8 @@ def _batched(ref: Any, rank: int) -> Any:
     return ref.unsqueeze(0) if ref and ref.ndim == rank + 1 else ref
 
 
-def infer(op: Op, input: Spec, arguments: dict[str, Any]) -> Any:
-    job, rank = _job(op, arguments), op.traits["rank"]
+def infer(op: Op, input: Spec, arguments: dict[str, Any], *, pooling: Pooling) -> Any:
+    job, rank = _job(pooling, arguments), pooling.rank
     check_key(arguments.get("generator"))
     wanted = (*(1, *input.shape[:-rank])[-2:], rank)
     checks.shape(wanted, _random_samples=arguments.get("_random_samples"))
@@ -107,8 +113,16 @@ def _plan_reduction(p: Builder, job: Job, input: Ref, output: Ref) -> None:
     )
 
 
-def plan(p: Builder, op: Op, input: Ref, arguments: dict[str, Any], outputs: list[Any]) -> None:
-    job, rank = _job(op, arguments), op.traits["rank"]
+def plan(
+    p: Builder,
+    op: Op,
+    input: Ref,
+    arguments: dict[str, Any],
+    outputs: list[Any],
+    *,
+    pooling: Pooling,
+) -> None:
+    job, rank = _job(pooling, arguments), pooling.rank
     channels_last, results = _is_channels_last(input, rank), dict(zip(op.results, outputs))
     input, output, indices, taken = (
         _batched(ref, rank) for ref in (input, *map(results.get, ("output", "indices", "taken")))
@@ -145,16 +159,28 @@ def _spread(ops: Ops, job: Job, input: Spec, grad: Value, taken: Value | None) -
 
 
 def gradient(
-    ops: Ops, op: Op, grad: Value, arguments_spec: dict[str, Any], taken: Value | None = None
+    ops: Ops,
+    grad: Value,
+    arguments_spec: dict[str, Any],
+    taken: Value | None = None,
+    *,
+    pooling: Pooling,
 ) -> Any:
-    return _spread(ops, _job(op, arguments_spec), arguments_spec["input"], grad, taken)
+    return _spread(ops, _job(pooling, arguments_spec), arguments_spec["input"], grad, taken)
 
 
 def norm_gradient(
-    ops: Ops, op: Op, grad: Value, output: Value, taken: Value | None, arguments: dict[str, Any]
+    ops: Ops,
+    op: Op,
+    grad: Value,
+    output: Value,
+    taken: Value | None,
+    arguments: dict[str, Any],
+    *,
+    pooling: Pooling,
 ) -> Any:
     """dy / dx = (x / y)^(p - 1) in a whole window, and 0 where y is."""
-    job, x, wide = _job(op, arguments), arguments["input"], grad.dtype.wide
+    job, x, wide = _job(pooling, arguments), arguments["input"], grad.dtype.wide
     if job.maximum:
         return ops.map("g * sign(x)", x.dtype, g=_spread(ops, job, x, grad, taken), x=x)
     if wide is not x.dtype:  # a rounded y would spoil sums whose terms cancel

@@ -1,4 +1,4 @@
-"""Where an op's windows lie. The traits `rank` and `windows` say how to read its arguments."""
+"""Where an op's windows lie."""
 
 from collections.abc import Mapping, Sequence
 from math import gcd, prod
@@ -113,14 +113,14 @@ def _fractional(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
     return axes
 
 
-def axes_of(traits: Mapping[str, Any], arguments: Mapping[str, Any]) -> list[Axis]:
+def axes_of(rank: int, windows: str, arguments: Mapping[str, Any]) -> list[Axis]:
     """Slowest first, as in a shape."""
-    rank, shape = traits["rank"], arguments["input"].shape
+    shape = arguments["input"].shape
     if len(shape) - rank not in (1, 2) or prod(shape[-rank:]) == 0:
         rule = f"be ([N,] C, {', '.join('DHW'[-rank:])}), with no empty axis after C"
         raise checks.bad_shape("input", arguments["input"], rule)
     read = {"sliding": _sliding, "adaptive": _adaptive, "fractional": _fractional}
-    return read[traits["windows"]](shape[-rank:], arguments)
+    return read[windows](shape[-rank:], arguments)
 
 
 def simplified(axis: Axis) -> Axis:

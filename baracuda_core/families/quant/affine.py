@@ -1,7 +1,7 @@
 """Quantising with given scales and zero points, the way back, and the gradients of both."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -21,13 +21,14 @@ Arguments = Mapping[str, Any]
 
 # Fake quantisation takes its scale as a float32, whatever the input is.
 _FAKE_SCALE = "step = float32(scale); inverse = cast(1 / step)"
+Per = Literal["tensor", "channel", "token", "group"]
 
 
 class _Call:
     """The arguments, which PyTorch names differently from op to op."""
 
-    def __init__(self, op: Op, arguments: Arguments) -> None:
-        self.per, self.arguments = op.traits["per"], arguments
+    def __init__(self, per: Per, arguments: Arguments) -> None:
+        self.per, self.arguments = per, arguments
         self.data = arguments["input" if "input" in arguments else "grad"]
         plural = "s" * ("scales" in arguments)
         names = f"scale{plural}", f"zero_point{plural}"
@@ -74,38 +75,40 @@ class _Call:
         elementwise(p, formula, self.split(output), self.compute(self.data.dtype), **operands)
 
 
-def infer_quantize(op: Op, arguments: Arguments, input: Spec, dtype: DType) -> Spec:
-    call = _Call(op, arguments)
+def infer_quantize(arguments: Arguments, input: Spec, dtype: DType, *, per: Per) -> Spec:
+    call = _Call(per, arguments)
     call.check()
     call.codes(dtype)
     return input.like(dtype)
 
 
-def plan_quantize(p: Builder, op: Op, arguments: Arguments, output: Ref) -> None:
-    call = _Call(op, arguments)
+def plan_quantize(p: Builder, arguments: Arguments, output: Ref, *, per: Per) -> None:
+    call = _Call(per, arguments)
     codes = call.codes(output.dtype)
     call.plan_rounding(p, codes, codes.stored, output)
 
 
 def infer_quantize_backward(
-    op: Op, arguments: Arguments, grad: Spec, input: Spec, dtype: DType
+    arguments: Arguments, grad: Spec, input: Spec, dtype: DType, *, per: Per
 ) -> Spec:
     checks.shape(input.shape, grad=grad)
     checks.dtype(*GROUPS["floats"], grad=grad)
-    return infer_quantize(op, arguments, input, dtype).like(input.dtype)
+    return infer_quantize(arguments, input, dtype, per=per).like(input.dtype)
 
 
 def plan_quantize_backward(
-    p: Builder, op: Op, arguments: Arguments, grad: Ref, dtype: DType, output: Ref
+    p: Builder, arguments: Arguments, grad: Ref, dtype: DType, output: Ref, *, per: Per
 ) -> None:
-    call = _Call(op, arguments)
+    call = _Call(per, arguments)
     codes = call.codes(dtype)
     result = f"grad * inverse if {codes.unclipped} else 0"
     call.plan_rounding(p, codes, result, output, grad=grad)
 
 
-def infer_dequantize(op: Op, arguments: Arguments, input: Spec, dtype: DType | None) -> Spec:
-    call, name = _Call(op, arguments), op.names[-1]
+def infer_dequantize(
+    op: Op, arguments: Arguments, input: Spec, dtype: DType | None, *, per: Per
+) -> Spec:
+    call, name = _Call(per, arguments), op.names[-1]
     call.check()
     checks.dtype(dtype or input.dtype, input=input)
     call.codes(input.dtype)
@@ -113,22 +116,22 @@ def infer_dequantize(op: Op, arguments: Arguments, input: Spec, dtype: DType | N
     return input.like(arguments[name] or dtypes.float32)
 
 
-def infer_dequantize_backward(op: Op, arguments: Arguments, grad: Spec) -> Spec:
-    _Call(op, arguments).check()
+def infer_dequantize_backward(arguments: Arguments, grad: Spec, *, per: Per) -> Spec:
+    _Call(per, arguments).check()
     return grad.like(grad.dtype)
 
 
-def plan_dequantize(p: Builder, op: Op, arguments: Arguments, output: Ref) -> None:
+def plan_dequantize(p: Builder, arguments: Arguments, output: Ref, *, per: Per) -> None:
     """Also its backward op, which has no zero point."""
-    call = _Call(op, arguments)
+    call = _Call(per, arguments)
     formula = "(x - zero) * scale" if call.zero else "x * scale"
     elementwise(p, formula, call.split(output), call.compute(output.dtype), **call.operands())
 
 
 def dequantize_gradient(
-    ops: Ops, op: Op, needs: set[str], arguments: Arguments, grad: Value
+    ops: Ops, needs: set[str], arguments: Arguments, grad: Value, *, per: Per
 ) -> dict[str, Value]:
-    call, found = _Call(op, arguments), {}
+    call, found = _Call(per, arguments), {}
     for (name, value), formula in zip(call.named.items(), ("(x - zero) * grad", "-scale * grad")):
         if name in needs:
             wide = dtypes.promote_types(grad.dtype.wide, value.dtype)
@@ -137,15 +140,15 @@ def dequantize_gradient(
     return found
 
 
-def infer_fake(op: Op, arguments: Arguments, input: Spec) -> Spec:
-    call = _Call(op, arguments)
+def infer_fake(arguments: Arguments, input: Spec, *, per: Per) -> Spec:
+    call = _Call(per, arguments)
     call.check()
     call.codes(dtypes.int32)
     return input.like(input.dtype)
 
 
-def plan_fake(p: Builder, op: Op, arguments: Arguments, output: Ref) -> None:
-    call = _Call(op, arguments)
+def plan_fake(p: Builder, arguments: Arguments, output: Ref, *, per: Per) -> None:
+    call = _Call(per, arguments)
     codes, operands = call.fake_codes, call.operands()
     result = f"(cast({codes.clipped}) - zero) * step"
     if not call.zero.dtype.inexact:
@@ -157,8 +160,8 @@ def plan_fake(p: Builder, op: Op, arguments: Arguments, output: Ref) -> None:
     elementwise(p, formula, output, output.dtype.wide, **operands)
 
 
-def fake_gradient(ops: Ops, op: Op, arguments: Arguments, grad: Value) -> Value:
-    call = _Call(op, arguments)
+def fake_gradient(ops: Ops, arguments: Arguments, grad: Value, *, per: Per) -> Value:
+    call = _Call(per, arguments)
     codes = call.fake_codes
     # A float64 scale must not widen the arithmetic, or the mask would not be the forward pass's.
     operands = {

@@ -5,7 +5,6 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op
 from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.schedules.scan import scan
 from baracuda_core.schedules.scanners import RECORD_HIGH, RECORD_LOW, RUN_SUM
@@ -16,8 +15,10 @@ def infer(input: Spec, dim: int) -> tuple[Spec, Spec]:
     return input.like(), input.like(dtypes.int64)
 
 
-def plan(p: Builder, op: Op, input: Ref, dim: int, reverse: bool, outputs: list[Ref]) -> None:
-    scanner = RECORD_HIGH if op.traits["greatest"] else RECORD_LOW
+def plan(
+    p: Builder, input: Ref, dim: int, reverse: bool, outputs: list[Ref], *, greatest: bool
+) -> None:
+    scanner = RECORD_HIGH if greatest else RECORD_LOW
     at = Position(input.shape or (1,), dim)
     scan(p, scanner, "x, at", dim, outputs, reverse=reverse, x=input, at=at)
 

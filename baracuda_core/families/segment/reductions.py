@@ -1,14 +1,14 @@
 """The segment ops. The trait `reduce` names the reduction, as scatter_reduce does."""
 
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing import combining
@@ -45,15 +45,16 @@ def _clipped(ops: Ops, ids: Any, segments: int, mode: str | None) -> Any:
 
 def plan(
     p: Builder,
-    op: Op,
     sku: Sku,
     data: Ref,
     segment_ids: Ref,
     indices_are_sorted: bool,
     mode: str | None,
     output: Ref,
+    *,
+    reduction: Literal["sum", "mean", "prod", "amax", "amin"],
 ) -> None:
-    reduction, segments, columns = op.traits["reduce"], output.shape[0], prod(data.shape[1:])
+    segments, columns = output.shape[0], prod(data.shape[1:])
     combine, deterministic = combining.BY_NAME[reduction], sku.entry.deterministic
     data, output = data.reshape(segment_ids.size, columns), output.view((segments, columns))
     ids = _clipped(p.ops, segment_ids.reshape(segment_ids.size), segments, mode)

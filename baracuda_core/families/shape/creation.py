@@ -27,8 +27,10 @@ def infer_full(size: Shape, dtype: DType | None, fill_value: Any = None) -> Spec
     return sized(size, dtype or default)
 
 
-def plan_full(p: Builder, op: Any, output: Ref, fill_value: Any = None) -> None:
-    value = op.traits.get("fill_value", fill_value)
+def plan_full(
+    p: Builder, output: Ref, fill_value: Any = None, *, constant: int | None = None
+) -> None:
+    value = fill_value if constant is None else constant
     elementwise(p, "value", output, output.dtype.wide, value=value)
 
 

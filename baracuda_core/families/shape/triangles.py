@@ -12,6 +12,7 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.catalog.op import Op
 from baracuda_core.families.shape import words
 from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.schedules.formulas import elementwise
@@ -26,7 +27,7 @@ def _clamped(diagonal: int, input: Spec) -> int:
     return min(max(diagonal, -input.shape[-2]), input.shape[-1])
 
 
-def plan(p: Builder, op: Any, input: Ref, diagonal: int, output: Ref) -> None:
+def plan(p: Builder, input: Ref, diagonal: int, output: Ref, *, side: int) -> None:
     x, y = words.as_raw(input), words.as_raw(output)
     elementwise(
         p,
@@ -36,13 +37,13 @@ def plan(p: Builder, op: Any, input: Ref, diagonal: int, output: Ref) -> None:
         row=Position(x.shape, -2),
         column=Position(x.shape, -1),
         diagonal=Exact(_clamped(diagonal, x)),
-        side=Exact(op.traits["side"]),
+        side=Exact(side),
     )
 
 
-def plan_dense(p: Builder, op: Any, input: Ref, diagonal: int, output: Ref) -> None:
+def plan_dense(p: Builder, input: Ref, diagonal: int, output: Ref, *, side: int) -> None:
     """Unlike a formula, it does not read what it zeroes."""
-    side, diagonal = op.traits["side"], _clamped(diagonal, input)
+    diagonal = _clamped(diagonal, input)
     if not input.is_contiguous:
         input, output, side, diagonal = input.mT, output.mT, -side, -diagonal
     if not (input.is_contiguous and output.is_contiguous):
@@ -63,5 +64,5 @@ def plan_dense(p: Builder, op: Any, input: Ref, diagonal: int, output: Ref) -> N
     )
 
 
-def gradient(ops: Ops, op: Any, grad: Value, diagonal: int) -> Any:
+def gradient(ops: Ops, op: Op, grad: Value, diagonal: int) -> Any:
     return getattr(ops, op.name)(grad, diagonal)

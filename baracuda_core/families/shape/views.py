@@ -12,11 +12,13 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.catalog.op import Op
 from baracuda_core.families.shape.padding import pad_axis
 
 
-def plan(p: Builder, op: Any, arguments: dict[str, Any], output: Ref | list[Ref]) -> None:
+def plan(p: Builder, op: Op, arguments: dict[str, Any], output: Ref | list[Ref]) -> None:
     """Reached only where the result is not a view."""
+    assert op.infer
     bases = list(leaves(arguments[op.names[0]]))
     for view, target in zip(leaves(op.infer(arguments)), leaves(output)):
         if isinstance(view, View):

@@ -28,14 +28,19 @@ from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def count(
-    op: Op, ops: Ops, input: Value, return_inverse: bool, return_counts: bool, dim: int | None
+    op: Op,
+    ops: Ops,
+    input: Value,
+    return_inverse: bool,
+    return_counts: bool,
+    dim: int | None,
+    *,
+    sorts: bool,
 ) -> Any:
     _shapes(input, dim, 0)
     if dim is not None:
-        return ops.find_runs(input, dim, op.traits["sorts"], False, False)
-    found, values, *rest = ops.find_runs(
-        input, None, op.traits["sorts"], return_inverse, return_counts
-    )
+        return ops.find_runs(input, dim, sorts, False, False)
+    found, values, *rest = ops.find_runs(input, None, sorts, return_inverse, return_counts)
 
     def results(size: int) -> list[Value | None]:
         counts = (
@@ -177,7 +182,6 @@ def plan_runs(p: Builder, input: Ref, dim: int | None, sorts: bool, outputs: lis
 
 def plan(
     p: Builder,
-    op: Op,
     input: Ref,
     dim: int | None,
     size: int,
@@ -185,8 +189,10 @@ def plan(
     values: Ref,
     inverse: Ref | None,
     counts: Ref | None,
+    *,
+    sorts: bool,
 ) -> None:
-    rows, order = _ordered(p, input, dim, op.traits["sorts"], inverse is not None)
+    rows, order = _ordered(p, input, dim, sorts, inverse is not None)
     n, starts = rows.shape[0], p.empty((size + 1,), dtypes.int64)
     elementwise(p, "n", starts, n=n)  # runs that do not exist are empty, and lie at the end
     _number_runs(p, rows, order, size, None, starts, inverse, None)
@@ -206,9 +212,9 @@ def plan(
 
 
 def gradient(
-    ops: Ops, op: Op, needs: set[str], grad: Value, input: Value, dim: int | None, size: int
+    ops: Ops, needs: set[str], grad: Value, input: Value, dim: int | None, size: int, *, sorts: bool
 ) -> dict[str, Value]:
-    return _shared(ops, op.traits["sorts"], needs, grad, input, dim, size)
+    return _shared(ops, sorts, needs, grad, input, dim, size)
 
 
 def runs_gradient(ops: Ops, grad_values: Value, input: Value, sorts: bool) -> dict[str, Value]:

@@ -107,7 +107,7 @@ class Fused:
         forward = len(rehearsal.launches)
         outputs = map(rehearsal.spec, find_nested(self.is_tensor, result))
         with suppress(UnsupportedError):  # it has no backward pass
-            pullback(*(x.like() for x in outputs if x.dtype.inexact))
+            pullback(*(x for x in outputs if x.dtype.inexact))
         return rehearsal, Report(
             backend.gpu.arch, rehearsal.launches[:forward], rehearsal.launches[forward:]
         )

@@ -24,9 +24,11 @@ class Task:
     """Work that writes buffers. `step` is its place in the plan, once it has one."""
 
     step: int | None = None
-    sources: Sequence[
-        Sequence["Task"]
-    ] = ()  # for each thing that it reads, who may have written it
+    sources: Sequence[Sequence["Task"]] = ()  # who may have written each thing that it reads
+
+    @property
+    def producers(self) -> list["Task"]:
+        return [*dict.fromkeys(source for sources in self.sources for source in sources)]
 
 
 class Stage(Task):
@@ -39,6 +41,7 @@ class Stage(Task):
         self.radices, self.steps = steps[: len(loop.targets)], steps[len(loop.targets) :]
         self.order, self.size = nodes.ordered(loop.results), prod(loop.shape)
         self.reduces = loop.results[0].op == "reduce"
+        self.is_rounded = any(ref.slot in rounded for ref in loop.targets)
 
     def as_read(self, k: int, x: Node) -> Node:
         """Result k. A 16-bit float keeps its float32 value, unless its buffer is `rounded`."""
@@ -74,8 +77,14 @@ class Fusion:
         self.inlined: dict[tuple[Stage, Index, _Lookup | None], Nodes] = {}
         self._depth = 0
 
-    def joined(self, stage: Stage) -> "Fusion":
-        made, pending = copy(self), [stage]
+    @property
+    def slots(self) -> set[int]:
+        """Of all the memory that it touches."""
+        read = [operand.ref for _, operand in self.operands.values() if operand.ref]
+        return {ref.slot for ref in (*read, *(t for s in self.members for t in s.loop.targets))}
+
+    def joined(self, stages: Sequence[Stage]) -> "Fusion":
+        made, pending = copy(self), stages
         for name in ("members", "reduced", "operands", "loaded", "inlined"):
             setattr(made, name, dict(getattr(self, name)))
         while True:
@@ -86,7 +95,7 @@ class Fusion:
             except SplitAxis as split:
                 axis, inner = split.args
                 shape = geometry.replaced(made.shape, axis, made.shape[axis] // inner, inner)
-                made, pending = Fusion(shape, self.step), [*self.members, stage]
+                made, pending = Fusion(shape, self.step), [*self.members, *stages]
 
     def _add(self, stage: Stage) -> None:
         """A stage takes the loop's positions in row-major order, or else its rows."""

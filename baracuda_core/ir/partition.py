@@ -6,11 +6,9 @@ memory and can take it. Kernels are of bounded size, so the work is linear in th
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base import geometry
 from baracuda_core.ir.fusion import Apart, Fusion, Stage, Task
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.operands import Input
@@ -43,12 +41,29 @@ def writes(work: Loop | Opaque) -> Sequence[Ref]:
 
 
 def _bytes(ref: Ref) -> range:
-    low, high = geometry.extent(ref.shape, ref.strides)
-    return range(ref.offset + low * ref.dtype.itemsize, ref.offset + high * ref.dtype.itemsize)
+    low, high = ref.byte_extent
+    return range(ref.offset + low, ref.offset + high)
 
 
 def _meet(a: range, b: range) -> bool:
     return max(a.start, b.start) < min(a.stop, b.stop)
+
+
+def _tasks(work: Sequence[Loop | Opaque], rounded: Collection[int]) -> list[Task]:
+    """Each knows who wrote what it reads."""
+    tasks: list[Task] = []
+    written: dict[int, list[tuple[Task, range]]] = defaultdict(list)
+
+    def writers(ref: Ref) -> list[Task]:
+        read = _bytes(ref)
+        return [*dict.fromkeys(task for task, span in written[ref.slot] if _meet(span, read))]
+
+    for item in work:
+        tasks.append(task := item if isinstance(item, Opaque) else Stage(item, rounded))
+        task.sources = [writers(ref) if ref else [] for ref in reads(item)]
+        for ref in writes(item):
+            written[ref.slot].append((task, _bytes(ref)))
+    return tasks
 
 
 def partition(
@@ -61,24 +76,12 @@ def partition(
 
     Readers of the slots that are `rounded` see the values that their dtype holds.
     """
-    tasks: list[Task] = []
-    written: dict[int, list[tuple[Task, range]]] = defaultdict(list)
-    needed: set[Task] = set()
-    for item in work:
-        task: Task = item if isinstance(item, Opaque) else Stage(item, rounded)
-        task.sources = [
-            [*{by: 0 for by, span in written[ref.slot] if _meet(span, _bytes(ref))}] if ref else []
-            for ref in reads(item)
-        ]
-        for ref in writes(item):
-            written[ref.slot].append((task, _bytes(ref)))
-            needed |= {task} if is_result(ref) else set()
-        tasks.append(task)
-
+    tasks = _tasks(work, rounded)
+    needed = {task for task, item in zip(tasks, work) if any(map(is_result, writes(item)))}
     readers: Counter[Task] = Counter()
     for task in reversed(tasks):
         if task in needed or readers[task]:
-            readers.update({source for sources in task.sources for source in sources})
+            readers.update(task.producers)
     placement = _Placement(fits)
     for task in tasks:
         if task in needed or readers[task]:
@@ -86,7 +89,26 @@ def partition(
     return placement.finished(needed)
 
 
+def _is_costly(stage: Stage, inlined: Collection[Stage], shared: bool) -> bool:
+    """Whether to store a stage, which takes those that are `inlined` to compute."""
+    loaded = {
+        operand.identity: type(operand) is Input and operand.ref.size >= stage.size
+        for part in inlined
+        for operand, sources in zip(part.loop.operands, part.sources)
+        if all(source.step is not None for source in sources)
+    }
+    rereads = shared and sum(loaded.values()) > _MOST_REREAD
+    return rereads or len(inlined) > _MOST_INLINED or len(loaded) > _MOST_OPERANDS // 2
+
+
+def _is_small(kernel: Fusion) -> bool:
+    arguments = len(kernel.operands) + len(kernel.members)
+    return len(kernel.inlined) <= _MOST_STAGES and arguments <= _MOST_OPERANDS
+
+
 class _Placement:
+    """The steps of a plan, as tasks are added in an order in which they could run."""
+
     def __init__(self, fits: Callable[[Loop], bool]) -> None:
         self.fits = fits
         self.steps: list[Fusion | Opaque] = []
@@ -94,78 +116,81 @@ class _Placement:
         self.statistics: set[Task] = set()  # reductions, and what their kernels make of them
 
     def add(self, task: Task, needed: bool, shared: bool) -> None:
-        sources = [source for sources in task.sources for source in sources]
         if isinstance(task, Opaque):
-            for source in sources:
+            for source in task.producers:
                 self._store(source)
             task.step = len(self.steps)
             self.steps.append(task)
             return
         assert isinstance(task, Stage)
-        inlined = {task}.union(*(self.behind[s] for s in sources if s.step is None))
-        self.behind[task] = inlined
-        operands = [operand for stage in inlined for operand in stage.loop.operands]
-        whole = {
-            o.identity
-            for s in inlined
-            for o, by in zip(s.loop.operands, s.sources)
-            if type(o) is Input and o.ref.size >= task.size and all(b.step is not None for b in by)
-        }
-        costly = len(inlined) > _MOST_INLINED or len(operands) > 3 * _MOST_OPERANDS
-        costly |= (
-            len({o.identity for o in operands if type(o) is not Input} | whole)
-            > _MOST_OPERANDS // 3
-        )
-        costly |= shared and len(whole) > _MOST_REREAD
-        rounded = any(ref.slot in task.rounded for ref in task.loop.targets)
-        if needed or task.reduces or costly or rounded:
+        self.behind[task] = inlined = {task}.union(*map(self.behind.__getitem__, _unstored(task)))
+        if needed or task.reduces or task.is_rounded or _is_costly(task, inlined, shared):
             self._store(task)
-        for source in self.statistics.intersection(sources):
-            assert isinstance(source, Stage) and source.step is not None
-            if source.loop.targets[0].size == task.size and task.step is None:
-                self._join(task, source.step)
-                self.statistics |= {task} if task.step is not None else set()
-        self.statistics |= {task} if task.reduces else set()
+        if task.reduces or self._finishes_statistics(task):
+            self.statistics.add(task)
+
+    def _finishes_statistics(self, stage: Stage) -> bool:
+        """What is made of a row's statistics alone is worked out once a row, by their kernel."""
+        found = [source for source in stage.producers if source in self.statistics]
+        if not any(writes(s.loop)[0].size == stage.size for s in found if isinstance(s, Stage)):
+            return False
+        return stage.step is not None or self._join_producers(stage, found)
 
     def _store(self, stage: Task) -> None:
-        while stage.step is None:
-            assert isinstance(stage, Stage)
-            try:
-                alone = Fusion((*stage.sizes[::-1],), len(self.steps)).joined(stage)
-                break
-            except Apart as apart:
-                self._store(*apart.args)
-        else:
+        if stage.step is not None:
             return
-        after = max((s.step or 0 for sources in alone.loaded.values() for s in sources), default=0)
-        slots = self._touched(alone)
-        for step in range(max(after, len(self.steps) - _CANDIDATES), len(self.steps)):
-            kernel = self.steps[step]
-            if (
-                isinstance(kernel, Fusion)
-                and slots & self._touched(kernel)
-                and self._join(stage, step)
-            ):
+        assert isinstance(stage, Stage)
+        alone = self._alone(stage)
+        producers = [source for sources in alone.loaded.values() for source in sources]
+        if self._join_producers(stage, producers):
+            return
+        first = max((source.step or 0 for source in producers), default=-1) + 1
+        for step, kernel in self._candidates(range(first, len(self.steps))[-_CANDIDATES:]):
+            if not alone.slots.isdisjoint(kernel.slots) and self._join([stage], step):
                 return
         stage.step = len(self.steps)
         self.steps.append(alone)
 
-    @staticmethod
-    def _touched(kernel: Fusion) -> set[int]:
-        read = [operand.ref for _, operand in kernel.operands.values() if operand.ref]
-        return {ref.slot for ref in (*read, *(t for s in kernel.members for t in s.loop.targets))}
+    def _alone(self, stage: Stage) -> Fusion:
+        """Its own kernel, after storing whatever that cannot compute in place."""
+        while True:
+            try:
+                kernel = Fusion((*stage.sizes[::-1],), len(self.steps)).joined([stage])
+            except Apart as apart:
+                self._store(*apart.args)
+                continue
+            if _is_small(kernel) or not (inlined := _unstored(stage)):
+                return kernel
+            self._store(max(inlined, key=lambda source: len(self.behind[source])))
 
-    def _join(self, stage: Stage, step: int) -> bool:
-        kernel = self.steps[step]
-        assert isinstance(kernel, Fusion)
-        with suppress(Apart):
-            larger = kernel.joined(stage)
-            arguments = len(larger.operands) + len(larger.members)
-            small = len(larger.inlined) <= _MOST_STAGES and arguments <= _MOST_OPERANDS
-            if small and self.fits(larger.loop(larger.members)):
-                self.steps[step], stage.step = larger, step
+    def _candidates(self, steps: Iterable[int]) -> list[tuple[int, Fusion]]:
+        recent = ((i, self.steps[i]) for i in steps if i >= len(self.steps) - _CANDIDATES)
+        return [(i, kernel) for i, kernel in recent if isinstance(kernel, Fusion)]
+
+    def _join_producers(self, stage: Stage, producers: Iterable[Task]) -> bool:
+        """Kernels that share no memory become one if this stage can then join them all."""
+        kernels = self._candidates(sorted({s.step for s in producers if s.step is not None}))
+        for k, (step, _) in enumerate(kernels):
+            later = kernels[k + 1 :]
+            if self._join([*(s for _, kernel in later for s in kernel.members), stage], step):
+                for emptied, _ in later:
+                    self.steps[emptied] = Fusion((), emptied)
                 return True
         return False
+
+    def _join(self, stages: Sequence[Stage], step: int) -> bool:
+        kernel = self.steps[step]
+        assert isinstance(kernel, Fusion)
+        try:
+            larger = kernel.joined(stages)
+            if not _is_small(larger) or not self.fits(larger.loop(larger.members)):
+                return False
+        except Apart:
+            return False
+        self.steps[step] = larger
+        for stage in stages:
+            stage.step = step
+        return True
 
     def finished(self, needed: set[Task]) -> list[Loop | Opaque]:
         """Only what a result or a later step needs is stored."""
@@ -173,8 +198,12 @@ class _Placement:
         for step in reversed(self.steps):
             if isinstance(step, Opaque):
                 made.append(step)
-                needed.update(source for sources in step.sources for source in sources)
+                needed.update(step.producers)
             elif wanted := [stage for stage in step.members if stage in needed]:
                 made.append(loop := step.loop(wanted))
                 needed.update(s for operand in loop.operands for s in step.loaded[id(operand)])
         return made[::-1]
+
+
+def _unstored(stage: Stage) -> list[Task]:
+    return [source for source in stage.producers if source.step is None]

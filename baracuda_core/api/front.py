@@ -11,7 +11,7 @@ from baracuda_core import _native, catalog
 from baracuda_core.api import tuning
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks
-from baracuda_core.base.errors import BaracudaError
+from baracuda_core.base.errors import ArgumentValueError, BaracudaError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec, View, as_device, ordinal_of
 from baracuda_core.base.value import Counted, Ops, Value
@@ -224,6 +224,7 @@ class Front:
         def attribute(name: str) -> Any:
             if name in SUBMODULES:
                 members = [n for n in catalog.names() if n.startswith(f"{name}_")]
+                members = [n for n in members if not catalog.find(n).entry.serves]
                 made: Any = SimpleNamespace(**{n.partition("_")[2]: attribute(n) for n in members})
             elif name in module:
                 return module[name]
@@ -233,10 +234,8 @@ class Front:
                 raise AttributeError(f"module {self.surface.module!r} has no attribute {name!r}")
             else:
                 try:
-                    made = self.function(catalog.find(name))
-                except BaracudaError as error:
-                    if name in catalog.names():
-                        raise
+                    made = self.function(catalog.public(name))
+                except ArgumentValueError as error:
                     raise AttributeError(f"{self.surface.module}: {error}") from None
             return module.setdefault(name, made)
 

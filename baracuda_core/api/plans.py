@@ -131,7 +131,7 @@ def _resolve_if_planned(
 
 def plan(op: str, /, *args: Any, prefer: Preference | None = None, **kwargs: Any) -> Plan:
     """Selects a SKU and compiles it. Tensors may be given as bc.Specs."""
-    found = catalog.find(op)
+    found = catalog.public(op)
     return Plan(found, _arguments(found, args, kwargs), prefer)
 
 
@@ -147,7 +147,7 @@ def can_implement(
 ) -> Verdict:
     """Truthy if the call would be served; else falsy, with a `reason`. Nothing is launched."""
     try:
-        found = catalog.find(op)
+        found = catalog.public(op)
         values = _arguments(found, args, kwargs)
         size = found.entry.dynamic_size
         if size and size.is_open(values[found.names.index(size.parameter)]):
@@ -172,7 +172,7 @@ def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ..
         names = [wrt] if isinstance(wrt, str) else wrt
         if isinstance(op, Fused):
             return (type(op)(op.function, prefer) if prefer else op).vjp(front, args, kwargs, names)
-        found = catalog.find(op)
+        found = catalog.public(op)
         if names is None and not found.differentiable:
             raise ArgumentValueError(f"{found.name}: it has no gradient")
         values = _arguments(found, args, kwargs)

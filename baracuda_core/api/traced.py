@@ -84,7 +84,7 @@ class Traced:
         if name in _CASTS:
             return lambda: self.to(_CASTS[name])
         differs = self.numpy_like and hasattr(np.ndarray, name) and name not in _AS_IN_NUMPY
-        if name.startswith("_") or differs or name not in catalog.names():
+        if differs or name not in catalog.names() or catalog.find(name).entry.serves:
             raise AttributeError(f"a tensor in a fused function has no {name!r}; call an op on it")
         names = catalog.find(name).names
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
@@ -55,10 +56,24 @@ def find(name: str) -> Op:
     return find_built_in(name)
 
 
+def public(name: str) -> Op:
+    """As users name ops. Logs and exported graphs also name internal ones."""
+    if (op := find(name)).entry.serves:
+        raise _no_such_op(name)
+    return op
+
+
+def _no_such_op(name: str) -> ArgumentValueError:
+    close = get_close_matches(str(name), [*names(), *_added.keys() - {name}], 8)
+    hint = suggestion(name, (n for n in close if not find(n).entry.serves))
+    return ArgumentValueError(
+        f"there is no op named {name!r}{hint or '; `baracuda list` shows them all'}"
+    )
+
+
 def find_built_in(name: str) -> Op:
     if not isinstance(name, str) or (flat := name.replace(".", "_")) not in _files_by_op():
-        hint = suggestion(name, [*names(), *_added]) or "; `baracuda list` shows them all"
-        raise ArgumentValueError(f"there is no op named {name!r}{hint}")
+        raise _no_such_op(name)
     if flat in _ops:
         return _ops[flat]
     with forks.held_off():

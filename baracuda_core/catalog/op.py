@@ -3,12 +3,18 @@
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import RegistryError, suggestion
+from baracuda_core.base.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    RegistryError,
+    suggestion,
+)
 from baracuda_core.base.forks import cached_property
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.hooks import Hook
@@ -16,6 +22,19 @@ from baracuda_core.catalog.signature import Parameter
 
 if TYPE_CHECKING:
     from baracuda_core.catalog.schema import Entry, SkuEntry
+
+
+BUILTINS = {f.__name__: f for f in (abs, all, any, int, isinstance, len, max, min, range, tuple)}
+
+
+@cache
+def _compiled(expression: str) -> Any:
+    return compile(expression, "<entry>", "eval")
+
+
+def evaluated(expression: str, arguments: Mapping[str, Any]) -> Any:
+    """Of one of our own entries. A user's file never reaches it."""
+    return eval(_compiled(expression), {"__builtins__": BUILTINS}, arguments)
 
 
 def expand_dtypes(names: Iterable[str]) -> tuple[DType, ...]:
@@ -183,6 +202,16 @@ class Op:
     def keeps_statistics(self) -> bool:
         """Whether what it mutates is running statistics, which have no history."""
         return self.differentiable and not self.entry.stored
+
+    def check(self, arguments: Mapping[str, Any], kind: str) -> None:
+        entry = self.entry
+        for checks, error in (
+            (entry.checks, ArgumentValueError),
+            (entry.type_checks, ArgumentTypeError),
+        ):
+            for condition, message in checks.items():
+                if not evaluated(condition, scope := {**arguments, "kind": kind}):
+                    raise error(message.format_map(scope))
 
     def is_stateful(self, arguments: Mapping[str, Any]) -> bool:
         """Whether this call writes to what the op `mutates`, and draws random numbers."""

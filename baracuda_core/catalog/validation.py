@@ -2,17 +2,18 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from baracuda_core import catalog
 from baracuda_core.base import dtypes, syntax
-from baracuda_core.base.errors import RegistryError
+from baracuda_core.base.errors import RegistryError, suggestion
+from baracuda_core.base.spec import Spec
 from baracuda_core.base.trees import leaves
-from baracuda_core.catalog.hooks import Hook
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog import annotations
+from baracuda_core.catalog.op import BUILTINS, Op
 from baracuda_core.catalog.reading import read_entry, read_file
-from baracuda_core.catalog.schema import Batch
 from baracuda_core.ir import definitions
 from baracuda_core.ir.formula import CONSTANTS, ROW_FUNCTIONS, statements
 from baracuda_core.ir.functions import lookup
@@ -21,12 +22,16 @@ _PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
 _PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")
 _NOT_FUNCTIONS = {"cast", "promoted", *dtypes.BY_NAME, *definitions.BODIES, *ROW_FUNCTIONS}
 _STATICS = ("kind", "promoted", "narrow", "largest", "epsilon", "numbers")
+_FOR_FORMULAS = ("row", "result", "keeps_integers_if", "rounds_operands", "exponential")
+_ATTRIBUTES = {*dir(Spec), *dir(dtypes.DType), *dir(tuple), *dir(str)}
+_TOTALS = ("sum", "mean", "same")
 
 
 def problems_in(files: Sequence[Path]) -> tuple[int, list[str]]:
     """The number of entries, and what is wrong with them."""
     seen: dict[str, Path] = {}
     problems: list[str] = []
+    ops: list[Op] = []
     for path in files:
         try:
             family = read_file(path)
@@ -39,21 +44,71 @@ def problems_in(files: Sequence[Path]) -> tuple[int, list[str]]:
             try:
                 op = Op(name, family.family, read_entry(path, family, name), path)
                 problems += [f"{path}: {name}: {problem}" for problem in _problems(op)]
+                ops.append(op)
             except RegistryError as error:
                 problems.append(str(error))
-    return len(seen), problems
+    return len(seen), [*problems, *_stray_names(ops)]
 
 
-def _unknown(field: str, names: Collection[str | None], known: Collection[str]) -> Iterator[str]:
-    for name in names:
+def _unknown(field: str, names: Iterable[str | None], known: Collection[str]) -> Iterator[str]:
+    for name in dict.fromkeys(names):
         if name is not None and name not in known:
-            yield f"{field}: {name!r} is not known here"
+            yield f"{field}: {name!r} is not known here{suggestion(name, known)}"
 
 
-def _hook(field: str, hook: Hook, op: Op, *offered: str) -> Iterator[str]:
-    return _unknown(
-        f"{field}: {hook.path}", hook.required, {*op.names, "op", "arguments", *offered}
-    )
+def _shared_names(op: Op) -> Iterator[tuple[Hashable, str, Iterable[str], Collection[str]]]:
+    """What it may share with other ops, the field, the names in that, and those that it has."""
+    for field, hook in op.hooks():
+        yield hook.function, f"{field}: {hook.path}", hook.names, annotations.offered(op, field)
+    for batch in op.entry.batch:
+        named = re.findall(r"\w+(?=[\w ]*:)", batch.axes) + [*batch.along, *batch.at]
+        named += [] if isinstance(batch.broadcasts, bool) else batch.broadcasts
+        for text in filter(
+            None, (batch.when, batch.core, *batch.along.values(), *batch.at.values())
+        ):
+            named += _read(op, "batch", text)[0]
+        totals = batch.totals if isinstance(batch.totals, dict) else {op.results[0]: batch.totals}
+        yield (op.family, "arguments"), "batch", named, (*op.names, *BUILTINS)
+        yield (op.family, "totals"), "batch: totals", totals.values(), (*op.names, *_TOTALS)
+        yield (op.family, "results"), "batch", [*totals, *filter(None, [batch.weights])], op.results
+
+
+def _stray_names(ops: Sequence[Op]) -> Iterator[str]:
+    """A function or a `batch` may serve several ops, so each name in it must be one of theirs."""
+    known: dict[Hashable, set[str]] = defaultdict(set)
+    families, names = {op.family for op in ops}, {op.name for op in ops}
+    kin = [n for n in catalog.names() if n not in names and catalog.family_of(n) in families]
+    for op in (*ops, *map(catalog.find, kin)):
+        for shared, _, _, has in _shared_names(op):
+            known[shared].update(has)
+    for op in ops:
+        for shared, field, named, _ in _shared_names(op):
+            yield from _unknown(f"{op.path}: {op.name}: {field}", named, known[shared])
+
+
+def _read(op: Op, field: str, text: str) -> tuple[list[str], list[str]]:
+    """The free names of an expression, and its attributes."""
+    try:
+        nodes = [*ast.walk(syntax.expression(text))]
+    except SyntaxError as error:
+        with op.field(field):
+            raise RegistryError(f"cannot read {text!r}: {error.msg}") from None
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    attributes = [node.attr for node in nodes if isinstance(node, ast.Attribute)]
+    return [name.id for name in names if name.id not in bound], attributes
+
+
+def _expressions(op: Op) -> Iterator[str]:
+    entry = op.entry
+    texts = [("row", entry.row), ("keeps_integers_if", entry.keeps_integers_if)]
+    for field in ("checks", "type_checks"):
+        for condition, message in getattr(entry, field).items():
+            texts += [(field, condition), (field, f"f{message!r}")]
+    for field, text in texts:
+        names, attributes = _read(op, field, text or "0")
+        yield from _unknown(field, names, {*op.names, *BUILTINS, *["kind"] * ("checks" in field)})
+        yield from _unknown(field, attributes, _ATTRIBUTES)
 
 
 def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
@@ -75,15 +130,34 @@ def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
 
 def _problems(op: Op) -> Iterator[str]:
     entry = op.entry
-    yield from _unknown("mutates", entry.mutates, op.dynamic)
     yield from _unknown("constants", entry.constants, (*op.dynamic, *op.results))
     yield from _unknown("kept_for", [*leaves([*entry.kept_for.items()])], op.dynamic)
-    for field in ("no_gradient", "stored", "scalar_gradients", "uncast"):
+    for field in (
+        "mutates",
+        "no_gradient",
+        "stored",
+        "scalar_gradients",
+        "uncast",
+        "promotes",
+        "unbounded",
+        "domain",
+    ):
         yield from _unknown(field, getattr(entry, field), op.dynamic)
     yield from _unknown(
         "stateful_if", [entry.stateful_if and entry.stateful_if.removeprefix("not ")], op.names
     )
     yield from _unknown("dtype_from", [entry.dtype_from], {*op.names, "output", "promoted"})
+    yield from _unknown(
+        "dynamic_size", [entry.dynamic_size.parameter if entry.dynamic_size else None], op.names
+    )
+    yield from _unknown(
+        "skus: in_place", (n for sku in entry.skus for n in sku.in_place), op.dynamic
+    )
+    for only in (tolerance.gradient_only for tolerance in entry.tolerances):
+        yield from _unknown("tolerances", [] if isinstance(only, bool) else only, op.dynamic)
+    for field in () if entry.formula else _FOR_FORMULAS:
+        if getattr(entry, field) not in (None, False, [], "False"):
+            yield f"{field}: only a formula reads it"
     yield from _unknown("serves", entry.serves, catalog.names())
     if not entry.reference and not entry.serves:
         yield "reference: an op needs one, to be tested against"
@@ -100,16 +174,12 @@ def _problems(op: Op) -> Iterator[str]:
         if missing := [dtype.name for dtype in op.dtypes if dtype not in served]:
             yield f"skus: none serves {', '.join(missing)} on {where}"
 
-    if op.infer:
-        yield from _hook("infer", op.infer, op)
-    if entry.composite:
-        yield from _hook("composite", op.composite, op, "ops")
-    if entry.dynamic_size:
-        yield from _unknown("dynamic_size", [entry.dynamic_size.parameter], op.names)
-        yield from _hook("dynamic_size", op.count, op, "ops")
-    for sku in op.skus:
-        offered = ["specs"] if sku.entry.function else ["p", "ops", "sku", "outputs", *op.results]
-        yield from _hook("skus", sku.hook, op, *offered)
+    for field, hook in op.hooks():
+        given, where = annotations.offered(op, field), f"{field}: {hook.path}"
+        if unknown := [*_unknown(where, hook.required, given)]:
+            raise RegistryError("\n".join(f"{op.path}: {op.name}: {text}" for text in unknown))
+        yield from (f"{where}: {text}" for text in annotations.contradictions(hook, given))
+    yield from _expressions(op)
     if entry.formula:
         yield from _formula(op, "formula", entry.formula)
     if isinstance(entry.gradient, dict):
@@ -117,26 +187,11 @@ def _problems(op: Op) -> Iterator[str]:
         cotangents = [f"grad_{name}" for name in op.results]
         for text in entry.gradient.values():
             yield from _formula(op, "gradient", text, "grad", *op.results, *cotangents)
-    elif entry.gradient not in (None, "composite", "derived"):
-        derived = [f"grad_{name}" for name in op.results] + [
-            f"{n}_spec" for n in (*op.names, *op.results, "arguments")
-        ]
-        offered = ["ops", "needs", "wanted", "grad", *op.results, *derived]
-        yield from _hook("gradient", op.gradient, op, *offered)
-        if op.saved_gradient:
-            yield from _hook("saved_gradient", op.saved_gradient, op, *offered)
     for batch in entry.batch:
-        yield from _batch(op, batch)
-
-
-def _batch(op: Op, batch: Batch) -> Iterator[str]:
-    """A family's default may name parameters that an op lacks, so names are not checked."""
-    if batch.function:
-        yield from _hook("batch", op.hook("batch", batch.function), op)
-    if not _PATTERNS.fullmatch(batch.axes):
-        yield f"batch: cannot read {batch.axes!r}; write it as 'x y: ... n _; z: n *'"
-    for text in filter(None, (batch.when, batch.core, *batch.along.values(), *batch.at.values())):
-        try:
-            syntax.expression(text)
-        except SyntaxError as error:
-            yield f"batch: cannot read {text!r}: {error.msg}"
+        if not _PATTERNS.fullmatch(batch.axes):
+            yield f"batch: cannot read {batch.axes!r}; write it as 'x y: ... n _; z: n *'"
+        axes = re.findall(r"\b[a-z]\w*\b(?![\w ]*:)", batch.axes)
+        for axis in axes:
+            if axes.count(axis) == 1 and (hint := suggestion(axis, axes)):
+                yield f"batch: the axis {axis!r} stands only once{hint}"
+    [*_shared_names(op)]  # raises for what cannot be read

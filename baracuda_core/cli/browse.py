@@ -103,7 +103,7 @@ def heading(op: Op) -> str:
 
 def show(op: Annotated[str, typer.Argument(help="Such as rms_norm.")]) -> None:
     """Show an op's signature, description and SKUs."""
-    found = catalog.find(op)
+    found = catalog.public(op)
     print(heading(found), docstring(found), sep="\n\n")
     print(f"\nFamily: {found.family}. Gradient: {'yes' if found.differentiable else 'no'}.\n")
     rows = (

@@ -29,7 +29,7 @@ def explain(
     allow_tf32: Annotated[bool, typer.Option("--allow-tf32")] = False,
 ) -> None:
     """Say which SKU serves a call, and why each other was refused."""
-    found = catalog.find(op)
+    found = catalog.public(op)
     device = backends.default_device() if arch is None else "cpu" if arch == "cpu" else "cuda:0"
     absent = None if arch in (None, "cpu") else AbsentGpu(typical_gpu(str(arch)))
     args, kwargs = [], {}

@@ -42,7 +42,7 @@ def _definition(surface: Surface, op: Op, name: str) -> str:
 
 
 def stub(surface: Surface) -> str:
-    ops = sorted(catalog.all_ops(internal=surface is CORE), key=lambda op: op.name)
+    ops = sorted(catalog.all_ops(), key=lambda op: op.name)
     lines = [
         f"# {_NOTICE}",
         "import builtins",
@@ -58,9 +58,7 @@ def stub(surface: Surface) -> str:
     ]
     for prefix in SUBMODULES:
         lines += ["", f"class {prefix}:"]
-        members = (
-            op.name for op in ops if op.name.startswith(f"{prefix}_") and not op.entry.serves
-        )
+        members = (op.name for op in ops if op.name.startswith(f"{prefix}_"))
         lines += [f"    {name.partition('_')[2]} = staticmethod({name})" for name in members] or [
             "    ..."
         ]

@@ -4,7 +4,6 @@ Only arguments are described. Where an axis goes in the results is found by infe
 in which it has another length.
 """
 
-import builtins
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from baracuda_core.base.errors import BaracudaError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import BUILTINS, Op, evaluated
 from baracuda_core.planning.flat import Flat, flatten, map_tree
 from baracuda_core.planning.inference import Inferred
 
@@ -39,16 +38,7 @@ class _Scope(dict[str, Any]):
     """A family's default may name a parameter that some of its ops lack."""
 
     def __missing__(self, name: str) -> Any:
-        return getattr(builtins, name, None)
-
-
-@cache
-def _code(expression: str) -> Any:
-    return compile(expression, "<batch>", "eval")
-
-
-def _evaluated(expression: str, arguments: Arguments) -> Any:
-    return eval(_code(expression), {}, _Scope(arguments))
+        return BUILTINS.get(name)
 
 
 @cache
@@ -95,7 +85,7 @@ def descriptions(op: Op, arguments: Arguments) -> Iterator["Axes"]:
     if any(arguments[parameter.name] is not None for parameter in op.of_type("Generator")):
         return
     for batch in op.entry.all_batches():
-        if not batch.when or _evaluated(batch.when, arguments):
+        if not batch.when or evaluated(batch.when, _Scope(arguments)):
             axes = Axes(op, arguments, batch)
             if axes.parts and all(axes.parts) and () not in (axes.along | axes.at).values():
                 yield axes
@@ -105,7 +95,11 @@ class Axes:
     def __init__(self, op: Op, arguments: Arguments, batch: "Batch") -> None:
         self.op, self.arguments, self.batch = op, arguments, batch
         self.along, self.at = (
-            {name: _evaluated(text, arguments) for name, text in dims.items() if name in arguments}
+            {
+                name: evaluated(text, _Scope(arguments))
+                for name, text in dims.items()
+                if name in arguments
+            }
             for dims in (batch.along, batch.at)
         )
         by_name = patterns(op, batch.axes)
@@ -141,7 +135,7 @@ class Axes:
             if all(n == length or (n == 1 and self.broadcasts(part)) for n, part in sizes):
                 found[label] = length
         labels = widest[0].labels
-        whole = [*range(-_evaluated(self.batch.core or "0", self.arguments), 0)]
+        whole = [*range(-evaluated(self.batch.core or "0", _Scope(self.arguments)), 0)]
         for dims in self.along.values():
             whole += range(len(labels)) if dims is None else as_tuple(dims)
         consumed = [labels[dim] for dim in whole if -len(labels) <= dim < len(labels)]

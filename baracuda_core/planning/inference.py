@@ -46,6 +46,8 @@ class Inferred:
             source = op.entry.dtype_from
             if source != "output":
                 self.dtype = self._checked_dtype(source)
+            if not op.formula:  # whose `kind` is that of the dtype that it computes in
+                op.check(self.arguments, "" if source == "output" else self.dtype.kind)
             self.results = self._infer()
             if source == "output":
                 self.dtype = self._served("the result", next(leaves(self.results)).dtype)

@@ -44,7 +44,7 @@ def _ops(subject: str) -> list[Op]:
         return catalog.listed()
     # A family may bear the name of its chief op, and a name then means that op.
     family = [] if subject in catalog.names() else catalog.listed()
-    return [op for op in family if op.family == subject] or [catalog.find(subject)]
+    return [op for op in family if op.family == subject] or [catalog.public(subject)]
 
 
 def _rehearse_text(rehearsal: Rehearsal, text: str, gradient: bool) -> None:

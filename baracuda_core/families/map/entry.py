@@ -26,7 +26,7 @@ def infer(op: Op, arguments: Arguments) -> Any:
     if not any(isinstance(operand, Spec) for operand in operands.values()):
         raise ArgumentTypeError(f"'{op.operands[0]}' must be a tensor if no other operand is")
     common = traits.common_dtype(op, arguments)
-    traits.check(op, arguments, common)
+    op.check(arguments, common.kind)
     for name in op.dynamic:
         scalar = None if name in operands else arguments[name]
         if scalar and not dtypes.can_cast(

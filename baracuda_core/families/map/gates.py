@@ -12,7 +12,6 @@ from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.map import traits
 from baracuda_core.schedules.formulas import elementwise
 
 
@@ -30,7 +29,6 @@ def _plan(p: Builder, text: str, outputs: list[Ref], whole: Ref, dim: int, **mor
 def infer(op: Op, arguments: dict[str, Any], dim: int) -> Spec:
     name = op.names[0]
     whole: Spec = arguments[name]
-    traits.check(op, arguments, whole.dtype)
     require(whole.ndim > 0, f"'{name}' is 0-d; it needs an axis to halve")
     axis = geometry.axis(dim, whole.ndim)
     size = whole.shape[axis]

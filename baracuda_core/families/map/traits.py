@@ -1,16 +1,15 @@
 """What a formula op's entry makes of one call."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from baracuda_core import catalog
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, evaluated
 from baracuda_core.catalog.signature import constant
 from baracuda_core.ir import nodes
 from baracuda_core.ir.formula import ROW_LENGTH, Definition, Reader, Statics, Typed, scope_of
@@ -18,22 +17,12 @@ from baracuda_core.ir.functions import is_function
 from baracuda_core.ir.nodes import Node, Nodes
 
 Arguments = Mapping[str, Any]
-_BUILTINS = {"__builtins__": {f.__name__: f for f in (int, len, max, range)}}
 _LARGEST = {
     dtypes.float16: (2 - 2.0**-10) * 2.0**15,
     dtypes.bfloat16: (2 - 2.0**-7) * 2.0**127,
     dtypes.float32: (2 - 2.0**-23) * 2.0**127,
     dtypes.float64: (2 - 2.0**-52) * 2.0**1023,
 }
-
-
-@cache
-def _compiled(expression: str) -> Any:
-    return compile(expression, "<entry>", "eval")
-
-
-def _evaluated(expression: str, scope: Arguments) -> Any:
-    return eval(_compiled(expression), _BUILTINS, scope)
 
 
 def common_dtype(op: Op, arguments: Arguments) -> DType:
@@ -43,7 +32,7 @@ def common_dtype(op: Op, arguments: Arguments) -> DType:
     )
     rules = op.entry.result
     if "float" in rules and not common.inexact:
-        exact = _evaluated(op.entry.keeps_integers_if, arguments)
+        exact = evaluated(op.entry.keeps_integers_if, arguments)
         return common if exact else dtypes.float32
     return dtypes.int64 if "number" in rules and common == "bool" else common
 
@@ -57,19 +46,11 @@ def result_dtype(op: Op, common: DType) -> DType:
     return common
 
 
-def check(op: Op, arguments: Arguments, common: DType) -> None:
-    scope = {**arguments, "kind": common.kind}
-    for field, error in (("checks", ArgumentValueError), ("type_checks", ArgumentTypeError)):
-        for condition, message in getattr(op.entry, field).items():
-            if not _evaluated(condition, scope):
-                raise error(message.format_map(scope))
-
-
 def row_axes(op: Op, arguments: Arguments, rank: int) -> Shape:
     """In rising order. A 0-d tensor's row is one element, along an axis before its first."""
     if not op.entry.row:
         return ()
-    axes = _evaluated(op.entry.row, arguments)
+    axes = evaluated(op.entry.row, arguments)
     found = geometry.axes([axes] if isinstance(axes, int) else axes, rank)
     return tuple(sorted(d - max(rank, 1) for d in found))
 

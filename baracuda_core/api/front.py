@@ -230,6 +230,8 @@ class Front:
                 return module[name]
             elif name in self.surface.lazy_modules:
                 made = import_module(f"{self.surface.module}.{name}")
+            elif name.startswith("_") and name[1:] in catalog.names():  # also an internal op
+                made = self.function(catalog.find(name[1:]))
             elif name.startswith("_"):
                 raise AttributeError(f"module {self.surface.module!r} has no attribute {name!r}")
             else:

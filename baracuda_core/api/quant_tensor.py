@@ -88,7 +88,8 @@ class QuantTensor:
                 f"QuantTensor: it holds bc.Tensors, which {ops.__name__} does not take; "
                 f"convert it once with .map({_CONVERTERS[ops.__name__]})"
             )
-        return getattr(ops, f"{self._family}_{action}")
+        name = f"{self._family}_{action}"
+        return getattr(ops, name, None) or getattr(ops, f"_{name}")
 
     def tree_flatten(self) -> tuple[Any, Any]:
         """JAX's protocol, by which a QuantTensor is an argument of `jit`."""

@@ -26,6 +26,9 @@ def offered(op: Op, field: str) -> dict[str, Kinds]:
     tensor = _TENSORS.get(field, Value)
     found: dict[str, Kinds] = {"op": (Op,), "arguments": (dict,)}
     for p in op.parameters:
+        size = op.entry.dynamic_size
+        if "Generator" in p.types or (size and size.parameter == p.name):  # the front fills these
+            p = p._replace(types=tuple(kind for kind in p.types if kind != "None"))
         found[p.name] = () if "Any" in p.types else (*(_CLASSES.get(k, tensor) for k in p.types),)
     if field in ("gradient", "saved_gradient"):
         results = "grad", *op.results, *(f"grad_{name}" for name in op.results[1:])

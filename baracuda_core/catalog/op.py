@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from baracuda_core.catalog.schema import Entry, SkuEntry
 
 
-BUILTINS = {f.__name__: f for f in (abs, all, any, int, isinstance, len, max, min, range, tuple)}
+BUILTINS = {
+    f.__name__: f for f in (bool, hasattr, int, isinstance, len, max, min, range, tuple, type)
+}
 
 
 @cache

@@ -60,8 +60,11 @@ def _shared_names(op: Op) -> Iterator[tuple[Hashable, str, Iterable[str], Collec
     """What it may share with other ops, the field, the names in that, and those that it has."""
     for field, hook in op.hooks():
         yield hook.function, f"{field}: {hook.path}", hook.names, annotations.offered(op, field)
+    for only in (tolerance.gradient_only for tolerance in op.entry.tolerances):
+        yield op.family, "tolerances", [] if isinstance(only, bool) else only, op.names
     for batch in op.entry.batch:
-        named = re.findall(r"\w+(?=[\w ]*:)", batch.axes) + [*batch.along, *batch.at]
+        named = re.findall(r"\w+(?=[\w ]*:)", batch.axes)
+        named += (*batch.along, *batch.at)
         named += [] if isinstance(batch.broadcasts, bool) else batch.broadcasts
         for text in filter(
             None, (batch.when, batch.core, *batch.along.values(), *batch.at.values())
@@ -139,7 +142,6 @@ def _problems(op: Op) -> Iterator[str]:
         "scalar_gradients",
         "uncast",
         "promotes",
-        "unbounded",
         "domain",
     ):
         yield from _unknown(field, getattr(entry, field), op.dynamic)
@@ -153,11 +155,10 @@ def _problems(op: Op) -> Iterator[str]:
     yield from _unknown(
         "skus: in_place", (n for sku in entry.skus for n in sku.in_place), op.dynamic
     )
-    for only in (tolerance.gradient_only for tolerance in entry.tolerances):
-        yield from _unknown("tolerances", [] if isinstance(only, bool) else only, op.dynamic)
     for field in () if entry.formula else _FOR_FORMULAS:
         if getattr(entry, field) not in (None, False, [], "False"):
             yield f"{field}: only a formula reads it"
+    yield from _unknown("unbounded", entry.unbounded, op.names)
     yield from _unknown("serves", entry.serves, catalog.names())
     if not entry.reference and not entry.serves:
         yield "reference: an op needs one, to be tested against"

@@ -209,7 +209,7 @@ def _derived(
                 AS_THEY_ARE,
             )
             again = formulas.composite(
-                recorder, call.op, arguments, [new[number] for number in own]
+                recorder, call.op, arguments, saved=[new[number] for number in own]
             )
             new = dict(zip(call.results, again)) | new
         for number, value in new.items():

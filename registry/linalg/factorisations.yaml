@@ -5,7 +5,7 @@ defaults:
   skus: [{backend: [numpy, cusolver], planner: plan}]
   tolerances:
     - &in_norm {ulps_of_largest: 32, reason: "a factorisation is stable in norm, not element by element"}
-  batch: {axes: "A a input other: ... _ _; tau: ... _", broadcasts: true}
+  batch: {axes: "A input other: ... _ _; tau: ... _", broadcasts: true}
 ops:
   linalg_cholesky:
     signature: "A: Tensor, *, upper: bool = False"

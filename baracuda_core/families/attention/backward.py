@@ -100,7 +100,13 @@ def unpacked(arguments: Arguments) -> tuple[Problem, Upstream]:
 
 
 def infer(
-    query: Spec, key: Spec, value: Spec, mask: Spec, slopes: Spec, for_mask: bool, for_slopes: bool
+    query: Spec,
+    key: Spec,
+    value: Spec,
+    mask: Spec | None,
+    slopes: Spec | None,
+    for_mask: bool,
+    for_slopes: bool,
 ) -> list[Spec | None]:
     sides = mask if for_mask else None, slopes if for_slopes else None
     return [x and Spec(x.shape, x.dtype) for x in (query, key, value, *sides)]

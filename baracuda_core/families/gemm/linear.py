@@ -15,7 +15,7 @@ from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.gemm.small import is_small, small_product
 
 
-def infer(input: Spec, weight: Spec, bias: Spec | None, name: str = "input") -> Spec:
+def infer(input: Spec, weight: Spec, bias: Spec | None, *, name: str = "input") -> Spec:
     checks.dtype(input.dtype, weight=weight, bias=bias)
     checks.min_rank(1, **{name: input})
     checks.shape(("output features", input.shape[-1]), input.shape[-1:], weight=weight)
@@ -31,6 +31,7 @@ def plan(
     weight: Ref,
     bias: Ref | None,
     output: Ref,
+    *,
     activation: str | None = None,
     residual: Ref | None = None,
 ) -> None:
@@ -48,7 +49,7 @@ def plan(
 
 
 def gradient(
-    needs: set[str], grad: Value, input: Value, weight: Value, name: str = "input"
+    needs: set[str], grad: Value, input: Value, weight: Value, *, name: str = "input"
 ) -> dict[str, Value]:
     x, w = rows(input), rows(weight)
     dy, found = grad.reshape(x.shape[0], w.shape[0]), {"bias": grad}
@@ -63,7 +64,7 @@ def infer_activated(
     x: Spec, weight: Spec, bias: Spec | None, activation: str
 ) -> tuple[Spec, Spec | None]:
     check_activation(activation)
-    result = infer(x, weight, bias, "x")
+    result = infer(x, weight, bias, name="x")
     # relu's slope can be read from its result.
     return result, None if activation == "relu" else result.like()
 
@@ -82,7 +83,7 @@ def plan_activated(
         plan(p, sku, x, weight, bias, unactivated)
         Epilogue(activation=activation).apply(p, output, unactivated)
     else:
-        plan(p, sku, x, weight, bias, output, activation)
+        plan(p, sku, x, weight, bias, output, activation=activation)
 
 
 def activated_gradient(
@@ -96,11 +97,11 @@ def activated_gradient(
     unactivated: Value | None,
 ) -> dict[str, Value]:
     inner = before_activation(ops, grad, activation, unactivated or output)
-    return gradient(needs, inner, x, weight, "x")
+    return gradient(needs, inner, x, weight, name="x")
 
 
 def infer_with_residual(x: Spec, weight: Spec, bias: Spec | None, residual: Spec) -> Spec:
-    result = infer(x, weight, bias, "x")
+    result = infer(x, weight, bias, name="x")
     checks.dtype(x.dtype, residual=residual)
     checks.broadcasts(result.shape, residual=residual)
     return result
@@ -113,7 +114,7 @@ def plan_with_residual(
 
 
 def residual_gradient(needs: set[str], grad: Value, x: Value, weight: Value) -> dict[str, Value]:
-    return {"residual": grad, **gradient(needs, grad, x, weight, "x")}
+    return {"residual": grad, **gradient(needs, grad, x, weight, name="x")}
 
 
 def infer_swiglu(x: Spec, gate: Spec, up: Spec) -> Spec:

@@ -15,6 +15,7 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.catalog.op import Op
 from baracuda_core.families.loss.reduction import loss_spec, reduction_of
 from baracuda_core.ir.operands import Alarm
 from baracuda_core.ir.reducers import SUM
@@ -24,7 +25,7 @@ _REDUCTION = ("size_average", "reduce", "reduction")
 
 
 class _Call:
-    def __init__(self, op: Any, arguments: dict[str, Any]) -> None:
+    def __init__(self, op: Op, arguments: dict[str, Any]) -> None:
         self.traits = traits = op.traits
         self.reduction = reduction_of(arguments, *traits.get("reductions", ()))
         self.first: Spec = arguments[op.names[0]]
@@ -68,7 +69,7 @@ class _Call:
         return f"{self.traits.get('let', '')}\nw = 1 if weight is None else weight\n"
 
 
-def infer(op: Any, arguments: dict[str, Any]) -> Any:
+def infer(op: Op, arguments: dict[str, Any]) -> Any:
     call, traits, first = _Call(op, arguments), op.traits, op.names[0]
     for name, shape in call.shapes.items():
         if name in traits.get("same_shape", ()) and shape != call.first.shape:
@@ -90,7 +91,7 @@ def infer(op: Any, arguments: dict[str, Any]) -> Any:
 
 def plan(
     p: Builder,
-    op: Any,
+    op: Op,
     arguments: dict[str, Any],
     output: Ref,
     weight_sum: Ref | None = None,
@@ -117,7 +118,7 @@ def plan(
 
 def gradient(
     ops: Ops,
-    op: Any,
+    op: Op,
     needs: set[str],
     grad: Value,
     arguments: dict[str, Any],

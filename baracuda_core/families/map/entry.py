@@ -50,7 +50,7 @@ def plan(p: Builder, op: Op, arguments: Arguments, outputs: list[Ref | None]) ->
     run_nodes(p, call.shape, call.row, operands, outputs, traits.results(call.key))
 
 
-def composite(ops: Ops, op: Op, arguments: Arguments, saved: Sequence[Value] = ()) -> Any:
+def composite(ops: Ops, op: Op, arguments: Arguments, *, saved: Sequence[Value] = ()) -> Any:
     """The results by `apply_formula`, which has every batch axis. Given the `saved` ones, it works
     out no reduction again."""
     call, outputs = Call(op, arguments), len(op.entry.outputs)

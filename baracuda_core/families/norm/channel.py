@@ -14,6 +14,7 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
+from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
 from baracuda_core.ir.reducers import MOMENTS, SUM
 from baracuda_core.schedules.formulas import along, elementwise, reduce
@@ -134,7 +135,7 @@ def _track(p: Builder, channels: Channels, mean: Ref, variance: Ref, arguments: 
 
 
 def plan_in_passes(
-    p: Builder, op: Any, input: Ref, eps: Any, arguments: dict[str, Any], outputs: list[Any]
+    p: Builder, op: Op, input: Ref, eps: Any, arguments: dict[str, Any], outputs: list[Any]
 ) -> None:
     if not input.size:
         for ref in filter(None, outputs):

@@ -88,7 +88,7 @@ def plan_dequantize(p: Builder, blocks: Ref, format: str, output: Ref) -> None:
     GgufMatrix(p, blocks.reshape(n, blocks.size // n), format).decode(p, output.reshape(n, k))
 
 
-def infer_matmul(x: Spec, blocks: Spec, format: str, name: str = "blocks") -> Spec:
+def infer_matmul(x: Spec, blocks: Spec, format: str, *, name: str = "blocks") -> Spec:
     k = row_length(blocks, format, name)
     checks.axes("N, row bytes", **{name: blocks})
     if blocks.shape[0] >= MAX_SIZE or k >= MAX_SIZE:
@@ -105,7 +105,7 @@ def gradient(ops: Ops, grad: Value, blocks: Value, format: str) -> Value:
 
 
 def infer_swiglu(x: Spec, gate: Spec, up: Spec, format: str) -> Spec:
-    result = infer_matmul(x, gate, format, "gate")
+    result = infer_matmul(x, gate, format, name="gate")
     checks.dtype(gate.dtype, up=up)
     checks.shape(gate.shape, up=up)
     return result

@@ -3,7 +3,6 @@
 from typing import Any
 
 from baracuda_core.base.errors import UnsupportedError
-from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.gemm import linear
@@ -31,7 +30,7 @@ def class_divisor(
     needs: set[str],
     grad_divisor: Value,
     target: Value,
-    weight_spec: Spec,
+    weight_spec: Any,
     ignore_index: int,
 ) -> dict[str, Value]:
     if "weight" not in needs or target.dtype.inexact:
@@ -87,14 +86,14 @@ def weighted_mean(
 def unactivated(
     needs: set[str], grad_unactivated: Value, x: Value, weight: Value
 ) -> dict[str, Value]:
-    return linear.gradient(needs, grad_unactivated, x, weight, "x")
+    return linear.gradient(needs, grad_unactivated, x, weight, name="x")
 
 
 def projections(
     grad_gate: Value, grad_up: Value, x: Value, gate_weight: Value, up_weight: Value
 ) -> dict[str, Value]:
     gate, up = (
-        linear.gradient({"x", "weight"}, grad, x, weight, "x")
+        linear.gradient({"x", "weight"}, grad, x, weight, name="x")
         for grad, weight in ((grad_gate, gate_weight), (grad_up, up_weight))
     )
     return {"x": gate["x"] + up["x"], "gate_weight": gate["weight"], "up_weight": up["weight"]}

@@ -165,13 +165,12 @@ class Traced:
             )
             return self._call("narrow", self, d, start, max(stop - start, 0))
         chosen = range(*item.indices(self.shape[d]))
-        if not chosen or chosen.step < 0:
+        if not chosen:
+            return self._call("narrow", self, d, 0, 0)
+        if chosen.step < 0:
             x = self._call("flip", self, (d,))
-            start = self.shape[d] - 1 - chosen.start if chosen else 0
-            return x._sliced(
-                d,
-                slice(start, start - len(chosen) * chosen.step if chosen else 0, abs(chosen.step)),
-            )
+            start = self.shape[d] - 1 - chosen.start
+            return x._sliced(d, slice(start, start - len(chosen) * chosen.step, -chosen.step))
         # Every step-th element is one column of a matrix.
         before, rows = chosen.start % chosen.step, len(chosen)
         short = chosen.start - before + rows * chosen.step - self.shape[d]

@@ -25,6 +25,8 @@ BODIES = {
         else normal_gate(x) + x * exponential(-0.5 * x * x) * 0.3989422804014327
     )""",
     ),
+    # For a divisor that is the same throughout. Its reciprocal must be a normal number.
+    "uniform_divide": ("a b", "divide_with(a, b, 1 / b) if single else a / b"),
     "exponential": ("x", "exp_approx(x) if narrow else exp(x)"),
     "normal_gate": ("x", "normal_cdf_approx(x) if narrow else normal_cdf(x)"),
     # (1 + tanh(u)) / 2 = sigmoid(2 * u), where u = sqrt(2 / pi) * (x + 0.044715 * x^3)

@@ -32,6 +32,7 @@ _TANGENTS: dict[str, tuple[str | None, ...]] = {
     "cosh": ("d * sinh(a)",),
     "digamma": ("d * trigamma(a)",),
     "div": ("d / b", "-d * (y / b)"),
+    "divide_with": ("divide_with(d, b, c)", "-d * (y / b)", None),
     "erf": ("d * exp(-a * a) * 1.1283791670955126",),
     "erfc": ("-d * exp(-a * a) * 1.1283791670955126",),
     "erfinv": ("d * exp(y * y) * 0.886226925452758",),

@@ -96,7 +96,8 @@ class Reader:
         compute: DType,
         defined: Callable[[str], Definition | None] = lambda _: None,
     ) -> None:
-        self.scope = {**CONSTANTS, **definitions.OPTIONS, "kind": compute.kind, **scope}
+        self.scope = {**CONSTANTS, **definitions.OPTIONS, "kind": compute.kind}
+        self.scope |= {"single": compute is float32, **scope}
         self.compute, self.defined = compute, defined
         self.real = float64 if compute.real is float64 else float32
 

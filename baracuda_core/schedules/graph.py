@@ -18,6 +18,12 @@ _SCHEDULES = (map.schedule, reduce.schedule, row.schedule)
 def _scheduled(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
     if p.on_host:
         return host.schedule(p, loop)
+    # A store converts anyway, and two elements at a time.
+    results = (
+        x.args[0] if x.op == "cast" and x.dtype is ref.dtype is not x.dtype.wide else x
+        for x, ref in zip(loop.results, loop.targets)
+    )
+    loop = loop._replace(results=(*results,))
     for schedule in _SCHEDULES:
         if found := schedule(p, loop):
             return found

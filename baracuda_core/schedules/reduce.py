@@ -26,6 +26,8 @@ _BYTES_IN_FLIGHT = 64  # a thread
 _BLOCKS_PER_SM = 4  # that a split reduction aims for: one wave, with enough loads in flight
 _STATIC_SHARED_BYTES = 48 << 10
 _MOST_STATE_BYTES = 96
+_CACHED_BYTES = 24 << 20
+_ENOUGH_PACKS = 256
 
 
 def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
@@ -121,6 +123,7 @@ class _Launches:
         loaded = sum(o.itemsize for o in moved if not isinstance(o, Output))
         unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * loaded or 64), 8)
 
+        alone = False
         if self.inner:
             sharing = min(next_power_of_two(ceil_div(length, vec * unroll)), _THREADS)
             # Merging states costs as much as several rounds, so long rows get fewer threads while
@@ -135,9 +138,14 @@ class _Launches:
         else:
             rows = min(next_power_of_two(ceil_div(length, 2 * unroll)), _THREADS // _WARP)
             lanes = min(_THREADS // rows, next_power_of_two(outputs // vec))
+            # On partial sums, which L2 holds, a second launch costs more than narrow blocks.
+            cached = outputs * length * loaded <= _CACHED_BYTES and length >= _THREADS // 4
+            if alone := cached and outputs // vec >= _ENOUGH_PACKS:
+                lanes = 4 if outputs // vec < 4 * _ENOUGH_PACKS else 8
             blocks, per_round = ceil_div(outputs // vec, lanes), _THREADS // lanes * unroll
             own_arguments = [i32(lanes)]
         splits = max(min(p.gpu.processors * _BLOCKS_PER_SM // blocks, length // (2 * per_round)), 1)
+        splits = 1 if alone else splits
         partials = (
             p.empty((splits, outputs, self.state_bytes), dtypes.uint8) if splits > 1 else None
         )

@@ -3,186 +3,230 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any
+from typing import NamedTuple
 
 from baracuda_core.backends import layout
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import geometry
-from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.ir import nodes
 from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.loops import Loop
+from baracuda_core.ir.nodes import Node
 from baracuda_core.ir.operands import Input, Operand, Output, RandomBits
 from baracuda_core.schedules.packs import aligned_packs, ragged_accesses
 from baracuda_core.schedules.row_functor import functor
 from baracuda_core.schedules.rows import RowLayout, spread
 
 _SOURCE = "row/row.cu"
-_MOST_PASSES = 4
+_MOST_REDUCTIONS = 4  # one after another
 _MOST_SEGMENTS = 65535  # of a grid's second axis
-_REGISTERS_PER_SM = 65536
+_REGISTERS_PER_SM, _THREADS_PER_SM = 65536, 2048
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
 _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
+_STREAMING_THREADS = 512
+_LEAST_PREFETCH_BYTES = 1024
+_HOLDS_WEIGHTS_UP_TO = 0  # threads a row
+
+
+class _Sum(NamedTuple):
+    """A result that is summed over rows, such as a weight's gradient."""
+
+    target: Ref
+    place: int  # among the results for each element
+    term: Node
 
 
 def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
     if not loop.row or 0 in loop.shape:
         return None
     program = _Program(p, loop)
-    return partial(program.add, p) if program.fits else None
+    return program.add if program.fits() else None
 
 
 class _Program:
-    """Its operands are the outputs that are stored, the loop's own, and the partial sums."""
+    """The kernel's operands are the outputs that are stored, the loop's own, and the partial sums.
+
+    Its axes are the row's, then the `inner` ones that every sum runs along, then the `outer` ones.
+    """
 
     def __init__(self, p: Builder, loop: Loop) -> None:
-        self.loop, self.fits = loop, False
-        shape, each, once = loop.shape, list[nodes.Node](), list[nodes.Node]()
-        self.summed: list[tuple[Any, int, nodes.Node]] = []
+        self.p, self.loop = p, loop
+        self.each: list[Node] = []  # the results for each element
+        self.once: list[Node] = []  # and for each row
+        self.sums: list[_Sum] = []
+        self.kept = self.inner = [d for d in range(len(loop.shape)) if d not in loop.row]
         stored: list[Operand] = []
-        kept = inner = [d for d in range(len(shape)) if d not in loop.row]
         for ref, x in zip(loop.targets, loop.results):
-            results = once if loop.is_per_row(ref) else each
+            results = self.once if loop.is_per_row(ref) else self.each
             if axes := loop.summed(ref):
-                inner = [d for d in inner if d in axes]
-                self.summed.append((ref, len(results), x))
-                if results is once or not inner:
-                    return
+                self.inner = [d for d in self.inner if d in axes and results is self.each]
+                self.sums.append(_Sum(ref, len(results), x))
             else:
                 stored.append(Output(ref, len(results)))
             results.append(x)
-        self.operands = every = [*stored, *loop.operands]
-        self.inner, self.outer = inner, [d for d in kept if d not in inner]
-        self.per_row = [loop.is_per_row(operand) for operand in every]
+        self.operands = [*stored, *loop.operands]
+        self.per_row = [loop.is_per_row(operand) for operand in self.operands]
+        self.outer = [d for d in self.kept if d not in self.inner]
 
-        strides = [loop.strides(operand) for operand in every]
-        self.columns, across = layout.merge_axes(shape, strides, loop.row[::-1])
-        self.rows, down = layout.merge_axes(shape, strides, inner[::-1])
+        strides = [loop.strides(operand) for operand in self.operands]
+        self.columns, across = layout.merge_axes(loop.shape, strides, loop.row[::-1])
+        self.rows, down = layout.merge_axes(loop.shape, strides, self.inner[::-1])
         self.segment, self.inner_rank = prod(self.rows), len(self.rows)
         if self.outer:
-            more, further = layout.merge_axes(shape, strides, self.outer[::-1])
+            more, further = layout.merge_axes(loop.shape, strides, self.outer[::-1])
             self.rows, down = self.rows + more, [a + b for a, b in zip(down, further)]
         self.steps = [a + b for a, b in zip(across, down)]
         self.index = layout.index_type(self.columns + self.rows, self.steps)
 
-        # What streams from memory, unlike a weight that all rows share.
-        streamed = [
-            isinstance(o, Input)
-            and bool(steps[0])
-            and len(o.shape) == len(shape)
-            and all(o.shape[d] == shape[d] for d in kept)
-            for o, steps in zip(every, self.steps)
+    def fits(self) -> bool:
+        """Chooses how a row is spread over threads."""
+        loop, count = self.loop, prod(self.rows)
+        streamed = [k for k, operand in enumerate(self.operands) if self._streams(k, operand)]
+        known_after = nodes.passes(loop.results)
+        if (
+            (self.sums and not self.inner)
+            or any(abs(self.steps[k][0]) > 2 for k in streamed)
+            or max(known_after.values()) > _MOST_REDUCTIONS
+        ):
+            return False
+        ordered = any(x.op == "reduce" and x.value[0] in ("Max", "Min") for x in known_after)
+        vec, ragged = self._choose_packs(streamed, ordered)
+
+        first = len(self.operands) - len(loop.operands)
+        self.held = [
+            o.itemsize * (k >= first and k in streamed) for k, o in enumerate(self.operands)
         ]
-        moved = [(o, steps) for o, steps, on in zip(every, self.steps, streamed) if on]
-        passes = nodes.passes(loop.results)
-        if any(abs(steps[0]) > 2 for _, steps in moved) or max(passes.values()) > _MOST_PASSES:
-            return
-        ordered = any(x.op == "reduce" and x.value[0] in ("Max", "Min") for x in passes)
-        vec, self.accesses, ragged = self._packs(moved, ordered)
+        drawn = tuple(isinstance(operand, RandomBits) for operand in loop.operands)
+        about = (*self.per_row[first:],), (*self.held[first:],), drawn
+        write = partial(functor, (*self.each,), (*self.once,), first, *about, self.index)
+        self.functor = write(False)
+        self.layout = spread(self.p, prod(self.columns), vec, ragged, self.functor.held_bytes)
+        plenty = 2 * count >= self.p.gpu.processors  # to stream each row in a block of its own
+        if self.layout.blocks > 1 and plenty and not self.functor.rereads and not self.sums:
+            self.layout = RowLayout(_STREAMING_THREADS, 1, vec, 0, ragged)
+        if not self.layout.packs:
+            self.functor, self.held = write(True), [0] * len(self.held)
+        elif self.layout.threads <= _HOLDS_WEIGHTS_UP_TO and not self.sums and not ragged:
+            self.held = [type(o) is Input and s[0] == 1 for o, s in zip(self.operands, self.steps)]
+        if self.sums:
+            return self._resident() > 0 and count // self.segment <= _MOST_SEGMENTS
+        return self.layout.packs > 0 or plenty
 
-        first = len(stored)
-        held = [o.itemsize * (on and type(o) is Input) for o, on in zip(every, streamed)]
-        write = partial(
-            functor,
-            *((*each,), (*once,), first, (*self.per_row[first:],), (*held[first:],)),
-            *(tuple(isinstance(o, RandomBits) for o in loop.operands), self.index),
-        )
-        self.functor, length = write(False), prod(self.columns)
-        self.layout = rows = spread(p, length, vec, ragged, self.functor.held_bytes)
-        self.held = held if rows.packs else [0] * len(held)
-        self.resident = self._resident(rows) if self.summed else 0
-        if not rows.packs:
-            self.functor = write(True)
-        if self.summed:
-            self.fits = self.resident > 0 and prod(self.rows) // self.segment <= _MOST_SEGMENTS
-        else:  # one block would stream each of a few long rows alone
-            self.fits = rows.packs > 0 or 2 * prod(self.rows) >= p.gpu.processors
+    def _streams(self, k: int, operand: Operand) -> bool:
+        """Whether it comes from memory for each row, unlike a weight that they share."""
+        shape = self.loop.shape
+        if (
+            not isinstance(operand, Input)
+            or not self.steps[k][0]
+            or len(operand.shape) < len(shape)
+        ):
+            return False
+        return all(operand.shape[d] == shape[d] for d in self.kept)
 
-    def _packs(
-        self, moved: list[tuple[Operand, list[int]]], ordered: bool
-    ) -> tuple[int, list[str], bool]:
-        """The pack width, each operand's access, and whether rows start inside a pack."""
-        widest, length = kinds.pack_width([operand for operand, _ in moved]), self.columns[0]
+    def _choose_packs(self, streamed: list[int], ordered: bool) -> tuple[int, bool]:
+        """Their width, and whether rows start inside one."""
+        widest, length = kinds.pack_width([self.operands[k] for k in streamed]), self.columns[0]
         vec = aligned_packs(widest, length, self.operands, self.steps)
-        self.phases = [0] * len(self.rows)
-        plain = len(self.columns) == 1 and not ordered and not (self.summed and len(self.rows) > 1)
-        if 2 * vec < widest and plain and moved:
-            while length < 2 * widest * widest:  # 2 * vec threads take a row's loose ends
-                widest = widest // 2 or 1
-                if widest <= vec:
-                    break
-            lead = moved[0][1]
-            if widest > vec and (
-                accesses := ragged_accesses(self.operands, self.steps, lead, widest)
-            ):
-                self.phases = [stride % widest for stride in lead[1:]]
-                return widest, accesses, True
-        return vec, [kinds.access(steps[0]) for steps in self.steps], False
+        self.accesses, self.phases = [kinds.access(s[0]) for s in self.steps], [0] * len(self.rows)
+        flat = len(self.columns) == 1 and (len(self.rows) == 1 or not self.sums)
+        # Packs of half the width lose little. A thread meets a loose element out of order.
+        if 2 * vec >= widest or not streamed or not flat or ordered:
+            return vec, False
+        while widest > vec and length < 2 * widest * widest:
+            widest //= 2  # 2 * widest threads take a row's loose ends
+        lead = self.steps[streamed[0]]
+        accesses = widest > vec and ragged_accesses(self.operands, self.steps, lead, widest)
+        if not accesses:
+            return vec, False
+        self.accesses, self.phases = accesses, [stride % widest for stride in lead[1:]]
+        return widest, True
 
-    def _resident(self, rows: RowLayout) -> int:
+    def _resident(self) -> int:
         """Blocks on an SM, as each thread holds an accumulator for each of its columns and sums."""
-        widest = max(x.dtype.itemsize for _, _, x in self.summed)
-        element = self.functor.held_bytes + sum(x.dtype.itemsize for _, _, x in self.summed)
-        registers = rows.packs * rows.vec * element // 4 + _RAGGED_REGISTERS * rows.ragged
-        registers += _SPARE_REGISTERS * max(widest // 4, 1)
-        fitting = _REGISTERS_PER_SM // (registers * rows.block_threads)
-        return min(fitting, 2048 // rows.block_threads) if rows.packs and registers < 256 else 0
+        rows, sizes = self.layout, [each.term.dtype.itemsize for each in self.sums]
+        registers = rows.packs * rows.vec * (self.functor.held_bytes + sum(sizes)) // 4
+        registers += _SPARE_REGISTERS * max(*sizes, 4) // 4 + _RAGGED_REGISTERS * rows.ragged
+        if not rows.packs or registers > 255:
+            return 0
+        return min(_REGISTERS_PER_SM // registers, _THREADS_PER_SM) // rows.block_threads
 
-    def add(self, p: Builder) -> Sequence[Loop]:
-        loop, rows, index = self.loop, self.layout, self.index
-        segments, groups = prod(self.rows) // self.segment, self.segment
-        array = f"Array<{index}, {len(self.columns) + len(self.rows)}>"
-        types = [o.ctype(access, array) for o, access in zip(self.operands, self.accesses)]
-        types = [
-            f"PerRow<{ctype}>" if per_row else f"Held<{ctype}>" if held else ctype
-            for ctype, per_row, held in zip(types, self.per_row, self.held)
-        ]
-        arguments = kinds.arguments(p, self.operands, self.steps, index)
-        finishing: dict[Any, list[Any]] = {}
-        if self.summed:
-            # Ragged rows that are a whole pack's worth of rows apart start alike.
-            unit = max(rows.rows_per_block, rows.vec if rows.ragged else 1)
-            at_once = p.gpu.processors * self.resident // rows.blocks * rows.rows_per_block
-            groups = max(min(ceil_div(groups, unit), at_once // segments // unit), 1) * unit
-            used = min(groups, self.segment)
-            shape = tuple(
-                used if d == self.inner[0] else 1 if d in self.inner else n
-                for d, n in enumerate(loop.shape)
+    def _ctypes(self, array: str) -> list[str]:
+        # A cluster waits at its barriers, and beside sums few rows fit on an SM: memory would idle.
+        waits = len(self.columns) == 1 and (self.layout.blocks > 1 or bool(self.sums))
+        found = []
+        for operand, access, per_row, held in zip(
+            self.operands, self.accesses, self.per_row, self.held
+        ):
+            ctype = operand.ctype(access, array)
+            long = self.columns[0] * held >= _LEAST_PREFETCH_BYTES
+            prefetches = "true" if waits and long and access == "kDense" else "false"
+            found.append(
+                f"PerRow<{ctype}>" if per_row else f"Held<{ctype}, {prefetches}>" if held else ctype
             )
-            strides = geometry.strides_in_order(shape, [*self.outer, *self.inner, *loop.row])
-            at = len(self.columns) + self.inner_rank
-            sizes = self.columns + self.rows
-            steps = [
-                prod(sizes[:d]) if d < at else prod(sizes[:d]) // self.segment * used
-                for d in range(len(sizes))
-            ]
+        return found
+
+    def add(self) -> Sequence[Loop]:
+        p, rows, index, count = self.p, self.layout, self.index, prod(self.rows)
+        array = f"Array<{index}, {len(self.columns) + len(self.rows)}>"
+        types, arguments = self._ctypes(array), kinds.arguments(p, self.operands, self.steps, index)
+        resident = self._resident() if self.sums else 0
+        groups = self._groups(resident) if self.sums else self.segment
+        partials = [self._partials(each, min(groups, self.segment)) for each in self.sums]
+        for each, (ref, steps) in zip(self.sums, partials):
             access = "kStrided" if rows.ragged else "kDense"
-            for ref, k, x in self.summed:
-                partials = p.empty(shape, x.dtype, strides)
-                types.append(f"Partial<{x.dtype.ctype}, {k}, {access}, {array}>")
-                arguments += kinds.arguments(p, [Output(partials, k)], [steps], index)
-                finishing.setdefault(ref.shape, []).append((Input(partials, x.dtype), ref))
+            types.append(f"Partial<{ref.dtype.ctype}, {each.place}, {access}, {array}>")
+            arguments += kinds.arguments(p, [Output(ref, 0)], [steps], index)
         shapes = f"Shape<{index}, {len(self.columns)}>, Shape<{index}, {len(self.rows)}>"
-        name = f"row_program<Formula, {rows.ctype}, {self.resident}, {shapes}, {', '.join(types)}>"
+        name = f"row_program<Formula, {rows.ctype}, {resident}, {shapes}, {', '.join(types)}>"
         p.launch(
             Kernel(_SOURCE, name, kinds.includes(self.operands) + self.functor.text),
-            (ceil_div(groups, rows.rows_per_block) * rows.blocks, segments),
+            (ceil_div(groups, rows.rows_per_block) * rows.blocks, count // self.segment),
             rows.block_threads,
-            *(layout.shape_argument(index, self.columns), layout.shape_argument(index, self.rows)),
+            layout.shape_argument(index, self.columns),
+            layout.shape_argument(index, self.rows),
             self.segment,
             layout.index_array("i32", self.phases),
             *arguments,
             cluster=rows.blocks,
-            overlaps=prod(self.rows) <= p.gpu.processors,  # the launch takes as long as the work
+            overlaps=count <= p.gpu.processors,  # the launch then takes as long as the work
         )
+        return self._totals([ref for ref, _ in partials]) if partials else ()
+
+    def _groups(self, resident: int) -> int:
+        """Of threads, for each segment: as many as run at once."""
+        rows, segments = self.layout, prod(self.rows) // self.segment
+        # Ragged rows that are a whole pack's worth of rows apart start alike.
+        unit = max(rows.rows_per_block, rows.vec if rows.ragged else 1)
+        at_once = self.p.gpu.processors * resident // rows.blocks * rows.rows_per_block
+        return max(min(ceil_div(self.segment, unit), at_once // segments // unit), 1) * unit
+
+    def _partials(self, each: _Sum, groups: int) -> tuple[Ref, list[int]]:
+        """With the groups in the place of the inner axes, and its strides on the kernel's axes."""
+        inner = dict.fromkeys(self.inner, 1) | {self.inner[0]: groups}
+        shape = tuple(inner.get(d, size) for d, size in enumerate(self.loop.shape))
+        strides = geometry.strides_in_order(shape, [*self.outer, *self.inner, *self.loop.row])
+        sizes, outer = self.columns + self.rows, len(self.columns) + self.inner_rank
+        steps = [prod(sizes[:d]) for d in range(len(sizes))]
+        steps[outer:] = [step // self.segment * groups for step in steps[outer:]]
+        return self.p.empty(shape, each.term.dtype, strides), steps
+
+    def _totals(self, partials: list[Ref]) -> list[Loop]:
+        """One loop for the sums of each shape."""
+        by_shape: dict[Shape, list[int]] = {}
+        for k, each in enumerate(self.sums):
+            by_shape.setdefault(each.target.shape, []).append(k)
+        inputs = [Input(ref, ref.dtype) for ref in partials]
+        terms = tuple(nodes.operand(k, ref.dtype) for k, ref in enumerate(partials))
         return [
-            Loop(
-                shape,
+            Loop.of(
+                partials[0].shape,
                 (),
                 inputs,
-                refs,
-                tuple(nodes.operand(k, o.dtype) for k, o in enumerate(inputs)),
+                [s.target if k in chosen else None for k, s in enumerate(self.sums)],
+                terms,
             )
-            for inputs, refs in (zip(*pairs) for pairs in finishing.values())
+            for chosen in by_shape.values()
         ]

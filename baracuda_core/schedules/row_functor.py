@@ -10,6 +10,7 @@ from baracuda_core.ir.nodes import Node, Nodes
 class RowFunctor(NamedTuple):
     text: str
     held_bytes: int  # for each element, at the most
+    rereads: bool  # whether two passes need the same input
 
 
 def joint(states: list[tuple[str, Node]], index: str) -> str:
@@ -104,4 +105,12 @@ def functor(
         parameters = [tag, "const Found& found", "Carried& carried", *operands]
         members.append(to_cuda.function("pass", parameters, results, known, new))
         stored |= new
-    return RowFunctor(to_cuda.struct(members, roots), max(plain, carrying))
+    inputs = [
+        x
+        for xs in passes
+        for x in nodes.ordered(xs, uniform)
+        if x.op == "operand" and held[x.value]
+    ]
+    return RowFunctor(
+        to_cuda.struct(members, roots), max(plain, carrying), len({*inputs}) < len(inputs)
+    )

@@ -15,6 +15,8 @@ from baracuda_core.base.spec import VECTOR_BYTES, Spec
 _USUAL_BYTES = 64  # in flight for a thread, over all the tensors that it keeps
 _MOST_PACKS = 8
 _MOST_BYTES = 128  # 32 registers of data, which leaves room for four blocks of 256 on an SM
+_WARP = 32
+_LEAST_TRIMMED = 128
 _MOST_BLOCKS = 8  # the largest cluster that every GPU with clusters can run
 _MIN_BLOCK_THREADS = 128
 
@@ -63,7 +65,7 @@ class RowLayout(NamedTuple):
 
     @property
     def rows_per_block(self) -> int:
-        return max(_MIN_BLOCK_THREADS // self.threads, 1)
+        return 1 if self.threads.bit_count() > 1 else max(_MIN_BLOCK_THREADS // self.threads, 1)
 
     @property
     def block_threads(self) -> int:
@@ -101,4 +103,7 @@ def spread(p: Builder, columns: int, vec: int, ragged: bool, held_bytes: int) ->
             threads //= blocks
     if threads > 1024:
         return RowLayout(1024, 1, vec, 0, ragged)
-    return RowLayout(threads, blocks, vec, ceil_div(packs, threads * blocks), ragged)
+    each = ceil_div(packs, threads * blocks)
+    if threads >= _LEAST_TRIMMED:  # warps that would hold nothing are left out
+        threads = ceil_div(packs, each * blocks * _WARP) * _WARP
+    return RowLayout(threads, blocks, vec, each, ragged)

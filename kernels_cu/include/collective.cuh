@@ -65,6 +65,24 @@ BC_INLINE T block_reduce(T value, Combine combine, int threads) {
   return warp_reduce(value, combine, warps);
 }
 
+// Over a whole block of any number of warps.
+template <int Warps, class T, class Combine>
+BC_INLINE T whole_block_reduce(T value, Combine combine) {
+  __shared__ T of_warp[Warps];
+  const int lane = threadIdx.x % kWarp;
+  value = warp_reduce(value, combine);
+  if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = of_warp[lane < Warps ? lane : 0];
+  __syncthreads();  // the next call writes of_warp again
+  BC_UNROLL for (int mask = kWarp / 2; mask; mask /= 2) {
+    if (mask >= Warps) continue;
+    const T other = shuffle_xor(value, mask);
+    if ((lane ^ mask) < Warps) value = combine(value, other);
+  }
+  return shuffle(value, 0);
+}
+
 // Over the Blocks of a cluster; `value` is the same throughout each block. The call leaves a
 // barrier open: ptx::cluster_wait() must come before the next call, and before the block exits,
 // because other blocks may still be reading this one's shared memory.

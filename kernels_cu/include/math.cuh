@@ -5,6 +5,7 @@
 
 #include <dtypes.cuh>
 #include <ptx/approx.cuh>
+#include <ptx/extreme.cuh>
 
 namespace bc {
 
@@ -68,6 +69,9 @@ BC_INLINE T conj(T x) {
 }
 
 // NaN wins in both.
+BC_INLINE f32 maximum(f32 a, f32 b) { return ptx::max_nan(a, b); }
+BC_INLINE f32 minimum(f32 a, f32 b) { return ptx::min_nan(a, b); }
+
 template <class A, class B>
 BC_INLINE auto maximum(A a, B b) {
   return a > b || isnan(a) ? a : b;
@@ -76,6 +80,13 @@ BC_INLINE auto maximum(A a, B b) {
 template <class A, class B>
 BC_INLINE auto minimum(A a, B b) {
   return a < b || isnan(a) ? a : b;
+}
+
+// a / b, given r = 1 / b: Markstein's correction of a * r, at half the cost of a division. A
+// residue that is NaN stands for a quotient that is 0, infinite or NaN already.
+BC_INLINE f32 divide_with(f32 a, f32 b, f32 r) {
+  const f32 quotient = a * r, residue = ::fmaf(-quotient, b, a);
+  return fabs(residue) > 0 ? ::fmaf(residue, r, quotient) : quotient;
 }
 
 template <class T>

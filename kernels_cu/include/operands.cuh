@@ -16,7 +16,7 @@ enum Access { kDense, kBroadcast, kStrided };
 template <class C, class T, int N>
 struct Loaded {
   Pack<T, N> pack;
-  BC_INLINE C operator[](int i) const { return convert<C>(pack[i]); }
+  BC_INLINE C operator[](int i) const { return convert_element<C>(pack, i); }
 };
 
 template <class T>

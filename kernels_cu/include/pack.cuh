@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dtypes.cuh>
+#include <ptx/fp8.cuh>
 
 namespace bc {
 
@@ -33,15 +34,32 @@ BC_INLINE Pack<T, N> splat(T value) {
   return pack;
 }
 
+// convert<To>(pack[i]). A bf16 in the high half of a word needs only a mask, and no shifts.
+template <class To, class From, int N>
+BC_INLINE To convert_element(const Pack<From, N>& pack, int i) {
+  if constexpr (kSame<From, bf16> && kSame<To, f32> && N % 2 == 0) {
+    const u32 pair = bit_cast<Pack<u32, N / 2>>(pack)[i / 2];
+    return bit_cast<f32>(i % 2 ? pair & 0xffff0000u : pair << 16);
+  } else {
+    return convert<To>(pack[i]);
+  }
+}
+
 template <class To, class From, int N>
 BC_INLINE Pack<To, N> convert_pack(const Pack<From, N>& from) {
   if constexpr (kHalf<To> && kSame<From, f32> && N % 2 == 0) {
     Pack<u32, N / 2> pairs;
     BC_UNROLL for (int i = 0; i < N / 2; ++i) pairs[i] = To::pair(from[2 * i], from[2 * i + 1]);
     return bit_cast<Pack<To, N>>(pairs);
+  } else if constexpr (kSame<To, e4m3> && kSame<From, f32> && N % 2 == 0) {
+    Pack<u16, N / 2> pairs;
+    BC_UNROLL for (int i = 0; i < N / 2; ++i) {
+      pairs[i] = ptx::saturate_fp8x2<To>(from[2 * i], from[2 * i + 1]);
+    }
+    return bit_cast<Pack<To, N>>(pairs);
   } else {
     Pack<To, N> to;
-    BC_UNROLL for (int i = 0; i < N; ++i) to[i] = convert<To>(from[i]);
+    BC_UNROLL for (int i = 0; i < N; ++i) to[i] = convert_element<To>(from, i);
     return to;
   }
 }

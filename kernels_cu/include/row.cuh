@@ -1,6 +1,6 @@
 // The row skeleton: a group of threads owns a row, which it reads once and keeps in registers.
 //
-// Threads  a power of two: part of a warp, a warp, or a block
+// Threads  a power of two, for part of a block; or any number of warps, for all of one
 // Blocks   of a cluster, which share the row
 // Vec      elements in a pack
 // Packs    that each thread keeps; 0 streams a row of any length from memory on each pass
@@ -27,7 +27,8 @@ class Row {
 
  public:
   static constexpr int kVec = Vec, kPacks = Packs ? Packs + Ragged : 0;
-  static constexpr int kBlockThreads = Threads < 128 ? 128 : Threads;
+  static constexpr bool kEven = (Threads & (Threads - 1)) == 0;
+  static constexpr int kBlockThreads = Threads < 128 && kEven ? 128 : Threads;
   static constexpr int kRowsPerBlock = kBlockThreads / Threads;
   using Column = If<Packs == 0, i64, i32>;
 
@@ -120,7 +121,7 @@ class Row {
   // Starts this block's share of another row on its way to L2.
   template <class T>
   BC_INLINE void prefetch(const T* row) const {
-    if (threadIdx.x) return;
+    if (threadIdx.x % Threads) return;
     const u32 share = columns_ * sizeof(T) / Blocks & -16;
     const u64 start = reinterpret_cast<u64>(row) & -16;
     ptx::prefetch_to_l2(reinterpret_cast<const u8*>(start) + blockIdx.x % Blocks * share, share);
@@ -150,7 +151,10 @@ class Row {
   // Every thread of the row gets the result.
   template <class T, class Combine = Plus>
   BC_INLINE T reduce(T value, Combine combine = {}) {
-    value = block_reduce(value, combine, Threads);
+    if constexpr (kEven)
+      value = block_reduce(value, combine, Threads);
+    else
+      value = whole_block_reduce<Threads / kWarp>(value, combine);
     if constexpr (Blocks > 1) {
       close_barrier();
       value = cluster_reduce<Blocks>(value, combine);

@@ -13,8 +13,9 @@ namespace bc {
 template <int K>
 struct Pass {};
 
-// An input whose packs are all loaded before the first pass, and stay in registers.
-template <class Input>
+// An input whose packs are all loaded before the first pass, and stay in registers. With
+// Prefetches, a later row is started on its way to L2.
+template <class Input, bool Prefetches>
 struct Held {
   Input input;
 };
@@ -64,9 +65,9 @@ struct Registers<Row, PerRow<Operand>> : NoRegisters {
   }
 };
 
-template <class Row, class T, class C, Access A, class Strides>
-struct Registers<Row, Held<Input<T, C, A, Strides>>> : NoRegisters {
-  const Held<Input<T, C, A, Strides>>& held;
+template <class Row, class T, class C, Access A, class Strides, bool Prefetches>
+struct Registers<Row, Held<Input<T, C, A, Strides>, Prefetches>> : NoRegisters {
+  const Held<Input<T, C, A, Strides>, Prefetches>& held;
   Array<Words<T, Row::kVec>, Row::kPacks> packs;  // as elements, each would take a register
   Loaded<C, T, 1> loose;
 
@@ -80,7 +81,7 @@ struct Registers<Row, Held<Input<T, C, A, Strides>>> : NoRegisters {
     });
   }
   BC_INLINE void prefetch(const Row& row, const Strides& origin) const {
-    if constexpr (A == kDense) row.prefetch(held.input.data + dot(origin, held.input.strides));
+    if constexpr (Prefetches) row.prefetch(held.input.data + dot(origin, held.input.strides));
   }
   template <class Slot>
   BC_INLINE auto load(Slot slot, auto) const {
@@ -115,7 +116,6 @@ struct Registers<Row, Partial<T, K, A, Strides>> : NoRegisters {
 template <class Layout, class Columns, class Rows>
 struct PlacedRow : Layout {
   using Coordinates = Array<typename Rows::Index, Columns::kRank + Rows::kRank>;
-  static constexpr bool kFlat = Columns::kRank == 1;
   struct Problem {
     Columns columns;
     Rows rows;
@@ -136,10 +136,11 @@ struct PlacedRow : Layout {
     }
   };
 
-  BC_INLINE PlacedRow(const Problem& problem, i64 index)
+  BC_INLINE PlacedRow(const Problem& problem, i64 index, i64 later)
       : Layout(index, problem.segment, problem.columns.count, problem.phase(problem.origin(index))),
         problem(problem),
-        origin(problem.origin(index)) {}
+        origin(problem.origin(index)),
+        later(later) {}
 
   // Returns slot -> its coordinates.
   BC_INLINE auto at() const {
@@ -152,6 +153,7 @@ struct PlacedRow : Layout {
 
   const Problem& problem;
   const Coordinates origin;
+  const i64 later;  // the row to prefetch
 };
 
 template <class Formula, int K, class Slot>
@@ -164,7 +166,7 @@ BC_INLINE auto evaluate_pass(Slot, const auto& found, auto& carried, const auto&
 }
 
 // Passes K and on. `fields` are those of the reductions that have just ended.
-template <class Formula, int K, bool Prefetches, class Row>
+template <class Formula, int K, class Row>
 BC_INLINE void run_passes(Row& row, auto& found, auto& carried, auto fields, auto&... registers) {
   const auto for_row = Formula::settle(Pass<K>(), found, fields, registers.for_row()...);
   auto evaluate = [&](auto slot) {
@@ -181,14 +183,12 @@ BC_INLINE void run_passes(Row& row, auto& found, auto& carried, auto fields, aut
     using Reducers = decltype(get<K>(typename Formula::Reducers()));
     auto state = Reducers::identity();
     row.each([&](auto slot) { state.add(evaluate(slot), slot.column); });
-    // A cluster reads nothing while its blocks wait for each other, so it first starts a later row
-    // on its way to L2.
-    if constexpr (Prefetches && Row::kAhead > 0 && Row::kFlat) {
-      const i64 ahead = row.index + Row::kAhead;
-      if (ahead < row.problem.segment) (registers.prefetch(row, row.problem.origin(ahead)), ...);
+    if constexpr (K == 0) {
+      if (row.later < row.problem.segment)
+        (registers.prefetch(row, row.problem.origin(row.later)), ...);
     }
     state = row.reduce(state, Merge<Reducers>());
-    run_passes<Formula, K + 1, false>(row, found, carried, state.result(), registers...);
+    run_passes<Formula, K + 1>(row, found, carried, state.result(), registers...);
   }
 }
 
@@ -198,15 +198,15 @@ template <class Formula, class Row, bool Sums>
 BC_INLINE void run_rows(const typename Row::Problem& problem, auto... registers) {
   i64 index = Row::first();
   do {
-    Row row(problem, index);
+    Row row(problem, index, index + (Sums ? Row::step() : Row::kAhead));
     typename Formula::Found found;
     Array<Array<typename Formula::Carried, Row::kVec>, Row::kPacks> carried;
     (registers.start_row(row, row.origin, row.at()), ...);
-    run_passes<Formula, 0, !Sums>(row, found, carried, Nothing(), registers...);
+    run_passes<Formula, 0>(row, found, carried, Nothing(), registers...);
     index += Row::step();
   } while (Sums && Row::block_has(index, problem.segment));
   if constexpr (Sums) {
-    Row row(problem, Row::first());
+    Row row(problem, Row::first(), 0);
     row.each([&](auto slot) { (registers.store_sums(slot, row.at()), ...); });
   }
 }

@@ -50,10 +50,10 @@ ops:
     formula: >-
       floor_divide(input, other) if rounding_mode == 'floor'
       else trunc_divide(input, other) if rounding_mode == 'trunc'
-      else input * (1 / other) if narrow and 'other' in numbers else input / other
+      else uniform_divide(input, other) if 'other' in numbers else input / other
     gradient:
       input: >-
-        0 if rounding_mode else grad * (1 / other) if narrow and 'other' in numbers
+        0 if rounding_mode else uniform_divide(grad, other) if 'other' in numbers
         else grad / conj(other)
       other: 0 if rounding_mode else -grad * conj(input / other / other)
     reference: torch.div

@@ -75,7 +75,8 @@ def plan_arange(p: Builder, start: Any, end: Any, step: Any, output: Ref) -> Non
     # float32 cannot count past 2^24.
     compute = dtypes.float64 if output.dtype.inexact else dtypes.int64
     (first, _, step), i = _progression(start, end, step, output.dtype), Position(output.shape)
-    elementwise(p, "first + step * cast(i)", output, compute, first=first, step=step, i=i)
+    formula = "i" if (first, step) == (0, 1) else "first + step * cast(i)"
+    elementwise(p, formula, output, compute, first=first, step=step, i=i)
 
 
 def infer_linspace(start: Any, end: Any, steps: int, dtype: DType | None) -> Spec:

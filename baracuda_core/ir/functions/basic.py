@@ -9,6 +9,7 @@ HEADER = "math.cuh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "conj": np.conj,
     "copysign": np.copysign,
+    "divide_with": lambda a, b, _: np.divide(a, b),
     "exp": np.exp,
     "exp_approx": np.exp,
     "fmax": np.fmax,

@@ -1,4 +1,4 @@
-// A maximum in which NaN wins, in one instruction where comparing and selecting takes three.
+// Extremes in which NaN wins, in one instruction where comparing and selecting takes three.
 #pragma once
 
 #include <base.cuh>
@@ -7,6 +7,11 @@ namespace bc::ptx {
 
 BC_INLINE f32 max_nan(f32 a, f32 b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+BC_INLINE f32 min_nan(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
 

@@ -52,7 +52,7 @@ class Spec:
     ) -> None:
         self.shape: Shape = tuple(shape)
         self.dtype: DType = dtype if type(dtype) is DType else as_dtype(dtype)
-        self.device = as_device(device)
+        self.device = device if device == "cpu" else as_device(device)
         self.align = VECTOR_BYTES  # of the address, in bytes
         self.weak = False  # a 0-d tensor that promotes like a Python number
         if strides is None:

@@ -22,11 +22,12 @@ from baracuda_core.schedules.formulas import run_nodes
 
 def broadcast_like(dtype: DType, operands: Mapping[str, Any]) -> Spec:
     """A result that lies in memory as the first operand of full size does."""
-    tensors = {name: value for name, value in operands.items() if isinstance(value, Spec)}
-    shape = geometry.broadcast_shapes(**{name: tensor.shape for name, tensor in tensors.items()})
-    for tensor in tensors.values():
-        if tensor.ndim == len(shape) and tensor.shape == shape:
-            return tensor.like(dtype)
+    shapes = {name: value.shape for name, value in operands.items() if isinstance(value, Spec)}
+    shape = geometry.broadcast_shapes(**shapes)
+    for name, own in shapes.items():
+        if len(own) == len(shape) and own == shape:
+            like: Spec = operands[name].like(dtype)
+            return like
     return Spec(shape, dtype)
 
 

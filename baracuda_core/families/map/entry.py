@@ -19,6 +19,7 @@ from baracuda_core.ir.loops import kept_shape
 from baracuda_core.ir.nodes import Node, Nodes
 from baracuda_core.ir.operands import seen_as
 from baracuda_core.schedules.formulas import run_nodes
+from baracuda_core.schedules.row_counts import for_any_count
 
 
 def infer(op: Op, arguments: Arguments) -> Any:
@@ -45,9 +46,17 @@ def infer(op: Op, arguments: Arguments) -> Any:
 
 
 def plan(p: Builder, op: Op, arguments: Arguments, outputs: list[Ref | None]) -> None:
-    call = Call(op, arguments)
-    operands = [seen_as(x, dtype) for x, (_, dtype) in zip(call.values.values(), call.typed)]
-    run_nodes(p, call.shape, call.row, operands, outputs, traits.results(call.key))
+    def add() -> None:
+        call = Call(op, arguments)
+        operands = [seen_as(x, dtype) for x, (_, dtype) in zip(call.values.values(), call.typed)]
+        run_nodes(p, call.shape, call.row, operands, outputs, traits.results(call.key))
+
+    like = outputs[0]
+    row = traits.row_axes(op, arguments, like.ndim) if like else ()
+    if like and row and row[0] == -len(row):
+        for_any_count(p, like, len(row), [op, *arguments.values(), *outputs], add)
+    else:
+        add()
 
 
 def composite(ops: Ops, op: Op, arguments: Arguments, *, saved: Sequence[Value] = ()) -> Any:

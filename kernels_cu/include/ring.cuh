@@ -1,4 +1,4 @@
-// Stages in shared memory that one warp has the copy engine fill, and that the others use (sm_90a).
+// Stages in shared memory that one warp has TMA fill, and that the others use (sm_90a).
 // Turn t of a block uses stage t % Count, in phase t / Count of its barriers.
 #pragma once
 

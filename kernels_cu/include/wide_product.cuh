@@ -1,4 +1,4 @@
-// Floats with an exponent of their own. Its NumPy twin is baracuda_core/families/wide_product.py.
+// Floats with an exponent of their own. Its NumPy twin is baracuda_core/ir/wide_product.py.
 #pragma once
 
 #include <math.cuh>

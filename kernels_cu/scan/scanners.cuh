@@ -1,4 +1,4 @@
-// What a scan carries. Each has a NumPy twin in baracuda_core/families/scan/scanners.py.
+// What a scan carries. Each has a NumPy twin in baracuda_core/schedules/scanners.py.
 // It is constructed from the results of the formula for one element, which are mostly its members.
 //   identity()              the state of nothing
 //   merge(earlier, later)   associative

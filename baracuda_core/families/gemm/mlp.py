@@ -9,7 +9,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.schedules.formulas import elementwise
 
-# An activation -> its function in formula/definitions.py, and that function's `approximate`.
+# An activation -> its function in ir/definitions.py, and that function's `approximate`.
 _GATES = {
     "silu": ("silu", "none"),
     "relu": ("relu", "none"),

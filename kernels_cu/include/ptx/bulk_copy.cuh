@@ -1,4 +1,4 @@
-// The copy engine, for bytes that lie together (sm_90a alone).
+// TMA, for bytes that lie together (sm_90a alone).
 #pragma once
 
 #include <ptx/tensor_copy.cuh>

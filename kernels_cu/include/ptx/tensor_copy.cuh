@@ -1,4 +1,4 @@
-// The copy engine, which moves boxes of a tensor to shared memory, and the barriers that it signals
+// TMA, which moves boxes of a tensor to shared memory, and the barriers that it signals
 // (sm_90a alone). A box arrives in the swizzled lines of warpgroup.cuh, with zeros for what lies
 // outside the tensor.
 #pragma once
@@ -13,7 +13,7 @@ class Barrier {
   // A block barrier must come between this and any use.
   BC_INLINE void init(u32 arrivals) {
     BC_SM90A("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
-    publish_to_products();  // the copy engine reads through the same proxy
+    publish_to_products();  // TMA reads through the same proxy
   }
   BC_INLINE void arrive() {
     BC_SM90A("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
@@ -72,7 +72,7 @@ BC_INLINE void describe(TensorMap* map, TensorMap* draft, const void* data, cons
 #undef BC_SET_AXIS
 #undef BC_SET
   __syncwarp();
-  // The acquire is a command to the copy engine's cache, and ptxas adds no wait for it.
+  // The acquire is a command to TMA's cache, and ptxas adds no wait for it.
   BC_SM90A(
       "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
       " [%0], [%1], 128;"

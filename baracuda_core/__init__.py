@@ -30,7 +30,7 @@ from baracuda_core.base.errors import (
 )
 from baracuda_core.base.preference import Precision, Preference
 from baracuda_core.base.spec import Spec
-from baracuda_core.custom import load_ops
+from baracuda_core.catalog.op_files import load_ops
 
 __version__ = "0.1.0"
 __all__ = [

@@ -56,13 +56,6 @@ def find(name: str) -> Op:
     return find_built_in(name)
 
 
-def public(name: str) -> Op:
-    """As users name ops. Logs and exported graphs also name internal ones."""
-    if (op := find(name)).entry.serves:
-        raise _no_such_op(name)
-    return op
-
-
 def _no_such_op(name: str) -> ArgumentValueError:
     close = get_close_matches(str(name), [*names(), *_added.keys() - {name}], 8)
     hint = suggestion(name, (n for n in close if not find(n).entry.serves))
@@ -83,6 +76,13 @@ def find_built_in(name: str) -> Op:
         path = _files_by_op()[flat]
         family = read_own_file(path)
         return _ops.setdefault(flat, Op(flat, family.family, read_entry(path, family, flat), path))
+
+
+def public(name: str, among: Callable[[str], Op] = find) -> Op:
+    """As users name ops. Logs and exported graphs also name internal ones."""
+    if (op := among(name)).entry.serves:
+        raise _no_such_op(name)
+    return op
 
 
 def all_ops(internal: bool = False) -> list[Op]:

@@ -37,7 +37,8 @@ class Hook:
 
         if name in traits:
             kind = self.function.__annotations__.get(name, Any)
-            return validated(kind, traits[name], f"traits: {name}", strict=True)
+            value = traits[name]
+            return value if type(value) is kind else validated(kind, value, f"traits: {name}", True)
         if name not in (defaults := self.function.__kwdefaults__ or {}):
             close = "".join(f", not {given!r}" for given in traits if suggestion(given, [name]))
             raise RegistryError(f"traits: {self.path} needs {name!r}{close}")

@@ -90,7 +90,11 @@ class Op:
         self.results = (*entry.outputs, *entry.saved)
         self.traits = entry.traits
         self.formula = entry.formula
-        self.fuses = entry.fuses or ("recomputed" if entry.formula or entry.view else None)
+        acts = entry.collective or entry.mutates or entry.dynamic_size or self.of_type("Generator")
+        plain = entry.formula or entry.view or (entry.composite and not entry.skus and not acts)
+        fuses = entry.fuses or ("recomputed" if plain else None)
+        self.fuses_within = fuses is not None  # its composite is planned as one graph
+        self.fuses = None if fuses == "within" else fuses  # and joins the graph of its caller
         self._require_traits_read()
 
     def _require_traits_read(self) -> None:

@@ -1,5 +1,6 @@
 """The format of a registry file. docs/adding-an-op.md explains each field."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
@@ -150,7 +151,7 @@ class Entry(Model):
     keeps_integers_if: str = "False"
     rounds_operands: bool = False
     exponential: bool = False
-    fuses: Literal["recomputed", "saved"] | None = None
+    fuses: Literal["recomputed", "saved", "within"] | None = None
     composite: str | None = None
     skus: list[SkuEntry] = []
     gradient: str | dict[str, str] | None = None
@@ -182,6 +183,9 @@ class Entry(Model):
         """A row program's weights have no batch axes, but in `apply_formula` they do."""
         moved = {k: v for k, v in fields.get("traits", {}).items() if k in cls.model_fields}
         fields = {**moved, **fields}
+        if not re.fullmatch(r"[\w.:]+", text := str(fields.get("composite") or "none")):
+            written = {"composite": "written:composite", "traits": {"text": text}}
+            return {"gradient": "composite", **fields, **written}
         return {"composite": "map.entry:composite", **fields} if "row" in fields else fields
 
     def all_batches(self) -> list[Batch]:

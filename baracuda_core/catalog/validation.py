@@ -12,6 +12,7 @@ from baracuda_core.base.errors import RegistryError, suggestion
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.trees import leaves
 from baracuda_core.catalog import annotations
+from baracuda_core.catalog.expressions import Program
 from baracuda_core.catalog.op import BUILTINS, Op
 from baracuda_core.catalog.reading import read_entry, read_file
 from baracuda_core.ir import definitions
@@ -181,6 +182,9 @@ def _problems(op: Op) -> Iterator[str]:
             raise RegistryError("\n".join(f"{op.path}: {op.name}: {text}" for text in unknown))
         yield from (f"{where}: {text}" for text in annotations.contradictions(hook, given))
     yield from _expressions(op)
+    if entry.composite == "written:composite":
+        with op.field("composite"):
+            Program(entry.traits["text"], op.names)
     if entry.formula:
         yield from _formula(op, "formula", entry.formula)
     if isinstance(entry.gradient, dict):

@@ -8,8 +8,8 @@ import typer
 
 from baracuda_core.backends.cuda import cache as disk
 from baracuda_core.base.errors import BaracudaError
+from baracuda_core.catalog.op_files import load_ops
 from baracuda_core.cli import browse, check, doctor, explain, precompile
-from baracuda_core.custom import load_ops
 
 app = typer.Typer(
     help="GPU ops for any DLPack tensor.",

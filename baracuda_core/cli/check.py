@@ -14,10 +14,10 @@ from baracuda_core.backends.cuda.libraries import nvrtc_knows
 from baracuda_core.backends.protocol import Backend, Gpu
 from baracuda_core.base import paths
 from baracuda_core.base.errors import BackendError, BaracudaError, CompileError
-from baracuda_core.custom import yaml_files
+from baracuda_core.catalog.op_files import yaml_files
 
 if TYPE_CHECKING:
-    from baracuda_core.custom.trial import Trial
+    from baracuda_core.cli.trial import Trial
 
 
 def _compile(trial: "Trial", gpus: list[Gpu]) -> None:
@@ -57,7 +57,7 @@ def _test(trial: "Trial") -> Iterator[str]:
                 return
         yield from problems
         if not problems:
-            passes = "results and gradients" if found.backward and dtype.inexact else "results"
+            passes = "results and gradients" if trial.has_backward(dtype) else "results"
             place = "the simulator" if device == "cpu" else backends.backend_for(device).model
             print(
                 f"{found.name}: {dtype} {passes} match in {len(found.samples)} samples on {place}"
@@ -65,8 +65,8 @@ def _test(trial: "Trial") -> Iterator[str]:
 
 
 def _own_problems(files: list[Path], gpus: list[Gpu], test: bool) -> Iterator[str]:
-    from baracuda_core.custom.definition import Definition
-    from baracuda_core.custom.trial import Trial
+    from baracuda_core.catalog.op_files.definition import Definition
+    from baracuda_core.cli.trial import Trial
 
     seen: dict[str, Path] = {}
     for path in files:

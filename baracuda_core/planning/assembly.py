@@ -156,7 +156,7 @@ class Assembly(Namespace):
         scope = {**call.scope(), "p": p, "ops": self, "sku": sku}
         if sku.entry.function:
             self._add_function(sku, call, outputs)
-        elif sku.backend == "composite" and op.fuses and not p.fusing:
+        elif sku.backend == "composite" and op.fuses_within and not p.fusing:
             self._add_graph(sku, scope, outputs)
         elif sku.backend == "composite":
             for pair in _paired(outputs, sku.hook(scope)):

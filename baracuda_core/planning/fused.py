@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from baracuda_core.base.spec import Spec
-from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.map import entry as formulas
@@ -93,19 +92,9 @@ def with_saved(program: Program, operands: Sequence[Any], sizes: Sizes, device: 
                 saved.add(number)
                 continue
             pending += (*call.operands, *_own_saved(call))
-        return _asking(program._replace(saved=(*sorted(saved),)))
+        return programs.asking(program._replace(saved=(*sorted(saved),)))
 
     return remembered(("saved", program, _key(operands), key_of(sizes)), choose)
-
-
-def _asking(program: Program) -> Program:
-    """A call makes its saved results only if something reads them."""
-    read = {*program.outputs, *program.saved, *(n for call in program.calls for n in call.operands)}
-    calls = (
-        call._replace(saved=bool(call.op.entry.saved) and not read.isdisjoint(call.results[1:]))
-        for call in program.calls
-    )
-    return program._replace(calls=(*calls,))
 
 
 def _returned(program: Program) -> list[tuple[int, bool]]:
@@ -219,7 +208,7 @@ def _derived(
     results, grads = run[(*program.outputs, *returned)], operands("grad") + operands("grad_kept")
     found = run.tape.gradients(results, grads, run.tensors)
     distinct = {x.data: x for x in found if x and x.data not in recorder.sources}
-    backward = _asking(recorder.program([*distinct.values()]))
+    backward = programs.asking(recorder.program([*distinct.values()]))
     return backward, recorder.sources, [x.data if x else None for x in found]
 
 
@@ -243,20 +232,9 @@ def gradient(
         "grad_kept": grad_kept,
     }
     key = "gradient", program, *map(_key, given.values()), key_of(sizes), (*wanted,)
-    backward, sources, numbers = remembered(
+    derived = remembered(
         key, lambda: _derived(programs.read(program), given, sizes, wanted, device)
     )
-
-    def source(number: int) -> Any:
-        found = sources[number]
-        return given[found[0]][found[1]] if type(found) is tuple else found
-
-    made = {}
-    if backward.outputs:
-        arguments = [*map(source, backward.operands)], [*map(source, backward.sizes)]
-        made = dict(
-            zip(backward.outputs, leaves(ops.fused(programs.write(backward), *arguments, device)))
-        )
     return {
-        "operands": [None if n is None else made[n] if n in made else source(n) for n in numbers]
+        "operands": programs.run_recorded(ops, *derived, lambda at: given[at[0]][at[1]], device)
     }

@@ -12,6 +12,8 @@ from baracuda_core.families.map import entry as formulas
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
 from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves
+from baracuda_core.planning.program import Program, asking, run_recorded
+from baracuda_core.planning.recorder import Recorder, key_of, remembered
 
 Grads = Sequence[Value | None]
 
@@ -125,7 +127,7 @@ class Backward:
         arguments = bind(op, self.arguments.filled(inputs), AS_THEY_ARE)
         try:
             if op.entry.gradient == "composite":
-                shares = [self._through_composite(ops, arguments, inputs, grads)]
+                shares = [_by_composite(ops, op, self.arguments, inputs, self.wanted, grads)]
             elif op.formula:
                 found = formulas.gradient(ops, op, self.needs, arguments, outputs, grads)
                 shares = [[*map(found.get, self.arguments.owners)]]
@@ -202,14 +204,43 @@ class Backward:
         pending = {n: iter(g if isinstance(g, list | tuple) else [g]) for n, g in found.items()}
         return [next(pending.get(owner, iter(())), None) for owner in self.arguments.owners]
 
-    def _through_composite(
-        self, ops: Namespace, arguments: dict[str, Any], inputs: list[Value], grads: Grads
-    ) -> list[Value | None]:
-        """Runs the composite again, since the fused pass kept none of its intermediates."""
-        tape = Tape(ops, (value for value, want in zip(inputs, self.wanted) if want))
-        taped = {name: tape.wrap(value) for name, value in arguments.items()}
-        made = self.op.composite({**taped, "op": self.op, "ops": tape, "arguments": taped})
-        return tape.gradients([*leaves(made)], grads, inputs)
+
+def _by_composite(
+    ops: Namespace, op: Op, flat: Flat, inputs: list[Value], wanted: Sequence[bool], grads: Grads
+) -> Grads:
+    """Runs the composite again, since the forward pass kept none of its intermediates. Where the
+    op fuses, that and the way back are one program."""
+    given = [*inputs, *grads]
+
+    def derived(ops: Namespace, values: list[Any]) -> Grads:
+        sources, arriving = values[: len(inputs)], values[len(inputs) :]
+        tape = Tape(ops, (value for value, want in zip(sources, wanted) if want))
+        taped = bind(op, flat.filled(tape.wrap(sources)), AS_THEY_ARE)
+        made = op.composite({**taped, "op": op, "ops": tape, "arguments": taped})
+        return tape.gradients([*leaves(made)], arriving, sources)
+
+    def recorded() -> tuple[Program, dict[int, Any], list[int | None]]:
+        recorder = Recorder()
+        found = derived(recorder, [x and recorder.operand(x, (k,)) for k, x in enumerate(given)])
+        distinct = {x.data: x for x in found if x and x.data not in recorder.sources}
+        program = asking(recorder.program([*distinct.values()]))
+        return program, recorder.sources, [x.data if x else None for x in found]
+
+    if not op.fuses_within or isinstance(ops, Recorder):
+        return derived(ops, given)
+    key = op, key_of(flat.filled(inputs)), key_of(grads), (*wanted,)
+    device = max(x.device for x in given if x)
+    return run_recorded(ops, *remembered(key, recorded), lambda at: given[at[0]], device)
+
+
+def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op) -> Any:
+    """The composite of a backward op that takes `grad_<output>` and gives `grad_<argument>`."""
+    flat = flatten_arguments(forward, [arguments[name] for name in forward.names])
+    wanted = [f"grad_{name}" in op.results for name in flat.owners]
+    grads = [arguments.get(f"grad_{name}") for name in forward.results]
+    found = _by_composite(ops, forward, flat, flat.tensors, wanted, grads)
+    made = [g or ops.zeros_like(x) for g, x, want in zip(found, flat.tensors, wanted) if want]
+    return made if len(made) > 1 else made[0]
 
 
 class _Record(NamedTuple):

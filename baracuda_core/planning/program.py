@@ -1,6 +1,6 @@
 """A program: calls of registry ops, in single assignment. As text, it travels in any graph."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -67,6 +67,36 @@ def read(text: str) -> Program:
     )
     operands, sizes, outputs, saved = map(_numbers, header.split(" "))
     return Program(operands, sizes, outputs, saved, (*calls,))
+
+
+def asking(program: Program) -> Program:
+    """A call makes its saved results only if something reads them."""
+    read = {*program.outputs, *program.saved, *(n for call in program.calls for n in call.operands)}
+    calls = (
+        call._replace(saved=bool(call.op.entry.saved) and not read.isdisjoint(call.results[1:]))
+        for call in program.calls
+    )
+    return program._replace(calls=(*calls,))
+
+
+def run_recorded(
+    ops: Namespace,
+    program: Program,
+    sources: dict[int, Any],
+    results: Sequence[int | None],
+    given: Callable[[Any], Any],
+    device: str,
+) -> list[Any]:
+    """The values numbered `results`, by one call. `given` finds each source that is a tuple."""
+
+    def source(number: int) -> Any:
+        return given(found) if type(found := sources[number]) is tuple else found
+
+    made = {}
+    if program.outputs:
+        arguments = [*map(source, program.operands)], [*map(source, program.sizes)]
+        made = dict(zip(program.outputs, leaves(ops.fused(write(program), *arguments, device))))
+    return [None if n is None else made[n] if n in made else source(n) for n in results]
 
 
 class Replay:

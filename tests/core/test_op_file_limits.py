@@ -10,8 +10,8 @@ import yaml
 from typer.testing import CliRunner
 
 import baracuda_core as bc
+from baracuda_core.catalog.op_files.definition import Definition
 from baracuda_core.cli import app
-from baracuda_core.custom.definition import Definition
 from baracuda_core.planning import notation
 
 FORWARD = {"kernel": "copy<T>", "grid": "n", "block": "1", "arguments": "y, x"}

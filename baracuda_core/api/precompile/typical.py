@@ -101,7 +101,7 @@ def _resized(value: Any, sizes: dict[int, int], device: str) -> Any:
 
 def typical_calls(op: Op, dtype: DType, widths: Sequence[int], device: str) -> Iterator[list[Any]]:
     samples = [*_from_samples(op, dtype)][:_MOST_SAMPLES]
-    if own := op.traits.get("definition"):
+    if own := op.entry.traits.get("definition"):
         samples = [[*own.specs(dtype, sample, device).values()] for sample in own.samples]
         yield from map(list, samples)
     elif not samples or op.formula or "dim" in op.names:

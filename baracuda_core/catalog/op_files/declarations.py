@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from baracuda_core.base import syntax
 from baracuda_core.base.errors import RegistryError
-from baracuda_core.custom import limits
-from baracuda_core.custom.expressions import statements
-from baracuda_core.custom.shapes import Pattern
+from baracuda_core.catalog import limits
+from baracuda_core.catalog.expressions import statements
+from baracuda_core.catalog.op_files.shapes import Pattern
 
 _NUMBERS: dict[str, tuple[type, ...]] = {"bool": (bool,), "int": (int,), "float": (int, float)}
 

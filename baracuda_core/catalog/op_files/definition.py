@@ -13,17 +13,17 @@ from baracuda_core.backends.cuda.compiler import source_digest
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import ArgumentValueError, RegistryError, require
 from baracuda_core.base.spec import Spec
+from baracuda_core.catalog import limits
+from baracuda_core.catalog.expressions import Program, items
 from baracuda_core.catalog.op import expand_dtypes
+from baracuda_core.catalog.op_files.declarations import declarations, number
+from baracuda_core.catalog.op_files.launch import UserLaunch
+from baracuda_core.catalog.op_files.schema import read_op_file
+from baracuda_core.catalog.op_files.shapes import Pattern, Sizes
 from baracuda_core.catalog.surface import SUBMODULES
-from baracuda_core.custom import limits
-from baracuda_core.custom.declarations import declarations, number
-from baracuda_core.custom.expressions import Program, items
-from baracuda_core.custom.launch import UserLaunch
-from baracuda_core.custom.schema import read_op_file
-from baracuda_core.custom.shapes import Pattern, Sizes
 
 _OP_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_NOT_OPS = {*SUBMODULES, "enable", "optim", "parallel", "patch", "vjp"}  # the adapters' own
+_NOT_OPS = {*SUBMODULES, "enable", "fuse", "optim", "parallel", "patch", "vjp"}  # the adapters' own
 _RESERVED = ("T", "batch", "arguments", "dispatch", "general", "grad", "op", "ops")
 _KEYWORDS = ("out", "prefer", "device", "inplace")  # that ops give a meaning to
 _USUAL_SIZES = ({"batch": 5, "": 37}, {"batch": 1, "": 1}, {"batch": 3, "": 1100})
@@ -41,15 +41,7 @@ class Definition:
         with self.field("outputs"):
             self._read_outputs()
         with self.field("source"):
-            self.source = (path.parent / self.file.source.replace("\\", "/")).resolve()
-            if not self.source.is_file():
-                raise RegistryError(f"there is no file {self.source}")
-            if self.source.stat().st_size > limits.SOURCE_BYTES:
-                raise RegistryError(f"the file has more than {limits.SOURCE_BYTES >> 20} MiB")
-            try:
-                self.digest = source_digest.__wrapped__(self.source)
-            except RecursionError:
-                raise RegistryError("its includes nest too deep") from None
+            self.source, self.digest = self._read_source()
         self._read_launches()
         with self.field("reference"):
             self.reference = Program(self.file.reference, {*self.sizes, *self.names, "T"})
@@ -67,6 +59,24 @@ class Definition:
             yield
         except (RegistryError, ArgumentValueError, OSError) as error:
             raise RegistryError(f"{self.path}: {name}: {error}") from None
+
+    def _read_source(self) -> tuple[Path | None, str]:
+        """With its digest."""
+        if self.file.source is None:
+            if self.file.forward or self.file.backward:
+                raise RegistryError(
+                    "a launch needs its .cu file; a `reference` alone needs neither"
+                )
+            return None, ""
+        source = (self.path.parent / self.file.source.replace("\\", "/")).resolve()
+        if not source.is_file():
+            raise RegistryError(f"there is no file {source}")
+        if source.stat().st_size > limits.SOURCE_BYTES:
+            raise RegistryError(f"the file has more than {limits.SOURCE_BYTES >> 20} MiB")
+        try:
+            return source, source_digest.__wrapped__(source)
+        except RecursionError:
+            raise RegistryError("its includes nest too deep") from None
 
     def _check_name(self) -> None:
         if not _OP_NAME.fullmatch(self.name) or keyword.iskeyword(self.name):
@@ -109,10 +119,13 @@ class Definition:
         self.sources = self._with_gradients(self.inputs)
         self.sinks = self._with_gradients(self.outputs)
         scalars = self.sizes, self.floats
+        self.forward = self.backward = None
+        if not self.source:
+            return
         with self.field("forward"):
-            fields = self.file.forward
+            if not (fields := self.file.forward):
+                raise RegistryError("a file with a `source` needs this launch")
             self.forward = UserLaunch(fields, self.source, self.inputs, self.outputs, *scalars)
-        self.backward = None
         if self.file.backward:
             with self.field("backward"):
                 if not self.sources or not self.sinks:

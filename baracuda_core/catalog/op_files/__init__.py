@@ -1,4 +1,4 @@
-"""Users' own kernels: folders of YAML and CUDA source, which become ops."""
+"""Users' own ops: folders of YAML files, with or without CUDA source."""
 
 import os
 import warnings
@@ -11,7 +11,7 @@ from baracuda_core import catalog
 from baracuda_core.base.errors import ArgumentTypeError, BaracudaError, RegistryError
 
 if TYPE_CHECKING:
-    from baracuda_core.custom.definition import Definition
+    from baracuda_core.catalog.op_files.definition import Definition
 
 ENTRY_POINTS = "baracuda.ops"
 _lock = RLock()
@@ -37,8 +37,8 @@ def yaml_files(path: Path) -> list[Path]:
 def load_ops(path: str | os.PathLike[str]) -> list[str]:
     """Adds the ops of a folder, or of one YAML file, to `bc.ops` and every adapter, and returns
     their names. If any is faulty, none is added."""
-    from baracuda_core.custom.definition import Definition
-    from baracuda_core.custom.entries import ops_of
+    from baracuda_core.catalog.op_files.definition import Definition
+    from baracuda_core.catalog.op_files.entries import ops_of
 
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"load_ops takes the path of a folder, not {path!r}")

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from baracuda_core.base.errors import RegistryError
+from baracuda_core.catalog import limits
 from baracuda_core.catalog.reading import read_text_yaml
 from baracuda_core.catalog.schema import DTypes, Model, validated
-from baracuda_core.custom import limits
 
 VERSION = "1"
 
@@ -48,8 +48,8 @@ class OpFile(Model):
     signature: Items
     outputs: Items
     dtypes: Annotated[DTypes, BeforeValidator(_split), Field(min_length=1)]
-    source: str
-    forward: LaunchFields
+    source: str | None = None
+    forward: LaunchFields | None = None
     backward: LaunchFields | None = None
     reference: str
     samples: list[dict[str, str]] = Field(default_factory=list, max_length=limits.SAMPLES)

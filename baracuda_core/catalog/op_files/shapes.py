@@ -10,8 +10,8 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import ArgumentValueError, RegistryError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
-from baracuda_core.custom import limits
-from baracuda_core.custom.expressions import checked_size, evaluate
+from baracuda_core.catalog import limits
+from baracuda_core.catalog.expressions import checked_size, evaluate
 
 
 class Pattern(NamedTuple):

@@ -15,9 +15,9 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import RegistryError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.syntax import quoted
-from baracuda_core.custom.expressions import checked_size, items
-from baracuda_core.custom.schema import LaunchFields
-from baracuda_core.custom.shapes import Sizes
+from baracuda_core.catalog.expressions import checked_size, items
+from baracuda_core.catalog.op_files.schema import LaunchFields
+from baracuda_core.catalog.op_files.shapes import Sizes
 
 _NAME = re.compile(r"([A-Za-z_]\w*(?:::\w+)*)\s*(?:<(.+)>)?", re.ASCII)
 _MOST_BLOCKS, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64)

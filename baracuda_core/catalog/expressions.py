@@ -1,4 +1,4 @@
-"""The expressions of a user's op file. They look like Python, but reach only numbers and ops."""
+"""The expressions of op files and of composites. They look like Python, but reach only ops."""
 
 import ast
 import math
@@ -11,9 +11,9 @@ from baracuda_core import catalog
 from baracuda_core.base import dtypes, syntax
 from baracuda_core.base.errors import ArgumentValueError, RegistryError, require
 from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.custom import arithmetic, limits
-from baracuda_core.planning.namespace import leaves
+from baracuda_core.catalog import limits
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, **dtypes.BY_NAME}
 _SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = {"ceil_div": ceil_div, "min": min, "max": max}
@@ -28,6 +28,8 @@ _OPERATORS: dict[type[ast.AST], tuple[Callable[[Any, Any], Any], str]] = {
     ast.Mod: (operator.mod, "remainder"),
     ast.Pow: (operator.pow, "pow"),
     ast.MatMult: (operator.matmul, "matmul"),
+    ast.Is: (operator.is_, ""),
+    ast.IsNot: (operator.is_not, ""),
     ast.Eq: (operator.eq, "eq"),
     ast.NotEq: (operator.ne, "ne"),
     ast.Lt: (operator.lt, "lt"),
@@ -113,11 +115,11 @@ def _check(node: ast.expr, known: Collection[str]) -> None:
             parts = [test, body, other]
         case ast.Call(ast.Name(name), given, keywords) if all(k.arg for k in keywords):
             try:
-                internal = catalog.find_built_in(name).entry.serves
+                catalog.public(name, catalog.find_built_in)
             except ArgumentValueError as error:
                 raise RegistryError(str(error)) from None
-            if internal or any(keyword.arg == "out" for keyword in keywords):
-                raise RegistryError(f"{name}: call public ops, and without out=")
+            if any(keyword.arg == "out" for keyword in keywords):
+                raise RegistryError(f"{name}: call it without out=")
             parts = [*given, *(keyword.value for keyword in keywords)]
         case _:
             raise RegistryError(
@@ -196,6 +198,20 @@ def evaluate(
     return value(node)
 
 
+def _on_numbers(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """A result past the limits is refused, not computed."""
+    text = isinstance(a, str | bytes) or isinstance(b, str | bytes)
+    if text and function in (operator.add, operator.mul, operator.mod):
+        raise TypeError("there is no arithmetic on strings")
+    if function is operator.pow and isinstance(a, int) and isinstance(b, int) and b > 0:
+        limits.require_bits((a.bit_length() - 1) * b)
+    if function is operator.mul:
+        for items, count in ((a, b), (b, a)):
+            if isinstance(items, list | tuple) and isinstance(count, int):
+                limits.require_items(len(items) * count)
+    return limits.require_small(function(a, b))
+
+
 def _one_step(
     node: ast.expr, value: Callable[[ast.expr], Any], scope: Mapping[str, Any], ops: Any
 ) -> Any:
@@ -213,12 +229,17 @@ def _one_step(
             return value(body if condition else other)
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             (on_numbers, name), a, b = _OPERATORS[type(op)], value(left), value(right)
-            if not isinstance(a, Value) and not isinstance(b, Value):
-                return arithmetic.apply(on_numbers, a, b)
+            if not name or not (isinstance(a, Value) or isinstance(b, Value)):
+                return _on_numbers(on_numbers, a, b)
             if not isinstance(a, Value) and name in _MIRRORED:
                 name, a, b = _MIRRORED[name], b, a
             return getattr(ops, name)(a, b)
         case ast.Call(ast.Name(name), given, keywords):
             function = _SIZE_FUNCTIONS[name] if ops is None else getattr(ops, name)
-            return function(*map(value, given), **{str(k.arg): value(k.value) for k in keywords})
+            named = {str(k.arg): value(k.value) for k in keywords}
+            if ops is not None and "device" in catalog.find(name).names:
+                named["device"] = max(
+                    x.device for x in leaves([*scope.values()]) if isinstance(x, Value)
+                )
+            return function(*map(value, given), **named)
     return ast.literal_eval(node)

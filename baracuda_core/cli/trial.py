@@ -1,4 +1,4 @@
-"""A user's kernels against their reference, which runs in float64 on the CPU."""
+"""A user's op against their reference, which runs in float64 on the CPU."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -20,14 +20,13 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import RegistryError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
-from baracuda_core.custom import limits
-from baracuda_core.custom.definition import Definition
-from baracuda_core.custom.entries import ops_of
+from baracuda_core.catalog import limits
+from baracuda_core.catalog.op_files.definition import Definition
+from baracuda_core.catalog.op_files.entries import ops_of
 from baracuda_core.ir.functions import cast
 from baracuda_core.planning.namespace import leaves
 
 Array = NDArray[Any]
-_KERNEL = Preference(backend="kernel")
 # rtol and atol, as torch.testing has them. FP8 may be one step off.
 _TOLERANCES = {
     "f64": (1e-7, 1e-7),
@@ -57,21 +56,23 @@ def _exact(value: Any) -> Any:
 
 class Trial:
     def __init__(self, found: Definition) -> None:
-        self.found, self.ops = found, ops_of(found)
+        self.found, self.ops = found, ops_of(found, limits.SAMPLE_ELEMENTS)
         found.require_testable()
-        for op in (self.ops.public, self.ops.exact):
-            op.traits["most_elements"] = limits.SAMPLE_ELEMENTS
+        self.prefer = Preference(backend="kernel") if found.source else None
 
     def kernels(self, gpu: Gpu) -> list[Kernel]:
         rehearsal = Rehearsal(AbsentGpu(gpu))
         for dtype in self.found.dtypes:
             for sample in self.found.samples:
                 values = [*self.found.specs(dtype, sample, DEVICE).values()]
-                rehearsal.rehearse(self.ops.public, values, _KERNEL, self._has_backward(dtype))
-        return [kernel for kernel in rehearsal.kernels if kernel.source == str(self.found.source)]
+                rehearsal.rehearse(self.ops.public, values, self.prefer, self.has_backward(dtype))
+        own = self.found.source
+        return [kernel for kernel in rehearsal.kernels if not own or kernel.source == str(own)]
 
-    def _has_backward(self, dtype: DType) -> bool:
-        return self.ops.backward is not None and dtype.inexact
+    def has_backward(self, dtype: DType) -> bool:
+        """Whether kernels of this file, written or generated, make the gradients."""
+        derived = not self.found.source and self.ops.public.differentiable
+        return (derived or self.ops.backward is not None) and dtype.inexact
 
     def _input(self, rng: Any, name: str, spec: Spec, sample: Mapping[str, Any]) -> Array:
         with self.found.field("domain"):
@@ -89,7 +90,7 @@ class Trial:
         values = []
         for name, spec in self.found.specs(dtype, sample, "cpu").items():
             values.append(self._input(rng, name, spec, sample) if name in found.inputs else spec)
-        backward = self._has_backward(dtype)
+        backward = self.has_backward(dtype)
         wanted, exact_pullback = self._call(self.ops.exact, [*map(_exact, values)], None, backward)
 
         device = where if isinstance(where, str) else "cpu"
@@ -98,7 +99,7 @@ class Trial:
         )
         with scope:
             placed = [asarray(v, device=device) if isinstance(v, np.ndarray) else v for v in values]
-            made, pullback = self._call(self.ops.public, placed, _KERNEL, backward)
+            made, pullback = self._call(self.ops.public, placed, self.prefer, backward)
             floats = [y for y in made if dtypes.as_dtype(y.dtype).inexact]
             seeds = [_random(rng, y.shape, dtypes.as_dtype(y.dtype)) for y in floats]
             if backward:

@@ -239,7 +239,11 @@ def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op) -
     wanted = [f"grad_{name}" in op.results for name in flat.owners]
     grads = [arguments.get(f"grad_{name}") for name in forward.results]
     found = _by_composite(ops, forward, flat, flat.tensors, wanted, grads)
-    made = [g or ops.zeros_like(x) for g, x, want in zip(found, flat.tensors, wanted) if want]
+    made = [
+        g or ops.zeros(x.shape, dtype=x.dtype, device=x.device)
+        for g, x, want in zip(found, flat.tensors, wanted)
+        if want
+    ]
     return made if len(made) > 1 else made[0]
 
 

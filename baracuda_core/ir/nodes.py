@@ -75,6 +75,8 @@ def apply(op: str, dtype: DType, *args: Node) -> Node:
     """A function of arguments that have its types already."""
     if op in ("conj", "real") and args[0].dtype.kind != "complex":
         return args[0]
+    if op == "conj" == args[0].op:
+        return args[0].args[0]
     if op in ("mul", "and", "or"):
         for known, other in (args, args[::-1]):
             if known.op == "constant" and known.value == (op != "or"):

@@ -9,7 +9,8 @@ ops:
     doc: input + alpha * other.
     dtypes: [bool, ints, uints, floats, complex]
     formula: input + alpha * other
-    gradient: {input: grad, other: grad * conj(alpha), alpha: grad * conj(other)}
+    gradient: derived
+    scalar_gradients: [alpha]
     reference: torch.add
 
   sub:
@@ -17,21 +18,23 @@ ops:
     doc: input - alpha * other.
     dtypes: [ints, uints, floats, complex]
     formula: input - alpha * other
-    gradient: {input: grad, other: -grad * conj(alpha), alpha: -grad * conj(other)}
+    gradient: derived
+    scalar_gradients: [alpha]
     reference: torch.sub
 
   rsub:
     signature: "input: Tensor, other: Operand, *, alpha: Scalar = 1"
     doc: other - alpha * input.
     formula: other - alpha * input
-    gradient: {input: -grad * conj(alpha), other: grad, alpha: -grad * conj(input)}
+    gradient: derived
+    scalar_gradients: [alpha]
     reference: torch.rsub
 
   mul:
     doc: input * other.
     dtypes: [bool, ints, uints, floats, complex]
     formula: input * other
-    gradient: {input: grad * conj(other), other: grad * conj(input)}
+    gradient: derived
     reference: torch.mul
 
   div:
@@ -73,7 +76,7 @@ ops:
     dtypes: [ints, uints, floats]
     rounds_operands: true
     formula: input % other
-    gradient: {input: grad, other: -grad * (input // other)}
+    gradient: derived
     reference: torch.remainder
     domain: *divisor
 
@@ -83,7 +86,7 @@ ops:
     dtypes: [ints, uints, floats]
     rounds_operands: true
     formula: fmod(input, other)
-    gradient: {input: grad, other: -grad * trunc(input / other)}
+    gradient: derived
     reference: torch.fmod
     domain: *divisor
 
@@ -91,7 +94,7 @@ ops:
     signature: "input: Tensor"
     doc: -input.
     formula: -input
-    gradient: {input: -grad}
+    gradient: derived
     reference: torch.neg
 
   reciprocal:
@@ -108,7 +111,8 @@ ops:
     signature: "x: Tensor, a: Scalar, b: Scalar"
     doc: a * x + b, for numbers a and b.
     formula: a * x + b
-    gradient: {x: grad * conj(a), a: grad * conj(x), b: grad}
+    gradient: derived
+    scalar_gradients: [a, b]
     reference: a * x + b
     samples: ["t(7, 149), 3, 2", "t(5), -1, 0"]
 
@@ -128,11 +132,8 @@ ops:
     signature: "input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1"
     doc: input + value * tensor1 * tensor2.
     formula: input + value * tensor1 * tensor2
-    gradient:
-      input: grad
-      tensor1: grad * conj(tensor2 * value)
-      tensor2: grad * conj(tensor1 * value)
-      value: grad * conj(tensor1 * tensor2)
+    gradient: derived
+    scalar_gradients: [value]
     reference: torch.addcmul
 
   addcdiv:
@@ -140,11 +141,8 @@ ops:
     doc: input + value * tensor1 / tensor2.
     dtypes: [floats, complex]
     formula: input + value * (tensor1 / tensor2)
-    gradient:
-      input: grad
-      tensor1: grad * conj(value / tensor2)
-      tensor2: -grad * conj(tensor1 / tensor2 / tensor2 * value)
-      value: grad * conj(tensor1 / tensor2)
+    gradient: derived
+    scalar_gradients: [value]
     reference: torch.addcdiv
     domain: {tensor2: [0.5, 4]}
 

@@ -9,7 +9,7 @@ ops:
     departures: &copy The result is a copy, not a view.
     result: real
     formula: real(input)
-    gradient: {input: grad}
+    gradient: derived
     reference: torch.real
 
   imag:
@@ -18,7 +18,7 @@ ops:
     dtypes: [complex]
     result: real
     formula: imag(input)
-    gradient: {input: "complex(0, grad)"}
+    gradient: derived
     reference: torch.imag
 
   complex:
@@ -28,7 +28,7 @@ ops:
     dtypes: [floats]
     result: complex
     formula: complex(real, imag)
-    gradient: {real: real(grad), imag: imag(grad)}
+    gradient: derived
     reference: torch.complex(*(x.float() if x.itemsize == 2 else x for x in (real, imag)))
     opinfo: complex
 
@@ -44,5 +44,5 @@ ops:
   conj_physical:
     doc: The complex conjugate.
     formula: conj(input)
-    gradient: {input: conj(grad)}
+    gradient: derived
     reference: torch.conj_physical

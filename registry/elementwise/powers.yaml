@@ -9,7 +9,7 @@ ops:
     doc: input * input.
     result: number
     formula: input * input
-    gradient: {input: 2 * grad * conj(input)}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.square
 
@@ -111,7 +111,7 @@ ops:
   expm1:
     doc: exp(input) - 1, accurate near 0.
     formula: expm1(input)
-    gradient: {input: grad * conj(exp(input))}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.expm1
 
@@ -128,7 +128,7 @@ ops:
   log:
     doc: The natural logarithm.
     formula: log(input)
-    gradient: {input: grad / conj(input)}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.log
     domain: *positive
@@ -136,7 +136,7 @@ ops:
   log2:
     doc: The logarithm to base 2.
     formula: log2(input)
-    gradient: {input: grad / conj(input * 0.6931471805599453)}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.log2
     domain: *positive
@@ -144,7 +144,7 @@ ops:
   log10:
     doc: The logarithm to base 10.
     formula: log10(input)
-    gradient: {input: grad / conj(input * 2.302585092994046)}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.log10
     domain: *positive
@@ -152,7 +152,7 @@ ops:
   log1p:
     doc: log(1 + input), accurate near 0.
     formula: log1p(input)
-    gradient: {input: grad / conj(1 + input)}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.log1p
     domain: {input: [-0.9, 3]}
@@ -162,9 +162,7 @@ ops:
     doc: log(exp(input) + exp(other)), with no overflow on the way.
     dtypes: [floats, complex]
     formula: logaddexp(input, other)
-    gradient:
-      input: grad * conj(sigmoid(input - other))
-      other: grad * conj(sigmoid(other - input))
+    gradient: derived
     reference: torch.logaddexp
 
   xlogy:

@@ -9,7 +9,7 @@ ops:
     dtypes: [bool, ints, floats, complex]
     result: real
     formula: abs(input)
-    gradient: {input: grad * sign(input)}
+    gradient: derived
     reference: input if input.dtype == torch.bool else torch.abs(input)
     opinfo: abs
 
@@ -17,7 +17,7 @@ ops:
     doc: -1, 0 or 1. NaN gives 0.
     dtypes: [bool, ints, floats]
     formula: sign(input)
-    gradient: {input: "0"}
+    gradient: derived
     reference: torch.sign
 
   copysign:
@@ -26,25 +26,25 @@ ops:
     dtypes: [bool, ints, floats]
     result: float
     formula: copysign(input, other)
-    gradient: {input: "grad * sign(input) * copysign(1.0, other)", other: "0"}
+    gradient: derived
     reference: torch.copysign
 
   floor:
     doc: Rounds down.
     formula: floor(input) if kind == 'float' else input
-    gradient: {input: "0"}
+    gradient: derived
     reference: torch.floor
 
   ceil:
     doc: Rounds up.
     formula: ceil(input) if kind == 'float' else input
-    gradient: {input: "0"}
+    gradient: derived
     reference: torch.ceil
 
   trunc:
     doc: Rounds towards zero.
     formula: trunc(input) if kind == 'float' else input
-    gradient: {input: "0"}
+    gradient: derived
     reference: torch.trunc
 
   round:
@@ -59,7 +59,7 @@ ops:
       else rint(input) if decimals == 0
       else rint(input * 10.0 ** decimals) / 10.0 ** decimals if decimals > 0
       else rint(input / 10.0 ** -decimals) * 10.0 ** -decimals
-    gradient: {input: "0"}
+    gradient: derived
     reference: torch.round
     upcast: false
 
@@ -67,7 +67,7 @@ ops:
     doc: input - trunc(input).
     dtypes: [floats]
     formula: input - trunc(input)
-    gradient: {input: grad}
+    gradient: derived
     reference: torch.frac
 
   nextafter:

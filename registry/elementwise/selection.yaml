@@ -15,7 +15,7 @@ ops:
       condition.dtype in ('bool', 'uint8'): >-
         'condition' has dtype {condition.dtype}; it must be bool
     formula: input if condition else other
-    gradient: {input: grad if condition else 0, other: 0 if condition else grad}
+    gradient: derived
     reference: torch.where
     opinfo_call: args[1], args[0], args[2]
     samples:
@@ -25,33 +25,25 @@ ops:
   maximum:
     doc: The larger of the two. NaN wins, and a tie shares the gradient.
     formula: maximum(input, other)
-    gradient:
-      input: 0 if input < other else grad / 2 if input == other else grad
-      other: 0 if input > other else grad / 2 if input == other else grad
+    gradient: derived
     reference: torch.maximum
 
   minimum:
     doc: The smaller of the two. NaN wins, and a tie shares the gradient.
     formula: minimum(input, other)
-    gradient:
-      input: 0 if input > other else grad / 2 if input == other else grad
-      other: 0 if input < other else grad / 2 if input == other else grad
+    gradient: derived
     reference: torch.minimum
 
   fmax:
     doc: The larger of the two. NaN loses.
     formula: input if input >= other or isnan(other) else other
-    gradient:
-      input: grad if input >= other or isnan(other) else 0
-      other: 0 if input >= other or isnan(other) else grad
+    gradient: derived
     reference: torch.fmax
 
   fmin:
     doc: The smaller of the two. NaN loses.
     formula: input if input <= other or isnan(other) else other
-    gradient:
-      input: grad if input <= other or isnan(other) else 0
-      other: 0 if input <= other or isnan(other) else grad
+    gradient: derived
     reference: torch.fmin
 
   clamp:
@@ -77,7 +69,7 @@ ops:
     doc: 1 where input is positive, values where it is zero, and 0 elsewhere.
     dtypes: [bool, ints, floats]
     formula: values if input == 0 else cast(input > 0)
-    gradient: {values: grad if input == 0 else 0}
+    gradient: derived
     constants: input
     reference: torch.heaviside(input.detach(), values.detach())
     opinfo: heaviside

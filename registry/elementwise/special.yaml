@@ -8,13 +8,13 @@ ops:
   erf:
     doc: The error function.
     formula: erf(input)
-    gradient: {input: grad * exp(-input * input) * 1.1283791670955126}
+    gradient: derived
     reference: torch.erf
 
   erfc:
     doc: 1 - erf(input), accurate in the tail.
     formula: erfc(input)
-    gradient: {input: -grad * exp(-input * input) * 1.1283791670955126}
+    gradient: derived
     reference: torch.erfc
 
   erfinv:
@@ -28,14 +28,14 @@ ops:
   lgamma:
     doc: The logarithm of the gamma function's magnitude.
     formula: lgamma(input)
-    gradient: {input: grad * digamma(input)}
+    gradient: derived
     reference: torch.lgamma
     domain: {input: [0.05, 9]}
 
   digamma:
     doc: The derivative of lgamma.
     formula: digamma(input)
-    gradient: {input: grad * trigamma(input)}
+    gradient: derived
     reference: torch.digamma
     domain: {input: [0.05, 9]}
 

@@ -8,26 +8,26 @@ ops:
   sin:
     doc: The sine.
     formula: sin(input)
-    gradient: {input: grad * conj(cos(input))}
+    gradient: derived
     reference: torch.sin
 
   cos:
     doc: The cosine.
     formula: cos(input)
-    gradient: {input: -grad * conj(sin(input))}
+    gradient: derived
     reference: torch.cos
 
   tan:
     doc: The tangent.
     formula: tan(input)
-    gradient: {input: grad / conj(cos(input) ** 2)}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.tan
 
   asin:
     doc: The inverse sine.
     formula: asin(input)
-    gradient: {input: grad * conj(rsqrt((1 - input) * (1 + input)))}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.asin
     domain: {input: [-0.98, 0.98]}
@@ -35,7 +35,7 @@ ops:
   acos:
     doc: The inverse cosine.
     formula: acos(input)
-    gradient: {input: -grad * conj(rsqrt((1 - input) * (1 + input)))}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.acos
     domain: {input: [-0.98, 0.98]}
@@ -43,7 +43,7 @@ ops:
   atan:
     doc: The inverse tangent.
     formula: atan(input)
-    gradient: {input: grad / conj(1 + input * input)}
+    gradient: derived
     reference: torch.atan
 
   atan2:
@@ -51,22 +51,20 @@ ops:
     doc: The angle of the point (other, input), in [-pi, pi].
     dtypes: [bool, ints, floats]
     formula: atan2(input, other)
-    gradient:
-      input: h = hypot(input, other); 0 if h == 0 else grad * (other / h) / h
-      other: h = hypot(input, other); 0 if h == 0 else -grad * (input / h) / h
+    gradient: derived
     reference: torch.atan2
 
   sinh:
     doc: The hyperbolic sine.
     formula: sinh(input)
-    gradient: {input: grad * conj(cosh(input))}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.sinh
 
   cosh:
     doc: The hyperbolic cosine.
     formula: cosh(input)
-    gradient: {input: grad * conj(sinh(input))}
+    gradient: derived
     autocast: {cuda: float32}
     reference: torch.cosh
 
@@ -79,19 +77,19 @@ ops:
   asinh:
     doc: The inverse hyperbolic sine.
     formula: asinh(input)
-    gradient: {input: grad * conj(rsqrt(1 + input * input))}
+    gradient: derived
     reference: torch.asinh
 
   acosh:
     doc: The inverse hyperbolic cosine.
     formula: acosh(input)
-    gradient: {input: grad * conj(rsqrt(input - 1) * rsqrt(input + 1))}
+    gradient: derived
     reference: torch.acosh
     domain: {input: [1.05, 9]}
 
   atanh:
     doc: The inverse hyperbolic tangent.
     formula: atanh(input)
-    gradient: {input: grad / conj((1 - input) * (1 + input))}
+    gradient: derived
     reference: torch.atanh
     domain: {input: [-0.98, 0.98]}

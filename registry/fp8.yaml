@@ -61,6 +61,7 @@ ops:
       the last axis.
     dtypes: [fp8]
     infer: infer_widened
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_widened, bit_stable: true}]
     gradient: widened_gradient
     no_gradient: input  # it would underflow in FP8

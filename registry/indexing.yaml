@@ -219,6 +219,7 @@ ops:
     dynamic_size: {parameter: num_classes, count: count_classes, unknown: -1}
     module: indexing.masks
     infer: infer_one_hot
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_one_hot, strided_outputs: true, bit_stable: true}]
     batch: "..."
     reference: F.one_hot(tensor.long(), num_classes)

@@ -13,6 +13,7 @@ ops:
     dtype_from: output
     module: random.continuous
     infer: infer_uniform
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_uniform, strided_outputs: true}]
     reference: references.random.uniform
     opinfo: uniform
@@ -31,6 +32,7 @@ ops:
     dtype_from: output
     module: random.continuous
     infer: infer_normal
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_normal, strided_outputs: true}]
     gradient: random.gradients:normal
     reference: references.random.normal
@@ -56,6 +58,7 @@ ops:
     dtype_from: output
     module: random.continuous
     infer: infer_exponential
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_exponential, strided_outputs: true}]
     reference: references.random.exponential
     opinfo: exponential
@@ -112,6 +115,7 @@ ops:
     module: random.discrete
     infer: infer_randint
     unbounded: [low, high]
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_randint, strided_outputs: true, bit_stable: true}]
     reference: references.random.randint
     opinfo: randint

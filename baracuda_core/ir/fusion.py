@@ -37,7 +37,8 @@ class Stage(Task):
     def __init__(self, loop: Loop, rounded: Collection[int]) -> None:
         strides = [*map(loop.strides, loop.targets), *map(loop.strides, loop.operands)]
         self.loop, self.rounded = loop, rounded
-        self.sizes, steps = layout.merge_axes(loop.shape, strides, range(len(loop.shape))[::-1])
+        sizes, merged = layout.merge_axes(loop.shape, strides, range(len(loop.shape))[::-1])
+        self.sizes, steps = (*sizes,), [(*each,) for each in merged]
         self.radices, self.steps = steps[: len(loop.targets)], steps[len(loop.targets) :]
         self.order, self.size = nodes.ordered(loop.results), prod(loop.shape)
         self.reduces = loop.results[0].op == "reduce"
@@ -52,7 +53,7 @@ class Stage(Task):
 
 
 class Apart(Exception):
-    """The stages cannot be one loop. An argument is a stage that would have to be stored first."""
+    """The stages cannot be one loop. Its arguments are stages to store first, if that helps."""
 
 
 class _Lookup(NamedTuple):
@@ -140,9 +141,8 @@ class Fusion:
                     if lookup:
                         raise Apart(stage)
                     at, live = (made[arg] for arg in x.args[1:])
-                    made[x] = nodes.cast(
-                        self._entry(stage, x.args[0].value, index, at, live), x.dtype
-                    )
+                    entry = self._entry(stage, x.args[0].value, index, at, live)
+                    made[x] = nodes.cast(entry, x.dtype)
                 else:
                     made[x] = nodes.rebuilt(x, [made[arg] for arg in x.args])
             self.inlined[key] = tuple(made[x] for x in stage.loop.results)
@@ -158,14 +158,12 @@ class Fusion:
             raise Apart(stage)
         strides = strides[: len(self.shape)]
         found = self._load(operand.laid_out(self._moving(strides), strides), stage.sources[k])
+        if offset:
+            found = nodes.apply("add", int64, found, self._load(Constant(offset, int64)))
         if lookup and step:
             moved = nodes.apply("mul", int64, lookup.at, self._load(Constant(step, int64)))
             found = nodes.apply("add", int64, found, moved)
-        return (
-            nodes.apply("add", int64, found, self._load(Constant(offset, int64)))
-            if offset
-            else found
-        )
+        return found
 
     def _entry(self, stage: Stage, k: int, index: Index, at: Node, live: Node) -> Node:
         table, (offset, strides) = stage.loop.operands[k], followed(index, stage.steps[k])
@@ -188,10 +186,10 @@ class Fusion:
         self, ref: Ref, sources: Sequence[Task], offset: int, strides: Shape, lookup: _Lookup | None
     ) -> Node:
         for source in sources:
-            if isinstance(source, Stage) and (
-                found := self._find(source, ref, offset, strides, lookup)
-            ):
-                if source.step is None or source in self.members:
+            if not isinstance(source, Stage):
+                continue
+            if found := self._find(source, ref, offset, strides, lookup):
+                if self._computes(source):
                     return self._computed(source, *found, lookup)
                 sources = [source]
                 break
@@ -215,10 +213,12 @@ class Fusion:
                     if index := locate(start, strides, shape, source.sizes, source.radices[k]):
                         return k, index
                 except SplitAxis as split:
-                    inlines = source.step is None or source in self.members
-                    if inlines and split.args[0] < len(self.shape):
+                    if self._computes(source) and split.args[0] < len(self.shape):
                         raise
         return None
+
+    def _computes(self, stage: Stage) -> bool:
+        return stage.step is None or stage in self.members
 
     def _computed(self, source: Stage, k: int, index: Index, lookup: _Lookup | None) -> Node:
         if not source.reduces:
@@ -234,11 +234,8 @@ class Fusion:
         return tuple(size if stride else 1 for size, stride in zip(self.shape, strides))
 
     def _load(self, operand: Operand, sources: Sequence[Task] = ()) -> Node:
-        for source in sources:
-            if source.step is None:
-                raise Apart(source)
-            if source.step >= self.step:
-                raise Apart
+        if late := [s for s in sources if s.step is None or s.step >= self.step]:
+            raise Apart(*late)
         key = type(operand), operand.identity, operand.dtype, operand.strides * any(operand.strides)
         if key not in self.operands:
             self.operands[key] = nodes.operand(len(self.operands), operand.dtype), operand

@@ -4,7 +4,7 @@ The writer's strides are a mixed radix. A read is affine in the writer's coordin
 its offsets ever carries, which may take splitting an axis of the reader in two.
 """
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 from baracuda_core.base.geometry import Shape
 
@@ -17,9 +17,8 @@ class SplitAxis(Exception):
     """Its arguments are an axis of the reader, and the length of the inner part."""
 
 
-def locate(
-    offset: int, strides: Shape, shape: Shape, sizes: Sequence[int], radix: Sequence[int]
-) -> Index | None:
+@lru_cache(maxsize=4096)
+def locate(offset: int, strides: Shape, shape: Shape, sizes: Shape, radix: Shape) -> Index | None:
     """`offset`, `strides` and `shape` are the reader's; `sizes` and `radix` the writer's."""
     order = sorted((j for j, stride in enumerate(radix) if stride), key=lambda j: -radix[j])
 
@@ -49,7 +48,8 @@ def locate(
     return index
 
 
-def followed(index: Index, strides: Sequence[int]) -> tuple[int, Shape]:
+@lru_cache(maxsize=4096)
+def followed(index: Index, strides: Shape) -> tuple[int, Shape]:
     """The offset and the reader's strides of what the writer steps through by `strides`."""
     offset, found = 0, [0] * len(index[0][1])
     for (start, along), stride in zip(index, strides):

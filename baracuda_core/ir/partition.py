@@ -14,9 +14,10 @@ from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.operands import Input
 
 _MOST_INLINED = 48  # stages behind one root
+_MOST_REPEATED = 16  # stages, to compute again what is read in several places
+_MOST_REREAD = 3  # whole tensors, likewise
 _MOST_OPERANDS = 64  # of a kernel, whose arguments have 4 KiB
 _MOST_STAGES = 192  # of a kernel, which then compiles in about a second
-_MOST_REREAD = 3  # whole tensors, to compute again what is read in several places
 _CANDIDATES = 8  # the latest kernels, that a root may join
 
 
@@ -97,8 +98,9 @@ def _is_costly(stage: Stage, inlined: Collection[Stage], shared: bool) -> bool:
         for operand, sources in zip(part.loop.operands, part.sources)
         if all(source.step is not None for source in sources)
     }
-    rereads = shared and sum(loaded.values()) > _MOST_REREAD
-    return rereads or len(inlined) > _MOST_INLINED or len(loaded) > _MOST_OPERANDS // 2
+    if shared and (len(inlined) > _MOST_REPEATED or sum(loaded.values()) > _MOST_REREAD):
+        return True
+    return len(inlined) > _MOST_INLINED or len(loaded) > _MOST_OPERANDS // 2
 
 
 def _is_small(kernel: Fusion) -> bool:
@@ -132,7 +134,7 @@ class _Placement:
     def _finishes_statistics(self, stage: Stage) -> bool:
         """What is made of a row's statistics alone is worked out once a row, by their kernel."""
         found = [source for source in stage.producers if source in self.statistics]
-        if not any(writes(s.loop)[0].size == stage.size for s in found if isinstance(s, Stage)):
+        if not any(s.loop.targets[0].size == stage.size for s in found if isinstance(s, Stage)):
             return False
         return stage.step is not None or self._join_producers(stage, found)
 
@@ -155,9 +157,11 @@ class _Placement:
         """Its own kernel, after storing whatever that cannot compute in place."""
         while True:
             try:
-                kernel = Fusion((*stage.sizes[::-1],), len(self.steps)).joined([stage])
+                kernel = Fusion(stage.sizes[::-1], len(self.steps)).joined([stage])
             except Apart as apart:
-                self._store(*apart.args)
+                assert apart.args
+                for source in apart.args:
+                    self._store(source)
                 continue
             if _is_small(kernel) or not (inlined := _unstored(stage)):
                 return kernel

@@ -20,7 +20,7 @@ Write = Callable[[Inferred, list[Any]], None]  # adds the steps of a call, given
 
 
 class Collector:
-    def __init__(self, p: Builder, buffers: Sequence[Ref], write: Write, chosen: list[Any]) -> None:
+    def __init__(self, p: Builder, buffers: list[Ref], write: Write, chosen: list[Any]) -> None:
         self.p, self.write, self.chosen, self.graph = p, write, chosen, Graph(p, buffers)
         self.work: list[Loop | Opaque] = []
 

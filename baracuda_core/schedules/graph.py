@@ -1,11 +1,12 @@
 """Many loops and calls as one plan: partitioned, and with buffers placed by their lifetimes."""
 
-from collections.abc import Callable, Sequence
+from bisect import insort
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from baracuda_core.backends.builder import WORKSPACE_ALIGNMENT, Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.dtypes import DType, uint8
-from baracuda_core.base.geometry import Shape
+from baracuda_core.base.dtypes import uint8
+from baracuda_core.base.spec import Spec
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.partition import Opaque, partition, reads, writes
 from baracuda_core.ir.stages import stages
@@ -52,7 +53,7 @@ def run(p: Builder, loop: Loop) -> None:
 class Graph:
     """`buffers` are those that `Builder.collecting` gave out, whose slots are negative."""
 
-    def __init__(self, p: Builder, buffers: Sequence[Ref]) -> None:
+    def __init__(self, p: Builder, buffers: list[Ref]) -> None:
         self.p, self.buffers = p, buffers
         self.rounded: set[int] = set()
         self._homes: dict[int, Ref] = {}
@@ -70,12 +71,8 @@ class Graph:
     def run(self, work: Sequence[Loop | Opaque]) -> None:
         p = self.p
         work = [self._whole(x) if isinstance(x, Loop) and 0 in x.shape else x for x in work]
-        steps = partition(
-            work,
-            lambda ref: ref.slot >= 0 or ref.slot in self._homes,
-            self.rounded,
-            lambda loop: bool(_scheduled(p, loop)),
-        )
+        work = [*self._unrounded(work)]
+        steps = partition(work, self._is_result, self.rounded, lambda x: bool(_scheduled(p, x)))
         self._allocate(steps)
         label, top = p.label, p.workspace_top
         for step in steps:
@@ -91,34 +88,54 @@ class Graph:
         sources = [*filter(None, reads(loop))]
         return Opaque(sources, loop.targets, lambda place: run(self.p, loop.placed(place)))
 
+    def _is_result(self, ref: Ref) -> bool:
+        return ref.slot >= 0 or ref.slot in self._homes
+
+    def _unrounded(self, work: Sequence[Loop | Opaque]) -> Iterator[Loop | Opaque]:
+        """A 16-bit buffer that is a result, or that a call reads, holds no float32. So loops write
+        a twin of it for other loops, which then see the same values however they are partitioned."""
+        loops, calls = ([x for x in work if type(x) is kind] for kind in (Loop, Opaque))
+        narrow = (self._homes.keys() | _slots(calls, reads)) - _slots(calls, writes) - self.rounded
+        twins = {}
+        for slot in sorted(narrow & _slots(loops, reads)):
+            if _is_half(self.buffers[~slot]):
+                self.buffers.append(self.buffers[~slot])
+                twins[slot] = -len(self.buffers)
+
+        def twin(ref: Ref) -> Ref:
+            made = ref.view(ref.shape, ref.strides)
+            made.slot = twins.get(ref.slot, ref.slot)
+            return made
+
+        for item in work:
+            if isinstance(item, Opaque) or not twins:
+                yield item
+                continue
+            both = item.placed(twin)
+            own = [ref if ref.slot in twins else None for ref in item.targets]
+            yield both
+            if any(own):
+                yield Loop.of(*both[:3], own, both.results)._replace(label=item.label)
+
     def _allocate(self, steps: Sequence[Loop | Opaque]) -> None:
-        """First fit. A 16-bit buffer that only loops touch holds float32."""
-        touched = [[r for r in (*reads(s), *writes(s)) if r and r.slot < 0] for s in steps]
-        last = {ref.slot: i for i, refs in enumerate(touched) for ref in refs}
-        narrow = {r.slot for s, refs in zip(steps, touched) if isinstance(s, Opaque) for r in refs}
-        live: dict[int, tuple[int, int]] = {}
-        found: dict[int, tuple[int, Shape, DType]] = {}
-        size = 0
-        for i, refs in enumerate(touched):
-            for slot in dict.fromkeys(r.slot for r in refs if r.slot not in self._homes):
-                if slot in found:
-                    continue
-                buffer, start = self.buffers[~slot], 0
-                widens = buffer.dtype.itemsize == 2 and slot not in narrow | self.rounded
-                dtype = buffer.dtype.wide if widens else buffer.dtype
-                room = (
-                    buffer.size * dtype.itemsize // WORKSPACE_ALIGNMENT + 1
-                ) * WORKSPACE_ALIGNMENT
-                for low, high in sorted(live.values()):
-                    if start + room <= low:
-                        break
-                    start = high
-                live[slot], found[slot] = (start, start + room), (start, buffer.shape, dtype)
-                size = max(size, start + room)
-            live = {slot: span for slot, span in live.items() if last[slot] > i}
-        if found:
+        """A 16-bit buffer that only loops touch holds float32."""
+        calls = [step for step in steps if isinstance(step, Opaque)]
+        narrow = _slots(calls, reads) | _slots(calls, writes) | self.rounded
+        lives: dict[int, range] = {}
+        for i, step in enumerate(steps):
+            for slot in sorted(_slots([step], reads) | _slots([step], writes)):
+                if slot not in self._homes:
+                    lives[slot] = range(lives[slot].start if slot in lives else i, i + 1)
+        specs = []
+        for slot in lives:
+            buffer = self.buffers[~slot]
+            widens = _is_half(buffer) and slot not in narrow
+            specs.append(Spec(buffer.shape, buffer.dtype.wide if widens else buffer.dtype))
+        starts, size = _first_fit([spec.nbytes for spec in specs], [*lives.values()])
+        if specs:
             arena = self.p.empty((size,), uint8)
-            self._homes |= {slot: arena.view(s, None, at, d) for slot, (at, s, d) in found.items()}
+            for slot, spec, start in zip(lives, specs, starts):
+                self._homes[slot] = arena.view(spec.shape, None, start, spec.dtype)
 
     def _placed(self, ref: Ref) -> Ref:
         if ref.slot >= 0:
@@ -129,3 +146,31 @@ class Graph:
         made = home.view(ref.shape, ref.strides, offset, dtype)
         made.weak = ref.weak
         return made
+
+
+def _is_half(buffer: Ref) -> bool:
+    return buffer.dtype.kind == "float" and buffer.dtype.itemsize == 2
+
+
+def _slots(
+    work: Iterable[Loop | Opaque], refs: Callable[[Loop | Opaque], Sequence[Ref | None]]
+) -> set[int]:
+    """Of buffers alone."""
+    return {ref.slot for item in work for ref in refs(item) if ref and ref.slot < 0}
+
+
+def _first_fit(sizes: Sequence[int], lives: Sequence[range]) -> tuple[list[int], int]:
+    """Each buffer's offset, and the bytes of all. They come in the order in which they are born."""
+    taken: list[tuple[int, int, int]] = []  # from, to and until when, in the order of addresses
+    starts, total = [], 0
+    for size, life in zip(sizes, lives):
+        room, start = (size // WORKSPACE_ALIGNMENT + 1) * WORKSPACE_ALIGNMENT, 0
+        taken = [span for span in taken if span[2] > life.start]
+        for low, high, _ in taken:
+            if start + room <= low:
+                break
+            start = high
+        insort(taken, (start, start + room, life.stop))
+        starts.append(start)
+        total = max(total, start + room)
+    return starts, total

@@ -3,6 +3,7 @@ family: quant
 defaults:
   dtypes: [halves, float32]
   module: quant.affine
+  fuses: recomputed
   upcast: false
   opinfo: []
 ops:

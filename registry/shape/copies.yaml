@@ -40,6 +40,7 @@ ops:
     doc: The positions along some axes, in reverse.
     module: shape.shifting
     infer: infer_flip
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_flip, bit_stable: true}]
     gradient: flip_gradient
     batch: {along: dims}
@@ -100,6 +101,7 @@ ops:
     traits: {side: -1}
     <<: &triangle
       module: shape.triangles
+      fuses: recomputed
       skus:
         - {backend: kernel, planner: plan_dense, in_place: input, bit_stable: true}
         - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
@@ -149,6 +151,7 @@ ops:
     doc: The whole input, repeated so many times along each of the last axes.
     module: shape.repeating
     infer: infer_tile
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_tile, bit_stable: true}]
     gradient: tile_gradient
     batch: {when: len(dims) <= input.ndim, core: len(dims)}
@@ -166,6 +169,7 @@ ops:
     dynamic_size: {parameter: output_size, count: count}
     module: shape.repeating
     infer: infer_interleave
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_interleave, bit_stable: true}]
     gradient: interleave_gradient
     batch: {axes: "input: ...", along: dim}

@@ -77,6 +77,7 @@ ops:
     doc: Evenly spaced numbers from start to end, both included.
     dtypes: [ints, floats, complex]
     infer: infer_linspace
+    fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_linspace, strided_outputs: true}]
     gradient: linspace_gradient
     scalar_gradients: [start, end]

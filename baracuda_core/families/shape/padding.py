@@ -59,17 +59,18 @@ def infer(input: Spec, pad: Shape, mode: str, value: float | None) -> Spec:
 
 def plan(p: Builder, input: Ref, pad: Shape, mode: str, value: float | None, output: Ref) -> None:
     pairs = _by_axis(pad, input.ndim)
+    fill = 0 if value is None else value
     padded = [d for d, pair in enumerate(pairs) if any(pair)]
     if p.fusing and mode == "constant" and len(padded) == 1 and input.size:
         (before, after), length = pairs[padded[0]], input.shape[padded[0]]
         if min(before, after) >= 0 and before % length == after % length == 0:
-            return join(p, output, padded[0], {before // length: input}, value or 0)
+            return join(p, output, padded[0], {before // length: input}, fill)
     if mode == "circular":  # it wraps around what is kept
         for d, (before, after) in enumerate(pairs):
             input = input.narrow(d, max(-before, 0), _kept(input.shape[d], before, after))
             pairs[d] = max(before, 0), after
     shifts = [before for before, _ in pairs]
-    remap.remap(p, output, input, shifts, mode, 0 if value is None else value)
+    remap.remap(p, output, input, shifts, mode, fill)
 
 
 def gradient(ops: Ops, grad: Value, pad: Shape, mode: str) -> Any:

@@ -21,7 +21,11 @@ def plan_flip(p: Builder, input: Ref, dims: Shape, output: Ref) -> None:
     flipped = geometry.axes(dims, input.ndim) if input.ndim else ()
     last = sum((input.shape[d] - 1) * input.strides[d] for d in flipped) * input.dtype.itemsize
     strides = [-stride if d in flipped else stride for d, stride in enumerate(input.strides)]
-    remap(p, output, input.view(input.shape, strides, last), [0] * input.ndim, "constant")
+    backwards = input.view(input.shape, strides, last)
+    if p.fusing:
+        p.copy(output, backwards)
+    else:
+        remap(p, output, backwards, [0] * input.ndim, "constant")
 
 
 def flip_gradient(ops: Ops, grad: Value, dims: Shape) -> Any:

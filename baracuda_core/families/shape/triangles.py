@@ -28,7 +28,7 @@ def _clamped(diagonal: int, input: Spec) -> int:
 
 
 def plan(p: Builder, input: Ref, diagonal: int, output: Ref, *, side: int) -> None:
-    x, y = words.as_raw(input), words.as_raw(output)
+    x, y = (ref if p.fusing else words.as_raw(ref) for ref in (input, output))
     elementwise(
         p,
         "x if (column - row - diagonal) * side >= 0 else cast(0)",

@@ -59,13 +59,14 @@ def test_results_and_gradients(device, dtype):
     close([y, *torch.autograd.grad(y, tensors, dy)], expected(tensors, dy))
 
 
-@pytest.mark.parametrize(("gradient", "most"), [(False, 1), (True, 3)])
-def test_each_pass_is_one_row_kernel(gradient, most):
-    """The backward pass has one more, which sums the partial sums for `scale` and `shift`."""
+@pytest.mark.parametrize("gradient", [False, True])
+def test_each_pass_reads_its_rows_in_one_kernel(gradient):
     rehearsal = Rehearsal(AbsentGpu(TYPICAL["sm_90a"]))
     specs = [bc.Spec(s, "bfloat16", device=DEVICE) for s in ((8192, 4096), (4096,), (4096,))]
     rehearsal.rehearse(catalog.find("my_ada_norm"), [*specs, 1e-6], None, gradient)
-    assert 1 + gradient <= len(rehearsal.kernels) <= most
+    templates = [kernel.template for kernel in rehearsal.kernels]
+    assert templates.count("row_program") == 1 + gradient
+    assert gradient or len(templates) == 1
 
 
 def test_the_reference_of_a_file_with_a_source_is_fused_too():

@@ -1,6 +1,5 @@
 """The way of a call from JAX: a view as JAX's own ops, anything else as a custom call."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from baracuda_core import Generator, Preference
 from baracuda_core.api.front import Front, Values
-from baracuda_core.base import foreign, geometry
+from baracuda_core.base import foreign
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.catalog import surface
@@ -20,6 +19,7 @@ from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
+from baracuda_core.planning.rearrangement import rearrangement
 from baracuda_jax import batching, sharding  # noqa: F401 (the first gives the primitive a rule)
 from baracuda_jax.arrays import is_traced, spec_of
 from baracuda_jax.call import Call
@@ -104,17 +104,9 @@ def _compiled(call: Call) -> Any:
 
 def _as_jax_ops(base: Any, view: View) -> Any:
     """A view that only reshapes, permutes and broadcasts, in ops that XLA can fuse away."""
-    distinct = tuple(1 if stride == 0 and n else n for n, stride in zip(view.shape, view.strides))
-    order: Sequence[int] = geometry.memory_order(distinct, view.strides)
-    dense = Spec(distinct, view.dtype, geometry.strides_in_order(distinct, order))
-    if (
-        dense.size != base.size
-        or not dense.has_strides(view.strides)
-        or view.dtype.numpy != base.dtype
-    ):
+    if not (way := rearrangement(spec_of(base), view)):
         return None
-    stored = jnp.reshape(base, [distinct[d] for d in order])
-    return jnp.broadcast_to(stored.transpose([*map(order.index, range(view.ndim))]), view.shape)
+    return jnp.broadcast_to(jnp.reshape(base, way.stored).transpose(way.dims), way.shape)
 
 
 JAX = JaxFront()

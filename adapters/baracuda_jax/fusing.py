@@ -25,7 +25,8 @@ class _Fused(Fused):
     def is_tensor(self, value: Any) -> bool:
         """A key stays a key, for `jax.random` to split."""
         if isinstance(value, jax.Array):
-            return not jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+            is_raw_key = value.shape == (2,) and value.dtype == jnp.uint32
+            return not (is_raw_key or jnp.issubdtype(value.dtype, jax.dtypes.prng_key))
         return super().is_tensor(value)
 
 

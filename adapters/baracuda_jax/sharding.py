@@ -1,14 +1,12 @@
 """The primitive's lowering: on several devices, each runs the op on its piece of the batch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from math import prod
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.experimental.custom_partitioning import (
     ArrayMapping,
@@ -21,28 +19,31 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, use_abstrac
 
 from baracuda_core.planning import call_text
 from baracuda_core.planning.sharding import Labels, Splits
+from baracuda_core.planning.spmd.labels import ProgramSplits
 from baracuda_jax import custom_call
 from baracuda_jax.arrays import has_x64, spec_of, type_of
 from baracuda_jax.autodiff import TANGENTS
 from baracuda_jax.call import Call
 from baracuda_jax.primitive import PRIMITIVE, bind
-
-MeshAxes = dict[str, tuple[Any, ...]]  # for each label that is split
+from baracuda_jax.shard import MeshAxes, Shard
 
 
 class _Split:
     def __init__(self, call: Call, arrays: Sequence[Any]) -> None:
         self.call, self.specs, self.x64 = call, [*map(spec_of, arrays)], has_x64()
-        self.splits = splits = Splits(call.op, call.arguments(self.specs))
+        arguments, is_program = call.arguments(self.specs), call.op.name == "fused"
+        self.splits = splits = (
+            ProgramSplits(arguments) if is_program else Splits(call.op, arguments)
+        )
         results, written = call.layout(arrays)
         self.shown = len(results.tensors)  # the outputs come before the saved results
         self.labels = splits.results[: self.shown] + [splits.operands[i] for i in written]
         self.shapes = [s.shape for s in (*results.tensors, *(self.specs[i] for i in written))]
 
     def mesh_axes(self, mesh: Any, specs: Sequence[PartitionSpec]) -> MeshAxes:
-        """The operands': first an axis that needs no total, then that of the larger one."""
+        """The operands': first an axis that needs no exchange, then that of the larger one."""
         offers = [
-            (any(label not in labels for labels in self.labels), -like.size, label, names)
+            (self.splits.is_costly(label, self.shown), -like.size, label, names)
             for like, labels, spec in zip(self.specs, self.splits.operands, specs)
             for label, names in zip(labels, spec)
             if label and names
@@ -50,7 +51,8 @@ class _Split:
         chosen: MeshAxes = {}
         for _, _, label, names in sorted(offers, key=lambda offer: offer[:2]):
             names = names if isinstance(names, tuple) else (names,)
-            free = set(names).isdisjoint(name for taken in chosen.values() for name in taken)
+            met = (chosen[other] for other in chosen if self.splits.meet(label, other))
+            free = set(names).isdisjoint(name for taken in met for name in taken)
             if free and self.splits.lengths[label] % prod(mesh.shape[n] for n in names) == 0:
                 chosen.setdefault(label, names)
         return chosen
@@ -85,46 +87,27 @@ class _Split:
         def piece(*arrays: Any) -> list[Any]:
             # XLA may ask from a thread of its own, or under the caller's mesh, which is not ours.
             with jax.enable_x64(self.x64), use_abstract_mesh(AbstractMesh((), ())):
-                return self._piece(device, mesh, axes, arrays)
+                return self._piece(Shard(self.call, device, mesh, axes), arrays)
 
         return mesh, piece, results, tuple(arguments)
 
-    def _piece(self, device: str, mesh: Any, axes: MeshAxes, arrays: Sequence[Any]) -> list[Any]:
+    def _piece(self, shard: Shard, arrays: Sequence[Any]) -> list[Any]:
         call, splits = self.call, self.splits
-        pieces = {label: prod(mesh.shape[n] for n in names) for label, names in axes.items()}
-        text = call_text.write(splits.of_piece(call.op, call_text.parsed(call.text), pieces))
+        if isinstance(splits, ProgramSplits):
+            return splits.run(shard, arrays, self.shown)
+        text = call_text.write(splits.of_piece(call.op, call_text.parsed(call.text), shard.pieces))
         saved = call.saved or splits.weights is not None
-        specs = [*map(spec_of, arrays)]
-        for piece, whole in zip(specs, self.specs):
-            piece.weak = whole.weak
-        made = custom_call.run(replace(call, text=text, saved=saved), device, arrays, specs)
+        made = shard.run(text, saved, arrays, self.specs)
         weight = 1 if splits.weights is None else made[splits.weights]
         results = []
-        for array, labels, total in zip(made[: self.shown], splits.results, splits.totals):
-            over = tuple(name for label in axes if label not in labels for name in axes[label])
-            if over:
-                array = _total(array, total, over, weight)
-            elif axes and total == "mean" and splits.weights is not None:
-                array = _share(array, sum(axes.values(), ()), weight).astype(array.dtype)
-            results.append(array)
+        for k, (array, labels) in enumerate(zip(made[: self.shown], splits.results)):
+            total = splits.total(k, labels, [*shard.pieces])
+            results.append(shard.totalled(total, array, weight) if total else array)
         return results + made[len(made) - len(self.labels) + self.shown :]
 
 
 def _sharding(mesh: Any, axes: MeshAxes, labels: Labels) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*(axes.get(label or "") for label in labels)))
-
-
-def _share(mean: Any, over: tuple[Any, ...], weight: Any) -> Any:
-    """A piece's mean of no samples is NaN, and counts for nothing."""
-    return jnp.where(weight == 0, 0, mean * weight) / jax.lax.psum(weight, over)
-
-
-def _total(array: Any, kind: str | None, over: tuple[Any, ...], weight: Any) -> Any:
-    if kind == "same":
-        return array
-    wide = array.astype(spec_of(array).dtype.wide.numpy)
-    terms = wide if kind == "sum" else _share(wide, over, weight)
-    return jax.lax.psum(terms, over).astype(array.dtype)
 
 
 def _lowered(platform: str, context: Any, *operands: Any, call: Call) -> Any:
@@ -140,7 +123,7 @@ def _lowered(platform: str, context: Any, *operands: Any, call: Call) -> Any:
         if (split := _Split(call, context.avals_in)).splits.lengths:
             function = custom_partitioning(whole)
             function.def_partition(partial(split.partition, device), sharding_rule=split.rule())
-        elif call.op.backends == {"composite"}:
+        elif call.op.backends == {"composite"} and call.op.name != "fused":
             function = call.by_composite
     return mlir.lower_fun(function, multiple_results=True)(context, *operands)
 

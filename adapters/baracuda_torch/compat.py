@@ -17,6 +17,9 @@ _NEEDS = (
     "torch:_C._is_any_autocast_enabled",
     "torch:_C._len_torch_dispatch_stack",
     "torch:_ops._OpNamespace",
+    "torch._dynamo.eval_frame:skip_code",
+    "torch._dynamo.utils:_disable_side_effect_safety_checks_for_current_subtracer",
+    "torch._dynamo.utils:get_current_node",
     "torch.autograd.forward_ad:_current_level",
     "torch.utils._python_dispatch:TorchDispatchMode",
 )

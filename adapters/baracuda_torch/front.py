@@ -5,7 +5,7 @@ which then passes through autograd and, under tracing, modes and transforms, PyT
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 
 from baracuda_core import Generator, Preference, _native, catalog
 from baracuda_core.api.front import Front, Maker, Values, needs_preparing
+from baracuda_core.api.trace import Trace
 from baracuda_core.api.traced import Traced
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
@@ -28,6 +29,12 @@ from baracuda_torch import autocast, autograd, default_dtype, library
 from baracuda_torch.tensors import TORCH_DTYPES, needs_gradient, raise_if_out_of_memory, spec_of
 
 _AMBIENT = {(d, t): Preference(None, d, t) for d in (False, True) for t in (False, True)}
+# While any of these is true, a call must pass through PyTorch's dispatcher.
+BUSY: list[Callable[[], Any]] = [
+    torch._C._len_torch_dispatch_stack,
+    torch._C._are_functorch_transforms_active,
+    torch._C._is_tracing,
+]
 
 
 def _ambient_preference() -> Preference:
@@ -67,11 +74,7 @@ class TorchFront(Front):
     surface = surface.TORCH
     framework = _native.Framework(
         types=[torch.Tensor, torch.nn.Parameter],
-        busy=[
-            torch._C._len_torch_dispatch_stack,
-            torch._C._are_functorch_transforms_active,
-            torch._C._is_tracing,
-        ],
+        busy=BUSY,
         records_gradients=torch.is_grad_enabled,
         address=torch.Tensor.data_ptr,
         refused=raise_if_out_of_memory,
@@ -157,7 +160,8 @@ class TorchFront(Front):
         _refuse_jit_trace(op)
         return super().call(op, self._in_modes(op, values, out), prefer, out)
 
-    def settled(self, op: Op, values: Values, ops: Ops, autocasts: bool = True) -> Values:
+    def settled(self, op: Op, values: Values, ops: Ops, autocasts: bool) -> Values:
+        """Arguments whose tensors are Values of `ops`, as PyTorch's modes would have them."""
         values = default_dtype.followed(op, values, ops)
         if autocasts and op.entry.autocast and torch._C._is_any_autocast_enabled():
             return autocast.cast_arguments(op, values)
@@ -193,7 +197,8 @@ class TorchFront(Front):
             kept = [t.clone() if any(t is o for o in leaves(out)) else t for t in flat.tensors]
             return _copied_to(op, out, self.results(op, flat.filled(kept), prefer, saved))
         prefer = prefer or _preference_for(op, flat.tensors)
-        results = super().results(op, values, prefer, saved, out)
+        is_meta = any(getattr(tensor, "is_meta", False) for tensor in flat.tensors)
+        results = NotImplemented if is_meta else super().results(op, values, prefer, saved, out)
         if results is NotImplemented:
             results = library.call(self, op, values, prefer, saved)
             return results if out is None else _copied_to(op, out, results)
@@ -235,7 +240,7 @@ library.define_on_demand(TORCH)
 
 # Dynamo leaves this to AOTAutograd, which runs it on fake tensors as ordinary Python.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def general(name: str, values: Values, prefer: Any, out: Any) -> Any:
+def general(name: str, values: Values, prefer: Any, out: Any, trace: Any = None) -> Any:
     try:
         preference = prefer and Preference(*prefer)
     except TypeError:
@@ -244,8 +249,9 @@ def general(name: str, values: Values, prefer: Any, out: Any) -> Any:
     # Tracing makes any int symbolic, but an axis has to be known. In PyTorch 2.11,
     # is_compiling() is false meanwhile.
     values = [_known(v) if p.numbers_axes else v for p, v in zip(op.parameters, values)]
-    traced = next((x for x in leaves(values) if isinstance(x, Traced)), None)
-    return (TORCH if traced is None else traced.trace).call(op, values, preference, out)
+    if not isinstance(trace, Trace):
+        trace = next((x.trace for x in leaves(values) if isinstance(x, Traced)), None)
+    return (trace or TORCH).call(op, values, preference, out)
 
 
 def _known(value: Any) -> Any:

@@ -5,88 +5,55 @@ lifts the tensors that it closes over. It only notes `_enter` and `_leave` aroun
 is then run, to be traced or for real, `_enter` gives traced tensors, which the nodes between use.
 """
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch._dynamo.eval_frame import skip_code
+from torch._dynamo.utils import (
+    _disable_side_effect_safety_checks_for_current_subtracer as with_side_effects,
+)
 from torch._dynamo.utils import get_current_node
+from torch.autograd import forward_ad
 
-from baracuda_core import Preference, catalog
-from baracuda_core.api.front import REDIRECTS, Front, Values
+from baracuda_core import Preference
+from baracuda_core.api.front import INLINED, Front, Values
 from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.trace import Trace
-from baracuda_core.api.traced import Traced, users_line
-from baracuda_core.base.errors import ArgumentTypeError
-from baracuda_core.base.trees import find_nested, leaves, map_nested
+from baracuda_core.api.users_line import users_line
+from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.nested import call_exchanged
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.flat import map_tree
-from baracuda_torch.front import TORCH, general
-from baracuda_torch.tensors import TORCH_DTYPES
+from baracuda_torch.front import BUSY, TORCH, general
+from baracuda_torch.traced import TorchTraced
 
 
-class _Traced(Traced):
-    __slots__ = ()
-    numpy_like = False
-
-    @property
-    def dtype(self) -> Any:
-        return TORCH_DTYPES[self.value.dtype]
-
-    @property
-    def device(self) -> Any:
-        return torch.device(self.value.device)
-
-    @property
-    def size(self) -> Any:
-        return lambda dim=None: self.shape if dim is None else self.shape[dim]
-
-    def numel(self) -> int:
-        return self.value.size
-
-    def dim(self) -> int:
-        return self.ndim
-
-    def to(self, dtype: Any) -> Any:
-        return super().to(dtype.dtype if isinstance(dtype, torch.Tensor) else dtype)
-
-    def expand(self, *size: Any) -> Any:
-        return self.broadcast_to(size[0] if isinstance(size[0], Sequence) else size)
-
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Any:
-        before, after = self.shape[:start_dim], self.shape[end_dim:][1:]
-        return self.reshape(*before, prod(self.shape[len(before) : self.ndim - len(after)]), *after)
-
-    def detach(self) -> Any:
-        return self._call("stop_gradient", self)
-
-    type_as, view = to, Traced.reshape
-
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """One of PyTorch's functions stands for our op of its name, which has its parameters."""
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        x = next(x for x in leaves([args, [*kwargs.values()]]) if isinstance(x, Traced))
-        if name == "__getitem__":
-            return x.trace.traced(args[0])[args[1]]
-        entry = catalog.find(name).entry if name in catalog.names() else None
-        if not entry or not ("torch." in str(entry.reference) or entry.opinfo):
-            raise ArgumentTypeError(f"{users_line()}: {name} cannot be fused; use Baracuda's ops")
-        return x._call(name, *args, **kwargs)
+def _is_watched() -> bool:
+    """By a tracer, a transform or forward mode."""
+    return forward_ad._current_level >= 0 or any(is_busy() for is_busy in BUSY)
 
 
 class _Trace(Trace):
-    traced_type = _Traced
+    traced_type = TorchTraced
 
     def __init__(
         self, front: Front, prefer: Preference | None, numbers: Sequence[Any] = ()
     ) -> None:
         super().__init__(front, prefer, numbers)
-        self.records_gradients = torch.is_grad_enabled()
+        self.records_gradients = torch.is_grad_enabled()  # of the calls that have yet to run
+        self.versions: dict[int, int] = {}  # of each operand, when it was first read
 
-    def settled(self, op: Op, values: Values) -> Values:
-        values = TORCH.settled(op, values, self.recorder)
+    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        if not self.records_gradients and torch.is_grad_enabled():
+            self._after_all(lambda _: None)
+            self.records_gradients = True
+        return super().call(op, values, prefer, out)
+
+    def settled(self, op: Op, values: Values, autocasts: bool) -> Values:
+        values = TORCH.settled(op, values, self.recorder, autocasts)
         if torch.is_grad_enabled() or not self.records_gradients:
             return values
 
@@ -97,48 +64,138 @@ class _Trace(Trace):
             x if n in op.entry.mutates else map_tree(stopped, x) for n, x in zip(op.names, values)
         ]
 
+    def _operand(self, tensor: Any) -> Value:
+        value = super()._operand(tensor)
+        if isinstance(tensor, torch.Tensor) and not tensor.is_inference():
+            self.versions[value.data] = tensor._version
+        return value
+
+    def _after_all(self, action: Any, values: Values = ()) -> Any:
+        made, sources = super()._after_all(action, values), self.recorder.sources
+        self.versions = {number: sources[number]._version for number in self.versions}
+        return made
+
+    def _run(self, values: Sequence[Value]) -> list[Any]:
+        self._require_unchanged(values)
+        if torch.is_grad_enabled() != self.records_gradients:
+            with torch.set_grad_enabled(self.records_gradients):
+                return self._run(values)
+        made = super()._run(values)
+        if not any(getattr(tensor, "requires_grad", False) for tensor in made):
+            return made
+        # Autograd would give every result of the one call a history.
+        moving = self._moving()
+        detached = {x.data: y.detach() for x, y in zip(values, made) if x.data not in moving}
+        given = self.recorder.is_given
+        return [y if given(x.data) else detached.get(x.data, y) for x, y in zip(values, made)]
+
+    def _require_unchanged(self, values: Sequence[Value]) -> None:
+        sources = self.recorder.sources
+        if changed := {n for n, version in self.versions.items() if sources[n]._version != version}:
+            pending = [x for x in values if not self.recorder.is_given(x.data)]
+            if changed.intersection(self.recorder.program(pending).operands):
+                raise ArgumentValueError(
+                    f"{users_line()}: PyTorch changed a tensor in place after the fused function "
+                    "had used it; change it outside, or with one of Baracuda's ops and out="
+                )
+
+    def _moving(self) -> set[int]:
+        """The values that may have a derivative, now or when a traced graph is run."""
+        specs, is_plain = self.recorder.specs, not _is_watched()
+        moving = {
+            x.data
+            for x in self._operands.values()
+            if x.dtype.inexact and (not is_plain or self.recorder.sources[x.data].requires_grad)
+        }
+        for call in self.recorder.calls:
+            if call.op.name != "stop_gradient" and not moving.isdisjoint(call.operands):
+                moving.update(number for number in call.results if specs[number].dtype.inexact)
+        return moving
+
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _enter(tensors: list[Any], prefer: Any) -> list[Any]:
+    """With one more at the end, by which the later nodes find the trace."""
     if get_current_node() is not None:  # Dynamo is only inferring shapes
-        return [tensor.view_as(tensor) for tensor in tensors]
+        return [*(tensor.view_as(tensor) for tensor in tensors), torch.empty(0)]
     trace = _Trace(TORCH, prefer and Preference(*prefer))
-    return [*map(trace.traced, tensors)]
+    return [*map(trace.traced, tensors), trace]
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _leave(tensors: list[Any]) -> list[Any]:
-    trace = next((x.trace for x in tensors if isinstance(x, Traced)), None)
-    if trace is None:
+def _leave(trace: Any, tensors: list[Any]) -> list[Any]:
+    if not isinstance(trace, Trace):
         return [tensor.view_as(tensor) for tensor in tensors]
-    made: list[Any] = trace.results(tensors)
+    made = trace.results(tensors)
     trace.close()
     return made
 
 
-def _in_graph(name: str, values: Values, prefer: Preference | None, out: Any) -> Any:
-    return general(name, values, prefer and tuple(prefer), out)
+def _in_graph(trace: Any, name: str, values: Values, prefer: Preference | None, out: Any) -> Any:
+    return general(name, values, prefer and tuple(prefer), out, trace)
 
 
-def _through(function: Any, tree: Any, *more: Any) -> Any:
-    made = iter(function(find_nested(torch.is_tensor, tree), *more))
-    return map_nested(torch.is_tensor, lambda _: next(made), tree)
+def _inlined(function: Any, prefer: Preference | None, /, *args: Any, **kwargs: Any) -> Any:
+    if INLINED:
+        return function(*args, **kwargs)
+    traces = []
+
+    def enter(tensors: list[Any]) -> list[Any]:
+        *traced, trace = _enter(tensors, prefer and tuple(prefer))
+        traces.append(trace)
+        # Within a checkpoint Dynamo refuses even a side effect that is undone.
+        with_side_effects(INLINED.append, partial(_in_graph, trace))
+        return traced
+
+    def leave(tensors: list[Any]) -> Any:
+        return _leave(traces[0], tensors)
+
+    try:
+        inward, outward = (torch.is_tensor, enter), (torch.is_tensor, leave)
+        return call_exchanged(function, args, kwargs, inward, outward)
+    finally:
+        with_side_effects(INLINED.clear)
 
 
-class _Fused(Fused):
+class _Eager(Fused):
     front, trace_type = TORCH, _Trace
 
+    def needs_gradient(self, tensor: Any) -> bool:
+        return isinstance(tensor, torch.Tensor) and tensor.requires_grad
+
+
+# Past a graph break, Dynamo would try each frame of the tracer and of the function.
+_eagerly = torch.compiler.disable(Fused.__call__)
+
+
+class _Fused(_Eager):
+    def __init__(self, function: Callable[..., Any], prefer: Preference | None = None) -> None:
+        super().__init__(function, prefer)
+        eager = _Eager(function, prefer)
+
+        def entry(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():
+                return _inlined(function, prefer, *args, **kwargs)
+            return _eagerly(eager, *args, **kwargs)
+
+        # Dynamo keeps its graphs, their limit and its failures by code object.
+        entry.__code__ = entry.__code__.replace()
+        self._entry = entry
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            return super().__call__(*args, **kwargs)
-        if REDIRECTS:
-            return self.function(*args, **kwargs)
-        args, kwargs = _through(_enter, (args, kwargs), self.prefer and tuple(self.prefer))
-        REDIRECTS.append(_in_graph)
-        try:
-            return _through(_leave, self.function(*args, **kwargs))
-        finally:
-            REDIRECTS.pop()
+        return self._entry(*args, **kwargs)
+
+    def as_function(self) -> Callable[..., Any]:
+        return self._entry
 
 
-fuse = fuse_with(_Fused)
+skip_code(_Fused.__call__.__code__)
+
+
+def _fused(function: Callable[..., Any], prefer: Preference | None = None) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        return partial(_inlined, function, prefer)
+    return _Fused(function, prefer)
+
+
+fuse = fuse_with(_fused)

@@ -76,7 +76,7 @@ def _below_autograd(overload: Any, keys: Any, *arguments: Any) -> Any:
 @cache
 def _functional(front: Front, op: Op) -> Any:
     def purely(run: Callable[..., Any], tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
-        _, _, _, mutated = call_text.read(text, tensors, sizes)
+        mutated = call_text.parsed(text)[3]
         tensors = [t.clone() if i in mutated else t for i, t in enumerate(tensors)]
         values, prefer, saved, _ = call_text.read(text, tensors, sizes)
         results = [*leaves(run(values, Preference(*prefer), saved))]
@@ -88,7 +88,7 @@ def _functional(front: Front, op: Op) -> Any:
         return purely(partial(_run, front, op), *arguments)
 
     def fake(tensors: Tensors, sizes: Sequence[int], text: str) -> Tensors:
-        values, _, saved, mutated = call_text.read(text, tensors, sizes)
+        values, _, saved, mutated = call_text.read(text, tensors, sizes, lambda _: 0.0)
         meta = "meta" if any(t.device.type == "meta" for t in tensors) else None
         specs: list[Spec] = list(leaves(_result_specs(op, values, saved)[0]))
         return [*(empty(s, meta) for s in specs), *(torch.empty_like(tensors[i]) for i in mutated)]
@@ -143,9 +143,15 @@ def _mutating(front: Front, op: Op) -> Any:
     return overload
 
 
+def _on_host(number: Any) -> torch.Tensor:
+    """The compiler keeps a float symbolic only as an operand of its own arithmetic."""
+    return torch.ones((), dtype=torch.float64, device="cpu") * number
+
+
 def call(front: Front, op: Op, values: Values, prefer: Preference, saved: bool) -> list[Any]:
     specs, mutated = _result_specs(op, values, saved and op.differentiable)
-    template, tensors, sizes = call_text.abstracted(op, values)
+    as_tensor = _on_host if op.name == "fused" else None
+    template, tensors, sizes = call_text.abstracted(op, values, as_tensor)
     text = call_text.write([template, tuple(prefer), saved and op.differentiable, mutated])
     if mutated and not op.keeps_statistics:
         results: list[Any] = map_leaves(empty, specs)

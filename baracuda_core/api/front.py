@@ -14,7 +14,7 @@ from baracuda_core.base import forks
 from baracuda_core.base.errors import ArgumentValueError, BaracudaError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec, View, as_device, ordinal_of
-from baracuda_core.base.value import Counted, Ops, Value
+from baracuda_core.base.value import Counted, Value
 from baracuda_core.catalog import signature
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import Leaves
@@ -31,6 +31,9 @@ Maker = tuple[int, Callable[..., Any] | None, tuple[Any, ...], tuple[str, ...]]
 # While a function is being fused, the last of these is offered each call of any front's ops, as
 # (name, values, prefer, out). It returns NotImplemented to let the call run.
 REDIRECTS: list[Callable[..., Any]] = []
+# Likewise while a compiler steps through one. It rewrites a list that it saw change, which would
+# lose what other threads put there.
+INLINED: list[Callable[..., Any]] = []
 
 
 class Front:
@@ -133,10 +136,6 @@ class Front:
     def namespace(self, prefer: Preference | None) -> "FrontOps":
         return FrontOps(self, prefer and prefer._replace(choice=None))
 
-    def settled(self, op: Op, values: Values, ops: Ops) -> Values:
-        """Arguments whose tensors are Values of `ops`, as the framework's modes would have them."""
-        return values
-
     def dispatcher(self, op: Op, listed: bool = False, saved: bool = False) -> Callable[..., Any]:
         """(*values, prefer, out) -> the public result or, if `listed`, all of `op.results`."""
         key = op, listed, saved
@@ -199,8 +198,9 @@ class Front:
         out = "out" if "out" in self.surface.keywords else None
         if "key" in self.surface.random_keywords and "key" not in op.names:
             lines += (f"if key is not None: {p.name} = key" for p in op.of_type("Generator"))
-        offer = f"_made := _redirects[-1]({op.name!r}, ({values}), prefer, {out})"
-        lines.append(f"if _redirects and ({offer}) is not NotImplemented: return _made")
+        offer = f"_made := _to[-1]({op.name!r}, ({values}), prefer, {out})"
+        lines.append(f"if (_to := _inlined or _redirects) and ({offer}) is not NotImplemented:")
+        lines.append("    return _made")
         if op.entry.collective:
             lines.append(f"if group is not None: return across_ranks(({values}), prefer, {out})")
         lines += self.body(op, values)
@@ -211,7 +211,7 @@ class Front:
         filename = f"<{self.surface.module}.{op.name}>"
         linecache.cache[filename] = len(source), None, source.splitlines(True), filename
         scope = {**self.scope(op), "across_ranks": partial(self.across_ranks, op)}
-        scope["_redirects"] = REDIRECTS
+        scope.update(_redirects=REDIRECTS, _inlined=INLINED)
         exec(compile(source, filename, "exec"), scope)
         function: Callable[..., Any] = scope[op.name]
         function.__module__, function.__doc__ = self.surface.module, docstring(op)

@@ -1,9 +1,11 @@
 """`fuse`: a function of ops as one plan, and its backward pass as another."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial, update_wrapper
+from functools import partial, reduce, update_wrapper
+from itertools import repeat
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -15,13 +17,16 @@ from baracuda_core.api.front import Front
 from baracuda_core.api.precompile import Preloaded
 from baracuda_core.api.precompile.rehearsal import Rehearsal
 from baracuda_core.api.pullback import TapedFront, untaped
-from baracuda_core.api.trace import Trace
+from baracuda_core.api.trace import Recording, Trace
 from baracuda_core.api.traced import Traced
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
+from baracuda_core.base.nested import call_exchanged, find_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
-from baracuda_core.base.trees import find_nested, map_nested
+
+Keywords = dict[str, Any]
+Pullback = Callable[..., tuple[Any, ...]]
 
 
 class Report(NamedTuple):
@@ -51,90 +56,137 @@ class Fused:
         update_wrapper(self, function, updated=())
         self.function, self.prefer = function, prefer
 
+    def __repr__(self) -> str:
+        return f"fuse({getattr(self.function, '__qualname__', type(self.function).__name__)})"
+
     def __get__(self, instance: Any, _: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        """Compilers and exporters expect a method to be a Python function."""
+        method = update_wrapper(self.as_function(), self.function, updated=())
+        vars(method).update(explain=self.explain, precompile=self.precompile)
+        setattr(owner, name, method)
+
+    def as_function(self) -> Callable[..., Any]:
+        return lambda *args, **kwargs: self(*args, **kwargs)
+
+    def __reduce__(self) -> Any:
+        """A decorated function's name now leads to this object, and no longer to the function."""
+        name, module = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        return name if found is self else (type(self), (self.function, self.prefer))  # type: ignore[comparison-overlap]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if traces.current():
             return self.function(*args, **kwargs)
-        return self._run(self.front, args, kwargs)
+        return self._run(self.front, *args, **kwargs)
 
     def is_tensor(self, value: Any) -> bool:
-        return isinstance(value, Spec) or hasattr(type(value), "__dlpack__")
+        return hasattr(type(value), "__dlpack__") or isinstance(value, Spec)
 
-    def _run(self, front: Front, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        numbers = find_nested(lambda x: isinstance(x, int), (args, kwargs))
-        trace = self.trace_type(front, self.prefer, numbers)
+    def needs_gradient(self, tensor: Any) -> bool:
+        """As far as a tensor itself says so."""
+        return False
+
+    def _run(self, front: Front, /, *args: Any, **kwargs: Any) -> Any:
+        trace = self.trace_type(front, self.prefer, find_nested(_is_number, (args, kwargs)))
+        inward = self.is_tensor, lambda tensors: [*map(trace.traced, tensors)]
         try:
-            args, kwargs = map_nested(self.is_tensor, trace.traced, (args, kwargs))
-            with traces.recording(trace):
-                result = self.function(*args, **kwargs)
-            made = iter(trace.results(find_nested(_is_traced, result)))
+            with Recording(trace):
+                outward = _is_traced, trace.results
+                return call_exchanged(self.function, args, kwargs, inward, outward)
         finally:
             trace.close()
-        return map_nested(_is_traced, lambda _: next(made), result)
 
     def _taped(
-        self,
-        front: TapedFront,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        wrt: Sequence[str] | None,
-    ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-        bound = inspect.signature(self.function).bind(*args, **kwargs)
-        if strays := [name for name in wrt or () if name not in bound.arguments]:
-            raise ArgumentValueError(f"'wrt' names {strays[0]!r}, which is no argument")
-        for name, value in bound.arguments.items():
-            taped = partial(front.taped, source=wrt is None or name in wrt)
-            bound.arguments[name] = map_nested(self.is_tensor, taped, value)
-        result = self._run(front, bound.args, bound.kwargs)
-        outputs = [*map(front.taped, find_nested(self.is_tensor, result))]
-        return map_nested(self.is_tensor, untaped, result), front.pullback("vjp", outputs)
+        self, front: TapedFront, args: Sequence[Any], kwargs: Keywords, moving: Iterable[bool]
+    ) -> tuple[Any, Pullback]:
+        """`moving` says of each tensor among the arguments whether its gradient is wanted."""
+        outputs: list[Any] = []
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = self._run(front, *args, **kwargs)
+            outputs.extend(map(front.taped, find_nested(self.is_tensor, result)))
+            return result
+
+        inward = self.is_tensor, lambda tensors: [*map(front.taped, tensors, moving)]
+        outward = self.is_tensor, lambda tensors: [*map(untaped, tensors)]
+        return call_exchanged(run, args, kwargs, inward, outward), front.pullback("vjp", outputs)
 
     def vjp(
-        self, front: Front, args: Sequence[Any], kwargs: dict[str, Any], wrt: Sequence[str] | None
-    ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-        return self._taped(TapedFront(front, self.prefer), args, kwargs, wrt)
+        self, front: Front, args: Sequence[Any], kwargs: Keywords, wrt: Sequence[str] | None
+    ) -> tuple[Any, Pullback]:
+        bound = inspect.signature(self.function).bind(*args, **kwargs)
+        tensors = {name: find_nested(self.is_tensor, x) for name, x in bound.arguments.items()}
+        if strays := [name for name in wrt or () if not tensors.get(name)]:
+            raise ArgumentValueError(f"vjp: 'wrt' names {strays[0]!r}, which is no tensor")
+        moving = [wrt is None or name in wrt for name, found in tensors.items() for _ in found]
+        return self._taped(TapedFront(front, self.prefer), bound.args, bound.kwargs, moving)
 
-    def _rehearsed(
-        self, backend: Backend, device: str, args: Any, kwargs: Any
-    ) -> tuple[Rehearsal, Report]:
-        assert backend.gpu
-        rehearsal = Rehearsal(backend, device, self.front.spec)
+    def _rehearsed(self, rehearsal: Rehearsal, args: Sequence[Any], kwargs: Keywords) -> Report:
+        """Where no argument says that it needs a gradient, all are taken to."""
+        assert rehearsal.backend.gpu
+        tensors = find_nested(self.is_tensor, (args, kwargs))
+        moving = [*map(self.needs_gradient, tensors)]
+        front = _Watching(rehearsal, self.prefer, self.needs_gradient)
         result, pullback = self._taped(
-            TapedFront(rehearsal, self.prefer, lambda x: x), args, kwargs, None
+            front, args, kwargs, moving if any(moving) else [True] * len(moving)
         )
         forward = len(rehearsal.launches)
         outputs = map(rehearsal.spec, find_nested(self.is_tensor, result))
         with suppress(UnsupportedError):  # it has no backward pass
             pullback(*(x for x in outputs if x.dtype.inexact))
-        return rehearsal, Report(
-            backend.gpu.arch, rehearsal.launches[:forward], rehearsal.launches[forward:]
-        )
+        launches = rehearsal.launches
+        return Report(rehearsal.backend.gpu.arch, launches[:forward], launches[forward:])
+
+    def _rehearsal(self, backend: Backend, device: str) -> Rehearsal:
+        return Rehearsal(backend, device, self.front.spec)
 
     def explain(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> Report:
-        """What a call on such tensors, or bc.Specs, would launch. With `arch` it needs no GPU."""
-        return self._rehearsed(*precompile.target(None, arch or _arch_if_absent()), args, kwargs)[1]
+        """What a call on such tensors, or bc.Specs, would launch. It needs no GPU."""
+        arch = arch or ("sm_90a" if backends.default_device() == "cpu" else None)
+        return self._rehearsed(self._rehearsal(*precompile.target(None, arch)), args, kwargs)
 
     def precompile(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> Preloaded:
         """Compiles and loads both passes of such a call. With `arch` it only fills the cache."""
         backend, device = precompile.target(None, arch)
         if not backend.gpu:
             return Preloaded(0, 0)
-        return precompile.compiled(
-            backend, [*self._rehearsed(backend, device, args, kwargs)[0].kernels]
-        )
+        rehearsal = self._rehearsal(backend, device)
+        self._rehearsed(rehearsal, args, kwargs)
+        # With no gradient wanted, the forward pass saves nothing, and is another kernel.
+        self._taped(_Watching(rehearsal, self.prefer), args, kwargs, repeat(False))
+        return precompile.compiled(backend, [*rehearsal.kernels])
+
+
+class _Watching(TapedFront):
+    """A tape that copies nothing, and on which a closed-over tensor may be a source."""
+
+    def __init__(
+        self, front: Front, prefer: Preference | None, moves: Callable[[Any], bool] | None = None
+    ) -> None:
+        super().__init__(front, prefer, lambda x: x)
+        self.moves = moves
+        self.watched: dict[int, Any] = {}
+
+    def taped(self, tensor: Any, source: bool = False) -> Any:
+        if not (self.moves and self.moves(tensor)):
+            return super().taped(tensor, source)
+        if id(tensor) not in self.watched:
+            self.watched[id(tensor)] = super().taped(tensor, True)
+        return self.watched[id(tensor)]
 
 
 def _is_traced(value: Any) -> bool:
     return isinstance(value, Traced)
 
 
-def _arch_if_absent() -> str | None:
-    return "sm_90a" if backends.default_device() == "cpu" else None
+def _is_number(value: Any) -> bool:
+    return type(value) is float or type(value) is int
 
 
-def fuse_with(kind: type[Fused]) -> Callable[..., Any]:
+def fuse_with(kind: Callable[..., Any]) -> Callable[..., Any]:
     def fuse(function: Any = None, /, *, prefer: Preference | None = None) -> Any:
         """The function, with its ops run as few kernels in both passes. It is a decorator too."""
         return partial(kind, prefer=prefer) if function is None else kind(function, prefer)

@@ -6,9 +6,10 @@ from typing import Any
 
 from baracuda_core.api.front import Front, FrontOps, Values
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
+from baracuda_core.base.nested import find_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
-from baracuda_core.base.trees import find_nested, leaves, map_leaves
+from baracuda_core.base.trees import leaves, map_leaves
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.flat import flatten_arguments

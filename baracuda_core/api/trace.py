@@ -5,26 +5,27 @@ afresh. Only the recorded program is looked up.
 """
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref as weak
 
 from baracuda_core import catalog
 from baracuda_core.api.front import REDIRECTS, Front, Values, needs_preparing
-from baracuda_core.api.traced import Traced, users_line
+from baracuda_core.api.traced import Traced
+from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.nested import map_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import as_device
-from baracuda_core.base.trees import leaves, map_leaves, map_nested
+from baracuda_core.base.trees import leaves, map_leaves
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import STATIC, is_tensor
-from baracuda_core.planning import call_text, fused
-from baracuda_core.planning import program as programs
+from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import map_tree
 from baracuda_core.planning.inference import blame
+from baracuda_core.planning.recorded import fused_arguments
 from baracuda_core.planning.recorder import Recorder
 
 
@@ -44,16 +45,21 @@ def _record(name: str, values: Values, prefer: Preference | None, out: Any) -> A
     return trace.call(catalog.find(name), values, prefer, out) if trace else NotImplemented
 
 
-@contextmanager
-def recording(trace: "Trace | None") -> Iterator[None]:
-    """Meanwhile this thread's ops, of every package, go to the trace."""
-    outer, _LOCAL.trace = _LOCAL.trace, trace
-    REDIRECTS.append(_record)
-    try:
-        yield
-    finally:
-        REDIRECTS.remove(_record)
-        _LOCAL.trace = outer
+class Recording:
+    """Meanwhile this thread's ops, of every package, go to the trace, or run if it is None."""
+
+    __slots__ = ("outer", "trace")
+
+    def __init__(self, trace: "Trace | None") -> None:
+        self.trace = trace
+
+    def __enter__(self) -> None:
+        self.outer, _LOCAL.trace = _LOCAL.trace, self.trace
+        REDIRECTS.append(_record)
+
+    def __exit__(self, *_: object) -> None:
+        REDIRECTS.pop()
+        _LOCAL.trace = self.outer
 
 
 class Trace:
@@ -65,23 +71,62 @@ class Trace:
     def __init__(
         self, front: Front, prefer: Preference | None, numbers: Sequence[Any] = ()
     ) -> None:
-        self.front, self.prefer, self.recorder = front, prefer, Recorder()
-        self.numbers = numbers  # the function's arguments, which are never compiled in
+        """`numbers` are among the function's arguments, and are never compiled in."""
+        self.numbers, floats = numbers, [x for x in numbers if type(x) is float]
+        self.front, self.prefer, self.recorder = front, prefer, Recorder(floats)
         self.is_open = True
         self._operands: dict[int, Value] = {}  # by the id of a tensor
         self._made: list[weak[Traced]] = []
+        # Intermediates that shared memory, and became tensors of their own at a cut.
+        self._apart: set[int] = set()
 
     def close(self) -> None:
         """Values and their recorder are a cycle, which must not hold the tensors."""
         self.is_open = False
         self.recorder.sources.clear()
+        self.recorder.specs.clear()
 
     def traced(self, tensor: Any) -> Traced:
-        return (
-            tensor
-            if isinstance(tensor, Traced)
-            else self.traced_type(self, self._value(tensor), True)
-        )
+        if isinstance(tensor, Traced):
+            return tensor
+        return self.traced_type(self, self._value(tensor), True)
+
+    def results(self, tensors: Sequence[Any]) -> list[Any]:
+        return self._run([*map(self._value, tensors)])
+
+    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        given = self._with_keys(op, values) if needs_preparing(op) else values
+        try:
+            own: Values = [
+                x if p.keying == STATIC else map_tree(self._value, x)
+                for p, x in zip(op.parameters, given)
+            ]
+        except ArgumentTypeError as error:
+            raise blame(op, error) from None
+        own = self.settled(op, own, out is None)
+        if op.name == "pow" and self._is_literal_power(*own):
+            op = catalog.find("integer_pow")
+        shared = op.entry.view or op.name == "stop_gradient"
+        for base in leaves(values[0]) if shared else ():
+            if isinstance(base, Traced):
+                base.shared = True
+        if prefer or _stands_alone(op, own):
+            made = self._alone(op, values, own, prefer)
+        else:
+            results = self.recorder.apply(op, own, False)[: len(op.entry.outputs)]
+            made = op.public(map_leaves(lambda value: self._result(value, shared), results))
+        return made if out is None else self._overwrite(op, out, made)
+
+    def settled(self, op: Op, values: Values, autocasts: bool) -> Values:
+        """The arguments, as the framework's modes would have them."""
+        return values
+
+    def device(self, asked: Any) -> str:
+        """Of a tensor that is made from nothing: by default, that of the function's own."""
+        if asked is not None:
+            return as_device(asked)
+        known = max((x.device for x in self._operands.values()), default=None)
+        return known or as_device(self.front.default_device())
 
     def _value(self, x: Any) -> Any:
         if isinstance(x, Traced):
@@ -93,42 +138,20 @@ class Trace:
         if not is_tensor(x):
             return x
         if id(x) not in self._operands:
-            self._operands[id(x)] = self.recorder.operand(self.front.spec(x), x)
+            self._operands[id(x)] = self._operand(x)
         return self._operands[id(x)]
+
+    def _operand(self, tensor: Any) -> Value:
+        return self.recorder.operand(self.front.spec(tensor), tensor)
 
     def _result(self, value: Value, shared: bool) -> Traced:
         self._made.append(weak(made := self.traced_type(self, value, shared)))
         return made
 
-    def settled(self, op: Op, values: Values) -> Values:
-        return self.front.settled(op, values, self.recorder)
-
-    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
-        given = self._with_keys(op, values) if needs_preparing(op) else values
-        try:
-            own: Values = [
-                x if p.keying == STATIC else map_tree(self._value, x)
-                for p, x in zip(op.parameters, given)
-            ]
-        except ArgumentTypeError as error:
-            raise blame(op, error) from None
-        own = self.settled(op, own)
-        if op.name == "pow" and self._is_literal_power(*own):
-            op = catalog.find("integer_pow")
-        if prefer or self._stands_alone(op, own):
-            made = self._alone(op, values, own, prefer)
-        else:
-            shared = op.entry.view
-            for base in leaves(values[0]) if shared else ():
-                if isinstance(base, Traced):
-                    base.shared = True
-            results = self.recorder.apply(op, own, False)[: len(op.entry.outputs)]
-            made = op.public(map_leaves(lambda value: self._result(value, shared), results))
-        return made if out is None else self._overwrite(op, out, made)
-
     def _is_literal_power(self, base: Any, exponent: Any) -> bool:
-        is_small = type(exponent) is int and 2 <= exponent <= 4 and exponent not in self.numbers
-        return is_small and isinstance(base, Value) and base.dtype.kind == "float"
+        is_small = type(exponent) is int and 2 <= exponent <= 4
+        is_float = isinstance(base, Value) and base.dtype.kind == "float"
+        return is_small and is_float and exponent not in self.numbers
 
     def _with_keys(self, op: Op, values: Values) -> Values:
         """Keys are drawn now, in the order and from the generators that plain calls would use."""
@@ -140,83 +163,81 @@ class Trace:
         if "device" in named and (named["device"] is None or not devices):
             named["device"] = device
         sources = self.recorder.sources
-        beside = next(
-            (sources[x.data] for x in self._operands.values() if x.device == device), None
-        )
+        there = (sources[x.data] for x in self._operands.values() if x.device == device)
+        beside = next(there, None)
         for name in generators:
-            (given,) = (
-                self.results([named[name]]) if isinstance(named[name], Traced) else [named[name]]
-            )
-            with recording(None):
-                named[name] = (
-                    self.front.random_key(given, device, beside) if op.is_stateful(named) else None
-                )
+            given, named[name] = named[name], None
+            if op.is_stateful(named):
+                given = self.results([given])[0] if isinstance(given, Traced) else given
+                with Recording(None):
+                    named[name] = self.front.random_key(given, device, beside)
         return [*named.values()]
 
-    def device(self, asked: Any) -> str:
-        """Of a tensor that is made from nothing: by default, that of the function's own."""
-        known = max((x.device for x in self._operands.values()), default=None)
-        return (
-            as_device(asked)
-            if asked is not None
-            else known or as_device(self.front.default_device())
-        )
-
-    @staticmethod
-    def _stands_alone(op: Op, values: Values) -> bool:
-        """No program holds a write to an argument, a size from the data or a transfer."""
-        if not (
-            op.entry.mutates
-            or op.entry.dynamic_size
-            or op.entry.synchronizes
-            or "group" in op.names
-        ):
-            return False
-        named, size = dict(zip(op.names, values)), op.entry.dynamic_size
-        unsized = size and size.is_open(named[size.parameter])
-        return bool(
-            op.entry.mutates or unsized or op.entry.synchronizes or named.get("group") is not None
-        )
-
     def _alone(self, op: Op, given: Values, values: Values, prefer: Preference | None) -> Any:
-        """All that came before runs first, so that it reads what this op is about to change."""
-        recorder, front = self.recorder, self.front
-        for x in leaves([given[op.names.index(name)] for name in op.entry.mutates]):
-            if (
-                self.in_place
-                and isinstance(x, Traced)
-                and x.shared
-                and not recorder.is_given(x.value.data)
-            ):
-                raise _in_place_error()
-        live = [
-            x
-            for alive in self._made
-            if (x := alive()) is not None and not recorder.is_given(x.value.data)
-        ]
+        named = dict(zip(op.names, given))
+        for x in leaves([named[name] for name in op.mutated(named)]):
+            self._is_in_memory(x)
+        run = self.front.call if named.get("group") is None else self.front.across_ranks
+        made = self._after_all(lambda values: run(op, values, prefer, None), values)
+
+        def traced(tensor: Any) -> Traced:
+            shared = op.entry.view or id(tensor) in self._operands
+            return self._result(self._value(tensor), shared)
+
+        return map_nested(is_tensor, traced, made)
+
+    def _after_all(self, action: Callable[[Values], Any], values: Values = ()) -> Any:
+        """Acts on real tensors once all that came before has run, having read what may change."""
+        alive = (x for reference in self._made if (x := reference()) is not None)
+        pending = [x for x in alive if not self.recorder.is_given(x.value.data)]
         own = [x for x in leaves(values) if isinstance(x, Value)]
-        real = self._run([*own, *(x.value for x in live)])
-        for x, tensor in zip(live, real[len(own) :]):
+        real = self._run([*own, *(x.value for x in pending)])
+        for x, tensor in zip(pending, real[len(own) :]):
             x.value = self._value(tensor)
-        pending = iter(real)
-        values = [
-            map_tree(lambda x: next(pending) if isinstance(x, Value) else x, x) for x in values
-        ]
-        spans_ranks = "group" in op.names and values[op.names.index("group")] is not None
-        with recording(None):
-            made = (front.across_ranks if spans_ranks else front.call)(op, values, prefer, None)
-        return map_nested(is_tensor, lambda x: self._result(self._value(x), False), made)
+            self._apart.update([x.value.data] * x.shared)
+        tensors = iter(real)
+        with Recording(None):
+            return action(map_tree(lambda x: next(tensors) if isinstance(x, Value) else x, values))
+
+    def _is_in_memory(self, target: Any) -> bool:
+        """Whether a write to it must go to memory, since another tensor may read it there.
+
+        Raises if that tensor would miss the write.
+        """
+        if not isinstance(target, Traced):
+            return True
+        if not (target.shared and self.in_place):
+            return False
+        bases = self.recorder.program([target.value]).operands
+        if not self.recorder.is_given(target.value.data) or self._apart.intersection(bases):
+            raise ArgumentValueError(
+                f"{users_line()}: an intermediate that has a view, or is one, cannot be changed "
+                "in place; write `x = x + y`"
+            )
+        return True
 
     def _overwrite(self, op: Op, out: Any, made: Any) -> Any:
-        for target, result in zip(leaves(out), leaves(made), strict=True):
-            if not isinstance(target, Traced) or target.shared:
-                raise _in_place_error()
-            if target.shape != result.shape or not dtypes.can_cast(
-                result.value.dtype, target.value.dtype
-            ):
-                raise ArgumentValueError(f"{op.name}: {target.value} cannot hold {result.value}")
-            target.value = result.to(target.value.dtype).value
-        return out
+        targets, results = [*leaves(out)], [*leaves(made)]
+        if len(targets) != len(results) or not all(map(is_tensor, targets)):
+            raise ArgumentTypeError(f"{op.name}: 'out' must be {len(results)} tensor(s)")
+        for target, result in zip(targets, results):
+            room, value = self._value(target), result.value
+            if room.shape != value.shape:
+                raise ArgumentValueError(f"{op.name}: 'out' must have shape {value.shape}")
+            if not dtypes.can_cast(value.dtype, room.dtype):
+                raise ArgumentTypeError(f"{op.name}: 'out' cannot hold {value.dtype}")
+            if self._is_in_memory(target):
+                self._after_all(self._copy, [value, room.dtype, room])
+            else:
+                target.value = result.to(room.dtype).value
+        if len(targets) == 1:
+            return targets[0]
+        given = iter(targets)
+        return map_nested(is_tensor, lambda _: next(given), made)
+
+    def _copy(self, values: Values) -> None:
+        source, dtype, target = values
+        self.front.call(catalog.find("astype"), (source, dtype), None, target)
 
     def _run(self, values: Sequence[Value]) -> list[Any]:
         """Their tensors. Views of the function's own stay views."""
@@ -224,34 +245,26 @@ class Trace:
         real, distinct = dict(recorder.sources), {x.data: x for x in values}
         views = [x for number, x in distinct.items() if number in recorder.aliases]
         pending = [x for number, x in distinct.items() if not recorder.is_given(number)]
-        with recording(None):
+        with Recording(None):
             for call in recorder.program(views).calls if views else ():
-                arguments = call_text.read(
-                    call.template, *([real[n] for n in ns] for ns in call[2:4])
-                )
-                real.update(
-                    zip(call.results, leaves(front.results(call.op, arguments, None, False)))
-                )
-            if pending:
-                program = recorder.program(pending)
-                specs, sizes = ([recorder.specs[n] for n in numbers] for numbers in program[:2])
-                device = max(x.device for x in (*pending, *specs) if isinstance(x, Value))
-                text = programs.write(fused.with_saved(program, specs, sizes, device))
-                arguments = [text, [real[n] for n in program.operands], sizes, device]
-                real.update(
-                    zip(
-                        program.outputs,
-                        front.results(catalog.find("fused"), arguments, self.prefer, False)[0],
-                    )
-                )
+                operands, sizes = ([real[n] for n in ns] for ns in (call.operands, call.sizes))
+                arguments = call_text.read(call.template, operands, sizes)
+                made = front.results(call.op, arguments, None, False)
+                real.update(zip(call.results, leaves(made)))
+            for device in dict.fromkeys(x.device for x in pending):
+                there = [x for x in pending if x.device == device]
+                arguments = fused_arguments(recorder, there, device)
+                made = front.results(catalog.find("fused"), arguments, self.prefer, False)[0]
+                real.update(zip((x.data for x in there), made))
         return [real[x.data] for x in values]
 
-    def results(self, tensors: Sequence[Any]) -> list[Any]:
-        return self._run([*map(self._value, tensors)])
 
-
-def _in_place_error() -> ArgumentValueError:
-    return ArgumentValueError(
-        f"{users_line()}: a fused function changes no argument and no view in place; "
-        "write `x = x + y`, and return the result"
-    )
+def _stands_alone(op: Op, values: Values) -> bool:
+    """No program holds a write to an argument, a size from the data or a transfer."""
+    entry, size = op.entry, op.entry.dynamic_size
+    if not (entry.mutates or size or entry.synchronizes or "group" in op.names):
+        return False
+    named = dict(zip(op.names, values))
+    writes = any(leaves([named[name] for name in op.mutated(named)]))
+    unsized = size and size.is_open(named[size.parameter])
+    return bool(writes or unsized or entry.synchronizes or named.get("group") is not None)

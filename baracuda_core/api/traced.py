@@ -1,17 +1,18 @@
 """What a fused function sees in the place of a tensor."""
 
-import linecache
-import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from baracuda_core import catalog
+from baracuda_core.api.indexing import indexed
+from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, OutOfRangeError
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.signature import is_symbolic
+from baracuda_core.catalog.op import Op
 
 _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "floordiv": "floor_divide"}
 _BINARY |= {"mod": "remainder", "pow": "pow", "matmul": "matmul"}
@@ -25,18 +26,16 @@ _AS_IN_NUMPY = {"sum", "mean", "prod", "any", "all", "argmax", "argmin", "squeez
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
-def users_line() -> str:
-    frame: Any = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
-        frame = frame.f_back
-    text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}" + (f": `{text}`" if text else "")
+def op_named(name: str) -> Op | None:
+    """A public op, built in or a user's."""
+    try:
+        return catalog.public(name)
+    except ArgumentValueError:
+        return None
 
 
-_LIBRARIES = ("baracuda_", "torch.", "jax.", "numpy.", "cupy.")
-
-
-def _sizes(given: Sequence[Any]) -> Any:
+def sizes(given: Sequence[Any]) -> Any:
+    """Of a method that takes them in a list, or one by one."""
     return given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
 
 
@@ -74,38 +73,39 @@ class Traced:
     def device(self) -> Any:
         return self.value.device
 
-    def _call(self, name: str, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def apply(self, name: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """Records an op in this tensor's trace. A keyword may be spelt as in NumPy."""
         op = catalog.find(name)
-        values = op.arguments(*args, **kwargs)
+        if kwargs:
+            kwargs = {k if k in op.names else _KEYWORDS.get(k, k): v for k, v in kwargs.items()}
+        try:
+            values = op.arguments(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{users_line()}: {error}") from None
         inplace = "inplace" in op.names and values[op.names.index("inplace")]
         return self.trace.call(op, values, None, args[0] if inplace else out)
 
     def __getattr__(self, name: str) -> Any:
         if name in _CASTS:
-            return lambda: self.to(_CASTS[name])
+            return partial(self.to, _CASTS[name])
         differs = self.numpy_like and hasattr(np.ndarray, name) and name not in _AS_IN_NUMPY
-        if differs or name not in catalog.names() or catalog.find(name).entry.serves:
+        if name.startswith("_") or differs or not op_named(name.removesuffix("_")):
             raise AttributeError(f"a tensor in a fused function has no {name!r}; call an op on it")
-        names = catalog.find(name).names
-
-        def method(*args: Any, **kwargs: Any) -> Any:
-            kwargs = {k if k in names else _KEYWORDS.get(k, k): v for k, v in kwargs.items()}
-            return self._call(name, self, *args, **kwargs)
-
-        return method
+        out = self if name.endswith("_") else None
+        return partial(self.apply, name.removesuffix("_"), self, out=out)
 
     def to(self, dtype: Any) -> Any:
         dtype = dtypes.as_dtype(dtype.dtype if isinstance(dtype, Traced) else dtype)
-        return self if dtype is self.value.dtype else self._call("astype", self, dtype)
+        return self if dtype is self.value.dtype else self.apply("astype", self, dtype)
 
     def reshape(self, *shape: Any) -> Any:
-        return self._call("reshape", self, _sizes(shape))
+        return self.apply("reshape", self, sizes(shape))
 
     def permute(self, *dims: Any) -> Any:
-        return self._call("permute", self, _sizes(dims))
+        return self.apply("permute", self, sizes(dims))
 
     def swapaxes(self, first: int, second: int) -> Any:
-        return self._call("transpose", self, first, second)
+        return self.apply("transpose", self, first, second)
 
     @property
     def T(self) -> Any:
@@ -127,71 +127,7 @@ class Traced:
         return self
 
     def __getitem__(self, index: Any) -> Any:
-        """By ints, slices, None and ..., and by one tensor of indices."""
-        items = list(index) if type(index) is tuple else [index]
-        spare = self.ndim - sum(item is not None and item is not ... for item in items)
-        if spare < 0 or sum(item is ... for item in items) > 1:
-            raise OutOfRangeError(f"{users_line()}: too many indices for the shape {self.shape}")
-        plain = [isinstance(item, int | np.integer) or is_symbolic(item) for item in items]
-        others = [item for item, on in zip(items, plain) if not on and not isinstance(item, _BASIC)]
-        if any(isinstance(item, bool | list) for item in items) or (
-            others and sum(plain) + len(others) > 1
-        ):
-            raise ArgumentTypeError(
-                f"{users_line()}: index by ints and slices, or by slices and one tensor"
-            )
-        x, d = self, 0
-        for item, is_int in zip(items, plain):
-            if item is ...:
-                d += spare
-            elif item is None:
-                x, d = x._call("unsqueeze", x, d), d + 1
-            elif isinstance(item, slice):
-                x, d = x._sliced(d, item), d + 1
-            elif is_int:
-                if not -x.shape[d] <= item < x.shape[d]:
-                    raise OutOfRangeError(f"{users_line()}: the index {item} is out of range")
-                x = x._call("squeeze", x._call("narrow", x, d, item, 1), d)
-            else:
-                x, d = x._taken(d, item), d + item.ndim
-        return x
-
-    def _sliced(self, d: int, item: slice) -> Any:
-        if item.step is None or item.step == 1:
-            size = self.shape[d]
-            start, stop = (
-                default if end is None else max(end + size, 0) if end < 0 else min(end, size)
-                for end, default in ((item.start, 0), (item.stop, size))
-            )
-            return self._call("narrow", self, d, start, max(stop - start, 0))
-        chosen = range(*item.indices(self.shape[d]))
-        if not chosen:
-            return self._call("narrow", self, d, 0, 0)
-        if chosen.step < 0:
-            x = self._call("flip", self, (d,))
-            start = self.shape[d] - 1 - chosen.start
-            return x._sliced(d, slice(start, start - len(chosen) * chosen.step, -chosen.step))
-        # Every step-th element is one column of a matrix.
-        before, rows = chosen.start % chosen.step, len(chosen)
-        short = chosen.start - before + rows * chosen.step - self.shape[d]
-        x = (
-            self._call("pad", self, (0, 0) * (self.ndim - 1 - d) + (0, short))
-            if short > 0
-            else self
-        )
-        x = x._call("narrow", x, d, chosen.start - before, rows * chosen.step)
-        x = x.reshape(*x.shape[:d], rows, chosen.step, *x.shape[d + 1 :])
-        return x._call("squeeze", x._call("narrow", x, d + 1, before, 1), d + 1)
-
-    def _taken(self, d: int, indices: Any) -> Any:
-        indices = self.trace.traced(indices)
-        if indices.value.dtype.kind != "int":
-            raise ArgumentTypeError(
-                f"{users_line()}: indices must be signed integers; for a mask, use where"
-            )
-        indices = self._call("where", indices < 0, indices + self.shape[d], indices)
-        taken = self._call("index_select", self, d, indices.reshape(-1))
-        return taken.reshape(*self.shape[:d], *indices.shape, *self.shape[d + 1 :])
+        return indexed(self, index)
 
     def __setitem__(self, *_: Any) -> NoReturn:
         raise ArgumentTypeError(
@@ -219,15 +155,13 @@ class NumpyTraced(Traced):
         return self.value.dtype.numpy
 
 
-_BASIC = (slice, type(None), type(...))
-
-
 def _operator(name: str, form: str) -> Callable[..., Any]:
     def method(self: Traced, *others: Any) -> Any:
         operands = (*others, self) if form == "r" else (self, *others)
-        return self._call(
-            name, *operands, out=self if form == "i" and self.trace.in_place else None
-        )
+        if name in ("eq", "ne") and others[0] is None:
+            return NotImplemented
+        in_place = form == "i" and self.trace.in_place
+        return self.apply(name, *operands, out=self if in_place else None)
 
     return method
 

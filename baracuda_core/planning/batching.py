@@ -13,10 +13,14 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
+from baracuda_core.planning import fused
 from baracuda_core.planning.axes import LEADING, Arguments, Axes, as_tuple, descriptions, moved_axes
-from baracuda_core.planning.flat import Flat, flatten
-from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
-from baracuda_core.planning.namespace import Namespace, leaves
+from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
+from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, as_value, bind
+from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
+from baracuda_core.planning.rearrangement import rearrangements
+from baracuda_core.planning.recorded import fused_arguments
+from baracuda_core.planning.recorder import Recorder
 
 
 class _Joined(NamedTuple):
@@ -155,6 +159,8 @@ def in_one_call(
 
     None if no batch axis serves.
     """
+    if op.name == "fused":
+        return _as_one_program(ops, op, arguments, mapped, count, saved)
     specs = [example_of(*pair) for pair in zip(arguments.tensors, mapped)]
     named = bind(op, arguments.filled(specs), AS_THEY_ARE)
     if _writes(op, named):
@@ -176,7 +182,57 @@ def in_one_call(
             values = {**dict(zip(op.names, arguments.filled(tensors))), **changed}
             made = _picked(op, ops.apply(op, [*values.values()], saved), wanted)
             return [_apart(*each, count) for each in zip(made, wanted.tensors, places)]
-    return None
+    ways = rearrangements(op, arguments._replace(tensors=specs))
+    return ways and [
+        way.applied(_for_each(arguments.tensors[way.base], mapped[way.base], count), (count,))
+        for way in ways
+    ]
+
+
+def _for_each(value: Value, mapped: bool, count: int) -> Value:
+    return value if mapped else _apart(value, value, None, count)
+
+
+class _Mapped(Namespace):
+    """Calls on one example, recorded as calls on all. A Value's data is one of the recorder's,
+    which has one more axis if it is mapped."""
+
+    def __init__(self, count: int) -> None:
+        self.recorder, self.count = Recorder(), count
+
+    def example(self, value: Value, mapped: bool) -> Value:
+        return as_value(example_of(value, mapped), self, value)
+
+    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+        arguments = flatten_arguments(op, values)
+        inner = arguments._replace(tensors=[x.data for x in arguments.tensors])
+        mapped = [x.data.ndim > x.ndim for x in arguments.tensors]
+        if not any(mapped):
+            shared = self.recorder.apply(op, inner.filled(inner.tensors), saved)
+            return [map_leaves(lambda x: self.example(x, False), result) for result in shared]
+        made = in_one_call(self.recorder, op, inner, mapped, self.count, saved)
+        examples = [self.example(x, True) for x in made or ()]
+        found = by_composite(self, op, arguments, saved) if made is None else examples
+        return wanted_results(Inferred(op, values), saved).filled(found)
+
+
+def _as_one_program(
+    ops: Namespace, op: Op, arguments: Flat, mapped: Sequence[bool], count: int, saved: bool
+) -> list[Value] | None:
+    each = _Mapped(count)
+    recorder, device = each.recorder, arguments.template[op.names.index("device")]
+    inputs = [each.example(recorder.operand(x, x), on) for x, on in zip(arguments.tensors, mapped)]
+    try:
+        outputs, kept = fused.composite(each, *arguments.filled(inputs))
+    except UnsupportedError:
+        return None
+    results = [*outputs, *kept] if saved else outputs
+    pending = {x.data.data: x.data for x in results if x.data.data not in recorder.sources}
+    made = dict(recorder.sources)
+    if pending:
+        whole = fused_arguments(recorder, [*pending.values()], device)
+        made.update(zip(pending, ops.apply(op, whole, False)[0]))
+    return [_for_each(made[x.data.data], x.data.ndim > x.ndim, count) for x in results]
 
 
 def _apart(value: Value, one: Spec, place: tuple[int, int] | None, count: int) -> Value:

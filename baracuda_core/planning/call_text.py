@@ -1,7 +1,7 @@
 """A call without its tensors, as text: the form in which it travels inside a traced graph."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -22,8 +22,23 @@ class Size(Hole):
         return f"s[{self.index}]"
 
 
-def abstracted(op: Op, values: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
-    """The normalised arguments with holes in them, and the tensors and sizes that fill those."""
+class Item(Hole):
+    """A symbolic float, which travels as a 0-d tensor on the host."""
+
+    def __repr__(self) -> str:
+        return f"n[{self.index}]"
+
+
+_HOLES = {"t": Hole, "s": Size, "n": Item}
+
+
+def abstracted(
+    op: Op, values: Sequence[Any], as_tensor: Callable[[Any], Any] | None = None
+) -> tuple[list[Any], list[Any], list[Any]]:
+    """The normalised arguments with holes in them, and the tensors and sizes that fill those.
+
+    A symbolic float is fixed at its value, unless `as_tensor` makes an Item of it.
+    """
     tensors: list[Any] = []
     sizes: list[Any] = []
 
@@ -33,7 +48,9 @@ def abstracted(op: Op, values: Sequence[Any]) -> tuple[list[Any], list[Any], lis
 
     def plain(tree: Any) -> Any:
         if is_symbolic(tree):
-            return float(tree) if constant(tree).dtype.inexact else hole(Size, sizes, tree)
+            if not constant(tree).dtype.inexact:
+                return hole(Size, sizes, tree)
+            return hole(Item, tensors, as_tensor(tree)) if as_tensor else float(tree)
         return tree.item() if isinstance(tree, np.generic) else tree
 
     bound = bind(op, values, Leaves(partial(hole, Hole, tensors), lambda number: number))
@@ -60,7 +77,7 @@ def parsed(text: str) -> Any:
             case ast.Tuple(items):
                 return tuple(visit(item) for item in items)
             case ast.Subscript(ast.Name(kind), ast.Constant(int(index))):
-                return Size(index) if kind == "s" else Hole(index)
+                return _HOLES[kind](index)
             case ast.Name(name):  # inf and nan
                 return float(name)
             case ast.UnaryOp(ast.USub(), operand):
@@ -72,8 +89,15 @@ def parsed(text: str) -> Any:
     return visit(syntax.expression(text))
 
 
-def read(text: str, tensors: Sequence[Any], sizes: Sequence[Any] = ()) -> Any:
+def read(
+    text: str,
+    tensors: Sequence[Any],
+    sizes: Sequence[Any] = (),
+    item: Callable[[Any], Any] = lambda tensor: tensor.item(),
+) -> Any:
     def fill(tree: Any) -> Any:
+        if isinstance(tree, Item):
+            return item(tensors[tree.index])
         if isinstance(tree, Hole):
             return (sizes if isinstance(tree, Size) else tensors)[tree.index]
         return tree

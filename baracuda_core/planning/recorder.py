@@ -42,7 +42,9 @@ def key_of(value: Any) -> Any:
 
 
 class Recorder(Namespace):
-    def __init__(self) -> None:
+    def __init__(self, varying: Sequence[float] = ()) -> None:
+        """`varying` floats stay operands even where they equal a parameter's default."""
+        self.varying = varying
         self.calls: list[Call] = []
         self.sources: dict[int, Any] = {}  # what each operand and size stands for
         self.specs: list[Any] = []  # by number; a number or a size stands for itself
@@ -88,10 +90,15 @@ class Recorder(Namespace):
             return key_of(value)
 
         key: list[Any] = [op]
+        fixed: list[str] = []
         for parameter, value in zip(op.parameters, values):
             is_default = type(value) in (int, float) and repr(value) == parameter.default
-            key.append(key_of(value) if is_default else runtime(value))
-        template, sizes, specs = remembered((*key,), lambda: _described(op, values))
+            if is_default and not any(value is number for number in self.varying):
+                fixed.append(parameter.name)
+                key.append(key_of(value))
+            else:
+                key.append(runtime(value))
+        template, sizes, specs = remembered((*key,), lambda: _described(op, values, fixed))
         results: list[Any] = map_leaves(self._new, specs)
         numbers = tuple(value.data for value in leaves(results))
         if isinstance(next(leaves(specs), None), View) and all(map(self.is_given, operands)):
@@ -123,14 +130,16 @@ class Recorder(Namespace):
         return _pruned((*self.calls,), tuple(value.data for value in outputs))
 
 
-def _described(op: Op, values: Sequence[Any]) -> tuple[str, list[Any], list[Any]]:
-    """The template, the symbolic sizes and the results. A number at its default is no hole."""
+def _described(
+    op: Op, values: Sequence[Any], fixed: Sequence[str]
+) -> tuple[str, list[Any], list[Any]]:
+    """The template, the symbolic sizes and the results. A `fixed` number is no hole."""
     results = map_leaves(
         lambda x: x if isinstance(x, View) else Spec.copied(x), Inferred(op, values).results
     )
     numbers = (
         value
-        if p.keying != RUNTIME or (type(value) in (int, float) and repr(value) == p.default)
+        if p.keying != RUNTIME or p.name in fixed
         else map_tree(lambda x: x if x is None else Hole(0), value)
         for p, value in zip(op.parameters, values)
     )

@@ -1,10 +1,11 @@
 """How a call may be split between devices, along its batch axes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from baracuda_core.base import geometry
+from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.axes import Axes, Part, descriptions, moved_axes
@@ -12,6 +13,17 @@ from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
 
 Labels = list[str | None]
+
+
+def cut(shape: Shape, labels: Labels, pieces: Mapping[str, int]) -> Shape:
+    return tuple(n // pieces.get(label or "", 1) for n, label in zip(shape, labels))
+
+
+class Total(NamedTuple):
+    """How the pieces' results become those of the whole."""
+
+    kind: str  # "sum", "mean", or "share" for a piece's part in a weighted mean
+    over: Sequence[str]  # labels
 
 
 class Splits:
@@ -83,11 +95,25 @@ class Splits:
             labels[axis] = label
         return True
 
+    def meet(self, first: str, second: str) -> bool:
+        """Whether the two need different mesh axes."""
+        return True
+
+    def is_costly(self, label: str, shown: int) -> bool:
+        """Whether splitting by it makes the devices exchange data, for so many results."""
+        return any(label not in labels for labels in self.results[:shown])
+
+    def total(self, result: int, labels: Labels, split: Sequence[str]) -> Total | None:
+        """Of a result that bears `labels`, when those in `split` are."""
+        kind = self.totals[result]
+        if over := [label for label in split if label not in labels]:
+            return Total(kind, over) if kind in ("sum", "mean") else None
+        is_share = split and kind == "mean" and self.weights is not None
+        return Total("share", split) if is_share else None
+
     def of_piece(self, op: Op, values: list[Any], pieces: Mapping[str, int]) -> list[Any]:
         """Normalised arguments, with the shapes among them cut to those of one piece."""
         return [
-            tuple(n // pieces.get(label or "", 1) for n, label in zip(value, self._shapes[name]))
-            if name in self._shapes
-            else value
+            cut(value, self._shapes[name], pieces) if name in self._shapes else value
             for name, value in zip(op.names, values)
         ]

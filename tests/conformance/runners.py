@@ -117,7 +117,9 @@ def pytorch(op, sample, device, compiler=None):
     def run(keywords):
         return function(**keywords)
 
-    if compiler:
+    if compiler == "fuse":
+        run = bt.fuse(run)
+    elif compiler:
         torch.compiler.reset()
         run = torch.compile(run, fullgraph=True, backend=compiler)
     outputs = [x for x in tree_leaves(run(keywords)) if x is not None]
@@ -138,6 +140,10 @@ def pytorch(op, sample, device, compiler=None):
 
 def compiled(op, sample, device):
     return pytorch(op, sample, device, "aot_eager")
+
+
+def fused(op, sample, device):
+    return pytorch(op, sample, device, "fuse")
 
 
 def _numpy(tensor):

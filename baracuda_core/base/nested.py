@@ -1,0 +1,104 @@
+"""Tensors within a user's lists, tuples, dicts and dataclasses. Dynamo steps through all this."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import fields
+from typing import Any
+
+Test = Callable[[Any], bool]
+Exchange = Callable[[list[Any]], Sequence[Any]]
+
+
+def _is_record(tree: Any) -> bool:
+    return hasattr(type(tree), "__dataclass_fields__")
+
+
+def _names(record: Any) -> list[str]:
+    return [field.name for field in fields(record) if hasattr(record, field.name)]
+
+
+def _items(tree: Any) -> list[Any]:
+    if isinstance(tree, (list, tuple)):
+        return [*tree]
+    if isinstance(tree, dict):
+        return [*tree.values()]
+    return [getattr(tree, name) for name in _names(tree)] if _is_record(tree) else []
+
+
+def _fill(container: Any, like: Any, items: list[Any]) -> None:
+    """Gives a list, a dict or a dataclass these items, under the keys of `like`."""
+    if isinstance(container, list):
+        container[:] = items
+    elif isinstance(container, dict):
+        for key in [key for key in container if key not in like]:
+            del container[key]
+        for key, item in zip([*like], items):
+            container[key] = item
+    else:
+        for name, item in zip(_names(like), items):
+            object.__setattr__(container, name, item)
+
+
+def find_nested(wanted: Test, tree: Any) -> list[Any]:
+    if wanted(tree):
+        return [tree]
+    return [x for item in _items(tree) for x in find_nested(wanted, item)]
+
+
+def map_nested(wanted: Test, function: Callable[[Any], Any], tree: Any) -> Any:
+    """A container in which nothing changes stays the same object."""
+    if wanted(tree):
+        return function(tree)
+    old = _items(tree)
+    new = [map_nested(wanted, function, item) for item in old]
+    if _same(old, new):
+        return tree
+    if isinstance(tree, (list, tuple)):
+        return type(tree)(*new) if hasattr(tree, "_fields") else type(tree)(new)
+    made = tree.copy() if type(tree) is dict else copy(tree)
+    _fill(made, tree, new)
+    return made
+
+
+def _same(old: list[Any], new: list[Any]) -> bool:
+    return len(old) == len(new) and all(a is b for a, b in zip(old, new))
+
+
+def _exchanged(wanted: Test, exchange: Exchange, tree: Any) -> Any:
+    made = iter(exchange(find_nested(wanted, tree)))
+    return map_nested(wanted, lambda _: next(made), tree)
+
+
+def _mutable(originals: list[Any], copies: list[Any]) -> list[tuple[Any, Any, list[Any]]]:
+    """Each container that can change, its copy, and what that holds now."""
+    found = []
+    for original, own in zip(originals, copies):
+        if isinstance(own, (list, dict)) or _is_record(own):
+            found.append((original, own, _contents(own)))
+        if items := _items(own):
+            found += _mutable(_items(original), items)
+    return found
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*(container if isinstance(container, dict) else ()), *_items(container)]
+
+
+def call_exchanged(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    inward: tuple[Test, Exchange],
+    outward: tuple[Test, Exchange],
+) -> Any:
+    """Calls it with stand-ins for the tensors among its arguments, and exchanges those of its
+    result back. What it stores in a container that it was given reaches the caller's."""
+    given = [*args, *kwargs.values()]
+    own = _exchanged(*inward, given)
+    containers = _mutable(given, own)
+    result = function(*own[: len(args)], **dict(zip(kwargs, own[len(args) :])))
+    changed = [(old, new) for old, new, held in containers if not _same(held, _contents(new))]
+    result, *contents = _exchanged(*outward, [result, *[_items(new) for _, new in changed]])
+    for (old, new), items in zip(changed, contents):
+        _fill(old, new, items)
+    return result

@@ -1,6 +1,6 @@
 """The op `fused`, which runs a program as one plan. Its backward pass is another program."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from baracuda_core.base.spec import Spec
@@ -12,7 +12,7 @@ from baracuda_core.planning.gradients import Tape
 from baracuda_core.planning.inference import AS_THEY_ARE, bind
 from baracuda_core.planning.namespace import Namespace
 from baracuda_core.planning.program import Call, Numbers, Program, Replay
-from baracuda_core.planning.recorder import Recorder, key_of, remembered
+from baracuda_core.planning.recorder import Recorded, Recorder, key_of, remembered
 
 Sizes = Sequence[int]
 
@@ -21,6 +21,15 @@ def _key(operands: Sequence[Any]) -> Any:
     return tuple(
         key_of(x) if isinstance(x, Spec) else getattr(x, "dtype", type(x)) for x in operands
     )
+
+
+def _inputs(recorder: Recorder, operands: Sequence[Any], device: str) -> list[Value]:
+    return [
+        recorder.operand(x, ("operands", k))
+        if isinstance(x, Spec)
+        else recorder.number(x, device, ("operands", k))
+        for k, x in enumerate(operands)
+    ]
 
 
 class _Taped(Replay):
@@ -34,74 +43,104 @@ class _Taped(Replay):
         wanted: Sequence[bool],
         device: str,
     ) -> None:
-        self.recorder = recorder = Recorder()
-        self.inputs = [
-            recorder.operand(x, ("operands", k))
-            if isinstance(x, Spec)
-            else recorder.number(x, device, ("operands", k))
-            for k, x in enumerate(operands)
-        ]
-        self.tensors = [value for value, x in zip(self.inputs, operands) if isinstance(x, Spec)]
-        self.tape = Tape(recorder, (value for value, on in zip(self.tensors, wanted) if on))
-        super().__init__(program, self.tape.wrap(self.inputs), sizes)
+        self.recorder = Recorder()
+        inputs = _inputs(self.recorder, operands, device)
+        self.tensors = [value for value, x in zip(inputs, operands) if isinstance(x, Spec)]
+        self.tape = Tape(self.recorder, (value for value, on in zip(self.tensors, wanted) if on))
+        calls = tuple(call._replace(saved=True) for call in program.calls)
+        super().__init__(program._replace(calls=calls), self.tape.wrap(inputs), sizes)
 
-    def kept(self) -> set[int]:
-        """The values that the gradient rules read. The run makes every call's saved results."""
-        calls = tuple(call._replace(saved=True) for call in self.program.calls)
-        self.program = self.program._replace(calls=calls)
+    def needed(self, is_saved: Callable[[Call, int], bool]) -> set[int]:
+        """The values that the gradient rules read, and all that those not saved are made from."""
         self.run(self.tape)
-        numbers = {id(x.data): number for number, x in self.values.items() if isinstance(x, Value)}
-        read = (x for record in self.tape.records for x in record.kept)
-        return {numbers[id(x)] for x in read if id(x) in numbers}
+        kept = {id(x) for record in self.tape.records for x in record.kept}
+        found = {n for n, x in self.values.items() if isinstance(x, Value) and id(x.data) in kept}
+        for call in reversed(self.program.calls):
+            if any(n in found and not is_saved(call, n) for n in call.results):
+                found.update(call.operands, _statistics(call))
+        return found
+
+    def resume(self, saved: dict[int, Value]) -> None:
+        """Runs with what the forward pass saved in the place of what it computes."""
+        for call in self.steps(self.tape):
+            known = {n: saved[n] for n in call.results if n in saved}
+            if (own := _statistics(call)) and known.keys() >= {*own}:
+                known = self._from_statistics(call, [known[n] for n in own]) | known
+            for number, value in known.items():
+                made = self.values[number].data
+                if value.dtype is not made.dtype:  # it keeps float32, as it did going forward
+                    value = self.recorder.map("x", made.dtype, x=value)
+                made.data = value.data
+
+    def _from_statistics(self, call: Call, statistics: list[Value]) -> dict[int, Value]:
+        untaped = [x.data if isinstance(x, Value) else x for x in self.arguments(call)]
+        arguments = bind(call.op, untaped, AS_THEY_ARE)
+        made = formulas.composite(self.recorder, call.op, arguments, saved=statistics)
+        return dict(zip(call.results, made))
 
 
-def _makers(program: Program) -> dict[int, Call]:
-    return {number: call for call in program.calls for number in call.results}
-
-
-def _own_saved(call: Call) -> Numbers:
-    """Of a formula, which can compute its outputs again from them."""
+def _statistics(call: Call) -> Numbers:
+    """A formula's saved results, from which it can compute its outputs again."""
     return call.results[len(call.op.entry.outputs) :] if call.op.formula else ()
+
+
+def _read_by(
+    program: Program, reads: Callable[[Op], Any], through: Callable[[Op], Any]
+) -> set[int]:
+    """The values that some ops read, be it directly or through others."""
+    found: set[int] = set()
+    for call in reversed(program.calls):
+        if reads(call.op) or (through(call.op) and not found.isdisjoint(call.results)):
+            found.update(call.operands)
+    return found
+
+
+def _amplifies_rounding(op: Op) -> bool:
+    """As exp(x - peak) does, if x is rounded and the peak is that of the unrounded x."""
+    return op.fuses == "saved" or "sum_exp(" in (op.formula or "")
+
+
+def _saving_rule(run: Replay) -> Callable[[Call, int], bool]:
+    """Whether to save a call's result, should the backward pass need it."""
+    program, outputs = run.program, {*run.program.outputs}
+    # A gradient that compares a result with its arguments needs the very same bits.
+    compared = _read_by(program, lambda op: op.compares, lambda op: op.entry.view)
+    stored = _read_by(program, lambda op: not op.fuses, lambda op: op.entry.view)
+    delicate = _read_by(program, _amplifies_rounding, lambda op: op.fuses == "recomputed")
+
+    def is_saved(call: Call, number: int) -> bool:
+        if call.op.entry.view:
+            return False
+        if call.op.fuses != "recomputed" or number in compared or number in _statistics(call):
+            return True
+        value = run.values[number]
+        if number in delicate and value.dtype.wide is not value.dtype:
+            return False
+        # It is in memory anyway. An output is worth reading only in the place of several tensors.
+        whole = sum(x.shape == value.shape for x in run[call.operands])
+        return number in stored or (number in outputs and whole > 1)
+
+    return is_saved
 
 
 def with_saved(program: Program, operands: Sequence[Any], sizes: Sizes, device: str) -> Program:
     """Chooses what the forward pass leaves for the backward pass, which computes the rest again."""
 
     def choose() -> Program:
-        tensors = [x for x in operands if isinstance(x, Spec)]
-        run = _Taped(program, operands, sizes, [not x.weak for x in tensors], device)
-        pending, makers, saved, seen = [*run.kept()], _makers(program), set(), set()
-        # A gradient that compares a result with its arguments needs the very same bits.
-        compared = {n for call in program.calls if call.op.compares for n in call.operands}
-        while pending:
-            if (number := pending.pop()) in seen or not (call := makers.get(number)):
-                continue
-            seen.add(number)
-            whole = [x for x in run[call.operands] if x.shape == run.values[number].shape]
-            if call.op.entry.view:
-                compared.update(call.operands if number in compared else ())
-                seen.difference_update(call.operands if number in compared else ())
-            elif (
-                call.op.fuses != "recomputed"
-                or number in compared
-                or number in _own_saved(call)
-                or (
-                    number in program.outputs and len(whole) > 1  # one read in the place of several
-                )
-            ):
-                saved.add(number)
-                continue
-            pending += (*call.operands, *_own_saved(call))
-        return programs.asking(program._replace(saved=(*sorted(saved),)))
+        wanted = [not x.weak for x in operands if isinstance(x, Spec)]
+        run = _Taped(program, operands, sizes, wanted, device)
+        needed = run.needed(is_saved := _saving_rule(run))
+        saved = (n for c in program.calls for n in c.results if n in needed and is_saved(c, n))
+        return programs.asking(program._replace(saved=(*saved,)))
 
     return remembered(("saved", program, _key(operands), key_of(sizes)), choose)
 
 
-def _returned(program: Program) -> list[tuple[int, bool]]:
-    """The saved values that are no outputs, or that keep the float32 of a reduction."""
-    makers = _makers(program)
-    wide = {number: makers[number].op.fuses == "saved" for number in program.saved}
-    return [(n, wide[n]) for n in program.saved if wide[n] or n not in program.outputs]
+def _returned(program: Program) -> dict[int, bool]:
+    """The saved values that are no outputs, or that keep the float32 of a reduction (True)."""
+    wide = {n for call in program.calls if call.op.fuses == "saved" for n in call.results}
+    rounded = {*program.outputs} - wide
+    return {n: n in wide for n in program.saved if n not in rounded}
 
 
 def _replayed(
@@ -109,7 +148,7 @@ def _replayed(
 ) -> tuple[list[Any], list[Any]]:
     program = programs.read(text)
     run = Replay(program, operands, sizes).run(_OnDevice(ops, device))
-    saved = [(run.values[number], wide) for number, wide in _returned(program)]
+    saved = [(run.values[number], wide) for number, wide in _returned(program).items()]
     return run[program.outputs], [x.to(x.dtype.wide) if wide else x for x, wide in saved]
 
 
@@ -127,14 +166,8 @@ class _OnDevice(Namespace):
 def infer(program: str, operands: list[Any], sizes: Sizes, device: str) -> Any:
     def specs() -> Any:
         recorder = Recorder()
-        inputs = [
-            recorder.operand(x, None) if isinstance(x, Spec) else recorder.number(x, device, None)
-            for x in operands
-        ]
-        return [
-            [x.like() for x in group]
-            for group in _replayed(recorder, program, inputs, sizes, device)
-        ]
+        made = _replayed(recorder, program, _inputs(recorder, operands, device), sizes, device)
+        return [[x.like() for x in group] for group in made]
 
     found = remembered(("infer", program, _key(operands), key_of(sizes), device), specs)
     return [[*map(Spec.copied, group)] for group in found]
@@ -151,20 +184,11 @@ def keeps(
 
     def positions() -> list[int]:
         found = programs.read(program)
-        pending, makers, read = (
-            [*_Taped(found, operands, sizes, wanted, device).kept()],
-            _makers(found),
-            set(),
-        )
-        while pending:
-            if (number := pending.pop()) not in read:
-                read.add(number)
-                if number not in found.saved and (call := makers.get(number)):
-                    pending += (*call.operands, *_own_saved(call))
+        saved, returned = {*found.saved}, _returned(found)
+        needed = _Taped(found, operands, sizes, wanted, device).needed(lambda _, n: n in saved)
         tensors = [n for n, x in zip(found.operands, operands) if isinstance(x, Spec)]
-        returned = [number for number, _ in _returned(found)]
-        outputs = [n if n in found.saved and n not in returned else -1 for n in found.outputs]
-        return [i for i, number in enumerate(tensors + outputs + returned) if number in read]
+        outputs = [n if n in saved and n not in returned else None for n in found.outputs]
+        return [i for i, number in enumerate([*tensors, *outputs, *returned]) if number in needed]
 
     return remembered(("keeps", program, _key(operands), key_of(sizes), (*wanted,)), positions)
 
@@ -175,41 +199,18 @@ def _derived(
     sizes: Sizes,
     wanted: Sequence[bool],
     device: str,
-) -> tuple[Program, dict[int, Any], list[int | None]]:
-    """The backward program, the source of each value that it takes, and each tensor's gradient.
-
-    The forward pass is recorded again, with what it saved in the place of what it computes.
-    """
+) -> Recorded:
+    """The backward program. Each of its sources is a name in `given`, and a position there."""
     run = _Taped(program, given["operands"], sizes, wanted, device)
-    recorder, returned = run.recorder, [number for number, _ in _returned(program)]
 
     def operands(name: str) -> list[Any]:
-        return [x and recorder.operand(x, (name, k)) for k, x in enumerate(given[name])]
+        return [x and run.recorder.operand(x, (name, k)) for k, x in enumerate(given[name])]
 
-    outputs = zip(program.outputs, operands("output"))
-    known = {n: x for n, x in outputs if n in program.saved} | dict(zip(returned, operands("kept")))
-    for call in run.steps(run.tape):
-        made = {number: run.values[number].data for number in call.results if number in run.values}
-        new = {number: known[number] for number in made if number in known}
-        if (own := _own_saved(call)) and new.keys() >= {*own}:
-            arguments = bind(
-                call.op,
-                [x.data if isinstance(x, Value) else x for x in run.arguments(call)],
-                AS_THEY_ARE,
-            )
-            again = formulas.composite(
-                recorder, call.op, arguments, saved=[new[number] for number in own]
-            )
-            new = dict(zip(call.results, again)) | new
-        for number, value in new.items():
-            if value.dtype is not made[number].dtype:  # it keeps float32, as it did going forward
-                value = recorder.map("x", made[number].dtype, x=value)
-            made[number].data = value.data
-    results, grads = run[(*program.outputs, *returned)], operands("grad") + operands("grad_kept")
-    found = run.tape.gradients(results, grads, run.tensors)
-    distinct = {x.data: x for x in found if x and x.data not in recorder.sources}
-    backward = programs.asking(recorder.program([*distinct.values()]))
-    return backward, recorder.sources, [x.data if x else None for x in found]
+    results = *program.outputs, *_returned(program)
+    forward = dict(zip(results, operands("output") + operands("kept")))
+    run.resume({number: forward[number] for number in program.saved})
+    grads = operands("grad") + operands("grad_kept")
+    return run.recorder.recorded(run.tape.gradients(run[results], grads, run.tensors))
 
 
 def gradient(

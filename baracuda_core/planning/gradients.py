@@ -12,8 +12,8 @@ from baracuda_core.families.map import entry as formulas
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
 from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves
-from baracuda_core.planning.program import Program, asking, run_recorded
-from baracuda_core.planning.recorder import Recorder, key_of, remembered
+from baracuda_core.planning.program import run_recorded
+from baracuda_core.planning.recorder import Recorded, Recorder, key_of, remembered
 
 Grads = Sequence[Value | None]
 
@@ -219,12 +219,10 @@ def _by_composite(
         made = op.composite({**taped, "op": op, "ops": tape, "arguments": taped})
         return tape.gradients([*leaves(made)], arriving, sources)
 
-    def recorded() -> tuple[Program, dict[int, Any], list[int | None]]:
+    def recorded() -> Recorded:
         recorder = Recorder()
-        found = derived(recorder, [x and recorder.operand(x, (k,)) for k, x in enumerate(given)])
-        distinct = {x.data: x for x in found if x and x.data not in recorder.sources}
-        program = asking(recorder.program([*distinct.values()]))
-        return program, recorder.sources, [x.data if x else None for x in found]
+        values = [x and recorder.operand(x, (k,)) for k, x in enumerate(given)]
+        return recorder.recorded(derived(recorder, values))
 
     if not op.fuses_within or isinstance(ops, Recorder):
         return derived(ops, given)

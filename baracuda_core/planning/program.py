@@ -52,19 +52,10 @@ def write(program: Program) -> str:
 @lru_cache(maxsize=1024)
 def read(text: str) -> Program:
     header, *lines = text.split("\n")
-    calls = (
-        Call(
-            catalog.find(name),
-            template,
-            _numbers(operands),
-            _numbers(sizes),
-            _numbers(results),
-            saved == "1",
-        )
-        for name, operands, sizes, results, saved, template in (
-            line.split(" ", 5) for line in lines
-        )
-    )
+    calls = []
+    for name, *numbers, asks, template in (line.split(" ", 5) for line in lines):
+        operands, sizes, results = map(_numbers, numbers)
+        calls.append(Call(catalog.find(name), template, operands, sizes, results, asks == "1"))
     operands, sizes, outputs, saved = map(_numbers, header.split(" "))
     return Program(operands, sizes, outputs, saved, (*calls,))
 

@@ -13,9 +13,11 @@ from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import Hole, map_tree
 from baracuda_core.planning.inference import Inferred, as_value
 from baracuda_core.planning.namespace import Namespace
-from baracuda_core.planning.program import Call, Numbers, Program
+from baracuda_core.planning.program import Call, Numbers, Program, asking
 
 T = TypeVar("T")
+# A program, what its operands stand for, and the number of each value that was asked for.
+Recorded = tuple[Program, dict[int, Any], list[int | None]]
 _MOST_REMEMBERED = 16384
 _remembered: dict[Hashable, Any] = {}
 
@@ -128,6 +130,12 @@ class Recorder(Namespace):
     def program(self, outputs: Sequence[Value]) -> Program:
         """With only the calls that the outputs need."""
         return _pruned((*self.calls,), tuple(value.data for value in outputs))
+
+    def recorded(self, values: Sequence[Value | None]) -> Recorded:
+        """For `run_recorded`. A value may be an operand, or be listed twice."""
+        distinct = {x.data: x for x in values if x and x.data not in self.sources}
+        program = asking(self.program([*distinct.values()]))
+        return program, self.sources, [x.data if x else None for x in values]
 
 
 def _described(

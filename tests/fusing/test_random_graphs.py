@@ -23,7 +23,8 @@ def agree(graph, what, found, runs):
         assert torch.equal(found, expected), f"{what} of\n{graph}"
         return
     allowed = 8 * spread(runs) + max(4 * graph.epsilon, 1e-12) * max(largest(expected), 1)
-    assert largest(found - expected) <= allowed, f"{what} of\n{graph}"
+    error = largest(found - expected)
+    assert error <= allowed, f"{what} is off by {error:.3g}, over {allowed:.3g}, in\n{graph}"
 
 
 def pulled_back(outputs, cotangents, inputs, **options):

@@ -63,6 +63,12 @@ def plan(p: Builder, formula: str, operands: list[Any], row: Shape, output: list
     run_nodes(p, _like(operands).shape, row, seen, output, results)
 
 
+def _lacking(part: Shape, whole: Shape) -> Shape:
+    """The axes, from the end, along which `part` is broadcast."""
+    axes = range(-len(whole), 0)
+    return tuple(d for d in axes if (d < -len(part) or part[d] == 1) and whole[d] != 1)
+
+
 def evaluate(
     ops: Ops,
     results: Sequence[Node],
@@ -78,18 +84,10 @@ def evaluate(
     compact, read = nodes.compacted((*results,))
     operands = [values[k] for k in read]
     if _like(operands).shape != shape or not any(isinstance(x, Value) for x in operands):
-        last = next(
-            value
-            for value in reversed(values)
-            if isinstance(value, Value) and value.data is not None
-        )
+        # An operand that no node reads gives the loop its shape, and its device.
+        last = next(x for x in reversed(values) if isinstance(x, Value) and x.data is not None)
         operands.append(last if last.shape == shape else last.broadcast_to(shape))
-    lacking = [
-        tuple(
-            d for d in range(-len(shape), 0) if (d < -x.ndim or x.shape[d] == 1) and shape[d] != 1
-        )
-        for x in likes
-    ]
+    lacking = [_lacking(like.shape, shape) for like in likes]
     dtypes = tuple(like.dtype.name for like in likes)
     made = ops.apply_formula(nodes.write(compact), operands, row, dtypes, (*lacking,))
     return [value.reshape(*like.shape) for value, like in zip(made, likes)]

@@ -15,7 +15,7 @@ from baracuda_core.ir import nodes, to_cuda
 from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.nodes import Node, Nodes
-from baracuda_core.ir.operands import Constant, Output
+from baracuda_core.ir.operands import Constant, Input, Output
 from baracuda_core.ir.reducers import REDUCERS
 from baracuda_core.schedules.row_functor import fields, joint
 
@@ -120,7 +120,12 @@ class _Launches:
         else:
             fitting = _STATIC_SHARED_BYTES // (_THREADS * self.state_bytes)
             vec = self._width(min(limit, 8, 1 << fitting.bit_length() - 1))
-        loaded = sum(o.itemsize for o in moved if not isinstance(o, Output))
+        # A draw takes registers as a load does.
+        loaded = sum(
+            (o.ref if type(o) is Input else o).dtype.itemsize
+            for o in moved
+            if type(o) is not Output
+        )
         unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * loaded or 64), 8)
 
         alone = False

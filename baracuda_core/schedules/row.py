@@ -26,7 +26,7 @@ _MOST_SEGMENTS = 65535  # of a grid's second axis
 _REGISTERS_PER_SM, _THREADS_PER_SM = 65536, 2048
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
 _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
-_STREAMING_THREADS = 512
+_STREAMING_THREADS = 256
 _LEAST_PREFETCH_BYTES = 1024
 _HOLDS_WEIGHTS_UP_TO = 0  # threads a row
 
@@ -105,10 +105,11 @@ class _Program:
         self.functor = write(False)
         self.layout = spread(self.p, prod(self.columns), vec, ragged, self.functor.held_bytes)
         plenty = 2 * count >= self.p.gpu.processors  # to stream each row in a block of its own
-        if self.layout.blocks > 1 and plenty and not self.functor.rereads and not self.sums:
+        reads_once = not self.functor.rereads and not self.sums
+        if self.layout.blocks > 1 and reads_once and plenty:  # a cluster would keep it for nothing
             self.layout = RowLayout(_STREAMING_THREADS, 1, vec, 0, ragged)
         if not self.layout.packs:
-            self.functor, self.held = write(True), [0] * len(self.held)
+            self.functor = write(True)
         elif self.layout.threads <= _HOLDS_WEIGHTS_UP_TO and not self.sums and not ragged:
             self.held = [type(o) is Input and s[0] == 1 for o, s in zip(self.operands, self.steps)]
         if self.sums:

@@ -26,7 +26,8 @@ class Row {
   static_assert(!Ragged || Threads >= 2 * Vec);
 
  public:
-  static constexpr int kVec = Vec, kPacks = Packs ? Packs + Ragged : 0;
+  static constexpr int kVec = Vec, kBatch = Packs ? Packs : 4, kPacks = kBatch + Ragged;
+  static constexpr bool kStreams = Packs == 0;
   static constexpr bool kEven = (Threads & (Threads - 1)) == 0;
   static constexpr int kBlockThreads = Threads < 128 && kEven ? 128 : Threads;
   static constexpr int kRowsPerBlock = kBlockThreads / Threads;
@@ -74,20 +75,30 @@ class Row {
 
   // Calls visit(slot) for this thread's packs.
   BC_INLINE void each(auto visit) const {
+    each([](auto) {}, visit);
+  }
+
+  // Calls fetch(slot) for a batch of them, and only then visit(slot), so that the loads are in
+  // flight together. A row that is kept is one batch.
+  BC_INLINE void each(auto fetch, auto visit) const {
     constexpr int kStride = Threads * Blocks * Vec;
-    const Column start = head_ + thread() * Vec;
-    if constexpr (Packs > 0) {
-      BC_UNROLL for (int k = 0; k < Packs; ++k) {
-        if (start + k * kStride < packs_end_) visit(Slot<true>{k, start + k * kStride});
+    auto batch = [&](Column start, auto call) {
+      BC_UNROLL for (int k = 0; k < kBatch; ++k) {
+        if (start + k * kStride < packs_end_) call(Slot<true>{k, start + k * kStride});
       }
-    } else {
-      _Pragma("unroll 4") for (Column at = start; at < packs_end_; at += kStride) {
-        visit(Slot<true>{0, at});
-      }
-    }
+    };
+    const Column loose = thread() < head_ ? thread() : packs_end_ + (thread() - head_);
     if constexpr (Ragged) {
-      const Column loose = thread() < head_ ? thread() : packs_end_ + (thread() - head_);
-      if (loose < columns_) visit(Slot<false>{Packs, loose});
+      if (loose < columns_) fetch(Slot<false>{kBatch, loose});
+    }
+    Column start = head_ + thread() * Vec;
+    do {
+      batch(start, fetch);
+      batch(start, visit);
+      start += kBatch * kStride;
+    } while (Packs == 0 && start < packs_end_);
+    if constexpr (Ragged) {
+      if (loose < columns_) visit(Slot<false>{kBatch, loose});
     }
   }
 

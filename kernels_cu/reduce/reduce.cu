@@ -11,6 +11,7 @@
 namespace bc {
 
 constexpr int kReduceThreads = 256;
+constexpr int kReduceBlocks = 4;  // on an SM, for a split reduction to be one wave
 
 template <class Formula>
 BC_INLINE void finish(const auto& state, const auto& at, const auto&... operands) {
@@ -84,7 +85,7 @@ __global__ void __launch_bounds__(kReduceThreads)
 // and its kReduceThreads / lanes rows of threads share the reduced positions.
 template <class Formula, class Reducer, int Vec, int Unroll, class Reduced, class Kept,
           class... Operands>
-__global__ void __launch_bounds__(kReduceThreads)
+__global__ void __launch_bounds__(kReduceThreads, sizeof(Reducer) * Vec <= 64 ? kReduceBlocks : 1)
     reduce_outer(Reduced reduced, Kept kept, Reducer* partials, i32 lanes, Operands... operands) {
   using Index = typename Kept::Index;
   using Coordinates = Array<Index, Kept::kRank + Reduced::kRank>;

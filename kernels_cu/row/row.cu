@@ -13,8 +13,8 @@ namespace bc {
 template <int K>
 struct Pass {};
 
-// An input whose packs are all loaded before the first pass, and stay in registers. With
-// Prefetches, a later row is started on its way to L2.
+// An input whose packs are all loaded before the first pass, and stay in registers, unless the row
+// streams. With Prefetches, a later row is started on its way to L2.
 template <class Input, bool Prefetches>
 struct Held {
   Input input;
@@ -28,7 +28,8 @@ struct Partial {
 
 // A thread's registers for one operand. `at` gives a slot's coordinates, and `origin` the row's.
 struct NoRegisters {
-  BC_INLINE void start_row(const auto& row, const auto& origin, auto at) {}
+  BC_INLINE void start_row(const auto& origin) {}
+  BC_INLINE void fetch(auto slot, auto at) {}
   BC_INLINE void prefetch(const auto& row, const auto& origin) const {}
   BC_INLINE Nothing for_row() const { return {}; }
   BC_INLINE Uniform<Nothing> load(auto slot, auto at) const { return {}; }
@@ -55,9 +56,7 @@ struct Registers<Row, PerRow<Operand>> : NoRegisters {
   const PerRow<Operand>& once;
   decltype(value_for_row(once, typename Row::Coordinates())) value;
 
-  BC_INLINE void start_row(const Row&, const auto& origin, auto) {
-    value = value_for_row(once, origin);
-  }
+  BC_INLINE void start_row(const auto& origin) { value = value_for_row(once, origin); }
   BC_INLINE auto for_row() const { return value; }
   BC_INLINE auto load(auto, auto) const { return Uniform<decltype(value)>{value}; }
   BC_INLINE void store_for_row(const auto& origin, const auto& results) const {
@@ -71,14 +70,13 @@ struct Registers<Row, Held<Input<T, C, A, Strides>, Prefetches>> : NoRegisters {
   Array<Words<T, Row::kVec>, Row::kPacks> packs;  // as elements, each would take a register
   Loaded<C, T, 1> loose;
 
-  BC_INLINE void start_row(const Row& row, const auto&, auto at) {
-    row.each([&]<class Slot>(Slot slot) {
-      const auto loaded = held.input.template load<Slot::kSize>(at(slot));
-      if constexpr (Slot::whole)
-        packs[slot.k] = bit_cast<Words<T, Row::kVec>>(loaded);
-      else
-        loose = loaded;
-    });
+  template <class Slot>
+  BC_INLINE void fetch(Slot slot, auto at) {
+    const auto loaded = held.input.template load<Slot::kSize>(at(slot));
+    if constexpr (Slot::whole)
+      packs[slot.k] = bit_cast<Words<T, Row::kVec>>(loaded);
+    else
+      loose = loaded;
   }
   BC_INLINE void prefetch(const Row& row, const Strides& origin) const {
     if constexpr (Prefetches) row.prefetch(held.input.data + dot(origin, held.input.strides));
@@ -169,20 +167,23 @@ BC_INLINE auto evaluate_pass(Slot, const auto& found, auto& carried, const auto&
 template <class Formula, int K, class Row>
 BC_INLINE void run_passes(Row& row, auto& found, auto& carried, auto fields, auto&... registers) {
   const auto for_row = Formula::settle(Pass<K>(), found, fields, registers.for_row()...);
+  auto fetch = [&](auto slot) {
+    if constexpr (K == 0 || Row::kStreams) (registers.fetch(slot, row.at()), ...);
+  };
   auto evaluate = [&](auto slot) {
     return evaluate_pass<Formula, K>(slot, found, carried[slot.k],
                                      registers.load(slot, row.at())...);
   };
   if constexpr (K == Formula::kReductions) {
     if (row.leads()) (registers.store_for_row(row.origin, for_row), ...);
-    row.each([&](auto slot) {
+    row.each(fetch, [&](auto slot) {
       const auto results = evaluate(slot);
       (registers.store(slot, row.at(), results), ...);
     });
   } else {
     using Reducers = decltype(get<K>(typename Formula::Reducers()));
     auto state = Reducers::identity();
-    row.each([&](auto slot) { state.add(evaluate(slot), slot.column); });
+    row.each(fetch, [&](auto slot) { state.add(evaluate(slot), slot.column); });
     if constexpr (K == 0) {
       if (row.later < row.problem.segment)
         (registers.prefetch(row, row.problem.origin(row.later)), ...);
@@ -201,7 +202,7 @@ BC_INLINE void run_rows(const typename Row::Problem& problem, auto... registers)
     Row row(problem, index, index + (Sums ? Row::step() : Row::kAhead));
     typename Formula::Found found;
     Array<Array<typename Formula::Carried, Row::kVec>, Row::kPacks> carried;
-    (registers.start_row(row, row.origin, row.at()), ...);
+    (registers.start_row(row.origin), ...);
     run_passes<Formula, 0>(row, found, carried, Nothing(), registers...);
     index += Row::step();
   } while (Sums && Row::block_has(index, problem.segment));

@@ -36,7 +36,12 @@ def pulled_back(outputs, cotangents, inputs, **options):
 
 
 def check(graph, device, order):
-    """Each derivative is that of some of the results before it, by some of the inputs."""
+    """Each derivative is that of some of the results before it, by some of the inputs.
+
+    A second one is the sum of two rounded parts, one through the saved statistics. They may cancel,
+    which PyTorch's noise does not show, so it is taken only in float64.
+    """
+    order = order if graph.epsilon < 1e-10 else 1
     moving = [k for k, x in enumerate(graph.inputs) if inexact(x) and graph.chance(0.75)]
     tensors = [placed(x.plain, device) for x in graph.inputs]
     sources = [tensors[k].requires_grad_() for k in moving]
@@ -69,7 +74,7 @@ def seeds(first, count):
 @seeds(0, 400)
 def test_small_graphs(seed):
     for k in range(seed, seed + BATCH):
-        check(Graph(k), "cpu", order=1 + (k % 4 == 0))
+        check(Graph(k), "cpu", order=1 + k % 2)
 
 
 @seeds(1000, 60)
@@ -99,4 +104,4 @@ def test_simulated_graphs(device, seed):
 @pytest.mark.parametrize("seed", range(4000, 4360))
 def test_graphs_on_a_gpu(seed):
     lengths = [SMALL, MEDIUM, LARGE][seed % 3]
-    check(Graph(seed, lengths), "cuda:0", order=1 + (seed % 5 == 0))
+    check(Graph(seed, lengths), "cuda:0", order=1 + seed % 2)

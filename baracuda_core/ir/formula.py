@@ -200,6 +200,8 @@ class Reader:
         else:
             return promotion.call(name, given, self.real)
         inherited = {key: self.scope.get(key) for key in (*definitions.OPTIONS, *_INHERITED)}
+        numbers = [self.scope[name] for name in self.scope.get("numbers", ())]
+        inherited["numbers"] = [name for name, x in arguments.items() if x in numbers]
         return Reader(inherited | arguments, self.compute, self.defined).run(text, live)
 
     def _reduce(self, name: str, term: Any) -> Any:
@@ -217,7 +219,7 @@ class Reader:
         return fields if len(fields) > 1 else fields[0]
 
 
-_INHERITED = ("promoted", "largest", "epsilon", "numbers", ROW_LENGTH)
+_INHERITED = ("promoted", "largest", "epsilon", ROW_LENGTH)
 
 
 class _Unknown:

@@ -93,7 +93,7 @@ class Graph:
 
     def _unrounded(self, work: Sequence[Loop | Opaque]) -> Iterator[Loop | Opaque]:
         """A 16-bit buffer that is a result, or that a call reads, holds no float32. So loops write
-        a twin of it for other loops, which then see the same values however they are partitioned."""
+        a twin of it for other loops, which see the same values however they are partitioned."""
         loops, calls = ([x for x in work if type(x) is kind] for kind in (Loop, Opaque))
         narrow = (self._homes.keys() | _slots(calls, reads)) - _slots(calls, writes) - self.rounded
         twins = {}

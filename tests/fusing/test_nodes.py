@@ -1,17 +1,17 @@
 """The IR and its derivatives, against PyTorch."""
 
-import inspect
+import re
 
-import numpy as np
 import pytest
 import torch
 
 from baracuda_core import catalog
-from baracuda_core.base.dtypes import BY_NAME, as_dtype, float32, float64, int64
+from baracuda_core.base.dtypes import as_dtype, float32, float64, int64
 from baracuda_core.families.map import traits
-from baracuda_core.ir import derivative, formula, nodes, to_cuda
+from baracuda_core.ir import derivative, formula, nodes, to_cuda, to_numpy
 from baracuda_core.planning.gradients import Tape
 from baracuda_torch.front import TORCH
+from conformance.check import reference_of
 
 close = torch.testing.assert_close
 OPS = TORCH.namespace(None)
@@ -84,12 +84,12 @@ RULES = {
     "sigmoid_approx": ("sigmoid_approx(a)", torch.sigmoid),
     "softplus": ("softplus(a)", torch.nn.functional.softplus),
     "trigamma": ("trigamma(a)", lambda a: torch.polygamma(1, a)),
-    "uniform_pow": ("uniform_pow(a, b)", torch.pow),
+    "uniform_pow": ("uniform_pow(a, 1.7)", lambda a: a**1.7),
 }
 BINARY = "add atan2 div fmax fmin fmod hypot logaddexp maximum minimum mul pow remainder sub xlogy"
-FUNCTIONS = [n for n in (*derivative._TANGENTS, *derivative._COTANGENTS, *derivative._ALIKE)]
-COMPLEX = """abs acos acosh add asin asinh atan atanh conj cos cosh div exp exp2 expm1 imag log log10
-log1p log2 mul neg pow real rsqrt sigmoid sign sin sinh sqrt sub tan tanh"""
+FUNCTIONS = *derivative._TANGENTS, *derivative._COTANGENTS, *derivative._ALIKE
+COMPLEX = """abs acos acosh add asin asinh atan atanh conj cos cosh div exp exp2 expm1 imag log
+log10 log1p log2 mul neg pow real rsqrt sigmoid sign sin sinh sqrt sub tan tanh"""
 
 
 def _called(name):
@@ -97,9 +97,7 @@ def _called(name):
 
 
 def _arguments(text, make):
-    names = formula.statements(text)[1]
-    read = {node.id for node in __import__("ast").walk(names) if hasattr(node, "id")}
-    return [make() for name in "abc" if name in read]
+    return [make() for _ in set(re.findall(r"\b[abc]\b", text))]
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if "." not in name])
@@ -165,6 +163,43 @@ ROWS = {
 def test_reductions_in_a_formula(text, dims, other):
     a, b = (torch.randn(shape, dtype=torch.float64) for shape in ((3, 4, 5), other))
     check(text, lambda a, b: ROWS[text](a, b, dims), a, b, dims=dims)
+
+
+def _in_an_entry(text, tensors, numbers=()):
+    """Evaluated as the formula of an entry whose parameters are the tensors' names."""
+    dtype = as_dtype(next(iter(tensors.values())).dtype)
+    key = None, tuple((name, dtype) for name in tensors), (("numbers", numbers),), (), dtype, dtype
+    results = traits.reader(key).results(text)
+    return torch.as_tensor(to_numpy.evaluate(results, [x.numpy() for x in tensors.values()])[0])
+
+
+POINTWISE = [
+    op
+    for op in map(catalog.find, catalog.names())
+    if op.formula and op.entry.reference and not op.entry.row
+]
+
+
+@pytest.mark.parametrize("op", POINTWISE, ids=lambda op: op.name)
+def test_a_formula_calls_any_formula_op(op):
+    def tensor():
+        if float64 in op.dtypes:
+            return 0.1 + 0.8 * torch.rand(20, dtype=torch.float64)
+        return torch.randint(1, 9, (20,))
+
+    required = [parameter.name for parameter in op.parameters if parameter.default is None]
+    tensors = {name: tensor() for name in required if name in op.operands}
+    call = f"{op.name}({', '.join(name if name in tensors else '2' for name in required)})"
+    expected = reference_of(op)(*(tensors.get(name, 2) for name in required))
+    close(_in_an_entry(call, tensors), expected, equal_nan=True, check_dtype=False)
+
+
+def test_a_called_op_knows_which_of_its_own_arguments_are_numbers():
+    """div multiplies by the reciprocal of a number, and names its divisor `other`."""
+    typed = ("x", float32), ("other", float32)
+    key = None, typed, (("numbers", ("other",)),), (), float32, float32
+    (by_tensor,), (by_number,) = map(traits.reader(key).results, ["div(other, x)", "div(x, other)"])
+    assert by_tensor.op == "div" != by_number.op
 
 
 def test_nodes_survive_as_text():

@@ -12,6 +12,7 @@ import baracuda_torch as bt
 from baracuda_bench.workloads import chains
 from baracuda_core.api.precompile import rehearsal
 from baracuda_core.ir import indexing
+from fusing.random_graphs import Torch
 
 ops = bc.ops
 close = torch.testing.assert_close
@@ -168,14 +169,22 @@ def test_a_stored_value_keeps_float32_for_later_kernels(device, also):
     close(bt.fuse(f)(x)[0], (x.double().softmax(0) * x.double().sum()).bfloat16())
 
 
-def test_a_softmax_is_not_derived_from_a_rounded_output():
-    def f(x, mask):
-        return bt.softmax(h := x + mask, -1), h
-
-    x, grad = _small("cpu").requires_grad_(), torch.randn(40, 64).bfloat16()
-    (found,) = torch.autograd.grad(bt.fuse(f)(x, torch.full_like(x, -9984))[0], x, grad)
-    (expected,) = torch.autograd.grad(x.double().softmax(-1), x, grad.double())
-    close(found, expected, atol=2e-4, rtol=2e-2)
+@pytest.mark.parametrize(
+    "exponential",
+    [
+        lambda ops, x: ops.softmax(x, -1),
+        lambda ops, x: ops.logsumexp(x, -1),
+        lambda ops, x: ops.cross_entropy(x, torch.arange(40), reduction="none"),
+    ],
+    ids=["softmax", "logsumexp", "cross_entropy"],
+)
+def test_an_exponential_is_not_derived_from_a_rounded_output(exponential):
+    x = _small("cpu").requires_grad_()
+    f = bt.fuse(lambda x, mask: (exponential(bt, h := x + mask), h))
+    y = f(x, torch.full_like(x, -9984))[0]
+    grad = torch.randn_like(y)
+    expected = torch.autograd.grad(exponential(Torch(True), x.double()), x, grad.double())
+    close(torch.autograd.grad(y, x, grad), expected, atol=2e-4, rtol=2e-2)
 
 
 @pytest.mark.parametrize("index", [-1, 5])

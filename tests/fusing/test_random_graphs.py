@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 import torch
-from random_graphs import LARGE, MEDIUM, SMALL, Graph, inexact, largest, spread, widened
 
 import baracuda_torch as bt
 from baracuda_core.ir import partition
+from fusing.random_graphs import LARGE, MEDIUM, SMALL, Graph, inexact, largest, spread, widened
 
 
 def placed(x, device):

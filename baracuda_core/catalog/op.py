@@ -1,5 +1,6 @@
 """An entry, resolved: its parameters, its hooks and its SKUs."""
 
+import re
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -113,6 +114,8 @@ class Op:
         entry = self.entry
         if self.infer:
             yield "infer", self.infer
+        if self.rows:
+            yield "row", self.rows
         yield from (("planner" if s.entry.planner else "function", s.hook) for s in self.skus)
         stated = isinstance(entry.gradient, str) and entry.gradient not in ("composite", "derived")
         for field in ("composite", *["gradient"] * stated, "saved_gradient", "keeps"):
@@ -169,6 +172,12 @@ class Op:
         if self.formula:
             return self.hook("infer", "map.entry:infer")
         return None if self.entry.composite and not self.entry.skus else self.hook("infer", "infer")
+
+    @cached_property
+    def rows(self) -> Hook | None:
+        """`row` is an expression, or else names a function."""
+        path = self.entry.row or ""
+        return self.hook("row", path) if re.fullmatch(r"[\w.]+:\w+", path) else None
 
     @cached_property
     def composite(self) -> Hook:

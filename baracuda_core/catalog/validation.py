@@ -16,12 +16,12 @@ from baracuda_core.catalog.expressions import Program
 from baracuda_core.catalog.op import BUILTINS, Op
 from baracuda_core.catalog.reading import read_entry, read_file
 from baracuda_core.ir import definitions
-from baracuda_core.ir.formula import CONSTANTS, ROW_FUNCTIONS, statements
+from baracuda_core.ir.formula import CONSTANTS, ROW_FUNCTIONS, ROW_LENGTH, statements
 from baracuda_core.ir.functions import lookup
 
 _PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
 _PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")
-_NOT_FUNCTIONS = {"cast", "promoted", *dtypes.BY_NAME, *definitions.BODIES, *ROW_FUNCTIONS}
+_NOT_FUNCTIONS = {"cast", "promoted", "invalid", *dtypes.BY_NAME, *definitions.BODIES, *ROW_FUNCTIONS}
 _STATICS = ("kind", "promoted", "narrow", "largest", "epsilon", "numbers")
 _FOR_FORMULAS = ("row", "result", "keeps_integers_if", "rounds_operands", "exponential")
 _ATTRIBUTES = {*dir(Spec), *dir(dtypes.DType), *dir(tuple), *dir(str)}
@@ -124,12 +124,15 @@ def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
             if function not in catalog.names() or not catalog.find(function).formula:
                 lookup(function)
     read = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+    if op.entry.row:  # a gradient may read the formula's variables
+        assignments = assignments + statements(str(op.formula))[0]
+        offered += ("position", "row_end", ROW_LENGTH)
     assigned = [
         n.id for target, _ in assignments for n in ast.walk(target) if isinstance(n, ast.Name)
     ]
     yield from _unknown(field, read, {*op.names, *CONSTANTS, *_STATICS, *offered, *assigned})
     if field == "formula":
-        yield from _unknown("saved", op.entry.saved, assigned)
+        yield from _unknown("saved", op.entry.saved, [*assigned, "divisor", "average"])
 
 
 def _problems(op: Op) -> Iterator[str]:

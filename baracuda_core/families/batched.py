@@ -10,8 +10,6 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.gemm.subscripts import Labels, read
-from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.loss.reduction import reduction_of
 
 _ADDED = -1  # a label that no equation has
 
@@ -19,32 +17,6 @@ _ADDED = -1  # a label that no equation has
 def _again(ops: Ops, op: Op, arguments: Mapping[str, Any], **changes: Any) -> Any:
     """All the results of the same op, with some arguments changed."""
     return ops.apply(op, [changes.get(name, value) for name, value in arguments.items()], True)
-
-
-def reduced_loss(ops: Ops, op: Op, arguments: dict[str, Any]) -> Any:
-    """Each sample's loss, then their sum or mean."""
-    reduction = reduction_of(arguments, "batchmean")
-    if reduction == "none" == arguments["reduction"]:
-        raise UnsupportedError("it is not reduced")
-    each = {"reduction": "none", "size_average": None, "reduce": None}
-    found = dict(zip(op.results, _again(ops, op, arguments, **each)))
-    losses, first, weight = found["output"], arguments[op.names[0]], arguments.get("weight")
-    wide = losses.dtype.wide
-    count: Any = first.shape[0] if reduction == "batchmean" and first.ndim else losses.size
-    if reduction == "mean" and "divisor" in found:
-        count = filled(ops, losses, count, wide, ())
-        if not (target := arguments["target"]).dtype.inexact:
-            ones = filled(ops, first, -1, wide, ()).broadcast_to(first.shape)
-            ignored = arguments["ignore_index"]
-            shares = ops.nll_loss(ones, target, weight, ignore_index=ignored, reduction="none")
-            count = ops.sum(shares)
-    elif reduction == "mean" and weight and op.traits.get("mean_by_weight"):
-        count = ops.sum(weight, dtype=wide)
-    if reduction != "none":
-        total = ops.sum(losses, dtype=wide)
-        loss = total if reduction == "sum" else total / count
-        found.update(output=loss, mean=loss, divisor=count, weight_sum=count)
-    return [found[name] for name in op.results] if len(op.results) > 1 else found["output"]
 
 
 def scaled_norm(ops: Ops, op: Op, input: Value, arguments: dict[str, Any]) -> list[Value]:

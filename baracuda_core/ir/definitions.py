@@ -29,6 +29,34 @@ BODIES = {
     "uniform_divide": ("a b", "divide_with(a, b, 1 / b) if single else a / b"),
     "exponential": ("x", "exp_approx(x) if narrow else exp(x)"),
     "normal_gate": ("x", "normal_cdf_approx(x) if narrow else normal_cdf(x)"),
+    # The order p of a norm is a number, or one of '0', '1', '2', 'inf' and '-inf'.
+    "norm_term": (
+        "x p",
+        """(cast(x != 0) if p == '0' else real(conj(x) * x) if p == '2'
+        else abs(x) if p in ('1', 'inf', '-inf') else pow(abs(x), real(p)))""",
+    ),
+    "norm_root": (
+        "total p",
+        """(sqrt(total) if p == '2' else total if p in ('0', '1', 'inf', '-inf')
+        else pow(total, 1 / real(p)))""",
+    ),
+    "norm": (
+        "x p",
+        """t = real(norm_term(x, p))
+norm_root(amax(t) if p == 'inf' else amin(t) if p == '-inf' else sum(t), p)""",
+    ),
+    # d norm / dx, where the norm is y. Of an extreme, that for each element that reaches it.
+    "norm_slope": (
+        "x y p",
+        """(cast(0) if p == '0' else sign(x) if p == '1' else (0 if y == 0 else x / y) if p == '2'
+        else (sign(x) if abs(x) == y else 0) if p in ('inf', '-inf')
+        else 0 if x == 0 or y == 0 else sign(x) * pow(abs(x) / y, real(p) - 1))""",
+    ),
+    "norm_backward": (
+        "x y p grad",
+        """ties = sum(real(cast(abs(x) == y))) if p in ('inf', '-inf') else 1
+grad / ties * norm_slope(x, y, p)""",
+    ),
     # (1 + tanh(u)) / 2 = sigmoid(2 * u), where u = sqrt(2 / pi) * (x + 0.044715 * x^3)
     "tanh_gate": ("x", "logistic(x * (1.5957691216057308 + 0.07135481627260025 * x * x))"),
 }

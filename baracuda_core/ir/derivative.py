@@ -8,7 +8,7 @@ from baracuda_core.base.dtypes import bool_
 from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.ir import nodes
 from baracuda_core.ir.formula import Reader, reduction
-from baracuda_core.ir.nodes import TRUE, Node
+from baracuda_core.ir.nodes import POSITION, TRUE, Node
 from baracuda_core.ir.reducers import REDUCERS
 
 # For y = f(a, b, c): the tangent of y that a tangent d of each argument makes. These functions are
@@ -97,6 +97,8 @@ _ALIKE = {
     "exp_approx": "exp",
     "fmin": "fmax",
     "normal_cdf_approx": "normal_cdf",
+    "SaturatingSumExp.peak": "SumExp.peak",
+    "SaturatingSumExp.total": "SumExp.total",
     "sigmoid_approx": "sigmoid",
     "uniform_pow": "pow",
 }
@@ -133,6 +135,8 @@ def _through(y: Node, k: int, share: _Share) -> _Share | None:
     if name == "where":
         test = y.args[0] if k == 1 else nodes.apply("not", bool_, y.args[0])
         return d, nodes.apply("and", bool_, mask, test)
+    if name == "pick":
+        return d, nodes.apply("and", bool_, mask, nodes.apply("eq", bool_, POSITION, y.args[1]))
     if name not in _TANGENTS and name not in _COTANGENTS:
         raise UnsupportedError(f"the function {name} has no derivative")
     if not (text := (_TANGENTS.get(name) or _COTANGENTS[name])[k]):
@@ -181,5 +185,6 @@ def gradients(
             found[y] = _masked(share)
         for k, x in enumerate(y.args):
             if x in moving and (passed := _through(y, k, share)):
-                shares[x, x in uniform and (y.op == "reduce" or y not in uniform)].append(passed)
+                each = y.op in ("reduce", "pick") or y not in uniform
+                shares[x, x in uniform and each].append(passed)
     return [found.get(source) for source in sources]

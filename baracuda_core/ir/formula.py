@@ -22,7 +22,7 @@ from baracuda_core.ir.reducers import REDUCERS, Reducer
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 ROW_LENGTH = "row_length"  # the operand that `mean` and `moments` divide by
 ROW_FUNCTIONS = {"sum": "Sum", "mean": "Sum", "amax": "Amax", "amin": "Amin"}
-ROW_FUNCTIONS |= {"moments": "Moments", "sum_exp": "SumExp"}
+ROW_FUNCTIONS |= {"moments": "Moments", "sum_exp": "SumExp", "saturating_sum_exp": "SaturatingSumExp"}
 Statics = tuple[tuple[str, Any], ...]
 
 # On static values, and the function that stands for it on nodes.
@@ -152,9 +152,10 @@ class Reader:
                 source, at = self._value(table, live), self._value(index, live)
                 if not isinstance(source, Node):
                     return source[at]
-                return nodes.node(
-                    "subscript", source.dtype, [source, promotion.typed(at, int64), live]
-                )
+                args = source, promotion.typed(at, int64), live
+                if self.scope.get("position") is nodes.POSITION:
+                    return nodes.node("pick", source.dtype, args, ast.unparse(index))
+                return nodes.node("subscript", source.dtype, args)
             case ast.Call(ast.Name(name), given, keywords):
                 named = {str(k.arg): self._value(k.value, live) for k in keywords}
                 return self._call(name, [self._value(x, live) for x in given], named, live)
@@ -162,7 +163,8 @@ class Reader:
 
     def _operate(self, op: ast.AST, *values: Any) -> Any:
         fold, name = _OPERATORS[type(op)]
-        if not name or not any(isinstance(value, Node | _Unknown) for value in values):
+        varies = any(isinstance(value, Node | _Unknown) for value in values)
+        if not name or not varies or str in map(type, values):
             return fold(*values)
         if name == "pow" and type(values[1]) is int and values[1] >= 0:
             name = "integer_pow"
@@ -190,6 +192,8 @@ class Reader:
             target = self.scope["promoted"] if name == "promoted" else name
             (value,) = given
             return promotion.typed(value, dtypes.BY_NAME.get(target, self.compute))
+        if name == "invalid":
+            return nodes.node("invalid", self.real, [live], *given)
         if name in ROW_FUNCTIONS:
             return self._reduce(name, *given)
         if name in definitions.BODIES:

@@ -7,6 +7,7 @@ object, which shares common subexpressions.
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
 
 from baracuda_core.base import dtypes
@@ -23,6 +24,12 @@ class Node:
     where      args[1] if args[0] else args[2]
     subscript  args[0][args[1]], of a table, where args[2] holds
     reduce     of args[0] along the row; `value` is the reducer's name and a field's number
+
+    These are lowered to operands and subscripts before a loop is made:
+
+    position   the coordinate along a row of one axis
+    pick       the operand args[0] at the position args[1], named `value`, where args[2] holds
+    invalid    NaN, and an error that says `value`, where args[0] holds
     """
 
     __slots__ = ("__weakref__", "args", "dtype", "op", "value")
@@ -62,6 +69,7 @@ def cast(x: Node, dtype: DType) -> Node:
 
 
 TRUE = constant(True, bool_)
+POSITION = node("position", dtypes.int64)
 
 
 def where(test: Node, a: Node, b: Node) -> Node:
@@ -129,7 +137,8 @@ def uniform(roots: Iterable[Node], is_uniform: Callable[[int], bool]) -> set[Nod
     """The nodes that are the same all along a row, given the operands that are."""
     found: set[Node] = set()
     for x in ordered(roots):
-        if is_uniform(x.value) if x.op == "operand" else x.op == "reduce" or found >= {*x.args}:
+        derived = x.op in ("reduce", "pick") or (found >= {*x.args} and x is not POSITION)
+        if is_uniform(x.value) if x.op == "operand" else derived:
             found.add(x)
     return found
 
@@ -157,6 +166,8 @@ def write(roots: Nodes) -> str:
         return ",".join(str(numbers[x]) for x in nodes)
 
     def value(x: Node) -> str:
+        if type(x.value) is str:
+            return quote(x.value)
         return "{}.{}".format(*x.value) if x.op == "reduce" else "" if x.args else repr(x.value)
 
     lines = (f"{x.op} {x.dtype.ctype} {listed(x.args)} {value(x)}" for x in numbers)
@@ -176,6 +187,8 @@ def read(text: str) -> Nodes:
         value: Any = None
         if op == "reduce":
             value = written.partition(".")[0], int(written.partition(".")[2])
+        elif op in ("pick", "invalid"):
+            value = unquote(written)
         elif op == "operand" or (op == "constant" and not dtype.inexact):
             value = written == "True" if written.isalpha() else int(written)
         elif op == "constant":

@@ -2,26 +2,29 @@ version: 1
 family: loss
 defaults:
   dtypes: [floats]
-  skus: [{backend: [numpy, kernel], planner: plan}]
 ops:
   nll_loss:
     signature: >
       input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
       ignore_index: int = -100, reduce: bool = None, reduction: str = 'mean'
     doc: Minus the log-probability (classes on axis 1) of each sample's class.
-    saved: [divisor]
-    module: loss.nll
-    gradient: gradient
-    kept_for: {input: [weight]}
-    saved_gradient: second_order.saved:class_divisor
-    composite: batched:reduced_loss
-    batch: &nll_loss_batch
-      when: size_average is None and reduce is None
-      axes: "input: n? _ *; target: n? *"
-      totals: {output: reduction, divisor: sum}
-      weights: divisor
-    autocast: float32
-    fuses: saved
+    formula: |
+      kept = target != ignore_index
+      share = 0.0 if not kept else cast(weight[target]) if weight is not None else (
+          1.0 if 0 <= target < row_end else nan)
+      -share * input[target] if kept else 0
+    row: loss.classes:rows
+    saved: [divisor, average]
+    <<: &classes
+      promotes: [input]
+      gradient: derived
+      batch:
+        when: size_average is None and reduce is None
+        axes: "input: n? _ *; target: n? *"
+        totals: {output: reduction, divisor: sum, average: reduction}
+        weights: divisor
+      autocast: float32
+      fuses: saved
     reference: references.loss.nll_loss
     opinfo: nn.functional.nll_loss
     samples:
@@ -29,35 +32,31 @@ ops:
       - t(4, 3, 5), index(3, 4, 5), ignore_index=1, reduction='none'
       - t(4, 3, 5), index(3, 4, 5), t(3).abs(), ignore_index=1, reduction='none'
 
-  nll_loss_backward:
-    signature: >
-      grad: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, shape: ints,
-      dtype: dtype
-    doc: The gradient of nll_loss.
-    fuses: recomputed
-    serves: [nll_loss]
-    module: loss.nll
-    <<: &backward
-      infer: infer_backward
-      skus: [{backend: [numpy, kernel], planner: plan_backward}]
-    gradient: second_order.adjoints:picked_class
-    batch: {axes: "shape: n? _ *; target grad: n? *", broadcasts: grad}
-
   cross_entropy:
     signature: >
       input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
       ignore_index: int = -100, reduce: bool = None, reduction: str = 'mean',
       label_smoothing: float = 0.0
     doc: The cross-entropy of logits (classes on axis 1) against class indices or probabilities.
-    saved: [statistics, divisor]
-    module: loss.cross_entropy
-    gradient: gradient
-    constants: [statistics]
-    saved_gradient: second_order.saved:class_divisor
-    composite: batched:reduced_loss
-    batch: *nll_loss_batch
-    autocast: float32
-    fuses: saved
+    # The loss is the sum over classes of (own at the target + q) * (log(total) + peak - input).
+    formula: |
+      soft = ignore_index is None
+      kept = soft or target != ignore_index
+      s = 0 if label_smoothing is None else label_smoothing
+      w = 1 if weight is None else cast(weight)
+      share = 1.0 if soft else 0.0 if not kept else cast(weight[target]) if weight is not None else (
+          1.0 if 0 <= target < row_end else nan)
+      own = (1 - s) * share
+      q = w * ((1 - s) * cast(target) + s / row_length if soft else s / row_length)
+      peak, total = sum_exp(input)
+      mass = sum(q) if soft else own if label_smoothing is None else own + (s if weight is None else sum(q))
+      hit = 0 if soft else own * (peak - input[target]) if kept else 0
+      spread = sum(q * (peak - input)) if soft or label_smoothing is not None else None
+      mass * log(total) + (hit if spread is None else hit + spread) if kept else 0
+    row: loss.classes:cross_entropy
+    saved: [peak, total, mass, divisor, average]
+    constants: [peak]
+    <<: *classes
     reference: references.loss.cross_entropy
     opinfo: nn.functional.cross_entropy
     samples:
@@ -69,21 +68,6 @@ ops:
       - t(2, 33001), index(33001, 2)
       - t(4, 7), torch.full((4,), -100), reduction='sum'
       - t(0, 7), index(7, 0), reduction='sum'
-
-  cross_entropy_backward:
-    signature: >
-      grad: Tensor, statistics: Tensor, input: Tensor, target: Tensor, weight: Tensor | None,
-      ignore_index: int, label_smoothing: float, of: str
-    doc: The gradient of cross_entropy for the argument that `of` names.
-    fuses: recomputed
-    serves: [cross_entropy]
-    dtype_from: input
-    module: loss.cross_entropy
-    <<: *backward
-    composite: second_order.rows:cross_entropy
-    gradient: composite
-    constants: [statistics]
-    batch: {axes: "input: n? _ *; target grad: n? *; statistics: _ n? *", broadcasts: grad, totals: sum}
 
   linear_cross_entropy:
     signature: >
@@ -100,6 +84,7 @@ ops:
     departures: ["It always works in chunks, and takes `chunk_size` in place of `options`."]
     saved: [divisor, input_slope, weight_slope, bias_slope]
     module: loss.linear
+    skus: &planned [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
     batch:
       axes: "input: n? _; target: n? *"
@@ -130,7 +115,9 @@ ops:
     dtype_from: input
     outputs: [grad_input, grad_linear_weight, grad_linear_bias, grad_target, grad_weight]
     module: loss.linear
-    <<: *backward
+    <<: &backward
+      infer: infer_backward
+      skus: [{backend: [numpy, kernel], planner: plan_backward}]
     batch: {axes: "input: n? _; target grad: n? *", broadcasts: grad, totals: sum}
 
   multi_margin_loss:
@@ -138,12 +125,15 @@ ops:
       input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor = None,
       size_average: bool = None, reduce: bool = None, reduction: str = 'mean'
     doc: The mean over classes of max(0, margin - input[target] + input[other])^p.
-    saved: [slopes]
-    module: loss.margin
-    infer: infer_multi
-    skus: [{backend: [numpy, kernel], planner: plan_multi}]
-    gradient: gradient
-    composite: batched:reduced_loss
+    formula: |
+      z = margin - input[target] + input
+      known = 0 <= target < row_end
+      counts = (z > 0 and position != target) or not known
+      mean((z * z if p == 2 else z) if counts else 0) * (1 if weight is None else cast(weight[target]))
+    row: loss.margin:multi
+    promotes: [input]
+    gradient: derived
+    fuses: saved
     batch:
       when: size_average is None and reduce is None
       axes: "input: n? _; target: n?"
@@ -162,13 +152,8 @@ ops:
     doc: >
       The sum of max(0, 1 - input[label] + input[other]) over each sample's labels, which end at the
       first -1, and its other classes; divided by the number of classes.
-    saved: [slopes]
-    module: loss.margin
-    infer: infer_multilabel
-    skus: [{backend: [numpy, kernel], planner: plan_multilabel}]
-    gradient: gradient
-    composite: batched:reduced_loss
-    constants: [slopes]
+    composite: loss.margin:multilabel
+    gradient: composite
     batch:
       when: size_average is None and reduce is None
       axes: "input target: n? _"
@@ -177,6 +162,18 @@ ops:
     reference: torch.nn.functional.multilabel_margin_loss
     skips: *no_samples
     samples: ["t(5, 150), index(20, 5, 150) - 1", "t(3, 4), index(4, 3, 4), reduction='none'"]
+
+  multilabel_margins:
+    signature: "input: Tensor, target: Tensor"
+    doc: Each sample's multilabel_margin_loss, unrounded. It saves the loss's derivatives.
+    serves: [multilabel_margin_loss]
+    saved: [slopes]
+    module: loss.margin
+    infer: infer_multilabel
+    skus: [{backend: [numpy, kernel], planner: plan_multilabel}]
+    gradient: multilabel_gradient
+    constants: [slopes]
+    batch: "input target: n? _"
 
   ctc_loss:
     signature: >
@@ -190,6 +187,7 @@ ops:
     departures: ["Tensors of lengths lie on the device of `log_probs`."]
     saved: [losses, paths, labels, lengths]
     module: loss.ctc
+    skus: *planned
     gradient: gradient
     batch:
       when: type(input_lengths) is not tuple is not type(target_lengths)

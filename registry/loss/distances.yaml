@@ -7,12 +7,17 @@ ops:
     signature: "x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08"
     doc: The cosine of the angle between vectors along an axis. Their lengths are clamped at eps.
     dtypes: [floats]
+    formula: |
+      aa = sum(x1 * x1); ab = sum(x1 * x2); bb = sum(x2 * x2)
+      la = sqrt(aa); lb = sqrt(bb); na = maximum(la, eps); nb = maximum(lb, eps)
+      cosine = ab / na / nb
+      cosine
+    row: loss.cosine:similarity
     saved: [aa, ab, bb]
-    module: loss.cosine
-    infer: infer_similarity
-    skus: [{backend: [numpy, kernel], planner: plan_similarity}]
-    gradient: similarity_gradient
-    saved_gradient: second_order.saved:inner_products
+    gradient:  # it passes through the clamps, as PyTorch's does
+      x1: grad / na / nb * x2 - (grad * cosine / na / la if la else 0) * x1
+      x2: grad / na / nb * x1 - (grad * cosine / nb / lb if lb else 0) * x2
+    fuses: saved
     batch: {along: dim, broadcasts: true}
     autocast: {cuda: float32}
     reference: torch.nn.functional.cosine_similarity
@@ -24,15 +29,17 @@ ops:
       reduce: bool = None, reduction: str = 'mean'
     doc: 1 - cos where the target is 1, and max(0, cos - margin) where it is -1.
     dtypes: [bool, ints, floats]
-    traits: {promotes: [input1, input2]}
+    promotes: [input1, input2]
+    result: float
+    formula: |
+      aa = sum(input1 * input1); ab = sum(input1 * input2); bb = sum(input2 * input2)
+      cosine = ab * rsqrt(aa + 1e-12) * rsqrt(bb + 1e-12)
+      1 - cosine if target == 1 else 0 if target != -1 or cosine < margin else cosine - margin
+    row: loss.cosine:embedding
     saved: [aa, ab, bb]
-    module: loss.cosine
-    infer: infer_loss
-    skus: [{backend: [numpy, kernel], planner: plan_loss}]
-    gradient: loss_gradient
+    gradient: derived
     constants: [target]
-    composite: batched:reduced_loss
-    saved_gradient: second_order.saved:inner_products
+    fuses: saved
     batch:
       when: size_average is None and reduce is None
       axes: "input1 input2: n? _; target: n?"
@@ -53,6 +60,7 @@ ops:
     dtypes: [ints, floats, complex]
     composite: loss.margin:triplet
     gradient: composite
+    fuses: saved
     autocast: float32
     reference: torch.nn.functional.triplet_margin_loss
     skips: [{when: dtype == torch.uint8, reason: the reference's differences wrap}]

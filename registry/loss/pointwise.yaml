@@ -1,26 +1,16 @@
-# Traits, besides the formulas `let`, `loss` and `slopes`:
-#   same_shape, same_rank, within   operands that must match the first, or broadcast to its shape
-#   positive, non_negative          conditions on numbers
-#   invalid                         data that is an error: `when`, and what to `say`
-#   mean_by_weight                  a mean divides by the sum of the weights
-#   averages_last                   a sample's loss is the mean over the last axis
-#   per_sample                      an operand that may lack the last axis
-#   reductions                      more values of `reduction`
 version: 1
 family: loss
 defaults:
   dtypes: [floats]
   dtype_from: promoted
-  module: loss.pointwise
-  skus: [{backend: [numpy, kernel], planner: plan}]
+  row: loss.pointwise:rows
+  result: [float, real]
   fuses: saved
-  gradient: gradient
   batch:
     when: size_average is None and reduce is None
     axes: "..."
     broadcasts: true
     totals: {output: reduction}
-  composite: batched:reduced_loss
   autocast: float32
 ops:
   mse_loss:
@@ -28,33 +18,25 @@ ops:
       signature: >
         input: Tensor, target: Tensor, size_average: bool = None, reduce: bool = None,
         reduction: str = 'mean', weight: Tensor = None
-      saved: [weight_sum, mean]
+      saved: [divisor, average]
+      traits: {mean_by_weight: true}
+      checks: &weight_shape
+        not weight or weight.shape == input.shape: "'weight' has shape {weight.shape}, not {input.shape}"
+      gradient: derived
       samples:
         - t(7, 149), t(7, 149)
         - t(5, 8), t(5, 8), weight=t(5, 8).abs()
         - t(8), t(5, 8), weight=t(8).abs()
         - t(5, 8), t(5, 8), reduction='none', weight=t(5, 8).abs()
     doc: (input - target)^2.
-    traits:
-      let: d = input - target
-      loss: d * d
-      slopes: {input: 2 * d, target: -2 * d}
-      same_shape: [weight]
-      mean_by_weight: true
-    saved_gradient: second_order.saved:weighted_mean
+    formula: share = 1 if weight is None else weight; d = input - target; share * (d * d)
     reference: torch.nn.functional.mse_loss
 
   l1_loss:
     <<: *weighted
     doc: abs(input - target).
     dtypes: [floats, complex]
-    traits:
-      let: d = input - target
-      loss: abs(d)
-      slopes: {input: sign(d), target: -sign(d)}
-      same_shape: [weight]
-      mean_by_weight: true
-    saved_gradient: second_order.saved:weighted_mean
+    formula: share = 1 if weight is None else real(weight); share * abs(input - target)
     reference: torch.nn.functional.l1_loss
 
   smooth_l1_loss:
@@ -62,11 +44,11 @@ ops:
       input: Tensor, target: Tensor, size_average: bool = None, reduce: bool = None,
       reduction: str = 'mean', beta: float = 1.0
     doc: With d = input - target, d^2 / (2 * beta) where |d| < beta, and |d| - beta / 2 elsewhere.
-    traits:
-      let: d = input - target; slope = sign(d) if abs(d) >= beta else d * (1 / beta)
-      loss: abs(d) - 0.5 * beta if abs(d) >= beta else 0.5 * d * slope
-      slopes: {input: slope, target: -slope}
-      non_negative: [beta]
+    checks: {beta >= 0: "'beta' must not be negative"}
+    formula: |
+      d = input - target; slope = sign(d) if abs(d) >= beta else d * (1 / beta)
+      abs(d) - 0.5 * beta if abs(d) >= beta else 0.5 * d * slope
+    gradient: {input: grad * slope, target: -grad * slope}
     reference: torch.nn.functional.smooth_l1_loss
     samples: ["t(7, 149), t(7, 149), beta=0.5"]
 
@@ -75,12 +57,12 @@ ops:
       input: Tensor, target: Tensor, reduction: str = 'mean', delta: float = 1.0,
       weight: Tensor = None
     doc: With d = input - target, d^2 / 2 where |d| < delta, and delta * (|d| - delta / 2) elsewhere.
-    traits:
-      let: d = input - target; slope = minimum(maximum(d, -delta), delta)
-      loss: slope * (d - 0.5 * slope)
-      slopes: {input: slope, target: -slope}
-      same_shape: [weight]
-      positive: [delta]
+    checks: {<<: *weight_shape, delta > 0: "'delta' must be positive"}
+    formula: |
+      d = input - target; slope = minimum(maximum(d, -delta), delta)
+      w = 1 if weight is None else weight; loss = slope * (d - 0.5 * slope)
+      w * loss
+    gradient: {input: grad * w * slope, target: -grad * w * slope, weight: grad * loss}
     reference: torch.nn.functional.huber_loss
     samples: ["t(7, 149), t(7, 149), delta=0.5", "t(5, 8), t(5, 8), weight=t(5, 8).abs()"]
 
@@ -89,16 +71,18 @@ ops:
       input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
       reduce: bool = None, reduction: str = 'mean'
     doc: The cross-entropy of probabilities in [0, 1]. Logarithms are clamped at -100.
-    traits:
-      promotes: [input]
-      let: yes = log(input); no = log1p(-input)
-      loss: (target - 1) * maximum(no, -100.0) - target * maximum(yes, -100.0)
-      slopes: {input: "(input - target) / maximum((1 - input) * input, 1e-12)", target: no - yes}
-      same_shape: [target]
-      within: [weight]
-      invalid:
-        when: not (0 <= input <= 1 and 0 <= target <= 1)
-        say: "'input' and 'target' must lie in [0, 1]"
+    promotes: [input]
+    traits: {within: [weight]}
+    checks: &target_shape
+      target.shape == input.shape: "'target' has shape {target.shape}, not {input.shape}"
+    formula: |
+      t = cast(target); w = 1 if weight is None else cast(weight); yes = log(input); no = log1p(-input)
+      loss = (t - 1) * maximum(no, -100.0) - t * maximum(yes, -100.0)
+      w * loss if 0 <= input <= 1 and 0 <= t <= 1 else invalid("'input' and 'target' must lie in [0, 1]")
+    gradient:
+      input: grad * w * ((input - t) / maximum((1 - input) * input, 1e-12))
+      target: grad * w * (no - yes)
+      weight: grad * loss
     reference: references.loss.binary_cross_entropy
     opinfo: nn.functional.binary_cross_entropy
     samples:
@@ -110,16 +94,18 @@ ops:
       input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
       reduce: bool = None, reduction: str = 'mean', pos_weight: Tensor = None
     doc: The cross-entropy of sigmoid(input). `pos_weight` scales the positive class's term.
-    traits:
-      promotes: [input, target]
-      let: k = 1 if pos_weight is None else pos_weight; up = softplus(input); down = softplus(-input)
-      loss: (1 - target) * up + k * target * down
-      slopes:
-        input: (1 + (k - 1) * target) * sigmoid(input) - k * target
-        target: k * down - up
-        pos_weight: target * down
-      same_shape: [target]
-      within: [weight, pos_weight]
+    promotes: [input, target]
+    traits: {within: [weight, pos_weight]}
+    checks: *target_shape
+    formula: |
+      w = 1 if weight is None else cast(weight); k = 1 if pos_weight is None else cast(pos_weight)
+      up = softplus(input); down = softplus(-input); loss = (1 - target) * up + k * target * down
+      w * loss
+    gradient:
+      input: grad * w * ((1 + (k - 1) * target) * sigmoid(input) - k * target)
+      target: grad * w * (k * down - up)
+      weight: grad * loss
+      pos_weight: grad * w * target * down
     reference: references.loss.binary_cross_entropy_with_logits
     opinfo: nn.functional.binary_cross_entropy_with_logits
     samples:
@@ -131,10 +117,15 @@ ops:
       input: Tensor, target: Tensor, weight: Tensor = None, size_average: bool = None,
       reduce: bool = None, reduction: str = 'mean'
     doc: The cross-entropy of sigmoid(input), averaged over each sample's classes (the last axis).
-    traits:
-      loss: (1 - target) * softplus(input) + target * softplus(-input)
-      slopes: {input: sigmoid(input) - target, target: -input}
-      averages_last: true
+    traits: {averages_last: true}
+    formula: |
+      w = 1 if weight is None else weight
+      loss = (1 - target) * softplus(input) + target * softplus(-input)
+      mean(w * loss)
+    gradient:
+      input: grad / row_length * w * (sigmoid(input) - target)
+      target: -grad / row_length * w * input
+      weight: grad / row_length * loss
     batch:
       when: size_average is None and reduce is None
       axes: "... _?"
@@ -153,13 +144,13 @@ ops:
     doc: >
       target * (log(target) - input), for log-probabilities `input`. The reduction 'batchmean'
       divides the sum by the first axis, and gives the Kullback-Leibler divergence.
-    traits:
-      let: q = exp(target) if log_target else target
-      loss: q * (target - input) if log_target else xlogy(q, q) - q * input
-      slopes:
-        input: -q
-        target: q * (target - input + 1) if log_target else log(q) + q / q - input
-      reductions: [batchmean]
+    traits: {reductions: [batchmean]}
+    formula: |
+      q = exp(target) if log_target else target
+      q * (target - input) if log_target else xlogy(q, q) - q * input
+    gradient:
+      input: -grad * q
+      target: grad * (q * (target - input + 1) if log_target else log(q) + q / q - input)
     batch:
       - when: "size_average is None and reduce is None and reduction != 'batchmean'"
         axes: "..."
@@ -181,16 +172,14 @@ ops:
       rate - target * log(rate), where the rate is exp(input) or input. `full` adds Stirling's
       approximation of log(target!).
     dtypes: [ints, floats]
-    traits:
-      let: |
-        log_rate = input if log_input else log(input + eps)
-        stirling = target * log(target) - target + 0.5 * log(2 * pi * target)
-      loss: >
-        (exp(input) if log_input else input) - target * log_rate +
-        (stirling if full and target > 1 else 0)
-      slopes:
-        input: exp(input) - target if log_input else 1 - target / (input + eps)
-        target: (log(target) + 0.5 / target if full and target > 1 else 0) - log_rate
+    formula: |
+      log_rate = input if log_input else log(input + eps)
+      stirling = target * log(target) - target + 0.5 * log(2 * pi * target)
+      loss = (exp(input) if log_input else input) - target * log_rate
+      loss + (stirling if full and target > 1 else 0)
+    gradient:
+      input: grad * (exp(input) - target if log_input else 1 - target / (input + eps))
+      target: grad * ((log(target) + 0.5 / target if full and target > 1 else 0) - log_rate)
     reference: torch.nn.functional.poisson_nll_loss
     samples: ["t(7, 149, domain=(0, 3)), t(7, 149, domain=(1, 9)), full=True"]
 
@@ -201,13 +190,11 @@ ops:
     doc: >
       (log(v) + (input - target)^2 / v) / 2, with v = max(var, eps). `var` may lack the last axis.
       `full` adds log(2 * pi) / 2.
-    traits:
-      let: d = input - target; v = maximum(var, eps); z = d / v
-      loss: 0.5 * (log(2 * pi * v if full else v) + d * z)
-      slopes: {input: z, target: -z, var: 0.5 * (1 / v - z * z)}
-      per_sample: var
-      within: [var]
-      invalid: {when: var < 0, say: "'var' must not be negative"}
+    traits: {per_sample: var, within: [var]}
+    formula: |
+      d = input - target; v = maximum(var, eps); z = d / v
+      invalid("'var' must not be negative") if var < 0 else 0.5 * (log(2 * pi * v if full else v) + d * z)
+    gradient: {input: grad * z, target: -grad * z, var: grad * 0.5 * (1 / v - z * z)}
     batch: {when: input.shape == target.shape, totals: {output: reduction}}
     autocast: {cuda: float32}
     reference: torch.nn.functional.gaussian_nll_loss
@@ -221,10 +208,9 @@ ops:
       input: Tensor, target: Tensor, margin: float = 1.0, size_average: bool = None,
       reduce: bool = None, reduction: str = 'mean'
     doc: input where the target is 1, and max(0, margin - input) where it is -1.
-    traits:
-      promotes: [input]
-      loss: (input if target != -1 else 0) + (maximum(margin - input, 0.0) if target != 1 else 0)
-      slopes: {input: cast(target != -1) - cast(target != 1 and input <= margin)}
+    promotes: [input]
+    formula: (input if target != -1 else 0) + (maximum(margin - input, 0.0) if target != 1 else 0)
+    gradient: {input: grad * (cast(target != -1) - cast(target != 1 and input <= margin))}
     constants: [target]
     reference: torch.nn.functional.hinge_embedding_loss
     samples: ["t(7, 149), t(7, 149).sign(), 0.5"]
@@ -236,11 +222,11 @@ ops:
     doc: max(0, margin - target * (input1 - input2)).
     departures: ["Integers are converted to float32 first, so their differences do not wrap."]
     dtypes: [ints, floats]
-    traits:
-      let: d = input1 - input2; z = margin - target * d; active = cast(z >= 0)
-      loss: maximum(z, 0.0)
-      slopes: {input1: -active * target, input2: active * target, target: -active * d}
-      same_rank: [input2, target]
+    checks:
+      input2.ndim == input1.ndim: "'input2' needs as many axes as 'input1'"
+      target.ndim == input1.ndim: "'target' needs as many axes as 'input1'"
+    formula: d = input1 - input2; z = margin - target * d; active = cast(z >= 0); maximum(z, 0.0)
+    gradient: {input1: -grad * active * target, input2: grad * active * target, target: -grad * active * d}
     reference: torch.nn.functional.margin_ranking_loss
     skips: [{when: dtype == torch.uint8, reason: the reference's differences wrap}]
     samples: ["t(7, 149), t(7, 149), t(7, 149).sign(), 0.5"]

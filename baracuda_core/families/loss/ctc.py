@@ -14,7 +14,8 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.constants import constant_vector
 from baracuda_core.families.loss import ctc_host
-from baracuda_core.families.loss.classes import check_indices
+from baracuda_core.families import checks
+from baracuda_core.families.loss.classes import CLASS_DTYPES
 from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
 
 _SOURCE = "loss/ctc.cu"
@@ -41,14 +42,14 @@ def infer(log_probs: Spec, targets: Spec, blank: int, arguments: dict[str, Any])
     batch, classes = log_probs.shape[1] if log_probs.ndim == 3 else 1, log_probs.shape[-1]
     if not 0 <= blank < classes:
         raise OutOfRangeError(f"'blank' is {blank}; it must lie in [0, {classes - 1}]")
-    check_indices(targets, "targets")
+    checks.dtype(*CLASS_DTYPES, targets=targets)
     if targets.ndim != 1 and targets.shape[:-1] != (batch,):
         raise ArgumentValueError(
             f"'targets' has shape {targets.shape}; it must be ({batch}, S), or all in one row"
         )
     for name in _LENGTHS:
         if isinstance(lengths := arguments[name], Spec):
-            check_indices(lengths, name)
+            checks.dtype(*CLASS_DTYPES, **{name: lengths})
         count = lengths.size if isinstance(lengths, Spec) else len(lengths)
         require(count == batch, f"'{name}' needs one length for each sample")
     loss = loss_spec(reduction_of(arguments), log_probs.shape[1:-1], log_probs.dtype)

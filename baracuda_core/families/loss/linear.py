@@ -10,18 +10,20 @@ float16 is the exception: its slopes would underflow before a loss scale could l
 from math import prod
 from typing import Any
 
+from baracuda_core import catalog
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.loss import class_weights, classes, cross_entropy
-from baracuda_core.families.loss.classes import OWN_WEIGHT, Targets
+from baracuda_core.families import checks
+from baracuda_core.families.indexing.constants import filled
+from baracuda_core.families.loss import classes
 from baracuda_core.families.loss.product_sum import TILE_ROWS, ProductSum
-from baracuda_core.families.loss.reduction import loss_spec, reduction_of
-from baracuda_core.ir.operands import Position
+from baracuda_core.families.map import entry
+from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
@@ -30,6 +32,8 @@ _LEAST_BYTES, _MOST_BYTES = 384 << 20, 1024 << 20  # of logits. Few chunks keep 
 _LINEAR = ("input", "linear_weight", "linear_bias")
 _DIFFERENTIABLE = (*_LINEAR, "target", "weight")
 _OPTIONS = ("ignore_index", "label_smoothing", "chunk_size")
+_SHARE = """(1.0 if soft else 0.0 if t == ignored else w[t] if w is not None
+    else 1.0 if 0 <= t < end else nan)"""  # a sample's, of a mean's divisor
 
 
 def _logits_shape(arguments: dict[str, Any]) -> Shape:
@@ -47,25 +51,22 @@ def infer(
     target: Spec,
     arguments: dict[str, Any],
 ) -> list[Spec | None]:
-    require(input.ndim in (1, 2), "'input' must have the shape (tokens, features) or (features,)")
-    shape, size = linear_weight.shape, arguments["chunk_size"]
+    checks.axes("tokens, features", "features", input=input)
+    shape, reduction = linear_weight.shape, arguments["reduction"]
     if len(shape) < 2 or shape[-1] != input.shape[-1] or (len(shape) > 2 and input.ndim == 1):
         raise ArgumentValueError(
             f"'linear_weight' has shape {shape}, not (classes, {input.shape[-1]})"
         )
-    if linear_bias and linear_bias.shape != shape[:-1]:
-        raise ArgumentValueError(f"'linear_bias' has shape {linear_bias.shape}, not {shape[:-1]}")
-    for name in _LINEAR:
-        if (spec := arguments[name]) and spec.dtype is not input.dtype:
-            raise ArgumentTypeError(f"'{name}' is {spec.dtype}; convert it to {input.dtype}")
-    require(size is None or size > 0, "'chunk_size' must be positive")
-    options = arguments["weight"], _ignored(arguments), arguments["label_smoothing"]
-    samples = cross_entropy.check(_logits_shape(arguments), target, *options)
-    reduction = reduction_of(arguments)
+    checks.shape(shape[:-1], linear_bias=linear_bias)
+    checks.dtype(input.dtype, linear_weight=linear_weight, linear_bias=linear_bias)
+    checks.positive(chunk_size=arguments["chunk_size"])
+    options = arguments["weight"], _ignored(arguments), arguments["label_smoothing"], arguments
+    samples = classes.cross_entropy(Spec(_logits_shape(arguments)), target, *options).reduced or ()
+    dtype = input.dtype.wide if arguments["widen"] else input.dtype
     early = reduction != "none" and input.dtype is not dtypes.float16 and not target.dtype.inexact
     return [
-        loss_spec(reduction, samples, input.dtype.wide if arguments["widen"] else input.dtype),
-        classes.divisor_spec(reduction, input.dtype),
+        Spec(samples if reduction == "none" else (), dtype),
+        Spec((), dtype.wide) if reduction == "mean" else None,
         *_gradient_specs(arguments, _LINEAR if early else ())[: len(_LINEAR)],
     ]
 
@@ -81,14 +82,12 @@ def _gradient_specs(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[
     return [*map(specs.get, _DIFFERENTIABLE)]
 
 
-def _targets(arguments: dict[str, Any]) -> Targets:
-    """With a token axis, even where the input has none."""
+def _by_token(arguments: dict[str, Any]) -> tuple[Shape, Shape, Ref]:
+    """The shapes of the logits and of the losses, and the target, all with a token axis."""
     target, shape = arguments["target"], _logits_shape(arguments)
     if arguments["input"].ndim == 1:
         target, shape = target.reshape(1, *(shape if target.dtype.inexact else ())), (1, *shape)
-    return Targets(
-        shape, target, arguments["weight"], _ignored(arguments), arguments["label_smoothing"]
-    )
+    return shape, geometry.replaced(shape, 1, 1), target
 
 
 def _chunk_size(tokens: int, row_bytes: int, dw: Ref | None) -> int:
@@ -110,34 +109,37 @@ def _sweep(
     p: Builder, arguments: dict[str, Any], losses: Ref, grad: Ref | None, gradients: list[Any]
 ) -> None:
     """Writes each sample's loss and, from `grad`, the `gradients` that are not None."""
-    targets, (x, w, b) = _targets(arguments), map(arguments.get, _LINEAR)
+    (shape, _, target), (x, w, b) = _by_token(arguments), map(arguments.get, _LINEAR)
     dx, dw, db, dt, dc = gradients
     assert x and w
-    tokens, width, features = targets.shape[0], prod(targets.shape[1:]), x.shape[-1]
+    tokens, width, features = shape[0], prod(shape[1:]), x.shape[-1]
     if not tokens * width:
         for ref in filter(None, (losses, *gradients)):
             p.clear(ref)
         return
     x, dx = (ref and ref.reshape(tokens, features) for ref in (x, dx))
     w, dw = (ref and ref.reshape(width, features) for ref in (w, dw))
-    b, dt = b and b.reshape(width), dt and dt.reshape(*targets.shape)
+    b, dt = b and b.reshape(width), dt and dt.reshape(*shape)
     size = min(arguments["chunk_size"] or _chunk_size(tokens, width * x.dtype.itemsize, dw), tokens)
     starts = range(0, tokens, size)
     bias_sums, class_sums = (
         ref and p.empty((len(starts), ref.size), losses.dtype) for ref in (db, dc)
     )
     weight_sum = dw and ProductSum(p, dw, len(starts))
+    op = catalog.find("cross_entropy")
     kept, room = p.workspace_top, p.empty((size, width), x.dtype)
 
     for k, start in enumerate(starts):
         top, count = p.workspace_top, min(size, tokens - start)
-        rows, target, own_losses, own_grad, own_dt = (
-            _rows(ref, start, count) for ref in (x, targets.target, losses, grad, dt)
+        rows, own_target, own_losses, own_grad, own_dt = (
+            _rows(ref, start, count) for ref in (x, target, losses, grad, dt)
         )
         logits = p.ops.linear(rows, w, b, out=room.narrow(0, 0, count))
-        chunk = targets._replace(shape=(count, *targets.shape[1:]), target=target)
-        own_dc = class_sums and class_sums.select(0, k)
-        _chunk_losses(p, logits.reshape(*chunk.shape), chunk, own_losses, own_grad, own_dt, own_dc)
+        scores = logits.reshape(count, *shape[1:])
+        given = scores, own_target, arguments["weight"], None, _ignored(arguments), None, "none"
+        named = dict(zip(op.names, (*given, arguments["label_smoothing"])))
+        wanted = {"input": scores, "target": own_dt, "weight": class_sums and class_sums.select(0, k)}
+        entry.plan_with_gradients(p, op, named, own_losses, own_grad, wanted if grad else {})
         if dx:
             p.ops.matmul(logits, w, out=_rows(dx, start, count))
         if weight_sum:
@@ -152,38 +154,27 @@ def _sweep(
         reduce(p, SUM, "x", [0], [total], x=sums)
 
 
-def _chunk_losses(
-    p: Builder,
-    logits: Ref,
-    targets: Targets,
-    losses: Ref,
-    grad: Ref | None,
-    dt: Ref | None,
-    dc: Ref | None,
-) -> None:
-    """Given `grad`, it leaves the logits' gradient in their place."""
-    statistics = p.empty((len(cross_entropy.STATISTICS), *targets.samples), losses.dtype)
-    if cross_entropy.fits_rows(p, logits, targets) and not dc:
-        cross_entropy.losses_by_rows(p, logits, targets, losses, statistics, grad)
-        return
-    cross_entropy.losses_in_passes(p, logits, targets, losses, statistics)
-    for name, output in (("target", dt), ("weight", dc), ("input", logits)):
-        if grad and output:
-            cross_entropy.write_gradient(p, name, output, grad, logits, targets, statistics)
-
-
-def plan(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> None:
-    (output, divisor, *slopes), targets = outputs, _targets(arguments)
-    wide, reduction = output.dtype.wide, reduction_of(arguments)
-    losses, share = p.empty(targets.samples, wide), p.empty((), wide) if slopes[0] else None
-    if share and reduction == "mean":
-        values, axes = targets.by_sample(p, wide), range(losses.ndim)
-        values["each"] = Position(losses.shape)
-        reduce(p, SUM, f"{OWN_WEIGHT}own", axes, share, "1 / total", wide, **values)
-    elif share:
-        elementwise(p, "1.0", share)
-    _sweep(p, arguments, losses, share, [*slopes, None, None])
-    targets.reduce(p, "loss", reduction, output, divisor, loss=losses)
+def plan(p: Builder, reduction: str, arguments: dict[str, Any], outputs: list[Any]) -> None:
+    (output, divisor, *slopes), (shape, samples, target) = outputs, _by_token(arguments)
+    wide, axes, weight = output.dtype.wide, range(len(shape)), arguments["weight"]
+    losses, grad = p.empty(samples, wide), p.empty((), wide) if slopes[0] else None
+    if reduction == "mean":
+        divisor, soft = divisor or p.empty((), wide), target.dtype.inexact
+        values: dict[str, Any] = {
+            "t": None if soft else Exact(target.reshape(*samples)),
+            "w": weight and Table(weight.reshape(shape[1]), 0, p.bad_index("target"), wide),
+            "ignored": Exact(_ignored(arguments)),
+            "end": Exact(shape[1]),
+        }
+        finish = "total, 1 / total"
+        reduce(p, SUM, _SHARE, axes, [divisor, grad], finish, wide, x=losses, soft=soft, **values)
+    elif grad:
+        elementwise(p, "1.0", grad)
+    _sweep(p, arguments, losses, grad, [*slopes, None, None])
+    if reduction == "none":
+        p.copy(output.reshape(*samples), losses)
+    else:
+        reduce(p, SUM, "x", axes, output, "total / n", wide, x=losses, n=divisor or 1)
 
 
 def gradient(
@@ -199,15 +190,20 @@ def gradient(
     slopes = zip(_LINEAR, (input_slope, weight_slope, bias_slope))
     found = {n: ops.map("g * s", s.dtype, g=grad, s=s) for n, s in slopes if s and n in needs}
     if wanted := tuple(name for name in _DIFFERENTIABLE if name in needs and name not in found):
-        grad = classes.sample_gradient(ops, grad, divisor, _logits_shape(arguments))
+        if divisor:
+            grad = ops.map("grad / n", divisor.dtype, grad=grad, n=divisor)
         given = [arguments[name] for name in (*_DIFFERENTIABLE, *_OPTIONS)]
         made = ops.linear_cross_entropy_backward(grad, *given, wanted)
         found.update(zip(wanted, made if len(wanted) > 1 else [made]))
-    if "weight" in needs:
-        weight, target = arguments["weight"], arguments["target"]
-        found["weight"] = class_weights.gradient(
-            ops, found["weight"], weight, target, _ignored(arguments), divisor
-        )
+    weight, target = arguments["weight"], arguments["target"]
+    if "weight" in needs and divisor and not target.dtype.inexact:
+        # The loss is linear in the weights but for its divisor, which is the sum of w[target].
+        share = -ops.sum(found["weight"] * weight.to(divisor.dtype)) / divisor
+        formula, ignored = "cast(-1) if t == ignored else t", _ignored(arguments)
+        keys = ops.map(formula, dtypes.int64, t=target.to(dtypes.int64), ignored=ignored)
+        zeros, shares = filled(ops, share, 0, shape=(weight.size,)), share.broadcast_to((keys.size,))
+        sums = ops.put_rows(zeros, keys.reshape(keys.size), shares, True, reported=True)
+        found["weight"] += sums.reshape(*weight.shape)
     return found
 
 
@@ -218,5 +214,6 @@ def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[S
 def plan_backward(
     p: Builder, grad: Ref, input: Ref, arguments: dict[str, Any], outputs: list[Any]
 ) -> None:
-    grad = grad.reshape() if grad.size == 1 else grad
-    _sweep(p, arguments, p.empty(_targets(arguments).samples, input.dtype.wide), grad, outputs)
+    samples = _by_token(arguments)[1]
+    grad = grad.reshape(*(() if grad.size == 1 else samples))
+    _sweep(p, arguments, p.empty(samples, input.dtype.wide), grad, outputs)

@@ -12,12 +12,12 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.signature import constant
+from baracuda_core.families.map import lowering
 from baracuda_core.ir import derivative, formula, nodes
 from baracuda_core.ir.formula import ROW_LENGTH, split_statics
 from baracuda_core.ir.loops import kept_shape
 from baracuda_core.ir.nodes import Node, Nodes
 from baracuda_core.ir.operands import common_compute, seen_as
-from baracuda_core.schedules.formulas import run_nodes
 
 
 def broadcast_like(dtype: DType, operands: Mapping[str, Any]) -> Spec:
@@ -60,7 +60,7 @@ def plan(p: Builder, formula: str, operands: list[Any], row: Shape, output: list
     results = nodes.read(formula)
     leaves = _leaves(results)
     seen: list[Any] = [k in leaves and seen_as(x, leaves[k].dtype) for k, x in enumerate(operands)]
-    run_nodes(p, _like(operands).shape, row, seen, output, results)
+    lowering.run(p, _like(operands).shape, row, seen, output, results)
 
 
 def _lacking(part: Shape, whole: Shape) -> Shape:

@@ -9,8 +9,6 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.loss.class_weights import sums_by_class
-from baracuda_core.families.loss.classes import class_axis
 
 
 def gathered(ops: Ops, grad: Value, indices: Value, dim: int) -> Any:
@@ -45,22 +43,6 @@ def looked_up(ops: Ops, grad: Value, indices: Value, skipped: int) -> Any:
     """As in PyTorch, it is not scaled by frequency, and so forward mode is the true one."""
     keys = ops.map("cast(-1) if i == skipped else i", indices.dtype, i=indices, skipped=skipped)
     return ops.take_rows(grad, keys)
-
-
-def picked_class(
-    ops: Ops, needs: Collection[str], grad: Value, arguments: dict[str, Any]
-) -> dict[str, Value]:
-    target, weight, ignored = (arguments[name] for name in ("target", "weight", "ignore_index"))
-
-    def losses(weight: Value | None) -> Any:
-        each = ops.nll_loss(grad, target, weight, ignore_index=ignored, reduction="none")
-        return each.unsqueeze(class_axis(grad.shape))
-
-    found = {"grad": losses(weight)}
-    if "weight" in needs:
-        terms = losses(None).to(grad.dtype.wide) * arguments["grad"]
-        found["weight"] = sums_by_class(ops, terms, target, weight, ignored)
-    return found
 
 
 def resampled(ops: Ops, grad: Value, input_spec: Spec, arguments_spec: dict[str, Any]) -> Any:

@@ -6,8 +6,6 @@ from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.gemm import linear
-from baracuda_core.families.loss import pointwise
-from baracuda_core.families.loss.class_weights import sums_by_class
 from baracuda_core.families.reduce import exponential, moments, norms, sums
 from baracuda_core.families.reduce.axes import Dims
 from baracuda_core.families.softmax import gumbel
@@ -23,19 +21,6 @@ def logsumexp(
     ops: Ops, grad_log_total: Value, input: Value, dim: Dims, shift: Value, log_total: Value
 ) -> Any:
     return exponential.gradient(ops, grad_log_total, input, dim, shift, log_total)
-
-
-def class_divisor(
-    ops: Ops,
-    needs: set[str],
-    grad_divisor: Value,
-    target: Value,
-    weight_spec: Any,
-    ignore_index: int,
-) -> dict[str, Value]:
-    if "weight" not in needs or target.dtype.inexact:
-        return {}
-    return {"weight": sums_by_class(ops, grad_divisor, target, weight_spec, ignore_index)}
 
 
 def variance(
@@ -58,42 +43,17 @@ def soft_sample(
     return gumbel.gradient(ops, needs, grad_soft, soft, tau, dim)
 
 
-def inner_products(
-    ops: Ops, op: Op, arguments: dict[str, Any], grad_aa: Value, grad_ab: Value, grad_bb: Value
-) -> dict[str, Value]:
-    a, b = (arguments[name] for name in op.dynamic[:2])
-    grads = {"aa": grad_aa, "ab": grad_ab, "bb": grad_bb}
-    formula = "2 * aa * a + ab * b, 2 * bb * b + ab * a"
-    return dict(zip(op.dynamic, ops.map(formula, [grad_ab.dtype] * 2, a=a, b=b, **grads)))
-
-
-def weighted_mean(
-    ops: Ops,
-    op: Op,
-    needs: set[str],
-    arguments: dict[str, Any],
-    weight_sum: Value,
-    mean: Value,
-    grad_weight_sum: Value,
-    grad_mean: Value,
-) -> dict[str, Value]:
-    found = pointwise.gradient(ops, op, needs, grad_mean, arguments, weight_sum, mean)
-    if "weight" in needs:
-        found["weight"] = found["weight"].sum_to(arguments["weight"].shape) + grad_weight_sum
-    return found
-
-
 def unactivated(
     needs: set[str], grad_unactivated: Value, x: Value, weight: Value
 ) -> dict[str, Value]:
-    return linear.gradient(needs, grad_unactivated, x, weight, name="x")
+    return linear.gradient(needs, grad_unactivated, x, weight, "x")
 
 
 def projections(
     grad_gate: Value, grad_up: Value, x: Value, gate_weight: Value, up_weight: Value
 ) -> dict[str, Value]:
     gate, up = (
-        linear.gradient({"x", "weight"}, grad, x, weight, name="x")
+        linear.gradient({"x", "weight"}, grad, x, weight, "x")
         for grad, weight in ((grad_gate, gate_weight), (grad_up, up_weight))
     )
     return {"x": gate["x"] + up["x"], "gate_weight": gate["weight"], "up_weight": up["weight"]}

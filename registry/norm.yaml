@@ -140,6 +140,7 @@ ops:
       gradient: norm.channel_backward:gradient
       scalar_gradients: [eps]
     infer: infer_group
+    fuses: saved
     composite: batched:scaled_norm
     saved_gradient: second_order.norms:channel_statistics
     batch: "input: n *"
@@ -201,8 +202,11 @@ ops:
 
   channel_norm_backward:
     signature: >
-      grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor, measured: bool
-    doc: The gradients of a norm by channels. `measured` statistics came from the input.
+      grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor, measured: bool,
+      dtype: dtype
+    doc: >
+      The gradients of a norm by channels, with the weight's and the bias's in `dtype`. `measured`
+      statistics came from the input.
     serves: [batch_norm, instance_norm, group_norm]
     outputs: [grad_input, grad_weight, grad_bias]
     module: norm.channel_backward
@@ -217,14 +221,17 @@ ops:
     signature: "input: Tensor, p: float = 2.0, dim: ints | None = 1, eps: Scalar = 1e-12"
     doc: input / max(its p-norm along some axes, eps).
     dtypes: [floats, complex]
+    formula: |
+      length = norm(input, p); divisor = maximum(length, real(eps)); r = 1 / divisor
+      input * r if p == '2' else input / divisor
+    row: reduce.rows:normalize
     saved: [length]
-    module: norm.unit
-    skus:
-      - {backend: kernel, planner: plan_rows, dtypes: floats, in_place: input}
-      - {backend: [numpy, kernel], planner: plan_in_passes}
-    gradient: gradient
-    scalar_gradients: [eps]
-    saved_gradient: second_order.norms:unit_length
+    gradient:
+      input: |
+        pull = sum(real(conj(grad) * input)) * r if length >= real(eps) else 0
+        dx = (grad - norm_backward(input, length, p, pull)) * r
+        dx if grad_length is None else dx + norm_backward(input, length, p, grad_length)
+      eps: -sum(real(conj(grad) * input)) * r * r if length < real(eps) else 0
     batch: {along: dim}
     autocast: {cuda: float32}
     reference: torch.nn.functional.normalize
@@ -234,17 +241,3 @@ ops:
       - (index(7, 4, 9) - 3).to(dtype), inf
       - t(4, 9), 3.0, 0
       - t(4, 9) * (torch.arange(4) > 1)[:, None], eps=0.5
-
-  normalize_backward:
-    signature: >
-      grad: Tensor, input: Tensor, length: Tensor, order: float, dim: ints | None, eps: Scalar
-    doc: The gradient of normalize.
-    serves: [normalize]
-    dtypes: [floats, complex]
-    module: norm.unit
-    infer: infer_backward
-    skus: [{backend: [numpy, kernel], planner: plan_backward}]
-    composite: second_order.norms:unit_backward
-    gradient: composite
-    scalar_gradients: [eps]
-    batch: {along: dim}

@@ -73,6 +73,6 @@ ops:
     module: softmax.gumbel
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
-    saved_gradient: second_order.saved:soft_sample
+    saved_gradient: gradient
     reference: references.softmax.gumbel_softmax
     samples: ["t(9, 40), 0.7", "t(9, 40), 2.0, True", "t(5, 3, 4), hard=True, dim=0", "t(3, 9), torch.tensor(0.6)"]

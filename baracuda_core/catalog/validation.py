@@ -21,7 +21,14 @@ from baracuda_core.ir.functions import lookup
 
 _PATTERN = r" *(\.\.\.( \w+\??)*|(\w+\?? )*(\*( \w+\??)*|\w+\??))"
 _PATTERNS = re.compile(rf"{_PATTERN}|[\w ]+:{_PATTERN}(;[\w ]+:{_PATTERN})*")
-_NOT_FUNCTIONS = {"cast", "promoted", "invalid", *dtypes.BY_NAME, *definitions.BODIES, *ROW_FUNCTIONS}
+_NOT_FUNCTIONS = {
+    "cast",
+    "promoted",
+    "invalid",
+    *dtypes.BY_NAME,
+    *definitions.BODIES,
+    *ROW_FUNCTIONS,
+}
 _STATICS = ("kind", "promoted", "narrow", "largest", "epsilon", "numbers")
 _FOR_FORMULAS = ("row", "result", "keeps_integers_if", "rounds_operands", "exponential")
 _ATTRIBUTES = {*dir(Spec), *dir(dtypes.DType), *dir(tuple), *dir(str)}

@@ -22,7 +22,11 @@ from baracuda_core.ir.reducers import REDUCERS, Reducer
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 ROW_LENGTH = "row_length"  # the operand that `mean` and `moments` divide by
 ROW_FUNCTIONS = {"sum": "Sum", "mean": "Sum", "amax": "Amax", "amin": "Amin"}
-ROW_FUNCTIONS |= {"moments": "Moments", "sum_exp": "SumExp", "saturating_sum_exp": "SaturatingSumExp"}
+ROW_FUNCTIONS |= {
+    "moments": "Moments",
+    "sum_exp": "SumExp",
+    "saturating_sum_exp": "SaturatingSumExp",
+}
 Statics = tuple[tuple[str, Any], ...]
 
 # On static values, and the function that stands for it on nodes.

@@ -30,10 +30,8 @@ ops:
   prelu:
     signature: "input: Tensor, weight: Tensor"
     doc: leaky_relu with a learned slope, either one in all or one for each channel (axis 1).
-    module: map.prelu
-    skus:
-      - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
-    gradient: gradient
+    composite: map.prelu:composite
+    gradient: composite
     batch:
       - {when: weight.size == 1, axes: "input: ..."}
       - {when: input.ndim > 1, axes: "input: n c *; weight: c?", broadcasts: weight}

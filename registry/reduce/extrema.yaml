@@ -42,18 +42,6 @@ ops:
     reference: references.reduce.amin_to_size
     sampler: references.reduce.sizes
 
-  amax_backward:
-    signature: "grad: Tensor, input: Tensor, extreme: Tensor, nan_ties: bool"
-    doc: The gradient of an extreme over the axes along which `grad` broadcasts.
-    fuses: recomputed
-    serves: [amax, amin, amax_to_size, amin_to_size, max, min]
-    dtypes: [floats]
-    infer: infer_backward
-    skus: [{backend: [numpy, kernel], planner: plan_backward}]
-    gradient: second_order.adjoints:shared_by_ties
-    constants: [input, extreme]
-    batch: {when: grad.ndim == input.ndim}
-
   argmax:
     <<: &index
       signature: "input: Tensor, dim: int = None, keepdim: bool = False"

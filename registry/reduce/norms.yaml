@@ -10,11 +10,11 @@ ops:
       x: Tensor, ord: float = 2, dim: ints = None, keepdim: bool = False, *, dtype: dtype = None
     doc: The norm of order `ord` over some axes, or all. Order 0 counts what is not zero.
     dtypes: [floats, complex]
-    saved: [unrounded]
-    module: reduce.norms
-    skus: [{backend: [numpy, kernel], planner: plan}]
-    gradient: gradient
-    saved_gradient: second_order.saved:vector_norm
+    result: real
+    formula: length = norm(x, ord); length
+    row: reduce.rows:vector_norm
+    saved: [length]
+    gradient: {x: "norm_backward(x, length, ord, grad if grad_length is None else grad + grad_length)"}
     autocast: {cuda: float32}
     fuses: saved
     reference: torch.linalg.vector_norm
@@ -37,16 +37,6 @@ ops:
       - t(20, 5), t(16, 5), 1.5
     departures:
       - No `compute_mode` uses a matrix product, so near points keep their accuracy in each.
-
-  cdist_backward:
-    signature: "grad: Tensor, x1: Tensor, x2: Tensor, distances: Tensor, order: float"
-    doc: The gradient of cdist for `x1`, before a broadcast is undone.
-    serves: [cdist, pdist]
-    infer: infer_backward
-    skus: [{backend: [numpy, kernel], planner: plan_backward}]
-    composite: second_order.rows:pair_distances
-    gradient: composite
-    batch: {axes: "grad distances x1: ... m _; x2: ... _ _", broadcasts: [x1, x2]}
 
   pdist:
     signature: "input: Tensor, p: float = 2.0"

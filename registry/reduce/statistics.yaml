@@ -7,37 +7,53 @@ ops:
         input: Tensor, dim: bool | ints = None, unbiased: bool = None, keepdim: bool = False, *,
         correction: float = None
       dtypes: [floats, complex]
-      saved: [mean, spread]
-      module: reduce.moments
-      skus: [{backend: [numpy, kernel], planner: plan}]
-      gradient: gradient
+      result: real
+      row: reduce.rows:spread
+      batch: {when: type(dim) is not bool, along: dim}
+      fuses: saved
       samples: ["t(5, 72), 1", "t(3, 9001), 1, False", "t(2100, 24), 0, correction=2.5"]
     doc: The variance over some axes, or all, with n - correction degrees of freedom; n - 1 by default.
-    traits: {root: false}
-    saved_gradient: second_order.saved:variance
-    batch: {when: type(dim) is not bool, along: dim}
-    fuses: saved
+    formula: |
+      mean, variance = moments(input)
+      freedom = maximum(row_length - real(correction), 0)
+      variance * (row_length / freedom)
+    saved: [mean]
+    gradient: {input: 2 * grad / freedom * (input - mean)}
     reference: torch.var
 
   std:
     <<: *spread
     doc: The square root of var.
-    traits: {root: true}
-    saved_gradient: second_order.saved:variance
-    batch: {when: type(dim) is not bool, along: dim}
-    fuses: saved
+    formula: |
+      mean, variance = moments(input)
+      freedom = maximum(row_length - real(correction), 0)
+      square = variance * (row_length / freedom)
+      spread = 0 if square == 0 else sqrt(square)
+      spread
+    saved: [mean, spread]
+    gradient:
+      input: |
+        g = grad if grad_spread is None else grad + grad_spread
+        (0 if spread == 0 else g / spread) / freedom * (input - mean)
     reference: torch.std
 
   logsumexp:
     signature: "input: Tensor, dim: ints, keepdim: bool = False"
     doc: log(sum(exp(input))) over some axes, without overflow. Integers give float32.
     dtypes: [bool, ints, floats, complex]
-    saved: [shift, log_total]
+    result: float
+    formula: |
+      peak, total = saturating_sum_exp(real(input))
+      shift = 0.0 if isinf(peak) else peak
+      log_total = log(sum(exp(input - shift)) if kind == 'complex' else total)
+      (shift if kind == 'complex' else peak) + log_total
+    row: reduce.rows:reduced
+    saved: [shift, log_total]  # apart, since a huge shift would swallow the other
     constants: [shift]
-    module: reduce.exponential
-    skus: [{backend: [numpy, kernel], planner: plan}]
-    gradient: gradient
-    saved_gradient: second_order.saved:logsumexp
+    gradient:
+      input: |
+        g = grad if grad_log_total is None else grad + grad_log_total
+        g * conj(exp(input - shift - log_total))
     batch: {along: dim}
     autocast: {cuda: float32}
     fuses: saved
@@ -72,14 +88,3 @@ ops:
     gradient: composite
     reference: torch.corrcoef
     samples: ["t(3, 20)"]
-
-  checked_weights:
-    signature: "input: Tensor, name: str"
-    doc: A copy, in which a negative element is an error that names the argument.
-    serves: [cov]
-    dtypes: [float32, float64]
-    module: reduce.covariance
-    infer: infer_checked
-    skus: [{backend: [numpy, kernel], planner: plan_checked, bit_stable: true}]
-    gradient: map.copies:gradient
-    batch: "..."

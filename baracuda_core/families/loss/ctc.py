@@ -12,11 +12,13 @@ from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, requi
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.constants import constant_vector
 from baracuda_core.families.loss import ctc_host
-from baracuda_core.families import checks
 from baracuda_core.families.loss.classes import CLASS_DTYPES
-from baracuda_core.families.loss.reduction import divisor_of, loss_spec, reduction_of, write_loss
+from baracuda_core.families.loss.reduction import reduction_of
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 _SOURCE = "loss/ctc.cu"
 _WARP, _THREADS, _MOST_THREADS = 32, 128, 1024
@@ -52,7 +54,7 @@ def infer(log_probs: Spec, targets: Spec, blank: int, arguments: dict[str, Any])
             checks.dtype(*CLASS_DTYPES, **{name: lengths})
         count = lengths.size if isinstance(lengths, Spec) else len(lengths)
         require(count == batch, f"'{name}' needs one length for each sample")
-    loss = loss_spec(reduction_of(arguments), log_probs.shape[1:-1], log_probs.dtype)
+    loss = Spec(log_probs.shape[1:-1] if reduction_of(arguments) == "none" else (), log_probs.dtype)
     return [loss, *_saved_specs(log_probs, targets, arguments["target_lengths"])]
 
 
@@ -106,12 +108,13 @@ def plan(
             *(problem, rows, paths, losses),
             shared_bytes=0 if rows else row_bytes,
         )
-    reduction = reduction_of(arguments)
-    formula = "(0 if zeroes and x == inf else x) / (maximum(n, 1.0) if mean else 1)"
-    values = {"zeroes": arguments["zero_infinity"], "mean": reduction == "mean"}
-    write_loss(
-        p, formula, losses.shape, reduction, outputs[0], x=losses, n=lengths.select(1, 1), **values
-    )
+    mean, loss = arguments["reduction"] == "mean", "(0 if zeroes and x == inf else x)"
+    values = {"x": losses, "zeroes": arguments["zero_infinity"], "n": lengths.select(1, 1)}
+    if arguments["reduction"] == "none":
+        elementwise(p, loss, outputs[0].reshape(losses.size), **values)
+    else:
+        term, count = loss + " / maximum(n, 1.0)" * mean, losses.size if mean else 1
+        reduce(p, SUM, term, [0], outputs[0], "total / count", count=count, **values)
 
 
 def gradient(
@@ -127,7 +130,7 @@ def gradient(
     lengths: Value,
 ) -> Any:
     n = lengths.narrow(1, 1, 1).squeeze(1)
-    values = {"g": grad, "n": n, "batch": divisor_of(reduction, losses.shape), "like": losses}
+    values = {"g": grad, "n": n, "batch": losses.size, "like": losses}
     formula = "g / (batch * maximum(n, 1.0))" if reduction == "mean" else "g"
     scales = ops.map(formula, losses.dtype, **values)
     return ops.ctc_loss_backward(

@@ -138,7 +138,11 @@ def _sweep(
         scores = logits.reshape(count, *shape[1:])
         given = scores, own_target, arguments["weight"], None, _ignored(arguments), None, "none"
         named = dict(zip(op.names, (*given, arguments["label_smoothing"])))
-        wanted = {"input": scores, "target": own_dt, "weight": class_sums and class_sums.select(0, k)}
+        wanted = {
+            "input": scores,
+            "target": own_dt,
+            "weight": class_sums and class_sums.select(0, k),
+        }
         entry.plan_with_gradients(p, op, named, own_losses, own_grad, wanted if grad else {})
         if dx:
             p.ops.matmul(logits, w, out=_rows(dx, start, count))
@@ -201,7 +205,10 @@ def gradient(
         share = -ops.sum(found["weight"] * weight.to(divisor.dtype)) / divisor
         formula, ignored = "cast(-1) if t == ignored else t", _ignored(arguments)
         keys = ops.map(formula, dtypes.int64, t=target.to(dtypes.int64), ignored=ignored)
-        zeros, shares = filled(ops, share, 0, shape=(weight.size,)), share.broadcast_to((keys.size,))
+        zeros, shares = (
+            filled(ops, share, 0, shape=(weight.size,)),
+            share.broadcast_to((keys.size,)),
+        )
         sums = ops.put_rows(zeros, keys.reshape(keys.size), shares, True, reported=True)
         found["weight"] += sums.reshape(*weight.shape)
     return found

@@ -1,6 +1,6 @@
 """glu and its kin: a * gate(b), where a and b are the halves of one tensor.
 
-The trait `gate` names a function of formula/definitions.py.
+The trait `gate` names a function of ir/definitions.py.
 """
 
 from typing import Any
@@ -15,15 +15,9 @@ from baracuda_core.catalog.op import Op
 from baracuda_core.schedules.formulas import elementwise
 
 
-def _halves(whole: Ref, dim: int) -> list[Ref]:
+def _halves(whole: Value, dim: int) -> list[Any]:
     half = whole.shape[dim] // 2
     return [whole.narrow(dim, start, half) for start in (0, half)]
-
-
-def _plan(p: Builder, text: str, outputs: list[Ref], whole: Ref, dim: int, **more: Any) -> None:
-    a, b = _halves(whole, dim)
-    narrow = whole.dtype.wide is not whole.dtype
-    elementwise(p, text, outputs, whole.dtype.wide, narrow=narrow, a=a, b=b, **more)
 
 
 def infer(op: Op, arguments: dict[str, Any], dim: int) -> Spec:
@@ -36,22 +30,23 @@ def infer(op: Op, arguments: dict[str, Any], dim: int) -> Spec:
     return whole.like(shape=geometry.replaced(whole.shape, axis, size // 2))
 
 
-def plan(p: Builder, op: Op, arguments: dict[str, Any], dim: int, output: Ref) -> None:
-    text, approximate = f"a * {op.traits['gate']}(b)", arguments.get("approximate", "none")
-    _plan(p, text, [output], arguments[op.names[0]], dim, approximate=approximate)
-
-
-def gradient(ops: Ops, op: Op, arguments: dict[str, Any], dim: int, grad: Value) -> Any:
-    approximate = arguments.get("approximate", "none")
-    return ops.glu_backward(grad, arguments[op.names[0]], dim, op.traits["gate"], approximate)
-
-
-def infer_backward(input: Spec) -> Spec:
-    return input.like()
-
-
-def plan_backward(
-    p: Builder, grad: Ref, input: Ref, dim: int, gate: str, approximate: str, output: Ref
+def plan(
+    p: Builder, op: Op, arguments: dict[str, Any], dim: int, output: Ref, *, gate: str
 ) -> None:
-    text = f"grad * {gate}(b), {gate}_backward(b, grad * a)"
-    _plan(p, text, _halves(output, dim), input, dim, grad=grad, approximate=approximate)
+    (a, b), wide = _halves(arguments[op.names[0]], dim), output.dtype.wide
+    options = {"approximate": arguments.get("approximate", "none"), "narrow": wide is not a.dtype}
+    elementwise(p, f"a * {gate}(b)", output, wide, a=a, b=b, **options)
+
+
+def gradient(
+    ops: Ops, op: Op, arguments: dict[str, Any], dim: int, grad: Value, *, gate: str
+) -> Any:
+    approximate = arguments.get("approximate", "none")
+    return ops.glu_backward(grad, arguments[op.names[0]], dim, gate, approximate)
+
+
+def backward(ops: Ops, grad: Value, input: Value, dim: int, gate: str, approximate: str) -> Any:
+    a, b = _halves(input, dim)
+    values = {"g": grad, "a": a, "b": b, "narrow": input.dtype.wide is not input.dtype}
+    formula = f"g * {gate}(b), {gate}_backward(b, g * a)"
+    return ops.cat(ops.map(formula, [input.dtype] * 2, approximate=approximate, **values), dim)

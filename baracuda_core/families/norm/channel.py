@@ -12,14 +12,16 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
-from baracuda_core.ir.reducers import MOMENTS, SUM
+from baracuda_core.ir.reducers import MOMENTS
 from baracuda_core.schedules.formulas import along, elementwise, reduce
 
 _RUNNING = ("running_mean", "running_var")
+_SCALE = "r = rsqrt(v + eps); m, r, r if w is None else r * w"
+_BLEND = "rm + k * (m - rm), rv + k * (v * n / (n - 1) - rv)"  # with the variance unbiased
 
 
 def _results(input: Spec, arguments: dict[str, Any], samples: int, groups: int) -> list[Spec]:
@@ -60,10 +62,7 @@ def infer_instance(input: Spec, use_input_stats: bool, arguments: dict[str, Any]
 
 def infer_group(input: Spec, num_groups: int, arguments: dict[str, Any]) -> list[Spec]:
     require(input.ndim >= 2, "'input' needs a batch axis and a channel axis")
-    if num_groups <= 0 or input.shape[1] % num_groups != 0:
-        raise ArgumentValueError(
-            f"'num_groups' is {num_groups}; it must divide the {input.shape[1]} channels"
-        )
+    checks.divides(input.shape[1], "channels", num_groups=num_groups)
     return _results(input, arguments, input.shape[0], num_groups)
 
 
@@ -113,52 +112,52 @@ y if b is None else y + b, mean, rstd"""
     along(p, formula, (2, 3), results, input.dtype.wide, x=input.reshape(*shape), w=w, b=b, eps=eps)
 
 
-def _measure(p: Builder, channels: Channels, mean: Ref, variance: Ref) -> None:
-    own = [channels.empty(), channels.empty()] if channels.grouped else [mean, variance]
-    reduce(p, MOMENTS, "x", channels.axes, own, finish="mean, m2 / count", x=channels.x)
+def _measure(channels: Channels, results: list[Ref], arguments: dict[str, Any]) -> None:
+    """Writes the results of _SCALE. The samples' mean statistics join any running ones."""
+    p, x, axes, wide = channels.p, channels.x, channels.axes, channels.wide
+    w, rm, rv = (channels.parameter(arguments.get(name)) for name in ("weight", *_RUNNING))
+    numbers = {"eps": arguments["eps"], "k": arguments.get("momentum"), "n": channels.count}
     if channels.grouped:  # a group's variance: that between its channels, plus that within them
-        between, n = channels.statistic(), channels.shape[2]
-        reduce(p, MOMENTS, "x", [2], [mean, between], finish="mean, m2 / count", x=own[0])
-        reduce(p, SUM, "v + b", [2], variance, finish="total / n", v=own[1], b=between, n=n)
-
-
-def _track(p: Builder, channels: Channels, mean: Ref, variance: Ref, arguments: Any) -> None:
-    """Blends the mean over the samples, with the variance unbiased, into the running statistics."""
-    m, v = (channels.parameter(arguments[name]) for name in _RUNNING)
-    if channels.shape[0] > 1:
-        means = [p.empty((1, *channels.shape[1:]), channels.wide) for _ in range(2)]
-        along(p, "mean(a), mean(b)", [0], means, channels.wide, a=mean, b=variance)
-        mean, variance = means
-    formula = "m + k * (mean - m), v + k * (variance * n / (n - 1) - v)"
-    values = {"m": m, "v": v, "k": arguments["momentum"], "n": channels.count}
-    elementwise(p, formula, [m, v], channels.wide, mean=mean, variance=variance, **values)
+        a, b = channels.empty(), channels.empty()
+        reduce(p, MOMENTS, "x", axes, [a, b], "mean, m2 / count", x=x)
+        formula = f"m, between = moments(a); v = between + mean(b); {_SCALE}, m"
+        along(p, formula, [2], results, wide, a=a, b=b, w=w, **numbers)
+        return
+    finish, values = f"m = mean; v = m2 / count; {_SCALE}", channels.spread(w=w, rm=rm, rv=rv)
+    if rm and rv and channels.shape[0] == 1:
+        finish, results = f"{finish}, {_BLEND}", [*results[:3], rm, rv]
+    else:
+        finish, results = f"{finish}, v", [*results[:3], *[channels.empty()] * bool(rm)]
+    reduce(p, MOMENTS, "x", axes, results, finish, wide, x=x, **values, **numbers)
+    if len(results) == 4:
+        values = {"a": results[0], "b": results[3], "rm": rm, "rv": rv}
+        along(p, f"m = mean(a); v = mean(b); {_BLEND}", [0], [rm, rv], wide, **values, **numbers)
 
 
 def plan_in_passes(
-    p: Builder, op: Op, input: Ref, eps: Any, arguments: dict[str, Any], outputs: list[Any]
+    p: Builder,
+    op: Op,
+    input: Ref,
+    eps: Any,
+    arguments: dict[str, Any],
+    outputs: list[Any],
+    *,
+    across_batch: bool = False,
 ) -> None:
     if not input.size:
         for ref in filter(None, outputs):
             p.clear(ref)
         return
     measures, wide = op.is_stateful(arguments), input.dtype.wide
-    samples = input.shape[0] if measures and not op.traits.get("across_batch") else 1
+    samples = input.shape[0] if measures and not across_batch else 1
     channels = Channels(p, input, samples, arguments.get("num_groups", input.shape[1]))
     mean, rstd = map(channels.statistic, outputs[1:])
     w, b = (channels.parameter(arguments[name]) for name in ("weight", "bias"))
+    scale, centre = channels.empty(), channels.empty() if channels.grouped else mean
     if measures:
-        m, v = mean, channels.statistic()
-        _measure(p, channels, m, v)
-        if arguments.get("running_mean"):
-            _track(p, channels, m, v, arguments)
+        _measure(channels, [mean, rstd, scale, centre], arguments)
     else:
         m, v = (channels.statistic(arguments[name]) for name in _RUNNING)
-
-    scale, centre = channels.empty(), channels.empty() if channels.grouped else mean
-    formula = "r = rsqrt(v + eps); r, m, r if w is None else r * w"
-    if channels.grouped:
-        elementwise(p, "rsqrt(v + eps)", rstd, wide, v=v, eps=eps)
-    results = [None if channels.grouped else rstd, centre, scale]
-    elementwise(p, formula, results, wide, m=m, v=v, w=w, eps=eps)
+        elementwise(p, _SCALE, [mean, rstd, scale], wide, m=m, v=v, w=w, eps=eps)
     formula = "y = (x - m) * s; y if b is None else y + b"
     elementwise(p, formula, outputs[0], wide, x=input, **channels.spread(m=centre, s=scale, b=b))

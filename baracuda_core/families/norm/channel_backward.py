@@ -10,13 +10,18 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import DType
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.norm.channel import Channels
 from baracuda_core.ir.reducers import SUM
-from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.formulas import along, elementwise, reduce
 
 STANDARDIZED = "h = (x - m) * r; g = dy if w is None else dy * w"
+_FACTORS = """
+k = 1 if w is None else w
+A = sum(k * a) if grouped else k * a; B = sum(k * b) if grouped else k * b
+r * k, r / n * A, r / n * B * r, a, b"""
 
 
 def per_group(statistic: Value) -> Value:
@@ -38,11 +43,14 @@ def gradient(
     weight: Value | None,
     mean: Value,
     rstd: Value,
+    bias_spec: Spec | None,
     training: bool = True,
     use_input_stats: bool = True,
 ) -> dict[str, Value]:
     measured = training and use_input_stats
-    dx, dw, db = ops.channel_norm_backward(grad, input, weight, mean, rstd, measured)
+    stored = {x.dtype for x in (weight, bias_spec) if x}
+    dtype = stored.pop() if measured and len(stored) == 1 else rstd.dtype
+    dx, dw, db = ops.channel_norm_backward(grad, input, weight, mean, rstd, measured, dtype)
     found = {"input": dx, "weight": dw, "bias": db}
     if "eps" in needs:
         (x, _), (dy, _) = by_group(input, mean), by_group(grad, mean)
@@ -61,8 +69,8 @@ def gradient(
     return found
 
 
-def infer(input: Spec) -> list[Spec]:
-    return [input.like(), *(Spec(input.shape[:2][-1:], input.dtype.wide) for _ in range(2))]
+def infer(input: Spec, dtype: DType) -> list[Spec]:
+    return [input.like(), *(Spec(input.shape[:2][-1:], dtype) for _ in range(2))]
 
 
 def plan(
@@ -82,28 +90,21 @@ def plan(
         return
     channels, wide = Channels(p, input, *mean.shape), mean.dtype
     m, r, w = channels.statistic(mean), channels.statistic(rstd), channels.parameter(weight)
+    each = [channels.empty(), channels.empty()] if channels.grouped else [m, r]
     if channels.grouped:
-        m, r = (p.copy(channels.empty(), ref) for ref in (m, r))
-    data = {"dy": grad, "x": input, **channels.spread(m=m, r=r)}
-
-    one_sample = channels.shape[0] == 1
-    a, b = (channels.parameter(ref) if one_sample else channels.empty() for ref in (db, dw))
-    reduce(p, SUM, "dy, dy * ((x - m) * r)", channels.axes, [a, b], compute=wide, **data)
-    if not one_sample:
-        reduce(p, SUM, "a, b", [0], [db, dw], a=a, b=b)
-
-    sums: dict[str, Any] = {"a": a, "b": b, "w": w}
-    if channels.grouped:
-        a, b = channels.statistic(), channels.statistic()
-        reduce(p, SUM, "k = 1 if w is None else w; k * a, k * b", [2], [a, b], compute=wide, **sums)
-        sums.update(a=a, b=b)
+        elementwise(p, "m, r", each, m=m, r=r)
+    data = {"dy": grad, "x": input, **channels.spread(m=each[0], r=each[1])}
     scale, level, slope = (channels.empty() for _ in range(3))
-    formula = """
-s = r if w is None else r * w
-k = (r if grouped else s) / n
-s, k * a, k * b * r"""
-    sums.update(r=r, n=channels.count, grouped=channels.grouped)
-    elementwise(p, formula, [scale, level, slope], wide, **sums)
+    results = [scale, level, slope, channels.parameter(db), channels.parameter(dw)]
+    terms, axes = "dy, dy * ((x - m) * r)", channels.axes
+    options: dict[str, Any] = {"n": channels.count, "grouped": channels.grouped}
+    if channels.shape[0] == 1 and not channels.grouped:
+        finish, own = f"a, b = total{_FACTORS}", channels.spread(w=w)
+        reduce(p, SUM, terms, axes, results, finish, wide, **data, **own, **options)
+    else:
+        a, b = channels.empty(), channels.empty()
+        reduce(p, SUM, terms, axes, [a, b], compute=wide, **data)
+        along(p, _FACTORS, [2], results, wide, a=a, b=b, w=w, r=r, **options)
     data.update(channels.spread(scale=scale, level=level, slope=slope), measured=measured)
     formula = "dy * scale - level - (x - m) * slope if measured else dy * scale"
     elementwise(p, formula, dx, wide, **data)

@@ -2,20 +2,15 @@
 
 from typing import Any
 
-from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.base.spec import Spec
+from baracuda_core.base.dtypes import Kind
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.ir.operands import Alarm
-from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.families import checks
 
 
 def _variables(input: Value) -> Value:
     """A row for each variable, in the dtype of the arithmetic."""
-    if input.ndim > 2:
-        raise ArgumentValueError(f"'input' has shape {input.shape}; it can have two axes at most")
+    checks.rank(0, 1, 2, input=input)
     rows = input.reshape(*(1, 1, *input.shape)[-2:])
     return rows.to(input.dtype.wide if input.dtype.inexact else dtypes.float32)
 
@@ -24,13 +19,11 @@ def _rounded(ops: Ops, result: Value, input: Value) -> Any:
     return ops.squeeze(result.to(input.dtype) if input.dtype.inexact else result)
 
 
-def _weights(ops: Ops, name: str, weights: Value, x: Value, kinds: tuple[str, ...]) -> Value:
-    if weights.dtype.kind not in kinds:
-        raise ArgumentTypeError(f"'{name}' has dtype {weights.dtype}; convert it to {kinds[0]}s")
-    if weights.ndim > 1 or weights.size != x.shape[1]:
-        raise ArgumentValueError(f"'{name}' has shape {weights.shape}, not ({x.shape[1]},)")
-    checked: Value = ops.checked_weights(weights.reshape(x.shape[1]).to(x.dtype.real), name)
-    return checked
+def _weights(ops: Ops, name: str, weights: Value, x: Value, kinds: tuple[Kind, ...]) -> Any:
+    checks.kind(*kinds, **{name: weights})
+    checks.shape(x.shape[1:], *[()] * (x.shape[1] == 1), **{name: weights})
+    formula = f"""invalid("'{name}' cannot hold a negative weight") if w < 0 else w"""
+    return ops.map(formula, x.dtype.real, w=weights.reshape(x.shape[1]).to(x.dtype.real))
 
 
 def _covariance(
@@ -65,12 +58,3 @@ def corrcoef(ops: Ops, input: Value) -> Any:
     else:
         ratios = ops.clamp(ratios, -1, 1)
     return _rounded(ops, ratios, input)
-
-
-def infer_checked(input: Spec) -> Spec:
-    return input.like()
-
-
-def plan_checked(p: Builder, input: Ref, name: str, output: Ref) -> None:
-    fault = p.fault(f"'{name}' cannot hold a negative weight", ArgumentValueError)
-    elementwise(p, "alarm[0] + nan if w < 0 else w", output, w=input, alarm=Alarm(fault))

@@ -1,5 +1,6 @@
 """cdist and pdist. Differences are taken before they are squared, so near points lose no digits."""
 
+from math import inf
 from typing import Any
 
 from baracuda_core.backends import layout
@@ -8,13 +9,13 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import geometry
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.reduce.norms import Norm, norm_of_order
+from baracuda_core.families import checks
+from baracuda_core.families.reduce.rows import norm_order
 from baracuda_core.ir.operands import Exact, Position, Table
-from baracuda_core.ir.reducers import SUM
+from baracuda_core.ir.reducers import AMAX, SUM
 from baracuda_core.schedules.formulas import elementwise, functions, reduce
 
 _MODES = (
@@ -27,41 +28,33 @@ _THREADS = 256
 _MIN_TILED_ROWS = 16
 
 
-def _check_order(order: float) -> None:
-    require(order >= 0, f"'p' is {order}; it must be 0 or more")
-
-
 def infer(x1: Spec, x2: Spec, compute_mode: str, arguments: dict[str, Any]) -> Spec:
-    _check_order(arguments["p"])
-    require(compute_mode in _MODES, f"'compute_mode' is {compute_mode!r}; use one of {_MODES}")
-    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
-        raise ArgumentValueError(
-            f"'x1' has shape {x1.shape} and 'x2' {x2.shape}; both must hold rows of one length"
-        )
-    if x2.dtype is not x1.dtype:
-        raise ArgumentTypeError(f"'x2' has dtype {x2.dtype}; convert it to {x1.dtype}, as 'x1'")
+    checks.at_least(0, p=arguments["p"])
+    checks.one_of(_MODES, compute_mode=compute_mode)
+    checks.min_rank(2, x1=x1)
+    checks.shape((..., "rows", x1.shape[-1]), x2=x2)
+    checks.dtype(x1.dtype, x2=x2)
     batch = geometry.broadcast_shapes(x1=x1.shape[:-2], x2=x2.shape[:-2])
     return Spec((*batch, x1.shape[-2], x2.shape[-2]), x1.dtype)
 
 
 def plan(p: Builder, x1: Ref, x2: Ref, arguments: dict[str, Any], output: Ref) -> None:
     order = arguments["p"]
-    norm = norm_of_order(order)
+    special = repr(known) if type(known := norm_order(order)) is str else "p"
+    term, finish = f"norm_term(x, {special})", f"norm_root(total, {special})"
+    reducer = AMAX if order == inf else SUM
     if not x1.shape[-1]:
         p.clear(output)
-    elif p.on_host or min(output.shape[-2:]) < _MIN_TILED_ROWS:
+        return
+    if p.on_host or min(output.shape[-2:]) < _MIN_TILED_ROWS:
         values: dict[str, Any] = {"a": x1.unsqueeze(-2), "b": x2.unsqueeze(-3), "p": order}
-        reduce(p, norm.reducer, f"x = a - b; {norm.term}", [-1], output, norm.finish, **values)
-    else:
-        _plan_tiles(p, norm, order, x1, x2, output)
-
-
-def _plan_tiles(p: Builder, norm: Norm, order: float, x1: Ref, x2: Ref, output: Ref) -> None:
+        reduce(p, reducer, f"x = a - b; {term}", [-1], output, finish, **values)
+        return
     *batch, rows, columns = output.shape
     wide, length = output.dtype.wide, x1.shape[-1]
     a, b = (p.dense(x.broadcast_to((*batch, *x.shape[-2:]))) for x in (x1, x2))
-    prelude = functions(wide, apply=("x p", norm.term), finish=("total p", norm.finish))
-    name = f"distances<Formula, {norm.reducer.ctype}<{wide.ctype}>, {output.dtype.ctype}>"
+    prelude = functions(wide, apply=("x p", term), finish=("total p", finish))
+    name = f"distances<Formula, {reducer.ctype}<{wide.ctype}>, {output.dtype.ctype}>"
     tiles = ceil_div(columns, _TILE), ceil_div(rows, _TILE), output.size // (rows * columns)
     p.launch(
         Kernel("reduce/distances.cu", name, prelude),
@@ -72,30 +65,24 @@ def _plan_tiles(p: Builder, norm: Norm, order: float, x1: Ref, x2: Ref, output: 
     )
 
 
+def _pulled(ops: Ops, grad: Value, x1: Value, x2: Value, distances: Value, order: float) -> Any:
+    """The gradient for x1, before a broadcast is undone."""
+    points = {"a": x1.unsqueeze(-2), "b": x2.unsqueeze(-3), "p": norm_order(order)}
+    pairs = {"g": grad.unsqueeze(-1), "y": distances.unsqueeze(-1)}
+    formula = "sum(g * norm_slope(a - b, y, p))"
+    return ops.along(formula, [-2], x1.dtype, **points, **pairs).squeeze(-2)
+
+
 def gradient(
     ops: Ops, needs: frozenset[str], grad: Value, x1: Value, x2: Value, output: Value, p: float
 ) -> dict[str, Value]:
     sides = {"x1": (grad, x1, x2, output), "x2": (grad.mT, x2, x1, output.mT)}
-    return {name: ops.cdist_backward(*sides[name], p) for name in sides if name in needs}
-
-
-def infer_backward(grad: Spec, x1: Spec) -> Spec:
-    return Spec((*grad.shape[:-1], x1.shape[-1]), x1.dtype)
-
-
-def plan_backward(
-    p: Builder, grad: Ref, x1: Ref, x2: Ref, distances: Ref, order: float, output: Ref
-) -> None:
-    term = f"x = a - b; g * ({norm_of_order(order).slope})"
-    points: dict[str, Any] = {"a": x1.unsqueeze(-2), "b": x2.unsqueeze(-3), "p": order}
-    pairs = {"g": grad.unsqueeze(-1), "y": distances.unsqueeze(-1)}
-    reduce(p, SUM, term, [-2], output, **points, **pairs)
+    return {name: _pulled(ops, *sides[name], p) for name in sides if name in needs}
 
 
 def infer_pairs(input: Spec, arguments: dict[str, Any]) -> Spec:
-    _check_order(arguments["p"])
-    if input.ndim != 2:
-        raise ArgumentValueError(f"'input' has shape {input.shape}; it must be a matrix")
+    checks.at_least(0, p=arguments["p"])
+    checks.rank(2, input=input)
     return Spec((input.shape[0] * (input.shape[0] - 1) // 2,), input.dtype)
 
 
@@ -115,7 +102,7 @@ def plan_pairs(p: Builder, input: Ref, arguments: dict[str, Any], output: Ref) -
 
 def pairs_gradient(ops: Ops, grad: Value, input: Value, output: Value, p: float) -> Any:
     grad, output = (ops.pdist_square(value, input.shape[0]) for value in (grad, output))
-    return ops.cdist_backward(grad, input, input, output, p)
+    return _pulled(ops, grad, input, input, output, p)
 
 
 def infer_square(input: Spec, rows: int) -> Spec:

@@ -1,16 +1,15 @@
 """Sums and products, and what is one in disguise: mean, trace, count_nonzero, any and all."""
 
-from typing import Any
+from typing import Any, Literal
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.families import checks
 from baracuda_core.families.reduce.axes import (
     Dims,
     reduced_axes,
@@ -22,7 +21,8 @@ from baracuda_core.ir.operands import Exact
 from baracuda_core.ir.reducers import PROD, SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
-_REDUCERS = {"sum": SUM, "product": PROD}  # by the trait `takes`
+Fold = Literal["sum", "product"]
+_REDUCERS = {"sum": SUM, "product": PROD}
 
 
 def accumulated(input: Spec, dtype: DType | None) -> DType:
@@ -48,10 +48,10 @@ def infer(
 
 
 def plan(
-    p: Builder, op: Op, input: Ref, output: Ref, dim: Dims = None, size: Shape | None = None
+    p: Builder, input: Ref, output: Ref, dim: Dims = None, size: Shape | None = None, *, takes: Fold
 ) -> None:
     x, axes = elements(input, output.dtype), reduced_axes(input, dim, size)
-    reduce(p, _REDUCERS[op.traits["takes"]], "x", axes, output, compute=output.dtype.wide, x=x)
+    reduce(p, _REDUCERS[takes], "x", axes, output, compute=output.dtype.wide, x=x)
 
 
 def gradient(grad: Value, input_spec: Spec, dim: Dims = None, size: Shape | None = None) -> Value:
@@ -93,8 +93,7 @@ def plan_product_backward(p: Builder, grad: Ref, input: Ref, output: Ref) -> Non
 
 
 def trace(ops: Ops, input: Value) -> Any:
-    if input.ndim != 2:
-        raise ArgumentValueError(f"'input' has shape {input.shape}; it must be a matrix")
+    checks.rank(2, input=input)
     return ops.sum(ops.diagonal(input))
 
 
@@ -112,6 +111,6 @@ def infer_truth(input: Spec, dim: Dims, keepdim: bool) -> Spec:
     return Spec(shape, dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool_)
 
 
-def plan_truth(p: Builder, op: Op, input: Ref, dim: Dims, output: Ref) -> None:
+def plan_truth(p: Builder, input: Ref, dim: Dims, output: Ref, *, takes: Fold) -> None:
     axes = () if dim == () else reduced_axes(input, dim)
-    reduce(p, _REDUCERS[op.traits["takes"]], "x", axes, output, compute=dtypes.bool_, x=input)
+    reduce(p, _REDUCERS[takes], "x", axes, output, compute=dtypes.bool_, x=input)

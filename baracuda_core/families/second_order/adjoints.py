@@ -15,12 +15,6 @@ def gathered(ops: Ops, grad: Value, indices: Value, dim: int) -> Any:
     return ops.gather(grad, dim, indices)
 
 
-def shared_by_ties(
-    ops: Ops, grad: Value, grad_spec: Spec, input: Value, extreme: Value, nan_ties: bool
-) -> Any:
-    return grad * ops.amax_backward(filled(ops, grad_spec, 1), input, extreme, nan_ties)
-
-
 def upper_pairs(ops: Ops, grad: Value, input_spec: Spec) -> Any:
     above = ops.triu(filled(ops, grad, True, dtypes.bool_), 1)
     return ops.masked_select(grad + grad.mT, above, size=input_spec.size)

@@ -1,12 +1,9 @@
 """The backward passes of the norms, in plain ops, and the gradients of their statistics."""
 
 from math import prod
-from typing import Any
 
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.norm.channel_backward import STANDARDIZED, by_group, per_group
-from baracuda_core.families.reduce import norms
-from baracuda_core.families.reduce.axes import Dims
 
 
 def channel_statistics(
@@ -51,19 +48,3 @@ def channel_backward(
     )
     sums = (ops.sum(t.to(rstd.dtype), (0, 3)).reshape(prod(x.shape[1:3])) for t in (terms, dy))
     return [dx.reshape(*input.shape).to(input.dtype), *sums]
-
-
-def unit_length(
-    ops: Ops, grad_length: Value, input: Value, p: float, dim: Dims, length: Value
-) -> Any:
-    return norms.gradient(ops, grad_length, input, p, dim, length)
-
-
-def unit_backward(
-    ops: Ops, grad: Value, input: Value, length: Value, order: float, dim: Dims, eps: Any
-) -> Any:
-    along = ops.map("real(conj(dy) * x)", length.dtype, dy=grad, x=input).sum_to(length.shape)
-    formula = "r = 1 / maximum(y, eps); r, -along * r * r if y >= eps else 0"
-    r, grad_length = ops.map(formula, [length.dtype] * 2, y=length, eps=eps, along=along)
-    through = norms.gradient(ops, grad_length, input.to(input.dtype.wide), order, dim, length)
-    return (grad * r + through).to(input.dtype)

@@ -48,12 +48,13 @@ def plan(
 
 
 def gradient(
-    ops: Ops, needs: set[str], grad: Value, soft: Value, tau: Any, dim: int
+    ops: Ops, needs: set[str], grad: Value, soft: Value, tau: Any, dim: int, grad_soft: Any = None
 ) -> dict[str, Value]:
     """A hard sample takes the soft one's gradient: the straight-through estimator.
 
     tau's is -sum(dx * noisy), and as a row of dx sums to 0, log(soft) can stand for `noisy`.
     """
+    grad = grad + grad_soft if grad_soft else grad
     dtype = soft.dtype if "tau" in needs else grad.dtype
     found = {
         "logits": ops.along("y * (g - sum(g * y)) / tau", [dim], dtype, g=grad, y=soft, tau=tau)

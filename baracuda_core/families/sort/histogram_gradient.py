@@ -8,6 +8,7 @@ from typing import Any
 
 from baracuda_core.base import dtypes
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families.reduce.extrema import shared_by_ties
 
 
 def _cells(ops: Ops, coordinates: list[Value], edges: list[Value]) -> Any:
@@ -27,7 +28,7 @@ def _for_extremes(ops: Ops, x: Value, grad_edges: Value) -> Any:
     high = ops.sum(grad_edges * steps) / (grad_edges.size - 1)
     ends = (ops.sum(grad_edges) - high, ops.amin(x)), (high, ops.amax(x))
     for_least, for_greatest = (
-        ops.amax_backward(g.reshape(1), x, y.reshape(1), False) for g, y in ends
+        shared_by_ties(ops, g.reshape(1), x, y.reshape(1), False) for g, y in ends
     )
     return for_least + for_greatest
 

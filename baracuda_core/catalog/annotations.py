@@ -16,7 +16,14 @@ from baracuda_core.catalog.hooks import Hook
 from baracuda_core.catalog.op import Op, Sku
 
 Kinds = tuple[type, ...]  # that a value may have; none, where any will do
-_TENSORS = {"infer": Spec, "batch": Spec, "keeps": Spec, "planner": Ref, "function": np.ndarray}
+_TENSORS = {
+    "infer": Spec,
+    "batch": Spec,
+    "row": Spec,
+    "keeps": Spec,
+    "planner": Ref,
+    "function": np.ndarray,
+}
 _CLASSES: dict[str, type] = {"None": types.NoneType, "dtype": DType, "device": str}
 _CLASSES |= {"bool": bool, "int": int, "float": float, "str": str, "ints": tuple, "floats": tuple}
 _CLASSES |= {"Tensors": list, "Operands": list}

@@ -100,8 +100,6 @@ class Op:
 
     def _require_traits_read(self) -> None:
         unread, taken, hooks = [*self.entry.traits], set[str](), self.hooks()
-        if self.family in ("loss", "norm", "reduce", "softmax", "elementwise"):
-            return
         while unread := [name for name in unread if name not in taken]:
             if not (found := next(hooks, None)):
                 hint = suggestion(unread[0], [*taken, *type(self.entry).model_fields])

@@ -112,7 +112,10 @@ def _read(op: Op, field: str, text: str) -> tuple[list[str], list[str]]:
 
 def _expressions(op: Op) -> Iterator[str]:
     entry = op.entry
-    texts = [("row", entry.row), ("keeps_integers_if", entry.keeps_integers_if)]
+    texts = [
+        ("row", None if op.rows else entry.row),
+        ("keeps_integers_if", entry.keeps_integers_if),
+    ]
     for field in ("checks", "type_checks"):
         for condition, message in getattr(entry, field).items():
             texts += [(field, condition), (field, f"f{message!r}")]

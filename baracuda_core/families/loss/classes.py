@@ -17,7 +17,7 @@ def check_weight(weight: Spec | None, classes: int) -> None:
 
 
 def rows(
-    input: Spec, target: Spec, weight: Spec | None, arguments: dict[str, Any], soft: bool = False
+    input: Spec, target: Spec, weight: Spec | None, arguments: dict[str, Any], *, soft: bool = False
 ) -> Rows:
     """A `soft` target holds probabilities."""
     require(input.shape, "'input' needs an axis of classes")
@@ -48,5 +48,5 @@ def cross_entropy(
     checks.within(0, 1, label_smoothing=label_smoothing)
     require(not soft or ignore_index < 0, "'ignore_index' needs class indices as 'target'")
     seen = {"ignore_index": None if soft else ignore_index}
-    found = rows(input, target, weight, arguments, soft)
+    found = rows(input, target, weight, arguments, soft=soft)
     return found._replace(arguments={**seen, "label_smoothing": label_smoothing or None})

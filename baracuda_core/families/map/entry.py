@@ -38,15 +38,24 @@ def infer(op: Op, arguments: Arguments) -> Any:
                 f"'{name}' is {scalar.dtype.kind}, but the tensors are {common}"
             )
     dtype = traits.result_dtype(op, common)
+    if op.rows:
+        specs = {name: Spec.copied(x) for name, x in operands.items() if isinstance(x, Spec)}
+        call = Call(op, {**arguments, **specs})  # inference takes no views
+        made = _likes(call)
+        if not call.rows.total and call.rows.reduced is not None:
+            made[0] = Spec(call.rows.reduced, dtype)
+        elif not call.rows.total and not call.row:
+            made[0] = applied.broadcast_like(dtype, call.values)
+        return _returned(op, made)
+    like = applied.broadcast_like(dtype, operands)
     if not op.entry.row:
-        return applied.broadcast_like(dtype, operands)
-    specs = {name: Spec.copied(x) for name, x in operands.items() if isinstance(x, Spec)}
-    call = Call(op, {**arguments, **specs})  # inference takes no views
-    made: list[Any] = _likes(call)
-    if not call.rows.total and call.rows.reduced is not None:
-        made[0] = Spec(call.rows.reduced, dtype)
-    elif not call.rows.total and not call.row:
-        made[0] = applied.broadcast_like(dtype, call.values)
+        return like
+    kept = kept_shape(like.shape, traits.rows_of(op, arguments).from_end(like.ndim))
+    made = [Spec(like.shape, dtype) for _ in op.entry.outputs]
+    return _returned(op, made + [Spec(kept, common.wide) for _ in op.entry.saved])
+
+
+def _returned(op: Op, made: list[Any]) -> Any:
     return made + [None] * (len(op.results) - len(made)) if len(op.results) > 1 else made[0]
 
 
@@ -130,7 +139,7 @@ def composite(ops: Ops, op: Op, arguments: Arguments, *, saved: Sequence[Value] 
         made = [mean.to(dtype), *made[1:], *[mean] * rows.weighted]
     elif rows.reduced is not None:
         made[0] = made[0].reshape(*rows.reduced)
-    return made + [None] * (len(op.results) - len(made)) if len(op.results) > 1 else made[0]
+    return _returned(op, made)
 
 
 def _through_total(

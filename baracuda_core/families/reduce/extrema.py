@@ -107,7 +107,7 @@ def gradient(
     values: Value,
     indices: Value,
     *,
-    greatest: bool,
+    greatest: bool = True,
 ) -> Any:
     """Along an axis the first extreme takes it all. Otherwise ties share it evenly."""
     if isinstance(dim, Value):

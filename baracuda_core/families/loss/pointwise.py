@@ -25,7 +25,9 @@ def rows(
     first, widened = next(iter(shapes.values())), {}
     if first and shapes.get(per_sample) == first[:-1]:
         widened = {per_sample: (*first[:-1], 1)}
-    checks.broadcasts(first, **{n: arguments[n] for n in within if n in shapes and n not in widened})
+    checks.broadcasts(
+        first, **{n: arguments[n] for n in within if n in shapes and n not in widened}
+    )
     shape = geometry.broadcast_shapes(**shapes | widened)
     if averages_last:
         return losses(reduction, shape[:-1], [-1])

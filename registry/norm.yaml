@@ -19,15 +19,14 @@ ops:
       scalar_gradients: [eps]
       batch: {axes: "input: ...", core: len(normalized_shape)}
       autocast: {cuda: float32}
-    traits:
-      promotes: [input]
-      checks: &shapes
-        normalized_shape and input.shape[-len(normalized_shape):] == normalized_shape: >-
-          'normalized_shape' is {normalized_shape}; it must be the last axes of {input.shape}
-        not weight or weight.shape == normalized_shape: >-
-          'weight' has shape {weight.shape}, not {normalized_shape}
-      type_checks: &weight_kind
-        not weight or weight.dtype.kind == kind: "'weight' is {weight.dtype}; convert it to a {kind}"
+    promotes: [input]
+    checks: &shapes
+      normalized_shape and input.shape[-len(normalized_shape):] == normalized_shape: >-
+        'normalized_shape' is {normalized_shape}; it must be the last axes of {input.shape}
+      not weight or weight.shape == normalized_shape: >-
+        'weight' has shape {weight.shape}, not {normalized_shape}
+    type_checks: &weight_kind
+      not weight or weight.dtype.kind == kind: "'weight' is {weight.dtype}; convert it to a {kind}"
     reference: torch.nn.functional.rms_norm
     tolerances:
       - {dtypes: complex, ulps_of_largest: 32, reason: a mean of complex squares cancels}
@@ -50,15 +49,14 @@ ops:
       y if bias is None else y + bias
     saved: [mean, rstd]
     <<: *last_axes
-    traits:
-      promotes: [input]
-      checks:
-        <<: *shapes
-        not bias or bias.shape == normalized_shape: >-
-          'bias' has shape {bias.shape}, not {normalized_shape}
-      type_checks: &both_kinds
-        <<: *weight_kind
-        not bias or bias.dtype.kind == kind: "'bias' is {bias.dtype}; convert it to a {kind}"
+    promotes: [input]
+    checks:
+      <<: *shapes
+      not bias or bias.shape == normalized_shape: >-
+        'bias' has shape {bias.shape}, not {normalized_shape}
+    type_checks: &both_kinds
+      <<: *weight_kind
+      not bias or bias.dtype.kind == kind: "'bias' is {bias.dtype}; convert it to a {kind}"
     reference: torch.nn.functional.layer_norm
     samples:
       - t(37, 64), (64,), t(64), t(64)
@@ -84,17 +82,16 @@ ops:
       autocast: {cuda: float32}
       tolerances:
         - {dtypes: halves, ulps_of_largest: 1, reason: "h is normalised as it is returned, rounded"}
-    traits:
-      promotes: [x, residual]
-      checks: &added_shapes
-        x.ndim: "'x' needs at least one axis"
-        residual.shape == x.shape: "'residual' has shape {residual.shape}, not {x.shape}"
-        not weight or weight.shape == x.shape[-max(weight.ndim, 1):]: >-
-          'weight' has shape {weight.shape}, not the last axes of {x.shape}
-      type_checks: &added_kinds
-        <<: *weight_kind
-        x.dtype.kind == kind: "'x' is {x.dtype}; convert it to {residual.dtype}"
-        residual.dtype.kind == kind: "'residual' is {residual.dtype}; convert it to {x.dtype}"
+    promotes: [x, residual]
+    checks: &added_shapes
+      x.ndim: "'x' needs at least one axis"
+      residual.shape == x.shape: "'residual' has shape {residual.shape}, not {x.shape}"
+      not weight or weight.shape == x.shape[-max(weight.ndim, 1):]: >-
+        'weight' has shape {weight.shape}, not the last axes of {x.shape}
+    type_checks: &added_kinds
+      <<: *weight_kind
+      x.dtype.kind == kind: "'x' is {x.dtype}; convert it to {residual.dtype}"
+      residual.dtype.kind == kind: "'residual' is {residual.dtype}; convert it to {x.dtype}"
     reference: references.norm.add_rms_norm
     samples:
       - t(37, 64), t(37, 64), t(64), 1e-6
@@ -114,13 +111,12 @@ ops:
     row: range(-(weight or bias).ndim if weight or bias else -1, 0)
     saved: [mean, rstd]
     <<: *added
-    traits:
-      promotes: [x, residual]
-      checks:
-        <<: *added_shapes
-        not bias or bias.shape == x.shape[-max((weight or bias).ndim, 1):]: >-
-          'bias' has shape {bias.shape}; it must cover the same last axes of {x.shape} as any weight
-      type_checks: {<<: [*added_kinds, *both_kinds]}
+    promotes: [x, residual]
+    checks:
+      <<: *added_shapes
+      not bias or bias.shape == x.shape[-max((weight or bias).ndim, 1):]: >-
+        'bias' has shape {bias.shape}; it must cover the same last axes of {x.shape} as any weight
+    type_checks: {<<: [*added_kinds, *both_kinds]}
     reference: references.norm.add_layer_norm
     samples:
       - t(37, 64), t(37, 64), t(64), t(64)

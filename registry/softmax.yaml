@@ -8,7 +8,7 @@ ops:
     <<: &softmax
       signature: "input: Tensor, dim: int = None, _stacklevel: int = 3, dtype: dtype = None"
       dtype_from: output
-      traits: {rounds_operands: true}
+      rounds_operands: true
       saved: [peak, total]
       constants: [peak]
       row: int(input.ndim not in (0, 1, 3)) if dim is None else dim

@@ -181,8 +181,6 @@ class Entry(Model):
     @classmethod
     def _with_composite(cls, fields: Any) -> Any:
         """A row program's weights have no batch axes, but in `apply_formula` they do."""
-        moved = {k: v for k, v in fields.get("traits", {}).items() if k in cls.model_fields}
-        fields = {**moved, **fields}
         if not re.fullmatch(r"[\w.:]+", text := str(fields.get("composite") or "none")):
             written = {"composite": "written:composite", "traits": {"text": text}}
             return {"gradient": "composite", **fields, **written}

@@ -24,6 +24,7 @@ ROW_LENGTH = "row_length"  # the operand that `mean` and `moments` divide by
 ROW_FUNCTIONS = {"sum": "Sum", "mean": "Sum", "amax": "Amax", "amin": "Amin"}
 ROW_FUNCTIONS |= {
     "moments": "Moments",
+    "deviations": "Moments",
     "sum_exp": "SumExp",
     "saturating_sum_exp": "SaturatingSumExp",
 }
@@ -100,7 +101,7 @@ class Reader:
         compute: DType,
         defined: Callable[[str], Definition | None] = lambda _: None,
     ) -> None:
-        self.scope = {**CONSTANTS, **definitions.OPTIONS, "kind": compute.kind}
+        self.scope: dict[str, Any] = {**CONSTANTS, **definitions.OPTIONS, "kind": compute.kind}
         self.scope |= {"single": compute is float32, **scope}
         self.compute, self.defined = compute, defined
         self.real = float64 if compute.real is float64 else float32
@@ -218,9 +219,9 @@ class Reader:
         length = self.scope.get(ROW_LENGTH)
         if not isinstance(length, Node):
             raise RegistryError(f"{name} needs a `row` to run along")
-        if name == "moments":  # its derivative reads the length too
+        if name in ("moments", "deviations"):  # their derivative reads the length too
             _, mean, m2 = reduction(reducer, term, length)
-            return mean, promotion.call("div", [m2, length], self.real)
+            return mean, promotion.call("div", [m2, length], self.real) if name == "moments" else m2
         fields = reduction(reducer, term)
         if name == "mean":
             return promotion.call("div", [fields[0], length], self.real)

@@ -58,9 +58,8 @@ ops:
   gelu:
     signature: "input: Tensor, approximate: str = 'none'"
     doc: input times the normal distribution function of it, or with 'tanh' the usual approximation.
-    traits:
-      checks:
-        approximate in ('none', 'tanh'): "'approximate' is {approximate!r}; use 'none' or 'tanh'"
+    checks:
+      approximate in ('none', 'tanh'): "'approximate' is {approximate!r}; use 'none' or 'tanh'"
     formula: gelu(input)
     gradient: {input: "gelu_backward(input, grad)"}
     reference: torch.nn.functional.gelu
@@ -92,7 +91,7 @@ ops:
     signature: "input: Tensor"
     doc: 1 / (1 + exp(-input)).
     dtypes: [bool, ints, floats, complex]
-    traits: {result: float}
+    result: float
     formula: logistic(input)
     gradient: {input: "logistic_backward(input, grad)"}
     reference: torch.sigmoid
@@ -121,7 +120,7 @@ ops:
     signature: "input: Tensor"
     doc: input / (1 + |input|).
     dtypes: [bool, ints, floats, complex]
-    traits: {result: float}
+    result: float
     formula: input / (1 + abs(input))
     gradient:
       input: |
@@ -134,7 +133,7 @@ ops:
     signature: "input: Tensor"
     doc: input - tanh(input).
     dtypes: [ints, floats, complex]
-    traits: {result: float}
+    result: float
     formula: input - tanh(input)
     gradient: {input: grad * conj(tanh(input) ** 2)}
     reference: torch.nn.functional.tanhshrink
@@ -158,10 +157,9 @@ ops:
     signature: "input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False"
     doc: input, clamped to [min_val, max_val].
     dtypes: [ints, floats]
-    traits:
-      checks:
-        not min_val > max_val: "'min_val' is {min_val}; it must not exceed 'max_val', {max_val}"
-        kind != 'uint' or min_val >= 0: "'min_val' is {min_val}, but 'input' is unsigned"
+    checks:
+      not min_val > max_val: "'min_val' is {min_val}; it must not exceed 'max_val', {max_val}"
+      kind != 'uint' or min_val >= 0: "'min_val' is {min_val}, but 'input' is unsigned"
     formula: minimum(maximum(input, min_val), max_val)
     gradient: {input: 0 if input <= min_val or input >= max_val else grad}
     reference: torch.nn.functional.hardtanh
@@ -170,7 +168,7 @@ ops:
   hardshrink:
     signature: "input: Tensor, lambd: float = 0.5"
     doc: input, with what lies in [-lambd, lambd] set to 0.
-    traits: {rounds_operands: true}
+    rounds_operands: true
     formula: 0 if abs(input) <= lambd else input
     gradient: {input: 0 if abs(input) <= lambd else grad}
     reference: torch.nn.functional.hardshrink
@@ -179,9 +177,8 @@ ops:
   softshrink:
     signature: "input: Tensor, lambd: float = 0.5"
     doc: input, moved by lambd towards 0 but not past it.
-    traits:
-      checks:
-        lambd >= 0: "'lambd' is {lambd}; it must not be negative"
+    checks:
+      lambd >= 0: "'lambd' is {lambd}; it must not be negative"
     formula: 0 if abs(input) <= lambd else input - copysign(lambd, input)
     gradient: {input: 0 if abs(input) <= lambd else grad}
     reference: torch.nn.functional.softshrink
@@ -190,7 +187,7 @@ ops:
     signature: "input: Tensor, threshold: float, value: float, inplace: bool = False"
     doc: value where input is at most threshold, and input elsewhere.
     dtypes: [ints, floats]
-    traits: {rounds_operands: true}
+    rounds_operands: true
     formula: value if input <= threshold else input
     gradient: {input: 0 if input <= threshold else grad}
     reference: torch.nn.functional.threshold

@@ -13,9 +13,8 @@ ops:
   gelu_mul:
     signature: "a: Tensor, b: Tensor, approximate: str = 'none'"
     doc: gelu(a) * b, the gate of a GEGLU layer.
-    traits: &gelu
-      checks:
-        approximate in ('none', 'tanh'): "'approximate' is {approximate!r}; use 'none' or 'tanh'"
+    checks: &gelu
+      approximate in ('none', 'tanh'): "'approximate' is {approximate!r}; use 'none' or 'tanh'"
     formula: gelu(a) * b
     gradient: {a: "gelu_backward(a, grad * b)", b: grad * gelu(a)}
     reference: F.gelu(a, approximate=approximate) * b
@@ -63,7 +62,8 @@ ops:
     <<: *halves
     signature: "x: Tensor, dim: int = -1, approximate: str = 'none'"
     doc: a * gelu(b), where a and b are the halves of x along dim.
-    traits: {<<: *gelu, gate: gelu}
+    traits: {gate: gelu}
+    checks: *gelu
     reference: x.chunk(2, dim)[0] * F.gelu(x.chunk(2, dim)[1], approximate=approximate)
     samples: ["t(7, 96)", "t(3, 6, 5), 1, 'tanh'"]
 

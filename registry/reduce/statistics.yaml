@@ -14,9 +14,9 @@ ops:
       samples: ["t(5, 72), 1", "t(3, 9001), 1, False", "t(2100, 24), 0, correction=2.5"]
     doc: The variance over some axes, or all, with n - correction degrees of freedom; n - 1 by default.
     formula: |
-      mean, variance = moments(input)
+      mean, squares = deviations(input)
       freedom = maximum(row_length - real(correction), 0)
-      variance * (row_length / freedom)
+      squares / freedom
     saved: [mean]
     gradient: {input: 2 * grad / freedom * (input - mean)}
     reference: torch.var
@@ -25,10 +25,10 @@ ops:
     <<: *spread
     doc: The square root of var.
     formula: |
-      mean, variance = moments(input)
+      mean, squares = deviations(input)
       freedom = maximum(row_length - real(correction), 0)
-      square = variance * (row_length / freedom)
-      spread = 0 if square == 0 else sqrt(square)
+      variance = squares / freedom
+      spread = 0 if variance == 0 else sqrt(variance)
       spread
     saved: [mean, spread]
     gradient:

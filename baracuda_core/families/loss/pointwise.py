@@ -34,5 +34,5 @@ def rows(
     found = losses(reduction, shape, (), shapes=widened)
     if mean_by_weight and reduction == "mean" and "weight" in shapes:
         # The divisor counts a weight once, however often the broadcast repeats it.
-        return found._replace(weighted=True, count=prod(first) / (prod(shape) or 1))
-    return found._replace(count=prod(first[:1])) if reduction == "batchmean" else found
+        return found._replace(weighted=True, over=prod(first) / (prod(shape) or 1))
+    return found._replace(over=prod(first[:1])) if reduction == "batchmean" else found

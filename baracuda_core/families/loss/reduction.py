@@ -23,4 +23,4 @@ def losses(reduction: str, samples: Shape, axes: Sequence[int], **more: Any) -> 
     """A loss for each of the `samples`, from the row along `axes`; or their sum or mean."""
     count = prod(samples) if reduction == "mean" and not more.get("weighted") else 1
     reduced = samples if axes else None
-    return Rows(axes, reduced=reduced, total=reduction != "none", count=count, **more)
+    return Rows(axes, reduced=reduced, total=reduction != "none", over=count, **more)

@@ -107,7 +107,7 @@ def plan_with_gradients(
     """Both passes as one loop, for a planner that has the cotangent beforehand."""
     call, wanted = Call(op, arguments), {name: ref for name, ref in gradients.items() if ref}
     operands, result, scope = call.operands, traits.results(call.key)[0], scope_of(call.typed)
-    arriving = grad and lowering.added(operands, Input(grad, result.dtype))
+    arriving = lowering.added(operands, Input(grad, result.dtype)) if grad else None
     values, sources = [*call.values.values(), grad], [scope[name] for name in wanted]
     derived = derivative.gradients(
         [result], [arriving], sources, lambda k: applied.is_per_row(values[k], call.row)
@@ -134,7 +134,7 @@ def composite(ops: Ops, op: Op, arguments: Arguments, *, saved: Sequence[Value] 
         ops, results, values, call.shape, call.row, likes[: len(results)]
     )
     if rows.total:
-        divisor = made[-1] if rows.weighted else rows.count
+        divisor = made[-1] if rows.weighted else rows.over
         mean = ops.map("total / n", dtype.wide, total=made[0], n=divisor)
         made = [mean.to(dtype), *made[1:], *[mean] * rows.weighted]
     elif rows.reduced is not None:

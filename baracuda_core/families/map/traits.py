@@ -36,8 +36,8 @@ TOTALS = ("divisor", "average")  # the last saved results, if samples have share
 class Rows(NamedTuple):
     """What an entry's `row` function makes of a call, whose arguments it checks.
 
-    A `total` is the sum of the formula's results over `count`. In a `weighted` one, each result
-    adds `count` times the variable `share` to the divisor.
+    A `total` is the sum of the formula's results, `over` a number. In a `weighted` one, each result
+    adds that number times the variable `share` to the divisor.
     """
 
     axes: Sequence[int] = ()
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
     arguments: Arguments = _NOTHING  # in the place of the call's
     reduced: Shape | None = None  # the output's shape, if there is one result for each row
     total: bool = False
-    count: float = 1
+    over: float = 1
     weighted: bool = False
 
     def from_end(self, rank: int) -> Shape:
@@ -134,7 +134,7 @@ class Call:
         self.shape = geometry.broadcast_shapes(**shapes)
         self.row = rows.from_end(len(self.shape))
         if rows.total:
-            self._add("count", rows.count, self.compute.real)
+            self._add("count", rows.over, self.compute.real)
         if self.row:
             length = geometry.length_along(self.shape or (1,), self.row)
             self._add("row_end", length, dtypes.int64)

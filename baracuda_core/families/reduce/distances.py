@@ -31,8 +31,9 @@ _MIN_TILED_ROWS = 16
 def infer(x1: Spec, x2: Spec, compute_mode: str, arguments: dict[str, Any]) -> Spec:
     checks.at_least(0, p=arguments["p"])
     checks.one_of(_MODES, compute_mode=compute_mode)
-    checks.min_rank(2, x1=x1)
-    checks.shape((..., "rows", x1.shape[-1]), x2=x2)
+    checks.min_rank(2, x1=x1, x2=x2)
+    if x1.shape[-1] != x2.shape[-1]:
+        raise checks.bad_shape("x2", x2, f"hold rows of one length with 'x1', {x1.shape}")
     checks.dtype(x1.dtype, x2=x2)
     batch = geometry.broadcast_shapes(x1=x1.shape[:-2], x2=x2.shape[:-2])
     return Spec((*batch, x1.shape[-2], x2.shape[-2]), x1.dtype)

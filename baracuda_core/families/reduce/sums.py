@@ -93,7 +93,8 @@ def plan_product_backward(p: Builder, grad: Ref, input: Ref, output: Ref) -> Non
 
 
 def trace(ops: Ops, input: Value) -> Any:
-    checks.rank(2, input=input)
+    if input.ndim != 2:
+        raise checks.bad_shape("input", input, "be a matrix")
     return ops.sum(ops.diagonal(input))
 
 

@@ -8,14 +8,14 @@ from baracuda_core.families.gemm import linear
 def unactivated(
     needs: set[str], grad_unactivated: Value, x: Value, weight: Value
 ) -> dict[str, Value]:
-    return linear.gradient(needs, grad_unactivated, x, weight, "x")
+    return linear.gradient(needs, grad_unactivated, x, weight, name="x")
 
 
 def projections(
     grad_gate: Value, grad_up: Value, x: Value, gate_weight: Value, up_weight: Value
 ) -> dict[str, Value]:
     gate, up = (
-        linear.gradient({"x", "weight"}, grad, x, weight, "x")
+        linear.gradient({"x", "weight"}, grad, x, weight, name="x")
         for grad, weight in ((grad_gate, gate_weight), (grad_up, up_weight))
     )
     return {"x": gate["x"] + up["x"], "gate_weight": gate["weight"], "up_weight": up["weight"]}

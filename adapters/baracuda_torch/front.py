@@ -162,7 +162,8 @@ class TorchFront(Front):
 
     def settled(self, op: Op, values: Values, ops: Ops, autocasts: bool) -> Values:
         """Arguments whose tensors are Values of `ops`, as PyTorch's modes would have them."""
-        values = default_dtype.followed(op, values, ops)
+        if torch.get_default_dtype() is not torch.float32:
+            values = default_dtype.followed(op, values, ops)
         if autocasts and op.entry.autocast and torch._C._is_any_autocast_enabled():
             return autocast.cast_arguments(op, values)
         return values

@@ -81,7 +81,7 @@ class _Trace(Trace):
             with torch.set_grad_enabled(self.records_gradients):
                 return self._run(values)
         made = super()._run(values)
-        if not any(getattr(tensor, "requires_grad", False) for tensor in made):
+        if not (self.records_gradients and any(getattr(y, "requires_grad", False) for y in made)):
             return made
         # Autograd would give every result of the one call a history.
         moving = self._moving()
@@ -136,6 +136,8 @@ def _in_graph(trace: Any, name: str, values: Values, prefer: Preference | None, 
 
 
 def _inlined(function: Any, prefer: Preference | None, /, *args: Any, **kwargs: Any) -> Any:
+    if not torch.compiler.is_dynamo_compiling():  # it gave up, at a graph break in the function
+        return _eagerly(_Eager(function, prefer), *args, **kwargs)
     if INLINED:
         return function(*args, **kwargs)
     traces = []
@@ -181,6 +183,8 @@ class _Fused(_Eager):
         # Dynamo keeps its graphs, their limit and its failures by code object.
         entry.__code__ = entry.__code__.replace()
         self._entry = entry
+        # torch.compile would otherwise wrap each callable object in one and the same function.
+        self._torchdynamo_orig_callable, self._torchdynamo_wrapper_id = entry, id(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._entry(*args, **kwargs)
@@ -189,7 +193,9 @@ class _Fused(_Eager):
         return self._entry
 
 
+# Dynamo may inline these, but never starts from them.
 skip_code(_Fused.__call__.__code__)
+skip_code(_inlined.__code__)
 
 
 def _fused(function: Callable[..., Any], prefer: Preference | None = None) -> Any:

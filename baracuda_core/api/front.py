@@ -2,7 +2,7 @@
 
 import linecache
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -278,5 +278,6 @@ class FrontOps(Namespace):
         return wrapped
 
 
+@cache
 def needs_preparing(op: Op) -> bool:
     return bool(op.entry.dynamic_size or op.of_type("Generator", "device"))

@@ -90,7 +90,7 @@ class Fused:
         return False
 
     def _run(self, front: Front, /, *args: Any, **kwargs: Any) -> Any:
-        trace = self.trace_type(front, self.prefer, find_nested(_is_number, (args, kwargs)))
+        trace = self.trace_type(front, self.prefer, find_nested(_is_number, [*args, kwargs]))
         inward = self.is_tensor, lambda tensors: [*map(trace.traced, tensors)]
         try:
             with Recording(trace):
@@ -176,6 +176,9 @@ class _Watching(TapedFront):
         if id(tensor) not in self.watched:
             self.watched[id(tensor)] = super().taped(tensor, True)
         return self.watched[id(tensor)]
+
+    def zeros(self, like: Spec) -> None:
+        """No framework launches anything for that."""
 
 
 def _is_traced(value: Any) -> bool:

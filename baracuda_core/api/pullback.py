@@ -84,14 +84,14 @@ class TapedFront(Front):
                     raise ArgumentValueError(
                         f"{name}: a cotangent has shape {grad.shape}, not {output.shape}"
                     )
-            return tuple(
-                (grad or ops.full(like.shape, 0, dtype=like.dtype, device=like.device)).data
-                for grad, like in zip(
-                    self.tape.gradients(outputs, given, self.sources), self.sources
-                )
-            )
+            found = self.tape.gradients(outputs, given, self.sources)
+            return tuple(x.data if x else self.zeros(like) for x, like in zip(found, self.sources))
 
         return pullback
+
+    def zeros(self, like: Spec) -> Any:
+        """The gradient of a source that no result depends on."""
+        return self.ops.full(like.shape, 0, dtype=like.dtype, device=like.device).data
 
 
 class _AsAsked(FrontOps):

@@ -98,8 +98,7 @@ class Trace:
         given = self._with_keys(op, values) if needs_preparing(op) else values
         try:
             own: Values = [
-                x if p.keying == STATIC else map_tree(self._value, x)
-                for p, x in zip(op.parameters, given)
+                x if p.keying == STATIC else self._value(x) for p, x in zip(op.parameters, given)
             ]
         except ArgumentTypeError as error:
             raise blame(op, error) from None
@@ -114,7 +113,10 @@ class Trace:
             made = self._alone(op, values, own, prefer)
         else:
             results = self.recorder.apply(op, own, False)[: len(op.entry.outputs)]
-            made = op.public(map_leaves(lambda value: self._result(value, shared), results))
+            if len(results) == 1 and isinstance(results[0], Value):
+                made = self._result(results[0], shared)
+            else:
+                made = op.public(map_leaves(lambda value: self._result(value, shared), results))
         return made if out is None else self._overwrite(op, out, made)
 
     def settled(self, op: Op, values: Values, autocasts: bool) -> Values:
@@ -136,7 +138,7 @@ class Trace:
                 )
             return x.value
         if not is_tensor(x):
-            return x
+            return map_tree(self._value, x) if isinstance(x, list | tuple) else x
         if id(x) not in self._operands:
             self._operands[id(x)] = self._operand(x)
         return self._operands[id(x)]

@@ -13,6 +13,10 @@ def _is_record(tree: Any) -> bool:
     return hasattr(type(tree), "__dataclass_fields__")
 
 
+def _holds(tree: Any) -> bool:
+    return isinstance(tree, (list, tuple, dict)) or _is_record(tree)
+
+
 def _names(record: Any) -> list[str]:
     return [field.name for field in fields(record) if hasattr(record, field.name)]
 
@@ -42,7 +46,10 @@ def _fill(container: Any, like: Any, items: list[Any]) -> None:
 def find_nested(wanted: Test, tree: Any) -> list[Any]:
     if wanted(tree):
         return [tree]
-    return [x for item in _items(tree) for x in find_nested(wanted, item)]
+    found = []
+    for item in _items(tree):
+        found += [item] if wanted(item) else find_nested(wanted, item) if _holds(item) else []
+    return found
 
 
 def map_nested(wanted: Test, function: Callable[[Any], Any], tree: Any) -> Any:
@@ -65,6 +72,8 @@ def _same(old: list[Any], new: list[Any]) -> bool:
 
 
 def _exchanged(wanted: Test, exchange: Exchange, tree: Any) -> Any:
+    if wanted(tree):
+        return exchange([tree])[0]
     made = iter(exchange(find_nested(wanted, tree)))
     return map_nested(wanted, lambda _: next(made), tree)
 
@@ -93,10 +102,15 @@ def call_exchanged(
 ) -> Any:
     """Calls it with stand-ins for the tensors among its arguments, and exchanges those of its
     result back. What it stores in a container that it was given reaches the caller's."""
-    given = [*args, *kwargs.values()]
-    own = _exchanged(*inward, given)
-    containers = _mutable(given, own)
+    given, (wanted, exchange) = [*args, *kwargs.values()], inward
+    if all(map(wanted, given)):
+        own, containers = [*exchange(given)], []
+    else:
+        own = _exchanged(wanted, exchange, given)
+        containers = _mutable(given, own)
     result = function(*own[: len(args)], **dict(zip(kwargs, own[len(args) :])))
+    if not containers:
+        return _exchanged(*outward, result)
     changed = [(old, new) for old, new, held in containers if not _same(held, _contents(new))]
     result, *contents = _exchanged(*outward, [result, *[_items(new) for _, new in changed]])
     for (old, new), items in zip(changed, contents):

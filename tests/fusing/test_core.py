@@ -77,7 +77,8 @@ def test_numpy_on_either_side():
 
 def test_intermediates_keep_float32(device):
     x = torch.ones(8, dtype=torch.bfloat16, device=device)
-    kept, rounded = bc.fuse(lambda x: ((x + 2**-10) - x, bc.ops.astype(x + 2**-10, "bf16") - x))(x)
+    function = bc.fuse(lambda x: (x + 2**-10 - x, (x + 2**-10).float().to(x.dtype) - x))
+    kept, rounded = function(x)
     assert_close(to_torch([kept, rounded]), [x * 2**-10, x * 0])
 
 
@@ -116,7 +117,7 @@ def test_precompile_covers_training_and_inference(monkeypatch):
     resolve = type(function.front).resolve
 
     def spy(front, op, listed, saved, arguments, described):
-        rehearsal.results(op, arguments[:-2], None, saved)
+        rehearsal.results(op, [*arguments[:3], rehearsal.device], None, saved)
         calls.append(op.name)
         return resolve(front, op, listed, saved, arguments, described)
 

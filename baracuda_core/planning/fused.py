@@ -117,7 +117,7 @@ def _saving_rule(run: Replay) -> Callable[[Call, int], bool]:
         if number in delicate and value.dtype.wide is not value.dtype:
             return False
         # It is in memory anyway. An output is worth reading only in the place of several tensors.
-        whole = sum(x.shape == value.shape for x in run[call.operands])
+        whole = sum(x.ndim == value.ndim and x.shape == value.shape for x in run[call.operands])
         return number in stored or (number in outputs and whole > 1)
 
     return is_saved

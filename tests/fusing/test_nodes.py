@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 
@@ -165,12 +166,14 @@ def test_reductions_in_a_formula(text, dims, other):
     check(text, lambda a, b: ROWS[text](a, b, dims), a, b, dims=dims)
 
 
-def _in_an_entry(text, tensors, numbers=()):
+def _in_an_entry(text, tensors):
     """Evaluated as the formula of an entry whose parameters are the tensors' names."""
-    dtype = as_dtype(next(iter(tensors.values())).dtype)
-    key = None, tuple((name, dtype) for name in tensors), (("numbers", numbers),), (), dtype, dtype
-    results = traits.reader(key).results(text)
-    return torch.as_tensor(to_numpy.evaluate(results, [x.numpy() for x in tensors.values()])[0])
+    typed = tuple((name, as_dtype(x.dtype)) for name, x in tensors.items())
+    compute = typed[-1][1] if typed[-1][1] != "bool" else float64
+    results = traits.reader((None, typed, (), (), compute, compute)).results(text)
+    with np.errstate(all="ignore"):
+        (found,) = to_numpy.evaluate(results, [x.numpy() for x in tensors.values()])
+    return torch.as_tensor(found)
 
 
 POINTWISE = [
@@ -182,15 +185,20 @@ POINTWISE = [
 
 @pytest.mark.parametrize("op", POINTWISE, ids=lambda op: op.name)
 def test_a_formula_calls_any_formula_op(op):
-    def tensor():
+    def argument(name):
+        if name not in op.operands or (op.name, name) == ("masked_fill", "value"):
+            return 2
+        if name in ("condition", "mask"):
+            return torch.rand(20) < 0.5
         if float64 in op.dtypes:
-            return 0.1 + 0.8 * torch.rand(20, dtype=torch.float64)
-        return torch.randint(1, 9, (20,))
+            return 0.1 + 0.8 * torch.rand(20, dtype=torch.double)
+        return torch.randn(20, dtype=torch.cdouble) if op.name == "imag" else torch.arange(1, 21)
 
-    required = [parameter.name for parameter in op.parameters if parameter.default is None]
-    tensors = {name: tensor() for name in required if name in op.operands}
-    call = f"{op.name}({', '.join(name if name in tensors else '2' for name in required)})"
-    expected = reference_of(op)(*(tensors.get(name, 2) for name in required))
+    required = (p.name for p in op.parameters if p.default is None or p.name == "min")
+    arguments = {name: argument(name) for name in required}
+    tensors = {name: x for name, x in arguments.items() if torch.is_tensor(x)}
+    call = f"{op.name}({', '.join(name if name in tensors else '2' for name in arguments)})"
+    expected = reference_of(op)(*arguments.values())
     close(_in_an_entry(call, tensors), expected, equal_nan=True, check_dtype=False)
 
 

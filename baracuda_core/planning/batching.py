@@ -20,7 +20,7 @@ from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, as_value, bi
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 from baracuda_core.planning.rearrangement import rearrangements
 from baracuda_core.planning.recorded import fused_arguments
-from baracuda_core.planning.recorder import Recorder
+from baracuda_core.planning.recorder import Recorder, as_one_call, key_of
 
 
 class _Joined(NamedTuple):
@@ -254,8 +254,17 @@ def by_composite(ops: Namespace, op: Op, arguments: Flat, saved: bool) -> list[V
     if not op.entry.composite or _writes(op, named):
         raise UnsupportedError(f"{op.name}: it has no composite")
     wanted = wanted_results(Inferred(op, [*named.values()]), saved)
-    made = op.composite({**named, "op": op, "ops": ops, "arguments": named})
-    found = _picked(op, made if len(op.results) > 1 else [made], wanted)
+
+    def results(ops: Namespace, tensors: list[Any]) -> list[Any]:
+        named = bind(op, arguments.filled(tensors), AS_THEY_ARE)
+        made = op.composite({**named, "op": op, "ops": ops, "arguments": named})
+        return _picked(op, made if len(op.results) > 1 else [made], wanted)
+
+    found: Sequence[Any]
+    if op.fuses_within and op.entry.gradient == "composite":
+        found = as_one_call(ops, (op, key_of([*named.values()]), saved), results, arguments.tensors)
+    else:
+        found = results(ops, arguments.tensors)
     if any(value is None for value in found):
         raise UnsupportedError(f"{op.name}: its composite lacks a result")
     return [value.reshape(*one.shape).to(one.dtype) for value, one in zip(found, wanted.tensors)]

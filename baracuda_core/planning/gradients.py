@@ -12,8 +12,7 @@ from baracuda_core.families.map import entry as formulas
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
 from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves
-from baracuda_core.planning.program import run_recorded
-from baracuda_core.planning.recorder import Recorded, Recorder, key_of, remembered
+from baracuda_core.planning.recorder import as_one_call, key_of
 
 Grads = Sequence[Value | None]
 
@@ -219,16 +218,9 @@ def _by_composite(
         made = op.composite({**taped, "op": op, "ops": tape, "arguments": taped})
         return tape.gradients([*leaves(made)], arriving, sources)
 
-    def recorded() -> Recorded:
-        recorder = Recorder()
-        values = [x and recorder.operand(x, (k,)) for k, x in enumerate(given)]
-        return recorder.recorded(derived(recorder, values))
-
-    if not op.fuses_within or isinstance(ops, Recorder):
+    if not op.fuses_within:
         return derived(ops, given)
-    key = op, key_of(flat.filled(inputs)), key_of(grads), (*wanted,)
-    device = max(x.device for x in given if x)
-    return run_recorded(ops, *remembered(key, recorded), lambda at: given[at[0]], device)
+    return as_one_call(ops, (op, key_of(flat.filled(inputs)), (*wanted,)), derived, given)
 
 
 def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op) -> Any:

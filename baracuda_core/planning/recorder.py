@@ -13,7 +13,7 @@ from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import Hole, map_tree
 from baracuda_core.planning.inference import Inferred, as_value
 from baracuda_core.planning.namespace import Namespace
-from baracuda_core.planning.program import Call, Numbers, Program, asking
+from baracuda_core.planning.program import Call, Numbers, Program, asking, run_recorded
 
 T = TypeVar("T")
 # A program, what its operands stand for, and the number of each value that was asked for.
@@ -136,6 +136,25 @@ class Recorder(Namespace):
         distinct = {x.data: x for x in values if x and x.data not in self.sources}
         program = asking(self.program([*distinct.values()]))
         return program, self.sources, [x.data if x else None for x in values]
+
+
+def as_one_call(
+    ops: Namespace,
+    key: Any,
+    function: Callable[[Namespace, list[Any]], Sequence[Value | None]],
+    given: list[Any],
+) -> Sequence[Value | None]:
+    """`function(ops, given)`, by the op `fused`. `key` is all else that the function depends on."""
+
+    def recorded() -> Recorded:
+        recorder = Recorder()
+        values = [x and recorder.operand(x, (k,)) for k, x in enumerate(given)]
+        return recorder.recorded(function(recorder, values))
+
+    if isinstance(ops, Recorder):
+        return function(ops, given)
+    device, found = max(x.device for x in given if x), remembered((key, key_of(given)), recorded)
+    return run_recorded(ops, *found, lambda at: given[at[0]], device)
 
 
 def _described(

@@ -85,19 +85,25 @@ def test_pytorch_transforms(device):
     assert torch.autograd.gradgradcheck(op, inputs(device, torch.float64, (2,)), fast_mode=True)
 
 
-def test_jax():
+@pytest.mark.parametrize("devices", [1, 2])
+def test_jax_shards_the_leading_axes(devices):
     import jax
 
     import baracuda_jax as bj
 
+    @jax.jit
     def both(dy, *arrays):
         y, pullback = jax.vjp(bj.my_ada_norm, *arrays)
         return y, *pullback(dy)
 
     tensors, dy = inputs("cpu"), torch.randn(4, 3, 24)
-    with jax.default_device(jax.devices("cpu")[0]):
-        made = jax.jit(both)(*(x.detach().numpy() for x in (dy, *tensors)))
-    close([torch.tensor(np.array(x)) for x in made], expected(tensors, dy))
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:devices], ("batch",))
+    rows, whole = (jax.NamedSharding(mesh, jax.P(*names)) for names in (["batch"], []))
+    arrays = jax.device_put(
+        [x.detach().numpy() for x in (dy, *tensors)], [rows, rows, whole, whole]
+    )
+    close([torch.tensor(np.array(x)) for x in both(*arrays)], expected(tensors, dy))
+    assert "all-gather" not in both.lower(*arrays).compile().as_text()
 
 
 def test_vmap_keeps_the_meaning_of_an_axis_and_of_batch(tmp_path):

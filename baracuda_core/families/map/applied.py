@@ -69,6 +69,11 @@ def _lacking(part: Shape, whole: Shape) -> Shape:
     return tuple(d for d in axes if (d < -len(part) or part[d] == 1) and whole[d] != 1)
 
 
+def _lacks(shape: Shape, d: int) -> bool:
+    """A size that depends on the data cannot be compared while it is traced."""
+    return d < -len(shape) or (isinstance(shape[d], int) and shape[d] == 1)
+
+
 def evaluate(
     ops: Ops,
     results: Sequence[Node],

@@ -89,7 +89,6 @@ class Op:
         self.names = tuple(parameter.name for parameter in self.parameters)
         self.dynamic = tuple(p.name for p in self.parameters if p.keying != signature.STATIC)
         self.results = (*entry.outputs, *entry.saved)
-        self.traits = entry.traits
         self.formula = entry.formula
         acts = entry.collective or entry.mutates or entry.dynamic_size or self.of_type("Generator")
         plain = entry.formula or entry.view or (entry.composite and not entry.skus and not acts)

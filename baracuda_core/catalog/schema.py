@@ -182,7 +182,10 @@ class Entry(Model):
     def _with_composite(cls, fields: Any) -> Any:
         """A row program's weights have no batch axes, but in `apply_formula` they do."""
         if not re.fullmatch(r"[\w.:]+", text := str(fields.get("composite") or "none")):
-            written = {"composite": "written:composite", "traits": {"text": text}}
+            written = {
+                "composite": "written:composite",
+                "traits": {**fields.get("traits", {}), "text": text},
+            }
             return {"gradient": "composite", **fields, **written}
         return {"composite": "map.entry:composite", **fields} if "row" in fields else fields
 

@@ -21,6 +21,7 @@ from baracuda_core.base.errors import RegistryError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
 from baracuda_core.catalog import limits
+from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.op_files.definition import Definition
 from baracuda_core.catalog.op_files.entries import ops_of
 from baracuda_core.ir.functions import cast
@@ -111,7 +112,7 @@ class Trial:
             if difference := self._difference(ours, theirs):
                 yield f"{name} {difference}"
 
-    def _call(self, op: Any, values: Any, prefer: Any, backward: bool) -> tuple[list[Array], Any]:
+    def _call(self, op: Op, values: Any, prefer: Any, backward: bool) -> tuple[list[Array], Any]:
         if backward:
             result, pullback = vjp(CORE, op, values, prefer)
         else:

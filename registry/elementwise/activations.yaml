@@ -170,7 +170,7 @@ ops:
     doc: input, with what lies in [-lambd, lambd] set to 0.
     rounds_operands: true
     formula: 0 if abs(input) <= lambd else input
-    gradient: {input: 0 if abs(input) <= lambd else grad}
+    gradient: derived
     reference: torch.nn.functional.hardshrink
     upcast: false
 
@@ -180,7 +180,7 @@ ops:
     checks:
       lambd >= 0: "'lambd' is {lambd}; it must not be negative"
     formula: 0 if abs(input) <= lambd else input - copysign(lambd, input)
-    gradient: {input: 0 if abs(input) <= lambd else grad}
+    gradient: derived
     reference: torch.nn.functional.softshrink
 
   threshold:
@@ -189,6 +189,6 @@ ops:
     dtypes: [ints, floats]
     rounds_operands: true
     formula: value if input <= threshold else input
-    gradient: {input: 0 if input <= threshold else grad}
+    gradient: derived
     reference: torch.nn.functional.threshold
     samples: ["t(7, 149), 0.5, 3"]

@@ -65,13 +65,11 @@ def plan(p: Builder, formula: str, operands: list[Any], row: Shape, output: list
 
 def _lacking(part: Shape, whole: Shape) -> Shape:
     """The axes, from the end, along which `part` is broadcast."""
-    axes = range(-len(whole), 0)
-    return tuple(d for d in axes if (d < -len(part) or part[d] == 1) and whole[d] != 1)
 
+    def has(shape: Shape, d: int) -> bool:  # a size that depends on the data cannot be compared
+        return d >= -len(shape) and (not isinstance(shape[d], int) or shape[d] != 1)
 
-def _lacks(shape: Shape, d: int) -> bool:
-    """A size that depends on the data cannot be compared while it is traced."""
-    return d < -len(shape) or (isinstance(shape[d], int) and shape[d] == 1)
+    return tuple(d for d in range(-len(whole), 0) if has(whole, d) and not has(part, d))
 
 
 def evaluate(

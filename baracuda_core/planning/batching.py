@@ -260,9 +260,10 @@ def by_composite(ops: Namespace, op: Op, arguments: Flat, saved: bool) -> list[V
         made = op.composite({**named, "op": op, "ops": ops, "arguments": named})
         return _picked(op, made if len(op.results) > 1 else [made], wanted)
 
-    found: Sequence[Any]
     if op.fuses_within and op.entry.gradient == "composite":
-        found = as_one_call(ops, (op, key_of([*named.values()]), saved), results, arguments.tensors)
+        found: Any = as_one_call(
+            ops, (op, key_of([*named.values()]), saved), results, arguments.tensors
+        )
     else:
         found = results(ops, arguments.tensors)
     if any(value is None for value in found):

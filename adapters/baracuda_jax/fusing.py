@@ -11,8 +11,16 @@ from baracuda_core.api.traced import NumpyTraced
 from baracuda_jax.front import JAX
 
 
+class _Traced(NumpyTraced):
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> Any:
+        return jax.dtypes.canonicalize_dtype(self.value.dtype.numpy)
+
+
 class _Trace(Trace):
-    traced_type = NumpyTraced
+    traced_type = _Traced
     in_place = False
 
     def device(self, asked: Any) -> str:
@@ -27,7 +35,7 @@ class _Fused(Fused):
         if isinstance(value, jax.Array):
             is_raw_key = value.shape == (2,) and value.dtype == jnp.uint32
             return not (is_raw_key or jnp.issubdtype(value.dtype, jax.dtypes.prng_key))
-        return super().is_tensor(value)
+        return isinstance(value, jax.ShapeDtypeStruct) or super().is_tensor(value)
 
 
 fuse = fuse_with(_Fused)

@@ -28,6 +28,7 @@ from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.flat import map_tree
 from baracuda_torch.front import BUSY, TORCH, general
+from baracuda_torch.tensors import needs_gradient
 from baracuda_torch.traced import TorchTraced
 
 
@@ -81,7 +82,9 @@ class _Trace(Trace):
             with torch.set_grad_enabled(self.records_gradients):
                 return self._run(values)
         made = super()._run(values)
-        if not (self.records_gradients and any(getattr(y, "requires_grad", False) for y in made)):
+        if self.front is not TORCH or not (
+            self.records_gradients and any(map(needs_gradient, made))
+        ):
             return made
         # Autograd would give every result of the one call a history.
         moving = self._moving()
@@ -105,7 +108,7 @@ class _Trace(Trace):
         moving = {
             x.data
             for x in self._operands.values()
-            if x.dtype.inexact and (not is_plain or self.recorder.sources[x.data].requires_grad)
+            if x.dtype.inexact and (not is_plain or needs_gradient(self.recorder.sources[x.data]))
         }
         for call in self.recorder.calls:
             if call.op.name != "stop_gradient" and not moving.isdisjoint(call.operands):
@@ -163,7 +166,7 @@ class _Eager(Fused):
     front, trace_type = TORCH, _Trace
 
     def needs_gradient(self, tensor: Any) -> bool:
-        return isinstance(tensor, torch.Tensor) and tensor.requires_grad
+        return needs_gradient(tensor)
 
 
 # Past a graph break, Dynamo would try each frame of the tracer and of the function.

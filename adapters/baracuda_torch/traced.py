@@ -21,6 +21,10 @@ class TorchTraced(Traced):
     numpy_like = False
 
     @property
+    def shape(self) -> torch.Size:
+        return torch.Size(self.value.shape)
+
+    @property
     def dtype(self) -> Any:
         return TORCH_DTYPES[self.value.dtype]
 
@@ -94,9 +98,6 @@ class TorchTraced(Traced):
     def where(self, condition: Any, other: Any) -> Any:
         return self.apply("where", condition, self, other)
 
-    def detach(self) -> Any:
-        return self.apply("stop_gradient", self)
-
     def clone(self) -> Any:
         return self.apply("astype", self, self.dtype)
 
@@ -119,6 +120,6 @@ class TorchTraced(Traced):
         if op and ("torch." in str(op.entry.reference) or op.entry.opinfo):
             unused = [k for k in _LEGACY if kwargs.get(k) is None or k.startswith("_")]
             return x.apply(name, *args, **{k: v for k, v in kwargs.items() if k not in unused})
-        if args and isinstance(args[0], Traced) and name in vars(TorchTraced):
+        if args and isinstance(args[0], Traced) and hasattr(TorchTraced, name):
             return getattr(args[0], name)(*args[1:], **kwargs)
         raise ArgumentTypeError(f"{users_line()}: {name} cannot be fused; use Baracuda's ops")

@@ -14,14 +14,15 @@ from baracuda_core.api import precompile
 from baracuda_core.api import trace as traces
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.front import Front
+from baracuda_core.api.function_tape import FunctionTape, RehearsalTape
 from baracuda_core.api.precompile import Preloaded
 from baracuda_core.api.precompile.rehearsal import Rehearsal
-from baracuda_core.api.pullback import TapedFront, untaped
+from baracuda_core.api.pullback import untaped
 from baracuda_core.api.trace import Recording, Trace
 from baracuda_core.api.traced import Traced
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
-from baracuda_core.base.nested import call_exchanged, find_nested
+from baracuda_core.base.nested import call_exchanged, closed, find_nested, opened
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
 
@@ -65,7 +66,7 @@ class Fused:
     def __set_name__(self, owner: type, name: str) -> None:
         """Compilers and exporters expect a method to be a Python function."""
         method = update_wrapper(self.as_function(), self.function, updated=())
-        vars(method).update(explain=self.explain, precompile=self.precompile)
+        vars(method).update(fused=self, explain=self.explain, precompile=self.precompile)
         setattr(owner, name, method)
 
     def as_function(self) -> Callable[..., Any]:
@@ -95,12 +96,16 @@ class Fused:
         try:
             with Recording(trace):
                 outward = _is_traced, trace.results
-                return call_exchanged(self.function, args, kwargs, inward, outward)
+                result = call_exchanged(self._opened, args, kwargs, inward, outward)
         finally:
             trace.close()
+        return closed(result)
+
+    def _opened(self, /, *args: Any, **kwargs: Any) -> Any:
+        return opened(self.function(*args, **kwargs))
 
     def _taped(
-        self, front: TapedFront, args: Sequence[Any], kwargs: Keywords, moving: Iterable[bool]
+        self, front: FunctionTape, args: Sequence[Any], kwargs: Keywords, moving: Iterable[bool]
     ) -> tuple[Any, Pullback]:
         """`moving` says of each tensor among the arguments whether its gradient is wanted."""
         outputs: list[Any] = []
@@ -122,14 +127,14 @@ class Fused:
         if strays := [name for name in wrt or () if not tensors.get(name)]:
             raise ArgumentValueError(f"vjp: 'wrt' names {strays[0]!r}, which is no tensor")
         moving = [wrt is None or name in wrt for name, found in tensors.items() for _ in found]
-        return self._taped(TapedFront(front, self.prefer), bound.args, bound.kwargs, moving)
+        return self._taped(FunctionTape(front, self.prefer), bound.args, bound.kwargs, moving)
 
     def _rehearsed(self, rehearsal: Rehearsal, args: Sequence[Any], kwargs: Keywords) -> Report:
         """Where no argument says that it needs a gradient, all are taken to."""
         assert rehearsal.backend.gpu
         tensors = find_nested(self.is_tensor, (args, kwargs))
         moving = [*map(self.needs_gradient, tensors)]
-        front = _Watching(rehearsal, self.prefer, self.needs_gradient)
+        front = RehearsalTape(rehearsal, self.prefer, self.needs_gradient)
         result, pullback = self._taped(
             front, args, kwargs, moving if any(moving) else [True] * len(moving)
         )
@@ -156,29 +161,8 @@ class Fused:
         rehearsal = self._rehearsal(backend, device)
         self._rehearsed(rehearsal, args, kwargs)
         # With no gradient wanted, the forward pass saves nothing, and is another kernel.
-        self._taped(_Watching(rehearsal, self.prefer), args, kwargs, repeat(False))
+        self._taped(RehearsalTape(rehearsal, self.prefer), args, kwargs, repeat(False))
         return precompile.compiled(backend, [*rehearsal.kernels])
-
-
-class _Watching(TapedFront):
-    """A tape that copies nothing, and on which a closed-over tensor may be a source."""
-
-    def __init__(
-        self, front: Front, prefer: Preference | None, moves: Callable[[Any], bool] | None = None
-    ) -> None:
-        super().__init__(front, prefer, lambda x: x)
-        self.moves = moves
-        self.watched: dict[int, Any] = {}
-
-    def taped(self, tensor: Any, source: bool = False) -> Any:
-        if not (self.moves and self.moves(tensor)):
-            return super().taped(tensor, source)
-        if id(tensor) not in self.watched:
-            self.watched[id(tensor)] = super().taped(tensor, True)
-        return self.watched[id(tensor)]
-
-    def zeros(self, like: Spec) -> None:
-        """No framework launches anything for that."""
 
 
 def _is_traced(value: Any) -> bool:
@@ -187,6 +171,16 @@ def _is_traced(value: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     return type(value) is float or type(value) is int
+
+
+def as_fused(function: Any, prefer: Preference | None) -> Fused | None:
+    """For a fused function or method. `prefer` replaces its own."""
+    is_method = isinstance(function, MethodType)
+    found = getattr(function.__func__, "fused", function.__func__) if is_method else function
+    if not isinstance(found, Fused):
+        return None
+    plain = MethodType(found.function, function.__self__) if is_method else found.function
+    return type(found)(plain, prefer or found.prefer)
 
 
 def fuse_with(kind: Callable[..., Any]) -> Callable[..., Any]:

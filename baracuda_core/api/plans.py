@@ -9,7 +9,7 @@ from baracuda_core import _native, catalog
 from baracuda_core.api import pullback, streams, tuning
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.front import Front
-from baracuda_core.api.fuse import Fused
+from baracuda_core.api.fuse import as_fused
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import int32
@@ -160,7 +160,7 @@ def can_implement(
 
 def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ...]]]]:
     def vjp(
-        op: str | Fused,
+        op: str | Callable[..., Any],
         /,
         *args: Any,
         wrt: str | Sequence[str] | None = None,
@@ -170,8 +170,10 @@ def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ..
         """The result of an op or a fused function, and a function from its cotangents to the
         gradients of the parameters `wrt`: by default, of all that it is differentiable in."""
         names = [wrt] if isinstance(wrt, str) else wrt
-        if isinstance(op, Fused):
-            return (type(op)(op.function, prefer) if prefer else op).vjp(front, args, kwargs, names)
+        if fused := as_fused(op, prefer):
+            return fused.vjp(front, args, kwargs, names)
+        if not isinstance(op, str):
+            raise ArgumentTypeError(f"vjp takes an op's name or a fused function, not {op!r}")
         found = catalog.public(op)
         if names is None and not found.differentiable:
             raise ArgumentValueError(f"{found.name}: it has no gradient")

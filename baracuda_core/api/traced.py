@@ -21,8 +21,9 @@ _BINARY |= {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"}
 _UNARY = {"neg": "neg", "abs": "abs", "invert": "bitwise_not"}
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"int": "int32", "long": "int64", "bool": "bool"}
-# NumPy's other methods, such as var, max and transpose, mean something else than our ops.
+# NumPy's other methods, such as var and sort, mean something else than our ops of their names.
 _AS_IN_NUMPY = {"sum", "mean", "prod", "any", "all", "argmax", "argmin", "squeeze", "astype"}
+_FROM_NUMPY = {"max": "amax", "min": "amin", "clip": "clamp"}
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -88,6 +89,10 @@ class Traced:
     def __getattr__(self, name: str) -> Any:
         if name in _CASTS:
             return partial(self.to, _CASTS[name])
+        if self.numpy_like and name in _FROM_NUMPY:
+            return partial(self.apply, _FROM_NUMPY[name], self)
+        if self.numpy_like and name == "transpose":
+            return lambda *axes: self.permute(*axes) if axes else self.T
         differs = self.numpy_like and hasattr(np.ndarray, name) and name not in _AS_IN_NUMPY
         if name.startswith("_") or differs or not op_named(name.removesuffix("_")):
             raise AttributeError(f"a tensor in a fused function has no {name!r}; call an op on it")
@@ -97,6 +102,9 @@ class Traced:
     def to(self, dtype: Any) -> Any:
         dtype = dtypes.as_dtype(dtype.dtype if isinstance(dtype, Traced) else dtype)
         return self if dtype is self.value.dtype else self.apply("astype", self, dtype)
+
+    def detach(self) -> Any:
+        return self.apply("stop_gradient", self)
 
     def reshape(self, *shape: Any) -> Any:
         return self.apply("reshape", self, sizes(shape))

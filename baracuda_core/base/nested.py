@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import fields
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 Test = Callable[[Any], bool]
 Exchange = Callable[[list[Any]], Sequence[Any]]
@@ -56,6 +57,8 @@ def map_nested(wanted: Test, function: Callable[[Any], Any], tree: Any) -> Any:
     """A container in which nothing changes stays the same object."""
     if wanted(tree):
         return function(tree)
+    if not _holds(tree):
+        return tree
     old = _items(tree)
     new = [map_nested(wanted, function, item) for item in old]
     if _same(old, new):
@@ -65,6 +68,27 @@ def map_nested(wanted: Test, function: Callable[[Any], Any], tree: Any) -> Any:
     made = tree.copy() if type(tree) is dict else copy(tree)
     _fill(made, tree, new)
     return made
+
+
+class _Node(NamedTuple):
+    rebuild: Callable[[Any], Any]
+    children: Any
+
+
+def opened(tree: Any) -> Any:
+    """Shows what each object with JAX's `tree_flatten` holds, such as a QuantTensor."""
+
+    def node(whole: Any) -> _Node:
+        children, fixed = whole.tree_flatten()
+        shown = opened(children)
+        rebuild = partial(type(whole).tree_unflatten, fixed)
+        return _Node(lambda new: whole if new is children else rebuild(new), shown)
+
+    return map_nested(lambda x: hasattr(type(x), "tree_unflatten"), node, tree)
+
+
+def closed(tree: Any) -> Any:
+    return map_nested(lambda x: type(x) is _Node, lambda x: x.rebuild(closed(x.children)), tree)
 
 
 def _same(old: list[Any], new: list[Any]) -> bool:

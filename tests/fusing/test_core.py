@@ -64,6 +64,37 @@ def test_vjp_by_name_and_across_a_cut():
         bc.vjp(function, x, weights={"w": w}, wrt="w")
 
 
+def test_vjp_of_a_method_that_writes_to_its_argument():
+    class Model:
+        @bc.fuse
+        def step(self, x):
+            h = x * x
+            x += 1
+            x *= 2
+            return h * x
+
+    x = np.arange(3.0)
+    y, pullback = bc.vjp(Model().step, x)
+    assert x.tolist() == [2, 4, 6] and y.numpy().tolist() == [0, 4, 24]
+    assert pullback(np.ones(3))[0].numpy().tolist() == [0, 10, 32]
+
+
+def test_vjp_loses_no_gradient_in_a_write():
+    room = np.zeros(3)
+    y, pullback = bc.vjp(bc.fuse(lambda x: bc.ops.sum(bc.ops.mul(x, 2, out=room))), np.ones(3))
+    assert y.item() == 6 and room.tolist() == [2, 2, 2]
+    with pytest.raises(bc.UnsupportedError, match="written in place"):
+        pullback(y)
+
+
+def test_numpy_methods():
+    def function(x):
+        return x.max(axis=0) - x.transpose(1, 0).min(axis=1) + x.transpose().clip(1, 4).max()
+
+    x = np.arange(6.0).reshape(2, 3)
+    np.testing.assert_array_equal(bc.fuse(function)(x).numpy(), function(x))
+
+
 def test_numpy_on_either_side():
     x, w = np.arange(6, dtype="float32").reshape(2, 3), np.arange(3, dtype="float32")
 

@@ -147,6 +147,34 @@ def test_nothing_is_changed_in_place():
     assert_close(jax.jit(function)(x, jnp.zeros(4), jnp.ones(4)), expected)
 
 
+@jax.tree_util.register_pytree_node_class
+class Box:
+    def __init__(self, array):
+        self.array = array
+
+    def tree_flatten(self):
+        return (self.array,), None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+def test_detach():
+    x = randn(3)
+    assert_close(jax.grad(bj.fuse(lambda x: (x * x.detach()).sum()))(x), x)
+
+
+def test_a_pytree_as_the_result():
+    x = randn(3)
+    assert_close(jax.jit(bj.fuse(lambda box: [Box(bj.exp(box.array))]))(Box(x)), [Box(jnp.exp(x))])
+
+
+def test_explain_takes_shapes():
+    shapes = jax.ShapeDtypeStruct((8, 6), "float32"), jax.ShapeDtypeStruct((6,), "float32")
+    assert len(bj.fuse(lambda x, w: bj.tanh(x * w)).explain(*shapes).launches) == 1
+
+
 def test_branching_names_the_line():
     with pytest.raises(ValueError, match=r"test_jax.py, line \d+"):
         jax.jit(bj.fuse(lambda x: x if x.sum() > 0 else -x))(randn(3))

@@ -352,6 +352,25 @@ def test_batch_norm(training, programs):
     assert training or "batch_norm" not in programs
 
 
+def test_a_cache_is_read_before_and_after_an_append():
+    def function(k, keys, values):
+        before = keys.sum()
+        bt.kv_cache_append(k * 2, k * 3, keys, values, torch.ones(1, dtype=torch.int32))
+        return before, (keys * values).sum()
+
+    keys, values = torch.ones(2, 1, 1, 4, 8).unbind()
+    found = bt.fuse(function)(torch.ones(1, 1, 2, 8), keys, values)
+    assert_close(found, (torch.tensor(32.0), torch.tensor(16.0 + 16 * 6)))
+
+
+def test_a_whole_module():
+    nn, x = torch.nn, randn(5, 3)
+    layers = nn.Linear(3, 4), nn.GELU(), nn.LayerNorm(4), nn.RMSNorm(4), nn.BatchNorm1d(4)
+    module = nn.Sequential(*layers).double()
+    assert_as_pytorch(module, x)
+    assert bt.fuse(module).explain(x).backward_launches
+
+
 def test_a_cut_under_no_grad_drops_no_gradient():
     def function(x):
         h = x.exp()

@@ -1,6 +1,7 @@
 """The op `fused`, which runs a program as one plan. Its backward pass is another program."""
 
 from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
 from typing import Any
 
 from baracuda_core.base.spec import Spec
@@ -8,6 +9,7 @@ from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.map import entry as formulas
 from baracuda_core.planning import program as programs
+from baracuda_core.planning.fusing import compares
 from baracuda_core.planning.gradients import Tape
 from baracuda_core.planning.inference import AS_THEY_ARE, bind
 from baracuda_core.planning.namespace import Namespace
@@ -50,9 +52,12 @@ class _Taped(Replay):
         calls = tuple(call._replace(saved=True) for call in program.calls)
         super().__init__(program._replace(calls=calls), self.tape.wrap(inputs), sizes)
 
+    def finished(self) -> "_Taped":
+        self.run(self.tape)
+        return self
+
     def needed(self, is_saved: Callable[[Call, int], bool]) -> set[int]:
         """The values that the gradient rules read, and all that those not saved are made from."""
-        self.run(self.tape)
         kept = {id(x) for record in self.tape.records for x in record.kept}
         found = {n for n, x in self.values.items() if isinstance(x, Value) and id(x.data) in kept}
         for call in reversed(self.program.calls):
@@ -73,10 +78,13 @@ class _Taped(Replay):
                 made.data = value.data
 
     def _from_statistics(self, call: Call, statistics: list[Value]) -> dict[int, Value]:
-        untaped = [x.data if isinstance(x, Value) else x for x in self.arguments(call)]
-        arguments = bind(call.op, untaped, AS_THEY_ARE)
-        made = formulas.composite(self.recorder, call.op, arguments, saved=statistics)
+        made = formulas.composite(self.recorder, call.op, self.named(call), saved=statistics)
         return dict(zip(call.results, made))
+
+    def named(self, call: Call) -> dict[str, Any]:
+        """The arguments, as the recorder's Values."""
+        untaped = [x.data if isinstance(x, Value) else x for x in self.arguments(call)]
+        return bind(call.op, untaped, AS_THEY_ARE)
 
 
 def _statistics(call: Call) -> Numbers:
@@ -85,27 +93,26 @@ def _statistics(call: Call) -> Numbers:
 
 
 def _read_by(
-    program: Program, reads: Callable[[Op], Any], through: Callable[[Op], Any]
+    program: Program, reads: Callable[[Call], Any], through: Callable[[Op], Any]
 ) -> set[int]:
-    """The values that some ops read, be it directly or through others."""
+    """The values that some calls read, be it directly or through other ops."""
     found: set[int] = set()
     for call in reversed(program.calls):
-        if reads(call.op) or (through(call.op) and not found.isdisjoint(call.results)):
+        if reads(call) or (through(call.op) and not found.isdisjoint(call.results)):
             found.update(call.operands)
     return found
 
 
-def _amplifies_rounding(op: Op) -> bool:
+def _amplifies_rounding(call: Call) -> bool:
     """As exp(x - peak) does, if x is rounded and the peak is that of the unrounded x."""
-    return op.fuses == "saved" or "sum_exp(" in (op.formula or "")
+    return call.op.fuses == "saved" or "sum_exp(" in (call.op.formula or "")
 
 
-def _saving_rule(run: Replay) -> Callable[[Call, int], bool]:
+def _saving_rule(run: _Taped) -> Callable[[Call, int], bool]:
     """Whether to save a call's result, should the backward pass need it."""
-    program, outputs = run.program, {*run.program.outputs}
-    # A gradient that compares a result with its arguments needs the very same bits.
-    compared = _read_by(program, lambda op: op.compares, lambda op: op.entry.view)
-    stored = _read_by(program, lambda op: not op.fuses, lambda op: op.entry.view)
+    program, outputs, is_view = run.program, {*run.program.outputs}, attrgetter("entry.view")
+    compared = _read_by(program, lambda call: compares(call.op, run.named(call)), is_view)
+    stored = _read_by(program, lambda call: not call.op.fuses, is_view)
     delicate = _read_by(program, _amplifies_rounding, lambda op: op.fuses == "recomputed")
 
     def is_saved(call: Call, number: int) -> bool:
@@ -128,7 +135,7 @@ def with_saved(program: Program, operands: Sequence[Any], sizes: Sizes, device: 
 
     def choose() -> Program:
         wanted = [not x.weak for x in operands if isinstance(x, Spec)]
-        run = _Taped(program, operands, sizes, wanted, device)
+        run = _Taped(program, operands, sizes, wanted, device).finished()
         needed = run.needed(is_saved := _saving_rule(run))
         saved = (n for c in program.calls for n in c.results if n in needed and is_saved(c, n))
         return programs.asking(program._replace(saved=(*saved,)))
@@ -185,7 +192,8 @@ def keeps(
     def positions() -> list[int]:
         found = programs.read(program)
         saved, returned = {*found.saved}, _returned(found)
-        needed = _Taped(found, operands, sizes, wanted, device).needed(lambda _, n: n in saved)
+        run = _Taped(found, operands, sizes, wanted, device).finished()
+        needed = run.needed(lambda _, n: n in saved)
         tensors = [n for n, x in zip(found.operands, operands) if isinstance(x, Spec)]
         outputs = [n if n in saved and n not in returned else None for n in found.outputs]
         return [i for i, number in enumerate([*tensors, *outputs, *returned]) if number in needed]

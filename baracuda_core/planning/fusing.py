@@ -8,6 +8,10 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.trees import leaves, map_leaves
+from baracuda_core.catalog.op import Op
+from baracuda_core.families.map import traits
+from baracuda_core.families.map.traits import Arguments
+from baracuda_core.ir import nodes
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.partition import Opaque, reads
 from baracuda_core.ir.stages import stages
@@ -19,6 +23,14 @@ from baracuda_core.schedules.graph import Graph
 Write = Callable[[Inferred, list[Any]], None]  # adds the steps of a call, given its targets
 
 
+def compares(op: Op, arguments: Arguments) -> bool:
+    """Whether the gradient looks for a result among the arguments, so needs their very bits."""
+    if not op.entry.row:
+        return op.compares
+    made = nodes.ordered(traits.results(traits.Call(op, arguments).key))
+    return any(x.op == "reduce" and x.value[0] in ("Amax", "Amin") for x in made)
+
+
 class Collector:
     def __init__(self, p: Builder, buffers: list[Ref], write: Write, chosen: list[Any]) -> None:
         self.p, self.write, self.chosen, self.graph = p, write, chosen, Graph(p, buffers)
@@ -28,7 +40,7 @@ class Collector:
         """The call's own buffers are those from number `fresh` on."""
         p, inputs = self.p, [ref for _, ref in call.tensors]
         steps, chosen = len(p.steps), len(self.chosen)
-        if call.op.compares:
+        if compares(call.op, call.arguments):
             self.graph.rounded.update(ref.slot for ref in inputs)
         try:
             if not call.op.fuses:

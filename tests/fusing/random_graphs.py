@@ -400,6 +400,9 @@ def reduction(g, x):
         x = g.emit(f"1 + ops.sin({real(x)}) / {length + 1}")
     if name == "linalg_vector_norm":
         x = g.emit(f"ops.sigmoid({real(x)})")
+    if name == "linalg_vector_norm" and g.chance(0.3):
+        g.clear_of(x, _gaps(dims))
+        return g.emit(f"ops.{name}({x}, torch.inf, {dims}, {keep})")
     need(name != "logsumexp" or x.is_floating_point())
     dims = dims[0] if name in ("argmax", "prod") else dims
     y = g.emit(f"ops.{name}({x}, dim={dims}, keepdim={keep})")

@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from math import inf
 
 import pytest
 import torch
@@ -185,6 +186,18 @@ def test_an_exponential_is_not_derived_from_a_rounded_output(exponential):
     grad = torch.randn_like(y)
     expected = torch.autograd.grad(exponential(Torch(True), x.double()), x, grad.double())
     close(torch.autograd.grad(y, x, grad), expected, atol=2e-4, rtol=2e-2)
+
+
+@pytest.mark.parametrize(
+    "extreme", [bt.amax, partial(bt.linalg_vector_norm, ord=inf)], ids=["amax", "norm"]
+)
+def test_an_extreme_is_looked_for_among_the_bits_that_it_came_from(extreme):
+    """Another kernel might contract x * w + b otherwise, and so find no element that is equal."""
+    x, w, b = (torch.randn(4, 8, requires_grad=True) for _ in range(3))
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+        bt.fuse(lambda x, w, b: extreme(x * w + b, dim=1))(x, w, b)
+    assert any(t.shape == x.shape and torch.equal(t, x * w + b) for t in kept)
 
 
 @pytest.mark.parametrize("index", [-1, 5])

@@ -104,6 +104,11 @@ def indices(**given: Operand) -> None:
     dtype(int32, int64, **given)
 
 
+def subscripts(**given: Spec) -> None:
+    """Indices into a tensor. As in PyTorch, none at all may have any dtype."""
+    indices(**{n: x for n, x in given.items() if x.dtype not in (int32, int64) and x.size != 0})
+
+
 def kind(*allowed: Kind, **given: Operand) -> None:
     for name, value in given.items():
         if value and value.dtype.kind not in allowed:

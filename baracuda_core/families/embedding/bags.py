@@ -9,10 +9,10 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.embedding import lookup
 from baracuda_core.families.indexing.combining import MAX, SUM
 from baracuda_core.families.indexing.constants import constant
-from baracuda_core.families.indexing.lookup import require_dtype_of, require_indices
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.ir import reducers
 from baracuda_core.ir.operands import Alarm, Exact, Position, Table
@@ -44,11 +44,11 @@ def infer(
     if per_sample_weights is not None:
         require(mode == "sum", "'per_sample_weights' needs mode 'sum'")
         require(per_sample_weights.shape == input.shape, "'per_sample_weights' needs input's shape")
-        require_dtype_of(weight, per_sample_weights, "per_sample_weights")
+        checks.dtype(weight.dtype, per_sample_weights=per_sample_weights)
     if offsets is None:
         require(input.ndim == 2, "'input' must be a matrix of bags, or a vector with 'offsets'")
         return Spec((input.shape[0], weight.shape[1]), weight.dtype)
-    require_indices(offsets, "offsets")
+    checks.subscripts(offsets=offsets)
     require(input.ndim == offsets.ndim == 1, "'offsets' must be a vector, and 'input' then one too")
     require(offsets.size != 0 or not include_last_offset, "'offsets' lacks the last offset")
     return Spec((offsets.size - include_last_offset, weight.shape[1]), weight.dtype)

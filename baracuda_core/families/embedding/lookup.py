@@ -9,9 +9,10 @@ from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.gathering import gather
-from baracuda_core.families.indexing.lookup import Lookup, require_indices
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.ir import reducers
@@ -22,7 +23,7 @@ from baracuda_core.schedules.formulas import elementwise, reduce
 def infer(
     input: Spec, weight: Spec, padding_idx: int | None, max_norm: float | None, sparse: bool
 ) -> Spec:
-    require_indices(input, "input")
+    checks.subscripts(input=input)
     require(weight.ndim == 2, "'weight' must be a matrix with a row for each index")
     require(not sparse, "'sparse' gradients are not offered; leave it False")
     if max_norm is not None and not weight.dtype.inexact:

@@ -10,10 +10,11 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Value
+from baracuda_core.families import checks
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.formulas import elementwise
 from baracuda_core.schedules.rows import as_rows, matrix, row_layout
@@ -27,21 +28,14 @@ _LEAST_AMAX = 1e-12  # of a row, so that a row of zeros has a finite scale
 
 
 def largest(dtype: DType) -> float:
-    if dtype not in _LARGEST:
-        raise ArgumentTypeError(f"'dtype' is {dtype}; it must be e4m3 or e5m2")
+    checks.dtype(*_LARGEST, dtype=dtype)
     return _LARGEST[dtype]
-
-
-def check_float32(**tensors: Spec) -> None:
-    for name, tensor in tensors.items():
-        if tensor.dtype is not dtypes.float32:
-            raise ArgumentTypeError(f"'{name}' is {tensor.dtype}; it must be float32")
 
 
 def infer(input: Spec, amax_history: Spec | None, dtype: DType) -> Spec:
     largest(dtype)
     if amax_history:
-        check_float32(amax_history=amax_history)
+        checks.dtype(dtypes.float32, amax_history=amax_history)
         shape = amax_history.shape
         require(
             len(shape) <= 1 and amax_history.size > 0,
@@ -125,13 +119,8 @@ def plan_per_token(p: Builder, input: Ref, codes: Ref, scales: Ref) -> None:
 
 
 def infer_widened(input: Spec, scale_inv: Any, dtype: DType) -> Spec:
-    if dtype not in dtypes.GROUPS["floats"]:
-        raise ArgumentTypeError(f"'dtype' is {dtype}; it must be a float of 16 bits or more")
-    tokens, shape = input.shape[:-1], scale_inv.shape
-    require(
-        shape in ((), (1,), tokens, (*tokens, 1)),
-        f"'scale_inv' has shape {shape}; it must be one number, or have shape {(*tokens, 1)}",
-    )
+    checks.dtype(*dtypes.GROUPS["floats"], dtype=dtype)
+    checks.shape((), (1,), input.shape[:-1], (*input.shape[:-1], 1), scale_inv=scale_inv)
     return input.like(dtype)
 
 

@@ -8,7 +8,8 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
-from baracuda_core.families.fp8.casts import check_float32, largest
+from baracuda_core.families import checks
+from baracuda_core.families.fp8.casts import largest
 from baracuda_core.ir.operands import Position, Table
 from baracuda_core.ir.reducers import AMAX
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -16,7 +17,7 @@ from baracuda_core.schedules.formulas import elementwise, reduce
 
 def infer(amax_history: Spec, scale: Spec, scale_inv: Spec, dtype: DType, margin: int) -> None:
     largest(dtype)
-    check_float32(scale=scale, scale_inv=scale_inv)
+    checks.dtype(dtypes.float32, scale=scale, scale_inv=scale_inv)
     shape = amax_history.shape
     require(shape and shape[0] > 0, f"'amax_history' has shape {shape}; it needs at least one step")
     require(abs(margin) < 100, f"'margin' is {margin}; it must lie in (-100, 100)")

@@ -10,12 +10,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import constant, filled
-from baracuda_core.families.indexing.masks import require_mask
 from baracuda_core.ir.functions import Array, cast
 
 _SOURCE = "indexing/compact.cu"
@@ -38,16 +37,12 @@ def _compact(p: Builder, flags: Ref, sink_type: str, sink: Packed, capacity: int
     )
 
 
-def require_size(size: int) -> None:
-    require(type(size) is not int or size >= 0, "'size' cannot be negative")
-
-
 def count_nonzero(ops: Ops, input: Value) -> Any:
     return ops.count_nonzero(input)
 
 
 def infer_nonzero(input: Spec, as_tuple: bool, size: int) -> Spec | list[Spec]:
-    require_size(size)
+    checks.dynamic_size(size=size)
     if as_tuple:
         return [Spec((size,), dtypes.int64) for _ in range(input.ndim or 1)]
     return Spec((size, input.ndim), dtypes.int64)
@@ -72,7 +67,7 @@ def plan_nonzero(
 
 
 def _common_shape(input: Spec, mask: Spec) -> Shape:
-    require_mask(mask)
+    checks.kind("bool", mask=mask)
     return geometry.broadcast_shapes(input=input.shape, mask=mask.shape)
 
 
@@ -82,7 +77,7 @@ def count_selected(ops: Ops, input: Value, mask: Value) -> Any:
 
 def infer_select(input: Spec, mask: Spec, size: int) -> Spec:
     _common_shape(input, mask)
-    require_size(size)
+    checks.dynamic_size(size=size)
     return Spec((size,), input.dtype)
 
 

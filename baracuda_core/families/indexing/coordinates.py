@@ -11,9 +11,8 @@ from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, requi
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.indexing.compaction import require_size
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.indexing.lookup import require_dtype_of, require_indices
 from baracuda_core.ir.operands import Alarm, Exact
 from baracuda_core.schedules.formulas import elementwise
 
@@ -33,14 +32,14 @@ def _as_rows(input: Any, axes: int) -> Any:
 def infer_rows(indices: Sequence[Spec], shape: Shape, size: int) -> Spec:
     require(indices, "'indices' is empty; pass a tensor for each axis to address")
     require(sum(map(_is_mask, indices)) <= 1, "'indices' may hold one mask; use nonzero on others")
-    require_size(size)
+    checks.dynamic_size(size=size)
     if _covered(indices) > len(shape):
         raise OutOfRangeError(f"the indices address {_covered(indices)} axes of {len(shape)}")
     shapes = {}
     for k, index in enumerate(indices):
         under = shape[_covered(indices[:k]) :][: index.ndim]
         if not _is_mask(index):
-            require_indices(index, "indices")
+            checks.subscripts(indices=index)
         elif index.shape != under:
             raise OutOfRangeError(f"'indices' has a mask of shape {index.shape} on axes of {under}")
         shapes[f"indices[{k}]"] = (size,) if _is_mask(index) else index.shape
@@ -78,11 +77,9 @@ def count_masked(ops: Ops, indices: list[Value]) -> Any:
 
 
 def infer_put(input: Spec, indices: list[Spec], values: Spec, size: int) -> Spec:
-    require_dtype_of(input, values, "values")
+    checks.dtype(input.dtype, values=values)
     shape = (*infer_rows(indices, input.shape, size).shape, *input.shape[_covered(indices) :])
-    pairs = zip(values.shape[::-1], shape[::-1])
-    if values.ndim > len(shape) or any(a != 1 and a != b for a, b in pairs):
-        raise ArgumentValueError(f"'values' of shape {values.shape} does not broadcast to {shape}")
+    checks.broadcasts(shape, values=values)
     return Spec(input.shape, input.dtype)
 
 
@@ -126,7 +123,7 @@ def _rows_of(ops: Ops, index: Value, shape: Shape) -> Any:
 
 
 def infer_gather(input: Spec, index: Spec) -> Spec:
-    require_indices(index)
+    checks.subscripts(index=index)
     if not index.ndim or not 1 <= index.shape[-1] <= input.ndim:
         raise ArgumentValueError(f"the last axis of 'index' needs 1 to {input.ndim} coordinates")
     return Spec((*index.shape[:-1], *input.shape[int(index.shape[-1]) :]), input.dtype)

@@ -14,7 +14,7 @@ from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
 from baracuda_core.families.indexing.constants import constant, filled
 from baracuda_core.families.indexing.gathering import gather
-from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.ir.operands import Exact
 from baracuda_core.schedules.formulas import elementwise
@@ -42,7 +42,7 @@ def _require_within(index: Spec, other: Spec, name: str, free: int | None) -> No
 
 def infer_gather(input: Spec, dim: int, index: Spec, sparse_grad: bool) -> Spec:
     require(not sparse_grad, "'sparse_grad' is not offered; leave it False")
-    require_indices(index)
+    checks.subscripts(index=index)
     _require_within(index, input, "input", geometry.axis(dim, input.ndim))
     return Spec(index.shape, input.dtype)
 
@@ -77,10 +77,10 @@ def infer_scatter(
     if reduction == "mean" and input.dtype.kind == "bool":
         raise ArgumentTypeError(f"'reduce' is {reduce!r}, which {input.dtype} does not have")
     require((src is None) != (value is None), "pass either 'src' or 'value'")
-    require_indices(index)
+    checks.subscripts(index=index)
     _require_within(index, input, "input", geometry.axis(dim, input.ndim))
     if isinstance(src, Spec) and not src.weak:
-        require_dtype_of(input, src, "src")
+        checks.dtype(input.dtype, src=src)
         _require_within(index, src, "src", None)
     return Spec(input.shape, input.dtype)
 

@@ -9,15 +9,16 @@ from baracuda_core.base.errors import OutOfRangeError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.gathering import gather
-from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.scattering import scatter
 
 
 def infer_take(input: Spec, index: Spec) -> Spec:
-    require_indices(index)
+    checks.subscripts(index=index)
     if input.size == 0 and index.size != 0:
         raise OutOfRangeError("'input' is empty, so every index is out of range")
     return Spec(index.shape, input.dtype)
@@ -34,7 +35,7 @@ def take_gradient(ops: Ops, grad: Value, input_spec: Spec, index: Value) -> Any:
 
 def infer_put(input: Spec, index: Spec, source: Spec) -> Spec:
     infer_take(input, index)
-    require_dtype_of(input, source, "source")
+    checks.dtype(input.dtype, source=source)
     require(source.size == index.size, "'source' needs as many elements as 'index'")
     return Spec(input.shape, input.dtype)
 

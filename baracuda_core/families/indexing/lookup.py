@@ -12,7 +12,6 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.ir.functions import Array
@@ -25,16 +24,6 @@ j = i + wrap if i < 0 else i
 silent = cast(-1) if reported and i != -1 else end
 j * step + line if 0 <= j < size else silent if alarm is None else alarm[i] - 1
 """
-
-
-def require_indices(index: Spec, name: str = "index") -> None:
-    if index.dtype not in (dtypes.int32, dtypes.int64) and index.size != 0:
-        raise ArgumentTypeError(f"'{name}' is {index.dtype}; indices must be int32 or int64")
-
-
-def require_dtype_of(input: Spec, other: Spec, name: str) -> None:
-    if other.dtype is not input.dtype:
-        raise ArgumentTypeError(f"'{name}' is {other.dtype}; convert it to {input.dtype}")
 
 
 class Lookup(NamedTuple):

@@ -5,35 +5,30 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.indexing.lookup import require_indices
+from baracuda_core.families import checks
 from baracuda_core.families.map import entry
 from baracuda_core.ir.operands import Alarm, Exact, Position
 from baracuda_core.schedules.formulas import elementwise
 
 
-def require_mask(mask: Spec) -> None:
-    if mask.dtype is not dtypes.bool_:
-        raise ArgumentTypeError(f"'mask' is {mask.dtype}; it must be bool")
-
-
 def infer_fill(op: Op, arguments: dict[str, Any], mask: Spec, value: Spec | Number) -> Any:
-    require_mask(mask)
+    checks.kind("bool", mask=mask)
     require(not value.shape, "'value' must be a number or a 0-d tensor")
     return entry.infer(op, arguments)
 
 
 def count_classes(ops: Ops, tensor: Value) -> Any:
-    require_indices(tensor, "tensor")
+    checks.subscripts(tensor=tensor)
     require(tensor.size != 0, "'tensor' is empty; pass 'num_classes'")
     return ops.map("maximum(top + 1, 1)", dtypes.int64, top=ops.max(tensor))
 
 
 def infer_one_hot(tensor: Spec, num_classes: int) -> Spec:
-    require_indices(tensor, "tensor")
+    checks.subscripts(tensor=tensor)
     require(
         type(num_classes) is not int or num_classes > 0, "'num_classes' must be positive, or -1"
     )

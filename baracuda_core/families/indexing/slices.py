@@ -10,16 +10,17 @@ from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, req
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.indexing.elements import at_least_1d
 from baracuda_core.families.indexing.gathering import gather
-from baracuda_core.families.indexing.lookup import Lookup, require_dtype_of, require_indices
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.scattering import scatter
 
 
 def infer_select(input: Spec, dim: int, index: Spec) -> Spec:
-    require_indices(index)
+    checks.subscripts(index=index)
     require(index.ndim <= 1, "'index' must be a vector; flatten it")
     dim = geometry.axis(dim, input.ndim)
     if input.ndim:
@@ -42,7 +43,7 @@ def select_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Va
 
 
 def infer_add(input: Spec, dim: int, index: Spec, source: Spec, alpha: Spec | Number) -> Spec:
-    require_dtype_of(input, source, "source")
+    checks.dtype(input.dtype, source=source)
     if alpha.dtype.inexact and not dtypes.can_cast(alpha.dtype, input.dtype):
         raise ArgumentTypeError(f"'alpha' is {alpha.dtype}, which {input.dtype} cannot hold")
     selected = infer_select(input, dim, index).shape

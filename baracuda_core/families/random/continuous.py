@@ -8,9 +8,10 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.families.random.draws import RandomBits64, RandomNormal, bits_for
 from baracuda_core.families.random.keys import check_key
 from baracuda_core.families.shape.creation import sized
@@ -71,9 +72,7 @@ def plan_uniform(p: Builder, low: float, high: float, generator: Ref, output: Re
 
 def _parameterised(size: Shape | None, name: str, dtype: DType | None, **parameters: Any) -> Spec:
     """The result of a law with tensors or numbers for its parameters."""
-    for key, parameter in parameters.items():
-        if parameter.dtype.kind == "complex":
-            raise ArgumentTypeError(f"'{key}' is complex; it must be real")
+    checks.real(**parameters)
     common = dtypes.result_type(parameters.values())
     dtype = dtype or (common if common.inexact else dtypes.float32)
     shape = geometry.broadcast_shapes(**{key: value.shape for key, value in parameters.items()})

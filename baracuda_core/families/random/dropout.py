@@ -4,17 +4,16 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.random.keys import check_key
 from baracuda_core.ir.operands import RandomBits
 from baracuda_core.schedules.formulas import elementwise
 
 
 def infer(input: Spec, generator: Spec | None, arguments: dict[str, Any]) -> Spec:
-    if not 0 <= arguments["p"] <= 1:
-        raise ArgumentValueError(f"'p' is {arguments['p']}; a probability lies in [0, 1]")
+    checks.within(0, 1, p=arguments["p"])
     check_key(generator)
     return input.like()
 

@@ -11,7 +11,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.indexing.lookup import Lookup, require_indices
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.families.sampling.batch import batch_of, by_row, check_per_row, flat_rows
 from baracuda_core.schedules.formulas import elementwise
@@ -36,7 +36,7 @@ def check(arguments: dict[str, Any]) -> None:
         return
     checks.kind("int", "uint", "bool", counts=counts)
     if ids:
-        require_indices(ids, "ids")
+        checks.subscripts(ids=ids)
     checks.shape((*batch, "ids"), ids=ids)
     checks.shape((ids or logits).shape, counts=counts)
 

@@ -12,7 +12,6 @@ from baracuda_core.backends.steps import Frame
 from baracuda_core.base import dtypes
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
-from baracuda_core.families.indexing.lookup import require_indices
 from baracuda_core.families.sampling import sampler
 from baracuda_core.families.sampling.batch import batch_of
 from baracuda_core.ir.functions import cast
@@ -26,7 +25,7 @@ def infer(
     batch, extended = drafts[:-1], (*drafts[:-1], drafts[-1] + 1)
     checks.shape(drafts, draft_tokens=draft_tokens)
     checks.shape((*extended, draft_probs.shape[-1]), target_probs=target_probs)
-    require_indices(draft_tokens, "draft_tokens")
+    checks.subscripts(draft_tokens=draft_tokens)
     checks.dtype(draft_probs.dtype, target_probs=target_probs)
     sampler.check_seeds(batch, arguments)
     return Spec(extended, dtypes.int64), Spec(batch, dtypes.int64)

@@ -13,7 +13,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.constants import constant, filled
-from baracuda_core.families.indexing.lookup import Lookup, require_indices
+from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.ir.operands import Exact
@@ -23,14 +23,14 @@ _MODES = (None, "drop", "fill", "promise_in_bounds", "clip")
 
 
 def count(ops: Ops, segment_ids: Value) -> Any:
-    require_indices(segment_ids, "segment_ids")
+    checks.subscripts(segment_ids=segment_ids)
     if segment_ids.size == 0:
         return 0
     return ops.map("maximum(top + 1, 0)", dtypes.int64, top=ops.max(segment_ids))
 
 
 def infer(data: Spec, segment_ids: Spec, num_segments: int, mode: str | None) -> Spec:
-    require_indices(segment_ids, "segment_ids")
+    checks.subscripts(segment_ids=segment_ids)
     checks.one_of(_MODES, mode=mode)
     checks.dynamic_size(num_segments=num_segments)
     checks.shape(data.shape[:1], segment_ids=segment_ids)

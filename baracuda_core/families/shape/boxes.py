@@ -13,6 +13,7 @@ from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.shape import words
 from baracuda_core.ir.functions import Array
 
@@ -33,8 +34,7 @@ def _check(operand: Spec, box: Shape, name: str, start_indices: Any) -> None:
 
 def infer_update(operand: Spec, update: Spec, start_indices: Any) -> Spec:
     _check(operand, update.shape, "update", start_indices)
-    if update.dtype is not operand.dtype:
-        raise ArgumentTypeError(f"'update' is {update.dtype}; convert it to {operand.dtype}")
+    checks.dtype(operand.dtype, update=update)
     return operand.like()
 
 

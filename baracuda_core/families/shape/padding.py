@@ -13,6 +13,7 @@ from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.shape import remap, words
 from baracuda_core.families.shape.pieces import join
 from baracuda_core.ir.functions import Array
@@ -36,8 +37,7 @@ def _kept(size: int, before: int, after: int) -> int:
 
 
 def infer(input: Spec, pad: Shape, mode: str, value: float | None) -> Spec:
-    if mode not in remap.MODES:
-        raise ArgumentValueError(f"'mode' is {mode!r}; use one of {', '.join(remap.MODES)}")
+    checks.one_of(remap.MODES, mode=mode)
     require(mode == "constant" or not value, "'value' is for mode 'constant' alone")
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise ArgumentValueError(f"'pad' is {pad}; it takes pairs, for at most {input.ndim} axes")

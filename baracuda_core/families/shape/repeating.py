@@ -5,11 +5,12 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.signature import is_symbolic
+from baracuda_core.families import checks
 from baracuda_core.families.indexing.gathering import gather
 from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.ir.operands import Alarm, Position
@@ -50,12 +51,8 @@ def _repeated_axis(input: Spec, dim: int | None) -> tuple[Shape, int]:
 
 
 def _check_counts(repeats: Spec, length: int) -> None:
-    if repeats.dtype.kind != "int" or repeats.dtype.itemsize < 4:
-        raise ArgumentTypeError(f"'repeats' is {repeats.dtype}; it must be int32 or int64")
-    if repeats.ndim > 1 or (repeats.size != 1 and repeats.size != length):
-        raise ArgumentValueError(
-            f"'repeats' has shape {repeats.shape}; it needs one count, or {length} in a vector"
-        )
+    checks.indices(repeats=repeats)
+    checks.shape((), (1,), (length,), repeats=repeats)
 
 
 def count(ops: Ops, input: Value, repeats: Value | int, dim: int | None) -> Any:

@@ -8,6 +8,7 @@ from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, req
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.shape.views import narrow
 
 
@@ -46,8 +47,7 @@ def _grid_axes(count: int, indexing: str | None) -> list[int]:
 
 
 def meshgrid(tensors: list[Spec], indexing: str | None) -> list[View]:
-    if indexing not in (None, "ij", "xy"):
-        raise ArgumentValueError(f"'indexing' is {indexing!r}; use 'ij' or 'xy'")
+    checks.one_of((None, "ij", "xy"), indexing=indexing)
     first = tensors[0]
     for tensor in tensors:
         require(tensor.ndim <= 1, "'tensors' must hold vectors or 0-d tensors")

@@ -5,10 +5,11 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
 from baracuda_core.families.shape.copy_many import copy_many
 from baracuda_core.families.shape.padding import pad_axis
 
@@ -17,8 +18,7 @@ def infer_unfold(input: Spec, dimension: int, size: int, step: int) -> Spec:
     axis = geometry.axis(dimension, input.ndim, "dimension")
     length = input.shape[axis] if input.ndim else 1
     require(step > 0, "'step' must be positive")
-    if not 0 <= size <= length:
-        raise ArgumentValueError(f"'size' is {size}; it must lie in [0, {length}]")
+    checks.within(0, length, size=size)
     windows = geometry.replaced(input.shape, axis, (length - size) // step + 1)
     return Spec((*windows, size) if input.ndim else (size,), input.dtype)
 
@@ -81,8 +81,7 @@ def infer_scatter(
     axis = geometry.axis(dim, input.ndim)
     first, stop = _span(input.shape[axis], start, end)
     shape = geometry.replaced(input.shape, axis, ceil_div(stop - first, step))
-    if src.ndim != input.ndim or src.shape != shape:
-        raise ArgumentValueError(f"'src' has shape {src.shape}, but the slice has {shape}")
+    checks.shape(shape, src=src)
     return input.like()
 
 

@@ -195,7 +195,7 @@ class Entry(Model):
 
     def all_skus(self, operands: Sequence[str]) -> list[SkuEntry]:
         """With the one that a formula, or a composite alone, implies."""
-        if self.formula:
+        if self.formula and not self.skus:
             mapped = SkuEntry(
                 backend=["numpy", "kernel"],
                 planner="map.entry:plan",
@@ -203,7 +203,7 @@ class Entry(Model):
                 in_place=list(operands),
                 bit_stable=not self.row,
             )
-            return [*self.skus, mapped]
+            return [mapped]
         if self.composite and not self.skus:
             return [SkuEntry(backend=["composite"], planner=self.composite)]
         return self.skus

@@ -30,8 +30,12 @@ ops:
   prelu:
     signature: "input: Tensor, weight: Tensor"
     doc: leaky_relu with a learned slope, either one in all or one for each channel (axis 1).
-    composite: map.prelu:composite
-    gradient: composite
+    formula: input if input > 0 else weight * input
+    row: map.prelu:rows
+    promotes: [input]
+    skus:
+      - {backend: [numpy, kernel], planner: "map.entry:plan", strided_outputs: true, in_place: input, bit_stable: true}
+    gradient: derived
     batch:
       - {when: weight.size == 1, axes: "input: ..."}
       - {when: input.ndim > 1, axes: "input: n c *; weight: c?", broadcasts: weight}

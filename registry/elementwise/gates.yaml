@@ -73,6 +73,8 @@ ops:
     fuses: recomputed
     serves: [glu, reglu, swiglu, geglu]
     module: map.gates
+    infer: infer_backward
+    skus: [{backend: [numpy, kernel], planner: plan_backward, strided_outputs: true, bit_stable: true}]
     composite: backward
     gradient: composite
     batch: {along: dim}

@@ -81,12 +81,14 @@ def _add_loops(p: Builder, op: Op, arguments: Arguments, outputs: list[Ref | Non
     shape, row, operands = call.shape, call.row, call.operands
     targets = [*map(traits.reshaped, outputs, call.shapes)]
     results = lowering.lowered(p, shape, row, operands, targets, traits.results(call.key))
+    if call.rows.reduced is not None and not any(nodes.passes(results).values()):
+        shape, row = kept_shape(shape, row), ()  # it only picks
     if not call.rows.total:
         run_nodes(p, shape, row, operands, targets, results)
         return
     weighted, each, term = call.rows.weighted, kept_shape(shape, row), results[0]
     own = len(results) - weighted
-    if row and any(nodes.passes(results).values()):
+    if row:
         terms = p.empty(each, term.dtype)
         run_nodes(p, shape, row, operands, [terms, *targets[1:own]], results[:own])
         term = lowering.added(operands, Input(terms, term.dtype))

@@ -45,8 +45,21 @@ def gradient(
     return ops.glu_backward(grad, arguments[op.names[0]], dim, gate, approximate)
 
 
-def backward(ops: Ops, grad: Value, input: Value, dim: int, gate: str, approximate: str) -> Any:
-    a, b = _halves(input, dim)
-    values = {"g": grad, "a": a, "b": b, "narrow": input.dtype.wide is not input.dtype}
-    formula = f"g * {gate}(b), {gate}_backward(b, g * a)"
-    return ops.cat(ops.map(formula, [input.dtype] * 2, approximate=approximate, **values), dim)
+def infer_backward(input: Spec) -> Spec:
+    return input.like()
+
+
+def _slopes(grad: Value, input: Value, dim: int, gate: str, approximate: str) -> tuple[str, Any]:
+    (a, b), narrow = _halves(input, dim), input.dtype.wide is not input.dtype
+    values = {"g": grad, "a": a, "b": b, "narrow": narrow, "approximate": approximate}
+    return f"g * {gate}(b), {gate}_backward(b, g * a)", values
+
+
+def plan_backward(p: Builder, input: Ref, dim: int, arguments: dict[str, Any], output: Ref) -> None:
+    formula, values = _slopes(**arguments)
+    elementwise(p, formula, _halves(output, dim), input.dtype.wide, **values)
+
+
+def backward(ops: Ops, input: Value, dim: int, arguments: dict[str, Any]) -> Any:
+    formula, values = _slopes(**arguments)
+    return ops.cat(ops.map(formula, [input.dtype] * 2, **values), dim)

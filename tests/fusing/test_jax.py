@@ -13,6 +13,12 @@ from jax.sharding import PartitionSpec as P
 import baracuda_jax as bj
 
 
+@pytest.fixture(autouse=True)
+def on_the_host():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 def randn(*shape, seed=0):
     return jnp.asarray(np.random.default_rng([seed, *shape]).normal(size=shape), jnp.float32)
 
@@ -79,6 +85,15 @@ TRANSFORMS = {
 def test_transform(name):
     args = randn(5, 3, 4), randn(4)
     assert_close(TRANSFORMS[name](fused, *args), TRANSFORMS[name](plain, *args))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["eager", "jit", "vmap", "each example", "scan"])
+def test_transform_on_a_gpu(name):
+    expected = TRANSFORMS[name](plain, randn(5, 3, 4), randn(4))
+    with jax.default_device(jax.devices("gpu")[0]):
+        found = TRANSFORMS[name](fused, randn(5, 3, 4), randn(4))
+    assert_close(found, expected)
 
 
 @pytest.mark.parametrize("name", ["jit", "vmap", "vmap of weights", "each example"])

@@ -275,6 +275,23 @@ def test_compiled_mutation_and_draws():
     assert not torch.equal(first, second)
 
 
+@pytest.mark.parametrize("compiler", ["eager", "aot_eager"])
+def test_compiled_writes_in_place(compiler):
+    def function(x, w):
+        before = x * w
+        x += w
+        before *= x
+        with torch.no_grad():
+            frozen = x * w
+        return before + frozen
+
+    (x, w), found = inputs(3, 6), []
+    for run in function, torch.compile(bt.fuse(function), fullgraph=True, backend=compiler):
+        own = x.detach().clone()
+        found.append((run(own, w.detach()), own))
+    assert_close(*found)
+
+
 LOAD = """
 import sys, torch, baracuda_torch
 x, expected = torch.load(sys.argv[1] + "/data")

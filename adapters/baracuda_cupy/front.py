@@ -128,4 +128,4 @@ class _Fused(Fused):
     front, trace_type = CUPY, _Trace
 
 
-fuse = fuse_with(_Fused)
+fuse = fuse_with(_Fused, "baracuda_cupy")

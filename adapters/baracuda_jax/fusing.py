@@ -38,4 +38,4 @@ class _Fused(Fused):
         return isinstance(value, jax.ShapeDtypeStruct) or super().is_tensor(value)
 
 
-fuse = fuse_with(_Fused)
+fuse = fuse_with(_Fused, "baracuda_jax")

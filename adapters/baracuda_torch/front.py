@@ -247,12 +247,14 @@ def general(name: str, values: Values, prefer: Any, out: Any, trace: Any = None)
     except TypeError:
         raise ArgumentTypeError(f"{name}: 'prefer' must be a bc.Preference") from None
     op = catalog.find(name)
-    # Tracing makes any int symbolic, but an axis has to be known. In PyTorch 2.11,
-    # is_compiling() is false meanwhile.
-    values = [_known(v) if p.numbers_axes else v for p, v in zip(op.parameters, values)]
     if not isinstance(trace, Trace):
         trace = next((x.trace for x in leaves(values) if isinstance(x, Traced)), None)
-    return (trace or TORCH).call(op, values, preference, out)
+    return (trace or TORCH).call(op, with_known_axes(op, values), preference, out)
+
+
+def with_known_axes(op: Op, values: Values) -> Values:
+    """Tracing makes any int symbolic. In PyTorch 2.11, is_compiling() is false meanwhile."""
+    return [_known(v) if p.numbers_axes else v for p, v in zip(op.parameters, values)]
 
 
 def _known(value: Any) -> Any:

@@ -27,14 +27,9 @@ from baracuda_core.base.nested import call_exchanged
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.flat import map_tree
-from baracuda_torch.front import BUSY, TORCH, general
+from baracuda_torch.front import BUSY, TORCH, general, with_known_axes
 from baracuda_torch.tensors import needs_gradient
 from baracuda_torch.traced import TorchTraced
-
-
-def _is_watched() -> bool:
-    """By a tracer, a transform or forward mode."""
-    return forward_ad._current_level >= 0 or any(is_busy() for is_busy in BUSY)
 
 
 class _Trace(Trace):
@@ -45,6 +40,8 @@ class _Trace(Trace):
     ) -> None:
         super().__init__(front, prefer, numbers)
         self.records_gradients = torch.is_grad_enabled()  # of the calls that have yet to run
+        # By a tracer, a transform or forward mode.
+        self.is_watched = forward_ad._current_level >= 0 or any(is_busy() for is_busy in BUSY)
         self.versions: dict[int, int] = {}  # of each operand, when it was first read
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
@@ -54,6 +51,7 @@ class _Trace(Trace):
         return super().call(op, values, prefer, out)
 
     def settled(self, op: Op, values: Values, autocasts: bool) -> Values:
+        values = with_known_axes(op, values) if self.is_watched else values
         values = TORCH.settled(op, values, self.recorder, autocasts)
         if torch.is_grad_enabled() or not self.records_gradients:
             return values
@@ -104,7 +102,7 @@ class _Trace(Trace):
 
     def _moving(self) -> set[int]:
         """The values that may have a derivative, now or when a traced graph is run."""
-        specs, is_plain = self.recorder.specs, not _is_watched()
+        specs, is_plain = self.recorder.specs, not self.is_watched
         moving = {
             x.data
             for x in self._operands.values()
@@ -207,4 +205,4 @@ def _fused(function: Callable[..., Any], prefer: Preference | None = None) -> An
     return _Fused(function, prefer)
 
 
-fuse = fuse_with(_fused)
+fuse = fuse_with(_fused, "baracuda_torch")

@@ -183,12 +183,13 @@ def as_fused(function: Any, prefer: Preference | None) -> Fused | None:
     return type(found)(plain, prefer or found.prefer)
 
 
-def fuse_with(kind: Callable[..., Any]) -> Callable[..., Any]:
+def fuse_with(kind: Callable[..., Any], package: str) -> Callable[..., Any]:
     def fuse(function: Any = None, /, *, prefer: Preference | None = None) -> Any:
         """The function, with its ops run as few kernels in both passes. It is a decorator too."""
         return partial(kind, prefer=prefer) if function is None else kind(function, prefer)
 
+    fuse.__module__, fuse.__qualname__ = package, "fuse"
     return fuse
 
 
-fuse = fuse_with(Fused)
+fuse = fuse_with(Fused, "baracuda_core")

@@ -232,6 +232,17 @@ def test_a_changing_number_under_compile(compiler):
         assert_close(both_passes(compiled, x, n / 7, n), expected)
 
 
+def test_int_arguments_under_dynamic_shapes():
+    def function(x, dim, heads):
+        h = x.view(x.size(0), heads, -1).softmax(dim).transpose(dim, 0)
+        return h.sum(dim) * x.shape[-1] ** -0.5, F.log_softmax(x[:, heads::heads], -1)
+
+    compiled = torch.compile(bt.fuse(function), fullgraph=True, backend="aot_eager", dynamic=True)
+    for rows, dim, heads in (5, 2, 2), (7, 2, 3):
+        x = torch.randn(rows, 12)
+        assert_close(compiled(x, dim, heads), function(x, dim, heads))
+
+
 def test_many_functions_compile_apart():
     x = torch.randn(3)
     for n in range(10):

@@ -13,7 +13,7 @@ CLASS_DTYPES = dtypes.int64, dtypes.int32, dtypes.uint8
 
 
 def check_weight(weight: Spec | None, classes: int) -> None:
-    checks.shape((classes,), *[()] * (classes == 1), weight=weight)
+    checks.shape((classes,), *[()] * bool(classes == 1), weight=weight)
 
 
 def rows(

@@ -33,7 +33,7 @@ def multi(input: Spec, target: Spec, weight: Spec | None, arguments: dict[str, A
     samples, classes = shape = _matrix_shape(input)
     checks.one_of((1, 2), p=arguments["p"])
     checks.dtype(*CLASS_DTYPES, target=target)
-    checks.shape((samples,), *[()] * (samples == 1), target=target)
+    checks.shape((samples,), *[()] * bool(samples == 1), target=target)
     check_weight(weight, classes)
     shapes = {"input": shape, "target": (samples, 1)} | ({"weight": (classes,)} if weight else {})
     return losses(reduction_of(arguments), target.shape, [1], shapes=shapes)
@@ -42,7 +42,7 @@ def multi(input: Spec, target: Spec, weight: Spec | None, arguments: dict[str, A
 def infer_multilabel(input: Spec, target: Spec) -> tuple[Spec, Spec]:
     shape = _matrix_shape(input)
     checks.dtype(*CLASS_DTYPES, target=target)
-    checks.shape(input.shape, *[(), (1,)] * (input.ndim < 2 and input.size == 1), target=target)
+    checks.shape(input.shape, *[(), (1,)] * bool(input.ndim < 2 and input.size == 1), target=target)
     return Spec(input.shape[:-1], input.dtype.wide), Spec(shape, input.dtype.wide)
 
 

@@ -12,7 +12,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op, evaluated
-from baracuda_core.catalog.signature import constant
+from baracuda_core.catalog.signature import constant, is_symbolic
 from baracuda_core.ir import nodes, promotion
 from baracuda_core.ir.formula import ROW_LENGTH, Definition, Reader, Statics, Typed, scope_of
 from baracuda_core.ir.functions import is_function
@@ -118,6 +118,7 @@ class Call:
         self.rows = rows = rows_of(op, arguments)
         for name, value in {**arguments, **rows.arguments}.items():
             if value is None or not (name in op.dynamic or type(value) is float):
+                value = int(value) if is_symbolic(value) else value
                 statics.append((name, None if type(value) is tuple else value))
                 continue
             like = value if isinstance(value, Spec) else constant(value)

@@ -21,7 +21,7 @@ def _rounded(ops: Ops, result: Value, input: Value) -> Any:
 
 def _weights(ops: Ops, name: str, weights: Value, x: Value, kinds: tuple[Kind, ...]) -> Any:
     checks.kind(*kinds, **{name: weights})
-    checks.shape(x.shape[1:], *[()] * (x.shape[1] == 1), **{name: weights})
+    checks.shape(x.shape[1:], *[()] * bool(x.shape[1] == 1), **{name: weights})
     formula = f"""invalid("'{name}' cannot hold a negative weight") if w < 0 else w"""
     return ops.map(formula, x.dtype.real, w=weights.reshape(x.shape[1]).to(x.dtype.real))
 

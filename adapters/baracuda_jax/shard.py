@@ -21,7 +21,9 @@ MeshAxes = dict[str, tuple[Any, ...]]  # for each label that is split
 class Shard:
     def __init__(self, call: Call, device: str, mesh: Any, axes: MeshAxes) -> None:
         self.call, self.device, self.axes = call, device, axes
-        self.pieces = {label: prod(mesh.shape[n] for n in names) for label, names in axes.items()}
+        self.pieces: dict[str, int] = {
+            label: prod(mesh.shape[n] for n in names) for label, names in axes.items()
+        }
 
     def run(
         self, text: str, saved: bool, arrays: Sequence[Any], likes: Sequence[Spec]

@@ -127,7 +127,7 @@ def _enter(tensors: list[Any], prefer: Any) -> list[Any]:
 def _leave(trace: Any, tensors: list[Any]) -> list[Any]:
     if not isinstance(trace, Trace):
         return [tensor.view_as(tensor) for tensor in tensors]
-    made = trace.results(tensors)
+    made: list[Any] = trace.results(tensors)
     trace.close()
     return made
 

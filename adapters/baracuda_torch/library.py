@@ -143,7 +143,7 @@ def _mutating(front: Front, op: Op) -> Any:
     return overload
 
 
-def _on_host(number: Any) -> torch.Tensor:
+def _on_host(number: Any) -> Any:
     """The compiler keeps a float symbolic only as an operand of its own arithmetic."""
     return torch.ones((), dtype=torch.float64, device="cpu") * number
 

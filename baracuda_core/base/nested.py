@@ -47,7 +47,7 @@ def _fill(container: Any, like: Any, items: list[Any]) -> None:
 def find_nested(wanted: Test, tree: Any) -> list[Any]:
     if wanted(tree):
         return [tree]
-    found = []
+    found: list[Any] = []
     for item in _items(tree):
         found += [item] if wanted(item) else find_nested(wanted, item) if _holds(item) else []
     return found

@@ -1,6 +1,7 @@
 """vmap: many calls of an op as one, against whatever ops namespace it is handed.
 
 The mapped axis either leads the axes of `...`, or is folded into a batch axis that the op has.
+A program is recorded again, call by call, with that axis.
 """
 
 from collections.abc import Iterator, Sequence
@@ -182,10 +183,11 @@ def in_one_call(
             values = {**dict(zip(op.names, arguments.filled(tensors))), **changed}
             made = _picked(op, ops.apply(op, [*values.values()], saved), wanted)
             return [_apart(*each, count) for each in zip(made, wanted.tensors, places)]
-    ways = rearrangements(op, arguments._replace(tensors=specs))
-    return ways and [
-        way.applied(_for_each(arguments.tensors[way.base], mapped[way.base], count), (count,))
-        for way in ways
+    if (views := rearrangements(op, arguments._replace(tensors=specs))) is None:
+        return None
+    return [
+        view.applied(_for_each(arguments.tensors[view.base], mapped[view.base], count), (count,))
+        for view in views
     ]
 
 

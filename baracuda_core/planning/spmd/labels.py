@@ -30,7 +30,9 @@ class ProgramSplits(Splits):
                     self._parents[self._root(axis)] = root
         # For each step, the program's label for each of its own.
         self._labels = [{own: self._label(axis) for own, axis in f.items()} for f in firsts]
-        self.lengths, self._meeting, self._gathered = {}, set(), set()
+        self.lengths = {}
+        self._meeting: set[tuple[str, ...]] = set()  # pairs of labels in one call or one value
+        self._gathered: set[str] = set()  # labels of an axis that some call cannot split
         for step, labels in zip(self._steps, self._labels):
             for own, label in labels.items():
                 self.lengths[label] = gcd(self.lengths.get(label, 0), step.splits.lengths[own])
@@ -72,6 +74,6 @@ class ProgramSplits(Splits):
         share = Share(devices)
         for whole, labels, array in zip(self._inputs, self.operands, arrays):
             share.give(whole, labels, array)
-        for step, labels in zip(self._steps, self._labels):
-            share.record(step, {own: x for own, x in labels.items() if x in devices.pieces})
+        for step, named in zip(self._steps, self._labels):
+            share.record(step, {own: x for own, x in named.items() if x in devices.pieces})
         return share.run([*map(share.taken, self._outputs[:shown], self.results)])

@@ -18,7 +18,7 @@ from baracuda_core.planning.spmd.steps import Step, ViewSplits
 class Devices(Protocol):
     """What a framework does on one device's arrays."""
 
-    pieces: Mapping[str, int]  # of each label that is split
+    pieces: dict[str, int]  # of each label that is split
 
     def fused(self, values: list[Any]) -> Sequence[Any]:
         """The tensors among the arguments are Values, whose data are arrays."""

@@ -8,7 +8,7 @@ from baracuda_core.base.errors import BaracudaError, UnsupportedError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.map import entry as formulas
+from baracuda_core.families.map import backward as formulas
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
 from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves

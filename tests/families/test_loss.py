@@ -36,6 +36,14 @@ def test_nan_in_an_ignored_row_stays_there(device):
     assert host(pullback(torch.ones((), device=device))[0]).isfinite().all()
 
 
+def test_a_similarity_may_be_scaled_in_place():
+    x, y = torch.randn(2, 5, 16).requires_grad_()
+    ours, theirs = (
+        torch.autograd.grad(ops.cosine_similarity(x, y).mul_(20).sum(), (x, y)) for ops in (bt, F)
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_long_half_losses_are_summed_in_f32(device):
     x = torch.full((20_000,), 300, dtype=torch.float16, device=device)
     assert bc.ops.l1_loss(x, torch.zeros_like(x)).item() == 300

@@ -22,7 +22,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.loss import classes
 from baracuda_core.families.loss.product_sum import TILE_ROWS, ProductSum
-from baracuda_core.families.map import entry
+from baracuda_core.families.map.backward import plan_with_gradients
 from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -143,7 +143,7 @@ def _sweep(
             "target": own_dt,
             "weight": class_sums and class_sums.select(0, k),
         }
-        entry.plan_with_gradients(p, op, named, own_losses, own_grad, wanted if grad else {})
+        plan_with_gradients(p, op, named, own_losses, own_grad, wanted if grad else {})
         if dx:
             p.ops.matmul(logits, w, out=_rows(dx, start, count))
         if weight_sum:

@@ -94,10 +94,12 @@ class Traced:
         if self.numpy_like and name == "transpose":
             return lambda *axes: self.permute(*axes) if axes else self.T
         differs = self.numpy_like and hasattr(np.ndarray, name) and name not in _AS_IN_NUMPY
-        if name.startswith("_") or differs or not op_named(name.removesuffix("_")):
+        op = None if name.startswith("_") or differs else op_named(name.removesuffix("_"))
+        # PyTorch's `x.normal_()` and its like ignore the values of x, which our ops would read.
+        if not op or (name.endswith("_") and op.of_type("Generator")):
             raise AttributeError(f"a tensor in a fused function has no {name!r}; call an op on it")
         out = self if name.endswith("_") else None
-        return partial(self.apply, name.removesuffix("_"), self, out=out)
+        return partial(self.apply, op.name, self, out=out)
 
     def to(self, dtype: Any) -> Any:
         dtype = dtypes.as_dtype(dtype.dtype if isinstance(dtype, Traced) else dtype)

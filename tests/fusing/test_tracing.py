@@ -253,6 +253,12 @@ def test_errors_leave_nothing_behind():
         bt.fuse(lambda x: torch.special.airy_ai(x))(W)
 
 
+@pytest.mark.parametrize("name", ["normal_", "bernoulli_", "stop_gradient", "numpy_T"])
+def test_a_method_that_would_mean_something_else_is_absent(name):
+    with pytest.raises(AttributeError, match=f"has no '{name}'"):
+        bt.fuse(lambda x: getattr(x * 1, name)())(W)
+
+
 def test_threads_trace_apart():
     barrier = threading.Barrier(3, timeout=60)
 

@@ -126,8 +126,9 @@ def test_a_view_shares_memory():
 @pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_autotuning_keeps_its_winner(device, tmp_path, monkeypatch):
     monkeypatch.setenv("BARACUDA_TUNING_DIR", str(tmp_path))
-    x, prefer = torch.randn(8, 64, device=device), bc.Preference(autotune=True)
-    torch.testing.assert_close(torch.from_dlpack(bc.ops.softmax(x, 1, prefer=prefer)), x.softmax(1))
+    x, prefer = torch.randn(8, 4, 64, device=device), bc.Preference(autotune=True)
+    y = torch.from_dlpack(bc.ops.group_norm(x, 1, prefer=prefer))
+    torch.testing.assert_close(y, torch.nn.functional.group_norm(x, 1))
     (path,) = tmp_path.iterdir()
     result = json.loads(path.read_text())
     assert result["version"] == 1
@@ -135,14 +136,15 @@ def test_autotuning_keeps_its_winner(device, tmp_path, monkeypatch):
     assert min(result["seconds"], key=result["seconds"].get) == f"{result['sku']} 0"
 
     # The stored choice is obeyed with no race; a damaged file is raced for again.
-    two_pass = next(sku.name for sku in find("softmax").skus[1:] if sku.backend == "kernel")
+    two_pass = next(sku.name for sku in find("group_norm").skus[1:] if sku.backend == "kernel")
     path.write_text(json.dumps({**result, "sku": two_pass}))
+    usual = bc.plan("group_norm", x, 1).workspace_bytes
     with monkeypatch.context() as patched:
         patched.setattr(tuning, "_seconds", None)
-        assert bc.plan("softmax", x, 1, prefer=prefer).workspace_bytes > 0
+        assert bc.plan("group_norm", x, 1, prefer=prefer).workspace_bytes > usual
     path.write_text("{")
-    bc.plan("softmax", x, 1, prefer=prefer)
-    assert json.loads(path.read_text())["op"] == "softmax"
+    bc.plan("group_norm", x, 1, prefer=prefer)
+    assert json.loads(path.read_text())["op"] == "group_norm"
 
 
 @pytest.mark.gpu

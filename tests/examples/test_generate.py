@@ -168,7 +168,7 @@ def test_a_layer_of_one_token_is_nine_early_launches(device, format, monkeypatch
     batch = Batch(*bc.ops.chunk(np.zeros(4, np.int32), 4))
     forward(bc.ops, model.config, model.weights, cache, batch)
     # Both of the layer's norms have one plan. The head's product follows them.
-    layer = launches[[name for name, _ in launches].index("norm") + 1 : -1]
+    layer = launches[[name for name, _ in launches].index("row_program") + 1 : -1]
     assert len(layer) == 8 and all(early for _, early in layer), launches
 
 

@@ -143,7 +143,7 @@ def _inlined(function: Any, prefer: Preference | None, /, *args: Any, **kwargs: 
         return function(*args, **kwargs)
     traces = []
 
-    def enter(tensors: list[Any]) -> list[Any]:
+    def enter(tensors: list[Any]) -> Any:
         *traced, trace = _enter(tensors, prefer and tuple(prefer))
         traces.append(trace)
         # Within a checkpoint Dynamo refuses even a side effect that is undone.

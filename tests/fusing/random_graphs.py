@@ -396,7 +396,8 @@ def reduction(g, x):
     if name in ("amax", "argmax"):
         need(x.dtype is not torch.bool)
         g.clear_of(x, _gaps(dims))
-    if name == "prod":
+    if name == "prod":  # float32 rounds products near 1 with a bias, which noise does not have
+        need(length < 5000 or x.dtype is torch.float64)
         x = g.emit(f"1 + ops.sin({real(x)}) / {length + 1}")
     if name == "linalg_vector_norm":
         x = g.emit(f"ops.sigmoid({real(x)})")

@@ -19,7 +19,7 @@ REALS = [sign * x for x in MAGNITUDES for sign in (1.0, -1.0)] + [math.nan]
 
 def formula_ops(arity):
     for name in (name for name in catalog.names() if catalog.family_of(name) == "elementwise"):
-        if (op := catalog.find(name)).formula and not op.entry.serves:
+        if (op := catalog.find(name)).formula and not (op.entry.serves or op.entry.row):
             required = tuple(p.name for p in op.parameters if p.default is None)
             if required == op.operands and len(required) == arity and dtypes.float32 in op.dtypes:
                 yield name

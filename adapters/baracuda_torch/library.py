@@ -79,7 +79,7 @@ def _functional(front: Front, op: Op) -> Any:
         mutated = call_text.parsed(text)[3]
         tensors = [t.clone() if i in mutated else t for i, t in enumerate(tensors)]
         values, prefer, saved, _ = call_text.read(text, tensors, sizes)
-        results = [*leaves(run(values, Preference(*prefer), saved))]
+        results = [*leaves(run(values, Preference(*prefer), bool(saved)))]
         if op.entry.view:  # one that is a view only for some strides may meet other strides here
             results = [t.clone() if t._is_view() or t is tensors[0] else t for t in results]
         return [*results, *(tensors[i] for i in mutated)]
@@ -152,7 +152,9 @@ def call(front: Front, op: Op, values: Values, prefer: Preference, saved: bool) 
     specs, mutated = _result_specs(op, values, saved and op.differentiable)
     as_tensor = _on_host if op.name == "fused" else None
     template, tensors, sizes = call_text.abstracted(op, values, as_tensor)
-    text = call_text.write([template, tuple(prefer), saved and op.differentiable, mutated])
+    # Inductor's disk cache knows a call by its text alone, and a release may change what is saved.
+    ranks = saved and op.differentiable and [spec.ndim for spec in leaves(specs)]
+    text = call_text.write([template, tuple(prefer), ranks, mutated])
     if mutated and not op.keeps_statistics:
         results: list[Any] = map_leaves(empty, specs)
         reads = [t for i, t in enumerate(tensors) if i not in mutated]

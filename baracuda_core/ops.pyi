@@ -1,5 +1,4 @@
 # Generated from the registry by scripts/generate.
-import builtins
 from collections.abc import Sequence
 from typing import Any
 

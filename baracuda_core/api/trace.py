@@ -6,6 +6,7 @@ afresh. Only the recorded program is looked up.
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import ref as weak
 
@@ -14,17 +15,17 @@ from baracuda_core.api.front import REDIRECTS, Front, Values, needs_preparing
 from baracuda_core.api.traced import Traced
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
 from baracuda_core.base.nested import map_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import as_device
 from baracuda_core.base.trees import leaves, map_leaves
-from baracuda_core.base.value import Value
+from baracuda_core.base.value import Counted, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import STATIC, is_tensor
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import map_tree
-from baracuda_core.planning.inference import blame
+from baracuda_core.planning.inference import AS_THEY_ARE, bind, blame
 from baracuda_core.planning.recorded import fused_arguments
 from baracuda_core.planning.recorder import Recorder
 
@@ -102,7 +103,7 @@ class Trace:
             ]
         except ArgumentTypeError as error:
             raise blame(op, error) from None
-        own = self.settled(op, own, out is None)
+        own = self._sized(op, self.settled(op, own, out is None))
         if op.name == "pow" and self._is_literal_power(*own):
             op = catalog.find("integer_pow")
         shared = op.entry.view or op.name == "stop_gradient"
@@ -154,6 +155,20 @@ class Trace:
         is_small = type(exponent) is int and 2 <= exponent <= 4
         is_float = isinstance(base, Value) and base.dtype.kind == "float"
         return is_small and is_float and exponent not in self.numbers
+
+    def _sized(self, op: Op, values: Values) -> Values:
+        """With a dynamic size filled in, if it follows from the shapes alone."""
+        if not (size := op.entry.dynamic_size):
+            return values
+        named = dict(zip(op.names, values))
+        if size.is_open(named[size.parameter]):
+            with suppress(BaracudaError):  # which the call itself raises, with the op's name
+                counted = op.count(
+                    {**bind(op, values, AS_THEY_ARE), "op": op, "ops": self.recorder}
+                )
+                if not isinstance(counted, Value | Counted):
+                    named[size.parameter] = counted
+        return [*named.values()]
 
     def _with_keys(self, op: Op, values: Values) -> Values:
         """Keys are drawn now, in the order and from the generators that plain calls would use."""

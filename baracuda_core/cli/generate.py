@@ -43,19 +43,18 @@ def _definition(surface: Surface, op: Op, name: str) -> str:
 
 def stub(surface: Surface) -> str:
     ops = sorted(catalog.all_ops(), key=lambda op: op.name)
-    lines = [
-        f"# {_NOTICE}",
-        "import builtins",
-        "from collections.abc import Sequence",
-        "from typing import Any",
+    # An op may take the name of a built-in type.
+    definitions = [
+        _definition(surface, op, op.name).replace("| complex", "| builtins.complex") for op in ops
     ]
+    lines = [f"# {_NOTICE}"]
+    if any("builtins." in definition for definition in definitions):
+        lines.append("import builtins")
+    lines += ["from collections.abc import Sequence", "from typing import Any"]
     modules = (f"from {surface.module} import {name} as {name}" for name in surface.lazy_modules)
     ours = sorted([*modules, *(line for line in _IMPORTS[surface] if "baracuda" in line)])
     lines += ["", *(line for line in _IMPORTS[surface] if line not in ours), *ours, ""]
-    # An op may take the name of a built-in type.
-    lines += [
-        _definition(surface, op, op.name).replace("| complex", "| builtins.complex") for op in ops
-    ]
+    lines += definitions
     for prefix in SUBMODULES:
         lines += ["", f"class {prefix}:"]
         members = (op.name for op in ops if op.name.startswith(f"{prefix}_"))

@@ -1,13 +1,16 @@
 """Many loops and calls as one plan: partitioned, and with buffers placed by their lifetimes."""
 
 from bisect import insort
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from baracuda_core.backends.builder import WORKSPACE_ALIGNMENT, Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import uint8
 from baracuda_core.base.spec import Spec
 from baracuda_core.ir.loops import Loop
+from baracuda_core.ir.nodes import Node
+from baracuda_core.ir.operands import Input
 from baracuda_core.ir.partition import Opaque, partition, reads, writes
 from baracuda_core.ir.stages import stages
 from baracuda_core.schedules import host, map, reduce, row
@@ -71,7 +74,7 @@ class Graph:
     def run(self, work: Sequence[Loop | Opaque]) -> None:
         p = self.p
         work = [self._whole(x) if isinstance(x, Loop) and 0 in x.shape else x for x in work]
-        work = [*self._unrounded(work)]
+        work = [*self._unrounded(_with_converting_sums(work, self._homes))]
         steps = partition(work, self._is_result, self.rounded, lambda x: bool(_scheduled(p, x)))
         self._allocate(steps)
         label, top = p.label, p.workspace_top
@@ -146,6 +149,42 @@ class Graph:
         made = home.view(ref.shape, ref.strides, offset, dtype)
         made.weak = ref.weak
         return made
+
+
+def _with_converting_sums(
+    work: Sequence[Loop | Opaque], results: Container[int]
+) -> list[Loop | Opaque]:
+    """A sum that is only converted for a result stores that itself. Beside a row program it ends in
+    a kernel of the schedule's own, which no stage could join."""
+    readers = Counter(ref.slot for item in work for ref in reads(item) if ref)
+    made: list[Loop | Opaque] = []
+    sums: dict[int, tuple[int, Loop]] = {}  # by slot
+    for item in work:
+        match item:
+            case Loop(targets=[total], results=[Node(op="reduce", value=("Sum", 0))]):
+                if total.slot < 0 and readers[total.slot] == 1 and total.slot not in results:
+                    sums[total.slot] = len(made), item
+            case Loop(operands=[Input(ref=source)], targets=[target], results=[x]) if (
+                source.slot in sums
+                and not readers[target.slot]
+                and x.op == "cast"
+                and not x.args[0].args
+            ):
+                place, loop = sums[source.slot]
+                (total,) = loop.targets
+                alike = all(
+                    r.is_contiguous and r.size == total.size for r in (source, total, target)
+                )
+                if (
+                    alike
+                    and source.offset == total.offset
+                    and x.dtype is target.dtype
+                    and x.args[0].dtype is loop.results[0].dtype is total.dtype
+                ):
+                    made[place] = loop._replace(targets=[target.view(total.shape)])
+                    continue
+        made.append(item)
+    return made
 
 
 def _is_half(buffer: Ref) -> bool:

@@ -28,7 +28,7 @@ _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
 _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
 _STREAMING_THREADS = 256
 _LEAST_PREFETCH_BYTES = 1024
-_HOLDS_WEIGHTS_UP_TO = 0  # threads a row
+_HOLDS_WEIGHTS_UP_TO = 32  # threads a row: a short one would wait for memory twice
 
 
 class _Sum(NamedTuple):

@@ -52,3 +52,26 @@ def test_a_division_by_a_number_is_exact(divisor, device):
     found = bt.div(x.to(device), divisor).cpu()
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(found.signbit() & ~found.isnan(), expected.signbit() & ~expected.isnan())
+
+
+def test_a_widened_weight_takes_no_kernel_of_its_own(device):
+    def norm(rms_norm):
+        return lambda x, w: rms_norm(x.float(), (4096,), 1 + w.float()).to(x.dtype)
+
+    fused, x, w = (
+        bt.fuse(norm(bt.rms_norm)),
+        randn(5, 4096, device=device),
+        randn(4096, device=device),
+    )
+    report = fused.explain(x, w, arch="sm_90a")
+    assert (len(report.launches), len(report.backward_launches)) == (1, 2)
+    assert_agree(fused, norm(F.rms_norm), x, w)
+
+
+def test_a_repeat_by_an_int_stays_in_the_kernel():
+    def repeated(k):
+        return (2 * k).repeat_interleave(4, 1) + 1
+
+    k = torch.randn(3, 2, 8)
+    assert len(bt.fuse(repeated).explain(k, arch="sm_90a").launches) == 1
+    torch.testing.assert_close(bt.fuse(repeated)(k), repeated(k))

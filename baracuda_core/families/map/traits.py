@@ -97,8 +97,11 @@ def dtype_statics(common: DType) -> Statics:
 
 
 def _defined(name: str) -> Definition | None:
-    """Any formula op may be called in another's formula."""
-    if is_function(name) or name not in catalog.names() or not (op := catalog.find(name)).formula:
+    """A formula op may be called in another's formula, unless a hook reshapes its operands."""
+    if is_function(name) or name not in catalog.names():
+        return None
+    op = catalog.find(name)
+    if not op.formula or op.rows or op.entry.serves:
         return None
     return Definition(op.formula, lambda *a, **k: dict(zip(op.names, op.arguments(*a, **k))))
 

@@ -40,6 +40,7 @@ class _Scan(NamedTuple):
     @property
     def field_dtypes(self) -> list[DType]:
         special = {"index": dtypes.int64, "key": dtypes.int64, "peak": self.compute.real}
+        special |= dict.fromkeys(("factor_exponent", "term_exponent"), dtypes.int32)
         return [special.get(field, self.compute) for field in self.scanner.fields]
 
 
@@ -104,12 +105,13 @@ def _plan_host(
     operands: list[Operand],
 ) -> None:
     step = -1 if job.reverse else 1
+    term_dtypes = [job.compute] * len(terms) if job.scanner.lift else job.field_dtypes
 
     def run(frame: Frame) -> None:
         arrays = [operand.array(frame) for operand in operands]
         lines = [
             np.broadcast_to(cast(term, dtype), outputs[0].shape).swapaxes(0, job.dim)[::step]
-            for term, dtype in zip(to_numpy.evaluate(terms, arrays), job.field_dtypes)
+            for term, dtype in zip(to_numpy.evaluate(terms, arrays), term_dtypes)
         ]
         states = job.scanner.lift(*lines) if job.scanner.lift else lines
         scanned = (job.scanner.exclusive if job.exclusive else job.scanner.inclusive)(states)

@@ -18,7 +18,8 @@ struct Error : std::runtime_error {
   Error within(const std::string& context) const { return {python_class, context + ": " + what()}; }
 
   void raise() const {
-    PyErr_SetString(nb::module_::import_("baracuda_core.base.errors").attr(python_class).ptr(), what());
+    PyErr_SetString(nb::module_::import_("baracuda_core.base.errors").attr(python_class).ptr(),
+                    what());
   }
 };
 

@@ -75,7 +75,7 @@ def test_a_read_only_cache_serves_with_no_compile(folder, monkeypatch):
     monkeypatch.setattr(compiler, "compile_kernel", None)
     for arch in ("sm_80", "sm_90a"):
         kernels = needed("softmax", meta(777, 4096), -1, backend=AbsentGpu(TYPICAL[arch]))
-        assert len(kernels) == 2
+        assert len(kernels) == 3  # forward, forward that saves the rows' statistics, backward
         assert all(compiler.cubin_for(kernel, arch).image for kernel in kernels)
 
 
@@ -169,7 +169,7 @@ def test_notation_round_trip(text):
 def test_a_kernel_is_named_for_its_op():
     forward, backward = sorted(needed("silu_mul", meta(64), meta(64)), key=lambda k: len(k.name))
     assert forward.name.startswith("map<silu_mul_op,")
-    assert backward.name.startswith("map<silu_backward_silu_op,")
+    assert backward.name.startswith("map<sigmoid_approx_op,")
     assert "silu_mul_op" in compiler.cubin_for(forward, "sm_80").symbol
 
 

@@ -90,6 +90,14 @@ def _without_options(op: Op, values: Sequence[Any]) -> Iterator[Sequence[Any]]:
             yield list(values)
 
 
+def _with_default_numbers(op: Op, values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """The call, then with no optional float: a formula's default is a literal in its kernel."""
+    yield values
+    dropped = [p.default == "None" and type(v) is float for p, v in zip(op.parameters, values)]
+    if any(dropped):
+        yield [None if drop else value for drop, value in zip(dropped, values)]
+
+
 def _resized(value: Any, sizes: dict[int, int], device: str) -> Any:
     if isinstance(value, Spec):
         return Spec([sizes.get(size, size) for size in value.shape], value.dtype, None, device)
@@ -106,6 +114,7 @@ def typical_calls(op: Op, dtype: DType, widths: Sequence[int], device: str) -> I
         yield from map(list, samples)
     elif not samples or op.formula or "dim" in op.names:
         samples += _from_signature(op, dtype)
+    samples = [form for sample in samples for form in _with_default_numbers(op, sample)]
     for values in (form for sample in samples for form in _without_options(op, sample)):
         shape = next((v.shape for v in leaves(values) if isinstance(v, Spec) and v.shape), (0,))
         for width in widths:

@@ -21,8 +21,6 @@ from baracuda_core import Preference
 from baracuda_core.api.front import INLINED, Front, Values
 from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.trace import Trace
-from baracuda_core.api.users_line import users_line
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.nested import call_exchanged
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
@@ -42,7 +40,6 @@ class _Trace(Trace):
         self.records_gradients = torch.is_grad_enabled()  # of the calls that have yet to run
         # By a tracer, a transform or forward mode.
         self.is_watched = forward_ad._current_level >= 0 or any(is_busy() for is_busy in BUSY)
-        self.versions: dict[int, int] = {}  # of each operand, when it was first read
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         if not self.records_gradients and torch.is_grad_enabled():
@@ -63,19 +60,12 @@ class _Trace(Trace):
             x if n in op.entry.mutates else map_tree(stopped, x) for n, x in zip(op.names, values)
         ]
 
-    def _operand(self, tensor: Any) -> Value:
-        value = super()._operand(tensor)
-        if isinstance(tensor, torch.Tensor) and not tensor.is_inference():
-            self.versions[value.data] = tensor._version
-        return value
-
-    def _after_all(self, action: Any, values: Values = ()) -> Any:
-        made, sources = super()._after_all(action, values), self.recorder.sources
-        self.versions = {number: sources[number]._version for number in self.versions}
-        return made
+    def version(self, tensor: Any, is_argument: bool = False) -> int | None:
+        if isinstance(tensor, torch.Tensor):
+            return None if tensor.is_inference() else tensor._version
+        return super().version(tensor, is_argument)
 
     def _run(self, values: Sequence[Value]) -> list[Any]:
-        self._require_unchanged(values)
         if torch.is_grad_enabled() != self.records_gradients:
             with torch.set_grad_enabled(self.records_gradients):
                 return self._run(values)
@@ -89,16 +79,6 @@ class _Trace(Trace):
         detached = {x.data: y.detach() for x, y in zip(values, made) if x.data not in moving}
         given = self.recorder.is_given
         return [y if given(x.data) else detached.get(x.data, y) for x, y in zip(values, made)]
-
-    def _require_unchanged(self, values: Sequence[Value]) -> None:
-        sources = self.recorder.sources
-        if changed := {n for n, version in self.versions.items() if sources[n]._version != version}:
-            pending = [x for x in values if not self.recorder.is_given(x.data)]
-            if changed.intersection(self.recorder.program(pending).operands):
-                raise ArgumentValueError(
-                    f"{users_line()}: PyTorch changed a tensor in place after the fused function "
-                    "had used it; change it outside, or with one of Baracuda's ops and out="
-                )
 
     def _moving(self) -> set[int]:
         """The values that may have a derivative, now or when a traced graph is run."""

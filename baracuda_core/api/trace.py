@@ -5,10 +5,13 @@ afresh. Only the recorded program is looked up.
 """
 
 import threading
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import ref as weak
+
+import numpy as np
 
 from baracuda_core import catalog
 from baracuda_core.api.front import REDIRECTS, Front, Values, needs_preparing
@@ -77,6 +80,7 @@ class Trace:
         self.front, self.prefer, self.recorder = front, prefer, Recorder(floats)
         self.is_open = True
         self._operands: dict[int, Value] = {}  # by the id of a tensor
+        self._versions: dict[int, int | None] = {}  # of operands, when they were first read
         self._made: list[weak[Traced]] = []
         # Intermediates that shared memory, and became tensors of their own at a cut.
         self._apart: set[int] = set()
@@ -90,7 +94,7 @@ class Trace:
     def traced(self, tensor: Any) -> Traced:
         if isinstance(tensor, Traced):
             return tensor
-        return self.traced_type(self, self._value(tensor), True)
+        return self.traced_type(self, self._value(tensor, True), True)
 
     def results(self, tensors: Sequence[Any]) -> list[Any]:
         return self._run([*map(self._value, tensors)])
@@ -131,7 +135,14 @@ class Trace:
         known = max((x.device for x in self._operands.values()), default=None)
         return known or as_device(self.front.default_device())
 
-    def _value(self, x: Any) -> Any:
+    def version(self, tensor: Any, is_argument: bool = False) -> int | None:
+        """A number that another library's write changes. NumPy counts none, so an array's is its
+        checksum. Arguments are out of the function's reach: it sees them as traced tensors."""
+        if is_argument or not isinstance(tensor, np.ndarray):
+            return None
+        return zlib.crc32(np.ascontiguousarray(tensor).view(np.uint8).data)
+
+    def _value(self, x: Any, is_argument: bool = False) -> Any:
         if isinstance(x, Traced):
             if x.trace is not self or not self.is_open:
                 raise ArgumentValueError(
@@ -141,11 +152,11 @@ class Trace:
         if not is_tensor(x):
             return map_tree(self._value, x) if isinstance(x, list | tuple) else x
         if id(x) not in self._operands:
-            self._operands[id(x)] = self._operand(x)
-        return self._operands[id(x)]
-
-    def _operand(self, tensor: Any) -> Value:
-        return self.recorder.operand(self.front.spec(tensor), tensor)
+            self._operands[id(x)] = self.recorder.operand(self.front.spec(x), x)
+        value = self._operands[id(x)]
+        if value.data not in self._versions and (found := self.version(x, is_argument)) is not None:
+            self._versions[value.data] = found
+        return value
 
     def _result(self, value: Value, shared: bool) -> Traced:
         self._made.append(weak(made := self.traced_type(self, value, shared)))
@@ -214,7 +225,9 @@ class Trace:
             self._apart.update([x.value.data] * x.shared)
         tensors = iter(real)
         with Recording(None):
-            return action(map_tree(lambda x: next(tensors) if isinstance(x, Value) else x, values))
+            made = action(map_tree(lambda x: next(tensors) if isinstance(x, Value) else x, values))
+        self._versions = {n: self.version(self.recorder.sources[n]) for n in self._versions}
+        return made
 
     def _is_in_memory(self, target: Any) -> bool:
         """Whether a write to it must go to memory, since another tensor may read it there.
@@ -262,6 +275,12 @@ class Trace:
         real, distinct = dict(recorder.sources), {x.data: x for x in values}
         views = [x for number, x in distinct.items() if number in recorder.aliases]
         pending = [x for number, x in distinct.items() if not recorder.is_given(number)]
+        changed = {n for n, version in self._versions.items() if self.version(real[n]) != version}
+        if changed and changed.intersection(recorder.program(pending).operands):
+            raise ArgumentValueError(
+                f"{users_line()}: another library changed a tensor in place after the fused "
+                "function had used it; change it outside, or with one of Baracuda's ops and out="
+            )
         with Recording(None):
             for call in recorder.program(views).calls if views else ():
                 operands, sizes = ([real[n] for n in ns] for ns in (call.operands, call.sizes))

@@ -331,16 +331,28 @@ def test_a_write_that_a_view_would_miss_is_refused():
             bt.fuse(function)(randn(2, 3), cut)
 
 
-def test_a_write_by_pytorch_between_reads_is_refused():
-    w = torch.ones(3)
+@pytest.mark.parametrize(("package", "ones"), [(bt, torch.ones), (bc, np.ones), (bj, np.ones)])
+@pytest.mark.parametrize("passed", [False, True])
+def test_a_write_by_another_library_after_a_read_is_refused(package, ones, passed):
+    w = ones(6)[::2]
 
     def function(x):
         y = x * w
-        w.mul_(2)
+        w[1] += 1
         return y
 
     with pytest.raises(ValueError, match="changed a tensor in place"):
-        bt.fuse(function)(torch.ones(3))
+        package.fuse(function)(w if passed else ones(3))
+
+
+def test_a_write_by_numpy_before_a_read_counts():
+    w = np.ones(3)
+
+    def function(x):
+        w[1] = 5
+        return x * w
+
+    assert np.from_dlpack(bc.fuse(function)(np.ones(3))).tolist() == [1, 5, 1]
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -102,6 +102,8 @@ _ALIKE = {
     "sigmoid_approx": "sigmoid",
     "uniform_pow": "pow",
 }
+# A bad position makes the whole row NaN.
+_PICKED = "known = 0 <= at < end; d if known else nan, position == at or not known"
 # What a shift by the peak leaves unchanged has no derivative through the peak.
 _FLAT = ("ceil", "floor", "floor_divide", "rint", "trunc", "trunc_divide", "SumExp.peak")
 
@@ -124,8 +126,8 @@ def _masked(share: _Share) -> Node:
 
 def _added(shares: Sequence[_Share]) -> _Share:
     masks = [*dict.fromkeys(mask for _, mask in shares)]
-    terms = [share[0] if len(masks) == 1 else _masked(share) for share in shares]
     mask = TRUE if TRUE in masks else reduce(lambda a, b: nodes.apply("or", bool_, a, b), masks)
+    terms = [share[0] if share[1] is mask else _masked(share) for share in shares]
     return reduce(lambda a, b: nodes.apply("add", a.dtype, a, b), terms), mask
 
 
@@ -136,7 +138,9 @@ def _through(y: Node, k: int, share: _Share) -> _Share | None:
         test = y.args[0] if k == 1 else nodes.apply("not", bool_, y.args[0])
         return d, nodes.apply("and", bool_, mask, test)
     if name == "pick":
-        return d, nodes.apply("and", bool_, mask, nodes.apply("eq", bool_, POSITION, y.args[1]))
+        scope = {"d": d, "position": POSITION, "at": y.args[1], "end": y.args[3]}
+        d, here = Reader(scope, d.dtype).results(_PICKED)
+        return d, nodes.apply("and", bool_, mask, here)
     if name not in _TANGENTS and name not in _COTANGENTS:
         raise UnsupportedError(f"the function {name} has no derivative")
     if not (text := (_TANGENTS.get(name) or _COTANGENTS[name])[k]):

@@ -159,7 +159,8 @@ class Reader:
                     return source[at]
                 args = source, promotion.typed(at, int64), live
                 if self.scope.get("position") is nodes.POSITION:
-                    return nodes.node("pick", source.dtype, args, ast.unparse(index))
+                    end = self.scope["row_end"]
+                    return nodes.node("pick", source.dtype, [*args, end], ast.unparse(index))
                 return nodes.node("subscript", source.dtype, args)
             case ast.Call(ast.Name(name), given, keywords):
                 named = {str(k.arg): self._value(k.value, live) for k in keywords}

@@ -28,7 +28,8 @@ class Node:
     These are lowered to operands and subscripts before a loop is made:
 
     position   the coordinate along a row of one axis
-    pick       the operand args[0] at the position args[1], named `value`, where args[2] holds
+    pick       the operand args[0] at the position args[1], named `value`, where args[2] holds;
+               args[3] is the row's length
     invalid    NaN, and an error that says `value`, where args[0] holds
     """
 
@@ -89,6 +90,10 @@ def apply(op: str, dtype: DType, *args: Node) -> Node:
         for known, other in (args, args[::-1]):
             if known.op == "constant" and known.value == (op != "or"):
                 return other
+    if op in ("and", "or"):
+        for x, other in (args, args[::-1]):
+            if x is other or (other.op in ("and", "or") and x in other.args):  # absorption
+                return other if other.op == op else x
     if op == "div" and args[1].op == "constant" and args[1].value == 1:
         return args[0]
     return node(op, dtype, args)

@@ -48,7 +48,7 @@ def lowered(
         else:
             ref = operands[args[0].value].ref
             table = added(operands, Table(ref, row[0], p.bad_index(x.value), x.dtype))
-            new[x] = nodes.node("subscript", x.dtype, [table, *args[1:]])
+            new[x] = nodes.node("subscript", x.dtype, [table, *args[1:3]])
             if any(ref.coincides(output) for output in outputs if output):
                 # Another thread of the row may overwrite the entry before this one reads it.
                 held = p.empty(kept_shape(shape, row), x.dtype)

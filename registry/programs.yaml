@@ -6,10 +6,10 @@ defaults:
   serves: [mul]
 ops:
   apply_formula:
-    signature: "formula: str, operands: Operands, row: ints, dtypes: Any, lacking: Any"
+    signature: "formula: str, operands: Operands, row: ints, dtypes: Any, lacking: Any, name: str"
     doc: >
       Evaluates nodes, whose reductions run along `row`. Each result has one of `dtypes`, and length
-      1 on the axes that it is `lacking`.
+      1 on the axes that it is `lacking`. Its kernels go by `name`, unless that is empty.
     module: map.applied
     fuses: recomputed
     skus:

@@ -210,9 +210,11 @@ def _paired(outputs: list[Any], made: Any) -> list[tuple[Ref, Ref]]:
 
 
 def _label(call: Inferred, outer: str) -> str:
-    """A bare formula takes the name of the op that it is part of, or else of its functions."""
+    """A formula with no name takes that of the op that it is part of, or else of its functions."""
     if call.op.name != "apply_formula":
         return call.op.name
+    if call.arguments["name"]:
+        return str(call.arguments["name"])
     called = [
         x.op for x in nodes.ordered(nodes.read(call.arguments["formula"])) if is_function(x.op)
     ]

@@ -169,7 +169,7 @@ def test_notation_round_trip(text):
 def test_a_kernel_is_named_for_its_op():
     forward, backward = sorted(needed("silu_mul", meta(64), meta(64)), key=lambda k: len(k.name))
     assert forward.name.startswith("map<silu_mul_op,")
-    assert backward.name.startswith("map<sigmoid_approx_op,")
+    assert backward.name.startswith("map<silu_mul_backward_op,")
     assert "silu_mul_op" in compiler.cubin_for(forward, "sm_80").symbol
 
 

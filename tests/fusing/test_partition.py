@@ -83,7 +83,7 @@ def test_reductions_of_unrelated_tensors_meet_where_they_are_read():
 
 def test_what_an_opaque_op_read_is_not_computed_again():
     report = explained(lambda x: ops.cumprod(ops.gelu(x), -1), X)
-    assert not any("gelu" in name for name in report.backward_launches)
+    assert not any("gelu" in n.replace("gelu_backward", "") for n in report.backward_launches)
 
 
 def _codes(x):

@@ -79,6 +79,7 @@ def evaluate(
     shape: Shape,
     row: Shape,
     likes: Sequence[Spec],
+    name: str = "",
 ) -> list[Value]:
     """Each result over `shape`, summed to the shape and stored in the dtype of one of `likes`.
 
@@ -92,7 +93,7 @@ def evaluate(
         operands.append(last if last.shape == shape else last.broadcast_to(shape))
     lacking = [_lacking(like.shape, shape) for like in likes]
     dtypes = tuple(like.dtype.name for like in likes)
-    made = ops.apply_formula(nodes.write(compact), operands, row, dtypes, (*lacking,))
+    made = ops.apply_formula(nodes.write(compact), operands, row, dtypes, (*lacking,), name)
     return [value.reshape(*like.shape) for value, like in zip(made, likes)]
 
 
@@ -103,6 +104,7 @@ def gradients(
     shape: Shape,
     row: Shape,
     likes: Sequence[Spec],
+    name: str,
 ) -> list[Value]:
     """As `evaluate`, but what is only a cotangent is passed on, and equal results are one."""
     found: list[Any] = []
@@ -122,7 +124,8 @@ def gradients(
         distinct += [(x, like)] * (found[-1] == len(distinct))
     if not distinct:
         return found
-    made = evaluate(ops, [x for x, _ in distinct], values, shape, row, [x for _, x in distinct])
+    results, likes = zip(*distinct)
+    made = evaluate(ops, results, values, shape, row, likes, name)
     return [made[k] if type(k) is int else k for k in found]
 
 
@@ -157,6 +160,7 @@ def gradient(
     formula: str,
     operands: list[Any],
     row: Shape,
+    name: str,
     grad: Sequence[Value | None] = (),
 ) -> dict[str, list[Value | None]]:
     results, values = nodes.read(formula), [*operands, *grad]
@@ -170,5 +174,5 @@ def gradient(
     )
     found = {k: x for k, x in zip(moving, derived) if x}
     likes = [operands[k] for k in found]
-    made = gradients(ops, [*found.values()], values, _like(operands).shape, row, likes)
+    made = gradients(ops, [*found.values()], values, _like(operands).shape, row, likes, name)
     return {"operands": [*map(dict(zip(found, made)).get, tensors)]}

@@ -131,7 +131,10 @@ def gradient(
     found = nodes.substituted(found, known) if known else found
     values = [*call.values.values(), *map(traits.reshaped, (*results, *grads), call.shapes * 2)]
     likes = [call.values[name] for name in names]
-    made = dict(zip(names, applied.gradients(ops, found, values, call.shape, call.row, likes)))
+    label = f"{op.name}_backward"
+    made = dict(
+        zip(names, applied.gradients(ops, found, values, call.shape, call.row, likes, label))
+    )
     for name in made.keys() & call.rows.shapes:
         made[name] = made[name].sum_to(call.rows.shapes[name]).reshape(*arguments[name].shape)
     return made

@@ -4,6 +4,7 @@
 
 #include <collective.cuh>
 #include <functions/arithmetic.cuh>
+#include <functions/precision.cuh>
 #include <philox.cuh>
 
 namespace bc {
@@ -11,10 +12,8 @@ namespace bc {
 BC_INLINE f32 tanh_of(f32 x) { return ::tanhf(x); }
 BC_INLINE f64 tanh_of(f64 x) { return ::tanh(x); }
 
-// a * b, which the compiler cannot fuse into a later sum. Fused, score - peak would be the rounding
-// error of the product where the two are equal, and that of a score of 1e10 overflows exp.
-BC_INLINE f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
-BC_INLINE f64 rounded_product(f64 a, f64 b) { return ::fma(a, b, 0.0); }
+// Scores are a rounded_product. In a fused multiply-add, score - peak would be the product's
+// rounding error where the two are equal, and that of a score of 1e10 overflows exp.
 
 // Below this, a float32 score or log-sum-exp is rounded by less than a 16-bit weight is.
 constexpr f32 kLargeScore = 1024;

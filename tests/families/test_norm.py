@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import baracuda_core as bc
+import baracuda_torch as bt
 from baracuda_core.catalog import find
 from conformance.check import check
 from conformance.samples import call
@@ -135,3 +136,12 @@ def test_rows_past_two_billion_elements():
 def test_bad_arguments_are_named(named, run):
     with pytest.raises(ValueError, match=f"'{named}'"):
         run(torch.ones(2, 4, 3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_row_of_one_has_a_gradient_of_zero(device, dtype):
+    """Any rounding error in g - mean(g) would come out multiplied by 1 / sqrt(eps)."""
+    x, grad = torch.randn(2, 500, 1, dtype=dtype, device=device)
+    weight = torch.full((1,), 0.7, dtype=dtype, device=device)
+    y = bt.layer_norm(x.requires_grad_(), (1,), weight)
+    assert not torch.autograd.grad(y, x, grad)[0].any()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from baracuda_core.base.dtypes import DType
 from baracuda_core.ir import nodes
@@ -56,11 +56,15 @@ def _expression(x: Node, args: Sequence[str]) -> str:
     return text if x.dtype.inexact else f"{ctype}({text})"  # C++ widens small integers
 
 
-def statements(roots: Sequence[Node], known: Mapping[Node, str]) -> tuple[list[str], list[str]]:
+def statements(
+    roots: Sequence[Node], known: Mapping[Node, str], uniform: Collection[Node] = ()
+) -> tuple[list[str], list[str]]:
     """Declarations, and then an expression for each root. What has one use is written in place, so
-    that a branch is evaluated only where it is taken."""
+    that a branch is evaluated only where it is taken. What is `uniform` over a pack stays outside
+    branches, where the compiler works it out once for all its elements."""
     order = nodes.ordered(roots, known)
     uses = Counter([*roots, *(arg for x in order if x not in known for arg in x.args)])
+    uses.update(x for x in uniform if x.dtype.inexact)
     lines: list[str] = []
     texts = dict(known)
     for x in order:
@@ -84,9 +88,10 @@ def function(
     results: Sequence[Node],
     known: Mapping[Node, str] = _NONE,
     assigned: Mapping[Node, str] = _NONE,
+    uniform: Collection[Node] = (),
 ) -> str:
     """`static auto name(...)`, which sets what is `assigned` and returns a tuple."""
-    lines, texts = statements([*assigned, *results], known)
+    lines, texts = statements([*assigned, *results], known, uniform)
     lines += (f"{target} = {text};" for target, text in zip(assigned.values(), texts))
     lines.append(f"return tuple({', '.join(texts[len(assigned) :])});")
     body = "".join(f"    {line}\n" for line in lines)

@@ -14,7 +14,7 @@ from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.nodes import Nodes
 from baracuda_core.ir.operands import Input, Operand, Output
-from baracuda_core.schedules.packs import aligned_packs, ragged_accesses
+from baracuda_core.schedules.packs import aligned_packs, broadcast, ragged_accesses
 
 _SOURCE = "map/map.cu"
 _THREADS = 256
@@ -36,7 +36,8 @@ def _plan(p: Builder, loop: Loop) -> Sequence[Loop]:
     strides = [loop.strides(operand) for operand in every]
     order = layout.fastest_first(strides[0], range(len(loop.shape)))
     sizes, steps = layout.merge_axes(loop.shape, strides, order)
-    prelude = kinds.includes(every) + _functor(loop.results, len(loop.operands))
+    same = broadcast(every, steps)[len(loop.targets) :]
+    prelude = kinds.includes(every) + _functor(loop.results, same)
     if tiled := _transposed_inputs(every, sizes, steps):
         _plan_tiled(p, prelude, every, sizes, steps, *tiled)
     elif 0 not in sizes:
@@ -45,8 +46,10 @@ def _plan(p: Builder, loop: Loop) -> Sequence[Loop]:
 
 
 @lru_cache(maxsize=4096)
-def _functor(results: Nodes, operands: int) -> str:
-    apply = to_cuda.function("apply", to_cuda.operands(operands, len(results)), results)
+def _functor(results: Nodes, same: tuple[bool, ...]) -> str:
+    parameters = to_cuda.operands(len(same), len(results))
+    uniform = nodes.uniform(results, same.__getitem__)
+    apply = to_cuda.function("apply", parameters, results, uniform=uniform)
     return to_cuda.struct([apply], results)
 
 
@@ -62,7 +65,9 @@ def _plan_packs(
     inputs = [(o.itemsize, s) for o, s in zip(operands, steps) if type(o) is Input]
     # Where every input is broadcast, threads still wait for those that are more than a number.
     streamed = sum(n for n, s in inputs if all(s)) or sum(n for n, s in inputs if any(s))
-    unroll = min(geometry.ceil_div(_BYTES_IN_FLIGHT, vec * streamed), 8) if streamed else 1
+    # A row's own numbers are loaded for each pack, and take registers as it does.
+    loaded = vec * streamed + sum(n for n, s in inputs if any(s) and not s[0])
+    unroll = min(geometry.ceil_div(_BYTES_IN_FLIGHT, loaded), 8) if streamed else 1
 
     index = layout.index_type(sizes, steps)
     rank, packs = len(sizes), [sizes[0] // vec, *sizes[1:]]

@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 
 from baracuda_core.backends import layout
-from baracuda_core.ir.operands import Input, Operand, access
+from baracuda_core.ir.operands import Constant, Input, Operand, access
 
 Steps = Sequence[Sequence[int]]
+
+
+def broadcast(operands: Sequence[Operand], steps: Steps) -> tuple[bool, ...]:
+    """Whether each is one number for a whole pack."""
+    return tuple(type(o) in (Input, Constant) and not s[0] for o, s in zip(operands, steps))
 
 
 def aligned_packs(limit: int, length: int, operands: Sequence[Operand], steps: Steps) -> int:

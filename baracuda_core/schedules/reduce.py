@@ -28,6 +28,7 @@ _STATIC_SHARED_BYTES = 48 << 10
 _MOST_STATE_BYTES = 96
 _CACHED_BYTES = 24 << 20
 _ENOUGH_PACKS = 256
+_LEAST_LANES = 8  # cover a 128-byte line
 
 
 def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
@@ -37,7 +38,8 @@ def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
         results = tuple(nodes.row_sum(x) if loop.summed(ref) else x for x, ref in pairs)
         loop = loop._replace(row=sums.pop(), results=results)
     once = tuple(loop.is_per_row(ref) for ref in loop.targets)
-    if sums or not any(once) or not (found := _functor(loop.results, once, len(loop.operands))):
+    same = tuple(type(o) in (Input, Constant) and loop.is_per_row(o) for o in loop.operands)
+    if sums or not any(once) or not (found := _functor(loop.results, once, same)):
         return None
     launches = _Launches(p, loop, found)
     return launches.add if launches.fits else None
@@ -50,7 +52,7 @@ class _Functor(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _functor(results: Nodes, once: tuple[bool, ...], operands: int) -> _Functor | None:
+def _functor(results: Nodes, once: tuple[bool, ...], same: tuple[bool, ...]) -> _Functor | None:
     known_after = nodes.passes(results)
     if max(known_after.values()) != 1 or any(known_after[x] > on for x, on in zip(results, once)):
         return None
@@ -60,9 +62,10 @@ def _functor(results: Nodes, once: tuple[bool, ...], operands: int) -> _Functor 
     for x, on in zip(results, once):
         places.append(len(group := finished if on else applied))
         group.append(x)
-    parameters = to_cuda.operands(operands, len(results))
+    parameters = to_cuda.operands(len(same), len(results))
+    uniform = nodes.uniform(applied, same.__getitem__)
     members = (
-        to_cuda.function("apply", parameters, applied),
+        to_cuda.function("apply", parameters, applied, uniform=uniform),
         to_cuda.function(
             "finish", ["auto fields", *parameters], finished, fields(reductions, states)
         ),
@@ -128,7 +131,7 @@ class _Launches:
         )
         unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * loaded or 64), 8)
 
-        alone = False
+        alone, resident = False, _BLOCKS_PER_SM
         if self.inner:
             sharing = min(next_power_of_two(ceil_div(length, vec * unroll)), _THREADS)
             # Merging states costs as much as several rounds, so long rows get fewer threads while
@@ -143,13 +146,16 @@ class _Launches:
         else:
             rows = min(next_power_of_two(ceil_div(length, 2 * unroll)), _THREADS // _WARP)
             lanes = min(_THREADS // rows, next_power_of_two(outputs // vec))
+            while lanes > _LEAST_LANES and -(outputs // vec) % lanes > outputs // vec // 8:
+                lanes //= 2  # the last block's lanes would idle
+            resident -= self.state_bytes * vec > 64  # kReduceBlocks
             # On partial sums, which L2 holds, a second launch costs more than narrow blocks.
             cached = outputs * length * loaded <= _CACHED_BYTES and length >= _THREADS // 4
             if alone := cached and outputs // vec >= _ENOUGH_PACKS:
                 lanes = 4 if outputs // vec < 4 * _ENOUGH_PACKS else 8
             blocks, per_round = ceil_div(outputs // vec, lanes), _THREADS // lanes * unroll
             own_arguments = [i32(lanes)]
-        splits = max(min(p.gpu.processors * _BLOCKS_PER_SM // blocks, length // (2 * per_round)), 1)
+        splits = max(min(p.gpu.processors * resident // blocks, length // (2 * per_round)), 1)
         splits = 1 if alone else splits
         partials = (
             p.empty((splits, outputs, self.state_bytes), dtypes.uint8) if splits > 1 else None

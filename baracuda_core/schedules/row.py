@@ -23,11 +23,16 @@ from baracuda_core.schedules.rows import RowLayout, spread
 _SOURCE = "row/row.cu"
 _MOST_REDUCTIONS = 4  # one after another
 _MOST_SEGMENTS = 65535  # of a grid's second axis
-_REGISTERS_PER_SM, _THREADS_PER_SM = 65536, 2048
+_THREADS_PER_SM, _WARP = 2048, 32
+_SCHEDULERS, _REGISTERS_PER_LANE = 4, 512  # each scheduler of an SM has its own, in steps of 8
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
+_PASS_REGISTERS = 16  # for each reduction after the first: its weights, and what it found
 _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
 _STREAMING_THREADS = 256
 _LEAST_PREFETCH_BYTES = 1024
+# Persistent blocks that prefetch saturate memory with this much on an SM. More would only have
+# fewer registers each, and leave more partial sums; and more prefetched bytes leave L2 unread.
+_ENOUGH_BYTES, _ENOUGH_THREADS, _MOST_PREFETCH_BYTES = 36 << 10, 512, 48 << 10
 _HOLDS_WEIGHTS_UP_TO = 32  # threads a row: a short one would wait for memory twice
 
 
@@ -86,10 +91,11 @@ class _Program:
         loop, count = self.loop, prod(self.rows)
         streamed = [k for k, operand in enumerate(self.operands) if self._streams(k, operand)]
         known_after = nodes.passes(loop.results)
+        self.reductions = max(known_after.values())
         if (
             (self.sums and not self.inner)
             or any(abs(self.steps[k][0]) > 2 for k in streamed)
-            or max(known_after.values()) > _MOST_REDUCTIONS
+            or self.reductions > _MOST_REDUCTIONS
         ):
             return False
         ordered = any(x.op == "reduce" and x.value[0] in ("Max", "Min") for x in known_after)
@@ -150,20 +156,38 @@ class _Program:
         rows, sizes = self.layout, [each.term.dtype.itemsize for each in self.sums]
         registers = rows.packs * rows.vec * (self.functor.held_bytes + sum(sizes)) // 4
         registers += _SPARE_REGISTERS * max(*sizes, 4) // 4 + _RAGGED_REGISTERS * rows.ragged
+        registers += _PASS_REGISTERS * max(self.reductions - 1, 0)
         if not rows.packs or registers > 255:
             return 0
-        return min(_REGISTERS_PER_SM // registers, _THREADS_PER_SM) // rows.block_threads
+        warps = _REGISTERS_PER_LANE // (ceil_div(registers, 8) * 8) * _SCHEDULERS
+        most = min(warps * _WARP, _THREADS_PER_SM) // rows.block_threads
+        if not any(self._prefetchable):
+            return most
+        enough = _ENOUGH_BYTES // self._block_bytes, ceil_div(_ENOUGH_THREADS, rows.block_threads)
+        return min(most, max(enough))
 
-    def _ctypes(self, array: str) -> list[str]:
+    @property
+    def _prefetchable(self) -> list[bool]:
+        length = self.columns[0] if len(self.columns) == 1 else 0
+        pairs = zip(self.held, self.accesses)
+        return [length * held >= _LEAST_PREFETCH_BYTES and a == "kDense" for held, a in pairs]
+
+    @property
+    def _block_bytes(self) -> int:
+        """That a block loads at once."""
+        rows = self.layout
+        return prod(self.columns) * sum(self.held) * rows.rows_per_block // rows.blocks
+
+    def _ctypes(self, array: str, resident: int) -> list[str]:
         # A cluster waits at its barriers, and beside sums few rows fit on an SM: memory would idle.
-        waits = len(self.columns) == 1 and (self.layout.blocks > 1 or bool(self.sums))
+        few = 0 < resident * self._block_bytes < _MOST_PREFETCH_BYTES
+        waits = self.layout.blocks > 1 or few or resident == 1
         found = []
-        for operand, access, per_row, held in zip(
-            self.operands, self.accesses, self.per_row, self.held
+        for operand, access, per_row, held, long in zip(
+            self.operands, self.accesses, self.per_row, self.held, self._prefetchable
         ):
             ctype = operand.ctype(access, array)
-            long = self.columns[0] * held >= _LEAST_PREFETCH_BYTES
-            prefetches = "true" if waits and long and access == "kDense" else "false"
+            prefetches = "true" if waits and long else "false"
             found.append(
                 f"PerRow<{ctype}>" if per_row else f"Held<{ctype}, {prefetches}>" if held else ctype
             )
@@ -172,8 +196,9 @@ class _Program:
     def add(self) -> Sequence[Loop]:
         p, rows, index, count = self.p, self.layout, self.index, prod(self.rows)
         array = f"Array<{index}, {len(self.columns) + len(self.rows)}>"
-        types, arguments = self._ctypes(array), kinds.arguments(p, self.operands, self.steps, index)
         resident = self._resident() if self.sums else 0
+        types = self._ctypes(array, resident)
+        arguments = kinds.arguments(p, self.operands, self.steps, index)
         groups = self._groups(resident) if self.sums else self.segment
         partials = [self._partials(each, min(groups, self.segment)) for each in self.sums]
         for each, (ref, steps) in zip(self.sums, partials):

@@ -16,6 +16,8 @@ _USUAL_BYTES = 64  # in flight for a thread, over all the tensors that it keeps
 _MOST_PACKS = 8
 _MOST_BYTES = 128  # 32 registers of data, which leaves room for four blocks of 256 on an SM
 _WARP = 32
+_ONE_WARP_BYTES = 96  # a thread
+_LEAST_THREADS = 8  # cover a 128-byte line
 _LEAST_TRIMMED = 128
 _MOST_BLOCKS = 8  # the largest cluster that every GPU with clusters can run
 _MIN_BLOCK_THREADS = 128
@@ -93,9 +95,10 @@ def spread(p: Builder, columns: int, vec: int, ragged: bool, held_bytes: int) ->
     """For a kernel that keeps `held_bytes` for each element of a row."""
     packs, pack_bytes = columns // vec, vec * max(held_bytes, 1)
     usual, most = (min(n // pack_bytes or 1, _MOST_PACKS) for n in (_USUAL_BYTES, _MOST_BYTES))
-    # Eight threads cover a 128-byte line.
-    least = 2 * vec if ragged else min(next_power_of_two(packs), 8)
+    least = 2 * vec if ragged else min(next_power_of_two(packs), _LEAST_THREADS)
     threads, blocks = max(next_power_of_two(ceil_div(packs, usual)), least), 1
+    if threads == 2 * _WARP and packs * pack_bytes <= _WARP * _ONE_WARP_BYTES:
+        threads = _WARP  # which needs no barrier
     if threads > 256:
         threads = max(next_power_of_two(ceil_div(packs, most)), 256)
         if p.gpu.has_clusters and threads > 512:

@@ -11,7 +11,11 @@
 namespace bc {
 
 constexpr int kReduceThreads = 256;
-constexpr int kReduceBlocks = 4;  // on an SM, for a split reduction to be one wave
+// On an SM, for a split reduction to be one wave, by the bytes of a thread's states.
+template <int Bytes>
+constexpr int kReduceBlocks = Bytes <= 64    ? 4
+                              : Bytes <= 128 ? 3
+                                             : 1;
 
 template <class Formula>
 BC_INLINE void finish(const auto& state, const auto& at, const auto&... operands) {
@@ -85,7 +89,7 @@ __global__ void __launch_bounds__(kReduceThreads)
 // and its kReduceThreads / lanes rows of threads share the reduced positions.
 template <class Formula, class Reducer, int Vec, int Unroll, class Reduced, class Kept,
           class... Operands>
-__global__ void __launch_bounds__(kReduceThreads, sizeof(Reducer) * Vec <= 64 ? kReduceBlocks : 1)
+__global__ void __launch_bounds__(kReduceThreads, kReduceBlocks<sizeof(Reducer) * Vec>)
     reduce_outer(Reduced reduced, Kept kept, Reducer* partials, i32 lanes, Operands... operands) {
   using Index = typename Kept::Index;
   using Coordinates = Array<Index, Kept::kRank + Reduced::kRank>;

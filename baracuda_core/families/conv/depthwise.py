@@ -14,7 +14,7 @@ from baracuda_core.schedules.formulas import reduce
 
 _THREADS, _BLOCKS = 128, 3  # a block, and an SM
 # For each filter size, the channels and the columns of a thread: as many as its registers hold.
-_TILES = {3: (4, 4), 5: (2, 4), 7: (1, 7)}
+_TILES = {3: (2, 7), 5: (2, 4), 7: (1, 7)}
 _MIN_CHANNELS = 16  # fewer would leave sectors part empty
 
 

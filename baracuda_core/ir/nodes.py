@@ -157,6 +157,16 @@ def passes(roots: Nodes) -> dict[Node, int]:
     return found
 
 
+@lru_cache(maxsize=4096)
+def uncontracted(roots: Nodes) -> Nodes:
+    """With no product in a fused multiply-add, where it would differ from itself elsewhere."""
+    made: dict[Node, Node] = {}
+    for x in ordered(roots):
+        args, rounds = [made[arg] for arg in x.args], x.op == "mul" and x.dtype.kind == "float"
+        made[x] = node("rounded_product", x.dtype, args) if rounds else rebuilt(x, args)
+    return tuple(made[x] for x in roots)
+
+
 def state(x: Node) -> tuple[str, Node]:
     """What the fields of one reduction have in common: the reducer and the term."""
     return x.value[0], x.args[0]

@@ -9,7 +9,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import uint8
 from baracuda_core.base.spec import Spec
 from baracuda_core.ir.loops import Loop
-from baracuda_core.ir.nodes import Node
+from baracuda_core.ir.nodes import Node, uncontracted
 from baracuda_core.ir.operands import Input
 from baracuda_core.ir.partition import Opaque, partition, reads, writes
 from baracuda_core.ir.stages import stages
@@ -36,6 +36,8 @@ def _scheduled(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
 
 def run(p: Builder, loop: Loop) -> None:
     """Adds a loop to the plan: in one kernel, or else in several."""
+    if loop.row and all(loop.shape[d] == 1 for d in loop.row):  # x - mean(x) must be exactly 0
+        loop = loop._replace(results=uncontracted(loop.results))
     if p.fusing:
         p.steps.append(loop._replace(label=p.label))
     elif plan := _scheduled(p, loop):

@@ -65,9 +65,7 @@ def _plan_packs(
     inputs = [(o.itemsize, s) for o, s in zip(operands, steps) if type(o) is Input]
     # Where every input is broadcast, threads still wait for those that are more than a number.
     streamed = sum(n for n, s in inputs if all(s)) or sum(n for n, s in inputs if any(s))
-    # A row's own numbers are loaded for each pack, and take registers as it does.
-    loaded = vec * streamed + sum(n for n, s in inputs if any(s) and not s[0])
-    unroll = min(geometry.ceil_div(_BYTES_IN_FLIGHT, loaded), 8) if streamed else 1
+    unroll = min(geometry.ceil_div(_BYTES_IN_FLIGHT, vec * streamed), 8) if streamed else 1
 
     index = layout.index_type(sizes, steps)
     rank, packs = len(sizes), [sizes[0] // vec, *sizes[1:]]

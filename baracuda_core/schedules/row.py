@@ -18,7 +18,7 @@ from baracuda_core.ir.nodes import Node
 from baracuda_core.ir.operands import Input, Operand, Output, RandomBits
 from baracuda_core.schedules.packs import aligned_packs, ragged_accesses
 from baracuda_core.schedules.row_functor import functor
-from baracuda_core.schedules.rows import RowLayout, spread
+from baracuda_core.schedules.rows import LINE_THREADS, RowLayout, spread
 
 _SOURCE = "row/row.cu"
 _MOST_REDUCTIONS = 4  # one after another
@@ -28,7 +28,7 @@ _SCHEDULERS, _REGISTERS_PER_LANE = 4, 512  # each scheduler of an SM has its own
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
 _PASS_REGISTERS = 16  # for each reduction after the first: its weights, and what it found
 _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
-_STREAMING_THREADS = 256
+_STREAMING_THREADS, _WIDEST_THREADS = 256, 512
 _LEAST_PREFETCH_BYTES = 1024
 # Persistent blocks that prefetch saturate memory with this much on an SM. More would only have
 # fewer registers each, and leave more partial sums; and more prefetched bytes leave L2 unread.
@@ -98,8 +98,8 @@ class _Program:
             or self.reductions > _MOST_REDUCTIONS
         ):
             return False
-        ordered = any(x.op == "reduce" and x.value[0] in ("Max", "Min") for x in known_after)
-        vec, ragged = self._choose_packs(streamed, ordered)
+        reducers = {x.value[0] for x in known_after if x.op == "reduce"}
+        vec, ragged = self._choose_packs(streamed, bool(reducers & {"Max", "Min"}))
 
         first = len(self.operands) - len(loop.operands)
         self.held = [
@@ -109,7 +109,17 @@ class _Program:
         about = (*self.per_row[first:],), (*self.held[first:],), drawn
         write = partial(functor, (*self.each,), (*self.once,), first, *about, self.index)
         self.functor = write(False)
-        self.layout = spread(self.p, prod(self.columns), vec, ragged, self.functor.held_bytes)
+        # Narrow packs take twice the threads to fill their sectors, which pays if merging is cheap.
+        narrow = vec < kinds.pack_width([self.operands[k] for k in streamed])
+        least = LINE_THREADS << (narrow and reducers <= {"Sum"} and not self.sums)
+        length = prod(self.columns)
+        self.layout = clustered = spread(
+            self.p, length, vec, ragged, self.functor.held_bytes, least
+        )
+        if self.sums and clustered.blocks > 1:  # persistent clusters idle at their barriers
+            packs = ceil_div(length // vec, _WIDEST_THREADS)
+            self.layout = RowLayout(_WIDEST_THREADS, 1, vec, packs, ragged)
+            self.layout = self.layout if self._resident() else clustered
         plenty = 2 * count >= self.p.gpu.processors  # to stream each row in a block of its own
         reads_once = not self.functor.rereads and not self.sums
         if self.layout.blocks > 1 and reads_once and plenty:  # a cluster would keep it for nothing

@@ -1,6 +1,5 @@
 """The functor of the row schedule: nodes sorted into passes over a row."""
 
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,21 +40,6 @@ def _carried(passes: list[list[Node]], uniform: set[Node]) -> tuple[list[Node], 
     return carried, read
 
 
-def _uncontracted(roots: Nodes) -> Nodes:
-    """A product that is summed, and read again, is rounded in both places. In a fused multiply-add
-    it would differ from its own share of the sum, so that x - mean(x) of one element were not 0."""
-    order = nodes.ordered(roots)
-    uses = Counter(arg for x in order for arg in x.args)
-    terms = (x.args[0] for x in order if x.op == "reduce" and x.value[0] == "Sum")
-    summed = {x.args[0] if x.op == "neg" else x for x in terms}
-    made: dict[Node, Node] = {}
-    for x in order:
-        args = [made[arg] for arg in x.args]
-        rounds = x in summed and uses[x] > 1 and x.op == "mul" and x.dtype.kind == "float"
-        made[x] = nodes.node("rounded_product", x.dtype, args) if rounds else nodes.rebuilt(x, args)
-    return tuple(made[x] for x in roots)
-
-
 @lru_cache(maxsize=4096)
 def functor(
     each: Nodes,
@@ -69,8 +53,7 @@ def functor(
 ) -> RowFunctor:
     """`each` are the results for every element, and `once` those for every row. For each operand:
     whether it is the same along the row, the bytes that it holds, and whether it is drawn."""
-    roots = _uncontracted((*each, *once))
-    each, once = roots[: len(each)], roots[len(each) :]
+    roots = (*each, *once)
     known_after, uniform = nodes.passes(roots), nodes.uniform(roots, per_row.__getitem__)
     count = max(known_after.values())
     reductions = [

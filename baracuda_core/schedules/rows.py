@@ -17,10 +17,11 @@ _MOST_PACKS = 8
 _MOST_BYTES = 128  # 32 registers of data, which leaves room for four blocks of 256 on an SM
 _WARP = 32
 _ONE_WARP_BYTES = 96  # a thread
-_LEAST_THREADS = 8  # cover a 128-byte line
+LINE_THREADS = 8  # whose 16-byte packs cover a 128-byte line
 _LEAST_TRIMMED = 128
 _MOST_BLOCKS = 8  # the largest cluster that every GPU with clusters can run
 _MIN_BLOCK_THREADS = 128
+_MIN_BLOCK_BYTES = 2048  # an SM starts a block every 160 ns, in which time memory brings this much
 
 
 def as_rows(p: Builder, ref: Ref, trailing: int = 1) -> Ref:
@@ -60,14 +61,11 @@ class RowLayout(NamedTuple):
     vec: int
     packs: int
     ragged: bool
+    rows_per_block: int = 1
 
     @property
     def ctype(self) -> str:
         return f"Row<{', '.join(str(field).lower() for field in self)}>"
-
-    @property
-    def rows_per_block(self) -> int:
-        return 1 if self.threads.bit_count() > 1 else max(_MIN_BLOCK_THREADS // self.threads, 1)
 
     @property
     def block_threads(self) -> int:
@@ -91,11 +89,13 @@ def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:
     return spread(p, columns, vec, columns % vec != 0, kept * rows.dtype.itemsize)
 
 
-def spread(p: Builder, columns: int, vec: int, ragged: bool, held_bytes: int) -> RowLayout:
+def spread(
+    p: Builder, columns: int, vec: int, ragged: bool, held_bytes: int, least: int = LINE_THREADS
+) -> RowLayout:
     """For a kernel that keeps `held_bytes` for each element of a row."""
     packs, pack_bytes = columns // vec, vec * max(held_bytes, 1)
     usual, most = (min(n // pack_bytes or 1, _MOST_PACKS) for n in (_USUAL_BYTES, _MOST_BYTES))
-    least = 2 * vec if ragged else min(next_power_of_two(packs), _LEAST_THREADS)
+    least = 2 * vec if ragged else min(next_power_of_two(packs), least)
     threads, blocks = max(next_power_of_two(ceil_div(packs, usual)), least), 1
     if threads == 2 * _WARP and packs * pack_bytes <= _WARP * _ONE_WARP_BYTES:
         threads = _WARP  # which needs no barrier
@@ -109,4 +109,7 @@ def spread(p: Builder, columns: int, vec: int, ragged: bool, held_bytes: int) ->
     each = ceil_div(packs, threads * blocks)
     if threads >= _LEAST_TRIMMED:  # warps that would hold nothing are left out
         threads = ceil_div(packs, each * blocks * _WARP) * _WARP
-    return RowLayout(threads, blocks, vec, each, ragged)
+    rows = 1 if threads.bit_count() > 1 else max(_MIN_BLOCK_THREADS // threads, 1)
+    if threads < _WARP and rows * packs * pack_bytes < _MIN_BLOCK_BYTES:
+        rows *= 2
+    return RowLayout(threads, blocks, vec, each, ragged, rows)

@@ -41,13 +41,18 @@ struct Plus {
   }
 };
 
-// Over aligned groups of `lanes`, a power of two. The whole warp must call it.
+// Over aligned groups of `lanes`, a power of two. The whole warp must call it. `combine` may know a
+// shorter way than pair by pair.
 template <class T, class Combine>
 BC_INLINE T warp_reduce(T value, Combine combine, int lanes = kWarp) {
-  BC_UNROLL for (int mask = kWarp / 2; mask; mask /= 2) {
-    if (mask < lanes) value = combine(value, shuffle_xor(value, mask));
+  if constexpr (requires { combine.across(value, lanes); }) {
+    return combine.across(value, lanes);
+  } else {
+    BC_UNROLL for (int mask = kWarp / 2; mask; mask /= 2) {
+      if (mask < lanes) value = combine(value, shuffle_xor(value, mask));
+    }
+    return value;
   }
-  return value;
 }
 
 // Over aligned groups of `threads`, a power of two, in a one-dimensional block. The whole block

@@ -3,9 +3,11 @@
 //   add(values, first)      takes in a pack whose first element has position `first`; a thread
 //                           meets positions in rising order
 //   merge(a, b)             commutative
+//   across(state, lanes)    optional: the merge of a group of a warp's lanes, for each of them
 //   result()                a tuple of named fields
 #pragma once
 
+#include <collective.cuh>
 #include <math.cuh>
 #include <pack.cuh>
 #include <wide_product.cuh>
@@ -82,7 +84,7 @@ struct ScaledProd {
 };
 
 // count, mean and m2 = sum(|x - mean|^2), by Welford's update a pack at a time. The mean is kept as
-// an offset from a pivot, one of the values: on its own, a large mean would round its updates away.
+// an offset from a pivot among the values: on its own, a large mean would round its updates away.
 template <class T, class Index = i32>
 struct Moments {
   using Real = decltype(real(T()));
@@ -118,6 +120,18 @@ struct Moments {
     T gap = (other.pivot - base.pivot) + (other.offset - base.offset);
     T step = gap * (other.count * inverse(count));
     return {base.pivot, base.offset + step, count, a.m2 + b.m2 + inner(gap, step) * base.count};
+  }
+  // The corrected two-pass formula: plain sums, which cost a third as much as a tree of merges.
+  static BC_INLINE Moments across(Moments own, int lanes) {
+    if (lanes == 1) return own;
+    const auto sum = [=](auto term) { return warp_reduce(term, Plus(), lanes); };
+    const auto gap_to = [=](T point) { return T(own.pivot - point + own.offset); };
+    const Real count = sum(own.count), share = inverse(fmax(count, Real(1)));
+    const T first = shuffle(own.pivot, threadIdx.x % kWarp & -lanes);
+    const T pivot = first + sum(T(gap_to(first) * own.count)) * share;
+    const T gap = gap_to(pivot), weighted = gap * own.count, excess = sum(weighted);
+    const T offset = excess * share;
+    return {pivot, offset, count, sum(own.m2 + inner(gap, weighted)) - inner(excess, offset)};
   }
   BC_INLINE auto result() const { return tuple(count, T(pivot + offset), m2); }
 };
@@ -217,12 +231,22 @@ struct Joint<Only> {
     add_terms<K>(first, terms, at);
   }
   static BC_INLINE Joint merge(Joint a, Joint b) { return {Only::merge(a.first, b.first)}; }
+  static BC_INLINE Joint across(Joint own, int lanes)
+    requires requires { Only::across(own.first, lanes); }
+  {
+    return {Only::across(own.first, lanes)};
+  }
   BC_INLINE auto result() const { return tuple(first.result()); }
 };
 
 template <class Reducer>
 struct Merge {
   BC_INLINE Reducer operator()(Reducer a, Reducer b) const { return Reducer::merge(a, b); }
+  BC_INLINE Reducer across(Reducer own, int lanes) const
+    requires requires { Reducer::across(own, lanes); }
+  {
+    return Reducer::across(own, lanes);
+  }
 };
 
 }  // namespace bc

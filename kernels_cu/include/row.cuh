@@ -7,6 +7,7 @@
 // Ragged   rows may start and end inside an aligned pack. The packs between are moved whole all the
 //          same. The loose elements at both ends, fewer than 2 * Vec, go one to a thread, as a last
 //          pack in which only element 0 counts.
+// Rows     that share a block
 #pragma once
 
 #include <collective.cuh>
@@ -21,7 +22,7 @@ struct Matrix {
   i64 row_stride;
 };
 
-template <int Threads, int Blocks, int Vec, int Packs, bool Ragged>
+template <int Threads, int Blocks, int Vec, int Packs, bool Ragged, int Rows>
 class Row {
   static_assert(!Ragged || Threads >= 2 * Vec);
 
@@ -29,8 +30,7 @@ class Row {
   static constexpr int kVec = Vec, kBatch = Packs ? Packs : 4, kPacks = kBatch + Ragged;
   static constexpr bool kStreams = Packs == 0;
   static constexpr bool kEven = (Threads & (Threads - 1)) == 0;
-  static constexpr int kBlockThreads = Threads < 128 && kEven ? 128 : Threads;
-  static constexpr int kRowsPerBlock = kBlockThreads / Threads;
+  static constexpr int kRowsPerBlock = Rows, kBlockThreads = Threads * Rows;
   using Column = If<Packs == 0, i64, i32>;
 
   // Rows ahead of its own that a cluster prefetches. One much further leaves L2 before it is read.

@@ -5,10 +5,13 @@
 // results. Before each, Formula::settle puts what is the same along the row in `found`. `carried`
 // holds what an element would rather keep than work out again.
 #include <operands.cuh>
+#include <ptx/global.cuh>
 #include <reducers.cuh>
 #include <row.cuh>
 
 namespace bc {
+
+constexpr int kFewBlocks = 256;
 
 template <int K>
 struct Pass {};
@@ -26,28 +29,38 @@ struct Partial {
   Output<T, 0, A, Strides> output;
 };
 
-// A thread's registers for one operand. `at` gives a slot's coordinates, and `origin` the row's.
+// A thread's registers for one operand. `at` are a slot's coordinates, and `origin` the row's.
 struct NoRegisters {
   BC_INLINE void start_row(const auto& origin) {}
-  BC_INLINE void fetch(auto slot, auto at) {}
+  BC_INLINE void warm(const auto& at) const {}
+  BC_INLINE void fetch(auto slot, const auto& at) {}
   BC_INLINE void prefetch(const auto& row, const auto& origin) const {}
   BC_INLINE Nothing for_row() const { return {}; }
-  BC_INLINE Uniform<Nothing> load(auto slot, auto at) const { return {}; }
-  BC_INLINE void store(auto slot, auto at, const auto& results) {}
+  BC_INLINE Uniform<Nothing> load(auto slot, const auto& at) const { return {}; }
+  BC_INLINE void store(auto slot, const auto& at, const auto& results) {}
   BC_INLINE void store_for_row(const auto& origin, const auto& results) const {}
-  BC_INLINE void store_sums(auto slot, auto at) const {}
+  BC_INLINE void store_sums(auto slot, const auto& at) const {}
 };
+
+template <class Operand>
+constexpr bool kIsDenseInput = false;
+template <class T, class C, class Strides>
+constexpr bool kIsDenseInput<Input<T, C, kDense, Strides>> = true;
 
 template <class Row, class Operand>
 struct Registers : NoRegisters {
   const Operand& operand;
 
-  template <class Slot>
-  BC_INLINE auto load(Slot slot, auto at) const {
-    return operand.template load<Slot::kSize>(at(slot));
+  BC_INLINE void warm(const auto& at) const {
+    if constexpr (kIsDenseInput<Operand>)
+      ptx::prefetch_to_l1(operand.data + (at[0] + dot(at, operand.strides, 1)));
   }
-  BC_INLINE void store(auto slot, auto at, const auto& results) {
-    operand.store(at(slot), results);
+  template <class Slot>
+  BC_INLINE auto load(Slot slot, const auto& at) const {
+    return operand.template load<Slot::kSize>(at);
+  }
+  BC_INLINE void store(auto slot, const auto& at, const auto& results) {
+    operand.store(at, results);
   }
 };
 
@@ -71,8 +84,8 @@ struct Registers<Row, Held<Input<T, C, A, Strides>, Prefetches>> : NoRegisters {
   Loaded<C, T, 1> loose;
 
   template <class Slot>
-  BC_INLINE void fetch(Slot slot, auto at) {
-    const auto loaded = held.input.template load<Slot::kSize>(at(slot));
+  BC_INLINE void fetch(Slot slot, const auto& at) {
+    const auto loaded = held.input.template load<Slot::kSize>(at);
     if constexpr (Slot::whole)
       packs[slot.k] = bit_cast<Words<T, Row::kVec>>(loaded);
     else
@@ -102,10 +115,10 @@ struct Registers<Row, Partial<T, K, A, Strides>> : NoRegisters {
     }
   }
   template <class Slot>
-  BC_INLINE void store_sums(Slot slot, auto at) const {
+  BC_INLINE void store_sums(Slot slot, const auto& at) const {
     Array<Tuple<T>, Slot::kSize> results;
     BC_UNROLL for (int i = 0; i < Slot::kSize; ++i) results[i].first = sums[slot.k][i];
-    partial.output.store(at(slot), results);
+    partial.output.store(at, results);
   }
 };
 
@@ -140,13 +153,10 @@ struct PlacedRow : Layout {
         origin(problem.origin(index)),
         later(later) {}
 
-  // Returns slot -> its coordinates.
-  BC_INLINE auto at() const {
-    return [this](auto slot) {
-      Coordinates found = origin;
-      problem.columns.split(slot.column, found.items);
-      return found;
-    };
+  BC_INLINE Coordinates at(typename Layout::Column column) const {
+    Coordinates found = origin;
+    problem.columns.split(column, found.items);
+    return found;
   }
 
   const Problem& problem;
@@ -168,22 +178,26 @@ template <class Formula, int K, class Row>
 BC_INLINE void run_passes(Row& row, auto& found, auto& carried, auto fields, auto&... registers) {
   const auto for_row = Formula::settle(Pass<K>(), found, fields, registers.for_row()...);
   auto fetch = [&](auto slot) {
-    if constexpr (K == 0 || Row::kStreams) (registers.fetch(slot, row.at()), ...);
+    if constexpr (K == 0 || Row::kStreams) {
+      const auto at = row.at(slot.column);
+      (registers.fetch(slot, at), ...);
+    }
   };
-  auto evaluate = [&](auto slot) {
-    return evaluate_pass<Formula, K>(slot, found, carried[slot.k],
-                                     registers.load(slot, row.at())...);
+  auto evaluate = [&](auto slot, const auto& at) {
+    return evaluate_pass<Formula, K>(slot, found, carried[slot.k], registers.load(slot, at)...);
   };
   if constexpr (K == Formula::kReductions) {
     if (row.leads()) (registers.store_for_row(row.origin, for_row), ...);
     row.each(fetch, [&](auto slot) {
-      const auto results = evaluate(slot);
-      (registers.store(slot, row.at(), results), ...);
+      const auto at = row.at(slot.column);
+      const auto results = evaluate(slot, at);
+      (registers.store(slot, at, results), ...);
     });
   } else {
     using Reducers = decltype(get<K>(typename Formula::Reducers()));
     auto state = Reducers::identity();
-    row.each(fetch, [&](auto slot) { state.add(evaluate(slot), slot.column); });
+    row.each(fetch,
+             [&](auto slot) { state.add(evaluate(slot, row.at(slot.column)), slot.column); });
     if constexpr (K == 0) {
       if (row.later < row.problem.segment)
         (registers.prefetch(row, row.problem.origin(row.later)), ...);
@@ -203,12 +217,15 @@ BC_INLINE void run_rows(const typename Row::Problem& problem, auto... registers)
     typename Formula::Found found;
     Array<Array<typename Formula::Carried, Row::kVec>, Row::kPacks> carried;
     (registers.start_row(row.origin), ...);
+    // A weight is read after a reduction. With few rows, none has brought it to L1 by then.
+    if (!Sums && !Row::kStreams && gridDim.x <= kFewBlocks)
+      row.each([&](auto slot) { (registers.warm(row.at(slot.column)), ...); });
     run_passes<Formula, 0>(row, found, carried, Nothing(), registers...);
     index += Row::step();
   } while (Sums && Row::block_has(index, problem.segment));
   if constexpr (Sums) {
     Row row(problem, Row::first(), 0);
-    row.each([&](auto slot) { (registers.store_sums(slot, row.at()), ...); });
+    row.each([&](auto slot) { (registers.store_sums(slot, row.at(slot.column)), ...); });
   }
 }
 

@@ -49,11 +49,12 @@ __global__ void __launch_bounds__(kMoveThreads)
 
 // Parts that lie side by side and fill a dense matrix. A place is a column of packs, and a block is
 // (columns, some rows): a thread keeps to one part, and the block writes one run of whole rows.
-// Narrow packs meet in shared memory, so that stores are 16 bytes wide and fill their sectors.
+// Packs of under 8 bytes meet in shared memory, so that stores are 16 bytes wide.
 template <class T, int Vec, int Unroll, int Capacity>
-__global__ void __launch_bounds__(2 * kMoveThreads)
+__global__ void __launch_bounds__(kMoveThreads)
     interleave(const __grid_constant__ Copies<T, Capacity> copies) {
   constexpr int kWide = 16 / sizeof(T);
+  constexpr bool kStaged = Vec * sizeof(T) < 8;
   static_assert(Vec * Unroll % kWide == 0, "each block's run must start aligned");
   const int k = copies.part_at(threadIdx.x);
   const auto strides = copies.parts[k].source_strides;
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(2 * kMoveThreads)
   const i32 thread = threadIdx.y * blockDim.x + threadIdx.x, count = rows * blockDim.x * Vec;
   const T* source = copies.parts[k].source + i32(threadIdx.x - copies.starts[k]) * Vec * strides[0];
   T* target = copies.parts[0].target + top * blockDim.x * Vec;
-  T* tile = Vec < kWide ? ptx::dynamic_shared<T>() : target;
+  T* tile = kStaged ? ptx::dynamic_shared<T>() : target;
 
   // Rows past the end repeat the last, which spares each load a predicate.
   Words<T, Vec> held[Unroll];
@@ -74,9 +75,9 @@ __global__ void __launch_bounds__(2 * kMoveThreads)
   }
   BC_UNROLL for (int u = 0; u < Unroll; ++u) {
     const i32 at = (thread + u * threads) * Vec;
-    if (Vec < kWide || at < count) store(tile + at, bit_cast<Pack<T, Vec>>(held[u]));
+    if (kStaged || at < count) store(tile + at, bit_cast<Pack<T, Vec>>(held[u]));
   }
-  if constexpr (Vec < kWide) {
+  if constexpr (kStaged) {
     __syncthreads();
     BC_UNROLL for (int u = 0; u < Vec * Unroll / kWide; ++u) {
       const i32 at = (thread + u * threads) * kWide;

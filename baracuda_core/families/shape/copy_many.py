@@ -17,7 +17,6 @@ from baracuda_core.families.shape import words
 
 _CAPACITIES = 8, 64  # parts a launch; the larger fills the 4 KB of kernel arguments
 _SMALL_BYTES = 2**18  # below this a launch costs more than narrow or scattered accesses do
-_INTERLEAVED_BYTES, _MOST_PACKS = 32, 16  # in flight for a thread
 _BLOCKS_A_ROUND = 1024  # 8 MB at most, which L2 holds
 
 
@@ -106,12 +105,11 @@ def _interleave(p: Builder, parts: list[_Part]) -> None:
     vec = min(part.width for part in parts)
     nbytes = vec * parts[0].target.dtype.itemsize
     starts = [0, *accumulate(part.sizes[0] // vec for part in parts)]
-    rows, unroll = (
-        ceil_div(words.THREADS, starts[-1]),
-        min(_INTERLEAVED_BYTES // nbytes, _MOST_PACKS),
-    )
+    rows, staged = words.THREADS // starts[-1], nbytes < 8
+    rows -= rows % 4 * (rows > 4)  # each store of the block then starts a 32-byte sector
+    unroll = (16 if staged else 32) // nbytes
     kernel, copies = _instance("interleave", parts, vec, unroll, starts)
-    tile_bytes = rows * unroll * starts[-1] * nbytes if nbytes < VECTOR_BYTES else 0
+    tile_bytes = rows * unroll * starts[-1] * nbytes if staged else 0
     blocks = ceil_div(parts[0].sizes[1], rows * unroll)
     p.launch(kernel, blocks, (starts[-1], rows), copies, shared_bytes=tile_bytes)
 

@@ -36,6 +36,10 @@ BC_INLINE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+BC_INLINE void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 // Four atomic adds, which from sm_90 on are one request to L2.
 BC_INLINE void atomic_add_x4(f32* address, const Pack<f32, 4>& v) {
 #if __CUDA_ARCH__ >= 900

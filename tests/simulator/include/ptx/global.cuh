@@ -15,6 +15,7 @@ T load_from_l2(const T* address) {
 }
 
 inline void prefetch(const void*) {}
+inline void prefetch_to_l1(const void*) {}
 
 inline void atomic_add_x4(f32* address, const Pack<f32, 4>& values) {
   if (u64(address) % 16) sim::fail("a vector atomic is misaligned");

@@ -51,10 +51,12 @@ def test_running_variance_survives_a_large_mean(device):
     torch.testing.assert_close(variance.cpu(), x.double().var((0, 2)).float())
 
 
-def test_an_outlier_in_the_first_column(device):
-    x = torch.randn(2, 4096)
-    x[:, 0] = 3e4
-    check(find("layer_norm"), call(x, (4096,)), device=device)
+@pytest.mark.parametrize("width", [100, 768, 4096])
+@pytest.mark.parametrize("outlier", [3e4, -3e4])
+def test_an_outlier_in_the_first_column(device, width, outlier):
+    x = torch.randn(2, width)
+    x[:, 0] = outlier
+    check(find("layer_norm"), call(x, (width,)), device=device)
 
 
 def test_a_constant_row_gives_the_bias(device):

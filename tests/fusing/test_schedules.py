@@ -23,8 +23,15 @@ def assert_agree(function, reference, *inputs):
 
 @pytest.mark.parametrize(
     "shape",
-    [(3, 5, 100), (3, 7, 101), (2, 20, 1001), (2, 3, 1152), (1, 3, 5120)],
-    ids=["half packs", "short and ragged", "ragged", "three warps", "ten warps"],
+    [(3, 5, 100), (3, 7, 101), (2, 20, 1001), (2, 3, 1152), (1, 3, 5120), (2, 2, 12288)],
+    ids=[
+        "half packs",
+        "short and ragged",
+        "ragged",
+        "three warps",
+        "ten warps",
+        "a cluster's length",
+    ],
 )
 def test_a_row_program_sums_for_each_sample_and_for_all(shape, device):
     def modulated(norm):
@@ -66,6 +73,14 @@ def test_a_widened_weight_takes_no_kernel_of_its_own(device):
     report = fused.explain(x, w, arch="sm_90a")
     assert (len(report.launches), len(report.backward_launches)) == (1, 2)
     assert_agree(fused, norm(F.rms_norm), x, w)
+
+
+def test_a_wide_row_with_sums(device):
+    def norm(rms_norm):
+        return lambda x, residual, w: rms_norm(x + residual, (12288,), 1 + w) + x
+
+    inputs = [randn(*shape, device=device) for shape in ((3, 12288), (1, 12288), (12288,))]
+    assert_agree(bt.fuse(norm(bt.rms_norm)), norm(F.rms_norm), *inputs)
 
 
 def test_a_repeat_by_an_int_stays_in_the_kernel():

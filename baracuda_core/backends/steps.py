@@ -23,6 +23,7 @@ from baracuda_core.base import forks
 from baracuda_core.base.memory import array_at
 from baracuda_core.base.spec import Number
 
+WARP = 32  # threads
 _CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6  # CUlaunchAttributeID
 _FUNCTOR = re.compile(r"\bFormula\b")
 

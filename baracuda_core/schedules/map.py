@@ -14,7 +14,7 @@ from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.nodes import Nodes
 from baracuda_core.ir.operands import Input, Operand, Output
-from baracuda_core.schedules.packs import aligned_packs, broadcast, ragged_accesses
+from baracuda_core.schedules.packs import aligned_packs, ragged_accesses, uniform_numbers
 
 _SOURCE = "map/map.cu"
 _THREADS = 256
@@ -36,7 +36,7 @@ def _plan(p: Builder, loop: Loop) -> Sequence[Loop]:
     strides = [loop.strides(operand) for operand in every]
     order = layout.fastest_first(strides[0], range(len(loop.shape)))
     sizes, steps = layout.merge_axes(loop.shape, strides, order)
-    same = broadcast(every, steps)[len(loop.targets) :]
+    same = uniform_numbers(loop.operands, (not s[0] for s in steps[len(loop.targets) :]))
     prelude = kinds.includes(every) + _functor(loop.results, same)
     if tiled := _transposed_inputs(every, sizes, steps):
         _plan_tiled(p, prelude, every, sizes, steps, *tiled)

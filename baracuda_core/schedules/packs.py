@@ -1,16 +1,17 @@
 """How wide a pack a loop's operands allow along axis 0. `steps` holds each one's strides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from baracuda_core.backends import layout
 from baracuda_core.ir.operands import Constant, Input, Operand, access
 
 Steps = Sequence[Sequence[int]]
+LINE_THREADS = 8  # whose 16-byte packs cover a 128-byte line
 
 
-def broadcast(operands: Sequence[Operand], steps: Steps) -> tuple[bool, ...]:
-    """Whether each is one number for a whole pack."""
-    return tuple(type(o) in (Input, Constant) and not s[0] for o, s in zip(operands, steps))
+def uniform_numbers(operands: Sequence[Operand], same: Iterable[bool]) -> tuple[bool, ...]:
+    """Of those that are the `same` along an axis, the plain numbers: a table's lookup may fault."""
+    return tuple(alike and type(o) in (Input, Constant) for o, alike in zip(operands, same))
 
 
 def aligned_packs(limit: int, length: int, operands: Sequence[Operand], steps: Steps) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.steps import Kernel
+from baracuda_core.backends.steps import WARP, Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.ir import nodes, to_cuda
@@ -17,18 +17,17 @@ from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.nodes import Node, Nodes
 from baracuda_core.ir.operands import Constant, Input, Output
 from baracuda_core.ir.reducers import REDUCERS
+from baracuda_core.schedules.packs import LINE_THREADS, uniform_numbers
 from baracuda_core.schedules.row_functor import fields, joint
 
 _SOURCE = "reduce/reduce.cu"
 _THREADS = 256
-_WARP = 32
 _BYTES_IN_FLIGHT = 64  # a thread
 _BLOCKS_PER_SM = 4  # that a split reduction aims for: one wave, with enough loads in flight
 _STATIC_SHARED_BYTES = 48 << 10
 _MOST_STATE_BYTES = 96
 _CACHED_BYTES = 24 << 20
 _ENOUGH_PACKS = 256
-_LEAST_LANES = 8  # cover a 128-byte line
 
 
 def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
@@ -38,7 +37,7 @@ def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
         results = tuple(nodes.row_sum(x) if loop.summed(ref) else x for x, ref in pairs)
         loop = loop._replace(row=sums.pop(), results=results)
     once = tuple(loop.is_per_row(ref) for ref in loop.targets)
-    same = tuple(type(o) in (Input, Constant) and loop.is_per_row(o) for o in loop.operands)
+    same = uniform_numbers(loop.operands, map(loop.is_per_row, loop.operands))
     if sums or not any(once) or not (found := _functor(loop.results, once, same)):
         return None
     launches = _Launches(p, loop, found)
@@ -137,16 +136,16 @@ class _Launches:
             # Merging states costs as much as several rounds, so long rows get fewer threads while
             # that leaves blocks for several waves.
             plenty = 4 * p.gpu.processors * _BLOCKS_PER_SM * _THREADS
-            while self.costly_merge and sharing > _WARP and outputs * sharing >= 2 * plenty:
+            while self.costly_merge and sharing > WARP and outputs * sharing >= 2 * plenty:
                 sharing //= 2
             # Up to 8 threads with one pack each keep the reads of a short row coalesced.
             sharing = max(sharing, min(next_power_of_two(ceil_div(length, vec)), 8))
             blocks, per_round = ceil_div(outputs * sharing, _THREADS), sharing * vec * unroll
             own_arguments.insert(0, i32(sharing))
         else:
-            rows = min(next_power_of_two(ceil_div(length, 2 * unroll)), _THREADS // _WARP)
+            rows = min(next_power_of_two(ceil_div(length, 2 * unroll)), _THREADS // WARP)
             lanes = min(_THREADS // rows, next_power_of_two(outputs // vec))
-            while lanes > _LEAST_LANES and -(outputs // vec) % lanes > outputs // vec // 8:
+            while lanes > LINE_THREADS and -(outputs // vec) % lanes > outputs // vec // 8:
                 lanes //= 2  # the last block's lanes would idle
             resident -= self.state_bytes * vec > 64  # kReduceBlocks
             # On partial sums, which L2 holds, a second launch costs more than narrow blocks.

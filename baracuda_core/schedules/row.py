@@ -8,7 +8,7 @@ from typing import NamedTuple
 from baracuda_core.backends import layout
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
+from baracuda_core.backends.steps import WARP, Kernel
 from baracuda_core.base import geometry
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.ir import nodes
@@ -16,14 +16,14 @@ from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.nodes import Node
 from baracuda_core.ir.operands import Input, Operand, Output, RandomBits
-from baracuda_core.schedules.packs import aligned_packs, ragged_accesses
+from baracuda_core.schedules.packs import LINE_THREADS, aligned_packs, ragged_accesses
 from baracuda_core.schedules.row_functor import functor
-from baracuda_core.schedules.rows import LINE_THREADS, RowLayout, spread
+from baracuda_core.schedules.rows import RowLayout, spread
 
 _SOURCE = "row/row.cu"
 _MOST_REDUCTIONS = 4  # one after another
 _MOST_SEGMENTS = 65535  # of a grid's second axis
-_THREADS_PER_SM, _WARP = 2048, 32
+_THREADS_PER_SM = 2048
 _SCHEDULERS, _REGISTERS_PER_LANE = 4, 512  # each scheduler of an SM has its own, in steps of 8
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
 _PASS_REGISTERS = 16  # for each reduction after the first: its weights, and what it found
@@ -99,7 +99,8 @@ class _Program:
         ):
             return False
         reducers = {x.value[0] for x in known_after if x.op == "reduce"}
-        vec, ragged = self._choose_packs(streamed, bool(reducers & {"Max", "Min"}))
+        widest = kinds.pack_width([self.operands[k] for k in streamed])
+        vec, ragged = self._choose_packs(streamed, widest, bool(reducers & {"Max", "Min"}))
 
         first = len(self.operands) - len(loop.operands)
         self.held = [
@@ -110,27 +111,32 @@ class _Program:
         write = partial(functor, (*self.each,), (*self.once,), first, *about, self.index)
         self.functor = write(False)
         # Narrow packs take twice the threads to fill their sectors, which pays if merging is cheap.
-        narrow = vec < kinds.pack_width([self.operands[k] for k in streamed])
-        least = LINE_THREADS << (narrow and reducers <= {"Sum"} and not self.sums)
-        length = prod(self.columns)
-        self.layout = clustered = spread(
-            self.p, length, vec, ragged, self.functor.held_bytes, least
-        )
-        if self.sums and clustered.blocks > 1:  # persistent clusters idle at their barriers
-            packs = ceil_div(length // vec, _WIDEST_THREADS)
-            self.layout = RowLayout(_WIDEST_THREADS, 1, vec, packs, ragged)
-            self.layout = self.layout if self._resident() else clustered
+        widens = vec < widest and reducers <= {"Sum"} and not self.sums
         plenty = 2 * count >= self.p.gpu.processors  # to stream each row in a block of its own
-        reads_once = not self.functor.rereads and not self.sums
-        if self.layout.blocks > 1 and reads_once and plenty:  # a cluster would keep it for nothing
-            self.layout = RowLayout(_STREAMING_THREADS, 1, vec, 0, ragged)
+        self.layout = self._spread(
+            vec, ragged, 2 * LINE_THREADS if widens else LINE_THREADS, plenty
+        )
         if not self.layout.packs:
             self.functor = write(True)
         elif self.layout.threads <= _HOLDS_WEIGHTS_UP_TO and not self.sums and not ragged:
             self.held = [type(o) is Input and s[0] == 1 for o, s in zip(self.operands, self.steps)]
         if self.sums:
-            return self._resident() > 0 and count // self.segment <= _MOST_SEGMENTS
+            return self._resident(self.layout) > 0 and count // self.segment <= _MOST_SEGMENTS
         return self.layout.packs > 0 or plenty
+
+    def _spread(self, vec: int, ragged: bool, least: int, plenty: bool) -> RowLayout:
+        """One block takes the place of a cluster where it can."""
+        length = prod(self.columns)
+        found = spread(self.p, length, vec, ragged, self.functor.held_bytes, least)
+        if found.blocks == 1:
+            return found
+        if self.sums:  # persistent clusters idle at their barriers
+            packs = ceil_div(length // vec, _WIDEST_THREADS)
+            block = RowLayout(_WIDEST_THREADS, 1, vec, packs, ragged)
+            return block if self._resident(block) else found
+        if plenty and not self.functor.rereads:  # a cluster would keep the row for nothing
+            return RowLayout(_STREAMING_THREADS, 1, vec, 0, ragged)
+        return found
 
     def _streams(self, k: int, operand: Operand) -> bool:
         """Whether it comes from memory for each row, unlike a weight that they share."""
@@ -143,9 +149,9 @@ class _Program:
             return False
         return all(operand.shape[d] == shape[d] for d in self.kept)
 
-    def _choose_packs(self, streamed: list[int], ordered: bool) -> tuple[int, bool]:
+    def _choose_packs(self, streamed: list[int], widest: int, ordered: bool) -> tuple[int, bool]:
         """Their width, and whether rows start inside one."""
-        widest, length = kinds.pack_width([self.operands[k] for k in streamed]), self.columns[0]
+        length = self.columns[0]
         vec = aligned_packs(widest, length, self.operands, self.steps)
         self.accesses, self.phases = [kinds.access(s[0]) for s in self.steps], [0] * len(self.rows)
         flat = len(self.columns) == 1 and (len(self.rows) == 1 or not self.sums)
@@ -161,19 +167,22 @@ class _Program:
         self.accesses, self.phases = accesses, [stride % widest for stride in lead[1:]]
         return widest, True
 
-    def _resident(self) -> int:
+    def _resident(self, rows: RowLayout) -> int:
         """Blocks on an SM, as each thread holds an accumulator for each of its columns and sums."""
-        rows, sizes = self.layout, [each.term.dtype.itemsize for each in self.sums]
+        sizes = [each.term.dtype.itemsize for each in self.sums]
         registers = rows.packs * rows.vec * (self.functor.held_bytes + sum(sizes)) // 4
         registers += _SPARE_REGISTERS * max(*sizes, 4) // 4 + _RAGGED_REGISTERS * rows.ragged
         registers += _PASS_REGISTERS * max(self.reductions - 1, 0)
         if not rows.packs or registers > 255:
             return 0
         warps = _REGISTERS_PER_LANE // (ceil_div(registers, 8) * 8) * _SCHEDULERS
-        most = min(warps * _WARP, _THREADS_PER_SM) // rows.block_threads
+        most = min(warps * WARP, _THREADS_PER_SM) // rows.block_threads
         if not any(self._prefetchable):
             return most
-        enough = _ENOUGH_BYTES // self._block_bytes, ceil_div(_ENOUGH_THREADS, rows.block_threads)
+        enough = (
+            _ENOUGH_BYTES // self._block_bytes(rows),
+            ceil_div(_ENOUGH_THREADS, rows.block_threads),
+        )
         return min(most, max(enough))
 
     @property
@@ -182,15 +191,13 @@ class _Program:
         pairs = zip(self.held, self.accesses)
         return [length * held >= _LEAST_PREFETCH_BYTES and a == "kDense" for held, a in pairs]
 
-    @property
-    def _block_bytes(self) -> int:
+    def _block_bytes(self, rows: RowLayout) -> int:
         """That a block loads at once."""
-        rows = self.layout
         return prod(self.columns) * sum(self.held) * rows.rows_per_block // rows.blocks
 
     def _ctypes(self, array: str, resident: int) -> list[str]:
         # A cluster waits at its barriers, and beside sums few rows fit on an SM: memory would idle.
-        few = 0 < resident * self._block_bytes < _MOST_PREFETCH_BYTES
+        few = 0 < resident * self._block_bytes(self.layout) < _MOST_PREFETCH_BYTES
         waits = self.layout.blocks > 1 or few or resident == 1
         found = []
         for operand, access, per_row, held, long in zip(
@@ -206,7 +213,7 @@ class _Program:
     def add(self) -> Sequence[Loop]:
         p, rows, index, count = self.p, self.layout, self.index, prod(self.rows)
         array = f"Array<{index}, {len(self.columns) + len(self.rows)}>"
-        resident = self._resident() if self.sums else 0
+        resident = self._resident(rows) if self.sums else 0
         types = self._ctypes(array, resident)
         arguments = kinds.arguments(p, self.operands, self.steps, index)
         groups = self._groups(resident) if self.sums else self.segment

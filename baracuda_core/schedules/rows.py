@@ -7,17 +7,16 @@ from baracuda_core.backends.arguments import Argument, Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
+from baracuda_core.backends.steps import WARP, Kernel
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.schedules.packs import LINE_THREADS
 
 _USUAL_BYTES = 64  # in flight for a thread, over all the tensors that it keeps
 _MOST_PACKS = 8
 _MOST_BYTES = 128  # 32 registers of data, which leaves room for four blocks of 256 on an SM
-_WARP = 32
 _ONE_WARP_BYTES = 96  # a thread
-LINE_THREADS = 8  # whose 16-byte packs cover a 128-byte line
 _LEAST_TRIMMED = 128
 _MOST_BLOCKS = 8  # the largest cluster that every GPU with clusters can run
 _MIN_BLOCK_THREADS = 128
@@ -97,8 +96,8 @@ def spread(
     usual, most = (min(n // pack_bytes or 1, _MOST_PACKS) for n in (_USUAL_BYTES, _MOST_BYTES))
     least = 2 * vec if ragged else min(next_power_of_two(packs), least)
     threads, blocks = max(next_power_of_two(ceil_div(packs, usual)), least), 1
-    if threads == 2 * _WARP and packs * pack_bytes <= _WARP * _ONE_WARP_BYTES:
-        threads = _WARP  # which needs no barrier
+    if threads == 2 * WARP and packs * pack_bytes <= WARP * _ONE_WARP_BYTES:
+        threads = WARP  # which needs no barrier
     if threads > 256:
         threads = max(next_power_of_two(ceil_div(packs, most)), 256)
         if p.gpu.has_clusters and threads > 512:
@@ -108,8 +107,8 @@ def spread(
         return RowLayout(1024, 1, vec, 0, ragged)
     each = ceil_div(packs, threads * blocks)
     if threads >= _LEAST_TRIMMED:  # warps that would hold nothing are left out
-        threads = ceil_div(packs, each * blocks * _WARP) * _WARP
+        threads = ceil_div(packs, each * blocks * WARP) * WARP
     rows = 1 if threads.bit_count() > 1 else max(_MIN_BLOCK_THREADS // threads, 1)
-    if threads < _WARP and rows * packs * pack_bytes < _MIN_BLOCK_BYTES:
+    if threads < WARP and rows * packs * pack_bytes < _MIN_BLOCK_BYTES:
         rows *= 2
     return RowLayout(threads, blocks, vec, each, ragged, rows)

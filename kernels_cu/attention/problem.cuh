@@ -12,9 +12,6 @@ namespace bc {
 BC_INLINE f32 tanh_of(f32 x) { return ::tanhf(x); }
 BC_INLINE f64 tanh_of(f64 x) { return ::tanh(x); }
 
-// Scores are a rounded_product. In a fused multiply-add, score - peak would be the product's
-// rounding error where the two are equal, and that of a score of 1e10 overflows exp.
-
 // Below this, a float32 score or log-sum-exp is rounded by less than a 16-bit weight is.
 constexpr f32 kLargeScore = 1024;
 
@@ -128,7 +125,9 @@ struct Attention {
 
     BC_INLINE C distance(int i, int j) const { return maximum(i + shift - j, j - i - shift); }
 
-    // For a pair that `sees` passes. Every kernel must find the same bits.
+    // For a pair that `sees` passes. Every kernel must find the same bits. In a fused multiply-add,
+    // score - peak would be the product's rounding error where the two are equal, and that of a
+    // score of 1e10 overflows exp.
     BC_INLINE C score(C product, int i, int j) const {
       if constexpr (kPlain) return product;
       C x = rounded_product(product, all.scale);

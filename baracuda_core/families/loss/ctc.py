@@ -5,7 +5,7 @@ from typing import Any
 from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
+from baracuda_core.backends.steps import WARP, Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import float64
 from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, require
@@ -21,7 +21,7 @@ from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 _SOURCE = "loss/ctc.cu"
-_WARP, _THREADS, _MOST_THREADS = 32, 128, 1024
+_THREADS, _MOST_THREADS = 128, 1024
 _LENGTHS = ("input_lengths", "target_lengths")
 
 
@@ -104,7 +104,7 @@ def plan(
         p.launch(
             Kernel(_SOURCE, f"ctc_paths<{x.dtype.ctype}, {str(rows is None).lower()}>"),
             grid,
-            min(ceil_div(states, _WARP) * _WARP, _MOST_THREADS),
+            min(ceil_div(states, WARP) * WARP, _MOST_THREADS),
             *(problem, rows, paths, losses),
             shared_bytes=0 if rows else row_bytes,
         )
@@ -157,7 +157,7 @@ def plan_backward(
         p.host(ctc_host.backward, x, blank, labels, lengths, *found, zero_infinity, dx)
         return
     kernel = Kernel(_SOURCE, f"ctc_gradient<{x.dtype.ctype}>")
-    blocks = ceil_div(x.shape[0] * x.shape[1], _THREADS // _WARP)
+    blocks = ceil_div(x.shape[0] * x.shape[1], _THREADS // WARP)
     p.launch(
         kernel, blocks, _THREADS, _problem(x, blank, labels, lengths), *found, zero_infinity, dx
     )

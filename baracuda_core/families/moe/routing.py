@@ -8,7 +8,7 @@ from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
+from baracuda_core.backends.steps import WARP, Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
@@ -18,7 +18,7 @@ from baracuda_core.families.indexing.lookup import Lookup
 from baracuda_core.ir.functions import Array, cast
 
 _SOURCE = "moe/routing.cu"
-_THREADS, _ORDER_THREADS, _WARP = 128, 1024, 32
+_THREADS, _ORDER_THREADS = 128, 1024
 _MAX_CHOICES = 2**31 - 2**26
 
 
@@ -49,7 +49,7 @@ def plan_routing(p: Builder, logits: Ref, k: int, ids: Ref, weights: Ref) -> Non
     tokens = prod(logits.shape[:-1])
     p.launch(
         Kernel(_SOURCE, f"choose_experts<{logits.dtype.ctype}>"),
-        ceil_div(tokens * _WARP, _THREADS),
+        ceil_div(tokens * WARP, _THREADS),
         _THREADS,
         *(p.dense(logits), tokens, logits.shape[-1], k, ids, weights),
     )

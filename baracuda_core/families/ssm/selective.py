@@ -7,7 +7,7 @@ from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
+from baracuda_core.backends.steps import WARP, Kernel
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
@@ -21,8 +21,7 @@ from baracuda_core.schedules.formulas import elementwise, reduce
 
 _SOURCE = "ssm/selective_scan.cu"
 _THREADS = 256
-_WARP = 32
-_ITEMS = TILE // _WARP
+_ITEMS = TILE // WARP
 _BLOCKS_PER_SM = 4  # that the backward pass aims for
 _TENSORS = Problem._fields[:-1]
 
@@ -99,7 +98,7 @@ def plan(
         _plan_step(p, s, output, state)
     else:
         # A few steps are one thread's work.
-        lanes, items = (1, next_power_of_two(length)) if length <= _ITEMS else (_WARP, _ITEMS)
+        lanes, items = (1, next_power_of_two(length)) if length <= _ITEMS else (WARP, _ITEMS)
         kernel = _kernel("selective_scan", s, lanes, items)
         blocks = ceil_div(batch * channels * lanes, _THREADS)
         p.launch(kernel, blocks, _THREADS, _argument(s), output, state, checkpoints)
@@ -134,7 +133,7 @@ def plan_backward(
     s = _problem(p, arguments)
     d_u, d_delta, d_A, d_B, d_C, d_D, d_z, d_bias, d_state = outputs
     (batch, groups, states, length), channels = s.B.shape, s.u.shape[1]
-    warps, splits = _THREADS // _WARP, 1
+    warps, splits = _THREADS // WARP, 1
     per_split = channels // groups
     if not p.on_host and grad.size:
         wanted = ceil_div(p.gpu.processors * _BLOCKS_PER_SM, batch * groups)
@@ -151,7 +150,7 @@ def plan_backward(
     else:
         grad = _along_time(p, grad)
         p.launch(
-            _kernel("selective_scan_backward", s, _WARP, _ITEMS, grad),
+            _kernel("selective_scan_backward", s, WARP, _ITEMS, grad),
             splits * batch * groups,
             _THREADS,
             *(_argument(s), strided(grad, 2), checkpoints, per_split, struct(*written)),

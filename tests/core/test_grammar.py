@@ -97,6 +97,7 @@ def test_a_bad_pattern_is_named(pattern):
     [
         (r"\p{Greek}+[[:digit:]]", "λβ7", "λb7"),
         (r"[a-z&&[^aeiou]]\x{1F642}", "b🙂", "a🙂"),
+        (r"\d[0-9]", "\u06f57", "7\u06f5"),
         (r"a(?i)b|c", "C", "Ab"),
         (r"(?-u:\w)(?s:.)", "a\n", "é\n"),
         ("a$\n^b", "a\nb", "ab"),

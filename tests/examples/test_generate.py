@@ -210,9 +210,9 @@ def run(monkeypatch, *arguments):
 @pytest.mark.parametrize("dtype", ["float32", "bf16"])
 def test_text_matches_the_regex(llama, device, dtype, monkeypatch, capsys):
     pytest.importorskip("outlines_core")
-    pattern, prompts = r"(yes|no|café), \d{2,4}", ["--prompt", "a", "--prompt", "The lamp"]
+    pattern, prompts = r"(yes|no|café), [0-9]{2,4}", ["--prompt", "a", "--prompt", "The lamp"]
     options = "--regex", pattern, "--temperature", 2, "--device", device, "--dtype", dtype
-    assert not run(monkeypatch, llama[0], *prompts, *options)
+    assert not run(monkeypatch, llama[0], *prompts, *options, "--seed", 0)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 2 and all(re.fullmatch(pattern, line) for line in lines)
 

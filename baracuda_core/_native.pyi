@@ -74,23 +74,27 @@ class Framework:
         refused: Callable[[str, BaseException], None] | None = ...,
     ) -> None: ...
 
+class Term:
+    @staticmethod
+    def argument(index: int, /) -> Term: ...
+    @staticmethod
+    def slot(index: int, /) -> Term: ...
+    @staticmethod
+    def number(index: int, /) -> Term: ...
+    @staticmethod
+    def call(function: Callable[..., Any], /, *arguments: Any) -> Term: ...
+
 class Plan:
     def __init__(
         self,
-        program: Program,
-        ordinal: int,
-        written: Sequence[int],
-        visible: int,
-        gather: Callable[..., Any] | None,
+        returns: Any,
+        program: Program | None = None,
+        ordinal: int = -1,
+        written: Sequence[int] = ...,
     ) -> None: ...
     def add_tensor(self, shape: Sequence[int], strides: Sequence[int], code: int, /) -> None: ...
     def add_result(
-        self,
-        source: int,
-        make: Callable[..., Any] | None,
-        arguments: tuple[Any, ...],
-        keywords: tuple[str, ...],
-        has_slot: bool,
+        self, make: Callable[..., Any], arguments: tuple[Any, ...], keywords: tuple[str, ...], /
     ) -> None: ...
 
 class Dispatcher:
@@ -100,8 +104,9 @@ class Dispatcher:
         parameters: Sequence[str],
         keyings: Sequence[int],
         mutates: Sequence[bool],
-        resolve: Callable[[Any, Any], Plan],
+        resolve: Callable[[Any, Any], Plan | None],
         framework: Framework | None,
+        records: bool,
     ) -> None: ...
     def builtin(self) -> Callable[..., Any]: ...
 

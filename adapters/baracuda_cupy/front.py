@@ -1,6 +1,5 @@
 """The way of a call from CuPy. It has no FP8, so such arrays are bc.Tensors over its memory."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -8,17 +7,16 @@ import cupy
 
 from baracuda_core import Generator, Preference, Tensor, _native, stream
 from baracuda_core.api.core_front import CORE
-from baracuda_core.api.front import Front, Maker, Values, needs_preparing
+from baracuda_core.api.front import Front, Maker, Values
 from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.generator import default_generator
 from baracuda_core.api.plans import vjp_of
 from baracuda_core.api.trace import Trace
 from baracuda_core.api.traced import NumpyTraced
-from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.spec import Spec, View, ordinal_of
 from baracuda_core.catalog import surface
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.namespace import leaves
 
@@ -66,10 +64,10 @@ class CupyFront(Front):
         strides = [stride // tensor.itemsize for stride in tensor.strides]
         return Spec(tensor.shape, tensor.dtype, strides, tensor.device.id)
 
-    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker:
+    def maker(self, spec: Spec) -> Maker:
         if spec.is_contiguous and _has_one_gpu() and not _is_fp8(spec):
-            return -1, cupy.ndarray, (spec.shape, spec.dtype.numpy), ()
-        return -1, _empty, (Spec.copied(spec),), ()
+            return cupy.ndarray, (spec.shape, spec.dtype.numpy), ()
+        return _empty, (Spec.copied(spec),), ()
 
     def view(self, base: Any, view: View) -> Any:
         if isinstance(base, Tensor):
@@ -95,17 +93,8 @@ class CupyFront(Front):
                 return cupy.random.random_sample(2).view(cupy.int32)
             raise ArgumentTypeError(f"'generator' must be a bc.Generator, not {generator!r}")
 
-    def body(self, op: Op, values: str) -> list[str]:
-        general = f"general(({values}), prefer, out)"
-        if needs_preparing(op):
-            return [f"return {general}"]
-        return [
-            f"result = dispatch({values}prefer, out)",
-            f"return {general} if result is NotImplemented else result",
-        ]
-
     def results(
-        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+        self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
         flat = flatten_arguments(op, values)
         for owner, array in (*zip(flat.owners, flat.tensors), *(("out", a) for a in leaves(out))):

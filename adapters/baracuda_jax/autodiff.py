@@ -50,15 +50,12 @@ def _refused(types: dict[int, Any], tangents: Sequence[Any], missing: dict[int, 
 
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
     arrays = [*map(as_array, arrays)]
-    op, whole, arguments = (
-        call.op,
-        replace(call, saved=call.op.differentiable),
-        call.arguments(arrays),
-    )
+    op, arguments = call.op, call.arguments(arrays)
+    asked = [type(t) is not ad.Zero and spec_of(x).dtype.inexact for t, x in zip(tangents, arrays)]
+    whole = replace(call, saved=call.saved or op.saved_for(arguments.owners, asked))
     made, results = PRIMITIVE.bind(*arrays, call=whole), whole.layout(arrays).results
     every = [*arrays, *made[: len(results.owners)]]
     specs = [*map(spec_of, every)]
-    asked = [type(t) is not ad.Zero and s.dtype.inexact for t, s in zip(tangents, specs)]
     rule = Backward(op, arguments, results, specs, asked)
     hidden = [i for i, o in enumerate(results.owners) if o in op.entry.saved and not call.saved]
     live = {i: _zero(made[i]).aval for i, on in enumerate(rule.varying) if on and i not in hidden}

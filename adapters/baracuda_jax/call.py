@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from baracuda_core import Preference
 from baracuda_core.api.front import Front
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.catalog.signature import RUNTIME
 from baracuda_core.planning import call_text
 from baracuda_core.planning.batching import by_composite, wanted_results
@@ -30,7 +30,7 @@ class Call:
     op: Op
     text: str
     prefer: Preference | None
-    saved: bool
+    saved: Saved
     eager: bool = False  # it is a computation of its own, which its caller is about to read
 
     def __repr__(self) -> str:

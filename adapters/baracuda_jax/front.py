@@ -14,7 +14,7 @@ from baracuda_core.base import foreign
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.catalog import surface
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
@@ -76,7 +76,7 @@ class JaxFront(Front):
         return returned[0] if len(returned) == 1 else returned
 
     def results(
-        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+        self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
         if op.entry.view:
             seen, bases = infer(op, values, self.spec), flatten_arguments(op, values).tensors
@@ -85,7 +85,7 @@ class JaxFront(Front):
                 if len([*leaves(made)]) == len([*leaves(seen.results)]):
                     return [made, []]
         template, arrays, _ = call_text.abstracted(op, values)
-        call = Call(self, op, call_text.write(template), prefer, saved and op.differentiable)
+        call = Call(self, op, call_text.write(template), prefer, op.differentiable and saved)
         if is_traced(arrays):
             return _traced(call, *arrays)
         call, operands, _ = call.without_numbers(arrays)

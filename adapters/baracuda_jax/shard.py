@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from baracuda_core.base.spec import Spec
+from baracuda_core.catalog.op import Saved
 from baracuda_core.planning import call_text
 from baracuda_core.planning.sharding import Total
 from baracuda_jax import custom_call
@@ -26,7 +27,7 @@ class Shard:
         }
 
     def run(
-        self, text: str, saved: bool, arrays: Sequence[Any], likes: Sequence[Spec]
+        self, text: str, saved: Saved, arrays: Sequence[Any], likes: Sequence[Spec]
     ) -> list[Any]:
         """Partitioning forgets which arrays are weak, and `likes` tell."""
         specs = [*map(spec_of, arrays)]

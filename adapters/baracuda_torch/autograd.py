@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from baracuda_core import Preference
 from baracuda_core.api.front import Front
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.gradients import Backward
 from baracuda_torch import batching, missing_gradients
@@ -22,7 +22,7 @@ class _Call:
     results: Flat
 
     def __init__(
-        self, front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: bool
+        self, front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: Saved
     ) -> None:
         self.front, self.op, self.arguments = front, op, arguments
         self.prefer, self.saved = prefer, saved
@@ -113,7 +113,7 @@ class TransformedOp(torch.autograd.Function):
 
 
 def apply(
-    front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: bool
+    front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: Saved
 ) -> list[Any]:
     transformed = torch._C._are_functorch_transforms_active()
     if op.differentiable or transformed:

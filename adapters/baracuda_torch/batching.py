@@ -9,7 +9,7 @@ import torch
 from baracuda_core import Preference
 from baracuda_core.api.front import Front
 from baracuda_core.base.errors import ArgumentValueError, UnsupportedError
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning import batching
 from baracuda_core.planning.flat import Flat
 from baracuda_core.planning.inference import infer
@@ -24,7 +24,7 @@ def mapped_call(
     axes: Sequence[int | None],
     count: int,
     prefer: Preference | None,
-    saved: bool,
+    saved: Saved,
 ) -> Flat:
     """The results, with the mapped axis first."""
     mapped, ops = [axis is not None for axis in axes], front.namespace(prefer)

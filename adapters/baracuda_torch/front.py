@@ -1,58 +1,37 @@
 """The way of a call from PyTorch.
 
-Plain tensors that need no gradient go straight to the native dispatcher. It declines anything else,
-which then passes through autograd and, under tracing, modes and transforms, PyTorch's dispatcher.
+Plain tensors go straight to the native dispatcher, whose plans `eager` makes. What that declines
+takes the general path: through `autograd` and, under tracing, modes and transforms, `library`.
 """
 
-import warnings
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from baracuda_core import Generator, Preference, _native, catalog
-from baracuda_core.api.front import Front, Maker, Values, needs_preparing
+from baracuda_core._native import Term
+from baracuda_core.api.front import Front, Maker, Values, last, needs_preparing, seen_in
 from baracuda_core.api.trace import Trace
 from baracuda_core.api.traced import Traced
-from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.value import Ops
 from baracuda_core.catalog import surface
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
-from baracuda_torch import autocast, autograd, default_dtype, library
+from baracuda_torch import autocast, autograd, default_dtype, eager, library, modes
 from baracuda_torch.tensors import TORCH_DTYPES, needs_gradient, raise_if_out_of_memory, spec_of
 
-_AMBIENT = {(d, t): Preference(None, d, t) for d in (False, True) for t in (False, True)}
 # While any of these is true, a call must pass through PyTorch's dispatcher.
 BUSY: list[Callable[[], Any]] = [
     torch._C._len_torch_dispatch_stack,
     torch._C._are_functorch_transforms_active,
     torch._C._is_tracing,
 ]
-
-
-def _ambient_preference() -> Preference:
-    """What torch.use_deterministic_algorithms and torch.backends.cuda.matmul say."""
-    tf32 = torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
-    return _AMBIENT[torch._C._get_deterministic_algorithms(), tf32]
-
-
-def _preference_for(op: Op, tensors: Sequence[Any]) -> Preference:
-    """With `warn_only`, an op that has no deterministic SKU for a GPU runs all the same."""
-    prefer = _ambient_preference()
-    if not (prefer.deterministic and torch.is_deterministic_algorithms_warn_only_enabled()):
-        return prefer
-    on_gpu = any(getattr(tensor, "is_cuda", False) for tensor in tensors)
-    if not on_gpu or any(sku.entry.deterministic for sku in op.skus if sku.backend != "numpy"):
-        return prefer
-    warnings.warn(f"{op.name}: it has no deterministic SKU", stacklevel=2)
-    return prefer._replace(deterministic=False)
 
 
 def _is_transformed() -> bool:
@@ -83,15 +62,15 @@ class TorchFront(Front):
     def spec(self, tensor: Any) -> Spec:
         return spec_of(tensor)
 
-    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker:
+    def maker(self, spec: Spec) -> Maker:
         # Inductor's allocators give ordinary tensors, and skip argument parsing and the dispatcher.
         allocators: Any = torch._C._dynamo.guards
         arguments = spec.shape, spec.strides, TORCH_DTYPES[spec.dtype]
         if spec.device == "cpu":
-            return -1, allocators._empty_strided_cpu, arguments, ()
+            return allocators._empty_strided_cpu, arguments, ()
         if torch.cuda.device_count() == 1 and torch.cuda.is_initialized():
-            return -1, allocators._empty_strided_cuda, arguments, ()
-        return -1, torch.empty_strided, (*arguments, torch.device(spec.device)), ("dtype", "device")
+            return allocators._empty_strided_cuda, arguments, ()
+        return torch.empty_strided, (*arguments, torch.device(spec.device)), ("dtype", "device")
 
     def view(self, base: Any, view: View) -> Any:
         offset = base.storage_offset() + view.offset // view.dtype.itemsize
@@ -122,20 +101,21 @@ class TorchFront(Front):
         return ProcessGroup(group, ops)
 
     def body(self, op: Op, values: str) -> list[str]:
-        general = f"return general({op.name!r}, ({values}), prefer and tuple(prefer), out)"
-        if needs_preparing(op) or op.entry.view:
-            return [general]
-        # Asking PyTorch costs time, so it is left out where nothing depends on the answer.
-        prefer = "prefer" if op.formula and len(op.skus) == 2 else "prefer or ambient()"
-        plain = " and not autocasts()" * bool(op.entry.autocast)
+        # The dispatcher's `prefer` holds the settings too. Asking for them costs time, so that is
+        # left out where nothing depends on the answer.
+        settings = "is_deterministic(), fp32_precision('cuda', 'matmul')"
+        settings = "False, None" if op.formula and len(op.skus) == 2 else settings
+        settings += ", autocasts() and autocast_settings()" * bool(op.entry.autocast)
+        plain = "not is_compiling() and forward_ad._current_level < 0"
         if default_dtype.applies_to(op):
-            plain += f" and (default_dtype() is float32 or has_floats(({values})))"
+            decided = "" if op.of_type("device") else f" or has_floats(({values}))"
+            plain += f" and (default_dtype() is float32{decided})"
         return [
-            f"if not is_compiling() and forward_ad._current_level < 0{plain}:",
-            f"    result = dispatch({values}{prefer}, out)",
+            f"if {plain}:",
+            f"    result = dispatch({values}(prefer, {settings}), out)",
             "    if result is not NotImplemented:",
             "        return result",
-            general,
+            f"return general({op.name!r}, ({values}), prefer and tuple(prefer), out)",
         ]
 
     def scope(self, op: Op) -> dict[str, Any]:
@@ -143,13 +123,33 @@ class TorchFront(Front):
             "dispatch": self.dispatcher(op),
             "forward_ad": forward_ad,
             "general": general,
-            "ambient": _ambient_preference,
+            "is_deterministic": modes.is_deterministic,
+            "fp32_precision": modes.fp32_precision,
             "autocasts": torch._C._is_any_autocast_enabled,
+            "autocast_settings": autocast.settings,
             "default_dtype": torch.get_default_dtype,
             "float32": torch.float32,
             "has_floats": default_dtype.has_floats,
             "is_compiling": torch.compiler.is_dynamo_compiling,
         }
+
+    def direct(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        result = NotImplemented
+        if forward_ad._current_level < 0 and torch.get_default_dtype() is torch.float32:
+            settings = prefer, modes.is_deterministic(), modes.fp32_precision("cuda", "matmul")
+            casts = op.entry.autocast and autocast.settings()
+            result = self.dispatcher(op)(*values, (*settings, casts or False), out)
+        return self.call(op, values, prefer, out) if result is NotImplemented else result
+
+    def preference(self, given: Any) -> Preference:
+        return modes.preference(*given[:3])
+
+    def resolve(self, op: Op, arguments: Values, described: Values) -> _native.Plan | None:
+        *values, (prefer, *_), _ = arguments
+        seen = seen_in(described)
+        if not needs_preparing(op) or (keyed := self.keyed(op, values, seen)) is values:
+            return eager.resolve(self, op, arguments, seen)
+        return keyed and _native.Plan(Term.call(self.direct, op, keyed, prefer, last(arguments)))
 
     def item(self, tensor: Any) -> Any:
         if torch._C._functorch.is_batchedtensor(tensor):
@@ -164,13 +164,12 @@ class TorchFront(Front):
         """Arguments whose tensors are Values of `ops`, as PyTorch's modes would have them."""
         if torch.get_default_dtype() is not torch.float32:
             values = default_dtype.followed(op, values, ops)
-        if autocasts and op.entry.autocast and torch._C._is_any_autocast_enabled():
+        if autocasts and autocast.is_on(op):
             return autocast.cast_arguments(op, values)
         return values
 
     def _in_modes(self, op: Op, values: Values, out: Any) -> Values:
-        autocasts = op.entry.autocast and torch._C._is_any_autocast_enabled()
-        if not autocasts and torch.get_default_dtype() is torch.float32:
+        if not autocast.is_on(op) and torch.get_default_dtype() is torch.float32:
             return values
         ops, generators = self.namespace(None), {p.name for p in op.of_type("Generator")}
         drawn = {name: x for name, x in zip(op.names, values) if name in generators}
@@ -183,42 +182,33 @@ class TorchFront(Front):
         return [drawn.get(name, x) for name, x in zip(op.names, made)]
 
     def results(
-        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+        self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
         _refuse_jit_trace(op)
-        if op.entry.view and out is None and (view := self._as_view(op, values)) is not None:
-            return [view]
+        if op.entry.view and out is None and (view := eager.viewing(infer(op, values, spec_of))):
+            made = view(values[0])
+            return [list(made) if type(made) is tuple else made]
         flat = flatten_arguments(op, values)
-        recorded = torch.is_grad_enabled() and any(map(needs_gradient, leaves([flat.tensors, out])))
-        recorded |= forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
+        moving = [torch.is_grad_enabled() and needs_gradient(x) for x in flat.tensors]
+        recorded = any(moving) or (
+            torch.is_grad_enabled() and any(map(needs_gradient, leaves(out)))
+        )
+        if forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled():
+            recorded, moving = True, [True] * len(moving)
         if (recorded or _is_transformed()) and (flat.tensors or out is not None):
             if out is None:
-                return autograd.apply(self, op, flat, prefer, saved or recorded)
+                saved = saved or (recorded and op.saved_for(flat.owners, moving))
+                return autograd.apply(self, op, flat, prefer, saved)
             # The gradient may need the values that `out` is about to replace.
             kept = [t.clone() if any(t is o for o in leaves(out)) else t for t in flat.tensors]
             return _copied_to(op, out, self.results(op, flat.filled(kept), prefer, saved))
-        prefer = prefer or _preference_for(op, flat.tensors)
+        prefer = prefer or modes.preference_for(op, flat.tensors)
         is_meta = any(getattr(tensor, "is_meta", False) for tensor in flat.tensors)
         results = NotImplemented if is_meta else super().results(op, values, prefer, saved, out)
         if results is NotImplemented:
             results = library.call(self, op, values, prefer, saved)
             return results if out is None else _copied_to(op, out, results)
         return results
-
-    def _as_view(self, op: Op, values: Values) -> Any:
-        call = infer(op, values, spec_of)
-        view, base = call.results[0], values[0]
-        if not call.gives_views:
-            return None
-        if isinstance(view, View) and view.is_all_of(call.tensors[0][1]):
-            return base
-        # PyTorch's own view op, so that autograd and the compiler know the two share memory.
-        function = reduce(getattr, str(op.entry.reference).split(".")[1:], torch)
-        given = [p for p in op.parameters[1:] if call.arguments[p.name] is not None]
-        args = [call.arguments[p.name] for p in given if not p.keyword_only]
-        kwargs = {p.name: call.arguments[p.name] for p in given if p.keyword_only}
-        made = function(base, *args, **kwargs)  # type: ignore[operator]
-        return list(made) if type(made) is tuple else made
 
 
 def _copied_to(op: Op, out: Any, results: list[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ import torch
 from baracuda_core import Preference, catalog
 from baracuda_core.api.front import Front, Values
 from baracuda_core.base.spec import Spec
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import flatten, flatten_arguments
 from baracuda_core.planning.inference import infer
@@ -27,26 +27,30 @@ _DEFINED: set[str] = set()
 Tensors = Sequence[torch.Tensor]
 
 
-def _result_specs(op: Op, values: Values, saved: bool) -> tuple[list[Any], list[int]]:
+def _saved(written: Any) -> Saved:
+    """From a call's text, which has the results' ranks where all are saved."""
+    return written if type(written) is tuple else bool(written)
+
+
+def _result_specs(op: Op, values: Values, saved: Saved) -> tuple[list[Any], list[int]]:
     """And the positions, among the flat tensors, of those that the call mutates."""
     call = infer(op, values, spec_of)
-    kept = len(op.results if saved else op.entry.outputs)
-    specs = call.results[:kept] + [None] * (len(op.results) - kept)
+    specs = op.asked(call.results, saved)
     mutated = op.mutated(call.arguments)
     return specs, [i for i, (name, _) in enumerate(call.tensors) if name in mutated]
 
 
 def _run(
-    front: Front, op: Op, values: Values, prefer: Preference, saved: bool, out: Any = None
+    front: Front, op: Op, values: Values, prefer: Preference, saved: Saved, out: Any = None
 ) -> Any:
     with torch.no_grad():
-        results = front.dispatcher(op, True, saved)(*values, prefer, out)
+        results = front.dispatcher(op, saved)(*values, prefer, out)
     if results is NotImplemented:  # a subclass that left the call to us, and holds its own data
         flat = flatten_arguments(op, values)
         with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
             plain = [tensor.as_subclass(torch.Tensor) for tensor in flat.tensors]
         with torch.utils._python_dispatch._disable_current_modes(), torch._C._DisableFuncTorch():
-            results = front.dispatcher(op, True, saved)(*flat.filled(plain), prefer, out)
+            results = front.dispatcher(op, saved)(*flat.filled(plain), prefer, out)
     return results
 
 
@@ -79,7 +83,7 @@ def _functional(front: Front, op: Op) -> Any:
         mutated = call_text.parsed(text)[3]
         tensors = [t.clone() if i in mutated else t for i, t in enumerate(tensors)]
         values, prefer, saved, _ = call_text.read(text, tensors, sizes)
-        results = [*leaves(run(values, Preference(*prefer), bool(saved)))]
+        results = [*leaves(run(values, Preference(*prefer), _saved(saved)))]
         if op.entry.view:  # one that is a view only for some strides may meet other strides here
             results = [t.clone() if t._is_view() or t is tensors[0] else t for t in results]
         return [*results, *(tensors[i] for i in mutated)]
@@ -90,11 +94,11 @@ def _functional(front: Front, op: Op) -> Any:
     def fake(tensors: Tensors, sizes: Sequence[int], text: str) -> Tensors:
         values, _, saved, mutated = call_text.read(text, tensors, sizes, lambda _: 0.0)
         meta = "meta" if any(t.device.type == "meta" for t in tensors) else None
-        specs: list[Spec] = list(leaves(_result_specs(op, values, saved)[0]))
+        specs: list[Spec] = list(leaves(_result_specs(op, values, _saved(saved))[0]))
         return [*(empty(s, meta) for s in specs), *(torch.empty_like(tensors[i]) for i in mutated)]
 
-    def recorded(values: Values, prefer: Preference, saved: bool) -> Any:
-        return front.results(op, values, prefer, saved)[: None if saved else len(op.entry.outputs)]
+    def recorded(values: Values, prefer: Preference, saved: Saved) -> Any:
+        return op.asked(front.results(op, values, prefer, bool(saved)), saved)
 
     def with_autograd(keys: Any, tensors: Tensors, *rest: Any) -> Any:
         if _records(tensors):
@@ -102,7 +106,7 @@ def _functional(front: Front, op: Op) -> Any:
         return _below_autograd(overload, keys, tensors, *rest)
 
     def mapped(info: Any, axes: Any, tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
-        def run(values: Values, prefer: Preference, saved: bool) -> Any:
+        def run(values: Values, prefer: Preference, saved: Saved) -> Any:
             flat = flatten_arguments(op, values)
             return mapped_call(front, op, flat, axes[0], info.batch_size, prefer, saved).tensors
 
@@ -148,12 +152,13 @@ def _on_host(number: Any) -> Any:
     return torch.ones((), dtype=torch.float64, device="cpu") * number
 
 
-def call(front: Front, op: Op, values: Values, prefer: Preference, saved: bool) -> list[Any]:
-    specs, mutated = _result_specs(op, values, saved and op.differentiable)
+def call(front: Front, op: Op, values: Values, prefer: Preference, saved: Saved) -> list[Any]:
+    saved = op.differentiable and saved
+    specs, mutated = _result_specs(op, values, saved)
     as_tensor = _on_host if op.name == "fused" else None
     template, tensors, sizes = call_text.abstracted(op, values, as_tensor)
     # Inductor's disk cache knows a call by its text alone, and a release may change what is saved.
-    ranks = saved and op.differentiable and [spec.ndim for spec in leaves(specs)]
+    ranks = [spec.ndim for spec in leaves(specs)] if saved is True else saved
     text = call_text.write([template, tuple(prefer), ranks, mutated])
     if mutated and not op.keeps_statistics:
         results: list[Any] = map_leaves(empty, specs)

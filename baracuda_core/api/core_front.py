@@ -1,12 +1,10 @@
 """The core's own front: any DLPack tensors in, bc.Tensors out."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from baracuda_core import _native, backends
 from baracuda_core.api.front import Front
 from baracuda_core.api.generator import Generator, default_generator
-from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.catalog import surface
@@ -18,7 +16,7 @@ class CoreFront(Front):
     def spec(self, tensor: Any) -> Spec:
         return tensor if isinstance(tensor, Spec) else _native.import_array(tensor).spec
 
-    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> None:
+    def maker(self, spec: Spec) -> None:
         return None
 
     def view(self, base: Any, view: View) -> _native.Array:

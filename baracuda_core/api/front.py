@@ -8,7 +8,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from baracuda_core import _native, catalog
+from baracuda_core._native import Term
 from baracuda_core.api import tuning
+from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks
 from baracuda_core.base.errors import ArgumentValueError, BaracudaError
@@ -16,17 +18,18 @@ from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec, View, as_device, ordinal_of
 from baracuda_core.base.value import Counted, Value
 from baracuda_core.catalog import signature
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.catalog.signature import Leaves
 from baracuda_core.catalog.surface import SUBMODULES, Surface, docstring
-from baracuda_core.planning.blueprint import Blueprint, Seen
-from baracuda_core.planning.flat import flatten, flatten_arguments
+from baracuda_core.planning.blueprint import Blueprint, Seen, program_of
+from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import as_value, bind, blame, infer
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
+from baracuda_core.planning.selection import preference_within
 
 Values = Sequence[Any]
-# make(tensor argument `source` unless it is -1, *arguments); the last arguments go by `keywords`.
-Maker = tuple[int, Callable[..., Any] | None, tuple[Any, ...], tuple[str, ...]]
+# make(*arguments); the last arguments go by `keywords`.
+Maker = tuple[Callable[..., Any], tuple[Any, ...], tuple[str, ...]]
 
 # While a function is being fused, the last of these is offered each call of any front's ops, as
 # (name, values, prefer, out). It returns NotImplemented to let the call run.
@@ -43,12 +46,12 @@ class Front:
     framework: _native.Framework | None = None
 
     def __init__(self) -> None:
-        self._dispatchers: dict[tuple[Op, bool, bool], Callable[..., Any]] = {}
+        self._dispatchers: dict[tuple[Op, Saved | None], Callable[..., Any]] = {}
 
     def spec(self, tensor: Any) -> Spec:
         raise NotImplementedError
 
-    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> Maker | None:
+    def maker(self, spec: Spec) -> Maker | None:
         """How to allocate a result. None asks for a bc.Tensor."""
         raise NotImplementedError
 
@@ -66,10 +69,10 @@ class Front:
         return tensor.item()
 
     def results(
-        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+        self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
         """One entry for each of `op.results`, for arguments that are `prepared`."""
-        results: list[Any] = self.dispatcher(op, True, saved)(*values, prefer, out)
+        results: list[Any] = self.dispatcher(op, saved)(*values, prefer, out)
         return results
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
@@ -136,57 +139,124 @@ class Front:
     def namespace(self, prefer: Preference | None) -> "FrontOps":
         return FrontOps(self, prefer and prefer._replace(choice=None))
 
-    def dispatcher(self, op: Op, listed: bool = False, saved: bool = False) -> Callable[..., Any]:
-        """(*values, prefer, out) -> the public result or, if `listed`, all of `op.results`."""
-        key = op, listed, saved
-        if key not in self._dispatchers:
-            self._dispatchers[key] = self.new_dispatcher(op, partial(self.resolve, *key))
+    def dispatcher(self, op: Op, saved: Saved | None = None) -> Callable[..., Any]:
+        """(*values, prefer, out) -> all of `op.results`, for arguments that are `prepared`.
+
+        With no `saved`, it is the one behind the op's function: it takes any arguments, and gives
+        the public result, or NotImplemented for a call that must take the general path.
+        """
+        if (key := (op, saved)) not in self._dispatchers:
+            resolve = self.resolve if saved is None else partial(self._resolve_listed, saved)
+            self._dispatchers[key] = self.new_dispatcher(op, partial(resolve, op), saved is None)
         return self._dispatchers[key]
 
-    def new_dispatcher(self, op: Op, resolve: Callable[..., _native.Plan]) -> Callable[..., Any]:
+    def new_dispatcher(
+        self, op: Op, resolve: Callable[..., _native.Plan | None], records: bool = False
+    ) -> Callable[..., Any]:
         keyings = [*(p.keying for p in op.parameters), signature.STATIC, signature.RUNTIME]
         names = [*op.names, "prefer", "out"]
         mutates = [name in op.entry.mutates for name in names] if op.entry.mutates else []
-        made = _native.Dispatcher(op.name, names, keyings, mutates, resolve, self.framework)
+        made = _native.Dispatcher(
+            op.name, names, keyings, mutates, resolve, self.framework, records
+        )
         return made.builtin()
 
-    def resolve(
-        self, op: Op, listed: bool, saved: bool, arguments: Values, described: Values
-    ) -> _native.Plan:
+    def direct(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        """As the op's function, for a call that no fused function is to see."""
+        result = self.dispatcher(op)(*values, prefer, out)
+        return self.call(op, values, prefer, out) if result is NotImplemented else result
+
+    def preference(self, given: Any) -> Preference:
+        """From what a dispatcher of this front was given for `prefer`."""
+        return Preference() if given is None else given  # type: ignore[no-any-return]
+
+    def resolve(self, op: Op, arguments: Values, described: Values) -> _native.Plan | None:
         """Called by the native dispatcher on a cache miss."""
         *values, prefer, out = arguments
+        seen = seen_in(described)
+        if not needs_preparing(op) or (keyed := self.keyed(op, values, seen)) is values:
+            return self.planned(op, values, seen, prefer, out)
+        return keyed and _native.Plan(Term.call(self.direct, op, keyed, prefer, last(arguments)))
 
+    def keyed(self, op: Op, values: Values, seen: Sequence[Seen]) -> Any:
+        """`values` if they are prepared; else, if a random key is all that they lack, Terms that
+        draw it; else None."""
+        refs, size = [x.ref for x in seen], op.entry.dynamic_size
+        unbound = iter(refs)
+        try:
+            named = bind(op, values, Leaves(lambda _: next(unbound), lambda number: number))
+        except BaracudaError:
+            return None
+        refs = refs[: len(refs) - len([*unbound])]  # without out=
+        if not refs or (size and size.is_open(named[size.parameter])):
+            return None
+        generators = [parameter.name for parameter in op.of_type("Generator")]
+        if all((named[name] is not None) == op.is_stateful(named) for name in generators):
+            return values
+        if not op.is_stateful(named):
+            return None
+        beside = min(range(len(refs)), key=lambda i: refs[i].device == "cpu")
+        key = Term.call(self.random_key, None, refs[beside].device, Term.slot(beside))
+        return [key if name in generators else Term.argument(i) for i, name in enumerate(op.names)]
+
+    def _resolve_listed(
+        self, saved: Saved, op: Op, arguments: Values, described: Values
+    ) -> _native.Plan:
+        *values, prefer, out = arguments
+        blueprint = self.blueprint(op, values, seen_in(described), prefer, out, saved)
+        return self.native_plan(op, blueprint.builder, self.terms(blueprint.results))
+
+    def planned(
+        self, op: Op, values: Values, seen: Sequence[Seen], prefer: Any, out: Any
+    ) -> _native.Plan:
+        blueprint = self.blueprint(op, values, seen, prefer, out, False)
+        return self.native_plan(op, blueprint.builder, self.returned(op, blueprint))
+
+    def blueprint(
+        self, op: Op, values: Values, seen: Sequence[Seen], prefer: Any, out: Any, saved: Saved
+    ) -> Blueprint:
         def plan_with(prefer: Preference | None) -> Blueprint:
-            unseen = (Seen(Ref.described(layout), *flags) for layout, *flags in described)
+            unseen = iter(seen)
+            if getattr(prefer, "autotune", False):  # each draft gives the Refs its own slots
+                unseen = (x._replace(ref=Ref.copied(x.ref)) for x in seen)
             return Blueprint(op, values, lambda _: next(unseen), prefer, out, saved)
 
         with forks.held_off():
-            blueprint = tuning.tuned(plan_with, prefer)
-            program = blueprint.program()
-        results, inputs = flatten(op.results, blueprint.results), blueprint.inputs
+            return tuning.tuned(plan_with, prefer)
 
-        gather: Callable[..., Any] | None = None
-        if listed or len(results.tensors) != 1 or list in map(type, results.template):
-            rebuild = results.emptied().filled
-            gather = (lambda *t: rebuild(t)) if listed else (lambda *t: op.public(rebuild(t)))
-        ordinal = ordinal_of(blueprint.call.device)
-        plan = _native.Plan(program, ordinal, blueprint.written, len(results.tensors), gather)
-        for result in leaves([results.tensors, blueprint.workspace]):
-            if isinstance(result, View):
-                plan.add_result(result.base, self.view, (result,), (), False)
-            elif result.slot < len(inputs):
-                plan.add_result(result.slot, None, (), (), False)
-            elif maker := self.maker(result, inputs):
-                plan.add_result(*maker, True)
+    def terms(self, results: Any) -> Any:
+        """For slots and Views of them, in nested lists."""
+        if type(results) is list:
+            return [self.terms(result) for result in results]
+        if isinstance(results, View):
+            return Term.call(self.view, Term.slot(results.base), results)
+        return results and Term.slot(results.slot)
+
+    def returned(self, op: Op, blueprint: Blueprint) -> Any:
+        """The public result, as Terms."""
+        public = op.public(self.terms(blueprint.results))
+        return Term.call(type(public), *public) if hasattr(public, "_fields") else public
+
+    def native_plan(self, op: Op, p: Builder, returns: Any) -> _native.Plan:
+        with forks.held_off():
+            program = program_of(op, p)
+        plan = _native.Plan(returns, program, ordinal_of(p.device), p.written)
+        for ref in p.slots[p.given :]:
+            if maker := self.maker(ref):
+                plan.add_result(*maker)
             else:
-                plan.add_tensor(result.shape, result.strides, result.dtype.code)
+                plan.add_tensor(ref.shape, ref.strides, ref.dtype.code)
         return plan
 
     def body(self, op: Op, values: str) -> list[str]:
         """The lines of an op's function. `dispatch` and `general` are in scope."""
-        if needs_preparing(op):
-            return [f"return general(({values}), prefer, out)"]
-        return [f"return dispatch({values}prefer, out)"]
+        dispatched = f"dispatch({values}prefer, out)"
+        if not needs_preparing(op) and not self.framework:
+            return [f"return {dispatched}"]
+        # A generator is no tensor, and only the general path draws from one.
+        tests = [f"{parameter.name} is None" for parameter in op.of_type("Generator")]
+        tests.append(f"(result := {dispatched}) is not NotImplemented")
+        return [f"return result if {' and '.join(tests)} else general(({values}), prefer, out)"]
 
     def scope(self, op: Op) -> dict[str, Any]:
         return {"dispatch": self.dispatcher(op), "general": partial(self.call, op)}
@@ -265,11 +335,9 @@ class FrontOps(Namespace):
         return as_value(self.front.spec(tensor), self, tensor)
 
     def preference_for(self, op: Op) -> Preference | None:
-        """A forced backend binds a fused backward pass that has it, and none of the other ops."""
-        binds = op.entry.serves and self.prefer and self.prefer.backend in op.backends
-        return self.prefer if binds else self.prefer and self.prefer._replace(backend=None)
+        return self.prefer and preference_within(op, self.prefer)
 
-    def apply(self, op: Op, values: Values, saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Values, saved: Saved, out: Any = None) -> list[Any]:
         arguments = flatten_arguments(op, values)
         values = arguments.filled([value.data for value in arguments.tensors])
         prefer = self.preference_for(op)
@@ -281,3 +349,12 @@ class FrontOps(Namespace):
 @cache
 def needs_preparing(op: Op) -> bool:
     return bool(op.entry.dynamic_size or op.of_type("Generator", "device"))
+
+
+def seen_in(described: Values) -> list[Seen]:
+    """The tensors of a call, from the native dispatcher's descriptions."""
+    return [Seen(Ref.described(layout), *flags) for layout, *flags in described]
+
+
+def last(arguments: Values) -> Term:
+    return Term.argument(len(arguments) - 1)

@@ -10,7 +10,7 @@ from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.gradients import missing_in_written
 
@@ -23,7 +23,7 @@ class FunctionTape(TapedFront):
         return isinstance(tensor, Value) and id(tensor.data) in self.tape.live
 
     def results(
-        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+        self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
         """Only a cast has an `out`."""
         flat, made = flatten_arguments(op, values), super().results(op, values, prefer, saved)

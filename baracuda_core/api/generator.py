@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 from weakref import WeakSet
@@ -12,7 +12,6 @@ import numpy as np
 from baracuda_core import _native, catalog
 from baracuda_core.api import memory
 from baracuda_core.api.front import Front
-from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks
 from baracuda_core.base.dtypes import int32
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
@@ -65,7 +64,7 @@ class _KeyFront(Front):
 
     surface = surface.CORE
 
-    def maker(self, spec: Spec, inputs: Sequence[Ref]) -> None:
+    def maker(self, spec: Spec) -> None:
         return None
 
 

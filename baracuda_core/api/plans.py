@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from baracuda_core import _native, catalog
-from baracuda_core.api import pullback, streams, tuning
+from baracuda_core.api import streams, tuning
 from baracuda_core.api.core_front import CORE
-from baracuda_core.api.front import Front
+from baracuda_core.api.front import Front, seen_in
 from baracuda_core.api.fuse import as_fused
+from baracuda_core.api.vjp import vjp as op_vjp
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import int32
@@ -126,7 +127,7 @@ def _resolve_if_planned(
         )
         if not same or not spec.has_strides(expected.strides):
             raise ArgumentValueError(f"{op.name}: '{name}' is {spec}, not {expected}; plan again")
-    return CORE.resolve(op, False, False, arguments, described)
+    return CORE.planned(op, arguments[:-2], seen_in(described), *arguments[-2:])
 
 
 def plan(op: str, /, *args: Any, prefer: Preference | None = None, **kwargs: Any) -> Plan:
@@ -169,7 +170,7 @@ def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ..
     ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
         """The result of an op or a fused function, and a function from its cotangents to the
         gradients of the parameters `wrt`: by default, of all that it is differentiable in."""
-        names = [wrt] if isinstance(wrt, str) else wrt
+        names = (wrt,) if isinstance(wrt, str) else None if wrt is None else (*map(str, wrt),)
         if fused := as_fused(op, prefer):
             return fused.vjp(front, args, kwargs, names)
         if not isinstance(op, str):
@@ -177,11 +178,8 @@ def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ..
         found = catalog.public(op)
         if names is None and not found.differentiable:
             raise ArgumentValueError(f"{found.name}: it has no gradient")
-        values = _arguments(found, args, kwargs)
-        owners = flatten_arguments(found, values).owners
-        if strays := [name for name in names or () if name not in owners]:
-            raise ArgumentValueError(f"{found.name}: 'wrt' names {strays[0]!r}, which is no tensor")
-        return pullback.vjp(front, found, values, prefer, names)
+        made: tuple[Any, Any] = op_vjp(front, found, _arguments(found, args, kwargs), prefer, names)
+        return made
 
     return vjp
 

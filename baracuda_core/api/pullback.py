@@ -1,8 +1,8 @@
-"""`vjp`, for fronts with no autograd of their own."""
+"""A tape under another front: the general path of `vjp`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from baracuda_core.api.front import Front, FrontOps, Values
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
@@ -11,18 +11,23 @@ from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.trees import leaves, map_leaves
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.gradients import Tape, differentiable_inputs
 
+V = TypeVar("V", bound=Value)
 
-def _snapshot(value: Value) -> Value:
-    """A copy that is no larger than the memory under a broadcast."""
-    distinct = value
+
+def without_repeats(value: V) -> V:
+    """The memory under a broadcast."""
     for dim, (size, stride) in enumerate(zip(value.shape, value.strides)):
         if size > 1 and stride == 0:
-            distinct = distinct.narrow(dim, 0, 1)
-    copy: Value = value.ops.snapshot(distinct)
+            value = value.narrow(dim, 0, 1)
+    return value
+
+
+def _snapshot(value: Value) -> Value:
+    copy: Value = value.ops.snapshot(distinct := without_repeats(value))
     return copy if distinct is value else copy.broadcast_to(value.shape)
 
 
@@ -62,7 +67,7 @@ class TapedFront(Front):
         return self.front.item(untaped(tensor))
 
     def results(
-        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+        self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
         flat, inner = flatten_arguments(op, values), self.tape.inner
         self.tape.inner = _AsAsked(self.front, prefer)
@@ -76,14 +81,8 @@ class TapedFront(Front):
         ops, outputs = self.ops, [result for result in results if result.dtype.inexact]
 
         def pullback(*cotangents: Any) -> tuple[Any, ...]:
-            given = [*map(ops.wrap, find_nested(_is_cotangent, cotangents))]
-            if len(given) != len(outputs):
-                raise ArgumentTypeError(f"{name}: the pullback takes {len(outputs)} cotangent(s)")
-            for grad, output in zip(given, outputs):
-                if grad.shape != output.shape:
-                    raise ArgumentValueError(
-                        f"{name}: a cotangent has shape {grad.shape}, not {output.shape}"
-                    )
+            given = [*map(ops.wrap, find_nested(is_cotangent, cotangents))]
+            check_cotangents(name, given, outputs)
             found = self.tape.gradients(outputs, given, self.sources)
             return tuple(x.data if x else self.zeros(like) for x, like in zip(found, self.sources))
 
@@ -101,7 +100,17 @@ class _AsAsked(FrontOps):
         return self.prefer
 
 
-def _is_cotangent(value: Any) -> bool:
+def check_cotangents(name: str, given: Sequence[Spec], outputs: Sequence[Spec]) -> None:
+    if len(given) != len(outputs):
+        raise ArgumentTypeError(f"{name}: the pullback takes {len(outputs)} cotangent(s)")
+    for grad, output in zip(given, outputs):
+        if grad.shape != output.shape:
+            raise ArgumentValueError(
+                f"{name}: a cotangent has shape {grad.shape}, not {output.shape}"
+            )
+
+
+def is_cotangent(value: Any) -> bool:
     return not isinstance(value, list | tuple | dict | None) and not is_dataclass(value)
 
 
@@ -114,20 +123,19 @@ def vjp(
     op: Op,
     values: Values,
     prefer: Preference | None,
-    wrt: Collection[str] | None = None,
+    asked: Sequence[bool] | None = None,
 ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-    """The gradients are for the floating-point tensors of `wrt`, in the order of the signature."""
-    taped, flat = (
-        TapedFront(front, prefer),
-        flatten_arguments(op, front.prepared(op, values, prefer)),
+    """The gradients are for the floating-point tensors that are `asked` for: by default, all that
+    have one."""
+    taped, values = TapedFront(front, prefer), front.prepared(op, values, prefer)
+    flat = flatten_arguments(op, values)
+    asked = (
+        [owner in differentiable_inputs(op) for owner in flat.owners] if asked is None else asked
     )
-    names = differentiable_inputs(op) if wrt is None else wrt
     try:
-        tensors = [taped.taped(x, owner in names) for x, owner in zip(flat.tensors, flat.owners)]
+        tensors = [*map(taped.taped, flat.tensors, asked)]
     except BaracudaError:
-        front.results(
-            op, flat.filled(flat.tensors), prefer, False
-        )  # whose error names the argument
+        front.results(op, values, prefer, False)  # whose error names the argument
         raise
     outputs = taped.results(op, flat.filled(tensors), prefer, False)[: len(op.entry.outputs)]
     return op.public(map_leaves(untaped, outputs)), taped.pullback(op.name, [*leaves(outputs)])

@@ -81,6 +81,11 @@ class Builder:
         assert self.backend.gpu is not None
         return self.backend.gpu
 
+    @property
+    def written(self) -> list[int]:
+        """The caller's own slots that the plan writes to."""
+        return [slot for slot, ref in enumerate(self.slots[: self.given]) if ref.writable]
+
     def algorithm(self, count: int) -> int:
         """Which of a library's `count` algorithms, best guess first, to use. Autotuning tries all;
         a planner need look past the first only if `prefer.choice` is set."""

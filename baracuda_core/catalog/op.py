@@ -2,9 +2,10 @@
 
 import re
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from baracuda_core.catalog.schema import Entry, SkuEntry
 
 
+# Which saved results a call makes: all, none, or those named.
+Saved = bool | tuple[str, ...]
 BUILTINS = {
     f.__name__: f for f in (bool, hasattr, int, isinstance, len, max, min, range, tuple, type)
 }
@@ -214,6 +217,25 @@ class Op:
     def keeps_statistics(self) -> bool:
         """Whether what it mutates is running statistics, which have no history."""
         return self.differentiable and not self.entry.stored
+
+    def is_kept(self, name: str, needs: Collection[str]) -> bool:
+        """Whether the gradients of the parameters `needs` may read this argument or result."""
+        readers = self.entry.kept_for.get(name)
+        return readers is None or any(reader in needs for reader in readers)
+
+    def saved_for(self, owners: Sequence[str], wanted: Sequence[bool]) -> Saved:
+        """What a call saves, given the parameter of each tensor and whether it is wanted."""
+        needs = [*compress(owners, wanted)]
+        names = tuple(name for name in self.entry.saved if self.is_kept(name, needs))
+        return self.differentiable and (len(names) == len(self.entry.saved) or names)
+
+    def asked(self, results: Sequence[Any], saved: Saved) -> list[Any]:
+        """One entry for each of `self.results`, with None for those that the call does not make."""
+        if saved is True:
+            return [*results]
+        count, names = len(self.entry.outputs), saved or ()
+        rest = zip(self.entry.saved, results[count:])
+        return [*results[:count], *[x if name in names else None for name, x in rest]]
 
     def check(self, arguments: Mapping[str, Any], kind: str) -> None:
         entry = self.entry

@@ -148,7 +148,8 @@ def _formula(op: Op, field: str, text: str, *offered: str) -> Iterator[str]:
 def _problems(op: Op) -> Iterator[str]:
     entry = op.entry
     yield from _unknown("constants", entry.constants, (*op.dynamic, *op.results))
-    yield from _unknown("kept_for", [*leaves([*entry.kept_for.items()])], op.dynamic)
+    yield from _unknown("kept_for", [*entry.kept_for], (*op.dynamic, *op.results))
+    yield from _unknown("kept_for", [*leaves([*entry.kept_for.values()])], op.dynamic)
     for field in (
         "mutates",
         "no_gradient",

@@ -25,7 +25,7 @@ bool is_past_int64(PyObject* number) {
 
 }  // namespace
 
-Call::Call(int64_t function) {
+Call::Call(int64_t function, std::span<PyObject* const> arguments) : arguments(arguments) {
   tensors.reserve(8);
   parameters.reserve(8);
   addresses.reserve(16);
@@ -73,13 +73,15 @@ void Call::add_number(nb::handle value, Keying keying) {
                    : PyLong_Check(object)  ? (past_int64 ? kUnsigned : kInt)
                    : PyFloat_Check(object) ? kFloat
                                            : kComplex);
-  if (keying == Keying::kRuntime)
+  if (keying == Keying::kRuntime) {
     numbers.push_back(number);
-  else if (PyLong_Check(object))
+    number_objects.push_back(nb::borrow(value));
+  } else if (PyLong_Check(object)) {
     words_.push_back(number.integer);
-  else
+  } else {
     words_.insert(words_.end(),
                   {std::bit_cast<int64_t>(number.real), std::bit_cast<int64_t>(number.imaginary)});
+  }
 }
 
 // One sweep over the extents in the order of their addresses.
@@ -122,8 +124,8 @@ nb::object Call::key(size_t first_out, const std::vector<bool>& mutates) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Layout& t = tensors[i].layout;
     int64_t device = t.device.device_type == kDLCUDA ? t.device.device_id + int64_t{1} : 0;
-    words_.push_back(device << 32 | t.dtype_code() << 16 | t.rank << 8 | t.alignment() << 1 |
-                     tensors[i].readonly);
+    words_.push_back(device << 32 | t.dtype_code() << 16 | t.rank << 8 | t.alignment() << 2 |
+                     tensors[i].wanted << 1 | tensors[i].readonly);
     words_.insert(words_.end(), t.shape, t.shape + t.rank);
     words_.insert(words_.end(), t.strides, t.strides + t.rank);
   }
@@ -153,8 +155,8 @@ nb::list Call::descriptions(size_t first_out) const {
   }
   nb::list result;
   for (size_t i = 0; i < tensors.size(); ++i)
-    result.append(
-        nb::make_tuple(describe(tensors[i].layout), tensors[i].readonly, same[i], places[i]));
+    result.append(nb::make_tuple(describe(tensors[i].layout), tensors[i].readonly, same[i],
+                                 places[i], tensors[i].wanted));
   return result;
 }
 

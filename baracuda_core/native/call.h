@@ -17,7 +17,7 @@ enum class Keying {
 
 class Call {
  public:
-  explicit Call(int64_t function);
+  Call(int64_t function, std::span<PyObject* const> arguments);
 
   void add(nb::handle value, Keying keying, int parameter);
   // Call once the tensors are read. Those from `first_out` on were given as out=. `mutates` has a
@@ -25,6 +25,10 @@ class Call {
   nb::object key(size_t first_out, const std::vector<bool>& mutates);
   // The tensors as Python's planner takes them.
   nb::list descriptions(size_t first_out) const;
+  // The tensor arguments come first, then the results.
+  nb::handle slot(size_t index) const {
+    return index < parameters.size() ? tensors[index].object : results[index - parameters.size()];
+  }
 
  private:
   // Calls with few tensors never reach the heap.
@@ -32,9 +36,11 @@ class Call {
   std::pmr::monotonic_buffer_resource memory_{arena_, sizeof arena_};
 
  public:
+  std::span<PyObject* const> arguments;
   std::pmr::vector<Operand> tensors{&memory_};
-  std::pmr::vector<int> parameters{&memory_};  // of each tensor
+  std::pmr::vector<int> parameters{&memory_};  // of each tensor argument
   std::pmr::vector<Number> numbers{&memory_};
+  std::pmr::vector<nb::object> number_objects{&memory_};
   std::pmr::vector<nb::object> results{&memory_};
   std::pmr::vector<char*> addresses{&memory_};
 

@@ -9,6 +9,7 @@
 #include "call.h"
 #include "ordering.h"
 #include "release.h"
+#include "term.h"
 
 using namespace nb::literals;
 
@@ -19,36 +20,33 @@ namespace {
 struct Framework {
   std::vector<nb::object> types;  // any other tensor type declines the call
   std::vector<nb::object> busy;   // a true result declines the call
-  nb::object records_gradients;   // if true, a tensor with requires_grad declines the call
+  nb::object records_gradients;   // if true, a tensor with requires_grad is `wanted`
   nb::object stream;              // (ordinal) -> stream, for those with no exchange API
   nb::object address;  // (tensor) -> its data, which is quicker than reading a whole new result
   nb::object refused;  // told of an allocator's exception, for which it may raise another
 };
 
-// How one result comes to be: make(source, *arguments), the source itself, or a new bc.Tensor.
+// How a slot is allocated: by make(*arguments), of which the last go by `keywords`, or else as a
+// new bc.Tensor.
 struct Result {
-  int source;  // a tensor argument, or -1
   nb::object make, arguments, keywords;
   std::unique_ptr<Layout> layout;
-  bool has_slot;
 };
 
 struct Plan {
   nb::object program_owner;
-  const Program* program;
+  Term returns;
+  const Program* program;    // null if there is nothing to run
   int ordinal;               // -1 on the CPU
   std::vector<int> written;  // ascending
-  size_t visible;            // the results after these are workspace
-  nb::object gather;         // (*results) -> what the caller gets; None for a single result
   std::vector<Result> results;
 
-  Plan(nb::object program, int ordinal, std::vector<int> written, size_t visible, nb::object gather)
+  Plan(nb::handle returns, nb::object program, int ordinal, std::vector<int> written)
       : program_owner(program),
-        program(nb::cast<const Program*>(program)),
+        returns(returns),
+        program(program.is_none() ? nullptr : nb::cast<const Program*>(program)),
         ordinal(ordinal),
-        written(std::move(written)),
-        visible(visible),
-        gather(std::move(gather)) {}
+        written(std::move(written)) {}
   Plan(const Plan&) = delete;
 };
 
@@ -56,16 +54,12 @@ bool is_true(const nb::object& function) {
   return PyObject_IsTrue(checked(PyObject_CallNoArgs(function.ptr())).ptr());
 }
 
-nb::object make_result(const Result& result, const Call& call, Stream stream) {
+nb::object make_result(const Result& result, Stream stream) {
   if (result.layout) return Array::allocate(*result.layout, stream).wrap();
-  if (result.make.is_none()) return nb::borrow(call.tensors[result.source].object);
-  PyObject* arguments[16];
-  size_t count = 0;
-  if (result.source >= 0) arguments[count++] = call.tensors[result.source].object.ptr();
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(result.arguments.ptr()); ++i)
-    arguments[count++] = PyTuple_GET_ITEM(result.arguments.ptr(), i);
+  PyObject* arguments = result.arguments.ptr();
   size_t named = PyTuple_GET_SIZE(result.keywords.ptr());
-  return checked(PyObject_Vectorcall(result.make.ptr(), arguments, count - named,
+  return checked(PyObject_Vectorcall(result.make.ptr(), PySequence_Fast_ITEMS(arguments),
+                                     PyTuple_GET_SIZE(arguments) - named,
                                      named ? result.keywords.ptr() : nullptr));
 }
 
@@ -127,30 +121,38 @@ void run_ordered(const Plan& plan, Call& call, size_t given, Stream stream) {
 
 class Dispatcher {
  public:
-  // The last parameter is out=. `resolve(arguments, tensor descriptions)` returns a Plan.
+  // The last parameter is out=. `resolve(arguments, tensor descriptions)` returns a Plan, or None
+  // to decline such calls. One that `records` leaves tensors that are wanted to `resolve` too.
   Dispatcher(std::string name, std::vector<std::string> parameters, std::vector<int> keyings,
-             std::vector<bool> mutates, nb::object resolve, nb::object framework)
+             std::vector<bool> mutates, nb::object resolve, nb::object framework, bool records)
       : name_(std::move(name)),
         parameters_(std::move(parameters)),
         keyings_(std::move(keyings)),
         mutates_(std::move(mutates)),
         resolve_(std::move(resolve)),
         framework_owner_(framework),
-        framework_(framework.is_none() ? nullptr : nb::cast<const Framework*>(framework)) {}
+        framework_(framework.is_none() ? nullptr : nb::cast<const Framework*>(framework)),
+        records_(records) {}
 
   // Returns NotImplemented where the framework has to see the call.
   nb::object operator()(std::span<PyObject* const> arguments) const {
     if (arguments.size() != parameters_.size()) throw type_error(name_ + ": wrong argument count");
     if (framework_ && std::ranges::any_of(framework_->busy, is_true)) return declined();
 
-    Call call(id_);
+    Call call(id_, arguments);
     size_t first_out = 0;
     for (size_t i = 0; i < arguments.size(); ++i) {
       first_out = call.tensors.size();
       blame(i, [&] { call.add(arguments[i], static_cast<Keying>(keyings_[i]), i); });
     }
     if (framework_ && !accepts(call)) return declined();
-    Stream stream = read_tensors(call);
+    Stream stream;
+    try {
+      stream = read_tensors(call);
+    } catch (const Error&) {
+      if (!records_ || !framework_) throw;
+      return declined();  // a meta tensor has no data, and its framework may need none
+    }
 
     nb::object key = call.key(first_out, mutates_);
     nb::object found = PlanCache::instance().find(key);
@@ -160,11 +162,14 @@ class Dispatcher {
       found = resolve_(values, call.descriptions(first_out));
       PlanCache::instance().insert(key, found);
     }
+    if (found.is_none()) return declined();
+    const Plan& plan = *nb::inst_ptr<Plan>(found);
     try {
-      return execute(*nb::inst_ptr<Plan>(found), call, stream);
+      if (plan.program) execute(plan, call, stream);
     } catch (const Error& error) {
       throw error.within(name_);
     }
+    return plan.returns.evaluate(call);
   }
 
  private:
@@ -179,19 +184,17 @@ class Dispatcher {
     }
   }
 
-  bool accepts(const Call& call) const {
+  bool accepts(Call& call) const {
     static PyObject* requires_grad = interned("requires_grad");
-    bool differentiates = !framework_->records_gradients.is_none();
-    for (const Operand& t : call.tensors) {
+    bool asks = !framework_->records_gradients.is_none(), recording = false;
+    for (Operand& t : call.tensors) {
       if (std::ranges::none_of(framework_->types,
                                [&](auto& type) { return t.object.type().is(type); }))
         return false;
-      if (differentiates && checked(PyObject_GetAttr(t.object.ptr(), requires_grad)).is(Py_True)) {
-        if (is_true(framework_->records_gradients)) return false;
-        differentiates = false;
-      }
+      if (asks && checked(PyObject_GetAttr(t.object.ptr(), requires_grad)).is(Py_True))
+        t.wanted = asks = recording = recording || is_true(framework_->records_gradients);
     }
-    return true;
+    return records_ || !recording;
   }
 
   // Returns the core's stream. Producers that cannot tell theirs come last, and are told it.
@@ -231,24 +234,24 @@ class Dispatcher {
     return tensor.layout.data;
   }
 
-  nb::object allocate(const Result& result, const Call& call, Stream stream) const {
+  nb::object allocate(const Result& result, Stream stream) const {
     try {
-      return make_result(result, call, stream);
+      return make_result(result, stream);
     } catch (nb::python_error& error) {
       if (framework_ && !framework_->refused.is_none()) framework_->refused(name_, error.value());
       throw;
     }
   }
 
-  nb::object execute(const Plan& plan, Call& call, Stream stream) const {
+  void execute(const Plan& plan, Call& call, Stream stream) const {
     bool on_gpu = plan.ordinal >= 0, ordered = on_gpu && !framework_;
     if (on_gpu) raise_watched();
     if (ordered) release_finished();
     size_t given = call.tensors.size();
     for (const Operand& t : call.tensors) call.addresses.push_back(t.layout.data);
     for (const Result& result : plan.results) {
-      nb::handle made = call.results.emplace_back(allocate(result, call, stream));
-      if (result.has_slot) call.addresses.push_back(address_of(made, call, stream));
+      nb::handle made = call.results.emplace_back(allocate(result, stream));
+      call.addresses.push_back(address_of(made, call, stream));
     }
 
     // Told first, since a call that raises may have written all the same.
@@ -260,11 +263,6 @@ class Dispatcher {
                         to_stream(nb::cast<uintptr_t>(framework_->stream(plan.ordinal))));
     else
       run(plan, call, on_gpu ? framework_stream(call) : nullptr);
-
-    if (plan.gather.is_none()) return std::move(call.results[0]);
-    nb::list visible;
-    for (size_t i = 0; i < plan.visible; ++i) visible.append(call.results[i]);
-    return plan.gather(*visible);
   }
 
   static inline int64_t count_ = 0;
@@ -275,6 +273,7 @@ class Dispatcher {
   std::vector<bool> mutates_;  // for each parameter; empty if none is
   nb::object resolve_, framework_owner_;
   const Framework* framework_;
+  bool records_;
 };
 
 // A plain fastcall builtin: its arguments arrive with no tuple built.
@@ -308,25 +307,22 @@ void bind_dispatch(nb::module_& module) {
            "address"_a = nb::none(), "refused"_a = nb::none());
 
   nb::class_<Plan>(module, "Plan")
-      .def(nb::init<nb::object, int, std::vector<int>, size_t, nb::object>(), "program"_a,
-           "ordinal"_a, "written"_a, "visible"_a, "gather"_a.none())
+      .def(nb::init<nb::handle, nb::object, int, std::vector<int>>(), "returns"_a.none(),
+           "program"_a = nb::none(), "ordinal"_a = -1, "written"_a = std::vector<int>())
       .def("add_tensor",
            [](Plan& plan, nb::handle shape, nb::handle strides, int dtype_code) {
              auto layout = make_layout(shape, strides, dtype_code, plan.ordinal);
-             plan.results.push_back({-1, {}, {}, {}, std::make_unique<Layout>(layout), true});
+             plan.results.push_back({{}, {}, {}, std::make_unique<Layout>(layout)});
            })
-      .def(
-          "add_result",
-          [](Plan& plan, int source, nb::object make, nb::tuple arguments, nb::tuple keywords,
-             bool has_slot) {
-            plan.results.push_back({source, make, arguments, keywords, nullptr, has_slot});
-          },
-          "source"_a, "make"_a.none(), "arguments"_a, "keywords"_a, "has_slot"_a);
+      .def("add_result", [](Plan& plan, nb::object make, nb::tuple arguments, nb::tuple keywords) {
+        plan.results.push_back({make, arguments, keywords, nullptr});
+      });
 
   nb::class_<Dispatcher>(module, "Dispatcher")
       .def(nb::init<std::string, std::vector<std::string>, std::vector<int>, std::vector<bool>,
-                    nb::object, nb::object>(),
-           "name"_a, "parameters"_a, "keyings"_a, "mutates"_a, "resolve"_a, "framework"_a.none())
+                    nb::object, nb::object, bool>(),
+           "name"_a, "parameters"_a, "keyings"_a, "mutates"_a, "resolve"_a, "framework"_a.none(),
+           "records"_a)
       .def("builtin", [](nb::handle self) {
         return checked(PyCFunction_New(&fastcall_definition, self.ptr()));
       });

@@ -2,6 +2,7 @@
 #include "dispatch.h"
 #include "ordering.h"
 #include "program.h"
+#include "term.h"
 
 NB_MODULE(_native, module) {
   // Plans and devices are kept until exit on purpose.
@@ -17,6 +18,7 @@ NB_MODULE(_native, module) {
   bc::bind_faults(module);
   bc::bind_ordering(module);
   bc::bind_program(module);
+  bc::bind_term(module);
   bc::bind_dispatch(module);
   bc::bind_xla(module);
 }

@@ -26,6 +26,7 @@ struct Operand {
   nb::object owner;        // keeps the memory alive
   Array* array = nullptr;  // set for our own tensors
   bool readonly = false;
+  bool wanted = false;  // its framework is recording, and it requires a gradient
   Layout layout;
 
  private:

@@ -1,5 +1,6 @@
 """Running planners: the op's own, and those of the ops that it calls, into one list of steps."""
 
+import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -9,14 +10,16 @@ import numpy as np
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend, NeedsDevice, Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Call, Calls, Launch
+from baracuda_core.backends.steps import CURRENT_STREAM, Call, Calls, Launch
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import BaracudaError
+from baracuda_core.base.log import log
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
-from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.catalog.op import Op, Saved, Sku
 from baracuda_core.ir import nodes
 from baracuda_core.ir.functions import cast, is_function
+from baracuda_core.planning import notation
 from baracuda_core.planning.fusing import Collector
 from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
@@ -52,7 +55,28 @@ class Assembly(Namespace):
                 names.append(step.calls[-1].symbol if isinstance(step, Calls) else "a library call")
         return names
 
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def log(self, call: Inferred, first: int, saved: Saved, out: Sequence[str] = ()) -> None:
+        """In full, so that `baracuda precompile --log` can plan the same call. Its SKU is number
+        `first` of those chosen."""
+        if not log.isEnabledFor(logging.DEBUG):
+            return
+        prefer = self.builder.prefer
+        more = [f"out=[{', '.join(out)}]"] * bool(out) + [f"saved={saved}"] * bool(saved)
+        more += [f"prefer={tuple(prefer)}"] * (prefer != Preference())
+        text = notation.write_call(call.op.name, call.arguments, *more)
+        log.debug("planned %s on %s by %s", text, call.device, self.chosen[first][0].name)
+
+    def upload_host_scalars(self, call: Inferred) -> None:
+        """The 0-d tensors on the CPU among the arguments of a call on a GPU."""
+        p = self.builder
+        for _, ref in call.tensors:
+            if ref.device != p.device:
+                copy = p.empty((), ref.dtype)
+                arguments = copy, ref.view(()), ref.nbytes, CURRENT_STREAM
+                p.call(Call("driver", "cuMemcpyAsync", arguments))
+                ref.slot, ref.offset, ref.device, ref.align = copy.slot, copy.offset, p.device, 16
+
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         call, p = Inferred(op, values), self.builder
         if call.gives_views and out is None:
             return [map_leaves(call.viewed, call.results[0])]
@@ -63,9 +87,8 @@ class Assembly(Namespace):
         fresh = len(collector.graph.buffers) if collector else 0
         targets = map_leaves(
             lambda spec: next(given, None) or p.empty(spec.shape, spec.dtype, spec.strides),
-            call.results if saved else call.results[: len(op.entry.outputs)],
+            op.asked(call.results, saved),
         )
-        targets += [None] * (len(op.results) - len(targets))
         aliases = {id(ref): [n for n, t in call.tensors if t.coincides(ref)] for ref in leaves(out)}
         if collector:
             self._collector = None

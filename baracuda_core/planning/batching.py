@@ -13,7 +13,7 @@ from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning import fused
 from baracuda_core.planning.axes import LEADING, Arguments, Axes, as_tuple, descriptions, moved_axes
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
@@ -142,10 +142,8 @@ def _picked(op: Op, results: Sequence[Any], wanted: Flat) -> list[Any]:
     return [next(named[owner], None) for owner in wanted.owners]
 
 
-def wanted_results(call: Inferred, saved: bool) -> Flat:
-    op = call.op
-    shown = len(op.results if saved else op.entry.outputs)
-    return flatten(op.results, call.results[:shown] + [None] * (len(op.results) - shown))
+def wanted_results(call: Inferred, saved: Saved) -> Flat:
+    return flatten(call.op.results, call.op.asked(call.results, saved))
 
 
 def in_one_call(
@@ -154,7 +152,7 @@ def in_one_call(
     arguments: Flat,
     mapped: Sequence[bool],
     count: int,
-    saved: bool,
+    saved: Saved,
 ) -> list[Value] | None:
     """The flat results, with the mapped axis first as it is in the mapped Values of `arguments`.
 
@@ -205,7 +203,7 @@ class _Mapped(Namespace):
     def example(self, value: Value, mapped: bool) -> Value:
         return as_value(example_of(value, mapped), self, value)
 
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         arguments = flatten_arguments(op, values)
         inner = arguments._replace(tensors=[x.data for x in arguments.tensors])
         mapped = [x.data.ndim > x.ndim for x in arguments.tensors]
@@ -219,7 +217,7 @@ class _Mapped(Namespace):
 
 
 def _as_one_program(
-    ops: Namespace, op: Op, arguments: Flat, mapped: Sequence[bool], count: int, saved: bool
+    ops: Namespace, op: Op, arguments: Flat, mapped: Sequence[bool], count: int, saved: Saved
 ) -> list[Value] | None:
     each = _Mapped(count)
     recorder, device = each.recorder, arguments.template[op.names.index("device")]
@@ -250,7 +248,7 @@ def _writes(op: Op, arguments: Arguments) -> bool:
     return any(leaves([arguments[name] for name in op.mutated(arguments)]))
 
 
-def by_composite(ops: Namespace, op: Op, arguments: Flat, saved: bool) -> list[Value]:
+def by_composite(ops: Namespace, op: Op, arguments: Flat, saved: Saved) -> list[Value]:
     """One call's flat results from other ops, which may have the batch axes that it lacks."""
     named = bind(op, arguments.filled(arguments.tensors), AS_THEY_ARE)
     if not op.entry.composite or _writes(op, named):

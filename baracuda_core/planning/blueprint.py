@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baracuda_core import _native
+from baracuda_core import _native, catalog
 from baracuda_core.backends import backend_for
+from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import CURRENT_STREAM, Call
 from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -23,12 +24,13 @@ from baracuda_core.base.errors import (
 from baracuda_core.base.log import log
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Number, Spec, View
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.catalog.signature import Leaves, constant, is_tensor
 from baracuda_core.planning import notation
 from baracuda_core.planning.assembly import Assembly, NoSku
 from baracuda_core.planning.inference import Inferred, blame
 from baracuda_core.planning.namespace import leaves, map_leaves
+from baracuda_core.planning.selection import preference_within
 from baracuda_core.planning.sharing import Placed, first_overlap
 
 _INTEGERS = int, np.integer
@@ -43,10 +45,12 @@ class Seen(NamedTuple):
     same: Collection[int] | None = ()  # for out=: the slots that it equals; None: overlaps in part
     # Among tensors whose extents overlap one that is written: their group, and its offset in that.
     place: tuple[int, int] | None = None
+    wanted: bool = False  # its gradient is
+    cast: DType | None = None  # the op reads a copy in this dtype
 
 
 class Blueprint:
-    """Slots are the tensor arguments, then out=, then `fresh` results, then the workspace.
+    """Slots are the tensor arguments, then out=, then the results, then the workspace.
 
     `results` has, for each of the op's, a Ref, a View, a list of either, or None.
     `adapt` gives the layout and dtype that the caller needs a result in.
@@ -59,7 +63,7 @@ class Blueprint:
         see: Callable[[Any], Seen],
         prefer: Preference | None = None,
         out: Any = None,
-        saved: bool = False,
+        saved: Saved = False,
         adapt: Callable[[Spec], Spec] | None = None,
         backend: Backend | None = None,
     ) -> None:
@@ -88,24 +92,26 @@ class Blueprint:
             raise blame(op, error) from None
 
     def _add_tensor(self, value: Any) -> Ref:
-        self._seen.append(self._see(value))
-        return self._seen[-1].ref
+        self._seen.append(seen := self._see(value))
+        if not seen.cast:
+            return seen.ref
+        cast = Ref.copied(seen.ref.like(seen.cast))
+        cast.device = seen.ref.device
+        return cast
 
     def _plan(
-        self, out: Any, saved: bool, adapt: Callable[[Spec], Spec] | None, prefer: Preference
+        self, out: Any, saved: Saved, adapt: Callable[[Spec], Spec] | None, prefer: Preference
     ) -> None:
         call, p = self.call, self.builder
         mutated = call.op.mutated(call.arguments)
-        for (name, ref), seen in zip(call.tensors, self._seen):
-            p.add_slot(ref, writable=name in mutated)
-            if ref.writable:
+        for (name, _), seen in zip(call.tensors, self._seen):
+            if p.add_slot(seen.ref, writable=name in mutated).writable:
                 self._check_writable(name, seen)
         outputs = len(call.op.entry.outputs)
         given = self._given(out, list(leaves(call.results[:outputs])))
         self._check_apart(given)
         self.inputs, p.given = list(p.slots), len(p.slots)
-        self.written = [ref.slot for ref in p.slots if ref.writable]
-        self.fresh: list[Ref] = []
+        self.written = p.written
         unused = (seen.ref for seen in given)
 
         def target(spec: Spec) -> Spec:
@@ -113,37 +119,53 @@ class Blueprint:
                 return ref
             if isinstance(spec, View) and adapt is None:
                 return spec
-            self.fresh.append(p.add_slot(Ref.copied(adapt(spec) if adapt else spec), writable=True))
-            self.fresh[-1].device = call.device
-            return self.fresh[-1]
+            return self._add_result(adapt(spec) if adapt else spec)
 
-        self.results = map_leaves(target, call.results if saved else call.results[:outputs])
-        self.results += [None] * (len(call.results) - len(self.results))
+        self.results = map_leaves(target, call.op.asked(call.results, saved))
         aliases = {
             id(ref): None if same is None else tuple(call.tensors[slot][0] for slot in same)
-            for ref, _, same, _ in given
+            for ref, _, same, *_ in given
         }
-        for ref, _, same, _ in given:  # so that a planner can tell when it works in place
+        for ref, _, same, *_ in given:  # so that a planner can tell when it works in place
             for slot in same or ():
                 if (input := call.tensors[slot][1]).dtype is ref.dtype:
                     input.slot = ref.slot
         if call.device != "cpu":
-            self._upload_host_scalars()
+            self.assembly.upload_host_scalars(call)
+        self._cast()
+        first = len(self.assembly.chosen)
         if isinstance(next(leaves(self.results), None), View):
             self.assembly.write(call, [None], {}, prefer)
         else:
             self.assembly.write(call, self.results, aliases, prefer)
         if log.isEnabledFor(logging.DEBUG):
             adapted = [Seen(ref) for ref in leaves(self.results[:outputs])] if adapt else []
-            self._log(given or adapted, saved, prefer)
+            targets = [notation.write(seen.ref, seen.same) for seen in given or adapted]
+            self.assembly.log(call, first, saved, targets)
 
-    def _log(self, out: list[Seen], saved: bool, prefer: Preference) -> None:
-        """In full, so that `baracuda precompile --log` can plan the same call."""
-        targets = ", ".join(notation.write(seen.ref, seen.same) for seen in out)
-        more = [f"out=[{targets}]"] * bool(out) + ["saved=True"] * saved
-        more += [f"prefer={tuple(prefer)}"] * (prefer != _NO_PREFERENCE)
-        text = notation.write_call(self.call.op.name, self.call.arguments, *more)
-        log.debug("planned %s on %s by %s", text, self.call.device, self.assembly.chosen[0][0].name)
+    def _add_result(self, spec: Spec) -> Ref:
+        ref = self.builder.add_slot(Ref.copied(spec), writable=True)
+        ref.device = self.call.device
+        return ref
+
+    def _cast(self) -> None:
+        """A cast has a slot, since a backward pass may keep it."""
+        p = self.builder
+        for (_, ref), seen in zip(self.call.tensors, self._seen):
+            if seen.cast:
+                p.add_slot(ref, writable=True)
+                self._copy("astype", ref, seen.ref, seen.cast)
+
+    def snapshot(self, ref: Ref) -> Ref:
+        """A new result: a dense copy of `ref`, as it is when the call's own steps are done."""
+        return self._copy("snapshot", self._add_result(ref.like()), ref)
+
+    def _copy(self, name: str, target: Ref, *values: Any) -> Ref:
+        op, assembly = catalog.find(name), self.assembly
+        call, first = Inferred(op, op.arguments(*values)), len(assembly.chosen)
+        assembly.write(call, [target], {}, preference_within(op, self.builder.prefer))
+        assembly.log(call, first, False)
+        return target
 
     def _given(self, out: Any, specs: list[Spec]) -> list[Seen]:
         if out is None:
@@ -193,29 +215,19 @@ class Blueprint:
                     which = f"two tensors of '{a}'" if a == b else f"'{a}' and '{b}'"
                     raise ArgumentValueError(f"{which} share memory that is written; copy one")
 
-    def _upload_host_scalars(self) -> None:
-        p = self.builder
-        for _, ref in self.call.tensors:
-            if ref.device == "cpu":
-                copy = p.empty((), ref.dtype)
-                p.call(
-                    Call(
-                        "driver", "cuMemcpyAsync", (copy, ref.view(()), ref.nbytes, CURRENT_STREAM)
-                    )
-                )
-                ref.slot, ref.offset, ref.device, ref.align = copy.slot, copy.offset, p.device, 16
-
     @property
-    def workspace(self) -> Ref | None:
-        slots = self.builder.slots
-        return slots[-1] if len(slots) > len(self.inputs) + len(self.fresh) else None
+    def wanted(self) -> list[bool]:
+        return [seen.wanted for seen in self._seen]
 
     def program(self) -> _native.Program:
-        p = self.builder
-        try:
-            return p.backend.program(p)
-        except BaracudaError as error:
-            raise blame(self.call.op, error) from None
+        return program_of(self.call.op, self.builder)
+
+
+def program_of(op: Op, p: Builder) -> _native.Program:
+    try:
+        return p.backend.program(p)
+    except BaracudaError as error:
+        raise blame(op, error) from None
 
 
 def _past_int64(values: Sequence[Any]) -> bool:

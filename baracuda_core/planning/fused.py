@@ -6,7 +6,7 @@ from typing import Any
 
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.families.map import entry as formulas
 from baracuda_core.planning import program as programs
 from baracuda_core.planning.fusing import compares
@@ -165,7 +165,7 @@ class _OnDevice(Namespace):
     def __init__(self, inner: Namespace, device: str) -> None:
         self.inner, self.device = inner, device
 
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         values = [self.device if name == "device" else x for name, x in zip(op.names, values)]
         return self.inner.apply(op, values, saved)
 

@@ -1,15 +1,16 @@
 """The derivatives of one op, against whatever ops namespace they are handed."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
 from baracuda_core.base.errors import BaracudaError, UnsupportedError
-from baracuda_core.base.spec import Spec
+from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.families.map import backward as formulas
-from baracuda_core.planning.flat import Flat, flatten, flatten_arguments
+from baracuda_core.planning.flat import Flat, flatten, flatten_arguments, map_tree
 from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves
 from baracuda_core.planning.recorder import as_one_call, key_of
@@ -103,11 +104,17 @@ class Backward:
         else:
             used = (*op.gradient.names, *(op.saved_gradient.names if op.saved_gradient else ()))
             used = (*used, *op.names) if "arguments" in used else used
-            readers = op.entry.kept_for
-            used = [n for n in used if n not in readers or self.needs.intersection(readers[n])]
+            used = [name for name in used if op.is_kept(name, self.needs)]
         self.keeps = [
             i for i, owner in enumerate(arguments.owners + results.owners) if owner in used
         ]
+
+    def with_numbers(self, numbers: Sequence[Any]) -> "Backward":
+        """For a rule that was made from a plan, whose runtime numbers are only numbered."""
+        made, template = copy(self), self.arguments.template
+        known = map_tree(lambda x: numbers[x.index] if type(x) is Number else x, template)
+        made.arguments = self.arguments._replace(template=known)
+        return made
 
     @property
     def varying(self) -> list[bool]:
@@ -263,11 +270,11 @@ class Tape(Namespace):
             return [self.wrap(item) for item in value]
         return as_value(value, self, value) if isinstance(value, Value) else value
 
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         arguments = flatten_arguments(op, values)
         inputs = [value.data for value in arguments.tensors]
         asked = [id(value) in self.live for value in inputs]
-        saved |= op.differentiable and any(asked)
+        saved = saved or (any(asked) and op.saved_for(arguments.owners, asked))
         made = self.inner.apply(op, arguments.filled(inputs), saved)
         results = flatten(op.results, made)
         every = inputs + results.tensors

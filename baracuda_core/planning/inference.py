@@ -13,7 +13,7 @@ from baracuda_core.base.errors import (
 )
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.catalog.signature import Leaves, constant
 from baracuda_core.planning.namespace import Namespace, leaves, map_leaves
 
@@ -131,7 +131,7 @@ class _ShapesOnly(Namespace):
             return [self.adopt(item) for item in tree]
         return as_value(tree, self) if isinstance(tree, Spec) else tree
 
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         results: list[Any] = self.adopt(Inferred(op, values).results)
         return results
 

@@ -7,12 +7,12 @@ from baracuda_core import catalog
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.trees import leaves as leaves
 from baracuda_core.base.trees import map_leaves as map_leaves
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.families.map.applied import mapped
 
 
 class Namespace:
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         """One entry for each of `op.results`. Saved ones may be None unless asked for."""
         raise NotImplementedError
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.spec import Number, Spec, View
 from baracuda_core.base.trees import leaves, map_leaves
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.catalog.signature import RUNTIME, constant, is_symbolic
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import Hole, map_tree
@@ -40,6 +40,8 @@ def key_of(value: Any) -> Any:
         return value.shape, value.strides, value.dtype, value.device, value.weak
     if isinstance(value, list | tuple):
         return tuple(map(key_of, value))
+    if type(value) is Number:
+        return Number, value.dtype, value.index, value.value
     return value if is_symbolic(value) else (type(value), value, value == 0 and repr(value))
 
 
@@ -76,7 +78,7 @@ class Recorder(Namespace):
         self.specs.append(value)
         return len(self.specs) - 1
 
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         values = self._with_tensors(op, values) if self._numbers else values
         operands: list[int] = []
 
@@ -88,7 +90,7 @@ class Recorder(Namespace):
                 return tuple(map(runtime, value))
             if value is not None and parameter.keying == RUNTIME:
                 operands.append(self._plain(value))
-                return type(value)
+                return value.dtype if type(value) is Number else type(value)
             return key_of(value)
 
         key: list[Any] = [op]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.base.dtypes import DType, float32
 from baracuda_core.base.preference import Precision, Preference
-from baracuda_core.catalog.op import Sku
+from baracuda_core.catalog.op import Op, Sku
 
 _MAY_USE_TF32 = ("cublas", "cublaslt", "cusolver", "cudnn")
 
@@ -30,6 +30,13 @@ def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str
     if sku.entry.math == "emulated" and not prefer.allow_emulation:
         return "emulation is not allowed"
     return None
+
+
+def preference_within(op: Op, prefer: Preference) -> Preference:
+    """For an op that another's gradient or composite calls. A forced backend binds a fused backward
+    pass that has it, and none of the other ops."""
+    binds = op.entry.serves and prefer.backend in op.backends
+    return prefer._replace(backend=prefer.backend if binds else None, choice=None)
 
 
 def tf32_override() -> str | None:

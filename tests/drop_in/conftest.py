@@ -3,17 +3,19 @@ from collections import Counter
 import pytest
 import torch
 
-from baracuda_torch.front import TorchFront
+from baracuda_core.api.front import REDIRECTS
 
 
 @pytest.fixture
-def calls(monkeypatch):
+def calls():
     """Counts the calls of our ops that record a gradient."""
-    counts, results = Counter(), TorchFront.results
+    counts = Counter()
 
-    def counting(self, op, *rest):
-        counts[op.name] += bool(torch.is_grad_enabled() and not op.entry.serves)
-        return results(self, op, *rest)
+    def counting(name, *_):
+        if not torch.compiler.is_dynamo_compiling():
+            counts[name] += torch.is_grad_enabled()
+        return NotImplemented
 
-    monkeypatch.setattr(TorchFront, "results", counting)
-    return counts
+    REDIRECTS.append(counting)
+    yield counts
+    REDIRECTS.remove(counting)

@@ -13,7 +13,7 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import VECTOR_BYTES, Spec, View
 from baracuda_core.base.trees import leaves, map_leaves
-from baracuda_core.catalog.op import Op, Sku
+from baracuda_core.catalog.op import Op, Saved, Sku
 from baracuda_core.planning.blueprint import Blueprint, Seen
 
 DEVICE = "cuda:0"
@@ -54,7 +54,7 @@ class Rehearsal(CoreFront):
         return 2
 
     def results(
-        self, op: Op, values: Values, prefer: Preference | None, saved: bool, out: Any = None
+        self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
         def see(spec: Spec) -> Seen:
             return Seen(Ref.copied(self.spec(spec)), False, getattr(spec, "same", ()))

@@ -58,7 +58,7 @@ def _rehearse_text(rehearsal: Rehearsal, text: str, gradient: bool) -> None:
     except TypeError as error:
         raise ArgumentTypeError(f"{error}; see `baracuda show {op.name}`") from None
     if out or saved:
-        rehearsal.results(op, rehearsal.prepared(op, values, prefer), prefer, bool(saved), out)
+        rehearsal.results(op, rehearsal.prepared(op, values, prefer), prefer, saved or False, out)
     else:
         rehearsal.rehearse(op, values, prefer, gradient)
 

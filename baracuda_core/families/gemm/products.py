@@ -11,6 +11,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Sku
+from baracuda_core.catalog.signature import constant
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
 from baracuda_core.families.gemm.planner import gemm
@@ -115,7 +116,10 @@ def _times_conjugate(x: Value, factor: Any) -> Value:
         return x * factor.conj()
     if type(factor) in (int, float) and factor == 1:
         return x
-    return x * (factor.conjugate() if isinstance(factor, complex) else factor)
+    if constant(factor).dtype.kind != "complex":
+        return x * factor
+    made: Value = x.ops.map("x * conj_physical(factor)", x.dtype, x=x, factor=factor)
+    return made
 
 
 def _factor_gradients(

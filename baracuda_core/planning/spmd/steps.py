@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.flat import Flat, flatten_arguments
 from baracuda_core.planning.rearrangement import Rearrangement, rearrangements
 from baracuda_core.planning.recorder import Recorder
@@ -53,7 +53,7 @@ class Steps(Recorder):
         super().__init__()
         self.steps: list[Step] = []
 
-    def apply(self, op: Op, values: Sequence[Any], saved: bool, out: Any = None) -> list[Any]:
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         if op.name == "dropout" and values[-1] is not None:
             return [self._dropout(op, *values)]
         return self._step(op, values)

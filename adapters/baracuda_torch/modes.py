@@ -1,0 +1,38 @@
+"""PyTorch's settings, as a preference. An eager call's key holds them as PyTorch gives them."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from baracuda_core import Preference
+from baracuda_core.catalog.op import Op
+
+is_deterministic = torch._C._get_deterministic_algorithms
+fp32_precision = torch._C._get_fp32_precision_getter
+
+
+def preference(given: Any, deterministic: bool, precision: str) -> Preference:
+    """The caller's own, or else what torch.use_deterministic_algorithms and
+    torch.backends.cuda.matmul say."""
+    chosen: Preference = given or Preference(None, deterministic, precision == "tf32")
+    return chosen
+
+
+def would_warn(op: Op, prefer: Preference) -> bool:
+    """Under `warn_only`, on a GPU."""
+    if not getattr(prefer, "deterministic", False):
+        return False
+    return not any(sku.entry.deterministic for sku in op.skus if sku.backend != "numpy")
+
+
+def preference_for(op: Op, tensors: Sequence[Any]) -> Preference:
+    """With `warn_only`, an op that has no deterministic SKU for a GPU runs all the same."""
+    prefer = preference(None, is_deterministic(), fp32_precision("cuda", "matmul"))
+    if not (would_warn(op, prefer) and torch.is_deterministic_algorithms_warn_only_enabled()):
+        return prefer
+    if not any(getattr(tensor, "is_cuda", False) for tensor in tensors):
+        return prefer
+    warnings.warn(f"{op.name}: it has no deterministic SKU", stacklevel=2)
+    return prefer._replace(deterministic=False)

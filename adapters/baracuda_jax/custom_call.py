@@ -14,6 +14,7 @@ from baracuda_core import Preference, _native, catalog
 from baracuda_core.api import tuning
 from baracuda_core.api.front import Values
 from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Callback, Calls, Step
 from baracuda_core.base.errors import BackendError
 from baracuda_core.base.spec import Spec, device_of
 from baracuda_core.catalog.op import Op
@@ -25,7 +26,9 @@ from baracuda_core.planning.namespace import leaves
 from baracuda_jax.arrays import has_x64, narrowed
 from baracuda_jax.call import Call
 
-_TARGET = "baracuda"
+# On a GPU, XLA puts the first target's calls in its command buffers, and never the second's.
+_TARGET, _UNCAPTURED = "baracuda", "baracuda_uncaptured"
+_CAPTURED_LIBRARIES = {"driver", "cublasLt", "cudnn"}  # they neither wait nor allocate
 
 
 def _plan(description: Sequence[Any], device: str) -> Blueprint:
@@ -58,8 +61,18 @@ def _resolve(text: str, ordinal: int) -> tuple[_native.Program, list[Any], bool]
     return blueprint.program(), _runtime_numbers(blueprint.call.op, description[1]), waits
 
 
-for _platform, _handler in zip(("cpu", "CUDA"), _native.xla_handlers(_resolve)):
-    jax.ffi.register_ffi_target(_TARGET, _handler, platform=_platform)
+_ON_CPU, _ON_CUDA, _CAPTURED = _native.xla_handlers(_resolve)
+jax.ffi.register_ffi_target(_TARGET, _ON_CPU, platform="cpu")
+jax.ffi.register_ffi_target(_TARGET, _CAPTURED, platform="CUDA")
+jax.ffi.register_ffi_target(_UNCAPTURED, _ON_CUDA, platform="CUDA")
+
+
+def target(steps: Sequence[Step], waits: bool) -> str:
+    """On a GPU. A replay runs no Python and cannot wait, and XLA refuses an empty capture."""
+    calls = [call for step in steps if isinstance(step, Calls) for call in step.calls]
+    calls_back = any(isinstance(step, Callback) for step in steps)
+    plain = all(call.library in _CAPTURED_LIBRARIES for call in calls)
+    return _TARGET if steps and plain and not (waits or calls_back) else _UNCAPTURED
 
 
 def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -> list[Any]:
@@ -71,7 +84,7 @@ def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -
         return [call.op.name, template, operands, tuple(prefer), call.saved, x64]
 
     blueprint = tuning.tuned(lambda p: _plan(described(p), device), call.prefer or Preference())
-    blueprint.program()  # compiles now, so that an error surfaces here and not inside XLA
+    program = blueprint.program()  # compiled now, so that an error surfaces here and not in XLA
     workspace_bytes = blueprint.builder.workspace_bytes
     results = [jax.ShapeDtypeStruct(s.shape, s.dtype.numpy) for s in leaves(blueprint.results)]
     scratch = [jax.ShapeDtypeStruct((workspace_bytes,), "uint8")] if workspace_bytes else []
@@ -86,7 +99,9 @@ def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -
     # The preference is the builder's, which holds the tuned choice.
     text = call_text.write([*described(blueprint.builder.prefer), workspace_bytes, waits])
     made = jax.ffi.ffi_call(
-        _TARGET,
+        _TARGET
+        if device == "cpu"
+        else target(blueprint.builder.steps, waits and program.can_fault),
         [*results, *scratch, *mutated],
         input_output_aliases={slot: first_alias + i for i, slot in enumerate(blueprint.written)},
     )(*arrays, call=text)

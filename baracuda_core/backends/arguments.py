@@ -14,7 +14,7 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.spec import Number
 
 # What fills a hole when the plan runs. The order is shared with native/program.h.
-ADDRESS, STREAM, PER_STREAM, OWN_DATA, FAULT, I64, F32, F64, C64, C128 = range(10)
+ADDRESS, STREAM, PER_STREAM, OWN_DATA, LOADED, FAULT, I64, F32, F64, C64, C128 = range(11)
 Hole = tuple[int, int, int, int]  # at, kind, index, offset
 WORD = bytes(8)
 
@@ -52,6 +52,11 @@ def f32(value: float) -> Packed:
 
 def pointer(address: int) -> Packed:
     return Packed(pack("Q", address), 8, (), "pointer")
+
+
+def loaded(address: int) -> Packed:
+    """The pointer that an earlier call of the same step has left at a host address."""
+    return Packed(WORD, 8, [(0, LOADED, address, 0)], "pointer")
 
 
 def number_dtype(dtype: DType) -> DType:

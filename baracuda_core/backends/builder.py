@@ -177,8 +177,8 @@ class Builder:
             kernel = kernel.labelled(self.label)
             self._add(Launch(kernel, grid, block, shared_bytes, cluster, members, overlaps))
 
-    def call(self, *calls: Call, mutex: Any = None) -> None:
-        self._add(Calls(calls, mutex))
+    def call(self, *calls: Call, mutex: Any = None, code: object = None) -> None:
+        self._add(Calls(calls, mutex, code))
         self.resources.append(mutex)
 
     def callback(self, function: Callable[[Frame], None]) -> None:

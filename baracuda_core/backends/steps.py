@@ -100,6 +100,12 @@ class Call(NamedTuple):
 class Calls(NamedTuple):
     calls: Sequence[Call]
     mutex: _native.Mutex | None = None  # held across them all
+    code: object = None  # owns the kernels that they launch, so a CUDA graph must keep it
+
+    @property
+    def symbol(self) -> str:
+        """Of the call that does the work, which is the last but for a clean-up."""
+        return next(call.symbol for call in reversed(self.calls) if "Destroy" not in call.symbol)
 
 
 class Frame(NamedTuple):

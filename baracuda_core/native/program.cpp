@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "faults.h"
+#include "release.h"
 
 using namespace nb::literals;
 
@@ -43,7 +44,11 @@ void execute(const Launch& step, const Target& target, const Frame& frame) {
     target.driver.check(status, "launching " + step.name);
 }
 
-void execute(const LibraryCalls& step, const Frame& frame) {
+void execute(const LibraryCalls& step, const Target& target, const Frame& frame) {
+  if (void* graph = step.code.is_none() ? nullptr : target.capturing(frame.stream)) {
+    nb::gil_scoped_acquire gil;
+    hold_for_graph(target, graph, step.code);
+  }
   std::unique_lock<std::mutex> lock;
   if (step.mutex) lock = std::unique_lock(*step.mutex);
   for (const auto& call : step.calls) {
@@ -104,8 +109,8 @@ void add_launch(Program& program, std::string name, uintptr_t function,
   program.steps.emplace_back(std::move(step));
 }
 
-void add_calls(Program& program, nb::handle calls, std::mutex* mutex) {
-  LibraryCalls step{{}, mutex};
+void add_calls(Program& program, nb::handle calls, std::mutex* mutex, nb::object code) {
+  LibraryCalls step{{}, mutex, std::move(code)};
   for (nb::handle call : calls) {
     auto words = nb::cast<size_t>(call[2]);
     if (words > kMaxWords) throw value_error("a library call takes at most 32 arguments");
@@ -158,6 +163,7 @@ void Arguments::fill(char* copy, const Frame& frame) const {
       case kStream: put(hole, frame.stream); break;
       case kPerStream: put(hole, reinterpret_cast<PerStream*>(index)->get(frame.stream)); break;
       case kOwnData: put(hole, copy + offset); break;
+      case kLoaded: put(hole, *reinterpret_cast<void**>(index)); break;
       case kFault: put(hole, frame.fault); break;
       case kI64: put(hole, n->integer); break;
       case kF32: put(hole, static_cast<float>(n->real)); break;
@@ -176,7 +182,7 @@ void Program::run(Frame frame) const {
     if (auto* launch = std::get_if<Launch>(&step))
       execute(*launch, *target, frame);
     else if (auto* calls = std::get_if<LibraryCalls>(&step))
-      execute(*calls, frame);
+      execute(*calls, *target, frame);
     else
       callbacks.execute(std::get<Callback>(step), frame);
   }
@@ -217,8 +223,9 @@ void bind_program(nb::module_& module) {
              nb::gil_scoped_release released;
              self.run({addresses, ones, to_stream(stream), self.needs_flag ? unheard : nullptr});
            })
+      .def_ro("can_fault", &Program::needs_flag)
       .def("add_launch", add_launch)
-      .def("add_calls", add_calls, "calls"_a, "mutex"_a.none())
+      .def("add_calls", add_calls, "calls"_a, "mutex"_a.none(), "code"_a.none())
       .def("add_callback",
            [](Program& self, nb::object function) { self.steps.emplace_back(Callback{function}); });
 }

@@ -43,7 +43,19 @@ class PerStream {
 // Argument bytes in C layout.
 struct Arguments {
   // The order is shared with backends/arguments.py.
-  enum Kind { kAddress, kStream, kPerStream, kOwnData, kFault, kI64, kF32, kF64, kC64, kC128 };
+  enum Kind {
+    kAddress,
+    kStream,
+    kPerStream,
+    kOwnData,
+    kLoaded,
+    kFault,
+    kI64,
+    kF32,
+    kF64,
+    kC64,
+    kC128
+  };
   struct Hole {
     size_t at;
     Kind kind;
@@ -74,6 +86,7 @@ struct LibraryCalls {
   };
   std::vector<Call> calls;
   std::mutex* mutex;  // guards a library object that the calls first configure, then use
+  nb::object code;    // None, or the owner of the kernels that they launch
 };
 
 struct Callback {

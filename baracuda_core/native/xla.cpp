@@ -103,13 +103,18 @@ XLA_FFI_DEFINE_HANDLER(
     kCpuHandler, on_cpu,
     ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attr<std::string_view>("call"));
 
-XLA_FFI_DEFINE_HANDLER(kCudaHandler, execute,
-                       ffi::Ffi::Bind()
-                           .Ctx<ffi::PlatformStream<Stream>>()
-                           .Ctx<ffi::DeviceOrdinal>()
-                           .RemainingArgs()
-                           .RemainingRets()
-                           .Attr<std::string_view>("call"));
+auto on_cuda() {
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::PlatformStream<Stream>>()
+      .Ctx<ffi::DeviceOrdinal>()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attr<std::string_view>("call");
+}
+
+XLA_FFI_DEFINE_HANDLER(kCudaHandler, execute, on_cuda());
+// XLA captures this one's stream into a command buffer, and replays that without calling it.
+XLA_FFI_DEFINE_HANDLER(kCapturedHandler, execute, on_cuda(), {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace
 
@@ -123,7 +128,8 @@ void bind_xla(nb::module_& module) {
   module.def("xla_handlers", [](nb::object resolver) {
     resolve = resolver.release();
     return nb::make_tuple(nb::capsule(reinterpret_cast<void*>(kCpuHandler)),
-                          nb::capsule(reinterpret_cast<void*>(kCudaHandler)));
+                          nb::capsule(reinterpret_cast<void*>(kCudaHandler)),
+                          nb::capsule(reinterpret_cast<void*>(kCapturedHandler)));
   });
 }
 

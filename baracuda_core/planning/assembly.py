@@ -52,7 +52,7 @@ class Assembly(Namespace):
                 label = re.search(r"<(\w+)_op,", step.kernel.name)
                 names.append(step.kernel.template + (f"<{label[1]}>" if label else ""))
             else:
-                names.append(step.calls[-1].symbol if isinstance(step, Calls) else "a library call")
+                names.append(step.symbol if isinstance(step, Calls) else "a library call")
         return names
 
     def log(self, call: Inferred, first: int, saved: Saved, out: Sequence[str] = ()) -> None:

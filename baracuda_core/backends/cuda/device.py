@@ -201,4 +201,4 @@ def add_calls(program: _native.Program, step: Calls, load: Any) -> None:
         call.encoded(libraries.function_address(load(call.library), call.symbol))
         for call in step.calls
     ]
-    program.add_calls(calls, step.mutex)
+    program.add_calls(calls, step.mutex, step.code)

@@ -20,7 +20,7 @@ from baracuda_core.families.attention import flash
 from baracuda_core.families.attention.backward import unpacked
 from baracuda_core.families.attention.prefill import problem_of
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
-from baracuda_core.families.cudnn import Graph, add_graph
+from baracuda_core.families.cudnn.frontend import Graph, add_graph
 from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce

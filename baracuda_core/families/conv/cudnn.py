@@ -2,38 +2,76 @@
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
+from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.catalog.schema import SkuEntry
 from baracuda_core.families.conv.problem import Problem, laid_out
-from baracuda_core.families.cudnn import Graph, add_graph
+from baracuda_core.families.conv.windows import Windows
+from baracuda_core.families.cudnn import backend
+from baracuda_core.families.cudnn.backend import (
+    CONVOLUTION_MODE,
+    DATA_TYPE,
+    DATA_TYPES,
+    DESCRIPTOR,
+    DOUBLE,
+    FLOAT,
+    INT64,
+    Attribute,
+    Descriptor,
+    Kind,
+    Note,
+)
 
-# For each result, the frontend's node and the roles of its operands.
-_NODES = {
-    "features": ("conv_fprop", "image", "weight"),
-    "image": ("conv_dgrad", "features", "weight"),
-    "weight": ("conv_wgrad", "image", "features"),
+# For each result, the operation and its first attribute. Beta, the convolution, the weight, the
+# image and the features follow alpha, in that order.
+_OPERATIONS = {
+    "features": (Kind.FORWARD, Attribute.FORWARD_ALPHA),
+    "image": (Kind.BACKWARD_DATA, Attribute.BACKWARD_DATA_ALPHA),
+    "weight": (Kind.BACKWARD_FILTER, Attribute.BACKWARD_FILTER_ALPHA),
 }
+_CROSS_CORRELATION = 1
 
 
 def plan(p: Builder, problem: Problem, sku: SkuEntry) -> None:
-    node, *roles = _NODES[problem.result]
-    padding, windows = _padding(problem), problem.windows
-    *operands, output = (
-        laid_out(p, getattr(problem, role), problem.channels_last)
-        for role in (*roles, problem.result)
+    after, dtype = _padding_after(problem), problem.output.dtype
+    operands = problem.weight, problem.image, problem.features
+    refs = dict(enumerate((laid_out(p, ref, problem.channels_last) for ref in operands), 1))
+    (kind, alpha), real = _OPERATIONS[problem.result], DOUBLE if dtype.itemsize == 8 else FLOAT
+    with backend.planning(p) as handle:
+        parts = _convolution(problem.windows, after, dtype), *map(_tensor, refs, refs.values())
+        described = ((name, DESCRIPTOR, part) for name, part in enumerate(parts, alpha + 2))
+        operation = Descriptor(kind, (alpha, real, 1), (alpha + 1, real, 0), *described)
+        chosen = backend.best_plan(p, handle, operation, _barred_notes(dtype, sku))
+        backend.execute(p, chosen, refs)
+
+
+def _tensor(uid: int, ref: Ref) -> Descriptor:
+    return Descriptor(
+        Kind.TENSOR,
+        (Attribute.TENSOR_TYPE, DATA_TYPE, DATA_TYPES[ref.dtype.ctype]),
+        (Attribute.DIMENSIONS, INT64, ref.shape),
+        (Attribute.STRIDES, INT64, ref.strides),
+        (Attribute.UID, INT64, uid),
+        (Attribute.ALIGNMENT, INT64, VECTOR_BYTES),
     )
 
-    def describe(graph: Graph) -> None:
-        steps = {"stride": list(windows.stride), "dilation": list(windows.dilation)}
-        graph.output(
-            getattr(graph.nodes, node)(*map(graph.input, operands), **padding, **steps), output
-        )
 
-    add_graph(p, output.dtype, describe, _barred_notes(output.dtype, sku))
+def _convolution(windows: Windows, after: list[int], dtype: DType) -> Descriptor:
+    return Descriptor(
+        Kind.CONVOLUTION,
+        (Attribute.COMPUTE_TYPE, DATA_TYPE, DATA_TYPES[dtype.wide.ctype]),
+        (Attribute.MODE, CONVOLUTION_MODE, _CROSS_CORRELATION),
+        (Attribute.SPATIAL_DIMS, INT64, len(after)),
+        (Attribute.PRE_PADDINGS, INT64, windows.padding),
+        (Attribute.POST_PADDINGS, INT64, after),
+        (Attribute.DILATIONS, INT64, windows.dilation),
+        (Attribute.FILTER_STRIDES, INT64, windows.stride),
+    )
 
 
-def _padding(problem: Problem) -> dict[str, list[int]]:
+def _padding_after(problem: Problem) -> list[int]:
     """cuDNN derives the number of windows from it, and has most engines where it is even."""
     windows, after = problem.windows, []
     reach = windows.reach(problem.features.shape[2:])
@@ -44,16 +82,16 @@ def _padding(problem: Problem) -> dict[str, list[int]]:
         if not fitting:
             raise Refused("cuDNN would count more windows than there are")
         after.append(fitting[0])
-    return {"pre_padding": list(windows.padding), "post_padding": after}
+    return after
 
 
-def _barred_notes(dtype: DType, sku: SkuEntry) -> list[str]:
+def _barred_notes(dtype: DType, sku: SkuEntry) -> list[Note]:
     """Those of the engines that would break the SKU's promises."""
-    barred = ["DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"]
+    barred = [Note.DOWN_CONVERT_INPUTS, Note.REDUCED_PRECISION_REDUCTION]
     if dtype is dtypes.float32 and sku.math != "tf32":
-        barred.append("TENSOR_CORE")
+        barred.append(Note.TENSOR_CORE)
     if dtype.wide is not dtype:  # these keep their transforms in 16 bits
-        barred += "FFT", "WINOGRAD", *(f"WINOGRAD_TILE_{n}x{n}" for n in (4, 6, 13))
+        barred += Note.FFT, Note.WINOGRAD, Note.WINOGRAD_4X4, Note.WINOGRAD_6X6, Note.WINOGRAD_13X13
     if sku.deterministic:
-        barred.append("NONDETERMINISTIC")
+        barred.append(Note.NONDETERMINISTIC)
     return barred

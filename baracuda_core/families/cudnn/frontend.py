@@ -1,45 +1,53 @@
-"""A graph of cuDNN's frontend as a step of a plan."""
+"""A graph of cuDNN's frontend as a step of a plan.
+
+The frontend runs a graph only from Python. But its serialised form holds the backend's execution
+plan and all that a run binds besides our tensors, so the plan is loaded from that.
+"""
 
 import importlib
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from itertools import islice
-from threading import Lock
 from typing import Any
 
+import numpy as np
+
+from baracuda_core.backends.arguments import Argument, pointer
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.cuda import libraries
 from baracuda_core.backends.protocol import Backend, Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Frame
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import BackendError
+from baracuda_core.families.cudnn import backend, ubjson
+from baracuda_core.families.cudnn.backend import CHAR, HANDLE, Attribute, Descriptor, Kind
 
 _DATA_TYPES = {"f16": "HALF", "bf16": "BFLOAT16", "f32": "FLOAT", "f64": "DOUBLE"}
-_ENGINES_RACED = 8
+# What a scalar that is passed by value may be, in the frontend's order.
+_SCALARS = (
+    dtypes.int64,
+    dtypes.int32,
+    dtypes.float16,
+    dtypes.float32,
+    dtypes.float64,
+    dtypes.bfloat16,
+)
+_COPIED, _ZEROED = range(2)  # what may be done to a tensor in the workspace before a run
 
 
 @cache
 def _frontend() -> Any:
     """The module, or else a sentence on why it cannot be used."""
     try:
-        for name in ("cudart", "nvrtc", "cublasLt"):  # it finds these only if they are loaded
-            libraries.load(name)
         frontend = importlib.import_module("cudnn")
         frontend.backend_version()
     except (ImportError, OSError, RuntimeError) as error:
-        reason = f"cuDNN is missing ({error}); run {libraries.install_command('cudnn')}"
-        warnings.warn(f"{reason}. Until then, slower kernels stand in for it.", stacklevel=1)
-        return reason
+        return backend.missing(error)
     return frontend
 
 
 @cache
-def _handle(backend: Backend) -> tuple[Any, Lock]:
-    """Neither a handle nor a plan may be in use on two threads at once."""
-    return _frontend().create_handle(), Lock()
+def _handle(device: Backend) -> Any:
+    return _frontend().create_handle()
 
 
 def _data_type(dtype: DType) -> Any:
@@ -71,42 +79,48 @@ class Graph:
         return len(self.refs)
 
 
-def add_graph(
-    p: Builder, dtype: DType, describe: Callable[[Graph], None], barred: Sequence[str] = ()
-) -> None:
-    """Refuses unless there is an engine that has none of the `barred` numerical notes."""
-    with p.backend.current():
+def add_graph(p: Builder, dtype: DType, describe: Callable[[Graph], None]) -> None:
+    """For graphs whose engines compile their kernels: only those can be serialised."""
+    with backend.planning(p) as handle:
         if isinstance(cudnn := _frontend(), str):
             raise Refused(cudnn)
-        handle, lock = _handle(p.backend)
-        with lock:
-            try:
-                describe(graph := Graph(handle, dtype))
-                _build_engine(p, graph.nodes, barred)
-            except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
-                raise Refused(f"cuDNN has no engine for it ({str(error)[:200]})") from None
-            workspace = p.empty((graph.nodes.get_workspace_size(),), dtypes.uint8)
-    name = p.name
-
-    def run(frame: Frame) -> None:
-        addresses = {uid: frame.address(ref) for uid, ref in graph.refs.items()}
-        with lock:
-            try:
-                cudnn.set_stream(handle, frame.stream)
-                graph.nodes.execute(addresses, frame.address(workspace), handle=handle)
-            except RuntimeError as error:
-                raise BackendError(f"{name}: cuDNN failed: {error}") from None
-
-    p.callback(run)
+        try:
+            describe(graph := Graph(_handle(p.backend), dtype))
+            _build_engine(p, graph.nodes)
+            built = ubjson.loads(graph.nodes.serialize(as_bytes=True))
+        except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+            raise Refused(f"cuDNN has no engine for it ({str(error)[:200]})") from None
+        text = (Attribute.PLAN_JSON, CHAR, built["cudnn_backend_data"].encode())
+        plan = Descriptor(Kind.EXECUTION_PLAN, text, (Attribute.PLAN_HANDLE, HANDLE, handle))
+        backend.execute(p, plan, _addresses(p, built, graph.refs))
 
 
-def _build_engine(p: Builder, graph: Any, barred: Sequence[str]) -> None:
+def _addresses(p: Builder, built: dict[str, Any], refs: dict[int, Ref]) -> dict[int, Argument]:
+    """Our tensors, the frontend's scalars, and its tensors in the workspace, by UID."""
+    found: dict[int, Argument] = {**refs}
+    for uid, scalar in built["pass_by_values"].items():
+        value = scalar["value"]
+        if isinstance(value, str):  # a float32's bits
+            value = np.uint32(int(value, 16)).view(np.float32)
+        p.resources.append(data := np.array(value, _SCALARS[scalar["index"]].numpy))
+        found[int(uid)] = pointer(data.ctypes.data)
+    workspace, own = (
+        p.empty((built["fe_workspace_size"],), dtypes.uint8),
+        built["workspace_modifications"],
+    )
+    found |= {int(uid): workspace.narrow(0, start, 0) for uid, (_, start, _) in own.items()}
+    prepared = any(action in (_COPIED, _ZEROED) for action, _, _ in own.values())
+    if prepared or built["variant_pack_replacements"] or {*built["variant_pack_uids"]} - {*found}:
+        raise Refused("cuDNN's frontend would have to prepare each run")
+    return found
+
+
+def _build_engine(p: Builder, graph: Any) -> None:
     """The first of the heuristic's results that may serve, or the one that autotuning asks for."""
     cudnn = _frontend()
     graph.validate()
     graph.build_operation_graph()
     graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-    graph.deselect_numeric_notes([getattr(cudnn.numerical_note, note) for note in barred])
     if p.prefer.max_workspace_bytes is not None:
         graph.deselect_workspace_greater_than(p.prefer.max_workspace_bytes)
     # The frontend also ranks engines of its own, in Python, which bring another compiler with them.
@@ -124,6 +138,6 @@ def _build_engine(p: Builder, graph: Any, barred: Sequence[str]) -> None:
         return True
 
     usable = filter(builds, range(graph.get_execution_plan_count()))
-    if p.prefer.choice and (found := list(islice(usable, _ENGINES_RACED))):
+    if p.prefer.choice and (found := list(islice(usable, backend.ENGINES_RACED))):
         graph.select_plan(found[p.algorithm(len(found))])
     graph.build_plans()

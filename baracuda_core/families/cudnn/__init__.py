@@ -1,0 +1,1 @@
+"""cuDNN's execution plans, as native steps."""

@@ -23,7 +23,8 @@ class Ref(Value):
         dtype: DType | None = None,
     ) -> "Ref":
         """The same memory from `offset` bytes on. Strides are row-major by default."""
-        ref = Ref.copied(self)
+        ref = Ref.__new__(Ref)
+        ref.device, ref.align, ref.weak = self.device, self.align, self.weak
         ref.ops, ref.slot, ref.writable = self.ops, self.slot, self.writable
         ref.shape, ref.dtype, ref.offset = tuple(shape), dtype or self.dtype, self.offset + offset
         ref.strides = geometry.contiguous_strides(shape) if strides is None else tuple(strides)
@@ -39,6 +40,8 @@ class Ref(Value):
 
     def reshape(self, *shape: int) -> "Ref":
         """A view if the strides allow one, else a copy."""
+        if shape == self.shape and 0 not in shape and 1 not in shape:
+            return self.view(shape, self.strides)
         strides = (
             None if -1 in shape else geometry.reshaped_strides(self.shape, self.strides, shape)
         )
@@ -49,6 +52,13 @@ class Ref(Value):
 
     def permute(self, *dims: int) -> "Ref":
         return self.view([self.shape[d] for d in dims], [self.strides[d] for d in dims])
+
+    @property
+    def mT(self) -> "Ref":
+        if len(self.shape) < 2:
+            return super().mT
+        (*batch, rows, columns), (*steps, row_step, column_step) = self.shape, self.strides
+        return self.view((*batch, columns, rows), (*steps, column_step, row_step))
 
     def narrow(self, dim: int, start: int, length: int) -> "Ref":
         dim %= self.ndim

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
+from struct import pack
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from baracuda_core import _native
 from baracuda_core.backends.arguments import (
+    ADDRESS,
     OWN_DATA,
     PER_STREAM,
     STREAM,
@@ -85,16 +87,35 @@ class Call(NamedTuple):
     arguments: Sequence[Argument | ByAddress]
 
     def encoded(self, address: int) -> tuple[str, int, int, bytes, Sequence[Hole]]:
-        words = [
-            Packed(WORD, 8)
-            if isinstance(argument, ByAddress)
-            else packed(argument)._replace(align=8)
-            for argument in self.arguments
-        ]
-        pointed = [(i, a.value) for i, a in enumerate(self.arguments) if isinstance(a, ByAddress)]
-        (data, _, holes, _), offsets = lay_out([*words, *(value for _, value in pointed)])
-        own = [(8 * i, OWN_DATA, 0, at) for (i, _), at in zip(pointed, offsets[len(words) :])]
-        return self.symbol, address, len(words), data, [*holes, *own]
+        """A word for each argument, then the values that are passed by address."""
+        words: list[int] = []
+        holes: list[Hole] = []
+        count, values = len(self.arguments), b""
+        for at, argument in zip(range(0, 8 * count, 8), self.arguments):
+            word = 0
+            if type(argument) is int:
+                word = argument % 2**64
+            elif isinstance(argument, Ref):
+                holes.append((at, ADDRESS, argument.slot, argument.offset))
+            elif argument is not None:
+                if isinstance(argument, ByAddress):
+                    data, align, own, _ = argument.value
+                    values += bytes(-(8 * count + len(values)) % align)
+                    holes.append((at, OWN_DATA, 0, start := 8 * count + len(values)))
+                    values += data
+                else:
+                    (data, _, own, _), start = packed(argument), at
+                    word = int.from_bytes(data, "little")
+                for place, kind, index, offset in own:
+                    holes.append((start + place, kind, index, offset))
+            words.append(word)
+        return (
+            self.symbol,
+            address,
+            count,
+            pack(f"{count}Q", *words) + values + bytes(-len(values) % 8),
+            holes,
+        )
 
 
 class Calls(NamedTuple):

@@ -106,6 +106,7 @@ def nvrtc_knows(capability: int) -> bool:
     return capability in checked(bindings("cuda.bindings.nvrtc").nvrtcGetSupportedArchs(), "NVRTC")
 
 
+@cache
 def function_address(library: ctypes.CDLL, symbol: str) -> int:
     return ctypes.cast(getattr(library, symbol), ctypes.c_void_p).value or 0
 

@@ -1,5 +1,6 @@
 """linear, alone and with an activation, a residual or a gate."""
 
+from math import prod
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
@@ -12,7 +13,7 @@ from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, ch
 from baracuda_core.families.gemm.matvec import matvec
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.families.gemm.small import is_small, small_product
+from baracuda_core.families.gemm.small import is_small, require_few_rows, small_product
 
 
 def infer(input: Spec, weight: Spec, bias: Spec | None, *, name: str = "input") -> Spec:
@@ -35,6 +36,8 @@ def plan(
     activation: str | None = None,
     residual: Ref | None = None,
 ) -> None:
+    if sku.backend == "kernel":
+        require_few_rows(prod(input.shape[:-1]))
     a, b = rows(input), rows(weight).mT
     shape = a.shape[0], b.shape[1]
     if bias and (bias.shape != shape[1:] or weight.ndim == 1):  # it is not one number a feature

@@ -35,8 +35,8 @@ def gemm(
     """
     if not output.size:
         return
-    output = output if output.ndim == 3 else output.unsqueeze(0)
-    a, b = (x.broadcast_to((output.shape[0], *x.shape[-2:])) for x in (a, b))
+    batch = output.shape[0] if output.ndim == 3 else 1
+    output, a, b = [x.broadcast_to((batch, *x.shape[-2:])) for x in (output, a, b)]
     if epilogue.addend:
         epilogue = epilogue._replace(addend=epilogue.addend.broadcast_to(output.shape))
     if a.shape[2] == 0:
@@ -45,13 +45,15 @@ def gemm(
         product = output if epilogue.is_empty else p.empty(output.shape, _sum_dtype(a))
         p.host(_multiply_on_host, product, a, b, product.dtype, _sum_dtype(a))
         epilogue.apply(p, output, product)
+    elif batch <= _MAX_BATCH:
+        with p.backend.current():
+            _plan_library(p, output, a, b, epilogue, math, fast_sums)
     else:
-        for start in range(0, output.shape[0], _MAX_BATCH):
-            count = min(_MAX_BATCH, output.shape[0] - start)
+        for start in range(0, batch, _MAX_BATCH):
+            count = min(_MAX_BATCH, batch - start)
             addend = epilogue.addend and epilogue.addend.narrow(0, start, count)
             d, x, y = (ref.narrow(0, start, count) for ref in (output, a, b))
-            with p.backend.current():
-                _plan_library(p, d, x, y, epilogue._replace(addend=addend), math, fast_sums)
+            gemm(p, d, x, y, epilogue._replace(addend=addend), math, fast_sums)
 
 
 def _sum_dtype(operand: Ref) -> DType:
@@ -68,7 +70,7 @@ def _multiply_on_host(output: Array, a: Array, b: Array, dtype: DType, sums: DTy
 
 def _describable(p: Builder, ref: Ref) -> Ref:
     """Copies only what no leading dimension can describe, and a repeated matrix only once."""
-    if leading_dimension(ref) or leading_dimension(ref.mT):
+    if leading_dimension(ref) or leading_dimension(ref, True):
         return ref
     distinct = ref.narrow(0, 0, 1) if ref.strides[0] == 0 else ref
     return p.copy(p.empty(distinct.shape, ref.dtype), distinct).broadcast_to(ref.shape)
@@ -78,7 +80,7 @@ def _plan_library(
     p: Builder, output: Ref, a: Ref, b: Ref, epilogue: Epilogue, math: str, fast_sums: bool
 ) -> None:
     """Fuses as much of the epilogue as the library will take."""
-    by_columns = not leading_dimension(output) and leading_dimension(output.mT)
+    by_columns = not leading_dimension(output) and leading_dimension(output, True)
     if by_columns and not (epilogue.bias or epilogue.scale_a):
         output, a, b = output.mT, b.mT, a.mT
         epilogue = epilogue._replace(addend=epilogue.addend and epilogue.addend.mT)
@@ -110,8 +112,8 @@ def _plan_library(
 def _with_usable_addend(p: Builder, output: Ref, epilogue: Epilogue) -> Epilogue:
     """The library adds a dense row, or beta times a matrix that is laid out as the output is."""
     addend, beta = epilogue.addend, epilogue.beta
-    if epilogue.bias:
-        epilogue = epilogue._replace(bias=p.dense(epilogue.bias))
+    if epilogue.bias and (dense := p.dense(epilogue.bias)) is not epilogue.bias:
+        epilogue = epilogue._replace(bias=dense)
     if not addend:
         return epilogue
     if leading_dimension(addend) and addend.dtype is output.dtype and not isinstance(beta, Ref):

@@ -18,12 +18,17 @@ def is_small(weight: Ref) -> bool:
     return weight.nbytes <= _MAX_WEIGHT_BYTES
 
 
+def require_few_rows(rows: int) -> None:
+    if rows > _MAX_ROWS:
+        raise Refused(f"it is for at most {_MAX_ROWS} rows and a small weight")
+
+
 def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilogue) -> None:
     """output = epilogue(x @ weight.T)"""
     (rows, features), row_bytes = output.shape, x.shape[1] * x.dtype.itemsize
-    small = rows <= _MAX_ROWS and features <= _MAX_FEATURES and row_bytes <= _MAX_ROW_BYTES
-    if not small or not is_small(weight):
-        raise Refused(f"it is for at most {_MAX_ROWS} rows and a small weight")
+    require_few_rows(rows)
+    if features > _MAX_FEATURES or row_bytes > _MAX_ROW_BYTES or not is_small(weight):
+        raise Refused("it is for a small weight")
     if not (has_whole_packs(x) and has_whole_packs(weight)):
         raise Refused("it needs dense rows in multiples of 16 bytes")
     # The time goes to waiting for loads, so rows share a warp only once every scheduler has one.

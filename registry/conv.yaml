@@ -16,6 +16,7 @@ ops:
         - &cudnn {backend: cudnn, planner: plan, dtypes: [floats]}
         - &lowered {backend: [kernel, numpy], planner: plan}
       gradient: gradient
+      kept_for: {input: [weight], weight: [input]}
       departures: &departures
         - TF32 is off unless it is allowed for matrix products; torch.backends.cudnn has no say.
       tolerances: &tolerances
@@ -76,6 +77,7 @@ ops:
         output_padding: ints = 0, groups: int = 1, dilation: ints = 1
       skus: *skus
       gradient: gradient
+      kept_for: {input: [weight], weight: [input]}
       departures: *departures
       tolerances: *tolerances
     batch: &conv_transpose1d_batch

@@ -15,6 +15,7 @@ ops:
       - {planner: plan_matmul, <<: &sliced {backend: cublaslt, dtypes: [float64, complex128], math: emulated}}
       - {planner: plan_matmul, <<: &ieee {backend: [cublaslt, numpy]}}
     gradient: matmul_gradient
+    kept_for: {input: [other], other: [input]}
     batch: {axes: "input: ... m? k; other: ... k n?", broadcasts: true, totals: sum}
     autocast: lower
     reference: torch.matmul
@@ -30,6 +31,7 @@ ops:
       - {planner: plan_accumulated, strided_outputs: true, <<: *sliced}
       - {planner: plan_accumulated, strided_outputs: true, <<: *ieee}
     gradient: bmm_gradient
+    kept_for: {input: [mat2], mat2: [input]}
     batch: {axes: "input: b m k; mat2: b k n", totals: sum}
     autocast: lower
     reference: torch.bmm
@@ -49,7 +51,7 @@ ops:
       `input` is ignored, NaN and all.
     dtype_from: mat1
     traits: {factors: [mat1, mat2], rank: 2}
-    kept_for: {input: [beta]}
+    kept_for: {input: [beta], mat1: [mat2, alpha], mat2: [mat1, alpha]}
     infer: infer_accumulated
     skus: &accumulating
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *tf32}
@@ -81,7 +83,7 @@ ops:
     doc: addmm for each matrix of a batch.
     dtype_from: batch1
     traits: {factors: [batch1, batch2], rank: 3}
-    kept_for: {input: [beta]}
+    kept_for: {input: [beta], batch1: [batch2, alpha], batch2: [batch1, alpha]}
     infer: infer_accumulated
     skus: *accumulating
     gradient: baddbmm_gradient
@@ -105,6 +107,7 @@ ops:
       - {planner: plan_in_turn, strided_outputs: true, <<: *sliced}
       - {planner: plan_in_turn, strided_outputs: true, <<: *ieee}
     gradient: gradient
+    kept_for: {a: [b], b: [a]}
     autocast: lower
     reference: "[x @ y for x, y in zip(a, b)]"
     samples:
@@ -122,6 +125,7 @@ ops:
       - {planner: plan, <<: *sliced}
       - {planner: plan, <<: *ieee}
     gradient: gradient
+    kept_for: {input: [weight], weight: [input]}
     composite: batched:linear
     batch: {axes: "input: ... m? _; weight: n? _; bias: n?", broadcasts: bias}
     autocast: lower
@@ -147,6 +151,7 @@ ops:
       - {planner: plan_activated, dtypes: [float32], <<: *tf32}
       - {planner: plan_activated, <<: *ieee}
     gradient: activated_gradient
+    kept_for: {x: [weight], weight: [x]}
     saved_gradient: second_order.saved:unactivated
     batch: "x: ... m? _; weight: n _; bias: n"
     autocast: lower
@@ -170,6 +175,7 @@ ops:
       - {planner: plan_with_residual, in_place: residual, <<: *tf32}
       - {planner: plan_with_residual, in_place: residual, <<: *ieee}
     gradient: residual_gradient
+    kept_for: {x: [weight], weight: [x]}
     batch: &linear_residual_batch {axes: "x residual: ... m? _", broadcasts: residual}
     autocast: lower
     reference: F.linear(x, weight, bias) + residual
@@ -195,6 +201,7 @@ ops:
       - {backend: kernel, planner: plan, dtypes: [float32], math: tf32}
       - {backend: [numpy, kernel], planner: plan}
     gradient: gradient
+    kept_for: {x: [gate_weight, up_weight], gate_weight: [x], up_weight: [x]}
     saved_gradient: second_order.saved:projections
     batch: *linear_residual_batch
     autocast: lower
@@ -387,6 +394,7 @@ ops:
       - {backend: kernel, planner: plan}
       - {backend: numpy, function: on_host}
     gradient: gradient
+    kept_for: {input: [values], values: [input]}
     batch: "input: ... m? _"
     reference: references.gemm.sparse24_gemm
     sampler: references.gemm.sparse_samples

@@ -45,6 +45,7 @@ ops:
     infer: infer_unpermute
     skus: [{backend: [numpy, kernel], planner: plan_unpermute}]
     gradient: moe.gradients:unpermuted
+    kept_for: {rows: [weights]}
     batch: "permutation weights: n *"
     reference: "(rows[permutation] * (1 if weights is None else weights[..., None])).sum(1).to(rows.dtype)"
     samples:
@@ -66,6 +67,7 @@ ops:
       - {backend: [numpy, kernel], planner: plan_routed}
       - {backend: kernel, planner: plan_routed, dtypes: [halves], math: 16-bit weights}
     gradient: moe.gradients:routed
+    kept_for: {x: [experts, weights], experts: [x, weights]}
     batch: "x ids weights: n *"
     reference: references.moe.gemm
     samples:
@@ -88,6 +90,7 @@ ops:
     module: moe.grouped
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    kept_for: {mat_a: [mat_b], mat_b: [mat_a]}
     batch: {when: offs is None, axes: "n _ _"}
     reference: references.moe.grouped_mm
     samples:

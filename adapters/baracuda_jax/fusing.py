@@ -23,6 +23,10 @@ class _Trace(Trace):
     traced_type = _Traced
     in_place = False
 
+    @staticmethod
+    def settings() -> None:
+        """JAX keeps the traces itself."""
+
     def device(self, asked: Any) -> str:
         return super().device(None)  # XLA places the computation
 

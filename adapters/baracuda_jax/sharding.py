@@ -33,7 +33,9 @@ class _Split:
         self.call, self.specs, self.x64 = call, [*map(spec_of, arrays)], has_x64()
         arguments, is_program = call.arguments(self.specs), call.op.name == "fused"
         self.splits = splits = (
-            ProgramSplits(arguments) if is_program else Splits(call.op, arguments)
+            ProgramSplits(arguments)
+            if is_program
+            else Splits(call.op, arguments, call.saved or True)
         )
         results, written = call.layout(arrays)
         self.shown = len(results.tensors)  # the outputs come before the saved results

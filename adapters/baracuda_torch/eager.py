@@ -50,14 +50,14 @@ class _Node(torch.autograd.Function):
 def _apply(op: Op) -> Callable[..., Any]:
     """A class for each op, so that profiles name it. The `apply` of its base in C++ skips what only
     torch.func needs."""
-    node = type(f"Baracuda{op.name.title().replace('_', '')}", (_Node,), {})
-    apply: Callable[..., Any] = super(torch.autograd.Function, node).apply  # type: ignore[arg-type]
+    node: Any = type(f"Baracuda{op.name.title().replace('_', '')}", (_Node,), {})
+    apply: Callable[..., Any] = super(torch.autograd.Function, node).apply
     return apply
 
 
 def resolve(front: Front, op: Op, arguments: Values, seen: list[Seen]) -> _native.Plan | None:
     """None leaves such calls to the general path."""
-    *values, settings, out = arguments
+    values, (settings, out) = arguments[:-2], arguments[-2:]
     prefer, flat = front.preference(settings), flatten_arguments(op, values)
     wanted = [x.wanted for x in seen]
     if (out is not None and any(wanted)) or modes.would_warn(op, prefer):

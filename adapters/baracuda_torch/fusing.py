@@ -21,17 +21,21 @@ from baracuda_core import Preference
 from baracuda_core.api.front import INLINED, Front, Values
 from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.trace import Trace
+from baracuda_core.api.traced import op_named
 from baracuda_core.base.nested import call_exchanged
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.flat import map_tree
+from baracuda_torch import autocast
 from baracuda_torch.front import BUSY, TORCH, general, with_known_axes
 from baracuda_torch.tensors import needs_gradient
 from baracuda_torch.traced import TorchTraced
 
+_FUNCTIONAL = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn")
+
 
 class _Trace(Trace):
-    traced_type = TorchTraced
+    traced_type, constant_types = TorchTraced, (torch.dtype, torch.device, torch.Size)
 
     def __init__(
         self, front: Front, prefer: Preference | None, numbers: Sequence[Any] = ()
@@ -40,6 +44,18 @@ class _Trace(Trace):
         self.records_gradients = torch.is_grad_enabled()  # of the calls that have yet to run
         # By a tracer, a transform or forward mode.
         self.is_watched = forward_ad._current_level >= 0 or any(is_busy() for is_busy in BUSY)
+
+    @staticmethod
+    def settings() -> Any:
+        if forward_ad._current_level >= 0:
+            return None
+        casts = torch._C._is_any_autocast_enabled() and autocast.settings()
+        return casts, torch.get_default_dtype()
+
+    @staticmethod
+    def stands_for_op(function: Any) -> bool:
+        is_torchs = getattr(function, "__module__", None) in _FUNCTIONAL
+        return is_torchs and op_named(getattr(function, "__name__", "")) is not None
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         if not self.records_gradients and torch.is_grad_enabled():
@@ -70,15 +86,17 @@ class _Trace(Trace):
             with torch.set_grad_enabled(self.records_gradients):
                 return self._run(values)
         made = super()._run(values)
-        if self.front is not TORCH or not (
-            self.records_gradients and any(map(needs_gradient, made))
-        ):
+        if self.front is not TORCH or not any(map(needs_gradient, made)):
             return made
-        # Autograd would give every result of the one call a history.
-        moving = self._moving()
-        detached = {x.data: y.detach() for x, y in zip(values, made) if x.data not in moving}
-        given = self.recorder.is_given
-        return [y if given(x.data) else detached.get(x.data, y) for x, y in zip(values, made)]
+        constants = self.constants(values)
+        detached = {x.data: y.detach() for x, y in zip(values, made) if x.data in constants}
+        return [detached.get(x.data, y) for x, y in zip(values, made)]
+
+    def constants(self, values: Sequence[Value]) -> set[int]:
+        """Autograd would give every result of the one call a history."""
+        if not (self.records_gradients and (moving := self._moving())):
+            return set()
+        return {x.data for x in values if not self.recorder.is_given(x.data)} - moving
 
     def _moving(self) -> set[int]:
         """The values that may have a derivative, now or when a traced graph is run."""

@@ -53,7 +53,9 @@ class BackwardPass:
         self._numbers = [x for x in leaves(arguments.template) if isinstance(x, Number)]
         # A factor that is 1 by default, and is 1, is compiled in: add's pass then runs no kernel.
         factors = (named[p.name] for p in op.of_type("Scalar") if p.default == "1")
-        self._factors = [x.index for x in factors if type(x) is Number and x.dtype.kind == "int"]
+        self._factors: list[Any] = [
+            x.index for x in factors if type(x) is Number and x.dtype.kind == "int"
+        ]
 
     @property
     def state(self) -> tuple[Any, ...]:

@@ -168,7 +168,7 @@ class Front:
 
     def preference(self, given: Any) -> Preference:
         """From what a dispatcher of this front was given for `prefer`."""
-        return Preference() if given is None else given  # type: ignore[no-any-return]
+        return Preference() if given is None else given
 
     def resolve(self, op: Op, arguments: Values, described: Values) -> _native.Plan | None:
         """Called by the native dispatcher on a cache miss."""

@@ -4,14 +4,15 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial, reduce, update_wrapper
-from itertools import repeat
+from functools import cache, partial, reduce, update_wrapper
+from itertools import compress, repeat
 from types import MethodType
 from typing import Any, NamedTuple
 
 from baracuda_core import backends
 from baracuda_core.api import precompile
 from baracuda_core.api import trace as traces
+from baracuda_core.api.cached_trace import Shortcut, Tracer, fused_op
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.front import Front
 from baracuda_core.api.function_tape import FunctionTape, RehearsalTape
@@ -20,11 +21,14 @@ from baracuda_core.api.precompile.rehearsal import Rehearsal
 from baracuda_core.api.pullback import untaped
 from baracuda_core.api.trace import Recording, Trace
 from baracuda_core.api.traced import Traced
+from baracuda_core.api.vjp import vjp as op_vjp
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.base.nested import call_exchanged, closed, find_nested, opened
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
+from baracuda_core.base.trees import leaves
+from baracuda_core.planning.flat import Hole
 
 Keywords = dict[str, Any]
 Pullback = Callable[..., tuple[Any, ...]]
@@ -81,10 +85,13 @@ class Fused:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if traces.current():
             return self.function(*args, **kwargs)
-        return self._run(self.front, *args, **kwargs)
+        if not (found := _tracer(self.front, self.trace_type).find(self.function, args, kwargs)):
+            return self._run(self.front, *args, **kwargs)
+        values = found[0].values(self.front, found[1])
+        return found[0].result(self.front.direct(fused_op(), values, self.prefer, None))
 
     def is_tensor(self, value: Any) -> bool:
-        return hasattr(type(value), "__dlpack__") or isinstance(value, Spec)
+        return _has_dlpack(value) or isinstance(value, Spec)
 
     def needs_gradient(self, tensor: Any) -> bool:
         """As far as a tensor itself says so."""
@@ -122,6 +129,13 @@ class Fused:
     def vjp(
         self, front: Front, args: Sequence[Any], kwargs: Keywords, wrt: Sequence[str] | None
     ) -> tuple[Any, Pullback]:
+        found = front is self.front and _tracer(front, self.trace_type).find(
+            self.function, args, kwargs
+        )
+        if found and (wanted := _wanted(found[0], wrt, self.function, args, kwargs)):
+            values = found[0].values(front, found[1])
+            outputs, pullback = op_vjp(front, fused_op(), values, self.prefer, wanted)
+            return found[0].result(outputs), pullback
         bound = inspect.signature(self.function).bind(*args, **kwargs)
         tensors = {name: find_nested(self.is_tensor, x) for name, x in bound.arguments.items()}
         if strays := [name for name in wrt or () if not tensors.get(name)]:
@@ -163,6 +177,39 @@ class Fused:
         # With no gradient wanted, the forward pass saves nothing, and is another kernel.
         self._taped(RehearsalTape(rehearsal, self.prefer), args, kwargs, repeat(False))
         return precompile.compiled(backend, [*rehearsal.kernels])
+
+
+@cache
+def _tracer(front: Front, trace_type: type[Trace]) -> Tracer:
+    return Tracer(front, trace_type, Fused)
+
+
+def _wanted(
+    shortcut: Shortcut,
+    wrt: Sequence[str] | None,
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Keywords,
+) -> tuple[bool, ...]:
+    """A flag for each tensor of the program, if its pullback is the function's own: one that takes
+    a cotangent for each result, and gives the gradients of `wrt` in the order of the signature."""
+    if (key := None if wrt is None else (*wrt,)) not in shortcut.wanted:
+        bound = inspect.signature(function).bind(*args, **kwargs).arguments
+        names = [name for name, x in bound.items() for _ in find_nested(_has_dlpack, x)]
+        in_order = not find_nested(_has_dlpack, kwargs) and len(names) == len(shortcut.arguments)
+        moving = [i for i, name in zip(shortcut.arguments, names) if wrt is None or name in wrt]
+        tensors = [x for x in shortcut.sources if type(x) in (Hole, Spec)]
+        flags = tuple(type(x) is Hole and x.index in moving for x in tensors)
+        outputs = [x.index for x in leaves(shortcut.returns) if type(x) is Hole]
+        alike = [x.index for x in compress(tensors, flags)] == moving
+        alike &= outputs == [*range(len(outputs))] and {*(wrt or ())} <= {*names}
+        alike &= len({*shortcut.arguments}) == len(shortcut.arguments)
+        shortcut.wanted[key] = flags if in_order and alike else ()
+    return shortcut.wanted[key]
+
+
+def _has_dlpack(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__")
 
 
 def _is_traced(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """One call of a fused function. Its ops are recorded, and run together when their results are due.
 
-The function runs at every call, so whatever it reads, be it a tensor, a number or a flag, is read
-afresh. Only the recorded program is looked up.
+Unless guards can stand for it, the function runs at every call, so whatever it reads, be it a
+tensor, a number or a flag, is read afresh.
 """
 
 import threading
@@ -71,6 +71,7 @@ class Trace:
 
     traced_type = Traced
     in_place = True  # whether `x += y` changes x
+    constant_types: Sequence[type] = ()  # the framework's immutable ones, such as its dtype
 
     def __init__(
         self, front: Front, prefer: Preference | None, numbers: Sequence[Any] = ()
@@ -84,6 +85,20 @@ class Trace:
         self._made: list[weak[Traced]] = []
         # Intermediates that shared memory, and became tensors of their own at a cut.
         self._apart: set[int] = set()
+
+    @staticmethod
+    def settings() -> Any:
+        """All of the framework's state that a trace depends on; None if none may be reused."""
+        return ()
+
+    @staticmethod
+    def stands_for_op(function: Any) -> bool:
+        """Whether it is a function of the framework's that, given a traced tensor, calls our op."""
+        return False
+
+    def constants(self, values: Sequence[Value]) -> set[int]:
+        """The results that must be detached, since they have no derivative and others do."""
+        return set()
 
     def close(self) -> None:
         """Values and their recorder are a cycle, which must not hold the tensors."""

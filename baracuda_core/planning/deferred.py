@@ -75,7 +75,7 @@ class Deferred(Namespace):
     def plan(self, function: Callable[[], Results]) -> list[Ref | View | None]:
         """Its results, each as a slot or as a view of one."""
         with self.builder.collecting() as buffers:
-            refs = [x and self._viewable(x, buffers).data for x in function()]
+            refs: list[Any] = [x and self._viewable(x, buffers).data for x in function()]
         graph, homes = Graph(self.builder, buffers), dict(enumerate(self.builder.slots))
         for ref in refs:
             if ref and ref.slot not in homes:

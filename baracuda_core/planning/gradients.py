@@ -11,7 +11,7 @@ from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.families.map import backward as formulas
 from baracuda_core.planning.flat import Flat, flatten, flatten_arguments, map_tree
-from baracuda_core.planning.inference import AS_THEY_ARE, as_value, bind, blame
+from baracuda_core.planning.inference import AS_THEY_ARE, ShapesOnly, as_value, bind, blame
 from baracuda_core.planning.namespace import Namespace, leaves
 from baracuda_core.planning.recorder import as_one_call, key_of
 
@@ -70,6 +70,17 @@ def _refusals(
     return {i: no_gradient(op, name) for i, name in owners if name in names and moving(i)}
 
 
+class _Unkept(ShapesOnly):
+    """A rule may reshape a tensor that it would read only for gradients that are not wanted."""
+
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
+        assert op.entry.view, f"{op.name} reads a tensor that was not kept"
+        return super().apply(op, values, saved)
+
+
+_UNKEPT = _Unkept()
+
+
 class Backward:
     """What a forward call leaves behind. The framework stores the tensors that `keeps` picks.
 
@@ -112,7 +123,7 @@ class Backward:
     def with_numbers(self, numbers: Sequence[Any]) -> "Backward":
         """For a rule that was made from a plan, whose runtime numbers are only numbered."""
         made, template = copy(self), self.arguments.template
-        known = map_tree(lambda x: numbers[x.index] if type(x) is Number else x, template)
+        known = map_tree(lambda x: numbers[x.index or 0] if type(x) is Number else x, template)
         made.arguments = self.arguments._replace(template=known)
         return made
 
@@ -125,7 +136,10 @@ class Backward:
     def __call__(self, ops: Namespace, kept: Sequence[Any], grads: Grads) -> list[Any]:
         """A gradient or None for each flat argument, from one or None for each flat result."""
         op, data = self.op, dict(zip(self.keeps, kept))
-        values = [as_value(spec, ops, data.get(i)) for i, spec in enumerate(self.specs)]
+        values = [
+            as_value(spec, ops, data[i]) if i in data else as_value(spec, _UNKEPT)
+            for i, spec in enumerate(self.specs)
+        ]
         inputs, outputs = values[: len(self.wanted)], values[len(self.wanted) :]
         totals: list[Any] = [None] * len(inputs)
         if not self.needs or all(grad is None for grad in grads):

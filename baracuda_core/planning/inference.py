@@ -111,7 +111,7 @@ class Inferred:
         if self.op.infer:
             results = self.op.infer(self.scope())
         else:
-            shapes = _ShapesOnly()
+            shapes = ShapesOnly()
             arguments = {n: shapes.adopt(value) for n, value in self.arguments.items()}
             scope = {**arguments, "op": self.op, "ops": shapes, "arguments": arguments}
             made = self.op.composite(scope)
@@ -125,7 +125,7 @@ class Inferred:
         return results
 
 
-class _ShapesOnly(Namespace):
+class ShapesOnly(Namespace):
     def adopt(self, tree: Any) -> Any:
         if type(tree) is list:
             return [self.adopt(item) for item in tree]

@@ -1,13 +1,14 @@
 """How a call may be split between devices, along its batch axes."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
 from baracuda_core.base import geometry
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.axes import Axes, Part, descriptions, moved_axes
 from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
@@ -33,11 +34,12 @@ class Splits:
     Where means have `weights`, a mean that keeps the label is each piece's share of the whole.
     """
 
-    def __init__(self, op: Op, arguments: Flat) -> None:
+    def __init__(self, op: Op, arguments: Flat, saved: Saved = True) -> None:
         """The tensors of `arguments` are distinct Specs."""
         specs = arguments.tensors
         named = bind(op, arguments.filled(specs), AS_THEY_ARE)
-        self.made = flatten(op.results, Inferred(op, [*named.values()]).results)
+        self.made = flatten(op.results, op.asked(Inferred(op, [*named.values()]).results, saved))
+        self._unasked = {*op.results} - {*self.made.owners} if type(saved) is tuple else set()
         self.lengths: dict[str, int] = {}
         self.operands: list[Labels] = [[None] * spec.ndim for spec in specs]
         self.results: list[Labels] = [[None] * spec.ndim for spec in self.made.tensors]
@@ -74,13 +76,16 @@ class Splits:
             index = next(i for i, other in enumerate(axes.parts) if other is part)
             doubled[index] = geometry.replaced(shape, axis, 2 * (length := shape[axis]))
         trial = axes.inferred(doubled, {})
-        if trial is None or trial[0].owners != self.made.owners:
+        if trial is None:
+            return False
+        asked = [owner not in self._unasked for owner in trial[0].owners]
+        if [*compress(trial[0].owners, asked)] != self.made.owners:
             return False
         # An axis that several were merged into can be split by the outermost alone.
         outermost = all(prod(part.shape[:axis]) == 1 for part, axis in holding)
         found = []
         for before, after, labels, total in zip(
-            self.made.tensors, trial[0].tensors, self.results, self.totals
+            self.made.tensors, compress(trial[0].tensors, asked), self.results, self.totals
         ):
             moved = moved_axes(before, after)
             if moved == [] and total:

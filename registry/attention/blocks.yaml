@@ -20,17 +20,25 @@ ops:
       - "[*t(10, 2, 7)], [*t(10, 2)]"
 
   qkv_projection:
-    signature: "x: Tensor, weight: Tensor, num_heads: int, num_kv_heads: int = None, bias: Tensor = None"
+    signature: >
+      x: Tensor, weight: Tensor | Tensors, num_heads: int, num_kv_heads: int = None,
+      bias: Tensor | Tensors = None
     doc: >
       linear(x, weight, bias) for x [batch, tokens, features], where `weight` stacks the rows of q, k
-      and v, split into three [batch, heads, tokens, head size].
+      and v, split into three [batch, heads, tokens, head size]. `weight` and `bias` may each be a list
+      of the three instead.
     outputs: [q, k, v]
     module: attention.projection
     gradient: gradient
+    kept_for: {x: [weight], weight: [x]}
     batch: "x: n *"
     autocast: lower
     reference: references.attention_state.qkv_projection
-    samples: ["t(2, 5, 16), t(64, 16) / 4, 4, 2, t(64)", "t(1, 3, 7), t(18, 7), 2"]
+    samples:
+      - t(2, 5, 16), t(64, 16) / 4, 4, 2, t(64)
+      - t(1, 3, 7), t(18, 7), 2
+      - t(2, 5, 16), [t(32, 16) / 4, t(16, 16) / 4, t(16, 16) / 4], 4, 2, [t(32), t(16), t(16)]
+      - t(1, 3, 7), [t(6, 7), t(6, 7), t(6, 7)], 2, None, t(18)
 
   hyper_connection:
     signature: >

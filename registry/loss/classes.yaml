@@ -76,9 +76,9 @@ ops:
       label_smoothing: float = 0.0, chunk_size: int = None, widen: bool = False
     doc: >
       cross_entropy(linear(input, linear_weight, linear_bias), target), holding the logits of only
-      `chunk_size` tokens at a time: by default, up to 1 GiB. If any gradient is wanted, the forward
-      pass finds those of the input, the weight and the bias, at the cost of three matrix products
-      in all. With float16, probabilities as targets or no reduction, the backward pass takes the
+      `chunk_size` tokens at a time: by default, up to 1 GiB. The forward pass finds the wanted
+      gradients of the input, the weight and the bias, in three matrix products, or two if the weight
+      is frozen. With float16, probabilities as targets or no reduction, the backward pass takes the
       logits again instead, which makes four. The chunks' shares of a gradient are summed in float32.
       With `widen`, the loss of 16-bit floats is float32.
     departures: ["It always works in chunks, and takes `chunk_size` in place of `options`."]
@@ -86,6 +86,7 @@ ops:
     module: loss.linear
     skus: &planned [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
+    kept_for: {input_slope: [input], weight_slope: [linear_weight], bias_slope: [linear_bias]}
     batch:
       axes: "input: n? _; target: n? *"
       weights: divisor

@@ -1,5 +1,6 @@
 """Fused functions in the core and CuPy: vjp, explain, compiling ahead, graphs and streams."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -12,9 +13,10 @@ from torch.testing import assert_close
 
 import baracuda_core as bc
 import baracuda_torch as bt
-from baracuda_core.api.precompile.rehearsal import Rehearsal
+from baracuda_core import _native
 from baracuda_core.api.precompile.survey import Request, logged_calls, survey
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
+from baracuda_core.base.log import log
 
 
 def block(x, residual, w, eps=1e-6, ops=bc.ops):
@@ -138,27 +140,20 @@ def test_explain_changes_nothing():
     assert np.array_equal(*(g.next_key("cpu").numpy() for g in (generator, bc.Generator(1))))
 
 
-def test_precompile_covers_training_and_inference(monkeypatch):
+def test_precompile_covers_training_and_inference(monkeypatch, caplog):
     x, w = torch.randn(5, 48, requires_grad=True), torch.randn(48, requires_grad=True)
     function, found = bt.fuse(lambda x: bt.softmax(x * w, -1) * x), []
     monkeypatch.setattr("baracuda_core.api.precompile.compiled", lambda _, made: found.extend(made))
     function.precompile(x, arch="sm_90a")
 
-    calls, rehearsal = [], Rehearsal(AbsentGpu(TYPICAL["sm_90a"]))
-    resolve = type(function.front).resolve
-
-    def spy(front, op, listed, saved, arguments, described):
-        rehearsal.results(op, [*arguments[:3], rehearsal.device], None, saved)
-        calls.append(op.name)
-        return resolve(front, op, listed, saved, arguments, described)
-
-    rehearsal.describe = function.front.spec
-    monkeypatch.setattr(type(function.front), "resolve", spy)
-    monkeypatch.setattr(function.front, "_dispatchers", {})
-    with torch.no_grad():
-        function(x)
-    function(x).backward(torch.ones(5, 48))
-    assert calls == ["fused"] * 3 and {*rehearsal.kernels} == {*found}
+    _native.clear_plans()
+    with caplog.at_level(logging.DEBUG, log.name):
+        with torch.no_grad():
+            function(x)
+        function(x).backward(torch.ones(5, 48))
+    calls = logged_calls(caplog.text)
+    assert [call.partition("(")[0] for call in calls] == ["fused"] * 3
+    assert {*survey(Request([], logged=calls), AbsentGpu(TYPICAL["sm_90a"])).kernels} == {*found}
 
 
 PROGRAM = """

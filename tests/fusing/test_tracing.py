@@ -181,13 +181,17 @@ class Block(torch.nn.Module):
 @pytest.fixture
 def programs(monkeypatch):
     """The programs that are run."""
-    found, results = [], TorchFront.results
+    found = []
 
-    def spy(front, op, values, *rest):
-        found.append(program.read(values[0]) if op.name == "fused" else op.name)
-        return results(front, op, values, *rest)
+    def spying(run):
+        def spy(front, op, values, *rest):
+            found.append(program.read(values[0]) if op.name == "fused" else op.name)
+            return run(front, op, values, *rest)
 
-    monkeypatch.setattr(TorchFront, "results", spy)
+        return spy
+
+    for name in ("results", "direct"):
+        monkeypatch.setattr(TorchFront, name, spying(getattr(TorchFront, name)))
     return found
 
 

@@ -112,6 +112,7 @@ def merge_attention_states(parts, lses):
 
 def qkv_projection(x, weight, num_heads, num_kv_heads=None, bias=None):
     batch, tokens, _ = x.shape
+    weight, bias = (torch.cat(t) if isinstance(t, list | tuple) else t for t in (weight, bias))
     heads = [num_heads, *[num_kv_heads or num_heads] * 2]
     y = F.linear(x, weight, bias).view(batch, tokens, sum(heads), len(weight) // sum(heads))
     return y.transpose(1, 2).split(heads, 1)

@@ -17,9 +17,9 @@ from baracuda_torch.patching.rotary import rotation
 def _projected(module: Any, x: Tensor, parts: list[Any]) -> StandIn:
     """The module with its q, k and v made already, by one op. Its backward pass has two matrix
     products for six, and no sums of the input's gradients."""
-    weight = bt.cat([part.weight for part in parts])
-    bias = None if parts[0].bias is None else bt.cat([part.bias for part in parts])
-    heads = [part.weight.shape[0] // module.head_dim for part in parts[:2]]
+    weight = [part.weight for part in parts]
+    bias = None if parts[0].bias is None else [part.bias for part in parts]
+    heads = [len(matrix) // module.head_dim for matrix in weight[:2]]
     q, k, v = bt.qkv_projection(x, weight, heads[0], heads[1], bias)
     return StandIn(
         module,
@@ -30,7 +30,7 @@ def _projected(module: Any, x: Tensor, parts: list[Any]) -> StandIn:
 
 
 def _train_alike(parts: list[Any]) -> bool:
-    """Stacking the weights is a copy, which only their backward pass repays."""
+    """The op gains only in the backward pass, where it treats the weights as one."""
     return (
         torch.is_grad_enabled()
         and all(is_plain_linear(part) and part.weight.requires_grad for part in parts)

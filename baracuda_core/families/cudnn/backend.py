@@ -125,7 +125,7 @@ class Descriptor:
         return blanks and blanks[: self._get(name, DESCRIPTOR, _array(DESCRIPTOR, blanks))]
 
 
-def _array(type_: Type, values: Sequence[Any]) -> Any:
+def _array(type_: Type, values: Any) -> Any:
     if type_ is CHAR:
         return (ctypes.c_char * len(values)).from_buffer_copy(values)
     return (type_.element * len(values))(*(getattr(x, "pointer", x) for x in values))

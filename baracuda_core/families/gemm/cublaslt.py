@@ -165,7 +165,7 @@ def _operation(
     if fast_sums:
         settings["FAST_ACCUM"] = 1
     if name := "_".join(
-        filter(None, (_FUSED_ACTIVATIONS[activation], bias is not None and "BIAS"))
+        filter(None, (_FUSED_ACTIVATIONS[activation], None if bias is None else "BIAS"))
     ):
         settings["EPILOGUE"] = lt.Epilogue[name]
     if any(scales):

@@ -116,9 +116,8 @@ def _times_conjugate(x: Value, factor: Any) -> Value:
         return x * factor.conj()
     if type(factor) in (int, float) and factor == 1:
         return x
-    if constant(factor).dtype.kind != "complex":
-        return x * factor
-    made: Value = x.ops.map("x * conj_physical(factor)", x.dtype, x=x, factor=factor)
+    is_real = constant(factor).dtype.kind != "complex"
+    made: Value = x * factor if is_real else x.ops.map("x * conj(y)", x.dtype, x=x, y=factor)
     return made
 
 

@@ -161,7 +161,7 @@ def _sweep(
 def plan(p: Builder, reduction: str, arguments: dict[str, Any], outputs: list[Any]) -> None:
     (output, divisor, *slopes), (shape, samples, target) = outputs, _by_token(arguments)
     wide, axes, weight = output.dtype.wide, range(len(shape)), arguments["weight"]
-    losses, grad = p.empty(samples, wide), p.empty((), wide) if slopes[0] else None
+    losses, grad = p.empty(samples, wide), p.empty((), wide) if any(slopes) else None
     if reduction == "mean":
         divisor, soft = divisor or p.empty((), wide), target.dtype.inexact
         values: dict[str, Any] = {

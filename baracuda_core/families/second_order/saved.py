@@ -12,13 +12,25 @@ def unactivated(
 
 
 def projections(
-    grad_gate: Value, grad_up: Value, x: Value, gate_weight: Value, up_weight: Value
+    needs: set[str],
+    grad_gate: Value,
+    grad_up: Value,
+    x: Value,
+    gate_weight: Value,
+    up_weight: Value,
 ) -> dict[str, Value]:
-    gate, up = (
-        linear.gradient({"x", "weight"}, grad, x, weight, name="x")
-        for grad, weight in ((grad_gate, gate_weight), (grad_up, up_weight))
-    )
-    return {"x": gate["x"] + up["x"], "gate_weight": gate["weight"], "up_weight": up["weight"]}
+    found: dict[str, Value] = {}
+    for name, grad, weight in (
+        ("gate_weight", grad_gate, gate_weight),
+        ("up_weight", grad_up, up_weight),
+    ):
+        wanted = {"weight" if need == name else need for need in needs}
+        made = linear.gradient(wanted, grad, x, weight, name="x")
+        if "x" in made:
+            found["x"] = found["x"] + made["x"] if "x" in found else made["x"]
+        if name in needs:
+            found[name] = made["weight"]
+    return found
 
 
 def quantile(needs: set[str]) -> dict[str, Value]:

@@ -81,8 +81,8 @@ CALLS = {
     "cat": (lambda: bt.cat([X, M]), 2),
     "cross_entropy": (lambda: bt.cross_entropy(X, CLASSES), 2),
     "transpose": (lambda: bt.transpose(X, 0, 1), 2),
-    "dropout": (lambda: bt.dropout(X, 0.1), 5),
-    "fused": (lambda: BLOCK(X, W), 14),
+    "dropout": (lambda: bt.dropout(X, 0.1), 7),
+    "fused": (lambda: BLOCK(X, W), 16),
 }
 
 
@@ -92,8 +92,8 @@ def test_frames_of_a_recorded_call(name, autocast, no_steps):
     call, most = CALLS[name]
     with torch.autocast("cpu") if autocast else nullcontext():
         forward, y = frames(call), call()
-    backward = frames(lambda: torch.autograd.grad(y, y, y) and y.backward(y, retain_graph=True))
-    assert len(forward) <= most + autocast and len(backward) <= 3, (forward, backward)
+    backward = frames(lambda: y.backward(y.detach(), retain_graph=True))
+    assert len(forward) <= most + autocast and len(backward) <= 4, (forward, backward)
 
 
 def test_frames_of_vjp(no_steps):

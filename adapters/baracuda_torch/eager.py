@@ -39,7 +39,7 @@ class _Node(torch.autograd.Function):
         (backward, ones, numbers), kept = ctx.state, ctx.saved_tensors
         found = NotImplemented
         if not torch.compiler.is_dynamo_compiling() and forward_ad._current_level < 0:
-            settings = ctx.prefer, modes.is_deterministic(), modes.fp32_precision("cuda", "matmul")
+            settings = modes.settings(ctx.prefer)
             found = backward.dispatch(backward, ones, numbers, kept, grads, settings)
         if found is NotImplemented:
             found = backward.call_by_call(numbers, kept, grads, ctx.prefer)

@@ -103,8 +103,8 @@ class TorchFront(Front):
     def body(self, op: Op, values: str) -> list[str]:
         # The dispatcher's `prefer` holds the settings too. Asking for them costs time, so that is
         # left out where nothing depends on the answer.
-        settings = "is_deterministic(), fp32_precision('cuda', 'matmul')"
-        settings = "False, None" if op.formula and len(op.skus) == 2 else settings
+        settings = "is_deterministic(), fp32_precision('cuda', 'matmul') == 'tf32'"
+        settings = "False, False" if op.formula and len(op.skus) == 2 else settings
         settings += ", autocasts() and autocast_settings()" * bool(op.entry.autocast)
         plain = "not is_compiling() and forward_ad._current_level < 0"
         if default_dtype.applies_to(op):
@@ -136,9 +136,8 @@ class TorchFront(Front):
     def direct(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         result = NotImplemented
         if forward_ad._current_level < 0 and torch.get_default_dtype() is torch.float32:
-            settings = prefer, modes.is_deterministic(), modes.fp32_precision("cuda", "matmul")
-            casts = op.entry.autocast and autocast.settings()
-            result = self.dispatcher(op)(*values, (*settings, casts or False), out)
+            settings = *modes.settings(prefer), autocast.is_on(op) and autocast.settings()
+            result = self.dispatcher(op)(*values, settings, out)
         return self.call(op, values, prefer, out) if result is NotImplemented else result
 
     def preference(self, given: Any) -> Preference:

@@ -1,4 +1,4 @@
-"""PyTorch's settings, as a preference. An eager call's key holds them as PyTorch gives them."""
+"""PyTorch's settings, as a preference. They are part of an eager call's key."""
 
 import warnings
 from collections.abc import Sequence
@@ -13,10 +13,15 @@ is_deterministic = torch._C._get_deterministic_algorithms
 fp32_precision = torch._C._get_fp32_precision_getter
 
 
-def preference(given: Any, deterministic: bool, precision: str) -> Preference:
+def settings(given: Any) -> tuple[Any, bool, bool]:
+    """An op's function has this inline."""
+    return given, is_deterministic(), fp32_precision("cuda", "matmul") == "tf32"
+
+
+def preference(given: Any, deterministic: bool, allow_tf32: bool) -> Preference:
     """The caller's own, or else what torch.use_deterministic_algorithms and
     torch.backends.cuda.matmul say."""
-    chosen: Preference = given or Preference(None, deterministic, precision == "tf32")
+    chosen: Preference = given or Preference(None, deterministic, allow_tf32)
     return chosen
 
 
@@ -29,7 +34,7 @@ def would_warn(op: Op, prefer: Preference) -> bool:
 
 def preference_for(op: Op, tensors: Sequence[Any]) -> Preference:
     """With `warn_only`, an op that has no deterministic SKU for a GPU runs all the same."""
-    prefer = preference(None, is_deterministic(), fp32_precision("cuda", "matmul"))
+    prefer = preference(*settings(None))
     if not (would_warn(op, prefer) and torch.is_deterministic_algorithms_warn_only_enabled()):
         return prefer
     if not any(getattr(tensor, "is_cuda", False) for tensor in tensors):

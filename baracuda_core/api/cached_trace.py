@@ -13,6 +13,7 @@ from baracuda_core.api.guards import Guards, Opaque, Sandbox, StandIn, place_of
 from baracuda_core.api.trace import Recording, Trace
 from baracuda_core.api.traced import Traced
 from baracuda_core.base.dtypes import DType, int32
+from baracuda_core.base.errors import BaracudaError
 from baracuda_core.base.nested import find_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec
@@ -99,7 +100,11 @@ class Tracer:
         values: list[Any] = [(function, args, (*kwargs,), (*kwargs.values(),))]
         while (settings := self.trace_type.settings()) is not None:
             key, tensors = self._key(guards.extend(values))
-            if (found := self._find(key, tensors, (guards, settings))) is NotImplemented:
+            try:
+                found = self._find(key, tensors, (guards, settings))
+            except BaracudaError:  # the function may read only the shape of such a tensor
+                break
+            if found is NotImplemented:
                 break
             if not found.traced:
                 made = self._traced(Sandbox(guards, [*values], self), tensors)

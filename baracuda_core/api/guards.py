@@ -36,6 +36,8 @@ _PURE_BUILTINS |= {
 _BARRED = ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT", "MATCH", "PUSH_EXC_INFO", "LOAD_BUILD_CLASS")
 _LAYOUT = ("shape", "dtype", "ndim", "device")  # all that may be read of a closed-over tensor
 _PLAIN_DESCRIPTORS = FunctionType, staticmethod, classmethod, MemberDescriptorType
+# These fail on any other type, so that no later call has its items read by mistake.
+_AS_SEQUENCE: dict[type, Callable[[Any], Any]] = {tuple: ().__add__, list: list.copy}
 
 
 class Opaque(Exception):
@@ -136,6 +138,7 @@ class Sandbox:
             return self._tensors.setdefault(id(value), StandIn(self, number))
         if type(value) not in (tuple, list):
             return StandIn(self, number)
+        number = self.read(number, _AS_SEQUENCE[type(value)])
         self.read(number, len)
         items = [self.given(self.read(number, itemgetter, i)) for i in range(len(value))]
         if type(value) is tuple:

@@ -5,6 +5,7 @@ import os
 import re
 import traceback
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,6 +44,7 @@ def main(
     ] = False,
     only_eager: Annotated[bool, typer.Option(help="Leave out the peers that compile.")] = False,
     overheads: Annotated[bool, typer.Option(help="Host costs too.")] = True,
+    models: Annotated[bool, typer.Option(help="Training steps too. Needs transformers.")] = False,
     jobs: Annotated[int, typer.Option(help="First compile the peers in so many processes.")] = 0,
     output: Annotated[Path | None, typer.Option(help="Write the figures as JSON.")] = None,
 ) -> None:
@@ -73,10 +75,15 @@ def main(
         if output:
             output.write_text(json.dumps(report, indent=1))
 
-    for cost in costs() if overheads and not sweeps else ():
+    host_costs = [costs()] if overheads and not sweeps else []
+    if models:
+        from baracuda_bench.patched_models import model_costs
+
+        host_costs.append(model_costs())
+    for cost in chain(*host_costs):
         peer = f" (peer {cost.peer_us:.1f})" if cost.peer_us else ""
         limit = f", limit {cost.limit_us:.1f}" if cost.limit_us else ""
-        print(f"{cost.name:40} {cost.ours_us:10.1f} us{limit}{peer}{'' if cost.met else ' MISSED'}")
+        print(f"{cost.name:58} {cost.ours_us:10.1f} us{limit}{peer}{'' if cost.met else ' MISSED'}")
         report["overheads"].append(cost._asdict())
     print(f"{'workload':58} {'ours us':>8} {'copy':>5} {'best peer':>13} {'us':>8} ratio target")
     for workload in chosen:

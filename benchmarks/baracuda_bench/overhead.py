@@ -6,30 +6,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 import baracuda_torch as bt
+from baracuda_bench import training_calls
+from baracuda_bench.cost import Cost, against
 from baracuda_bench.timing import host_seconds
 from baracuda_bench.workload import randn
 from baracuda_core import Spec
-
-
-class Cost(NamedTuple):
-    name: str
-    ours_us: float
-    limit_us: float | None = None
-    peer_us: float | None = None
-
-    @property
-    def met(self) -> bool:
-        return self.limit_us is None or self.ours_us <= self.limit_us
-
 
 _IMPORT = (
     "import time; t = time.perf_counter(); import baracuda_core; print(time.perf_counter() - t)"
@@ -50,15 +40,6 @@ def _in_new_process(code: str) -> float:
     with tempfile.TemporaryDirectory() as empty_cache:
         environment = {**os.environ, "BARACUDA_CACHE_DIR": empty_cache, "CUDA_CACHE_DISABLE": "1"}
         return 1e6 * float(subprocess.check_output([sys.executable, "-c", code], env=environment))
-
-
-def _against(name: str, ours: Callable[[], Any], peer: Callable[[], Any], share: float) -> Cost:
-    """Turn about, so that a drift in the host's speed meets both."""
-    pairs = [
-        [1e6 * host_seconds(f, torch.cuda.synchronize, 500) for f in (ours, peer)] for _ in range(5)
-    ]
-    ours_us, peer_us = map(statistics.median, zip(*pairs))
-    return Cost(name, ours_us, share * peer_us, peer_us)
 
 
 def _further_jax_op() -> Cost:
@@ -113,24 +94,27 @@ def fusion_costs() -> Iterator[Cost]:
 def costs() -> Iterator[Cost]:
     a, b = randn(1024, dtype=torch.float32), randn(1024, dtype=torch.float32)
     x, w, m = randn(8, 1024), randn(1024), randn(256, 1024)
-    yield _against("small bt.add", lambda: bt.add(a, b), lambda: torch.add(a, b), 0.85)
-    yield _against(
+    yield against("small bt.add", lambda: bt.add(a, b), lambda: torch.add(a, b), 0.85)
+    yield against(
         "small bt.rms_norm",
         lambda: bt.rms_norm(x, (1024,), w, 1e-6),
         lambda: F.rms_norm(x, (1024,), w, 1e-6),
         0.7,
     )
-    yield _against("small bt.linear", lambda: bt.linear(x, m), lambda: F.linear(x, m), 0.7)
+    yield against("small bt.linear", lambda: bt.linear(x, m), lambda: F.linear(x, m), 0.7)
     with suppress(ImportError):
         import cupy
 
         import baracuda_cupy as bcp
 
         c, d = cupy.asarray(a), cupy.asarray(b)
-        yield _against("small bcp.add", lambda: bcp.add(c, d), lambda: cupy.add(c, d), 1)
+        yield against("small bcp.add", lambda: bcp.add(c, d), lambda: cupy.add(c, d), 1)
     with suppress(ImportError):
         yield _further_jax_op()
+        yield training_calls.jitted_layers()
+    yield from training_calls.recorded_costs()
     yield _new_row_count()
+    yield training_calls.new_row_count()
     yield Cost("first call, cold cache", _in_new_process(_FIRST_CALL.format(_OP)), 5e5)
     yield from fusion_costs()
     yield Cost("import baracuda_core", min(_in_new_process(_IMPORT) for _ in range(3)), 4e5)

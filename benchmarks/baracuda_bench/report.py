@@ -14,8 +14,8 @@ from typing import Any
 
 import typer
 
+from baracuda_bench.cost import Cost
 from baracuda_bench.measure import CHAINS_TARGET, Row, chains_apart, mean_speedup
-from baracuda_bench.overhead import Cost
 
 _EAGER = "torch eager"
 _LOSING = 0.95  # of eager PyTorch's speed, in the sweeps
@@ -69,7 +69,7 @@ def _overheads(costs: Iterable[Cost]) -> str:
         ]
         for cost in costs
     )
-    return _table(("cost", "ours, µs", "the framework's own op, µs", "limit, µs"), lines)
+    return _table(("cost", "ours, µs", "the framework alone, µs", "limit, µs"), lines)
 
 
 def _sweeps(rows: Sequence[Row]) -> str:

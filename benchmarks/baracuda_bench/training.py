@@ -24,7 +24,7 @@ import baracuda_torch as bt
 _WARM_STEPS = 2  # the first compiles and makes the optimizer's state; the second grows the pool
 _WORDS = 4096  # that the text uses, so that 50 steps learn something
 _RATE = 1e-4
-_SHAPE: dict[str, Any] = {
+LLAMA_1B: dict[str, Any] = {
     "vocab_size": 128256,
     "hidden_size": 2048,
     "intermediate_size": 8192,
@@ -134,7 +134,7 @@ def main(
         raise typer.BadParameter("the benchmark needs a GPU")
     card = torch.cuda.get_device_name()
     print(f"{card}, torch {torch.__version__}, {layers} layers, {batch} x {tokens}", flush=True)
-    config = LlamaConfig(num_hidden_layers=layers, **_SHAPE)
+    config = LlamaConfig(num_hidden_layers=layers, **LLAMA_1B)
     texts, runs = _texts(steps, batch, tokens, "cuda"), {}
     for variant in variants.split(","):
         with _isolated():

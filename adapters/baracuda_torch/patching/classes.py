@@ -36,7 +36,7 @@ class StandIn:
 
 def uncast(x: torch.Tensor) -> AbstractContextManager[Any]:
     """Turns autocast off, for an op that must keep the dtypes of the code that it stands for."""
-    kind = x.device.type
+    kind = "cuda" if x.is_cuda else x.device.type
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 

@@ -25,9 +25,11 @@ def _has_plain_norm(norm: Any, *inputs: Tensor) -> bool:
 def _rms_norm(self: Any, hidden_states: Tensor) -> Any:
     if not _has_plain_norm(self, hidden_states):
         return None
-    x = hidden_states.to(torch.promote_types(hidden_states.dtype, self.weight.dtype))
+    x, weight = hidden_states, self.weight
+    if x.dtype != weight.dtype:
+        x = x.to(torch.promote_types(x.dtype, weight.dtype))
     with uncast(x):  # autocast would widen our result, and leaves transformers' as it is
-        return bt.rms_norm(x, self.weight.shape, self.weight, self.variance_epsilon)
+        return bt.rms_norm(x, weight.shape, weight, self.variance_epsilon)
 
 
 def _mlp(self: Any, x: Tensor, residual: Tensor | None = None) -> Any:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as every_module
 
 _LIBRARIES = ("transformers.", "kernels.")  # whose decorators transformers' layers come with
+_PLAIN_TYPES = (Tensor, nn.Parameter)
 
 
 class Original:
@@ -70,7 +71,7 @@ def is_unobserved() -> bool:
     """False where a tracer, or a mode that is not PyTorch's own, expects to see each function."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
         return False
-    if torch.compiler.is_dynamo_compiling() and not torch._C._len_torch_function_stack():
+    if not torch._C._len_torch_function_stack():
         return True
     modes = torch.overrides._get_current_function_mode_stack()
     return all(type(mode).__module__.startswith("torch.") for mode in modes)
@@ -78,16 +79,15 @@ def is_unobserved() -> bool:
 
 def are_plain(*tensors: Any) -> bool:
     """None counts as plain."""
-    return all(
-        x is None
-        or (
-            type(x) in (Tensor, nn.Parameter)
-            and x.device.type in ("cuda", "cpu")
+    for x in tensors:
+        if x is not None and not (
+            type(x) in _PLAIN_TYPES
+            and (x.is_cuda or x.device.type == "cpu")
             and x.layout is torch.strided
             and not x.is_nested
-        )
-        for x in tensors
-    )
+        ):
+            return False
+    return True
 
 
 def is_unhooked(module: nn.Module) -> bool:

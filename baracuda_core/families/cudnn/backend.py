@@ -100,7 +100,8 @@ class Descriptor:
     def __init__(self, kind: Kind, *attributes: tuple[int, Type, Any]) -> None:
         self.pointer, self._parts = ctypes.c_void_p(), attributes  # which it may point to
         _call("cudnnBackendCreateDescriptor", kind, ctypes.byref(self.pointer))
-        weakref.finalize(self, _call, "cudnnBackendDestroyDescriptor", self.pointer).atexit = False
+        destroy = getattr(_library(), "cudnnBackendDestroyDescriptor")  # noqa: B009
+        weakref.finalize(self, destroy, self.pointer).atexit = False
         for name, type_, value in attributes:
             array = _array(type_, value if isinstance(value, Sequence) else [value])
             _call("cudnnBackendSetAttribute", self.pointer, name, type_.code, len(array), array)

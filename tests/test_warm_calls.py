@@ -158,6 +158,19 @@ def test_the_backward_pass_reads_what_hooks_give_it():
     assert_close(run(bt.linear), run(F.linear))
 
 
+@pytest.mark.parametrize("compiled_autograd", [False, True])
+def test_a_backward_pass_that_the_compiler_meets(compiled_autograd):
+    def gradients(ops):
+        x, w = X.detach().requires_grad_(), W.detach().requires_grad_()
+        loss = ops.rms_norm(x, (8,), w).square().sum()
+        with torch._dynamo.config.patch(compiled_autograd=compiled_autograd):
+            torch.compile(lambda: loss.backward(), backend="eager")()
+        return x.grad, w.grad
+
+    torch.compiler.reset()
+    assert_close(gradients(bt), gradients(F))
+
+
 def test_a_view_of_a_lazy_conjugate():
     x, grad = leaf(3, 2, dtype=torch.complex64), torch.randn(6, 4, dtype=torch.complex64)
     grad = grad[:, ::2].conj()

@@ -57,6 +57,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
         ctx.save_for_forward(*every)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _backward(ctx: Any, *grads: torch.Tensor | None) -> Tensors:
     call = ctx.call
     ops = call.front.namespace(call.prefer)

@@ -36,14 +36,19 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # as under compiled autograd
+            return _uncompiled_backward(ctx, *grads)
         (backward, ones, numbers), kept = ctx.state, ctx.saved_tensors
         found = NotImplemented
-        if not torch.compiler.is_dynamo_compiling() and forward_ad._current_level < 0:
+        if forward_ad._current_level < 0:
             settings = modes.settings(ctx.prefer)
             found = backward.dispatch(backward, ones, numbers, kept, grads, settings)
         if found is NotImplemented:
             found = backward.call_by_call(numbers, kept, grads, ctx.prefer)
         return None, *found
+
+
+_uncompiled_backward = torch.compiler.disable(_Node.backward)
 
 
 @cache

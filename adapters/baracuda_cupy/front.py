@@ -7,7 +7,8 @@ import cupy
 
 from baracuda_core import Generator, Preference, Tensor, _native, stream
 from baracuda_core.api.core_front import CORE
-from baracuda_core.api.front import Front, Maker, Values
+from baracuda_core.api.dispatching import Maker
+from baracuda_core.api.front import Front, Values
 from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.generator import default_generator
 from baracuda_core.api.plans import vjp_of

@@ -60,9 +60,10 @@ def _apply(op: Op) -> Callable[..., Any]:
     return apply
 
 
-def resolve(front: Front, op: Op, arguments: Values, seen: list[Seen]) -> _native.Plan | None:
+def plan(
+    front: Front, op: Op, values: Values, seen: list[Seen], settings: Any, out: Any
+) -> _native.Plan | None:
     """None leaves such calls to the general path."""
-    values, (settings, out) = arguments[:-2], arguments[-2:]
     prefer, flat = front.preference(settings), flatten_arguments(op, values)
     wanted = [x.wanted for x in seen]
     if (out is not None and any(wanted)) or modes.would_warn(op, prefer):
@@ -86,7 +87,7 @@ def resolve(front: Front, op: Op, arguments: Values, seen: list[Seen]) -> _nativ
     if varying and missing_gradients(op, flat, wanted.__getitem__):
         return None
     returns = front.returned(op, blueprint)
-    if op.differentiable and (node := _recording(front, blueprint, settings[0])):
+    if op.differentiable and (node := _recording(front, blueprint, front.own_preference(settings))):
         returns = Term.call(getitem, (node, returns), 1)
     return front.native_plan(op, blueprint.builder, returns)
 

@@ -11,8 +11,8 @@ import torch
 from torch.autograd import forward_ad
 
 from baracuda_core import Generator, Preference, _native, catalog
-from baracuda_core._native import Term
-from baracuda_core.api.front import Front, Maker, Values, last, needs_preparing, seen_in
+from baracuda_core.api.dispatching import Maker
+from baracuda_core.api.front import Front, Values
 from baracuda_core.api.trace import Trace
 from baracuda_core.api.traced import Traced
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
@@ -20,6 +20,7 @@ from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.value import Ops
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op, Saved
+from baracuda_core.planning.blueprint import Seen
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
@@ -143,12 +144,13 @@ class TorchFront(Front):
     def preference(self, given: Any) -> Preference:
         return modes.preference(*given[:3])
 
-    def resolve(self, op: Op, arguments: Values, described: Values) -> _native.Plan | None:
-        *values, (prefer, *_), _ = arguments
-        seen = seen_in(described)
-        if not needs_preparing(op) or (keyed := self.keyed(op, values, seen)) is values:
-            return eager.resolve(self, op, arguments, seen)
-        return keyed and _native.Plan(Term.call(self.direct, op, keyed, prefer, last(arguments)))
+    def own_preference(self, given: Any) -> Any:
+        return given[0]
+
+    def eager_plan(
+        self, op: Op, values: Values, seen: list[Seen], given: Any, out: Any
+    ) -> _native.Plan | None:
+        return eager.plan(self, op, values, seen, given, out)
 
     def item(self, tensor: Any) -> Any:
         if torch._C._functorch.is_batchedtensor(tensor):

@@ -7,7 +7,8 @@ from typing import Any
 
 from baracuda_core import _native
 from baracuda_core._native import Term
-from baracuda_core.api.front import Front, Values, seen_in
+from baracuda_core.api.dispatching import seen_in
+from baracuda_core.api.front import Front, Values
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.base import forks
 from baracuda_core.base.errors import BaracudaError

@@ -26,7 +26,7 @@ from baracuda_core.planning.flat import Hole, map_tree
 _CONSTANTS = bool, int, float, complex, str, type(None), type(...), DType
 
 
-class Shortcut:
+class CachedTrace:
     """The one call of the op `fused` that a trace came to. With no `text`, it came to more."""
 
     traced, text = False, ""
@@ -65,9 +65,15 @@ class Tracer:
         self._constants = {*_CONSTANTS, *trace_type.constant_types, type}
         self._constants |= {type(np.dtype(code)) for code in "?bhilBHILefdFD"}
         names, keyings = ["guards", "tensor", "settings"], [STATIC, RUNTIME, STATIC]
-        # The cache of plans serves as the map from a key to its Shortcut.
+        # The cache of plans serves as the map from a key to its CachedTrace.
         self._find = _native.Dispatcher(
-            "fuse", names, keyings, [], lambda *_: _native.Plan(Shortcut()), front.framework, True
+            "fuse",
+            names,
+            keyings,
+            [],
+            lambda *_: _native.Plan(CachedTrace()),
+            front.framework,
+            True,
         ).builtin()
 
     def is_tensor(self, value: Any) -> bool:
@@ -92,7 +98,7 @@ class Tracer:
 
     def find(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Shortcut, list[Any]] | None:
+    ) -> tuple[CachedTrace, list[Any]] | None:
         """With the tensors that its Holes count. None if the function has to run."""
         code = getattr(function, "__code__", None)
         if type(code) is not CodeType or (guards := _guards(id(code), code)).is_opaque:
@@ -131,13 +137,13 @@ class Tracer:
                 key.append(kind)
         return key, tensors
 
-    def _traced(self, sandbox: Sandbox, tensors: list[Any]) -> Shortcut:
+    def _traced(self, sandbox: Sandbox, tensors: list[Any]) -> CachedTrace:
         """Any error is left for the function's real run to raise."""
         try:
-            return _Capture(self.front, sandbox, tensors).shortcut(self.trace_type)
+            return _Capture(self.front, sandbox, tensors).trace(self.trace_type)
         except Exception as error:
             sandbox.guards.is_opaque |= isinstance(error, Opaque)
-            return Shortcut()
+            return CachedTrace()
         finally:
             sandbox.values.clear()  # it is in a cycle with its stand-ins
 
@@ -171,7 +177,7 @@ class _Capture(Front):
         self.front, self.sandbox = front, sandbox
         self.places = {id(tensor): place for place, tensor in enumerate(tensors)}
         self.keys: list[Spec] = []
-        self.made = Shortcut()
+        self.made = CachedTrace()
 
     def _real(self, tensor: Any) -> Any:
         return self.sandbox.values[place_of(tensor)[1]] if type(tensor) is StandIn else tensor
@@ -210,7 +216,7 @@ class _Capture(Front):
 
     across_ranks = default_device = call
 
-    def shortcut(self, trace_type: type[Trace]) -> Shortcut:
+    def trace(self, trace_type: type[Trace]) -> CachedTrace:
         sandbox, made = self.sandbox, self.made
         function, args, names, named = sandbox.given(0)
         given = [*args, *named]

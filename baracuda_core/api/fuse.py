@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from baracuda_core import backends
 from baracuda_core.api import precompile
 from baracuda_core.api import trace as traces
-from baracuda_core.api.cached_trace import Shortcut, Tracer, fused_op
+from baracuda_core.api.cached_trace import CachedTrace, Tracer, fused_op
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.front import Front
 from baracuda_core.api.function_tape import FunctionTape, RehearsalTape
@@ -185,7 +185,7 @@ def _tracer(front: Front, trace_type: type[Trace]) -> Tracer:
 
 
 def _wanted(
-    shortcut: Shortcut,
+    cached: CachedTrace,
     wrt: Sequence[str] | None,
     function: Any,
     args: Sequence[Any],
@@ -193,19 +193,19 @@ def _wanted(
 ) -> tuple[bool, ...]:
     """A flag for each tensor of the program, if its pullback is the function's own: one that takes
     a cotangent for each result, and gives the gradients of `wrt` in the order of the signature."""
-    if (key := None if wrt is None else (*wrt,)) not in shortcut.wanted:
+    if (key := None if wrt is None else (*wrt,)) not in cached.wanted:
         bound = inspect.signature(function).bind(*args, **kwargs).arguments
         names = [name for name, x in bound.items() for _ in find_nested(_has_dlpack, x)]
-        in_order = not find_nested(_has_dlpack, kwargs) and len(names) == len(shortcut.arguments)
-        moving = [i for i, name in zip(shortcut.arguments, names) if wrt is None or name in wrt]
-        tensors = [x for x in shortcut.sources if type(x) in (Hole, Spec)]
+        in_order = not find_nested(_has_dlpack, kwargs) and len(names) == len(cached.arguments)
+        moving = [i for i, name in zip(cached.arguments, names) if wrt is None or name in wrt]
+        tensors = [x for x in cached.sources if type(x) in (Hole, Spec)]
         flags = tuple(type(x) is Hole and x.index in moving for x in tensors)
-        outputs = [x.index for x in leaves(shortcut.returns) if type(x) is Hole]
+        outputs = [x.index for x in leaves(cached.returns) if type(x) is Hole]
         alike = [x.index for x in compress(tensors, flags)] == moving
         alike &= outputs == [*range(len(outputs))] and {*(wrt or ())} <= {*names}
-        alike &= len({*shortcut.arguments}) == len(shortcut.arguments)
-        shortcut.wanted[key] = flags if in_order and alike else ()
-    return shortcut.wanted[key]
+        alike &= len({*cached.arguments}) == len(cached.arguments)
+        cached.wanted[key] = flags if in_order and alike else ()
+    return cached.wanted[key]
 
 
 def _has_dlpack(value: Any) -> bool:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from baracuda_core import _native, catalog
 from baracuda_core.api import streams, tuning
 from baracuda_core.api.core_front import CORE
-from baracuda_core.api.front import Front, seen_in
+from baracuda_core.api.dispatching import seen_in
+from baracuda_core.api.front import Front
 from baracuda_core.api.fuse import as_fused
 from baracuda_core.api.vjp import vjp as op_vjp
 from baracuda_core.backends.protocol import Backend

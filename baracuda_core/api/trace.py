@@ -14,7 +14,8 @@ from weakref import ref as weak
 import numpy as np
 
 from baracuda_core import catalog
-from baracuda_core.api.front import REDIRECTS, Front, Values, needs_preparing
+from baracuda_core.api.dispatching import needs_preparing
+from baracuda_core.api.front import REDIRECTS, Front, Values
 from baracuda_core.api.traced import Traced
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes

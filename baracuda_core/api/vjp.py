@@ -8,7 +8,8 @@ from baracuda_core import _native
 from baracuda_core._native import Term
 from baracuda_core.api import pullback
 from baracuda_core.api.backward_pass import BackwardPass
-from baracuda_core.api.front import Front, Values, needs_preparing, seen_in
+from baracuda_core.api.dispatching import needs_preparing, seen_in
+from baracuda_core.api.front import Front, Values
 from baracuda_core.api.generator import Generator
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks

@@ -18,7 +18,7 @@ from baracuda_core.backends.simulator import Simulator
 from baracuda_core.backends.steps import Call, Callback, Calls, Kernel, Launch
 from baracuda_core.base.preference import Preference
 from baracuda_core.families.cudnn import backend, frontend, ubjson
-from baracuda_core.families.gemm import cublaslt
+from baracuda_core.families.gemm.cublaslt import algorithms, descriptors
 from baracuda_jax import custom_call
 
 # A cuDNN whose execution writes out its variant pack: the stream, the workspace, then each UID
@@ -124,8 +124,8 @@ def test_a_count_of_tokens_borrows_from_a_near_one(summed):
         m, k = (96, tokens) if summed else (tokens, 96)
         a = Ref((1, m, k), "bfloat16", (0, 1, m) if summed else None)
         b, output = Ref((1, k, 40), "bfloat16"), Ref((1, m, 40), "bfloat16")
-        stored = (*map(cublaslt._Stored.of, (b, a, output, output)),)
-        found = cublaslt._with_round_tokens(stored)
+        stored = (*map(descriptors.Stored.of, (b, a, output, output)),)
+        found = algorithms.with_round_tokens(stored)
         assert [x._replace(rows=0) for x in found] == [x._replace(rows=0) for x in stored]
         assert [x.rows for x in found[::2]] == (
             [found[1].rows, m] if summed else [k, found[1].rows]

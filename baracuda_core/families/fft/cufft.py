@@ -13,7 +13,7 @@ from baracuda_core.backends.steps import CURRENT_STREAM, Call
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import BackendError
 from baracuda_core.families.fft.batch import Batch
-from baracuda_core.families.gemm.cublaslt import DATA_TYPES
+from baracuda_core.families.gemm.cublaslt.descriptors import DATA_TYPES
 
 _FORWARD, _INVERSE = -1, 1
 _CACHED_PLANS = 256

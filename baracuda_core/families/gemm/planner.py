@@ -10,8 +10,8 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.families.alignment import (
     has_aligned_rows,
 )
-from baracuda_core.families.gemm import cublaslt
-from baracuda_core.families.gemm.cublaslt import leading_dimension
+from baracuda_core.families.gemm.cublaslt.descriptors import leading_dimension
+from baracuda_core.families.gemm.cublaslt.product import add_product, can_fuse
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.ir.functions import Array, cast
 
@@ -92,7 +92,7 @@ def _plan_library(
     a, b = _describable(p, a), _describable(p, b)
 
     def attempt(target: Ref, fused: Epilogue) -> bool:
-        return cublaslt.can_fuse(fused, target.dtype) and cublaslt.add_product(
+        return can_fuse(fused, target.dtype) and add_product(
             p, target, a, b, fused, math, fast_sums
         )
 

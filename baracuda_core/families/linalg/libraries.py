@@ -18,7 +18,7 @@ from baracuda_core.backends.steps import Call, Frame, per_stream
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import BackendError
-from baracuda_core.families.gemm.cublaslt import DATA_TYPES
+from baracuda_core.families.gemm.cublaslt.descriptors import DATA_TYPES
 from baracuda_core.families.linalg.status import fetched
 from baracuda_core.ir.operands import Operand, Position
 from baracuda_core.schedules.formulas import elementwise

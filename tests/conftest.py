@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -30,6 +31,20 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
     gc.freeze()
+
+
+def _seed():
+    """Each module and each test draws the same from PyTorch, whatever ran before it."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
+
+
+def pytest_collectstart():
+    _seed()
+
+
+def pytest_runtest_setup():
+    _seed()
 
 
 def pytest_runtest_teardown(item):

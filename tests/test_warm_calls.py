@@ -141,9 +141,9 @@ def second_order(function, *tensors):
 def test_autocast_is_one_node_with_a_second_derivative():
     x, m, b = leaf(2, 8), leaf(4, 8), leaf(4)
     with torch.autocast("cpu"):
-        node = bt.linear(x, m, b).grad_fn
+        y = bt.linear(x, m, b)
         ours, theirs = (second_order(f, x, m, b) for f in (bt.linear, F.linear))
-    assert [edge.variable for edge, _ in node.next_functions] == [x, m, b]
+    assert [edge.variable for edge, _ in y.grad_fn.next_functions] == [x, m, b]
     for a, b in zip(tree_leaves(ours), tree_leaves(theirs)):
         assert_close(a, b, rtol=0, atol=0.02 * b.abs().max().item())
 

@@ -64,8 +64,7 @@ def plan(
     front: Front, op: Op, values: Values, seen: list[Seen], settings: Any, out: Any
 ) -> _native.Plan | None:
     """None leaves such calls to the general path."""
-    prefer, flat = front.preference(settings), flatten_arguments(op, values)
-    wanted = [x.wanted for x in seen]
+    prefer, wanted = front.preference(settings), [x.wanted for x in seen]
     if (out is not None and any(wanted)) or modes.would_warn(op, prefer):
         return None
     if op.entry.view and out is None:
@@ -79,6 +78,7 @@ def plan(
         seen = [x._replace(cast=dtype) for x, dtype in zip(seen, dtypes)]
     if not any(wanted):
         return front.planned(op, values, seen, prefer, out)
+    flat = flatten_arguments(op, values)
     if missing_in_written(op, flat, wanted.__getitem__) or len({x.ref.device for x in seen}) > 1:
         return None
     blueprint = front.blueprint(op, values, seen, prefer, None, op.saved_for(flat.owners, wanted))

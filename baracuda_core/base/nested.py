@@ -11,7 +11,8 @@ Exchange = Callable[[list[Any]], Sequence[Any]]
 
 
 def _is_record(tree: Any) -> bool:
-    return hasattr(type(tree), "__dataclass_fields__")
+    """Dynamo cannot ask the type of None for an attribute in PyTorch 2.11."""
+    return tree is not None and hasattr(type(tree), "__dataclass_fields__")
 
 
 def _holds(tree: Any) -> bool:
@@ -55,19 +56,23 @@ def find_nested(wanted: Test, tree: Any) -> list[Any]:
 
 def map_nested(wanted: Test, function: Callable[[Any], Any], tree: Any) -> Any:
     """A container in which nothing changes stays the same object."""
+    return _mapped(wanted, function, tree)[0]
+
+
+def _mapped(wanted: Test, function: Callable[[Any], Any], tree: Any) -> tuple[Any, bool]:
+    """And whether it changed: Dynamo cannot ask if two lists are one in PyTorch 2.11."""
     if wanted(tree):
-        return function(tree)
-    if not _holds(tree):
-        return tree
-    old = _items(tree)
-    new = [map_nested(wanted, function, item) for item in old]
-    if _same(old, new):
-        return tree
+        made = function(tree)
+        return made, made is not tree
+    pairs = [_mapped(wanted, function, item) for item in _items(tree)]
+    if not any(changed for _, changed in pairs):
+        return tree, False
+    new = [item for item, _ in pairs]
     if isinstance(tree, (list, tuple)):
-        return type(tree)(*new) if hasattr(tree, "_fields") else type(tree)(new)
+        return type(tree)(*new) if hasattr(tree, "_fields") else type(tree)(new), True
     made = tree.copy() if type(tree) is dict else copy(tree)
     _fill(made, tree, new)
-    return made
+    return made, True
 
 
 class _Node(NamedTuple):

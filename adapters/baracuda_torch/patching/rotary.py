@@ -15,7 +15,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 import baracuda_torch as bt
 from baracuda_torch.patching.plain import Original, are_plain, is_unhooked
 
-_MADE_AT = WeakTensorKeyDictionary()  # a table -> its version
+_MADE = WeakTensorKeyDictionary()  # a table -> its version, and `_angles` if it has no history
 
 
 def methods(cls: Any) -> dict[str, Any]:
@@ -28,23 +28,31 @@ def methods(cls: Any) -> dict[str, Any]:
         if torch.is_inference_mode_enabled():  # whose tensors have no version
             with torch.inference_mode(False):
                 tables = tuple(table.clone() for table in tables)
-        _MADE_AT.update({table: table._version for table in tables})
+        for table in tables:
+            # A view of the table itself would keep its key alive.
+            _MADE[table] = table._version, None if table.requires_grad else _angles(table.detach())
         return tables
 
     return {"forward": forward}
 
 
-def _repeats_its_angles(table: Tensor) -> bool:
-    return table in _MADE_AT and _MADE_AT[table] == table._version
+def _angles(table: Tensor) -> Tensor:
+    """The first half of each row of [batch or 1, tokens, size]."""
+    return table.flatten(0, -2)[:, : table.shape[-1] // 2]
 
 
-def _rotated(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
-    """q and k are [batch, heads, tokens, size]; cos and sin [batch or 1, tokens, size]."""
-    batch, tokens, size = cos.shape
-    q, k = (x.to(torch.promote_types(x.dtype, cos.dtype)) for x in (q, k))
-    cos, sin = (table.reshape(batch * tokens, size)[:, : size // 2] for table in (cos, sin))
-    rows = None if batch == 1 else torch.arange(batch * tokens, device=q.device).view(batch, tokens)
-    return tuple(bt.rope(x.transpose(1, 2), cos, sin, rows).transpose(1, 2) for x in (q, k))
+def _unedited_angles(table: Tensor) -> Tensor | None:
+    version, angles = _MADE.get(table, (None, None))
+    if version is None or version != table._version:
+        return None
+    return _angles(table) if angles is None or table.requires_grad else angles
+
+
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor, rows: Tensor | None) -> Any:
+    """x is [batch, heads, tokens, size]."""
+    if x.dtype != cos.dtype:
+        x = x.to(torch.promote_types(x.dtype, cos.dtype))
+    return bt.rope(x.transpose(1, 2), cos, sin, rows).transpose(1, 2)
 
 
 def rotation(home: ModuleType) -> Callable[..., Any]:
@@ -56,10 +64,18 @@ def rotation(home: ModuleType) -> Callable[..., Any]:
             not torch.compiler.is_compiling()  # which cannot see where a table came from
             and all(original.is_in_place() for original in originals)
             and are_plain(q, k, cos, sin)
-            and all(map(_repeats_its_angles, (cos, sin)))
             and cos.shape == sin.shape
             and cos.shape in ((1, *q.shape[2:]), (len(q), *q.shape[2:]))
         )
-        return (_rotated if fuses else home.apply_rotary_pos_emb)(q, k, cos, sin)
+        cosines, sines = map(_unedited_angles, (cos, sin)) if fuses else (None, None)
+        if cosines is None or sines is None:
+            return home.apply_rotary_pos_emb(q, k, cos, sin)
+        batch, tokens, _ = cos.shape
+        rows = (
+            None
+            if batch == 1
+            else torch.arange(batch * tokens, device=q.device).view(batch, tokens)
+        )
+        return _rotated(q, cosines, sines, rows), _rotated(k, cosines, sines, rows)
 
     return rotate

@@ -25,7 +25,7 @@ from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
-# Multiply-adds in the scores. With fewer, cuDNN saves less than a call through Python costs.
+# Multiply-adds in the scores. With fewer, cuDNN saves less than the kernels that stand by cost.
 _MIN_WORK = 2**31
 _TILE_ROWS = 128  # fewer queries take as long
 _LARGE_SCORE = 1024  # as in problem.cuh

@@ -2,7 +2,6 @@
 backward pass. It computes and holds only what the wanted gradients need."""
 
 import gc
-import sys
 import weakref
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,6 +26,7 @@ from baracuda_core.families.gemm import planner
 from conformance import runners, samples
 from conformance.check import with_key
 from test_conformance import typical, usual_dtype
+from warm import codes_run
 
 OURS = tuple(str(Path(package.__file__).parent) for package in (bc, bt))
 
@@ -46,19 +46,8 @@ def no_steps(monkeypatch):
 
 
 def frames(function):
-    found = []
-
-    def note(frame, event, _):
-        if event == "call" and frame.f_code.co_filename.startswith((*OURS, "<baracuda")):
-            found.append(frame.f_code.co_qualname)
-
-    function()
-    sys.setprofile(note)
-    try:
-        function()
-    finally:
-        sys.setprofile(None)
-    return found
+    ours = *OURS, "<baracuda"
+    return [code.co_qualname for code in codes_run(function) if code.co_filename.startswith(ours)]
 
 
 def leaf(*shape, dtype=torch.float32):

@@ -88,12 +88,13 @@ def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -
     workspace_bytes = blueprint.builder.workspace_bytes
     results = [jax.ShapeDtypeStruct(s.shape, s.dtype.numpy) for s in leaves(blueprint.results)]
     scratch = [jax.ShapeDtypeStruct((workspace_bytes,), "uint8")] if workspace_bytes else []
-    mutated = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in blueprint.written]
+    written = blueprint.builder.written
+    mutated = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in written]
     first_alias = len(results) + len(scratch)
     # A fault shows as NaN in float results. With none, or outside jit, the call waits to raise it.
     visible = [
         *leaves(blueprint.results[: len(call.op.entry.outputs)]),
-        *(specs[i] for i in blueprint.written),
+        *(specs[i] for i in written),
     ]
     waits = call.eager or not any(spec.dtype.inexact for spec in visible)
     # The preference is the builder's, which holds the tuned choice.
@@ -103,6 +104,6 @@ def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -
         if device == "cpu"
         else target(blueprint.builder.steps, waits and program.can_fault),
         [*results, *scratch, *mutated],
-        input_output_aliases={slot: first_alias + i for i, slot in enumerate(blueprint.written)},
+        input_output_aliases={slot: first_alias + i for i, slot in enumerate(written)},
     )(*arrays, call=text)
     return [*made[: len(results)], *made[first_alias:]]

@@ -1,4 +1,4 @@
-"""One autograd function for every op."""
+"""The general path through autograd: one function that serves any op, under any transform."""
 
 from collections.abc import Sequence
 from typing import Any

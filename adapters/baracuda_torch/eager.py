@@ -65,7 +65,7 @@ def plan(
 ) -> _native.Plan | None:
     """None leaves such calls to the general path."""
     prefer, wanted = front.preference(settings), [x.wanted for x in seen]
-    if (out is not None and any(wanted)) or modes.would_warn(op, prefer):
+    if (out is not None and any(wanted)) or modes.lacks_determinism(op, prefer):
         return None
     if op.entry.view and out is None:
         if any(x.readonly for x in seen):  # a lazy conjugate, whose own strides were not seen

@@ -25,8 +25,8 @@ def preference(given: Any, deterministic: bool, allow_tf32: bool) -> Preference:
     return chosen
 
 
-def would_warn(op: Op, prefer: Preference) -> bool:
-    """Under `warn_only`, on a GPU."""
+def lacks_determinism(op: Op, prefer: Preference) -> bool:
+    """Whether determinism is asked for, and the op has no such SKU for a GPU."""
     if not getattr(prefer, "deterministic", False):
         return False
     return not any(sku.entry.deterministic for sku in op.skus if sku.backend != "numpy")
@@ -35,7 +35,9 @@ def would_warn(op: Op, prefer: Preference) -> bool:
 def preference_for(op: Op, tensors: Sequence[Any]) -> Preference:
     """With `warn_only`, an op that has no deterministic SKU for a GPU runs all the same."""
     prefer = preference(*settings(None))
-    if not (would_warn(op, prefer) and torch.is_deterministic_algorithms_warn_only_enabled()):
+    if not (
+        lacks_determinism(op, prefer) and torch.is_deterministic_algorithms_warn_only_enabled()
+    ):
         return prefer
     if not any(getattr(tensor, "is_cuda", False) for tensor in tensors):
         return prefer

@@ -77,7 +77,7 @@ class Tracer:
         ).builtin()
 
     def is_tensor(self, value: Any) -> bool:
-        return hasattr(type(value), "__dlpack__")
+        return has_dlpack(value)
 
     def is_constant(self, value: Any) -> bool:
         if type(value) is type:  # any other class has attributes that may change
@@ -148,6 +148,10 @@ class Tracer:
             sandbox.values.clear()  # it is in a cycle with its stand-ins
 
 
+def has_dlpack(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__")
+
+
 @lru_cache(maxsize=1024)
 def _is_tensor_type(kind: Any) -> bool:
     return hasattr(kind, "__dlpack__")
@@ -182,6 +186,10 @@ class _Capture(Front):
     def _real(self, tensor: Any) -> Any:
         return self.sandbox.values[place_of(tensor)[1]] if type(tensor) is StandIn else tensor
 
+    def _place(self, tensor: StandIn) -> int:
+        """-1 for one that was read for the first time in this run, which is then traced again."""
+        return self.places.get(id(self._real(tensor)), -1)
+
     def _is_tensor(self, value: Any) -> bool:
         return self.sandbox.policy.is_tensor(self._real(value))
 
@@ -203,10 +211,7 @@ class _Capture(Front):
         if op.name != "fused" or made.text:
             raise Opaque
         made.text, operands, _, made.device = values
-        made.sources = [
-            Hole(self.places.get(id(self._real(x)), -1)) if type(x) is StandIn else x
-            for x in operands
-        ]
+        made.sources = [Hole(self._place(x)) if type(x) is StandIn else x for x in operands]
         if [x for x in made.sources if type(x) is Spec] != self.keys:
             raise Opaque  # an unused draw moves the generator all the same
         return [[*map(Hole, range(len(programs.read(made.text).outputs)))]]
@@ -226,7 +231,7 @@ class _Capture(Front):
         def traced(x: Any) -> Any:
             if type(x) is not StandIn or not self._is_tensor(x):
                 return x
-            made.arguments.append(self.places.get(id(self._real(x)), -1))
+            made.arguments.append(self._place(x))
             return trace.traced(x)
 
         try:

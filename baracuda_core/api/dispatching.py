@@ -97,20 +97,20 @@ class Dispatching:
     def keyed(self, op: Op, values: Values, seen: Sequence[Seen]) -> Any:
         """`values` if they are prepared; else, if a random key is all that they lack, Terms that
         draw it; else None."""
-        refs, size = [x.ref for x in seen], op.entry.dynamic_size
+        refs = [x.ref for x in seen]
         unbound = iter(refs)
         try:
             named = bind(op, values, Leaves(lambda _: next(unbound), lambda number: number))
         except BaracudaError:
             return None
         refs = refs[: len(refs) - len([*unbound])]  # without out=
-        if not refs or (size and size.is_open(named[size.parameter])):
+        if not refs or op.is_unsized(named):
             return None
-        generators = [parameter.name for parameter in op.of_type("Generator")]
-        if all((named[name] is not None) == op.is_stateful(named) for name in generators):
+        if op.has_keys(named):
             return values
         if not op.is_stateful(named):
             return None
+        generators = [parameter.name for parameter in op.of_type("Generator")]
         beside = min(range(len(refs)), key=lambda i: refs[i].device == "cpu")
         key = Term.call(self.random_key, None, refs[beside].device, Term.slot(beside))
         return [key if name in generators else Term.argument(i) for i, name in enumerate(op.names)]

@@ -113,7 +113,7 @@ class Front(Dispatching):
         return [named[name] for name in op.names], made
 
     def namespace(self, prefer: Preference | None) -> "FrontOps":
-        return FrontOps(self, prefer and prefer._replace(choice=None))
+        return FrontOps(self, prefer)
 
     def body(self, op: Op, values: str) -> list[str]:
         """The lines of an op's function. `dispatch` and `general` are in scope."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from baracuda_core import backends
 from baracuda_core.api import precompile
 from baracuda_core.api import trace as traces
-from baracuda_core.api.cached_trace import CachedTrace, Tracer, fused_op
+from baracuda_core.api.cached_trace import CachedTrace, Tracer, fused_op, has_dlpack
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.front import Front
 from baracuda_core.api.function_tape import FunctionTape, RehearsalTape
@@ -91,7 +91,7 @@ class Fused:
         return found[0].result(self.front.direct(fused_op(), values, self.prefer, None))
 
     def is_tensor(self, value: Any) -> bool:
-        return _has_dlpack(value) or isinstance(value, Spec)
+        return has_dlpack(value) or isinstance(value, Spec)
 
     def needs_gradient(self, tensor: Any) -> bool:
         """As far as a tensor itself says so."""
@@ -195,8 +195,8 @@ def _wanted(
     a cotangent for each result, and gives the gradients of `wrt` in the order of the signature."""
     if (key := None if wrt is None else (*wrt,)) not in cached.wanted:
         bound = inspect.signature(function).bind(*args, **kwargs).arguments
-        names = [name for name, x in bound.items() for _ in find_nested(_has_dlpack, x)]
-        in_order = not find_nested(_has_dlpack, kwargs) and len(names) == len(cached.arguments)
+        names = [name for name, x in bound.items() for _ in find_nested(has_dlpack, x)]
+        in_order = not find_nested(has_dlpack, kwargs) and len(names) == len(cached.arguments)
         moving = [i for i, name in zip(cached.arguments, names) if wrt is None or name in wrt]
         tensors = [x for x in cached.sources if type(x) in (Hole, Spec)]
         flags = tuple(type(x) is Hole and x.index in moving for x in tensors)
@@ -206,10 +206,6 @@ def _wanted(
         alike &= len({*cached.arguments}) == len(cached.arguments)
         cached.wanted[key] = flags if in_order and alike else ()
     return cached.wanted[key]
-
-
-def _has_dlpack(value: Any) -> bool:
-    return hasattr(type(value), "__dlpack__")
 
 
 def _is_traced(value: Any) -> bool:

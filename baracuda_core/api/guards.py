@@ -143,7 +143,7 @@ class Sandbox:
         items = [self.given(self.read(number, itemgetter, i)) for i in range(len(value))]
         if type(value) is tuple:
             return (*items,)
-        self._lists.append((items, [*items]))
+        self.watch(items)
         return items
 
     def watch(self, copy: list[Any]) -> None:

@@ -16,6 +16,8 @@ from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.gradients import Tape, differentiable_inputs
 
 V = TypeVar("V", bound=Value)
+# Parameters by name, or a flag for each tensor. None stands for all that have a gradient.
+Wanted = tuple[str, ...] | tuple[bool, ...] | None
 
 
 def without_repeats(value: V) -> V:
@@ -118,20 +120,21 @@ def untaped(value: Any) -> Any:
     return value.data.data if isinstance(value, Value) else value
 
 
+def asked_for(op: Op, values: Values, wrt: Any) -> list[bool]:
+    owners = flatten_arguments(op, values).owners
+    if wrt and type(wrt[0]) is bool:
+        return [*wrt]
+    if strays := [name for name in wrt or () if name not in owners]:
+        raise ArgumentValueError(f"{op.name}: 'wrt' names {strays[0]!r}, which is no tensor")
+    return [owner in (differentiable_inputs(op) if wrt is None else wrt) for owner in owners]
+
+
 def vjp(
-    front: Front,
-    op: Op,
-    values: Values,
-    prefer: Preference | None,
-    asked: Sequence[bool] | None = None,
+    front: Front, op: Op, values: Values, prefer: Preference | None, wrt: Wanted = None
 ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-    """The gradients are for the floating-point tensors that are `asked` for: by default, all that
-    have one."""
+    """The gradients are for the floating-point tensors of `wrt`."""
     taped, values = TapedFront(front, prefer), front.prepared(op, values, prefer)
-    flat = flatten_arguments(op, values)
-    asked = (
-        [owner in differentiable_inputs(op) for owner in flat.owners] if asked is None else asked
-    )
+    flat, asked = flatten_arguments(op, values), asked_for(op, values, wrt)
     try:
         tensors = [*map(taped.taped, flat.tensors, asked)]
     except BaracudaError:

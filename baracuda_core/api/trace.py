@@ -313,10 +313,9 @@ class Trace:
 
 def _stands_alone(op: Op, values: Values) -> bool:
     """No program holds a write to an argument, a size from the data or a transfer."""
-    entry, size = op.entry, op.entry.dynamic_size
-    if not (entry.mutates or size or entry.synchronizes or "group" in op.names):
+    entry = op.entry
+    if not (entry.mutates or entry.dynamic_size or entry.synchronizes or "group" in op.names):
         return False
     named = dict(zip(op.names, values))
     writes = any(leaves([named[name] for name in op.mutated(named)]))
-    unsized = size and size.is_open(named[size.parameter])
-    return bool(writes or unsized or entry.synchronizes or named.get("group") is not None)
+    return writes or op.is_unsized(named) or entry.synchronizes or named.get("group") is not None

@@ -11,25 +11,17 @@ from baracuda_core.api.backward_pass import BackwardPass
 from baracuda_core.api.dispatching import needs_preparing, seen_in
 from baracuda_core.api.front import Front, Values
 from baracuda_core.api.generator import Generator
+from baracuda_core.api.pullback import Wanted
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import forks
-from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.nested import find_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import View
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.blueprint import Blueprint
 from baracuda_core.planning.flat import flatten, flatten_arguments
-from baracuda_core.planning.gradients import (
-    Backward,
-    Grads,
-    differentiable_inputs,
-    missing_gradients,
-)
+from baracuda_core.planning.gradients import Backward, Grads, missing_gradients
 from baracuda_core.planning.namespace import Namespace
-
-# Parameters by name, or a flag for each tensor. None stands for all that have a gradient.
-Wanted = tuple[str, ...] | tuple[bool, ...] | None
 
 
 def vjp(front: Front, op: Op, values: Values, prefer: Preference | None, wrt: Wanted) -> Any:
@@ -37,19 +29,7 @@ def vjp(front: Front, op: Op, values: Values, prefer: Preference | None, wrt: Wa
     if needs_preparing(op) and Generator in map(type, values):
         values = front.prepared(op, values, prefer)
     made = _dispatcher(front, op)(*values, (prefer, wrt), None)
-    if made is NotImplemented:
-        values = front.prepared(op, values, prefer)
-        return pullback.vjp(front, op, values, prefer, _asked(op, values, wrt))
-    return made
-
-
-def _asked(op: Op, values: Values, wrt: Any) -> list[bool]:
-    owners = flatten_arguments(op, values).owners
-    if wrt and type(wrt[0]) is bool:
-        return [*wrt]
-    if strays := [name for name in wrt or () if name not in owners]:
-        raise ArgumentValueError(f"{op.name}: 'wrt' names {strays[0]!r}, which is no tensor")
-    return [owner in (differentiable_inputs(op) if wrt is None else wrt) for owner in owners]
+    return pullback.vjp(front, op, values, prefer, wrt) if made is NotImplemented else made
 
 
 @cache
@@ -62,7 +42,9 @@ def _resolve(front: Front, op: Op, arguments: Values, described: Values) -> _nat
     seen, flat = seen_in(described), flatten_arguments(op, values)
     if needs_preparing(op) and (keyed := front.keyed(op, values, seen)) is not values:
         return keyed and _native.Plan(Term.call(vjp, front, op, keyed, prefer, wrt))
-    wanted = [on and x.ref.dtype.inexact for x, on in zip(seen, _asked(op, values, wrt))]
+    wanted = [
+        on and x.ref.dtype.inexact for x, on in zip(seen, pullback.asked_for(op, values, wrt))
+    ]
     if missing_gradients(op, flat, wanted.__getitem__) or len({x.ref.device for x in seen}) > 1:
         return None
     seen = [x._replace(wanted=on) for x, on in zip(seen, wanted)]

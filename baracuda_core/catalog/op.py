@@ -254,6 +254,16 @@ class Op:
             return arguments[flag.removeprefix("not ")] is None
         return flag is None or bool(arguments[flag])
 
+    def has_keys(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether its generators are given if it draws, and None if it does not."""
+        keys = [arguments[parameter.name] for parameter in self.of_type("Generator")]
+        return all((key is not None) == self.is_stateful(arguments) for key in keys)
+
+    def is_unsized(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether the size of its result must still be read from the data."""
+        size = self.entry.dynamic_size
+        return bool(size and size.is_open(arguments[size.parameter]))
+
     def mutated(self, arguments: Mapping[str, Any]) -> Sequence[str]:
         return self.entry.mutates if self.is_stateful(arguments) else ()
 

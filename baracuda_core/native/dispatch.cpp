@@ -191,8 +191,11 @@ class Dispatcher {
       if (std::ranges::none_of(framework_->types,
                                [&](auto& type) { return t.object.type().is(type); }))
         return false;
-      if (asks && checked(PyObject_GetAttr(t.object.ptr(), requires_grad)).is(Py_True))
-        t.wanted = asks = recording = recording || is_true(framework_->records_gradients);
+      if (asks && checked(PyObject_GetAttr(t.object.ptr(), requires_grad)).is(Py_True)) {
+        recording = recording || is_true(framework_->records_gradients);
+        t.wanted = recording;
+        asks = recording;  // with gradients off, the other tensors' flags do not matter
+      }
     }
     return records_ || !recording;
   }

@@ -50,7 +50,8 @@ class Seen(NamedTuple):
 
 
 class Blueprint:
-    """Slots are the tensor arguments, then out=, then the results, then the workspace.
+    """Slots are the tensor arguments, then out=, then the results, casts and snapshots, then the
+    workspace.
 
     `results` has, for each of the op's, a Ref, a View, a list of either, or None.
     `adapt` gives the layout and dtype that the caller needs a result in.
@@ -111,7 +112,6 @@ class Blueprint:
         given = self._given(out, list(leaves(call.results[:outputs])))
         self._check_apart(given)
         self.inputs, p.given = list(p.slots), len(p.slots)
-        self.written = p.written
         unused = (seen.ref for seen in given)
 
         def target(spec: Spec) -> Spec:

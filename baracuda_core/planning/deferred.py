@@ -109,11 +109,7 @@ def _own_ref(value: Any) -> Any:
 def _is_settled(call: Inferred) -> bool:
     """Whether it has its random key and its size, and writes to no argument."""
     op, arguments = call.op, call.arguments
-    size = op.entry.dynamic_size
-    if (size and size.is_open(arguments[size.parameter])) or op.mutated(arguments):
-        return False
-    keys = [arguments[parameter.name] for parameter in op.of_type("Generator")]
-    return all((key is not None) == op.is_stateful(arguments) for key in keys)
+    return op.has_keys(arguments) and not (op.is_unsized(arguments) or op.mutated(arguments))
 
 
 def _is_all(base: Ref, ref: Ref) -> bool:

@@ -2,7 +2,6 @@
 
 import enum
 import math
-import sys
 import types
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch.testing import assert_close
 
 import baracuda_core as bc
 import baracuda_torch as bt
+from warm import codes_run
 
 X = torch.linspace(-2, 2, 12).view(3, 4)
 SCALE = 2.0
@@ -20,14 +20,7 @@ SCALE = 2.0
 
 def runs(function, call):
     """How often its code runs in a call, once that is warm."""
-    codes = []
-    call()
-    sys.setprofile(lambda frame, event, _: event == "call" and codes.append(frame.f_code))
-    try:
-        call()
-    finally:
-        sys.setprofile(None)
-    return codes.count(function.__code__)
+    return codes_run(call).count(function.__code__)
 
 
 def helper(x, shift=1.0, *, sign=1):

@@ -99,6 +99,7 @@ class Fused:
 
     def _run(self, front: Front, /, *args: Any, **kwargs: Any) -> Any:
         trace = self.trace_type(front, self.prefer, find_nested(_is_number, [*args, kwargs]))
+        trace.is_exposed = not isinstance(front, RehearsalTape)
         inward = self.is_tensor, lambda tensors: [*map(trace.traced, tensors)]
         try:
             with Recording(trace):

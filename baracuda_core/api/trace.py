@@ -16,6 +16,7 @@ import numpy as np
 from baracuda_core import catalog
 from baracuda_core.api.dispatching import needs_preparing
 from baracuda_core.api.front import REDIRECTS, Front, Values
+from baracuda_core.api.tensor import Tensor
 from baracuda_core.api.traced import Traced
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
@@ -32,6 +33,8 @@ from baracuda_core.planning.flat import map_tree
 from baracuda_core.planning.inference import AS_THEY_ARE, bind, blame
 from baracuda_core.planning.recorded import fused_arguments
 from baracuda_core.planning.recorder import Recorder
+
+_MOST_COPIED_BYTES = 1 << 20  # a copy of so much takes about as long as a launch
 
 
 class _Local(threading.local):
@@ -83,6 +86,10 @@ class Trace:
         self.is_open = True
         self._operands: dict[int, Value] = {}  # by the id of a tensor
         self._versions: dict[int, int | None] = {}  # of operands, when they were first read
+        # Whether the function's Python runs beside real tensors, and so can have another library
+        # write to them. Those with no version, and their views, are then read when they are used.
+        self.is_exposed = False
+        self._unversioned: set[int] = set()
         self._made: list[weak[Traced]] = []
         # Intermediates that shared memory, and became tensors of their own at a cut.
         self._apart: set[int] = set()
@@ -123,6 +130,10 @@ class Trace:
             ]
         except ArgumentTypeError as error:
             raise blame(op, error) from None
+        if self.is_exposed and self.in_place:
+            foreign = (x for x in leaves(values) if not isinstance(x, Traced | Tensor))
+            known = (self._operands[id(x)].data for x in foreign if id(x) in self._operands)
+            self._unversioned.update(n for n in known if self._versions.get(n) is None)
         own = self._sized(op, self.settled(op, own, out is None))
         if op.name == "pow" and self._is_literal_power(*own):
             op = catalog.find("integer_pow")
@@ -133,11 +144,17 @@ class Trace:
         if prefer or _stands_alone(op, own):
             made = self._alone(op, values, own, prefer)
         else:
+            own = map_tree(self._copied, own) if self._unversioned and not shared else own
             results = self.recorder.apply(op, own, False)[: len(op.entry.outputs)]
             if len(results) == 1 and isinstance(results[0], Value):
                 made = self._result(results[0], shared)
             else:
                 made = op.public(map_leaves(lambda value: self._result(value, shared), results))
+            if self._unversioned and any(map(self._is_unversioned, leaves(own))):
+                if (numbers := {x.data for x in leaves(results)}) <= self.recorder.aliases:
+                    self._unversioned |= numbers
+                else:
+                    self._after_all(lambda _: None)
         return made if out is None else self._overwrite(op, out, made)
 
     def settled(self, op: Op, values: Values, autocasts: bool) -> Values:
@@ -173,6 +190,15 @@ class Trace:
         if value.data not in self._versions and (found := self.version(x, is_argument)) is not None:
             self._versions[value.data] = found
         return value
+
+    def _is_unversioned(self, x: Any) -> bool:
+        return isinstance(x, Value) and x.data in self._unversioned
+
+    def _copied(self, x: Any) -> Any:
+        """A copy of a small tensor keeps its reader fused. A large one's reader runs at once."""
+        if not self._is_unversioned(x) or x.nbytes > _MOST_COPIED_BYTES:
+            return x
+        return self._value(self._run([self.recorder.astype(x, x.dtype)])[0])
 
     def _result(self, value: Value, shared: bool) -> Traced:
         self._made.append(weak(made := self.traced_type(self, value, shared)))

@@ -349,6 +349,25 @@ def test_a_write_by_another_library_after_a_read_is_refused(package, ones, passe
         package.fuse(function)(w if passed else ones(3))
 
 
+@pytest.mark.parametrize("size", [3, 300_000])
+@pytest.mark.parametrize("library", ["core", "torch", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_a_write_that_leaves_no_trace_comes_between_the_reads(library, size):
+    xp = pytest.importorskip("cupy") if library == "cupy" else torch
+    package = {"core": bc, "torch": bt}.get(library) or pytest.importorskip("baracuda_cupy")
+
+    def function(x):
+        row = bc.ops.narrow(w, 0, 1, 1)
+        first, second = x * w[0] + 1, x * row + 1
+        w[...] += 1
+        return first, second, x * w[0] + 1, x * row + 1
+
+    with torch.inference_mode():
+        w, fused = xp.ones((2, size)), package.fuse(function)
+        for before in 1, 2:
+            found = [torch.from_dlpack(y).unique().tolist() for y in fused(xp.ones(size) * 10)]
+            assert found == [[10 * before + 1]] * 2 + [[10 * before + 11]] * 2
+
+
 def test_a_write_by_numpy_before_a_read_counts():
     w = np.ones(3)
 

@@ -13,6 +13,7 @@ ops:
       rstd = rsqrt(mean(input * input) + (epsilon if eps is None else eps))
       input * rstd * (1 if weight is None else weight)
     saved: [rstd]
+    kept_for: {rstd: []}  # the backward pass finds it again, in the reduction that it has anyway
     <<: &last_axes
       row: range(-len(normalized_shape), 0)
       gradient: derived

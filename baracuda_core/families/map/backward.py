@@ -129,7 +129,8 @@ def gradient(
         if n in ones
     }
     found = nodes.substituted(found, known) if known else found
-    values = [*call.values.values(), *map(traits.reshaped, (*results, *grads), call.shapes * 2)]
+    shapes = call.shapes[: len(results)]  # without the saved results, if they were not kept
+    values = [*call.values.values(), *map(traits.reshaped, (*results, *grads), shapes * 2)]
     likes = [call.values[name] for name in names]
     label = f"{op.name}_backward"
     made = dict(

@@ -241,6 +241,7 @@ ops:
     module: gemm.einsum
     skus: [{planner: plan, <<: *tf32}, {planner: plan, <<: *sliced}, {planner: plan, <<: *ieee}]
     gradient: gradient
+    keeps: keeps
     composite: batched:einsum
     batch: {function: "batched:einsum_axes", broadcasts: true, totals: sum}
     autocast: lower
@@ -269,6 +270,7 @@ ops:
       - {planner: plan_contraction, <<: *sliced}
       - {planner: plan_contraction, <<: *ieee}
     gradient: contraction_gradient
+    keeps: keeps
     composite: batched:contraction
     batch: {function: "batched:contraction_axes", broadcasts: true, totals: sum}
 

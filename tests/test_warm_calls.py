@@ -4,6 +4,7 @@ backward pass. It computes and holds only what the wanted gradients need."""
 import gc
 import weakref
 from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -184,6 +185,7 @@ def held(function):
 FROZEN = {
     "linear": lambda x, w: bt.linear(x, w),
     "matmul": lambda x, w: bt.matmul(x, w),
+    "einsum": lambda x, w: bt.einsum("bti,oi->bto", x, w),
     "conv1d": lambda x, w: bt.conv1d(x, w[:, :3, None]),
     "gated_mlp": lambda x, w: bt.gated_mlp(x, w, w, w),
     "qkv_projection": lambda x, w: bt.qkv_projection(x, [w, w, w], 2),
@@ -194,6 +196,26 @@ FROZEN = {
 def test_a_frozen_weight_keeps_no_input(name):
     x, w = leaf(2, 3, 8), torch.randn(8, 8)
     assert not any(t is x for t in held(lambda: FROZEN[name](x, w)))
+
+
+@pytest.mark.parametrize("alpha", [1, 3])
+def test_a_cotangent_passes_through_only_where_it_is_the_gradient(alpha):
+    x, y, row = leaf(3, 8), leaf(3, 8), leaf(8)
+    broadcast = torch.ones(()).expand(3, 8)
+    for factor, other, cotangent in product(
+        (1, alpha, 1), (y, row), (torch.randn(3, 8), broadcast)
+    ):
+        found, expected = (
+            torch.autograd.grad(add(x, other, alpha=factor), (x, other), cotangent)
+            for add in (bt.add, torch.add)
+        )
+        assert_close(found, expected)
+    assert bt.add(x, y, alpha=alpha).grad_fn.state[0].identities == {(True,)}
+
+
+def test_rms_norm_keeps_only_its_arguments():
+    x, w = leaf(3, 8), leaf(8)
+    assert {*map(id, held(lambda: bt.rms_norm(x, (8,), w)))} == {id(x), id(w)}
 
 
 def test_projections_keep_no_copy_of_their_weights():

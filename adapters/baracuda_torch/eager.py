@@ -39,6 +39,8 @@ class _Node(torch.autograd.Function):
         if torch.compiler.is_dynamo_compiling():  # as under compiled autograd
             return _uncompiled_backward(ctx, *grads)
         (backward, ones, numbers), kept = ctx.state, ctx.saved_tensors
+        if ones in backward.identities:
+            return None, *grads * len(backward.sources)
         found = NotImplemented
         if forward_ad._current_level < 0:
             settings = modes.settings(ctx.prefer)

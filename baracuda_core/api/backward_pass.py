@@ -51,6 +51,8 @@ class BackwardPass:
         inputs = zip(blueprint.inputs, blueprint.wanted)
         self.sources = {ref.slot: Spec.copied(ref) for ref, wanted in inputs if wanted}
         self.front, self.dispatch = front, _dispatcher(front, op)
+        # The `ones` with which every gradient is the one cotangent itself: nothing need run.
+        self.identities: set[tuple[bool, ...]] = set()
         self._numbers = [x for x in leaves(arguments.template) if isinstance(x, Number)]
         # A factor that is 1 by default, and is 1, is compiled in: add's pass then runs no kernel.
         factors = (named[p.name] for p in op.of_type("Scalar") if p.default == "1")
@@ -96,6 +98,8 @@ class BackwardPass:
                 found = ops.plan(partial(self.gradients, ops, rule, held, grads))
             except (BaracudaError, Refused):
                 return None  # the general path serves it, or raises
+            if len(grads) == 1 and grads[0] and all(ref is grads[0].data for ref in found):
+                self.identities.add(ones)
             return self.front.native_plan(rule.op, ops.builder, (*self.front.terms(found),))
 
 

@@ -125,18 +125,21 @@ def infer_contraction(operands: list[Spec], labels: tuple[Labels, ...], shape: S
     return Spec(shape, operands[0].dtype, geometry.strides_in_order(shape, order))
 
 
+def keeps(wanted: Sequence[bool]) -> list[int]:
+    """An operand's gradient reads all the others."""
+    count = sum(wanted)
+    return [i for i, own in enumerate(wanted) if count > own]
+
+
 def contraction_gradient(
-    ops: Ops, grad: Value, operands: list[Value], labels: tuple[Labels, ...]
+    ops: Ops, wanted: Sequence[bool], grad: Value, operands: list[Value], labels: tuple[Labels, ...]
 ) -> list[Any]:
-    factors = [operand.conj() for operand in operands]
-    return [
-        ops.contract(
-            [*factors[:i], *factors[i + 1 :], grad],
-            (*labels[:i], *labels[i + 1 :], labels[i]),
-            operand.shape,
-        )
-        for i, operand in enumerate(operands)
-    ]
+    def of(i: int) -> Any:
+        others = [x.conj() for x in (*operands[:i], *operands[i + 1 :])]
+        order = *labels[:i], *labels[i + 1 :], labels[i]
+        return ops.contract([*others, grad], order, operands[i].shape)
+
+    return [of(i) if on else None for i, on in enumerate(wanted)]
 
 
 def _labels_and_shape(equation: str, operands: Sequence[Spec]) -> tuple[tuple[Labels, ...], Shape]:
@@ -153,5 +156,8 @@ def plan(p: Builder, sku: Sku, equation: str, operands: list[Ref], output: Ref) 
     plan_contraction(p, sku, operands, _labels_and_shape(equation, operands)[0], output)
 
 
-def gradient(ops: Ops, grad: Value, equation: str, operands: list[Value]) -> list[Any]:
-    return contraction_gradient(ops, grad, operands, _labels_and_shape(equation, operands)[0])
+def gradient(
+    ops: Ops, wanted: Sequence[bool], grad: Value, equation: str, operands: list[Value]
+) -> list[Any]:
+    labels = _labels_and_shape(equation, operands)[0]
+    return contraction_gradient(ops, wanted, grad, operands, labels)

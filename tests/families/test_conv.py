@@ -135,6 +135,15 @@ def test_real_sizes(library, dtype, layout, groups, name):
 
 
 @gpu
+def test_small_channels_first_halves_are_lowered():
+    def backend(batch, dtype="bfloat16"):
+        x, w = (bc.Spec(s, dtype, device="cuda") for s in ((batch, 16, 8, 8), (16, 16, 3, 3)))
+        return bc.plan("conv2d", x, w).sku.backend
+
+    assert [backend(2), backend(2, "float32"), backend(512)] == ["kernel", "cudnn", "cudnn"]
+
+
+@gpu
 def test_f32_is_ieee():
     x = torch.full((8, 64, 16, 16), 1 + 2**-12, device="cuda").to(memory_format=torch.channels_last)
     assert torch.equal(bt.conv2d(x, torch.eye(64, device="cuda").view(64, 64, 1, 1)), x)

@@ -5,10 +5,11 @@ forward pass may fuse their scale into the exponent. Only the data shows such sc
 kernels stand by after it, and do the call again if it had any.
 """
 
+from functools import cache
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.protocol import Backend, Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import contiguous_strides
@@ -29,6 +30,26 @@ from baracuda_core.schedules.formulas import elementwise, reduce
 _MIN_WORK = 2**31
 _TILE_ROWS = 128  # fewer queries take as long
 _LARGE_SCORE = 1024  # as in problem.cuh
+_ROUND_LENGTH, _MOST_ODD_SHAPES = 1024, 8
+
+
+@cache
+def _odd_shapes(backend: Backend, *heads: object) -> set[tuple[int, ...]]:
+    return set()
+
+
+def _may_compile(p: Builder, query: Ref, key: Ref) -> bool:
+    """cuDNN compiles kernels for each shape. A model with fixed lengths has few, but text batches
+    and decoding bring one at every step."""
+    shape = query.shape[0], query.shape[2], key.shape[2]
+    if not any(length % _ROUND_LENGTH for length in shape[1:]):
+        return True
+    if p.prefer.deterministic:  # the choice must not depend on earlier calls
+        return False
+    known = _odd_shapes(p.backend, query.dtype, query.shape[1], key.shape[1], query.shape[3])
+    if len(known) < _MOST_ODD_SHAPES:
+        known.add(shape)
+    return shape in known
 
 
 def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
@@ -48,8 +69,11 @@ def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
         p.gpu.capability >= 90
         and batch * heads * max(queries, _TILE_ROWS) * keys * size >= _MIN_WORK
     )
-    if not (pays or p.prefer.backend == "cudnn" or p.prefer.choice):
-        raise Refused("it gains only on large problems, from sm_90 on")
+    if not (p.prefer.backend == "cudnn" or p.prefer.choice):
+        if not pays:
+            raise Refused("it gains only on large problems, from sm_90 on")
+        if not _may_compile(p, query, key):
+            raise Refused("it would compile for each new length")
     mask = "use_causal_mask_bottom_right" if shifted else "use_causal_mask"
     return {"attn_scale": problem.scale, mask: options.right == 0}
 

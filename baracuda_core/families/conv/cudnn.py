@@ -1,5 +1,7 @@
 """Convolutions through cuDNN."""
 
+from math import prod
+
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
@@ -32,9 +34,19 @@ _OPERATIONS = {
     "weight": (Kind.BACKWARD_FILTER, Attribute.BACKWARD_FILTER_ALPHA),
 }
 _CROSS_CORRELATION = 1
+_SMALL_COLUMNS = 1 << 19  # elements, which take no longer to write than a launch does
+
+
+def _is_launch_bound(problem: Problem) -> bool:
+    """For channels-first halves, cuDNN transposes all three tensors, each in a launch."""
+    taps, (batch, _, *counts) = prod(problem.windows.kernel), problem.features.shape
+    transposes = problem.output.dtype.itemsize == 2 and taps > 1 and not problem.channels_last
+    return transposes and batch * problem.image.shape[1] * taps * prod(counts) <= _SMALL_COLUMNS
 
 
 def plan(p: Builder, problem: Problem, sku: SkuEntry) -> None:
+    if _is_launch_bound(problem) and not (p.prefer.backend == "cudnn" or p.prefer.choice):
+        raise Refused("a product with the image's columns takes fewer launches")
     after, dtype = _padding_after(problem), problem.output.dtype
     operands = problem.weight, problem.image, problem.features
     refs = dict(enumerate((laid_out(p, ref, problem.channels_last) for ref in operands), 1))

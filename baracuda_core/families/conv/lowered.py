@@ -1,4 +1,4 @@
-"""A convolution as a matrix product with the image's columns. It serves what cuDNN does not."""
+"""A convolution as a matrix product with the image's columns. It serves what cuDNN refuses."""
 
 from math import prod
 

@@ -1,12 +1,12 @@
 """A time on the host, and its limit."""
 
-import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from baracuda_bench.timing import host_seconds
+from baracuda_bench.timing import batch_seconds, in_turns
 
 
 class Cost(NamedTuple):
@@ -26,10 +26,16 @@ def wait() -> None:
 
 
 def against(
-    name: str, ours: Callable[[], Any], peer: Callable[[], Any], share: float, calls: int = 500
+    name: str,
+    ours: Callable[[], Any],
+    peer: Callable[[], Any],
+    share: float,
+    calls: int = 500,
+    rounds: int = 40,
 ) -> Cost:
-    """Turn about, so that a drift in the host's speed meets both."""
-    rounds = range(5 if calls > 1 else 1)
-    pairs = [[1e6 * host_seconds(f, wait, calls) for f in (ours, peer)] for _ in rounds]
-    ours_us, peer_us = map(statistics.median, zip(*pairs))
+    """Batches take turns, so that a drift in the host's speed meets both."""
+    sides = {"ours": ours, "peer": peer}
+    timers = {side: partial(batch_seconds, call, wait, calls) for side, call in sides.items()}
+    in_turns(timers, 1)
+    ours_us, peer_us = (1e6 * seconds for seconds in in_turns(timers, rounds).values())
     return Cost(name, ours_us, share * peer_us, peer_us)

@@ -115,6 +115,7 @@ def costs() -> Iterator[Cost]:
     yield from training_calls.recorded_costs()
     yield _new_row_count()
     yield training_calls.new_row_count()
+    yield training_calls.new_attention_length()
     yield Cost("first call, cold cache", _in_new_process(_FIRST_CALL.format(_OP)), 5e5)
     yield from fusion_costs()
     yield Cost("import baracuda_core", min(_in_new_process(_IMPORT) for _ in range(3)), 4e5)

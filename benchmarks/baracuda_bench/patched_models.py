@@ -78,7 +78,7 @@ def _step(case: Case, patched: bool, device: str) -> Callable[[], None]:
 
 def step_cost(name: str, case: Case, device: str = "cuda") -> Cost:
     ours, plain = (_step(case, patched, device) for patched in (True, False))
-    return against(f"a step of {name}", ours, plain, 1.0, 2)
+    return against(f"a step of {name}", ours, plain, 1.0, calls=2, rounds=10)
 
 
 def model_costs() -> Iterator[Cost]:

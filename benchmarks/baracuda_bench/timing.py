@@ -81,17 +81,19 @@ def _reads_back(function: Callable[..., Any], inputs: tuple[Any, ...]) -> bool:
     return False
 
 
-def host_seconds(function: Callable[[], Any], wait: Callable[[], Any], calls: int = 2000) -> float:
-    """Wall time of one call among many, as the median of 7 batches."""
-    times = []
-    for _ in range(8):
-        wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            function()
-        wait()
-        times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times[1:])
+def batch_seconds(function: Callable[[], Any], wait: Callable[[], Any], calls: int) -> float:
+    """Wall time of one call among so many."""
+    wait()
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    wait()
+    return (time.perf_counter() - start) / calls
+
+
+def host_seconds(function: Callable[[], Any], wait: Callable[[], Any], calls: int) -> float:
+    """The median of 7 batches, after one that warms up."""
+    return statistics.median([batch_seconds(function, wait, calls) for _ in range(8)][1:])
 
 
 def copy_rate() -> float:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 import baracuda_torch as bt
 from baracuda_bench.cost import Cost, against, wait
+from baracuda_bench.timing import batch_seconds
 
 
 def _calls(device: str) -> dict[str, Callable[[Any], Any]]:
@@ -62,6 +63,20 @@ def new_row_count(device: str = "cuda", counts: range = range(100, 600)) -> Cost
             wait()
         medians.append(1e6 * statistics.median(times))
     return Cost("linear with a new row count", medians[0], 1.5 * medians[1], medians[1])
+
+
+def new_attention_length(device: str = "cuda", lengths: range = range(1500, 1540)) -> Cost:
+    """Both passes of a Llama 1B's attention, until the GPU has finished."""
+
+    def both(q: Any, k: Any, v: Any) -> None:
+        bt.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).backward(q)
+
+    times = []
+    for length in lengths:
+        shapes = ((2, heads, length, 64) for heads in (32, 8, 8))
+        inputs = [torch.randn(shape, dtype=torch.bfloat16, device=device) for shape in shapes]
+        times.append(batch_seconds(partial(both, *(x.requires_grad_() for x in inputs)), wait, 1))
+    return Cost("attention with a new length, with backward()", 1e6 * statistics.median(times))
 
 
 def jitted_layers(layers: int = 64, calls: int = 20) -> Cost:

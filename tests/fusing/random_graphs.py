@@ -6,6 +6,7 @@ noise of each dtype's rounding error on what every op reads and writes.
 
 import random
 import re
+from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
@@ -205,6 +206,9 @@ class Graph:
         def results(wide, tensors):
             return eval(code, {"ops": Torch(wide), "torch": torch, **tensors})
 
+        # A column and a row broadcast to terabytes, which a system that overcommits would fill.
+        with suppress(RuntimeError):
+            need(torch.broadcast_shapes(*(x.plain.shape for x in read.values())).numel() < 2**28)
         try:
             plain = results(False, {name: x.plain for name, x in read.items()})
         except (RuntimeError, IndexError, TypeError, ValueError):  # PyTorch refuses it

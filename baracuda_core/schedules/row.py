@@ -199,6 +199,9 @@ class _Program:
         # A cluster waits at its barriers, and beside sums few rows fit on an SM: memory would idle.
         few = 0 < resident * self._block_bytes(self.layout) < _MOST_PREFETCH_BYTES
         waits = self.layout.blocks > 1 or few or resident == 1
+        # A block with one input has no load in flight from its reduction on.
+        whole_rows = not self.sums and self.layout.packs > 0 and self.layout.threads > WARP
+        waits |= whole_rows and sum(self._prefetchable) == 1
         found = []
         for operand, access, per_row, held, long in zip(
             self.operands, self.accesses, self.per_row, self.held, self._prefetchable

@@ -33,8 +33,8 @@ class Row {
   static constexpr int kRowsPerBlock = Rows, kBlockThreads = Threads * Rows;
   using Column = If<Packs == 0, i64, i32>;
 
-  // Rows ahead of its own that a cluster prefetches. One much further leaves L2 before it is read.
-  static constexpr int kAhead = Blocks > 1 ? (8 << 20) / (Threads * Blocks * Packs * 16) : 0;
+  // Rows ahead of its own that a group prefetches. One much further leaves L2 before it is read.
+  static constexpr int kAhead = ((Blocks > 1 ? 8 : 4) << 20) / (Threads * Blocks * kBatch * 16);
 
   // One pack of the row. `k` is a constant once `each` is inlined.
   template <bool Whole>

@@ -53,16 +53,17 @@ def _targets(rows: Sequence[Row], mean_target: float | None = None) -> str:
         goal = f", which {verdict} its target of {mean_target}"
     summary = (
         f"{sum(row.met for row in rows)} of {len(rows)} rows meet their target. Over the {strong} "
-        f"with a strong peer, the geometric mean of the speed-up is {mean:.2f}{goal}.\n"
-        f"We lose {lost} rows, by {max(worst, 0):.1%} at most; their speed-up is in bold."
+        f"with a strong peer, the geometric mean of the speed-up is {mean:.2f}{goal}."
     )
+    if lost:
+        summary += f"\nWe lose {lost} rows, by {worst:.1%} at most; their speed-up is in bold."
     return f"{summary}\n\n{_table(header, lines)}"
 
 
 def _overheads(costs: Iterable[Cost]) -> str:
     lines = (
         [
-            *(cost.name, f"{cost.ours_us:,.1f}", f"{cost.peer_us:.1f}" if cost.peer_us else ""),
+            *(cost.name, f"{cost.ours_us:,.1f}", f"{cost.peer_us:,.1f}" if cost.peer_us else ""),
             ("{:,.1f}" if cost.met else "**{:,.1f}, missed**").format(cost.limit_us)
             if cost.limit_us
             else "",

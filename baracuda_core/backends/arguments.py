@@ -14,7 +14,8 @@ from baracuda_core.base.dtypes import DType
 from baracuda_core.base.spec import Number
 
 # What fills a hole when the plan runs. The order is shared with native/program.h.
-ADDRESS, STREAM, PER_STREAM, OWN_DATA, LOADED, FAULT, I64, F32, F64, C64, C128 = range(11)
+ADDRESS, STREAM, PER_STREAM, OWN_DATA, LOADED, FAULT, TENSOR_MAP = range(7)
+I64, F32, F64, C64, C128 = range(7, 12)
 Hole = tuple[int, int, int, int]  # at, kind, index, offset
 WORD = bytes(8)
 

@@ -36,6 +36,8 @@ struct LaunchConfig {  // CUlaunchConfig
 #define BC_DRIVER_FUNCTIONS(X)                                                                  \
   X(error_string, cuGetErrorString, int, const char**)                                          \
   X(launch, cuLaunchKernelEx, const LaunchConfig*, void*, void**, void**)                       \
+  X(encode_tensor_map, cuTensorMapEncodeTiled, void*, int, uint32_t, void*, const uint64_t*,    \
+    const uint64_t*, const uint32_t*, const uint32_t*, int, int, int, int)                      \
   X(get_context, cuCtxGetCurrent, void**)                                                       \
   X(set_context, cuCtxSetCurrent, void*)                                                        \
   X(synchronize, cuStreamSynchronize, Stream)                                                   \

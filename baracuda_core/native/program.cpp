@@ -31,10 +31,31 @@ int call_with_words(void* function, const uint64_t* words, std::index_sequence<I
   return reinterpret_cast<int (*)(decltype(uint64_t{I})...)>(function)(words[I]...);
 }
 
+// As backends/tensor_map.py packs it.
+struct TensorMapDescription {
+  void* address;
+  uint64_t sizes[3], strides[2];
+  uint32_t box[3];
+  int type, swizzle;
+};
+
+void encode_tensor_map(char* at, const Driver& driver) {
+  constexpr uint32_t kEveryElement[] = {1, 1, 1};
+  constexpr int kNoInterleave = 0, kPromote256Bytes = 3, kZerosOutside = 0;
+  TensorMapDescription of;
+  std::memcpy(&of, at, sizeof of);
+  alignas(128) char map[128];
+  driver.check(
+      driver.encode_tensor_map(map, of.type, 3, of.address, of.sizes, of.strides, of.box,
+                               kEveryElement, kNoInterleave, of.swizzle, kPromote256Bytes, kZerosOutside),
+      "encoding a tensor map");
+  std::memcpy(at, map, sizeof map);
+}
+
 void execute(const Launch& step, const Target& target, const Frame& frame) {
   auto* bytes = static_cast<char*>(alloca(step.arguments.bytes.size()));
   auto* parameters = static_cast<void**>(alloca(step.offsets.size() * sizeof(void*)));
-  step.arguments.fill(bytes, frame);
+  step.arguments.fill(bytes, target, frame);
   for (size_t i = 0; i < step.offsets.size(); ++i) parameters[i] = bytes + step.offsets[i];
   LaunchConfig config = step.config;
   config.stream = frame.stream;
@@ -53,7 +74,7 @@ void execute(const LibraryCalls& step, const Target& target, const Frame& frame)
   if (step.mutex) lock = std::unique_lock(*step.mutex);
   for (const auto& call : step.calls) {
     std::vector<uint64_t> words(kMaxWords + call.arguments.bytes.size() / 8);
-    call.arguments.fill(reinterpret_cast<char*>(words.data()), frame);
+    call.arguments.fill(reinterpret_cast<char*>(words.data()), target, frame);
     if (int status =
             call_with_words(call.function, words.data(), std::make_index_sequence<kMaxWords>()))
       throw backend_error(call.name + " failed with status " + std::to_string(status));
@@ -153,7 +174,7 @@ uintptr_t PerStream::get(Stream stream) {
   return value;
 }
 
-void Arguments::fill(char* copy, const Frame& frame) const {
+void Arguments::fill(char* copy, const Target& target, const Frame& frame) const {
   std::memcpy(copy, bytes.data(), bytes.size());
   for (const auto& [at, kind, index, offset] : holes) {
     char* hole = copy + at;
@@ -165,6 +186,7 @@ void Arguments::fill(char* copy, const Frame& frame) const {
       case kOwnData: put(hole, copy + offset); break;
       case kLoaded: put(hole, *reinterpret_cast<void**>(index)); break;
       case kFault: put(hole, frame.fault); break;
+      case kTensorMap: encode_tensor_map(hole, target.driver); break;
       case kI64: put(hole, n->integer); break;
       case kF32: put(hole, static_cast<float>(n->real)); break;
       case kF64: put(hole, n->real); break;

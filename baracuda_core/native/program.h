@@ -50,6 +50,7 @@ struct Arguments {
     kOwnData,
     kLoaded,
     kFault,
+    kTensorMap,  // in place of its description, whose own hole comes first
     kI64,
     kF32,
     kF64,
@@ -64,7 +65,7 @@ struct Arguments {
   std::string bytes;
   std::vector<Hole> holes;
 
-  void fill(char* copy, const Frame& frame) const;
+  void fill(char* copy, const Target& target, const Frame& frame) const;
 };
 
 struct Launch {

@@ -3,6 +3,12 @@
 
 #include <base.cuh>
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define BC_SM90A(...) asm volatile(__VA_ARGS__)
+#else
+#define BC_SM90A(...) __trap()
+#endif
+
 namespace bc::ptx {
 
 template <class T>
@@ -10,6 +16,17 @@ BC_INLINE T* dynamic_shared() {
   extern __shared__ __align__(128) u8 bytes[];
   return reinterpret_cast<T*>(bytes);
 }
+
+// The same from a multiple of 1024 bytes, as swizzled tiles need.
+template <class T>
+BC_INLINE T& aligned_shared() {
+  extern __shared__ __align__(1024) u8 aligned_bytes[];
+  return *reinterpret_cast<T*>(aligned_bytes);
+}
+
+// TMA and wgmma reach shared memory through the async proxy. Before they read what ordinary stores
+// or cp.async wrote, the writer must call this, or a thread that has since acquired the writes.
+BC_INLINE void fence_async_proxy() { BC_SM90A("fence.proxy.async.shared::cta;" :: : "memory"); }
 
 BC_INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 

@@ -42,8 +42,22 @@ BC_INLINE Pack<u32, 4> load_matrices(const void* row) {
   return words;
 }
 
+// The reverse of load_matrices (sm_90a alone).
+template <bool Transposed = false>
+BC_INLINE void store_matrices(void* row, const Pack<u32, 4>& words) {
+#define BC_STMATRIX(option)                                                                      \
+  BC_SM90A("stmatrix.sync.aligned.m8n8.x4" option ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(   \
+               shared_address(row)),                                                             \
+           "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory")
+  if constexpr (Transposed)
+    BC_STMATRIX(".trans");
+  else
+    BC_STMATRIX("");
+#undef BC_STMATRIX
+}
+
 // Starts copying 16 bytes from global to shared memory. If not `live`, it reads nothing and writes
-// zeros. A thread must wait for all its copies before it exits. It has no cache policy, which
+// zeros. A thread's copies must have landed before it exits. It has no cache policy, which
 // ptxas before 13.4 can miscompile on this instruction.
 BC_INLINE void copy_async(void* shared, const void* global, bool live = true) {
   asm volatile(

@@ -13,12 +13,6 @@
 
 namespace bc::ptx {
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define BC_SM90A(...) asm volatile(__VA_ARGS__)
-#else
-#define BC_SM90A(...) __trap()
-#endif
-
 // Shows this thread's writes to shared memory to the products that follow a barrier.
 BC_INLINE void publish_to_products() { BC_SM90A("fence.proxy.async.shared::cta;" :: : "memory"); }
 

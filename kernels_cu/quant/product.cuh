@@ -158,6 +158,7 @@ struct Product {
   BC_INLINE void run(auto row_of, auto store) const {
     if constexpr (Tiling::kBulk) {
       if (threadIdx.x < Stages) barrier(threadIdx.x)->init(Format::template kBulkCopies<Tiling>);
+      ptx::publish_barriers();
       __syncthreads();
     }
     Step ahead = start();

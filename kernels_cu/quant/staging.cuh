@@ -1,10 +1,10 @@
 // The ways in which a tile's bytes reach shared memory.
 #pragma once
 
-#include <ptx/bulk_copy.cuh>
 #include <ptx/global.cuh>
 #include <ptx/overlap.cuh>
 #include <ptx/tensor_core.cuh>
+#include <ptx/tma.cuh>
 
 #include "tile.cuh"
 
@@ -40,7 +40,7 @@ struct ToShared {
   }
   BC_INLINE void bulk(u8* to, const void* from, u32 count) const {
     arrived->arrive_expecting(count);
-    if (count) ptx::copy_bulk(to, from, count, *arrived);
+    if (count) ptx::load_bulk(to, from, count, *arrived);
   }
 };
 

@@ -23,7 +23,7 @@ CACHE = folder() / "simulator"
 INCLUDE = paths.PTX_TWINS, paths.INCLUDE
 COMMON = "g++", "-std=c++20", "-fPIC", "-pipe", "-w"
 LINKING = "-shared", "-fno-use-linker-plugin", *["-fuse-ld=gold"] * bool(shutil.which("ld.gold"))
-RUNTIME_FLAGS = "-O3", "-fno-semantic-interposition"
+RUNTIME_FLAGS = "-O3", "-fno-strict-aliasing", "-fno-semantic-interposition"
 KERNEL_FLAGS = (
     *("-Og", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-exceptions"),
     *("-fno-strict-aliasing", "-fwrapv", "-fno-asynchronous-unwind-tables"),

@@ -12,10 +12,12 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <span>
 #include <utility>
@@ -77,7 +79,26 @@ struct Seen {
   char before[16];
 };
 
+struct Accumulator {
+  char* registers[32];
+  int count;
+  long group;
+  std::vector<float> sums;
+};
+struct Barrier {
+  int arrivals, missing, bytes;
+  unsigned phase;
+};
+struct Copy {
+  char* to;
+  const void* from;
+  unsigned bytes, count;
+  long group;
+};
+
 struct Warp {
+  std::vector<Accumulator> accumulators;
+  const Exchanged* unclaimed;
   unsigned alive = 0, epoch = 0, arrived = 0;
   unsigned masks[32];
   Exchanged inbox, published[kExchangeRing];
@@ -86,7 +107,8 @@ struct Warp {
 struct Block {
   dim3 index;
   int alive = 0, waiting = 0, votes = 0, tally = 0;
-  unsigned epoch = 0;
+  unsigned epoch = 0, opened = 0, named[16] = {}, named_opened[16] = {};
+  std::map<const void*, Barrier> barriers;
   std::vector<Warp> warps;
   std::vector<char> parked;  // its shared memory, while another block of the cluster runs
   std::vector<Shadow> shadow;
@@ -99,7 +121,10 @@ struct Fiber {
   int thread;
   bool done;
   const Exchanged* delivered;
-  long arrivals;
+  long arrivals, copy_groups, product_groups;
+  std::deque<Copy> copies;
+  bool (*ready)(void*);
+  void* condition;
 };
 
 thread_local std::vector<Region> buffers;
@@ -115,7 +140,9 @@ const Entry* kernel;
 void** parameters;
 size_t static_bytes, dynamic_bytes;
 long cluster_threads, cluster_arrivals, progress;
-alignas(128) char dynamic_memory[kSharedLimit];
+alignas(1024) char dynamic_memories[16][kSharedLimit];
+char* dynamic_memory;
+long clusters_opened;
 char message[512];
 std::vector<Seen> seen;
 bool threads_descend, blocks_descend, stalled;
@@ -130,7 +157,10 @@ void suspend() {
 
 void wait_until(auto condition) {
   ++progress;
+  self->condition = &condition;
+  self->ready = [](void* at) -> bool { return (*static_cast<decltype(condition)*>(at))(); };
   while (!condition()) suspend();
+  self->ready = nullptr;
   ++progress;
 }
 
@@ -138,7 +168,20 @@ void release_block(Block& block) {
   if (!block.waiting || block.waiting < block.alive) return;
   block.tally = block.votes;
   block.waiting = block.votes = 0;
-  ++block.epoch;
+  ++block.epoch, ++block.opened;
+}
+
+void release_cluster() {
+  for (long i = 0; i < cluster_threads; ++i)
+    if (!fibers[i].done && fibers[i].arrivals <= clusters_opened) return;
+  ++clusters_opened, cluster_arrivals = 0;
+  for (Block& block : blocks) ++block.epoch;
+}
+
+void count_cluster() {
+  long alive = 0;
+  for (Block& block : blocks) alive += block.alive;
+  if (cluster_arrivals && cluster_arrivals >= alive) release_cluster();
 }
 
 void release_lanes(Block& block, int index, unsigned mask) {
@@ -147,6 +190,7 @@ void release_lanes(Block& block, int index, unsigned mask) {
   if ((warp.arrived & present) != present) return;
   Exchanged& result = warp.published[warp.epoch++ % kExchangeRing] = warp.inbox;
   result.present = present;
+  warp.unclaimed = &result;
   warp.arrived &= ~present;
   long first = (&block - blocks.data()) * (cluster_threads / blocks.size()) + index * 32;
   for (int lane = 0; lane < 32; ++lane)
@@ -165,6 +209,7 @@ void fiber_main() {
     warp.alive &= ~(1u << lane());
     ++progress;
     release_block(block);
+    count_cluster();
     for (int lane = 0; lane < 32; ++lane)
       if (warp.arrived >> lane & 1) release_lanes(block, self->thread / 32, warp.masks[lane]);
   }
@@ -183,12 +228,9 @@ void start(Fiber& fiber) {
 
 void make_resident(Block* block) {
   if (block == resident) return;
-  if (resident) {
-    std::memcpy(resident->parked.data(), kernel->shared, static_bytes);
-    std::memcpy(resident->parked.data() + static_bytes, dynamic_memory, dynamic_bytes);
-  }
+  if (resident) std::memcpy(resident->parked.data(), kernel->shared, static_bytes);
   std::memcpy(kernel->shared, block->parked.data(), static_bytes);
-  std::memcpy(dynamic_memory, block->parked.data() + static_bytes, dynamic_bytes);
+  dynamic_memory = dynamic_memories[block - blocks.data()];
   resident = block;
 }
 
@@ -203,7 +245,7 @@ void resume(Fiber& fiber) {
 
 void run_cluster(dim3 first, int threads) {
   resident = nullptr;
-  cluster_arrivals = 0;
+  cluster_arrivals = clusters_opened = 0;
   for (size_t b = 0; b < blocks.size(); ++b) {
     Block& block = blocks[b];
     block.index = {first.x + unsigned(b), first.y, first.z};
@@ -211,12 +253,16 @@ void run_cluster(dim3 first, int threads) {
     block.waiting = block.votes = 0;
     ++block.epoch;  // so the last block's touches are all in the past
     block.warps.resize((threads + 31) / 32);
-    block.parked.assign(static_bytes + dynamic_bytes, char(kPoison));
-    block.shadow.resize(std::max(block.shadow.size(), block.parked.size()));
-    for (Warp& warp : block.warps) warp.alive = warp.arrived = 0;
+    block.parked.assign(static_bytes, char(kPoison));
+    std::memset(dynamic_memories[b], kPoison, dynamic_bytes);
+    block.barriers.clear();
+    std::ranges::fill(block.named, 0);
+    block.shadow.resize(std::max(block.shadow.size(), static_bytes + dynamic_bytes));
+    for (Warp& warp : block.warps) warp.alive = warp.arrived = 0, warp.accumulators.clear();
     for (int t = 0; t < threads; ++t) {
       Fiber& fiber = fibers[b * threads + t];
       fiber.block = &block, fiber.thread = t, fiber.done = false, fiber.arrivals = 0;
+      fiber.ready = nullptr, fiber.product_groups = 0, fiber.copies.clear();
       block.warps[t / 32].alive |= 1u << t % 32;
     }
   }
@@ -225,7 +271,8 @@ void run_cluster(dim3 first, int threads) {
     running = false;
     for (long i = 0; i < cluster_threads && !message[0]; ++i) {
       Fiber& fiber = fibers[threads_descend ? cluster_threads - 1 - i : i];
-      if (!fiber.done) resume(fiber);
+      self = &fiber;
+      if (!fiber.done && (!fiber.ready || fiber.ready(fiber.condition))) resume(fiber);
       running |= !fiber.done;
     }
     if (running && progress == before && !message[0])
@@ -356,11 +403,11 @@ void yield() {
 int block_barrier(bool predicate) {
   settle();
   Block& block = *self->block;
-  unsigned epoch = block.epoch;
+  unsigned opened = block.opened;
   ++block.waiting;
   block.votes += predicate;
   release_block(block);
-  wait_until([&] { return block.epoch != epoch; });
+  wait_until([&] { return block.opened != opened; });
   return block.tally;
 }
 
@@ -380,19 +427,20 @@ const Exchanged& exchange(unsigned mask, const void* data, int bytes) {
 void cluster_arrive() {
   settle();
   ++self->arrivals;
-  if (++cluster_arrivals % cluster_threads == 0)
-    for (Block& block : blocks) ++block.epoch;
+  ++cluster_arrivals;
+  count_cluster();
 }
 
 void cluster_wait() {
   settle();
-  wait_until([] { return cluster_arrivals >= self->arrivals * cluster_threads; });
+  wait_until([] { return clusters_opened >= self->arrivals; });
 }
 
 const void* in_block(const void* shared, unsigned rank) {
   long offset = shared_offset(static_cast<const char*>(shared), 1);
   if (rank >= blocks.size() || offset < 0) fail("a cluster access names no block's shared memory");
   if (!blocks[rank].alive) fail("it reads the shared memory of a block that has exited");
+  if (offset >= long(static_bytes)) return dynamic_memories[rank] + (offset - static_bytes);
   return &blocks[rank] == resident ? shared : blocks[rank].parked.data() + offset;
 }
 
@@ -421,6 +469,10 @@ void check_access(const void* address, unsigned long bytes, Access access) {
 }
 
 }  // namespace sim
+
+#include "barriers.h"
+#include "copies.h"
+#include "wgmma.h"
 
 using namespace sim;
 

@@ -47,4 +47,53 @@ enum Access { kRead, kWrite, kAtomic, kSignalled };
 // For accesses that the compiler does not instrument.
 void check_access(const void* address, unsigned long bytes, Access access);
 
+// mbarriers and named barriers. A `rank` is that of a block in the cluster.
+unsigned own_rank();
+void init_barrier(const void* barrier, unsigned arrivals);
+void publish_barriers();
+void arrive(const void* barrier, unsigned rank, unsigned expected_bytes);
+void wait_for_phase(const void* barrier, unsigned phase);
+void named_barrier(unsigned id, unsigned threads, bool waits);
+void set_registers(int count, bool grows);
+void fence_async_proxy();
+
+// cp.async keeps the first `count` of its `bytes`.
+void start_copy(void* shared, const void* global, unsigned bytes, unsigned count);
+void commit_copies();
+void wait_for_copies(int pending);
+void arrive_after_copies(const void* barrier);
+
+struct Box {
+  const void* map;
+  int x, y, z;
+};
+void load_box(void* shared, const Box& box, const void* barrier, unsigned ranks);
+void load_bulk(void* shared, const void* global, unsigned bytes, const void* barrier);
+void store_box(const Box& box, const void* shared);
+void commit_stores();
+void wait_for_stores(int pending);
+
+enum Element { kF16, kBf16, kE4m3, kE5m2, kI8, kU8 };
+struct Matrix {
+  const char* first;
+  Element type;
+  bool mn_major;
+  int apart;
+};
+// A lane's part in a wgmma.
+struct Product {
+  void* d;
+  int count;
+  bool accumulates;
+  Matrix a, b;
+  const unsigned* registers;  // A, if it is not in shared memory
+  bool sparse;
+  int pair;
+  unsigned positions;
+};
+void wgmma_fence();
+void wgmma(const Product& product);
+void wgmma_commit();
+void wgmma_wait(int pending);
+
 }  // namespace sim

@@ -43,55 +43,33 @@ SIM_UNCHECKED Pack<u32, 4> load_matrices(const void* row) {
   return words;
 }
 
-// A copy poisons its target when it starts, and lands only when it is waited for.
-struct PendingCopies {
-  struct {
-    void* to;
-    const void* from;
-    int group;
-    u16 size, count;
-  } copies[256];
-  int first, end, groups;
-};
-
-// Thread-local, since a kernel's plain statics are its shared memory. Blocks take turns with it.
-inline thread_local PendingCopies* pending_copies;
-
-SIM_UNCHECKED inline PendingCopies& own_copies() {
-  if (!pending_copies)
-    pending_copies = static_cast<PendingCopies*>(__builtin_calloc(8 * 1024, sizeof(PendingCopies)));
-  return pending_copies[blockIdx.x % 8 * 1024 + threadIdx.x +
-                        blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)];
+template <bool Transposed = false>
+SIM_UNCHECKED void store_matrices(void* row, const Pack<u32, 4>& words) {
+  if (u64(row) % 16) sim::fail("stmatrix is given a misaligned row");
+  const sim::Exchanged& all = sim::exchange(~0u, &words, sizeof words);
+  sim::check_access(row, 16, sim::kWrite);
+  const int m = sim::lane() / 8, r = sim::lane() % 8;
+  for (int i = 0; i < 8; ++i) {
+    const int g = Transposed ? i : r, c = Transposed ? r : i;
+    static_cast<u16*>(row)[i] =
+        reinterpret_cast<const u16*>(all.lanes[4 * g + c / 2])[2 * m + c % 2];
+  }
 }
 
 template <int Bytes>
-SIM_UNCHECKED void copy_head_async(void* shared, const void* global, u32 count) {
-  if ((u64(shared) | (count ? u64(global) : 0)) % Bytes) sim::fail("cp.async is misaligned");
-  if (count > Bytes) sim::fail("cp.async reads more than it writes");
-  if (count) sim::check_access(global, Bytes, sim::kRead);
-  sim::check_access(shared, Bytes, sim::kWrite);
-  __builtin_memset(shared, 0xff, Bytes);
-  PendingCopies& own = own_copies();
-  if (own.end - own.first == 256) sim::fail("more than 256 copies are in flight");
-  own.copies[own.end++ % 256] = {shared, global, own.groups, Bytes, u16(count)};
+void copy_head_async(void* shared, const void* global, u32 count) {
+  sim::start_copy(shared, global, Bytes, count);
 }
 
 inline void copy_async(void* shared, const void* global, bool live = true) {
-  copy_head_async<16>(shared, global, live ? 16 : 0);
+  sim::start_copy(shared, global, 16, live ? 16 : 0);
 }
 
-SIM_UNCHECKED inline void commit_copies() { ++own_copies().groups; }
+inline void commit_copies() { sim::commit_copies(); }
 
 template <int Pending>
-SIM_UNCHECKED void wait_for_copies() {
-  PendingCopies& own = own_copies();
-  for (; own.first < own.end && own.copies[own.first % 256].group < own.groups - Pending;
-       ++own.first) {
-    auto [to, from, group, size, count] = own.copies[own.first % 256];
-    sim::check_access(to, size, sim::kWrite);
-    __builtin_memset(to, 0, size);
-    memcpy(to, from, count);
-  }
+void wait_for_copies() {
+  sim::wait_for_copies(Pending);
 }
 
 }  // namespace bc::ptx

@@ -90,3 +90,49 @@ ops:
       - t(16, 5).abs(), t(5), t(5)
       - t(4).abs(), t(), t(), dtype=torch.float8_e5m2, margin=2
       - torch.tensor([[0, inf, nan, 1e-37], [0, 1, 1, 0]]), t(4), t(4)
+
+  fp8_quantize_blockwise:
+    signature: "x: Tensor, block: ints = (1, 128)"
+    doc: >
+      (e4m3 codes, float32 scales) with one scale for each block of the last two axes, (1, 128) or
+      (128, 128); blocks at the edges may be smaller. A scale is max(abs(block), 2**-117) / 448. A
+      block that holds an infinity or NaN dequantises to NaN throughout. The codes are row-major,
+      even for a transposed `x`. The scales of 1x128 blocks are column-major, as products read them.
+    outputs: [codes, scales]
+    module: fp8.blocks
+    infer: infer_quantized
+    skus:
+      - {backend: numpy, function: quantize_on_host, bit_stable: true}
+      - {backend: kernel, planner: plan_quantized, bit_stable: true}
+    batch: [{when: "block[0] == 1", axes: "... _"}, "... _ _"]
+    reference: references.fp8.quantize_blockwise
+    samples:
+      - t(2, 3, 264)
+      - t(131, 133), (128, 128)
+      - t(2, 136, 144).mT
+      - t(133, 130).T
+      - t(2, 136, 8).mT, (128, 128)
+      - t(130) * 0
+      - t(3, 0)
+
+  fp8_dequantize_blockwise:
+    signature: >
+      codes: Tensor, scales: Tensor, block: ints = (128, 128), dtype: dtype = "float32"
+    doc: >
+      Each code times the scale of its block, in a wider float. Blocks tile the last two axes, and
+      may have any size. `scales` has an entry for each, the smaller ones at the edges included.
+    dtypes: [fp8]
+    module: fp8.blocks
+    infer: infer_dequantized
+    skus: [{backend: [numpy, kernel], planner: plan_dequantized, bit_stable: true}]
+    gradient: dequantized_gradient
+    no_gradient: codes  # it would underflow in FP8
+    batch: [{when: "block[0] == 1", axes: "... _"}, "... _ _"]
+    reference: references.fp8.dequantize_blockwise
+    samples:
+      - t(2, 3, 264), torch.rand(2, 3, 3), (1, 128)
+      - t(130, 144), torch.rand(2, 2), dtype=torch.bfloat16
+      - t(2, 7, 9).mT, torch.rand(2, 3, 2).bfloat16(), (4, 5), torch.float16
+      - t(130), torch.rand(2), (1, 128)
+      - t(3, 0), torch.rand(1, 0)
+    upcast: true

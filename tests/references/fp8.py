@@ -37,3 +37,29 @@ def update_scale(amax_history, scale, scale_inv, dtype=torch.float8_e4m3fn, marg
     scale_inv.copy_(1 / scale)
     amax_history.copy_(amax_history.roll(1, 0))
     amax_history[0] = 0
+
+
+def spread(scales, shape, block):
+    """The scale of each element."""
+    for d in (-1, -2)[: len(shape)]:
+        scales = scales.index_select(d, torch.arange(shape[d], device=scales.device) // block[d])
+    return scales
+
+
+def quantize_blockwise(x, block=(1, 128)):
+    if x.ndim == 1 and block[0] == 1:
+        return tuple(part[0] for part in quantize_blockwise(x[None], block))
+    (rows, columns), (height, width) = x.shape[-2:], block
+    padded = torch.nn.functional.pad(x.float().abs(), (0, -columns % width, 0, -rows % height))
+    down, across = padded.shape[-2] // height, padded.shape[-1] // width
+    blocks = padded.reshape(*x.shape[:-2], down, height, across, width)
+    amax = blocks.amax((-3, -1)).clamp(min=2.0**-117)
+    limit = torch.full_like(amax, 448)
+    return quantize(x, spread(limit / amax, x.shape, block)), amax / limit
+
+
+def dequantize_blockwise(codes, scales, block=(128, 128), dtype=torch.float32):
+    if codes.ndim < 1 + (block[0] > 1):
+        raise ValueError("there are too few axes for such blocks")
+    exact = codes.double() * spread(scales.double(), codes.shape, block)
+    return exact if codes.dtype == torch.float64 else exact.to(dtype)

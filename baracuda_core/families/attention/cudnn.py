@@ -14,9 +14,6 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import contiguous_strides
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.alignment import (
-    has_aligned_rows,
-)
 from baracuda_core.families.attention import flash
 from baracuda_core.families.attention.backward import unpacked
 from baracuda_core.families.attention.prefill import problem_of
@@ -24,6 +21,9 @@ from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn.frontend import Graph, add_graph
 from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.alignment import (
+    has_aligned_rows,
+)
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 # Multiply-adds in the scores. With fewer, cuDNN saves less than the kernels that stand by cost.

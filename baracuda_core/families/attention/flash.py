@@ -10,15 +10,15 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
-from baracuda_core.families.alignment import (
-    has_whole_packs,
-    in_whole_packs,
-    padded_shape,
-)
 from baracuda_core.families.attention import host
 from baracuda_core.families.attention.flash_tilings import Tiling, Tilings
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem, Upstream
 from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.alignment import (
+    has_whole_packs,
+    in_whole_packs,
+    padded_shape,
+)
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 _SOURCE = "attention/flash.cu"

@@ -13,11 +13,11 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Number
 from baracuda_core.families import checks
-from baracuda_core.families.alignment import (
-    in_whole_packs,
-)
 from baracuda_core.families.attention import decode_tilings, flash
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
+from baracuda_core.schedules.alignment import (
+    in_whole_packs,
+)
 from baracuda_core.schedules.formulas import elementwise
 
 _SOURCE = "attention/decode.cu"

@@ -17,9 +17,9 @@ from baracuda_core.base.geometry import Shape, ceil_div, contiguous_strides
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.alignment import has_aligned_rows
 from baracuda_core.families.fp8.casts import largest
 from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.alignment import has_aligned_rows
 from baracuda_core.schedules.formulas import elementwise
 
 BLOCK = 128

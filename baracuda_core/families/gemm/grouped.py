@@ -15,12 +15,12 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
-from baracuda_core.families.alignment import (
-    has_aligned_rows,
-)
 from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import product_shape
+from baracuda_core.schedules.alignment import (
+    has_aligned_rows,
+)
 
 _CAPACITY = 40  # products a launch: as many as 4 KiB of arguments describe
 _STEP = 64

@@ -8,8 +8,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.alignment import has_whole_packs
 from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.schedules.alignment import has_whole_packs
 
 _UNROLL, _MAX_THREADS = 4, 256
 _MIN_PACKS, _MAX_PACKS = 32, 1 << 16

@@ -7,13 +7,13 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.families.alignment import (
-    has_aligned_rows,
-)
 from baracuda_core.families.gemm.cublaslt.descriptors import leading_dimension
 from baracuda_core.families.gemm.cublaslt.product import add_product, can_fuse
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.alignment import (
+    has_aligned_rows,
+)
 
 _PLAIN = Epilogue()
 _MAX_BATCH = 65535  # some of the library's kernels take the batch from a grid's z

@@ -7,8 +7,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.alignment import has_whole_packs
 from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.schedules.alignment import has_whole_packs
 
 _WARPS, _MOST_ROWS_A_WARP, _LOADS_IN_FLIGHT = 4, 8, 16
 _MAX_ROWS, _MAX_FEATURES, _MAX_ROW_BYTES, _MAX_WEIGHT_BYTES = 16, 4096, 8 << 10, 1 << 20

@@ -5,7 +5,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
-from baracuda_core.families.alignment import in_whole_packs, suits_tma
+from baracuda_core.schedules.alignment import in_whole_packs, suits_tma
 
 SIDE, THREADS = 128, 256
 _MAP_BYTES = 128

@@ -6,13 +6,13 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
-from baracuda_core.families.alignment import has_aligned_rows
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.product import grouped_product, product_on_host
 from baracuda_core.families.quant.gguf import GgufMatrix
 from baracuda_core.families.quant.gguf_blocks import block_of, decode_on_host
 from baracuda_core.families.quant.schedule import schedule
 from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.alignment import has_aligned_rows
 
 # Rows to an expert, by the size of x's elements. Beyond these, decoding it once costs less.
 _MAX_FUSED_ROWS = {2: 128, 4: 32}

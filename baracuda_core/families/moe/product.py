@@ -13,14 +13,14 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.alignment import (
+from baracuda_core.families.gemm.tiles import room_for_maps
+from baracuda_core.families.moe.groups import Groups, Routing, disordered
+from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.alignment import (
     has_whole_packs,
     in_whole_packs,
     suits_tma,
 )
-from baracuda_core.families.gemm.tiles import room_for_maps
-from baracuda_core.families.moe.groups import Groups, Routing, disordered
-from baracuda_core.ir.functions import Array, cast
 
 _LINE_BYTES, _TILE_ALIGNMENT = 128, 1024
 _RING_EXTRA_BYTES = 19 * 1024  # what persistent.cu keeps beside the stages

@@ -13,13 +13,13 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
-from baracuda_core.families.alignment import (
-    has_aligned_rows,
-)
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.quant.matrix import Matrix, Tiling
 from baracuda_core.families.quant.schedule import schedule
+from baracuda_core.schedules.alignment import (
+    has_aligned_rows,
+)
 from baracuda_core.schedules.formulas import elementwise
 
 # By the size of x's elements. Beyond these, writing the weights out once costs less.

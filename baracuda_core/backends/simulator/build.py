@@ -107,7 +107,7 @@ def _build(kernel: Kernel) -> Path:
     header = _precompiled(kernel.source, includes)
     text = f"""{opening}{prelude}
 namespace bc {{
-constexpr auto kSimulated = static_cast<decltype(&{kernel.name})>(&{kernel.name});
+constexpr auto kSimulated = +{kernel.name};  // g++ 12 cannot take & of a const pack
 extern "C" __attribute__((visibility("default")))
 constinit const sim::Entry entry = sim::entry<kSimulated>(kSimulated);
 }}"""

@@ -136,3 +136,39 @@ ops:
       - t(130), torch.rand(2), (1, 128)
       - t(3, 0), torch.rand(1, 0)
     upcast: true
+
+  fp8_linear:
+    signature: "x: Tensor, weight: Tensor, bias: Tensor = None, weight_scales: Tensor = None"
+    doc: >
+      x @ weight.T + bias with block-scaled e4m3 operands, summed in f32, in x's dtype. In both
+      passes, activations and cotangents are quantised in 1x128 blocks along the summed axis, and the
+      weight in 128x128 blocks. The weight is dense, in any of x's possible dtypes, or is e4m3 codes
+      [N, K] with float32 `weight_scales` [ceil(N / 128), ceil(K / 128)]. Gradients pass straight
+      through the rounding. The codes have none, since it would underflow in FP8; their scales do.
+    module: fp8.linear
+    skus: [{backend: [numpy, kernel], planner: plan}]
+    gradient: gradient
+    kept_for: {x: [weight, weight_scales], weight: [x, weight_scales]}
+    batch: "x: ... _"
+    autocast: lower
+    uncast: [weight, weight_scales]
+    reference: references.fp8.linear
+    upcast: true
+    samples:
+      - t(2, 64, 16), t(24, 16), t(24)
+      - t(2, 5, 144), t(24, 144), t(24)
+      - t(131, 7), t(130, 7, dtype=torch.float32)
+      - t(16), t(16, 8).T
+      - t(4, 0), t(3, 0), t(3)
+    tolerances:
+      - {dtypes: [float32], ulps_of_largest: 4096, reason: &sums FP8 tensor cores keep about 13 bits of each partial sum}
+      - {dtypes: [halves], ulps_of_largest: 1, reason: *sums}
+
+  fp8_weight_gradient:
+    signature: "cotangent: Tensor, x: Tensor, dtype: dtype"
+    doc: cotangent.T @ x over all groups of rows, with both quantised in blocks of 128 rows.
+    serves: [fp8_linear]
+    module: fp8.linear
+    infer: infer_weight_gradient
+    skus: [{backend: [numpy, kernel], planner: plan_weight_gradient}]
+    batch: {axes: "groups _ _", totals: sum}

@@ -284,7 +284,10 @@ ops:
       activation((scale_a * mat_a) @ (scale_b * mat_b) + bias) for FP8 matrices, summed in f32. A
       scale is float32: one number ("TensorWise"), or (M, 1) and (1, N) ("RowWise"). FP8 tensor cores
       need sm_89, an e4m3 operand, and K and N in multiples of 16; anything else is widened to bf16.
-      A column-major `mat_b` is not copied.
+      A column-major `mat_b` is not copied. With L = ceil(K / 128), "BlockWise1x128" scales are (M, L)
+      or (N, L), and "BlockWise128x128" ones are (L, ceil(M / 128)) or (L, ceil(N / 128)), where L may
+      be rounded up to a multiple of 4. Block scales pair with each other, and one must be 1x128. They
+      use FP8 tensor cores on sm_90a; elsewhere the matrices are dequantised first.
     dtypes: [fp8]
     module: gemm.scaled
     skus:
@@ -293,14 +296,16 @@ ops:
     gradient: gradient
     batch:
       - {when: scale_a.size == 1, axes: "mat_a: n _"}
-      - {when: "scale_a.shape == (mat_a.shape[0], 1)", axes: "mat_a scale_a: n _"}
+      - {when: "scale_recipe_a in ('RowWise', 'BlockWise1x128')", axes: "mat_a scale_a: n _"}
     reference: references.gemm.scaled_mm
     opinfo: []
     departures:
       - Recipes are the names of torch.nn.functional.ScalingType's members, as strings.
-      - Block-wise scales, and so swizzles, are not offered.
+      - Scales may have any strides, and the matrices any sizes.
+      - Blocks of 1x16 and 1x32, and so swizzles, are not offered.
       - "`activation` is an addition."
-      - The scales and the bias have gradients. Those of the matrices would underflow in FP8.
+      - The scales and the bias have gradients. Those of the matrices would underflow in FP8, so a
+        backward pass that needs one raises; `fp8_linear` trains a layer.
     no_gradient: [mat_a, mat_b]
     sampler: references.gemm.scaled_samples
     tolerances:

@@ -2,10 +2,14 @@
 
 import math
 
+import jax
 import pytest
 import torch
 
+import baracuda_core as bc
+import baracuda_jax as bj
 import baracuda_torch as bt
+from conformance.runners import _numpy
 from references import fp8 as reference
 
 LINE, SQUARE = (1, 128), (128, 128)
@@ -41,3 +45,80 @@ def test_bad_casts():
         bt.fp8_dequantize_blockwise(codes, scales)
     with pytest.raises(ValueError, match=r"'block' is \(0, 128\)"):
         bt.fp8_dequantize_blockwise(codes, scales, (0, 128))
+
+
+def close(found, exact, tolerance=2**-11):
+    """FP8 tensor cores keep about 13 bits of each partial sum."""
+    limit = tolerance * exact.abs().max().item()
+    torch.testing.assert_close(found.cpu().double(), exact.double(), rtol=0, atol=limit)
+
+
+def layer(rows=20, depth=136, features=130):
+    """Magnitudes that differ from block to block, so that a misplaced scale shows."""
+    torch.manual_seed(0)
+    x, weight = torch.randn(rows, depth), torch.randn(features, depth)
+    x[:, 128:], weight[128:], weight[:, 128:] = (
+        x[:, 128:] * 7,
+        weight[128:] * 3,
+        weight[:, 128:] / 2,
+    )
+    return x, *reference.quantize_blockwise(weight, SQUARE), torch.randn(rows, features)
+
+
+def test_a_weight_of_codes_trains_its_input_and_its_scales(device):
+    x, codes, scales, grad = layer()
+    exact = x.double().requires_grad_(), scales.double().requires_grad_()
+    wanted = reference.linear(exact[0], codes, None, exact[1])
+    ours = x.to(device).requires_grad_(), scales.to(device).requires_grad_()
+    found = bt.fp8_linear(ours[0], codes.to(device), None, ours[1])
+    close(found, wanted)
+    grads = torch.autograd.grad(found, ours, grad.to(device))
+    for pair in zip(grads, torch.autograd.grad(wanted, exact, grad.double())):
+        close(*pair)
+
+
+def test_a_weight_of_codes_in_jax():
+    x, codes, scales, grad = layer()
+    wanted = reference.linear(exact := x.double().requires_grad_(), codes, None, scales)
+    x, codes, scales, cotangent = (jax.numpy.asarray(_numpy(t)) for t in (x, codes, scales, grad))
+    found, back = jax.vjp(jax.jit(lambda x: bj.fp8_linear(x, codes, None, scales)), x)
+    close(torch.from_dlpack(found), wanted)
+    close(torch.from_dlpack(back(cotangent)[0]), *torch.autograd.grad(wanted, exact, grad.double()))
+
+
+def test_codes_refuse_a_gradient():
+    x, codes, scales, _ = layer()
+    y = bt.fp8_linear(x, codes.requires_grad_(), None, scales)
+    with pytest.raises(bc.UnsupportedError, match="fp8_linear: it has no gradient for 'weight'"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-24])
+def test_gradients_are_near_those_of_linear(size):
+    """An e4m3 code is off by under 3% in the mean square, so a product of two by under 4%."""
+    x, weight, grad = (torch.randn(shape) for shape in ((200, 256), (130, 256), (200, 130)))
+    sources = x.requires_grad_(), weight.requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        y = bt.fp8_linear(*sources)
+    assert y.dtype == torch.bfloat16
+    found = y, *(g / size for g in torch.autograd.grad(y, sources, (grad * size).bfloat16()))
+    for ours, exact in zip(found, (x @ weight.T, grad @ weight, grad.T @ x)):
+        assert (ours - exact).norm() < 0.04 * exact.norm()
+
+
+def test_bad_products():
+    x, codes, scales, _ = layer()
+    with pytest.raises(TypeError, match="'weight' is e4m3, so it needs 'weight_scales'"):
+        bt.fp8_linear(x, codes)
+    with pytest.raises(TypeError, match="'weight' is float32; it must be e4m3"):
+        bt.fp8_linear(x, codes.float(), None, scales)
+    with pytest.raises(
+        ValueError, match=r"'weight_scales' has shape \(1, 2\); it must be \(2, 2\)"
+    ):
+        bt.fp8_linear(x, codes, None, scales[:1])
+    a, scale_a = bt.fp8_quantize_blockwise(x)
+    with pytest.raises(ValueError, match=r"be \(2, 2\) or \(4, 2\) for BlockWise128x128"):
+        bt.scaled_mm(a, codes.T, scale_a, "BlockWise1x128", scales[:1], "BlockWise128x128")
+    for recipes in ("BlockWise1x128", "TensorWise"), ("BlockWise128x128",) * 2:
+        with pytest.raises(ValueError, match="block scales go together"):
+            bt.scaled_mm(a, codes.T, scale_a, recipes[0], scales, recipes[1])

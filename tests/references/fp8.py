@@ -63,3 +63,32 @@ def dequantize_blockwise(codes, scales, block=(128, 128), dtype=torch.float32):
         raise ValueError("there are too few axes for such blocks")
     exact = codes.double() * spread(scales.double(), codes.shape, block)
     return exact if codes.dtype == torch.float64 else exact.to(dtype)
+
+
+def rounded(x, block):
+    """What a block-scaled operand stands for, in float64."""
+    return dequantize_blockwise(*quantize_blockwise(x, block), block, torch.float64)
+
+
+class _Product(torch.autograd.Function):
+    """DeepSeek-V3's recipe, for a weight that is already rounded."""
+
+    @staticmethod
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x, weight)
+        return rounded(x, (1, 128)) @ weight.T
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, weight = ctx.saved_tensors
+        of_weight = rounded(grad.T, (1, 128)) @ rounded(x.T, (1, 128)).T
+        return rounded(grad, (1, 128)) @ weight, of_weight
+
+
+def linear(x, weight, bias=None, weight_scales=None):
+    if weight_scales is None:
+        weight = rounded(weight.detach(), (128, 128)) + (weight - weight.detach())
+    else:
+        weight = dequantize_blockwise(weight, weight_scales, dtype=torch.float64)
+    y = _Product.apply(x.reshape(x.shape[:-1].numel(), x.shape[-1]), weight)
+    return (y if bias is None else y + bias).reshape(*x.shape[:-1], len(weight)).to(x.dtype)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from conformance.samples import call
+from references.fp8 import spread
 
 ACTIVATIONS = {
     None: lambda y: y,
@@ -27,11 +28,20 @@ def gated_mlp(x, gate_weight, up_weight, down_weight, residual=None, activation=
     return y if residual is None else y + residual
 
 
+def _scaled(codes, scale, recipe):
+    """The summed axis of `codes` is last."""
+    if recipe == "BlockWise1x128":
+        return codes.double() * spread(scale, codes.shape, (1, 128))
+    if recipe == "BlockWise128x128":
+        return codes.double() * spread(scale.T, codes.shape, (128, 128))
+    return codes.double() * scale.reshape(-1, 1)
+
+
 def scaled_mm(
     a, b, scale_a, recipe_a, scale_b, recipe_b, bias=None, output_dtype=torch.bfloat16, **options
 ):
-    y = (a.double() * scale_a) @ (b.double() * scale_b) + (0 if bias is None else bias)
-    y = ACTIVATIONS[options.get("activation")](y)
+    y = _scaled(a, scale_a, recipe_a) @ _scaled(b.permute(1, 0), scale_b, recipe_b).T
+    y = ACTIVATIONS[options.get("activation")](y if bias is None else y + bias)
     return y if a.dtype == torch.float64 else y.to(output_dtype)
 
 
@@ -55,6 +65,12 @@ def scaled_samples(t, dtype):
     ones = torch.ones(()), "TensorWise", torch.full((), 0.125), "TensorWise"
     exact = (x.float().round().to(x.dtype) for x in operands(8, 16, 16))
     yield call(*exact, *ones, output_dtype=torch.float8_e4m3fn)
+    lines, squares = "BlockWise1x128", "BlockWise128x128"
+    yield call(*operands(24, 144, 32), scale(24, 2), lines, scale(4, 1), squares, bias=bias)
+    yield call(*operands(5, 130, 9), scale(2, 5).T, lines, scale(9, 2), lines, **single)
+    half = {"output_dtype": torch.float16, "activation": "silu"}
+    yield call(*operands(130, 16, 8), scale(1, 2), squares, scale(8, 1), lines, **half)
+    yield call(t(5, 0), t(0, 32), scale(5, 0), lines, scale(0, 1), squares, bias=bias)
 
 
 def int8_gemm(a, b, bias=None, c=None, *, alpha=1, beta=1, activation=None, out_dtype=None):

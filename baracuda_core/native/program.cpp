@@ -45,10 +45,10 @@ void encode_tensor_map(char* at, const Driver& driver) {
   TensorMapDescription of;
   std::memcpy(&of, at, sizeof of);
   alignas(128) char map[128];
-  driver.check(
-      driver.encode_tensor_map(map, of.type, 3, of.address, of.sizes, of.strides, of.box,
-                               kEveryElement, kNoInterleave, of.swizzle, kPromote256Bytes, kZerosOutside),
-      "encoding a tensor map");
+  driver.check(driver.encode_tensor_map(map, of.type, 3, of.address, of.sizes, of.strides, of.box,
+                                        kEveryElement, kNoInterleave, of.swizzle, kPromote256Bytes,
+                                        kZerosOutside),
+               "encoding a tensor map");
   std::memcpy(at, map, sizeof map);
 }
 

@@ -37,7 +37,7 @@ def _plan(p: Builder, loop: Loop) -> Sequence[Loop]:
     order = layout.fastest_first(strides[0], range(len(loop.shape)))
     sizes, steps = layout.merge_axes(loop.shape, strides, order)
     same = uniform_numbers(loop.operands, (not s[0] for s in steps[len(loop.targets) :]))
-    prelude = kinds.includes(every) + _functor(loop.results, same)
+    prelude = kinds.includes(every) + functor(loop.results, same)
     if tiled := _transposed_inputs(every, sizes, steps):
         _plan_tiled(p, prelude, every, sizes, steps, *tiled)
     elif 0 not in sizes:
@@ -46,7 +46,7 @@ def _plan(p: Builder, loop: Loop) -> Sequence[Loop]:
 
 
 @lru_cache(maxsize=4096)
-def _functor(results: Nodes, same: tuple[bool, ...]) -> str:
+def functor(results: Nodes, same: tuple[bool, ...]) -> str:
     parameters = to_cuda.operands(len(same), len(results))
     uniform = nodes.uniform(results, same.__getitem__)
     apply = to_cuda.function("apply", parameters, results, uniform=uniform)

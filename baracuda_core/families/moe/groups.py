@@ -1,4 +1,4 @@
-"""The planner's side of kernels_cu/moe/tasks.cuh."""
+"""The planner's side of kernels_cu/tile/groups.cuh."""
 
 from typing import NamedTuple
 

@@ -1,67 +1,56 @@
-"""Plans a grouped product, by the kernels of kernels_cu/moe/ or by NumPy."""
+"""Plans a grouped product, by the tile layer or by NumPy."""
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
 
-from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.layout import index_type
-from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
-from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.gemm.tiles import room_for_maps
 from baracuda_core.families.moe.groups import Groups, Routing, disordered
 from baracuda_core.ir.functions import Array, cast
-from baracuda_core.schedules.alignment import (
-    has_whole_packs,
-    in_whole_packs,
-    suits_tma,
-)
+from baracuda_core.ir.loops import Loop
+from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.schedules.product import loaders
+from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
+from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch, mma, require_small
+from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
-_LINE_BYTES, _TILE_ALIGNMENT = 128, 1024
-_RING_EXTRA_BYTES = 19 * 1024  # what persistent.cu keeps beside the stages
-
-
-class _Engine(NamedTuple):
-    ctype: str
-    rows: int
-    columns: int
-    threads: int
-    stages: int
-    blocks: int  # on an SM
-
-    @property
-    def shared_bytes(self) -> int:
-        return self.stages * (self.rows + self.columns) * _LINE_BYTES + _TILE_ALIGNMENT
+_FEW_ROWS = 32  # to a group
 
 
-_FLOAT32 = _Engine("Lanes", 64, 64, 256, 3, 2)
-# With few rows to a group the weights' traffic is all that counts: many blocks, much in flight.
-_STREAMING = _Engine("Warps<32, 64, 1, 4>", 32, 64, 128, 6, 3)
-_PORTABLE = _Engine("Warps<128, 128, 2, 4>", 128, 128, 256, 3, 2)
-_HOPPER = _Engine("Warpgroups", 128, 256, 256, 4, 1)
+def _tiling(p: Builder, a: Ref, rows: int, columns: int, groups: int, by_depth: bool) -> Tiling:
+    if a.dtype is dtypes.float32 or not loaders.has_tma(p):
+        return Tiling(64, 128, staging_bytes=16 << 10)
+    if by_depth:
+        return Tiling(128, 192 if columns % 192 == 0 else 128, ping_pong=True, cluster=(2, 1))
+    if rows <= _FEW_ROWS * groups:  # the weights' traffic is all that counts
+        return Tiling(64, 64, 1, blocks=2)
+    return Tiling(64, 256)
 
 
-def _engine(p: Builder, a: Ref, few_rows: bool) -> _Engine:
-    if a.dtype is dtypes.float32:
-        return _FLOAT32
-    return _STREAMING if few_rows else _HOPPER if p.gpu.arch == "sm_90a" else _PORTABLE
-
-
-def _factor(lines: Ref) -> Packed:
-    """An axis of length 1 may have any stride, but TMA takes only whole chunks."""
-    steps = [step if n > 1 else VECTOR_BYTES for step, n in zip(lines.strides, lines.shape)]
-    return struct(lines, steps[-2], steps[0] if lines.ndim == 3 else 0)
+def _epilogue(output: Ref, groups: Groups, routing: Routing) -> Loop:
+    y = Sums(dtypes.float32)
+    if not routing.blanks:
+        return epilogue_loop("y", [output], dtypes.float32, y=y)
+    shape = groups.ends.size + 1, *output.shape  # each row is written by one group
+    return epilogue_loop(
+        f"(y{' * weight' if routing.weights else ''}) if group < count else y * blank",
+        [output.broadcast_to(shape)],
+        dtypes.float32,
+        y=y,
+        weight=routing.weights and routing.weights.unsqueeze(1),
+        blank=routing.blanks.unsqueeze(1),
+        group=Position(shape, 0),
+        count=Exact(groups.ends.size),
+    )
 
 
 def grouped_product(
     p: Builder, output: Ref, a: Ref, b: Ref, groups: Groups, routing: Routing
 ) -> None:
-    """a (M, K) times the transpose of b, into a dense, aligned output.
+    """a (M, K) times the transpose of b.
 
     If b is (G, N, K), the groups divide the rows. If it is (N, K), they divide K, and the output is
     (G, M, N).
@@ -71,43 +60,27 @@ def grouped_product(
         return
     by_depth, count = b.ndim == 2, groups.ends.size
     (rows, columns), depth = output.shape[-2:], a.shape[1]
-    engine = _engine(p, a, not by_depth and rows <= _STREAMING.rows * count)
-    if by_depth:
-        tiles = count * ceil_div(rows, engine.rows)
-    else:
-        tiles = groups.most_tiles(rows, engine.rows)
-    tiles *= ceil_div(columns, engine.columns)
-    if index_type([max(rows, columns, depth, tiles)]) != "i32":
-        raise Refused("a side of the product has 2^31 elements or more")
+    require_small(depth)
+    tiling = _tiling(p, a, rows, columns, count, by_depth)
+    down, across = tiling.cluster
     # A group may start anywhere, so the axis that is divided must be the one between lines.
-    b_across = by_depth or (not has_whole_packs(b) and has_whole_packs(b.mT))
-    b = in_whole_packs(p, b.mT if b_across else b)
-    types, across = f"{a.dtype.ctype}, {output.dtype.ctype}", str(b_across).lower()
-    sizes = struct(i32(rows, columns, depth))
-    spans = groups.argument(p, depth if by_depth else rows)
-    persistent = engine is _HOPPER and not by_depth and has_whole_packs(output)
-    if persistent and suits_tma(a) and suits_tma(b):
-        # TMA cannot gather.
-        a = in_whole_packs(p, p.ops.index_select(a, 0, routing.sources) if routing.sources else a)
-        blocks = min(tiles, p.gpu.processors)
-        p.launch(
-            Kernel("moe/persistent.cu", f"persistent_product<{types}, {across}>"),
-            blocks,
-            engine.threads + 32,
-            *(output, _factor(a), _factor(b), sizes, spans, struct(*routing)),
-            room_for_maps(p, blocks),
-            shared_bytes=engine.shared_bytes + _RING_EXTRA_BYTES,
-        )
-        return
-    a, down = in_whole_packs(p, a.mT if by_depth else a), str(by_depth).lower()
-    classes = f"{types}, {engine.ctype}, {engine.stages}, {engine.blocks}, {down}, {across}"
-    p.launch(
-        Kernel("moe/grouped.cu", f"tiled_product<{classes}>"),
-        tiles,
-        engine.threads,
-        *(output, _factor(a), _factor(b), sizes, spans, struct(*routing)),
-        shared_bytes=engine.shared_bytes,
-    )
+    right = loaders.loader(p, b, tiling.columns, by_depth or loaders.is_mn_major(b), down, by_depth)
+    if routing.sources:
+        left = loaders.copy_loader(p, a, tiling.height, False, True, routing.sources)
+    else:
+        left = loaders.loader(p, a, tiling.height, by_depth, across, True)
+    if by_depth:
+        argument = struct(groups.argument(p, depth), i32(rows, columns))
+        part = Part(f"tile::DepthGroups<{tiling.grid}>", argument)
+        scheduler = Scheduler(part, count * tiling.clusters(rows, columns))
+    else:
+        argument = struct(groups.argument(p, rows), routing.targets, i32(columns, depth))
+        most = groups.most_tiles(rows, down * tiling.height)
+        most *= ceil_div(columns, across * tiling.columns)
+        part = Part(f"tile::RowGroups<{tiling.grid}>", argument)
+        scheduler = Scheduler(part, most, True, bool(routing.targets))
+    mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, tiling.columns), left, right)
+    launch(p, DENSE, tiling, mainloop, scheduler, _epilogue(output, groups, routing))
 
 
 def _widened(matrix: Array) -> Array:

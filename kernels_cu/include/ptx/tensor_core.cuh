@@ -45,9 +45,9 @@ BC_INLINE Pack<u32, 4> load_matrices(const void* row) {
 // The reverse of load_matrices (sm_90a alone).
 template <bool Transposed = false>
 BC_INLINE void store_matrices(void* row, const Pack<u32, 4>& words) {
-#define BC_STMATRIX(option)                                                                      \
-  BC_SM90A("stmatrix.sync.aligned.m8n8.x4" option ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(   \
-               shared_address(row)),                                                             \
+#define BC_STMATRIX(option)                                                  \
+  BC_SM90A("stmatrix.sync.aligned.m8n8.x4" option                            \
+           ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), \
            "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory")
   if constexpr (Transposed)
     BC_STMATRIX(".trans");

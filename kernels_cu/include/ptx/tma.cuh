@@ -53,9 +53,9 @@ BC_INLINE void load_bulk(void* shared, const void* global, u32 bytes, Barrier& a
 
 // Starts storing a box. The block must not exit, or write to it, until it has been read.
 BC_INLINE void store_box(const TensorMap& map, i32 x, i32 y, i32 z, const void* shared) {
-  BC_SM90A("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(
-               &map),
-           "r"(x), "r"(y), "r"(z), "r"(shared_address(shared)) : "memory");
+  BC_SM90A(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+      "r"(x), "r"(y), "r"(z), "r"(shared_address(shared)) : "memory");
 }
 
 // Closes a group of this thread's stores.

@@ -101,11 +101,13 @@ BC_NAME(u8, "u8")
 #define BC_BIND_MORE(...) , BC_BIND(__VA_ARGS__)
 #define BC_ACCUMULATES(flag, ...) "{ .reg .pred p; setp.ne.b32 p, %" #flag ", 0; wgmma.mma_async"
 // Each form defines the text that comes before D, and after it, from its inputs' numbers.
-#define BC_WIDTH(n, opcode, before, after, ...)                                                \
-  if constexpr (2 * Count == n)                                                                \
-    BC_SM90A(BC_N##n(BC_SKIP, BC_SKIP, BC_ACCUMULATES) opcode ".sync.aligned.m64n" #n BC_N##n( \
-                 BC_SKIP, BC_SKIP, before) " {" BC_N##n(BC_FIRST, BC_MORE, after) "; }"        \
-             : BC_N##n(BC_BIND, BC_BIND_MORE, BC_SKIP) : "r"(u32(accumulates)), __VA_ARGS__);
+#define BC_WIDTH(n, opcode, before, after, ...)                                              \
+  if constexpr (2 * Count == n)                                                              \
+    BC_SM90A(BC_N##n(BC_SKIP, BC_SKIP, BC_ACCUMULATES) opcode                                \
+             ".sync.aligned.m64n" #n BC_N##n(BC_SKIP, BC_SKIP, before) " {" BC_N##n(         \
+                 BC_FIRST, BC_MORE, after) "; }" : BC_N##n(BC_BIND, BC_BIND_MORE,            \
+                                                           BC_SKIP) : "r"(u32(accumulates)), \
+             __VA_ARGS__);
 #define BC_FOUR_WIDTHS(a, b, c, e, ...) \
   BC_WIDTH(a, __VA_ARGS__)              \
   BC_WIDTH(b, __VA_ARGS__) BC_WIDTH(c, __VA_ARGS__) BC_WIDTH(e, __VA_ARGS__)
@@ -144,13 +146,12 @@ BC_INLINE void wgmma(f32 (&d)[Count], const Pack<u32, 4>& a, SharedMatrix<T, BMn
 // `positions` of its 16 rows, as ptx::mma_sparse takes them.
 template <int Pair, class T, int Count>
 BC_INLINE void wgmma_sparse(f32 (&d)[Count], SharedMatrix<T> a, SharedMatrix<T> b, u32 positions,
-                            bool accumulates = true) {
+                            bool accumulates = true){
 #define BC_SPARSE_HALVES(flag, type, ...) "k32.f32.%" #type ".%" #type
 #define BC_SPARSE(flag, type, a, b, kept, pair, ...) \
   "}, %" #a ", %" #b ", %" #kept ", %" #pair ", p, 1, 1, 0, 0"
-  BC_WGMMA(".sp", BC_SPARSE_HALVES, BC_SPARSE, "C"(Name<T>::kText), "l"(a.descriptor()),
-           "l"(b.descriptor()), "r"(positions), "n"(Pair))
-}
+    BC_WGMMA(".sp", BC_SPARSE_HALVES, BC_SPARSE, "C"(Name<T>::kText), "l"(a.descriptor()),
+             "l"(b.descriptor()), "r"(positions), "n"(Pair))}
 
 #define BC_BYTE_INPUTS \
   "C"(Name<A>::kText), "C"(Name<B>::kText), "l"(a.descriptor()), "l"(b.descriptor())
@@ -158,20 +159,19 @@ BC_INLINE void wgmma_sparse(f32 (&d)[Count], SharedMatrix<T> a, SharedMatrix<T> 
 // e4m3 or e5m2. Tensor cores keep only about 13 bits of these sums.
 template <class A, class B, int Count>
   requires(sizeof(A) == 1)
-BC_INLINE void wgmma(f32 (&d)[Count], SharedMatrix<A> a, SharedMatrix<B> b,
-                     bool accumulates = true) {
+BC_INLINE
+    void wgmma(f32 (&d)[Count], SharedMatrix<A> a, SharedMatrix<B> b, bool accumulates = true){
 #define BC_FP8(flag, left, right, ...) "k32.f32.%" #left ".%" #right
 #define BC_FP8_REST(flag, left, right, a, b, ...) "}, %" #a ", %" #b ", p, 1, 1"
-  BC_WGMMA("", BC_FP8, BC_FP8_REST, BC_BYTE_INPUTS)
-}
+        BC_WGMMA("", BC_FP8, BC_FP8_REST, BC_BYTE_INPUTS)}
 
 #undef BC_D
 #define BC_D "+r"
 
 // i8 or u8.
 template <class A, class B, int Count>
-BC_INLINE void wgmma(i32 (&d)[Count], SharedMatrix<A> a, SharedMatrix<B> b,
-                     bool accumulates = true) {
+BC_INLINE
+    void wgmma(i32 (&d)[Count], SharedMatrix<A> a, SharedMatrix<B> b, bool accumulates = true) {
 #define BC_INTEGERS(flag, left, right, ...) "k32.s32.%" #left ".%" #right
 #define BC_INTEGER_REST(flag, left, right, a, b, ...) "}, %" #a ", %" #b ", p"
   BC_WGMMA("", BC_INTEGERS, BC_INTEGER_REST, BC_BYTE_INPUTS)

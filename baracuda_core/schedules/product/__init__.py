@@ -1,0 +1,1 @@
+"""The product schedule: the planner's side of kernels_cu/tile/."""

@@ -1,0 +1,62 @@
+// The operands that an epilogue has besides those of operands.cuh. Coordinates are (column, row,
+// group) of the accumulator.
+#pragma once
+
+#include <operands.cuh>
+
+#include "loaders.cuh"
+
+namespace bc::tile {
+
+// The sums of product K, as C.
+template <int K, class C>
+struct Product {};
+
+// The same in every row, so that a lane loads it once for its two.
+template <class Operand>
+struct PerColumn {
+  Operand operand;
+
+  template <int N>
+  BC_INLINE auto load(auto at) const {
+    at[1] = 0;
+    return operand.template load<N>(at);
+  }
+  BC_NO_STORE
+};
+
+// The rest are 16-bit matrices of the result's size, whose lines are whole, aligned chunks. In the
+// accumulator's layout a lane has only 4 bytes of a line, so they pass through a Buffer in shared
+// memory. An output may share its buffer with an input.
+template <class T, class C, int Buffer, Grouping G>
+struct TmaInput : Boxes<G> {};
+
+// Takes result K of the formula.
+template <class T, int K, int Buffer, Grouping G>
+struct TmaOutput : Boxes<G> {};
+
+// The same without TMA, and for rows that are scattered.
+template <class T, int K, int Buffer>
+struct CopiedOutput {
+  T* data;
+  i64 stride, group_stride;
+};
+
+template <class Operand>
+struct Staging {
+  static constexpr int kBuffers = 0, kLoads = 0, kStores = 0;
+};
+template <class T, class C, int Buffer, Grouping G>
+struct Staging<TmaInput<T, C, Buffer, G>> {
+  static constexpr int kBuffers = Buffer + 1, kLoads = 1, kStores = 0;
+};
+template <class T, int K, int Buffer, Grouping G>
+struct Staging<TmaOutput<T, K, Buffer, G>> {
+  static constexpr int kBuffers = Buffer + 1, kLoads = 0, kStores = 1;
+};
+template <class T, int K, int Buffer>
+struct Staging<CopiedOutput<T, K, Buffer>> {
+  static constexpr int kBuffers = Buffer + 1, kLoads = 0, kStores = 0;
+};
+
+}  // namespace bc::tile

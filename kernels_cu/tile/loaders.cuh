@@ -1,0 +1,116 @@
+// How an operand's tiles reach shared memory, with zeros for what lies outside it. A loader has:
+//
+// Tile
+// kTmaBytes, kCopies        what it adds to a stage: bytes by TMA, or cp.async by all producers
+// open(task, first, count)  for the tiles from `first` of `count` rows or columns; this gives
+//                           fetch(tile, step, full, leads), where one thread `leads`
+#pragma once
+
+#include <ptx/tma.cuh>
+
+#include "mma.cuh"
+#include "scheduler.cuh"
+
+namespace bc::tile {
+
+// What a group has of a tensor: all of it, a matrix of its own, or a span of its lines.
+enum Grouping { kWhole, kStacked, kRagged };
+
+// A tensor as TMA sees it. A ragged map starts `lines` lines early, and both y and z step by a
+// line. With z at the span's end, that end is where y runs out, so TMA itself clips each group.
+template <Grouping G>
+struct Boxes {
+  ptx::TensorMap map;
+  i32 lines;
+
+  BC_INLINE i32 y(Span span, i32 line) const {
+    return G == kRagged ? lines - span.count + line : line;
+  }
+  BC_INLINE i32 z(Span span, i32 group) const {
+    return G == kRagged ? span.first + span.count : G == kStacked ? group : 0;
+  }
+};
+
+// TMA. Each of Sharers blocks loads some lines of every panel, for them all. A tile may hold Parts
+// matrices side by side, such as a gate's and its up projection's.
+template <class T, int Side, Major M, Grouping G = kWhole, int Sharers = 1, int Parts = 1>
+struct TmaLoader {
+  using Tile = OperandTile<T, Parts * Side, M>;
+  using Part = OperandTile<T, Side, M>;
+  static constexpr int kTmaBytes = sizeof(Tile), kLines = Part::kLines / Sharers;
+  static constexpr bool kCopies = false;
+  static_assert(kLines % 8 == 0);
+  Boxes<G> parts[Parts];
+
+  BC_INLINE void prefetch_maps() const {
+    BC_UNROLL for (const auto& part : parts) ptx::prefetch_map(part.map);
+  }
+
+  BC_INLINE auto open(const Task& task, i32 first, i32) const {
+    const Span span = Part::kMn ? task.depth : task.rows;
+    const i32 line = blockIdx.x % Sharers * kLines;
+    const i32 x = Part::kMn ? first : 0, y = parts[0].y(span, line + (Part::kMn ? 0 : first));
+    const i32 z = parts[0].z(span, task.group);
+    return [=, this](Tile& tile, i32 step, ptx::Barrier& full, bool leads) {
+      if (!leads) return;
+      const i32 k = step * Part::kDepth, left = x + (Part::kMn ? 0 : k),
+                top = y + (Part::kMn ? k : 0);
+      BC_UNROLL for (int i = 0; i < Parts; ++i) {
+        BC_UNROLL for (int column = 0; column < Part::kWidth; column += Part::kPanel) {
+          T* to = tile.items + i * Side * Part::kDepth + Part::unswizzled(line, column);
+          if constexpr (Sharers > 1)
+            ptx::multicast_box(to, parts[i].map, left + column, top, z, full, (1 << Sharers) - 1);
+          else
+            ptx::load_box(to, parts[i].map, left + column, top, z, full);
+        }
+      }
+    };
+  }
+};
+
+// cp.async, which every GPU has, and which can gather: K-major row r is line sources[r], unless
+// that is null. Lines are whole, aligned chunks. Eight threads take a line of a panel.
+template <class T, int Side, Major M, Grouping G = kWhole>
+struct CopyLoader {
+  using Tile = OperandTile<T, Side, M>;
+  static constexpr int kTmaBytes = 0, kAtOnce = kWarpgroup / 8, kPasses = Tile::kLines / kAtOnce;
+  static constexpr bool kCopies = true;
+  const T* data;
+  i64 stride, group_stride;
+  const i32* sources;
+
+  BC_INLINE void prefetch_maps() const {}
+
+  BC_INLINE auto open(const Task& task, i32 first, i32 count) const {
+    const i32 line = threadIdx.x % kWarpgroup / 8, chunk = threadIdx.x % 8 * Tile::kChunk;
+    const i32 depth = task.depth.count;
+    const T* matrix = data + (G == kStacked ? task.group * group_stride : 0);
+    if constexpr (Tile::kMn) {
+      const T* corner = matrix + (task.depth.first + line) * stride + first + chunk;
+      return [=, this](Tile& tile, i32 step, ptx::Barrier&, bool) {
+        BC_UNROLL for (int i = 0; i < Tile::kLines; i += kAtOnce) {
+          const i32 k = step * Tile::kDepth + i;
+          BC_UNROLL for (int column = 0; column < Side; column += Tile::kPanel) {
+            ptx::copy_async(tile.at(line + i, chunk + column), corner + k * stride + column,
+                            k + line < depth && first + chunk + column < count);
+          }
+        }
+      };
+    } else {
+      Array<i32, kPasses> lines;  // -1 past the end
+      BC_UNROLL for (int i = 0; i < kPasses; ++i) {
+        const i32 row = first + line + i * kAtOnce, at = row + (G == kRagged ? task.rows.first : 0);
+        lines[i] = row >= count || !depth ? -1 : sources ? sources[at] : at;
+      }
+      return [=, this](Tile& tile, i32 step, ptx::Barrier&, bool) {
+        const i32 k = step * Tile::kDepth + chunk;
+        BC_UNROLL for (int i = 0; i < kPasses; ++i) {
+          ptx::copy_async(tile.at(line + i * kAtOnce, chunk), matrix + k + lines[i] * stride,
+                          lines[i] >= 0 && k < depth);
+        }
+      };
+    }
+  }
+};
+
+}  // namespace bc::tile

@@ -1,0 +1,134 @@
+// The skeleton of every product: a persistent, warp-specialised block.
+//
+// Its last warpgroup produces: it asks the scheduler for tasks, posts them, and fills the pipeline,
+// running ahead into the next task. The others consume: they multiply, and finish their sums. A
+// mainloop supplies what differs between products:
+//
+// Mma, Stage                       a consumer's sums (mma.cuh), and one step's operands
+// kProducers, kArrivals            threads that produce, a warp or a warpgroup; arrivals at a stage
+// kProducerRegisters
+// prefetch_maps()
+// steps(task)
+// produce(pipeline, task, turn)    fills a stage for each step, from `turn` on
+// consume<Ragged>(sums, pipeline, task, turn, top, issued)
+//                                  adds the products of the tile's rows from `top` on, and releases
+//                                  the stages; it calls issued() once all products have started
+#pragma once
+
+#include <ptx/overlap.cuh>
+
+#include "epilogue.cuh"
+#include "pipeline.cuh"
+
+namespace bc::tile {
+
+// Consumers either share each tile, one above the other, or take whole tiles in turn (PingPong):
+// one then finishes its sums while the other has the tensor cores. An SM holds Blocks, and each may
+// use Budget bytes of shared memory.
+template <int Consumers, bool PingPong, int Blocks, int Budget>
+struct Roles {
+  static constexpr int kConsumers = Consumers, kBlocks = Blocks, kBudget = Budget;
+  static constexpr int kThreads = (Consumers + 1) * kWarpgroup;
+  static constexpr int kTurns = PingPong ? Consumers : 1, kWarpsOfTile = 4 * Consumers / kTurns;
+  static constexpr int kRegistersAtLaunch = 65536 / (Blocks * kThreads) & -8;
+
+  // What a consumer's thread can have, if a producer's keeps so many.
+  static constexpr int registers(int kept) {
+    const int share = ((Consumers + 1) * kRegistersAtLaunch - kept) / Consumers & -8;
+    return share < 240 ? share : 240;
+  }
+};
+
+// True in one thread of the Producers, which all call it.
+template <int Producers>
+BC_INLINE bool leads() {
+  return (Producers == kWarp || warp_in_group() == 0) && ptx::elect_one();
+}
+
+// Shared memory: the pipeline has as many stages as the rest leaves room for.
+template <class Roles, class Stage, int Cluster, class Epilogue>
+struct Storage {
+  struct Posted {
+    Task task;  // with no rows, it ends a consumer's work
+    u32 turn;
+  };
+  struct Rest {
+    typename Epilogue::template Storage<4 * Roles::kConsumers> epilogue;
+    Pipeline<Posted, 2 * Roles::kTurns> tasks;
+    ptx::Barrier tensor_cores[Roles::kTurns];
+  };
+  static constexpr int kRoom = (Roles::kBudget - sizeof(Rest) - 1024) / sizeof(Stage);
+  static_assert(kRoom >= 2 && sizeof(Stage) % 1024 == 0);
+
+  Pipeline<Stage, (kRoom < 12 ? kRoom : 12), Cluster> pipeline;
+  alignas(1024) Rest rest;
+};
+
+template <class Formula, class Finish, class Roles, class Mainloop, class Scheduler,
+          class... Operands>
+BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
+                           const Operands&... operands) {
+  using Mma = typename Mainloop::Mma;
+  using Ending = Epilogue<Formula, Finish, Mma, Operands...>;
+  constexpr int kTurns = Roles::kTurns, kProducers = Mainloop::kProducers;
+  constexpr int kKept = Mainloop::kProducerRegisters;
+  constexpr bool kTrades = Roles::registers(kKept) > Roles::kRegistersAtLaunch;
+  auto& [pipeline, rest] =
+      ptx::aligned_shared<Storage<Roles, typename Mainloop::Stage, Scheduler::kCluster, Ending>>();
+
+  if (threadIdx.x == 0) {
+    mainloop.prefetch_maps();
+    pipeline.init(Mainloop::kArrivals, Roles::kWarpsOfTile);
+    rest.tasks.init(1, Roles::kWarpsOfTile);
+    rest.epilogue.init();
+    for (auto& barrier : rest.tensor_cores) barrier.init(4);
+    ptx::publish_barriers();
+  }
+  if constexpr (Scheduler::kCluster > 1)
+    ptx::cluster_arrive(), ptx::cluster_wait();
+  else
+    __syncthreads();
+  ptx::let_next_kernel_start();
+  ptx::wait_for_previous_kernel();
+
+  const u32 warp = uniform(threadIdx.x / kWarp), consumer = warp / 4;
+  if (consumer == Roles::kConsumers) {
+    if constexpr (kTrades) ptx::shrink_registers<kKept>();
+    if (warp % 4 >= kProducers / kWarp) return;
+    u32 posted = 0, turn = 0;
+    auto post = [&, &tasks = rest.tasks](const Task& task) {
+      if (leads<kProducers>()) tasks.acquire(posted) = {task, turn}, tasks.full(posted).arrive();
+      ++posted;
+    };
+    scheduler.each([&, &pipeline = pipeline](const Task& task) {
+      post(task);
+      mainloop.produce(pipeline, task, turn);
+      turn += mainloop.steps(task);
+    });
+    for (int i = 0; i < kTurns; ++i) post({});
+    pipeline.drain(turn);
+  } else {
+    if constexpr (kTrades) ptx::grow_registers<Roles::registers(kKept)>();
+    Ending epilogue(rest.epilogue, warp);
+    const u32 own = consumer % kTurns, top = consumer / kTurns * Mma::kRows;
+    auto pass_on = [&, &next = rest.tensor_cores[(own + 1) % kTurns]] {
+      if (kTurns > 1 && ptx::elect_one()) next.arrive();
+    };
+    for (u32 n = own;; n += kTurns) {
+      // The task stays in shared memory, and takes no registers while the sums do.
+      const auto& [task, turn] = rest.tasks.wait(n);
+      if (!task.rows.count) break;
+      epilogue.prepare(task, top, operands...);
+      typename Mma::Sums sums;
+      sums.fill(task.spoilt ? Fault::poison() : 0);
+      if constexpr (kTurns > 1) rest.tensor_cores[own].wait(n / kTurns - (own == 0));
+      mainloop.template consume<Scheduler::kRagged>(sums, pipeline, task, uniform(turn), top,
+                                                    pass_on);
+      epilogue.finish(sums, Task(task), top, scheduler, operands...);
+      rest.tasks.release(n);
+    }
+    epilogue.drain();
+  }
+}
+
+}  // namespace bc::tile

@@ -12,7 +12,9 @@ from baracuda_core.base.spec import Number
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.ir import formula, to_cuda
 from baracuda_core.ir import operands as kinds
+from baracuda_core.ir.loops import Loop
 from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 
 Scalar = Ref | Number
 
@@ -95,6 +97,10 @@ class Epilogue(NamedTuple):
         if product is not output or not self.is_empty:
             compute = compute or output.dtype.wide
             elementwise(p, self.formula, output, compute, y=product, **self.operands)
+
+    def loop(self, output: Ref, compute: DType) -> Loop:
+        """Over the sums in a kernel's registers."""
+        return epilogue_loop(self.formula, [output], compute, y=Sums(compute), **self.operands)
 
     def fused(self, p: Builder, output: Ref, compute: DType) -> tuple[str, str, list[Packed]]:
         """For `finish` in epilogue.cuh: a prelude that defines Formula, and the operands' types and

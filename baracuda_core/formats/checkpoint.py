@@ -108,18 +108,17 @@ def open(path: str | os.PathLike[str], *, raw: bool = False, mmap: bool = False)
             )
         return Checkpoint(path, tensors, metadata, {}, mmap)
     folder = path if path.is_dir() else path.parent
-    stored = {name: x for name, x in tensors.items() if isinstance(x, Stored)}
     try:
         config = read_json(folder / "config.json")
     except FormatError as error:
         # Only codes need the config to be read rightly.
-        if raw or all(x.dtype.inexact for x in stored.values()):
+        integers = any(isinstance(x, Stored) and not x.dtype.inexact for x in tensors.values())
+        if raw or not (integers or any(name.endswith("_scale_inv") for name in tensors)):
             return Checkpoint(path, tensors, metadata, error, mmap)
         raise
     if not raw:
         settings = QuantizationConfig(folder, config)
-        unreadable = {name: x for name, x in tensors.items() if name not in stored}
-        tensors = layers.gathered(stored, settings) | unreadable
+        tensors = layers.gathered(tensors, settings)
         with reading(path):
             settings.check()
     return Checkpoint(path, tensors, metadata, config, mmap)

@@ -1,5 +1,6 @@
 """What a quantiser recorded beside its weights."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,8 @@ from baracuda_core.base.errors import require
 from baracuda_core.formats.mapping import read_json, reading
 
 RAW = "raw=True gives the stored tensors"
-# Their weights and scales are left as separate tensors, so no setting of theirs is applied here.
-FP8_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "modelopt")
+# Their files may mix formats, so their settings are checked by the readers of single layers.
+_MIXED_METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "mxfp4")
 
 _SYNONYMS = {"w_bit": "bits", "wbits": "bits", "q_group_size": "group_size"}
 _SYNONYMS |= {"method": "quant_method", "checkpoint_format": "format", "version": "format"}
@@ -35,7 +36,7 @@ class QuantizationConfig:
     """The settings of config.json and of the quantiser's own files, under one name each."""
 
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
-        text = config.get("text_config")
+        self._folder, text = folder, config.get("text_config")
         holders = [config, text] if isinstance(text, dict) else [config]
         sources = [("config.json", holder.get("quantization_config") or {}) for holder in holders]
         for name in ("quantize_config.json", "quant_config.json"):
@@ -44,6 +45,8 @@ class QuantizationConfig:
         for file, settings in sources:
             with reading(folder / file):
                 require(isinstance(settings, dict), "its quantization_config is not a JSON object")
+            if settings.get("quant_method") == "compressed-tensors":
+                settings = settings | {"version": None}  # its release, whereas AWQ's is a layout
             for key, value in settings.items():
                 if value is not None:
                     value = value.lower() if isinstance(value, str) else value
@@ -75,10 +78,39 @@ class QuantizationConfig:
         metas = (meta for meta in self._all("meta") if isinstance(meta, dict))
         return any("gptqmodel" in str(meta.get("quantizer")).lower() for meta in metas)
 
+    @cached_property
+    def modelopt_algorithms(self) -> set[str]:
+        """ModelOpt's own file may stand beside config.json, or in its place."""
+        own = read_json(self._folder / "hf_quant_config.json").get("quantization")
+        holders = (each for each in (own, *self._all("quantization")) if isinstance(each, dict))
+        found = [*self._all("quant_algo"), *(holder.get("quant_algo") for holder in holders)]
+        return {str(name).upper() for name in found if name}
+
+    @cached_property
+    def schemes(self) -> list[dict[str, Any]]:
+        """How each of compressed-tensors' groups of layers has its weights quantised."""
+        groups = _members(self.get("config_groups"))
+        found = (group.get("weights") for group in groups)
+        return [scheme for scheme in found if isinstance(scheme, dict)]
+
+    def require_plain_weights(self) -> None:
+        """compressed-tensors can save sparse weights, and ones that expect rotated activations."""
+        for sparsity in self._all("sparsity_config"):
+            kind = sparsity.get("format", "dense") if isinstance(sparsity, dict) else sparsity
+            require(kind == "dense", f"its sparsity_config, {kind!r:.80}, is not supported; {RAW}")
+        for config in _members(self._all("transform_config")):
+            for group in _members(config.get("config_groups")):
+                for place in (each.get("location") for each in _members(group.get("apply"))):
+                    require(
+                        place in ("weight_input", "weight_output"),
+                        f"its transform_config acts on {place!r:.80} as the model runs, which is "
+                        f"not supported; {RAW}",
+                    )
+
     def check(self) -> None:
         """Refuses a setting that is neither applied nor known to leave the weights as they are."""
         method = self.get("quant_method")
-        if method in FP8_METHODS:
+        if method in _MIXED_METHODS:
             return
         known = None, "awq", "gptq", "bitsandbytes"
         require(method in known, f"its quant_method, {method}, is unknown; {RAW}")
@@ -96,6 +128,12 @@ class QuantizationConfig:
                         key in ("bits", "group_size", "desc_act") or _is_harmless(key, value),
                         f"'dynamic' sets {key} for {layers!r}, which is not supported; {RAW}",
                     )
+
+
+def _members(whole: Any) -> list[dict[str, Any]]:
+    """The objects in a JSON object or array."""
+    items = whole.values() if isinstance(whole, dict) else whole if isinstance(whole, list) else ()
+    return [item for item in items if isinstance(item, dict)]
 
 
 def _is_harmless(key: str, value: Any) -> bool:

@@ -4,12 +4,15 @@ import errno
 import os
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from baracuda_core.api.tensor import Tensor
 from baracuda_core.base.errors import FormatError, require
@@ -18,6 +21,11 @@ from baracuda_core.formats.mapping import Bytes, reading, viewed
 
 _ALIGNMENT = 64  # below this, JAX copies a host tensor
 _CHUNK = 1 << 18  # compared at a time, within the L2 cache
+
+
+def _aligned(count: int) -> Bytes:
+    room = np.empty(count + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:count]
 
 
 class File:
@@ -62,8 +70,7 @@ class File:
     def read(self, start: int, count: int) -> Bytes:
         """A write moves the file's time before its bytes, so the check comes after the read."""
         self.require_length(start + count)
-        room = np.empty(count + _ALIGNMENT, np.uint8)
-        data, done = room[-room.ctypes.data % _ALIGNMENT :][:count], 0
+        data, done = _aligned(count), 0
         while done < count:  # one call reads at most 2 GiB
             more = os.preadv(self.stream.fileno(), [data[done:].data], start + done)
             if not more:
@@ -98,12 +105,34 @@ class Stored:
         with reading(self.file.path, self.name):
             return self.file.read(self.start, self.spec.nbytes)
 
+    def values(self) -> NDArray[Any]:
+        return self.read().view(self.dtype.numpy).reshape(self.shape)
+
+    def seen_as(self, spec: Spec) -> "Stored":
+        return Stored(self.file, self.name, self.start, spec)
+
     def equals(self, data: Bytes) -> bool:
         """Whether the file would give these bytes."""
         descriptor = self.file.stream.fileno()
         parts = ((at, data[at : at + _CHUNK].tobytes()) for at in range(0, len(data), _CHUNK))
         same = all(os.pread(descriptor, len(part), self.start + at) == part for at, part in parts)
         return same and not self.file.changed()
+
+
+class Converted(Stored):
+    """A tensor that the ops want otherwise than its file has it. It is made when it is read."""
+
+    def __init__(self, source: Stored, spec: Spec, make: Callable[[], NDArray[Any]]) -> None:
+        self.file, self.name, self.start = source.file, source.name, source.start
+        self.spec, self.shape, self.dtype, self._make = spec, spec.shape, spec.dtype, make
+
+    def read(self) -> Bytes:
+        data = _aligned(self.spec.nbytes)
+        data.view(self.dtype.numpy).reshape(self.shape)[...] = self._make()
+        return data
+
+    def equals(self, data: Bytes) -> bool:
+        return not self.file.changed() and np.array_equal(self.read(), data)
 
 
 class Unreadable:
@@ -127,7 +156,7 @@ class Loader:
         self._idle: SimpleQueue[Stored] = SimpleQueue()  # finalizers may call its `put`
 
     def __call__(self, stored: Stored) -> Tensor:
-        if self._mmap and stored.start % stored.dtype.itemsize == 0:
+        if self._mmap and type(stored) is Stored and stored.start % stored.dtype.itemsize == 0:
             with reading(stored.file.path, stored.name):
                 stored.file.require_unchanged()
             return viewed(stored.file.mapped[stored.start :][: stored.spec.nbytes], stored.spec)

@@ -38,7 +38,7 @@ MEMBERS = {
     "Graph": "replay",
     "Plan": "run",
     "Precision": "",
-    "QuantTensor": "data dequantize device format map matmul nbytes parts shape to",
+    "QuantTensor": "data dequantize device format map matmul nbytes parts select shape to",
     "Tensor": "device dtype item numpy shape strides",
     "Tokenizer": "encode encode_chat from_folder from_gguf pieces render_chat",
 }

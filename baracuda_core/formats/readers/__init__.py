@@ -1,0 +1,1 @@
+"""A reader for each way in which safetensors files hold a quantised layer."""

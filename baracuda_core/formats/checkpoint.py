@@ -112,8 +112,7 @@ def open(path: str | os.PathLike[str], *, raw: bool = False, mmap: bool = False)
         config = read_json(folder / "config.json")
     except FormatError as error:
         # Only codes need the config to be read rightly.
-        integers = any(isinstance(x, Stored) and not x.dtype.inexact for x in tensors.values())
-        if raw or not (integers or any(name.endswith("_scale_inv") for name in tensors)):
+        if raw or not layers.may_have_codes(tensors):
             return Checkpoint(path, tensors, metadata, error, mmap)
         raise
     if not raw:

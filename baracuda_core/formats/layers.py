@@ -19,6 +19,13 @@ _ORPHANS = "qzeros", "quant_map", "weight_scale_2", "weight_global_scale"
 _BESIDE = re.compile(r"bias|(input|output)_(scale|global_scale|zero_point)|[qkv]_(scale|bias)")
 
 
+def may_have_codes(tensors: dict[str, Stored | Unreadable]) -> bool:
+    stored = Untaken(tensors)
+    return any(
+        not x.dtype.inexact or fp8.may_be_blocked(stored, name) for name, x in stored.items()
+    )
+
+
 def gathered(
     tensors: dict[str, Stored | Unreadable], settings: QuantizationConfig
 ) -> dict[str, Stored | Unreadable | QuantTensor]:

@@ -1,5 +1,6 @@
 """What a quantiser recorded beside its weights."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,7 @@ class QuantizationConfig:
         """How each of compressed-tensors' groups of layers has its weights quantised."""
         groups = _members(self.get("config_groups"))
         found = (group.get("weights") for group in groups)
-        return [scheme for scheme in found if isinstance(scheme, dict)]
+        return [{key: integral(value) for key, value in s.items()} for s in _members([*found])]
 
     def require_plain_weights(self) -> None:
         """compressed-tensors can save sparse weights, and ones that expect rotated activations."""
@@ -128,6 +129,14 @@ class QuantizationConfig:
                         key in ("bits", "group_size", "desc_act") or _is_harmless(key, value),
                         f"'dynamic' sets {key} for {layers!r}, which is not supported; {RAW}",
                     )
+
+
+def integral(value: Any) -> Any:
+    """128.0 and "128" as 128, in a list too. Anything else as it is."""
+    if isinstance(value, list):
+        return [item if isinstance(item, list) else integral(item) for item in value]
+    whole = re.fullmatch(r"(-?[0-9]{1,18})(\.0)?", str(value))
+    return int(whole[1]) if whole else value
 
 
 def _members(whole: Any) -> list[dict[str, Any]]:

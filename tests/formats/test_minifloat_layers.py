@@ -111,7 +111,7 @@ CASES = {
     ),
     "symmetric": (
         int4(weight_g_idx=torch.full((K,), -1).int()),
-        int4_settings(actorder="weight"),
+        int4_settings(actorder="weight", num_bits="4", group_size=float(GROUP)),
         "GPTQ",
         CODES * SCALES.float()[:, IN_ORDER],
     ),
@@ -199,6 +199,12 @@ def test_an_edit_of_a_converted_tensor_lasts(tmp_path):
     model["up.bias"]
     expected = 2 * CASES["symmetric"][3]
     np.testing.assert_array_equal(model["up.weight"].dequantize(), expected)
+
+
+def test_blocks_need_their_settings_to_be_readable(tmp_path):
+    (saved(tmp_path, CASES["compressed fp8"][0]) / "config.json").write_text("{,}")
+    with pytest.raises(bc.FormatError, match=r"config\.json: the file is not valid JSON"):
+        formats.open(tmp_path)
 
 
 def transformed(location):

@@ -37,7 +37,7 @@ struct DecodeTiling {
   };
 
   struct Shared {
-    Tile<T, kRows, QkSize> q;
+    PaddedTile<T, kRows, QkSize> q;
     If<Latent, Together, Apart> stages[Stages];
   };
 };
@@ -93,7 +93,7 @@ struct Decode {
 // negative, that slot's state.
 template <class L, class D>
 BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot) {
-  using Scores = Sums<f32, 16, L::kStep>;
+  using Scores = WarpSums<f32, 16, L::kStep>;
   auto& tiles = *ptx::dynamic_shared<typename L::Shared>();
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const int key_head = unit / d.blocks_of_group, skipped = unit % d.blocks_of_group * L::kRows;
@@ -133,7 +133,7 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
   _Pragma("unroll 1") for (int s = 0; s < L::kStages - 1; ++s) fetch(tiles.stages[s]);
 
   const f32 scale = d.scale * *d.k_scale;
-  Sums<f32, 16, L::kColumns> sums;
+  WarpSums<f32, 16, L::kColumns> sums;
   f32 peak[2] = {lowest<f32>(), lowest<f32>()}, total[2] = {};
   for (int j = begin, s = 0; j < end; j += L::kStep, s = s + 1 == L::kStages ? 0 : s + 1) {
     ptx::wait_for_copies<L::kStages - 2>();

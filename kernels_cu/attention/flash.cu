@@ -87,7 +87,7 @@ BC_INLINE void forward(const A& a, u32 block, i32 row_blocks, Rows<typename A::E
                        Rows<typename A::C> lse, Rows<typename A::C> masses) {
   using T = typename A::Element;
   using C = typename A::C;
-  using Scores = Sums<C, L::kWarpRows, L::kStep>;
+  using Scores = WarpSums<C, L::kWarpRows, L::kStep>;
   struct Shared {
     Operand<L, T, L::kRows, L::kQk> q;
     Operand<L, T, L::kStep, L::kQk> k[2];
@@ -103,7 +103,7 @@ BC_INLINE void forward(const A& a, u32 block, i32 row_blocks, Rows<typename A::E
     return j;
   };
 
-  Sums<C, L::kWarpRows, L::kV> sums;
+  WarpSums<C, L::kWarpRows, L::kV> sums;
   C peak[Scores::kSlots], total[Scores::kSlots] = {};
   BC_UNROLL for (C& value : peak) value = lowest<C>();
   int j = unskipped(head.first_key(i0) / L::kStep * L::kStep);
@@ -234,7 +234,7 @@ BC_INLINE void backward_queries(const A& a, u32 block, i32 row_blocks, const Ups
                                 Rows<typename A::C> grad_slopes) {
   using T = typename A::Element;
   using C = typename A::C;
-  using Scores = Sums<C, L::kWarpRows, L::kStep>;
+  using Scores = WarpSums<C, L::kWarpRows, L::kStep>;
   struct Shared {
     Operand<L, T, L::kRows, L::kQk> q;
     Operand<L, T, L::kRows, L::kV> dy;
@@ -247,7 +247,7 @@ BC_INLINE void backward_queries(const A& a, u32 block, i32 row_blocks, const Ups
   if (i0 >= head.queries.length) return;
   const int end = head.end_key(i0, L::kRows), own = i0 + L::warp_row();
 
-  Sums<C, L::kWarpRows, L::kQk> dq;
+  WarpSums<C, L::kWarpRows, L::kQk> dq;
   typename Upstream<A>::Statistics statistics[Scores::kSlots];
   C mass[Scores::kSlots] = {}, d_slope[Scores::kSlots] = {}, size = 0;
   BC_UNROLL for (int slot = 0; slot < Scores::kSlots; ++slot) {
@@ -309,7 +309,7 @@ BC_INLINE void backward_keys(const A& a, u32 block, i32 row_blocks, const Upstre
   using T = typename A::Element;
   using C = typename A::C;
   using Head = typename A::Head;
-  using Scores = Sums<C, L::kWarpRows, L::kStep>;
+  using Scores = WarpSums<C, L::kWarpRows, L::kStep>;
   struct Shared {
     Operand<L, T, L::kRows, L::kQk> k;
     Operand<L, T, L::kRows, L::kV> v;
@@ -341,8 +341,8 @@ BC_INLINE void backward_keys(const A& a, u32 block, i32 row_blocks, const Upstre
     arriving_factor = i < head.queries.length ? *head.query_row(up.factors, i) : 0;
   };
 
-  Sums<C, L::kWarpRows, L::kQk> dk;
-  Sums<C, L::kWarpRows, L::kV> dv;
+  WarpSums<C, L::kWarpRows, L::kQk> dk;
+  WarpSums<C, L::kWarpRows, L::kV> dv;
   if (begin < end) {
     fetch_rows<L::kThreads>(tiles.k, a.qk_size, [&](int r) { return first.key_row(a.k, j0 + r); });
     fetch_rows<L::kThreads>(tiles.v, a.v_size, [&](int r) { return first.key_row(a.v, j0 + r); });

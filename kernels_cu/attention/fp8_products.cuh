@@ -25,7 +25,7 @@ BC_INLINE void add_fp8_product_transposed(S& sums, const A& a, int first_row, co
   using T = typename A::Element;
   using Fp8 = typename B::Element;
   const int lane = threadIdx.x % kWarp;
-  BC_UNROLL for (int k = 0; k < A::kColumns; k += 32) {
+  BC_UNROLL for (int k = 0; k < A::kWidth; k += 32) {
     Pack<u32, 4> left[2];
     BC_UNROLL for (int i = 0; i < 4; ++i) {
       const T* four = a.at(first_row + S::row(i % 2), k + i / 2 * 16 + lane % 4 * 4);
@@ -48,7 +48,7 @@ template <class S, class W, class B>
 BC_INLINE void add_fp8_product(S& sums, W& weights, const B& b, int first_column) {
   using Fp8 = typename B::Element;
   const int lane = threadIdx.x % kWarp;
-  BC_UNROLL for (int k = 0; k < B::kRows / 16; ++k) {
+  BC_UNROLL for (int k = 0; k < B::kLines / 16; ++k) {
     const auto left = weights.template operand<f16>(0, k);
     BC_UNROLL for (int n = 0; n < S::kN; n += 4) {
       auto codes =
@@ -62,7 +62,7 @@ BC_INLINE void add_fp8_product(S& sums, W& weights, const B& b, int first_column
   }
 }
 
-// Sums::write for the sums of add_fp8_product, of which a lane holds 4 neighbours in each 16.
+// WarpSums::write for the sums of add_fp8_product, of which a lane holds 4 neighbours in each 16.
 template <class S>
 BC_INLINE void write_fp8_sums(S sums, int columns, auto row_at, auto scale) {
   BC_UNROLL for (int slot = 0; slot < S::kSlots; ++slot) {

@@ -6,21 +6,21 @@
 #include <math.cuh>
 #include <ptx/tensor_core.cuh>
 
-#include <swizzled_tile.cuh>
+#include "../tile/shared_tile.cuh"
 
 namespace bc {
 
 // Starts copying row_at(r), which is null past the end, to each row r. The rest reads as zero.
 template <int Threads, class To>
 BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
-  constexpr int kPacks = To::kColumns / To::kVec, kLanes = kPacks % 8 ? 4 : 8;
+  constexpr int kPacks = To::kWidth / To::kChunk, kLanes = kPacks % 8 ? 4 : 8;
   constexpr int kStep = Threads / kLanes;
-  BC_UNROLL for (int i = 0; i < ceil_div(To::kRows, kStep); ++i) {
+  BC_UNROLL for (int i = 0; i < ceil_div(To::kLines, kStep); ++i) {
     const int r = i * kStep + threadIdx.x / kLanes;
-    if (To::kRows % kStep && r >= To::kRows) break;
+    if (To::kLines % kStep && r >= To::kLines) break;
     const auto* from = row_at(r);
     BC_UNROLL for (int k = 0; k < kPacks / kLanes; ++k) {
-      const int c = (k * kLanes + threadIdx.x % kLanes) * To::kVec;
+      const int c = (k * kLanes + threadIdx.x % kLanes) * To::kChunk;
       auto* to = const_cast<typename To::Element*>(tile.at(r, c));
       ptx::copy_async(to, from + c, from && c < columns);
     }
@@ -29,35 +29,27 @@ BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
 
 // Rows in shared memory. Sixteen bytes of padding put any eight neighbours in different banks.
 template <class T, int Rows, int Columns>
-struct alignas(16) Tile {
+struct alignas(16) PaddedTile {
   using Element = T;
-  static constexpr int kVec = 16 / sizeof(T), kRows = Rows, kColumns = Columns;
-  T rows[Rows][Columns + kVec];
+  static constexpr int kChunk = 16 / sizeof(T), kLines = Rows, kWidth = Columns;
+  T rows[Rows][Columns + kChunk];
 
   BC_INLINE const T* at(int row, int column) const { return &rows[row][column]; }
 };
 
 // The same in swizzled panels 128 bytes wide, which need no padding and which wgmma can read.
 template <class T, int Rows, int Columns>
-struct alignas(128) Panels {
-  using Element = T;
-  static constexpr int kVec = 16 / sizeof(T), kRows = Rows, kColumns = Columns, kWidth = 8 * kVec;
-  SwizzledTile<T, Rows, false> panels[Columns / kWidth];
-
-  BC_INLINE const T* at(u32 row, u32 column) const {
-    return panels[column / kWidth].at(row, column % kWidth);
-  }
-};
+using Panels = tile::SharedTile<T, Rows, Columns>;
 
 // The copies fill aligned lines faster than padded ones. Plain loops need rows in one piece.
 template <bool OnTensorCores, class T, int Rows, int Columns>
 using FastestTile = If<OnTensorCores && Columns * sizeof(T) % 128 == 0, Panels<T, Rows, Columns>,
-                       Tile<T, Rows, Columns>>;
+                       PaddedTile<T, Rows, Columns>>;
 
 // A warp's Rows x Columns sums, in the layout of mma's result. A lane holds two rows in each 16,
 // its "slots", and two neighbouring columns in each 8.
 template <class C, int Rows, int Columns>
-struct Sums {
+struct WarpSums {
   static constexpr int kM = Rows / 16, kN = Columns / 8, kSlots = 2 * kM;
   C parts[kM][kN][4] = {};
 
@@ -110,7 +102,7 @@ struct Sums {
 template <class S, class A, class B>
 BC_INLINE void add_product_transposed(S& sums, const A& a, int first_row, const B& b) {
   using T = typename A::Element;
-  constexpr int kDepth = A::kColumns;
+  constexpr int kDepth = A::kWidth;
   const int lane = threadIdx.x % kWarp;
   if constexpr (kHalf<T>) {
     BC_UNROLL for (int k = 0; k < kDepth; k += 16) {
@@ -140,7 +132,7 @@ BC_INLINE void add_product_transposed(S& sums, const A& a, int first_row, const 
 template <class S, class W, class B>
 BC_INLINE void add_product(S& sums, W& weights, const B& b, int first_column = 0) {
   using T = typename B::Element;
-  constexpr int kDepth = B::kRows;
+  constexpr int kDepth = B::kLines;
   const int lane = threadIdx.x % kWarp;
   if constexpr (kHalf<T>) {
     BC_UNROLL for (int k = 0; k < kDepth / 16; ++k) {

@@ -1,20 +1,22 @@
-// A product's epilogue: a formula of the sum and of operands, as the map kernel has them.
+// The epilogue of a product whose sums are in no accumulator: a thread finishes a single one.
 #pragma once
 
 #include <math.cuh>
-#include <operands.cuh>
+
+#include "../tile/epilogue_operands.cuh"
 
 namespace bc {
 
-// Stores the results for N neighbouring sums of a row. C is the type that the formula computes in.
-template <class Formula, class C, class Sum, int N>
-BC_INLINE void finish(Pack<Sum, N> sums, i64 row, i64 column, const auto&... operands) {
+BC_INLINE auto value_at(const auto& operand, f32, const Array<i64, 2>& at) {
+  return operand.template load<1>(at)[0];
+}
+BC_INLINE f32 value_at(tile::Product<0, f32>, f32 sum, const Array<i64, 2>&) { return sum; }
+
+template <class Formula>
+BC_INLINE void finish(f32 sum, i64 row, i64 column, const auto& output, const auto&... operands) {
   const Array<i64, 2> at = {column, row};
-  [&](const auto&... packs) {
-    Array<decltype(Formula::apply(C(), packs[0]...)), N> results;
-    BC_UNROLL for (int i = 0; i < N; ++i) results[i] = Formula::apply(C(sums[i]), packs[i]...);
-    (operands.store(at, results), ...);
-  }(operands.template load<N>(at)...);
+  auto results = Formula::apply(Nothing(), value_at(operands, sum, at)...);
+  output.store(at, Array<decltype(results), 1>{{results}});
 }
 
 }  // namespace bc

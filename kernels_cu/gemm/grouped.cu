@@ -1,37 +1,76 @@
-// Many independent products of 16-bit floats in one launch.
-#include "tiles.cuh"
+// Many independent products of 16-bit floats in one launch. A task's group says which it belongs
+// to.
+#include "../tile/dense_mainloop.cuh"
 
 namespace bc {
+namespace tile {
 
-template <class T, int Capacity>
-struct Group {
-  u32 first_tiles[Capacity];  // past the grid's end for the unused
+// A scheduler of up to Capacity products, each of its own size.
+template <class Grid, int Capacity>
+struct Listed {
+  static constexpr int kCluster = 1;
+  static constexpr bool kRagged = true;
+  i32 count;
   struct {
-    Rows a, b;
-    T* output;
-    i64 rows, columns;
-  } products[Capacity];
+    i32 rows, columns, depth;
+  } sizes[Capacity];
+
+  BC_INLINE void each(auto work) const {
+    u32 n = Grid::first();  // among the tiles from this product's on
+    for (i32 group = 0; group < count; ++group) {
+      const auto [rows, columns, depth] = sizes[group];
+      const u32 tiles = Grid::count(rows, columns);
+      for (; n < tiles; n += Grid::stride()) {
+        work(Grid::place({group, {0, rows}, {0, depth}, columns}, n));
+      }
+      n -= tiles;
+    }
+  }
+  BC_INLINE i32 result_row(const Task&, i32 row) const { return row; }
 };
 
-template <class T, class ATile, class BTile, int Capacity>
-__global__ void __launch_bounds__(kTileThreads, 2)
-    grouped_product(const __grid_constant__ Group<T, Capacity> group) {
-  int own = 0;
-  BC_UNROLL for (int i = 1; i < Capacity; ++i) own += group.first_tiles[i] <= blockIdx.x;
-  const auto& product = group.products[own];
-  Place place(product.rows, product.columns, blockIdx.x - group.first_tiles[own]);
+// They use cp.async: two tensor maps for each product would have to be encoded at every launch.
+template <class Loader, int Capacity>
+struct ListedLoaders {
+  using Tile = typename Loader::Tile;
+  static constexpr int kTmaBytes = 0;
+  static constexpr bool kCopies = true;
+  Loader loaders[Capacity];
 
-  f32 sums[kPiecesDown][kPiecesAcross][4] = {};
-  accumulate<ATile, BTile>(sums, product.a, product.b, place,
-                           [](auto& piece, auto a, auto b) { ptx::mma<T>(piece, a, b[0], b[1]); });
+  BC_INLINE void prefetch_maps() const {}
+  BC_INLINE auto open(const Task& task, i32 first, i32 count) const {
+    return loaders[task.group].open(task, first, count);
+  }
+};
 
-  auto write = [&](auto pack, i64 row, i64 column) {
-    store(product.output + row * product.columns + column, convert_pack<T>(pack));
-  };
-  if (product.columns % 2)
-    for_each_result<f32, 1>(sums, place, product.rows, product.columns, write);
-  else
-    for_each_result<f32, 2>(sums, place, product.rows, product.columns, write);
+// Its producers also hold a product's addresses, which are not constants here.
+template <class Mma, class A, class B>
+struct ListedMainloop : DenseMainloop<Mma, A, B> {
+  static constexpr int kProducerRegisters = 104;
+};
+
+template <class T, int Capacity>
+struct ListedOutputs {
+  struct {
+    T* data;
+    i64 stride;
+  } outputs[Capacity];
+
+  BC_INLINE void store(const Array<i32, 3>& at, const auto& results) const {
+    const auto [data, stride] = outputs[at[2]];
+    Output<T, 0, kDense, Array<i64, 2>>{data, {1, stride}}.store({at[0], at[1]}, results);
+  }
+};
+
+}  // namespace tile
+
+template <class Formula, class Finish, class Roles, class Mainloop, class Scheduler,
+          class... Operands>
+__global__ void __launch_bounds__(Roles::kThreads, Roles::kBlocks)
+    listed_products(const __grid_constant__ Mainloop mainloop,
+                    const __grid_constant__ Scheduler scheduler,
+                    const __grid_constant__ Operands... operands) {
+  tile::run_product<Formula, Finish, Roles>(mainloop, scheduler, operands...);
 }
 
 }  // namespace bc

@@ -52,10 +52,10 @@ __global__ void __launch_bounds__(kMatvecThreads, 4)
       sums, [](auto s, auto t) { return Pack<f32, 2>{{s[0] + t[0], s[1] + t[1]}}; }, threads);
   if constexpr (Gated) {
     const f32 gated = sums[0] / (1 + exp(-sums[0])) * sums[1];
-    if (threadIdx.x == 0) finish<Formula, f32>(splat<1>(gated), 0, blockIdx.x, operands...);
+    if (threadIdx.x == 0) finish<Formula>(gated, 0, blockIdx.x, operands...);
   } else if (threadIdx.x < 2) {
     const i64 feature = 2 * i64(blockIdx.x) + threadIdx.x;
-    finish<Formula, f32>(splat<1>(threadIdx.x ? sums[1] : sums[0]), 0, feature, operands...);
+    finish<Formula>(threadIdx.x ? sums[1] : sums[0], 0, feature, operands...);
   }
 }
 

@@ -39,13 +39,12 @@ __global__ void __launch_bounds__(kSmallWarps* kWarp, 1)
     }
   }
 
-  Pack<f32, 1> own = {};  // lane r finishes row r
+  f32 own = 0;  // lane r finishes row r
   BC_UNROLL for (int r = 0; r < Rows; ++r) {
     f32 sum = warp_reduce(sums[r], Plus());
-    if (lane == r) own[0] = sum;
+    if (lane == r) own = sum;
   }
-  if (lane < Rows && first + lane < rows)
-    finish<Formula, f32>(own, first + lane, feature, operands...);
+  if (lane < Rows && first + lane < rows) finish<Formula>(own, first + lane, feature, operands...);
 }
 
 }  // namespace bc

@@ -45,10 +45,10 @@ constexpr Wide<T> kForgets = kSame<T, f64> ? -746 : -104;
 // inverse within `weights` for the earlier. `to_end` is a step's weight at the end of the tile.
 template <class T, int Depth, bool Outputs, bool Precise>
 struct SweepTiles {
-  Tile<T, kSteps, Depth> k;
-  Tile<T, kSteps, kSteps> v;
+  PaddedTile<T, kSteps, Depth> k;
+  PaddedTile<T, kSteps, kSteps> v;
   Wide<T> exponents[kSteps], mends[kSteps], weights[kSteps], to_end[kSteps];
-  Tile<T, kSteps, Depth> q_and_state[1 + Outputs * (1 + Precise)];  // q, S and S's residual
+  PaddedTile<T, kSteps, Depth> q_and_state[1 + Outputs * (1 + Precise)];  // q, S and S's residual
 };
 
 // What rounding to T leaves out.
@@ -62,7 +62,7 @@ BC_INLINE Wide<T> residual(Wide<T> x) {
 template <class T, class Out, int Depth, int Pair, bool Outputs, bool Reverse, bool Precise>
 __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep<T, Out> s) {
   using C = Wide<T>;
-  using Square = Sums<C, 16, kSteps>;
+  using Square = WarpSums<C, 16, kSteps>;
   auto& tiles = *ptx::dynamic_shared<SweepTiles<T, Depth, Outputs, Precise>>();
   i32 at[5];
   s.blocks.split(blockIdx.x, at);
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
   const i64 begin = at[3] * s.segment, end = minimum(begin + s.segment, s.length);
   const int count = ceil_div<i64>(end - begin, kSteps);
 
-  Sums<C, 16, Depth> state;
+  WarpSums<C, 16, Depth> state;
   auto with_stored = [&](const Strided<C, 5>& stored, auto visit) {
     if (!stored.data) return;
     C* corner = stored.at(at[3], batch, head, first_v + own, first_k);

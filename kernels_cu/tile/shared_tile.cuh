@@ -24,8 +24,13 @@ struct alignas(128) SharedTile {
     const u32 turn = line / (128 / LineBytes) % (LineBytes / 16);
     return (column / kPanel * Lines + line) * kPanel + (column % kPanel ^ turn * kChunk);
   }
-  BC_INLINE T* at(u32 line, u32 column) { return items + index(line, column); }
-  BC_INLINE const T* at(u32 line, u32 column) const { return items + index(line, column); }
+  // With the panel in the index too, attention spills on sm_80.
+  BC_INLINE T* at(u32 line, u32 column) {
+    return items + column / kPanel * Lines * kPanel + index(line, column % kPanel);
+  }
+  BC_INLINE const T* at(u32 line, u32 column) const {
+    return const_cast<SharedTile*>(this)->at(line, column);
+  }
 
   // This lane's address for ldmatrix or stmatrix, for the 16 rows and two chunks from (row, column)
   // in the order of ptx::mma's `a`. If Transposed, rows run along the lines.
@@ -55,8 +60,9 @@ struct OperandTile : SharedTile<T, M == kKMajor ? Side : Depth, M == kKMajor ? D
   }
 
   // For wgmma: all from (mn, k) on.
-  BC_INLINE ptx::SharedMatrix<T, kMn, Depth> matrix(u32 mn, u32 k) const {
-    return {this, u32(sizeof(T)) * (kMn ? this->unswizzled(k, mn) : this->unswizzled(mn, k))};
+  BC_INLINE ptx::SharedMatrix<T, kMn, kMn ? Depth : 64> matrix(u32 mn, u32 k) const {
+    return {this->items + (kMn ? this->unswizzled(0, mn) : this->unswizzled(mn, 0)),
+            u32(sizeof(T)) * (kMn ? this->unswizzled(k, 0) : this->unswizzled(0, k))};
   }
 };
 

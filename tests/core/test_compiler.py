@@ -35,6 +35,13 @@ def test_source_compiles_for_every_arch(source):
         assert compiler.cubin_for(Kernel(source, ""), arch).image.startswith(ELF)
 
 
+def test_the_headers_of_products_compile_together():
+    folders = "tile", "gemm", "attention", "quant"
+    headers = [path for name in folders for path in sorted((paths.KERNELS / name).glob("*.cuh"))]
+    prelude = "".join(f"#include <{path}>\n" for path in headers)
+    assert compiler.cubin_for(Kernel("gemm/dense.cu", "", prelude), "sm_90a").image.startswith(ELF)
+
+
 def test_no_toolkit_header_and_no_stray_ptx():
     for path in paths.KERNELS.rglob("*.cu*"):
         text = path.read_text()

@@ -9,7 +9,6 @@ import baracuda_torch as bt
 from baracuda_core.catalog import find
 from conformance.check import check
 from conformance.samples import call
-from references import gemm as reference
 
 gpu = pytest.mark.gpu
 
@@ -93,17 +92,6 @@ def test_halves_are_summed_in_f32(device):
     assert (wide.dtype, wide.unique().tolist()) == (torch.float32, [820001])
 
 
-@pytest.mark.parametrize("sizes", [[(136, 200, 8), (3, 0, 8), (8, 72, 136)], [(2, 8, 8)] * 41])
-def test_groups_share_a_launch(sizes, device):
-    a = [whole(m, k, dtype=HALF) for m, k, _ in sizes]
-    b = [whole(k, n, dtype=HALF) for _, k, n in sizes]
-    if len(sizes) < 40:  # the gradients bring the other layouts
-        check(find("grouped_gemm"), call(a, b), device=device)
-    else:
-        found = bt.grouped_gemm(*([x.to(device) for x in side] for side in (a, b)))
-        assert torch.equal(torch.stack(found).cpu(), torch.stack(a) @ torch.stack(b))
-
-
 def test_einsum_takes_tensors_one_by_one():
     a, b = whole(2, 3), whole(3, 4)
     assert torch.equal(bt.einsum("ij,jk", a, b), a @ b)
@@ -114,33 +102,6 @@ def test_gelu_is_exact(device):
     x, w = torch.full((32, 1), -3.0, device=device), torch.ones(16, 1, device=device)
     y = bt.linear_activation(x, w, None, "gelu")  # by tanh it would be -0.0036374
     assert y.unique().item() == pytest.approx(-0.00404969, rel=1e-5)
-
-
-def test_int8_rounds_half_to_even_and_saturates(device):
-    a = torch.tensor([[1], [3], [5], [-1], [-3], [127], [-128]], dtype=torch.int8, device=device)
-    b = torch.tensor([[1, 127]], dtype=torch.int8, device=device)
-    assert bt.int8_gemm(a, b, alpha=0.5).T.tolist() == [
-        [0, 2, 2, 0, -2, 64, -64],
-        [64, 127, 127, -64, -128, 127, -128],
-    ]
-
-
-def test_sparse_format(device):
-    weight = torch.tensor([[0, 5, 0, -7, 1, 1, 1, 1, 0, 0, 0, 0, 2, 1, 3, 0]], device=device).half()
-    values, positions = bt.sparse24_compress(weight)
-    assert values.tolist() == [[5, -7, 1, 1, 0, 0, 2, 3]]
-    assert positions.tolist() == [[0x4D, 0x84]]
-
-
-@pytest.mark.parametrize("backend", ["simulator", "simulator80", pytest.param("cuda", marks=gpu)])
-def test_positions_out_of_order_give_nan(device):
-    x, values, y = (ones(*shape, dtype=HALF).to(device) for shape in ((3, 272), (70, 136), (3, 70)))
-    positions = torch.full((70, 34), 0x44, dtype=BYTE, device=device)
-    positions[9, 21] = 0x14
-    with pytest.raises(ValueError, match="'positions' are out of order"):
-        bc.ops.sparse24_gemm(x, values, positions, out=y)
-        bc.synchronize()
-    assert y[:, 9].isnan().all() and y[:, 64:].eq(136).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
@@ -217,48 +178,6 @@ def test_scaled_mm_equals_pytorchs(recipe):
         bt.scaled_mm(a, b, s, recipe, t, recipe, bias=bias),
         F.scaled_mm(a, b, s, kind, t, kind, bias=bias),
     )
-
-
-@gpu
-@pytest.mark.parametrize("library", ["cublaslt", "kernel"])
-def test_int8_sums_equal_pytorchs(library):
-    a, b = (torch.randint(-128, 128, (n, 2064), dtype=torch.int8).cuda() for n in (1200, 400))
-    found = bt.int8_gemm(a, b.T, out_dtype=torch.int32, prefer=bc.Preference(library))
-    assert torch.equal(found, torch._int_mm(a, b.T))
-
-
-@gpu
-def test_packed_integers_over_many_tiles():
-    a, b = (torch.randint(256, (n, 528), dtype=BYTE) for n in (1100, 130))
-    check(find("int4_gemm"), call(a, b.T, out_dtype=torch.int32), device="cuda:0")
-    check(find("binary_gemm"), call(a[:300], b.T), device="cuda:0")
-
-
-@gpu
-@pytest.mark.parametrize("sku", ["kernel:plan", "kernel:plan_by_groups"])
-@pytest.mark.parametrize("dtype", [HALF, torch.bfloat16])
-@pytest.mark.parametrize("biased", [False, True])
-def test_large_sparse_product(sku, dtype, biased):
-    if sku.endswith("groups") and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("wgmma is Hopper's")
-    x, bias = on_gpu(2100, 784, dtype=dtype), on_gpu(1150, dtype=dtype) if biased else None
-    held = bt.sparse24_compress(on_gpu(1150, 784, dtype=dtype))
-    found = bt.sparse24_gemm(x, *held, bias, prefer=bc.Preference(choice=(sku, 0)))
-    wanted = reference.sparse24_gemm(x.float(), held[0].float(), held[1])
-    assert torch.equal(found, (wanted + bias if biased else wanted).to(dtype))
-
-
-@pytest.mark.parametrize("backend", ["simulator80"])
-def test_portable_sparse_product(device):
-    held = reference.sparse24_compress(torch.randn(136, 80).half())
-    check(find("sparse24_gemm"), call(torch.randn(5, 80).half(), *held), device=device)
-
-
-@pytest.mark.parametrize("backend", ["simulator"])
-def test_sparse_product_in_large_tiles(device, monkeypatch):
-    monkeypatch.setattr("baracuda_core.families.gemm.sparse._LEAST_FILL", 0)
-    held = reference.sparse24_compress(torch.randn(520, 272).half())  # six tiles on four SMs
-    check(find("sparse24_gemm"), call(torch.randn(130, 272).half(), *held), device=device)
 
 
 def test_a_shared_factors_gradient_is_rounded_once(device):

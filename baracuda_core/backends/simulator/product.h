@@ -129,6 +129,16 @@ void add_sparse(Column* d, const Column* a, const float (*b)[32], const Lanes& l
   }
 }
 
+void add_common_bits(Column* d, const Column* a, const float (*b)[32], int columns) {
+  for (int n = 0; n < columns; ++n) {
+    for (int m = 0; m < 16; ++m) {
+      unsigned sum = std::bit_cast<unsigned>(d[n].rows[m]);
+      for (int k = 0; k < 32; ++k) sum += std::popcount(unsigned(a[k].rows[m]) & unsigned(b[n][k]));
+      d[n].rows[m] = std::bit_cast<float>(sum);
+    }
+  }
+}
+
 void add_product(Column* d, const Lanes& lanes, int warp) {
   const Product& product = *lanes[0];
   static Column a[32];
@@ -144,6 +154,7 @@ void add_product(Column* d, const Lanes& lanes, int warp) {
   const Operand right = right_of(product);
   right.decode(b[0], 32, 1);
   if (product.sparse) return add_sparse(d, a, b, lanes);
+  if (product.a.type == kBits) return add_common_bits(d, a, b, right.rows);
   add_dense(d, a, b, right.rows, right.depth, product.a.type >= kI8);
 }
 

@@ -73,7 +73,7 @@ void store_box(const Box& box, const void* shared);
 void commit_stores();
 void wait_for_stores(int pending);
 
-enum Element { kF16, kBf16, kE4m3, kE5m2, kI8, kU8 };
+enum Element { kF16, kBf16, kE4m3, kE5m2, kI8, kBits, kU8 };
 struct Matrix {
   const char* first;
   Element type;

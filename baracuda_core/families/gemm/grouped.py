@@ -1,29 +1,31 @@
 """grouped_gemm: independent products, each of its own size."""
 
 from collections import defaultdict
-from itertools import accumulate
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from baracuda_core.backends.arguments import i32, struct
+from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.dtypes import float32
 from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
-from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import product_shape
-from baracuda_core.schedules.alignment import (
-    has_aligned_rows,
-)
+from baracuda_core.schedules.product import loaders
+from baracuda_core.schedules.product.epilogue import Finish, Sums, epilogue_loop, prelude_of
+from baracuda_core.schedules.product.launch import launch, mma, require_small
+from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
+_KERNEL = Kernel("gemm/grouped.cu", "listed_products")
 _CAPACITY = 40  # products a launch: as many as 4 KiB of arguments describe
-_STEP = 64
+_UNIT, _STEP = Tiling(64, 128), 64
 # In the time that our kernel takes for one step of one tile, roughly.
 _LIBRARY_CALL, _LIBRARY_STEP = 5, 0.5
 
@@ -55,34 +57,72 @@ def gradient(
     return found
 
 
+class _Product(NamedTuple):
+    """output = a @ b.mT"""
+
+    output: Ref
+    a: Ref
+    b: Ref
+
+
+def _tiling(p: Builder, products: list[_Product]) -> Tiling:
+    return Tiling(64, 128)
+
+
 def plan_together(p: Builder, a: list[Ref], b: list[Ref], output: list[Ref]) -> None:
     """One launch covers the tiles of many products, none of which would fill the GPU alone."""
-    products = [(d, x, y.mT) for d, x, y in zip(output, a, b) if d.size]
-    steps = [ceil_div(x.shape[1], _STEP) for _, x, _ in products]
-    work = sum(n * tiles.count(*d.shape) for n, (d, _, _) in zip(steps, products))
+    products = [_Product(d, x, y.mT) for d, x, y in zip(output, a, b) if d.size]
+    steps = [ceil_div(product.a.shape[1], _STEP) for product in products]
+    work = sum(n * _UNIT.clusters(*d.shape) for n, (d, _, _) in zip(steps, products))
     shared = work / p.gpu.processors
     if (
         not p.prefer.choice
-        and max(shared, *steps) > _LIBRARY_CALL * len(steps) + _LIBRARY_STEP * shared
+        and max(shared, *steps, 0) > _LIBRARY_CALL * len(steps) + _LIBRARY_STEP * shared
     ):
         raise Refused("products this large are faster one by one")
 
     by_layout = defaultdict(list)
-    for d, *operands in sorted(products, key=lambda product: -product[1].shape[1]):  # longest first
-        flips = tuple(not has_aligned_rows(x) and has_aligned_rows(x.mT) for x in operands)
-        stored = (tiles.rows_argument(p, x.mT if f else x) for x, f in zip(operands, flips))
-        by_layout[flips].append((struct(*stored, d, *d.shape), tiles.count(*d.shape)))
-    for flips, found in by_layout.items():
-        kinds = ", ".join("TransposedTile" if flip else "Tile<128>" for flip in flips)
-        kernel = Kernel(
-            "gemm/grouped.cu", f"grouped_product<{a[0].dtype.ctype}, {kinds}, {_CAPACITY}>"
-        )
-        for start in range(0, len(found), _CAPACITY):
-            described, counts = zip(*found[start : start + _CAPACITY])
-            unused, starts = _CAPACITY - len(counts), [0, *accumulate(counts)]
-            group = struct(
-                i32(*starts[:-1], *starts[-1:] * unused), *described, *described[:1] * unused
-            )
-            p.launch(
-                kernel, starts[-1], tiles.THREADS, group, shared_bytes=tiles.DENSE_SHARED_BYTES
-            )
+    for product in sorted(products, key=lambda product: -product.a.shape[1]):  # longest first
+        require_small(*product.a.shape, *product.b.shape)
+        by_layout[loaders.is_mn_major(product.a), loaders.is_mn_major(product.b)].append(product)
+    for majors, alike in by_layout.items():
+        for start in range(0, len(alike), _CAPACITY):
+            _launch(p, alike[start : start + _CAPACITY], *majors)
+
+
+def _table(entries: list[Packed]) -> Packed:
+    return struct(*entries, *entries[:1] * (_CAPACITY - len(entries)))
+
+
+def _loaders(p: Builder, operands: Sequence[Ref], side: int, mn_major: bool) -> Part:
+    each = [loaders.copy_loader(p, operand, side, mn_major) for operand in operands]
+    ctype = f"tile::ListedLoaders<{each[0].ctype}, {_CAPACITY}>"
+    return Part(ctype, _table([loader.argument for loader in each]))
+
+
+def _finish(p: Builder, outputs: Sequence[Ref]) -> Finish:
+    sums, dtype = Sums(float32), outputs[0].dtype
+    paired = all(d.shape[1] % 2 == 0 and d.align >= 2 * dtype.itemsize for d in outputs)
+    table = _table([struct(d, d.shape[1]) for d in outputs])
+    return Finish(
+        prelude_of(epilogue_loop("y", outputs[:1], float32, y=sums)),
+        f"tile::Finish<i32, 1, {1 + paired}, 64, 1, false>",
+        [
+            Part(f"tile::ListedOutputs<{dtype.ctype}, {_CAPACITY}>", table),
+            Part(sums.ctype("", ""), sums.argument(p, table)),
+        ],
+    )
+
+
+def _launch(p: Builder, products: list[_Product], a_mn_major: bool, b_mn_major: bool) -> None:
+    tiling, (outputs, a, b) = _tiling(p, products), zip(*products)
+    left = _loaders(p, a, tiling.height, a_mn_major)
+    right = _loaders(p, b, tiling.columns, b_mn_major)
+    types = mma(p, a[0].dtype, tiling.rows, tiling.columns), left.ctype, right.ctype
+    mainloop = Part(
+        f"tile::ListedMainloop<{', '.join(types)}>", struct(left.argument, right.argument)
+    )
+    sizes = _table([i32(*d.shape, x.shape[1]) for d, x in zip(outputs, a)])
+    listed = Part(f"tile::Listed<{tiling.grid}, {_CAPACITY}>", struct(i32(len(products)), sizes))
+    scheduler = Scheduler(listed, sum(tiling.clusters(*d.shape) for d in outputs))
+    launch(p, _KERNEL, tiling, mainloop, scheduler, _finish(p, outputs))

@@ -15,13 +15,21 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.families import checks
-from baracuda_core.families.gemm import tiles
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import product_shape
 from baracuda_core.ir.functions import Array
-from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.ir.loops import Loop
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.product import loaders
+from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
+from baracuda_core.schedules.product.launch import dense_mainloop, launch, require_small
+from baracuda_core.schedules.product.tiling import Tiling, batch
 
+_KERNEL = Kernel("gemm/integer.cu", "integer_product")
+_BY_WARPS = Tiling(64, 128, staging_bytes=16 << 10)
+_LEAST_SIDE = 512  # of a result that repays a pass over the operands
 _WIDE = (int32, dtypes.float16, dtypes.bfloat16, dtypes.float32)
 
 
@@ -64,37 +72,52 @@ def infer_binary(a: Spec, b: Spec) -> Spec:
     return Spec(product_shape(2, a=a, b=b), int32)
 
 
-def _product(
-    p: Builder, format: str | None, output: Ref, a: Ref, b: Ref, epilogue: Epilogue
-) -> None:
-    """By our kernel for a `format` of integer.cu, and with none by the dense planner."""
-    (m, n), compute = output.shape, dtypes.float64 if output.dtype is int32 else dtypes.float32
+def _tiling(p: Builder, rows: int, columns: int) -> Tiling:
+    """For wgmma."""
+    for tiling in Tiling(64, 256, cluster=(2, 1)), Tiling(64, 128):
+        if rows > 64 and 2 * tiling.clusters(rows, columns) > tiling.resident(p.gpu):
+            return tiling
+    return Tiling(64, 64, 1, blocks=2, staging_bytes=16 << 10)
+
+
+def _launch(p: Builder, mma: str, tiling: Tiling, a: Ref, b: Ref, epilogue: Loop) -> None:
+    """`mma` is the start of a type, which the size of the sums completes."""
+    require_small(a.shape[1])
+    down, across = tiling.cluster
+    left = loaders.loader(p, a, tiling.height, False, across)
+    right = loaders.loader(p, b.mT, tiling.columns, False, down)
+    mainloop = dense_mainloop(f"tile::{mma}{tiling.rows}, {tiling.columns}>", left, right)
+    launch(p, _KERNEL, tiling, mainloop, batch(tiling, 1, *epilogue.shape, a.shape[1]), epilogue)
+
+
+def _by_warps(p: Builder, atom: str, a: Ref, b: Ref, epilogue: Loop) -> None:
+    _launch(p, f"WarpMma<tile::{atom}, ", _BY_WARPS, a, b, epilogue)
+
+
+def _narrowing(output: Ref, epilogue: Epilogue) -> tuple[Epilogue, DType]:
+    """The epilogue, which saturates an integer result, and the dtype that it computes in."""
     if output.dtype is int32 and epilogue.is_empty:
-        compute = int32
-    elif not (output.dtype.inexact or epilogue.limits):
+        return epilogue, int32
+    if not (output.dtype.inexact or epilogue.limits):
         bounds = np.iinfo(output.dtype.name)
         epilogue = epilogue._replace(limits=(bounds.min, bounds.max))
-    if format is None:
-        sums = output if compute is int32 else p.empty(output.shape, int32)
-        gemm(p, sums, a, b)
-        epilogue.apply(p, output, sums, compute)
-        return
-    prelude, types, operands = epilogue.fused(p, output, compute)
-    name = f"integer_product<{format}, Formula, {compute.ctype}, {2 - n % 2}, {types}>"
-    p.launch(
-        Kernel("gemm/integer.cu", name, prelude),
-        tiles.count(m, n),
-        tiles.THREADS,
-        *(tiles.rows_argument(p, a), tiles.rows_argument(p, b.mT), *operands),
-        shared_bytes=tiles.DENSE_SHARED_BYTES,
-    )
+    return epilogue, dtypes.float64 if output.dtype is int32 else dtypes.float32
 
 
 def int8_product(p: Builder, sku: Sku, output: Ref, a: Ref, b: Ref, epilogue: Epilogue) -> None:
     if sku.backend == "cublaslt" and (b.dtype is not int8 or any(n % 16 for n in b.shape)):
         raise Refused("it needs signed operands, and K and N in multiples of 16")
-    format = f"Bytes<{a.dtype.ctype}, {b.dtype.ctype}>" if sku.backend == "kernel" else None
-    _product(p, format, output, a, b, epilogue)
+    epilogue, compute = _narrowing(output, epilogue)
+    if sku.backend != "kernel":
+        sums = output if compute is int32 else p.empty(output.shape, int32)
+        gemm(p, sums, a, b)
+        epilogue.apply(p, output, sums, compute)
+    elif loaders.has_tma(p):
+        tiling = _tiling(p, *output.shape)
+        _launch(p, "WarpgroupMma<i32, ", tiling, a, b, epilogue.loop(output, compute))
+    else:
+        atom = f"Bytes<{a.dtype.ctype}, {b.dtype.ctype}>"
+        _by_warps(p, atom, a, b, epilogue.loop(output, compute))
 
 
 def plan_int8(p: Builder, sku: Sku, a: Ref, b: Ref, arguments: dict[str, Any], output: Ref) -> None:
@@ -107,25 +130,41 @@ def _halves(nibbles: Ref) -> list[Ref]:
     return [pairs.select(2, 0), pairs.select(2, 1)]
 
 
-def _unpacked(p: Builder, packed: Ref, signed: bool) -> Ref:
-    nibbles = p.empty((packed.shape[0], 2 * packed.shape[1]), int8)
-    formula = "((x & 15) ^ sign) - sign, ((x >> 4) ^ sign) - sign"
-    elementwise(p, formula, _halves(nibbles), int32, x=packed, sign=8 * signed)
+def _unpack(p: Builder, low_and_high: list[Ref], packed: Ref, signed: bool) -> None:
+    formula = "((x & 15) ^ 8) - 8, ((x >> 4) ^ 8) - 8" if signed else "x & 15, x >> 4"
+    elementwise(p, formula, low_and_high, int32, x=packed)
+
+
+def _widened(p: Builder, packed: Ref, signed: bool) -> Ref:
+    """A sum's order is free, so each row has its low nibbles and then its high ones."""
+    rows, length = packed.shape
+    nibbles = p.empty((rows, 2 * length), int8)
+    _unpack(p, [nibbles.narrow(1, start, length) for start in (0, length)], packed, signed)
     return nibbles
 
 
+def _repays_a_pass(p: Builder, output: Ref) -> bool:
+    """Whether a pass over both operands costs less than wgmma then saves."""
+    uncapped = p.prefer.max_workspace_bytes is None
+    return loaders.has_tma(p) and uncapped and min(output.shape) >= _LEAST_SIDE
+
+
 def plan_int4(
-    p: Builder, a: Ref, b: Ref, signed: bool, arguments: dict[str, Any], output: Ref
+    p: Builder, sku: Sku, a: Ref, b: Ref, signed: bool, arguments: dict[str, Any], output: Ref
 ) -> None:
     epilogue, c, out_dtype = _epilogue(arguments), arguments["c"], arguments["out_dtype"]
     result = output if out_dtype else p.empty((a.shape[0], b.shape[1]), int8)
     if not out_dtype:
-        limits = (-8, 7) if signed else (0, 15)
-        epilogue = epilogue._replace(addend=c and _unpacked(p, c, signed), limits=limits)
-    if p.on_host:
-        _product(p, None, result, _unpacked(p, a, signed), _unpacked(p, b.mT, signed).mT, epilogue)
+        addend = c and p.empty(result.shape, int8)
+        if c:
+            _unpack(p, _halves(addend), c, signed)
+        epilogue = epilogue._replace(addend=addend, limits=(-8, 7) if signed else (0, 15))
+    if p.on_host or _repays_a_pass(p, result):
+        a, b = _widened(p, a, signed), _widened(p, b.mT, signed).mT
+        int8_product(p, sku, result, a, b, epilogue)
     else:
-        _product(p, f"Nibbles<{'i8' if signed else 'u8'}>", result, a, b, epilogue)
+        epilogue, compute = _narrowing(result, epilogue)
+        _by_warps(p, f"Nibbles<{'i8' if signed else 'u8'}>", a, b, epilogue.loop(result, compute))
     if not out_dtype:
         low, high = _halves(result)
         elementwise(p, "low & 15 | (high & 15) << 4", output, int32, low=low, high=high)
@@ -159,4 +198,12 @@ def binary_on_host(a: Array, b: Array) -> Array:
 
 
 def plan_binary(p: Builder, a: Ref, b: Ref, output: Ref) -> None:
-    _product(p, "Bits", output, a, b, Epilogue())
+    if not _repays_a_pass(p, output):
+        _by_warps(p, "DifferingBits", a, b, Epilogue().loop(output, int32))
+        return
+    in_a, in_b = p.empty((a.shape[0], 1), int32), p.empty((1, b.shape[1]), int32)
+    for counts, bits, axis in (in_a, a, 1), (in_b, b, 0):
+        reduce(p, SUM, "population_count(x)", [axis], counts, compute=int32, x=bits)
+    formula = "in_a - both + (in_b - both)"
+    differing = epilogue_loop(formula, [output], int32, both=Sums(int32), in_a=in_a, in_b=in_b)
+    _launch(p, "CommonBitsMma<", _tiling(p, *output.shape), a, b, differing)

@@ -8,7 +8,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.families.gemm.epilogue import Epilogue, one_by_one
 from baracuda_core.schedules.alignment import has_whole_packs
 
 _UNROLL, _MAX_THREADS = 4, 256
@@ -34,7 +34,7 @@ def matvec(
     threads = geometry.next_power_of_two(geometry.ceil_div(packs, _UNROLL))
     threads = min(max(threads, 32), _MAX_THREADS)
     early = p.gpu.processors * _EARLY_BYTES // (2 * VECTOR_BYTES * min(packs, _UNROLL * threads))
-    prelude, types, operands = epilogue.fused(p, output, dtypes.float32)
+    prelude, types, operands = one_by_one(p, epilogue.loop(output, dtypes.float32))
     name = f"matvec<Formula, {x.dtype.ctype}, {str(bool(gate)).lower()}, {types}>"
     arguments = [*halves, i32(packs), i32(early), *operands]
     p.launch(Kernel("gemm/matvec.cu", name, prelude), blocks, threads, x, *arguments, overlaps=True)

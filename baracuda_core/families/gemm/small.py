@@ -1,5 +1,7 @@
 """Our kernel for small products. A plain launch costs the host a fraction of a cuBLASLt call."""
 
+from math import prod
+
 from baracuda_core.backends.arguments import i32
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
@@ -7,7 +9,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.families.gemm.epilogue import Epilogue, one_by_one
 from baracuda_core.schedules.alignment import has_whole_packs
 
 _WARPS, _MOST_ROWS_A_WARP, _LOADS_IN_FLIGHT = 4, 8, 16
@@ -18,15 +20,13 @@ def is_small(weight: Ref) -> bool:
     return weight.nbytes <= _MAX_WEIGHT_BYTES
 
 
-def require_few_rows(rows: int) -> None:
-    if rows > _MAX_ROWS:
-        raise Refused(f"it is for at most {_MAX_ROWS} rows and a small weight")
+def has_few_rows(x: Ref) -> bool:
+    return prod(x.shape[:-1]) <= _MAX_ROWS
 
 
 def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilogue) -> None:
-    """output = epilogue(x @ weight.T)"""
+    """output = epilogue(x @ weight.T), where x `has_few_rows`."""
     (rows, features), row_bytes = output.shape, x.shape[1] * x.dtype.itemsize
-    require_few_rows(rows)
     if features > _MAX_FEATURES or row_bytes > _MAX_ROW_BYTES or not is_small(weight):
         raise Refused("it is for a small weight")
     if not (has_whole_packs(x) and has_whole_packs(weight)):
@@ -37,7 +37,7 @@ def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilog
         together //= 2
     needed = geometry.next_power_of_two(geometry.ceil_div(row_bytes, 32 * VECTOR_BYTES))
     steps = min(_LOADS_IN_FLIGHT // max(together, 2), needed)
-    prelude, types, operands = epilogue.fused(p, output, dtypes.float32)
+    prelude, types, operands = one_by_one(p, epilogue.loop(output, dtypes.float32))
     name = f"small_product<Formula, {x.dtype.ctype}, {together}, {steps}, {types}>"
     p.launch(
         Kernel("gemm/small.cu", name, prelude),

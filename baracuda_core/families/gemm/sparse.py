@@ -9,28 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core.backends.arguments import Argument
+from baracuda_core.backends.arguments import struct
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.errors import ArgumentValueError, require
-from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.gemm import tiles
+from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.alignment import in_whole_packs
+from baracuda_core.schedules.product import loaders
+from baracuda_core.schedules.product.launch import launch, mma, require_small
+from baracuda_core.schedules.product.tiling import Part, Tiling, batch
 
 _SOURCE = "gemm/sparse.cu"
 _MULTIPLE = 16  # of K: a 16-bit word of positions covers as many columns
-_STAGES, _ROW_BYTES = 4, 64 + 128  # as in sparse.cu
-_RING_EXTRA_BYTES = 1024 + 384  # to align the stages, and what ring.cuh keeps beside them
-_FIRST_TWO = 0x44  # a byte of positions
+_COMPRESS_THREADS = 256
 _DISORDERED = "'positions' are out of order; make them with sparse24_compress"
-_LEAST_FILL = 0.5  # large tiles a processor, for those to be used: they read least from L2
 
 
 def infer_compressed(weight: Spec) -> tuple[Spec, Spec]:
@@ -50,8 +50,8 @@ def compress_on_host(weight: Array) -> tuple[Array, Array]:
 def plan_compress(p: Builder, weight: Ref, values: Ref, positions: Ref) -> None:
     p.launch(
         Kernel(_SOURCE, "sparse_compress"),
-        geometry.ceil_div(positions.size, tiles.THREADS),
-        tiles.THREADS,
+        geometry.ceil_div(positions.size, _COMPRESS_THREADS),
+        _COMPRESS_THREADS,
         *(p.dense(weight), positions.size, values, positions),
     )
 
@@ -107,51 +107,31 @@ def gradient(
     return found
 
 
-def _arguments(p: Builder, arguments: dict[str, Any], positions: Argument) -> tuple[Argument, ...]:
-    values, x, bias = arguments["values"], rows(arguments["input"]), arguments["bias"]
-    return (
-        tiles.rows_argument(p, values),
-        positions,
-        tiles.rows_argument(p, x),
-        bias and p.dense(bias),
-        p.raising(p.fault(_DISORDERED, ArgumentValueError)),
+def _tiling(p: Builder, features: int, tokens: int) -> Tiling:
+    if not loaders.has_tma(p):  # two stages of the wider tile need sm_80's shared memory
+        return Tiling(64, 128 if tokens > 64 and p.gpu.capability in (80, 100) else 64)
+    large = Tiling(128, 128, cluster=(2, 1), staging_bytes=16 << 10)
+    if tokens > 64 and 2 * large.clusters(features, tokens) > large.resident(p.gpu):
+        return large
+    return Tiling(64, 16 if tokens <= 16 else 64, staging_bytes=8 << 10)
+
+
+def plan(
+    p: Builder, input: Ref, values: Ref, positions: Ref, bias: Ref | None, output: Ref
+) -> None:
+    x, y, (features, kept) = rows(input), rows(output), values.shape
+    require_small(2 * kept)
+    tiling = _tiling(p, features, x.shape[0])
+    down, across = tiling.cluster
+    left = loaders.loader(p, values, tiling.height, False, across)
+    right = loaders.loader(p, x, tiling.columns, False, down)
+    positions = in_whole_packs(p, positions)
+    operands = struct(struct(left.argument, positions, positions.strides[0]), right.argument)
+    mainloop = Part(
+        f"tile::SparseMainloop<{mma(p, x.dtype, tiling.rows, tiling.columns)}, "
+        f"tile::SparseLoader<{left.ctype}>, tile::DoubleLoader<{right.ctype}>>",
+        struct(operands, p.raising(p.fault(_DISORDERED, ArgumentValueError))),
     )
-
-
-def plan(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
-    m, n = rows(output).shape
-    p.launch(
-        Kernel(_SOURCE, f"sparse_product<{output.dtype.ctype}>"),
-        tiles.count(n, m),
-        tiles.THREADS,
-        *_arguments(p, arguments, p.dense(arguments["positions"])),
-        output,
-        shared_bytes=_STAGES * tiles.SIDE * _ROW_BYTES,
-    )
-
-
-def plan_by_groups(p: Builder, arguments: dict[str, Any], output: Ref) -> None:
-    m, n = rows(output).shape
-    if not 0 < arguments["input"].shape[-1] < 2**30 or max(m, n) >= 2**30:
-        raise Refused("it needs a column, and sizes under 2^30")
-
-    def count(groups: int, width: int) -> int:
-        return geometry.ceil_div(n, 64 * groups) * geometry.ceil_div(m, width)
-
-    groups, width = (
-        (4, 128) if m > 64 and count(4, 128) > _LEAST_FILL * p.gpu.processors else (2, 64)
-    )
-    stage_bytes = 128 * (64 * groups + 2 * width)
-    stages = min((p.gpu.shared_bytes - _RING_EXTRA_BYTES) // stage_bytes, 6)
-    name = f"sparse_product_by_groups<{output.dtype.ctype}, {groups}, {width}, {stages}>"
-    blocks, positions = min(count(groups, width), p.gpu.processors), arguments["positions"]
-    if short := -positions.shape[1] % VECTOR_BYTES:  # zeros would be out of order
-        positions = p.ops.pad(positions, (0, short), value=_FIRST_TWO)
-    p.launch(
-        Kernel(_SOURCE, name),
-        blocks,
-        128 * groups + 32,
-        *_arguments(p, arguments, tiles.rows_argument(p, positions)),
-        *(output, tiles.room_for_maps(p, blocks)),
-        shared_bytes=stages * stage_bytes + _RING_EXTRA_BYTES,
-    )
+    scheduler = batch(tiling, 1, features, x.shape[0], kept)
+    epilogue = Epilogue(bias=bias).loop(y, dtypes.float32)
+    launch(p, Kernel(_SOURCE, "sparse_product"), tiling, mainloop, scheduler, epilogue, True)

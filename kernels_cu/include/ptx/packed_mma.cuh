@@ -17,7 +17,7 @@ namespace bc::ptx {
 
 // K = 32. A and B are i8 or u8.
 template <class A, class B>
-BC_INLINE void mma_bytes(Array<i32, 4>& sums, Pack<u32, 4> a, Pack<u32, 2> b) {
+BC_INLINE void mma_bytes(i32 (&sums)[4], Pack<u32, 4> a, Pack<u32, 2> b) {
   if constexpr (kSame<A, i8> && kSame<B, i8>)
     BC_INTEGER_MMA("m16n8k32", "s8.s8.s32");
   else if constexpr (kSame<A, i8>)
@@ -29,7 +29,7 @@ BC_INLINE void mma_bytes(Array<i32, 4>& sums, Pack<u32, 4> a, Pack<u32, 2> b) {
 }
 
 // K = 256: counts the bits that are set in both.
-BC_INLINE void mma_common_bits(Array<i32, 4>& sums, Pack<u32, 4> a, Pack<u32, 2> b) {
+BC_INLINE void mma_common_bits(i32 (&sums)[4], Pack<u32, 4> a, Pack<u32, 2> b) {
   BC_INTEGER_MMA("m16n8k256", "b1.b1.s32.and.popc");
 }
 
@@ -45,7 +45,7 @@ BC_INLINE void mma_common_bits(Array<i32, 4>& sums, Pack<u32, 4> a, Pack<u32, 2>
 // K = 32, of which `a` holds the 16 kept values. The lanes with t = 2 * Pair + j give `positions`
 // for columns 16j to 16j + 15: row g's in the low half, and row g + 8's in the high half.
 template <class T, int Pair>
-BC_INLINE void mma_sparse(Array<f32, 4>& sums, Pack<u32, 4> a, Pack<u32, 4> b, u32 positions) {
+BC_INLINE void mma_sparse(f32 (&sums)[4], Pack<u32, 4> a, Pack<u32, 4> b, u32 positions) {
   if constexpr (kSame<T, f16>)
     BC_SPARSE_MMA("f16.f16");
   else

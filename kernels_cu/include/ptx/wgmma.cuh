@@ -177,4 +177,16 @@ BC_INLINE
   BC_WGMMA("", BC_INTEGERS, BC_INTEGER_REST, BC_BYTE_INPUTS)
 }
 
+// Eight bits of k.
+enum class Bits : u8 {};
+
+// Counts the bits that are set in both.
+template <int Count>
+BC_INLINE void wgmma(i32 (&d)[Count], SharedMatrix<Bits> a, SharedMatrix<Bits> b,
+                     bool accumulates = true) {
+#define BC_BITS(...) "k256.s32.b1.b1.and.popc"
+#define BC_BITS_REST(flag, a, b, ...) "}, %" #a ", %" #b ", p"
+  BC_WGMMA("", BC_BITS, BC_BITS_REST, "l"(a.descriptor()), "l"(b.descriptor()))
+}
+
 }  // namespace bc::ptx

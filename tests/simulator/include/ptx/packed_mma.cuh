@@ -23,16 +23,15 @@ struct Fragments {
 
   // Adds term(row, column, word) for each of a's 8 words, to each of this lane's sums.
   template <class Sum>
-  SIM_UNCHECKED void accumulate(Array<Sum, 4>& sums, auto term) const {
+  SIM_UNCHECKED void accumulate(Sum (&sums)[4], auto term) const {
     int g = sim::lane() / 4, t = sim::lane() % 4;
     for (int i = 0; i < 4; ++i)
-      for (int word = 0; word < 8; ++word)
-        sums.items[i] += term(g + i / 2 * 8, 2 * t + i % 2, word);
+      for (int word = 0; word < 8; ++word) sums[i] += term(g + i / 2 * 8, 2 * t + i % 2, word);
   }
 };
 
 template <class A, class B>
-SIM_UNCHECKED void mma_bytes(Array<i32, 4>& sums, Pack<u32, 4> a, Pack<u32, 2> b) {
+SIM_UNCHECKED void mma_bytes(i32 (&sums)[4], Pack<u32, 4> a, Pack<u32, 2> b) {
   Fragments warp({a, {b.items[0], b.items[1]}});
   warp.accumulate(sums, [&](int row, int column, int word) SIM_UNCHECKED {
     u32 x = warp.a(row, word), y = warp.b(column, word);
@@ -40,7 +39,7 @@ SIM_UNCHECKED void mma_bytes(Array<i32, 4>& sums, Pack<u32, 4> a, Pack<u32, 2> b
   });
 }
 
-SIM_UNCHECKED inline void mma_common_bits(Array<i32, 4>& sums, Pack<u32, 4> a, Pack<u32, 2> b) {
+SIM_UNCHECKED inline void mma_common_bits(i32 (&sums)[4], Pack<u32, 4> a, Pack<u32, 2> b) {
   Fragments warp({a, {b.items[0], b.items[1]}});
   warp.accumulate(sums, [&](int row, int column, int word) SIM_UNCHECKED {
     return __popc(warp.a(row, word) & warp.b(column, word));
@@ -48,7 +47,7 @@ SIM_UNCHECKED inline void mma_common_bits(Array<i32, 4>& sums, Pack<u32, 4> a, P
 }
 
 template <class T, int Pair>
-SIM_UNCHECKED void mma_sparse(Array<f32, 4>& sums, Pack<u32, 4> a, Pack<u32, 4> b, u32 positions) {
+SIM_UNCHECKED void mma_sparse(f32 (&sums)[4], Pack<u32, 4> a, Pack<u32, 4> b, u32 positions) {
   Fragments warp({a, b, positions});
   warp.accumulate(sums, [&](int row, int column, int group) SIM_UNCHECKED {
     u32 places = warp.of(row, 2 * Pair + group / 4).positions >> (row / 8 * 16 + group % 4 * 4);

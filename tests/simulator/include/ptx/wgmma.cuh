@@ -5,12 +5,15 @@
 
 namespace bc::ptx {
 
+enum class Bits : u8 {};
+
 template <class T>
 constexpr sim::Element kElement = kSame<T, f16>    ? sim::kF16
                                   : kSame<T, bf16> ? sim::kBf16
                                   : kSame<T, e4m3> ? sim::kE4m3
                                   : kSame<T, e5m2> ? sim::kE5m2
                                   : kSame<T, i8>   ? sim::kI8
+                                  : kSame<T, Bits> ? sim::kBits
                                                    : sim::kU8;
 
 template <class T, bool MnMajor = false, int Apart = 64>

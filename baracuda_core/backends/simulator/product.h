@@ -6,6 +6,7 @@
 #include <cstring>
 #include <vector>
 
+#include "clocks.h"
 #include "tensor_map.h"
 
 namespace sim {
@@ -56,14 +57,16 @@ struct Operand {
   void each_chunk(auto take) const {
     const auto [first, type, mn_major, apart] = matrix;
     const int size = size_of(type);
+    auto at = [&](int line, int byte) {
+      return reinterpret_cast<const char*>(swizzled(uintptr_t(first) + line * 128 + byte, 128));
+    };
     if (mn_major) {
       for (int k = 0; k < depth; ++k)
         for (int row = top; row < top + rows; row += 8)
-          take(swizzled(first + (row / 64 * apart + k) * 128 + row % 64 * 2, 128), row - top, k);
+          take(at(row / 64 * apart + k, row % 64 * 2), row - top, k);
     } else {
       for (int row = top; row < top + rows; ++row)
-        for (int k = 0; k < depth; k += 16 / size)
-          take(swizzled(first + row * 128 + k * size, 128), row - top, k);
+        for (int k = 0; k < depth; k += 16 / size) take(at(row, k * size), row - top, k);
     }
   }
 

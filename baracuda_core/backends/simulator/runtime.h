@@ -40,16 +40,15 @@ int block_barrier(bool predicate);
 const Exchanged& exchange(unsigned mask, const void* data, int bytes);
 void cluster_arrive();
 void cluster_wait();
-const void* in_block(const void* shared, unsigned rank);
+unsigned load_from_block(const unsigned* local, unsigned rank);
 char* dynamic_shared();
-// kSignalled is a write that an mbarrier orders, so only its bounds are checked.
-enum Access { kRead, kWrite, kAtomic, kSignalled };
+enum Access { kRead, kWrite, kAtomic };
 // For accesses that the compiler does not instrument.
 void check_access(const void* address, unsigned long bytes, Access access);
 
 // mbarriers and named barriers. A `rank` is that of a block in the cluster.
 unsigned own_rank();
-void init_barrier(const void* barrier, unsigned arrivals);
+void init_barrier(void* barrier, unsigned arrivals);
 void publish_barriers();
 void arrive(const void* barrier, unsigned rank, unsigned expected_bytes);
 void wait_for_phase(const void* barrier, unsigned phase);
@@ -69,6 +68,8 @@ struct Box {
 };
 void load_box(void* shared, const Box& box, const void* barrier, unsigned ranks);
 void load_bulk(void* shared, const void* global, unsigned bytes, const void* barrier);
+// st.async of 16 bytes, which counts as a load into block `rank`.
+void send(void* shared, const void* values, const void* barrier, unsigned rank);
 void store_box(const Box& box, const void* shared);
 void commit_stores();
 void wait_for_stores(int pending);

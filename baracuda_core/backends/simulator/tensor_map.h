@@ -34,23 +34,20 @@ struct TensorMap {
     return nullptr;
   }
 
-  // Calls `move(line, skipped, global, bytes)` for the part of each line that is in the tensor.
+  // Calls `move(offset in the box, global, bytes)` for each line's part that is in the tensor.
   void each_line(const Box& at, auto move) const {
     const long first = std::max(at.x, 0), end = std::min<long>(long(at.x) + box[0], sizes[0]);
     for (long line = 0; first < end && line < box[1] * box[2]; ++line) {
       const uint64_t y = at.y + line % box[1], z = at.z + line / box[1];
       if (y >= sizes[1] || z >= sizes[2]) continue;
       char* global = address + (first * element + y * strides[0] + z * strides[1]);
-      move(line, (first - at.x) * element, global, (end - first) * element);
+      move(line * line_bytes() + (first - at.x) * element, global, (end - first) * element);
     }
   }
 };
 
 // The hardware swizzles addresses, not coordinates. `span` is the bytes of a swizzled line, or 0.
-const char* swizzled(const char* at, unsigned span) {
-  const auto bits = uintptr_t(at);
-  return span ? reinterpret_cast<const char*>(bits ^ (bits >> 3 & (span - 16))) : at;
-}
+uintptr_t swizzled(uintptr_t at, unsigned span) { return span ? at ^ (at >> 3 & (span - 16)) : at; }
 
 }  // namespace
 }  // namespace sim

@@ -20,8 +20,6 @@ inline u32 shared_address(const void* pointer) { return u64(pointer); }
 inline void cluster_arrive() { sim::cluster_arrive(); }
 inline void cluster_wait() { sim::cluster_wait(); }
 
-SIM_UNCHECKED inline u32 load_from_block(const u32* local, u32 rank) {
-  return *static_cast<const u32*>(sim::in_block(local, rank));
-}
+inline u32 load_from_block(const u32* local, u32 rank) { return sim::load_from_block(local, rank); }
 
 }  // namespace bc::ptx

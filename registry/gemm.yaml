@@ -14,6 +14,7 @@ ops:
       - {planner: plan_matmul, <<: &tf32 {backend: cublaslt, dtypes: [float32, complex64], math: tf32}}
       - {planner: plan_matmul, <<: &sliced {backend: cublaslt, dtypes: [float64, complex128], math: emulated}}
       - {planner: plan_matmul, <<: &ieee {backend: [cublaslt, numpy]}}
+      - {planner: plan_matmul, backend: kernel, dtypes: [halves], arch: sm_90a}
     gradient: matmul_gradient
     kept_for: {input: [other], other: [input]}
     batch: {axes: "input: ... m? k; other: ... k n?", broadcasts: true, totals: sum}
@@ -140,8 +141,8 @@ ops:
     signature: "x: Tensor, weight: Tensor, bias: Tensor = None, activation: str = 'relu'"
     doc: >
       "relu", "gelu", "gelu_tanh" or "silu" of linear(x, weight, bias). cuBLASLt fuses relu, and
-      gelu_tanh for halves. It has no silu and no exact GELU, so those take a second pass, except in
-      small products, which are our own kernel's.
+      gelu_tanh for halves. Our own kernels fuse any of them, in small products and, for halves on
+      sm_90a, in large ones. The rest take a second pass.
     dtypes: [floats]
     module: gemm.linear
     saved: unactivated
@@ -216,9 +217,23 @@ ops:
       - {dtypes: halves, ulps_of_largest: 2, reason: "the projections and their product are rounded"}
       - {dtypes: float32, ulps_of_largest: 8, reason: the terms of three sums cancel}
 
+  gate_backward:
+    signature: >
+      grad: Tensor, weight: Tensor, gate: Tensor, up: Tensor, activation: str, product: bool
+    doc: >
+      The gradients of the two projections, from that of the down projection by `weight`, and their
+      `product` again. They are the epilogue of grad @ weight.
+    serves: [gated_mlp]
+    dtypes: [floats]
+    module: gemm.mlp
+    composite: gate_backward
+    fuses: within
+    gradient: composite
+    batch: "grad gate up: m _"
+
   linear_swiglu:
     signature: "x: Tensor, gate: Tensor, up: Tensor"
-    doc: silu(linear(x, gate)) * linear(x, up), which for one row is one launch.
+    doc: silu(linear(x, gate)) * linear(x, up). It is one launch for one row, and for many halves on sm_90a.
     dtypes: [floats]
     module: gemm.linear
     infer: infer_swiglu
@@ -293,6 +308,8 @@ ops:
     skus:
       - {backend: cublaslt, planner: plan, arch: sm_89}
       - {backend: [cublaslt, numpy], planner: plan_widened}
+      - {backend: kernel, planner: plan_blocks, arch: sm_90a}
+      - {backend: [cublaslt, numpy], planner: plan_blocks}
     gradient: gradient
     batch:
       - {when: scale_a.size == 1, axes: "mat_a: n _"}
@@ -397,7 +414,6 @@ ops:
     dtypes: [halves]
     module: gemm.sparse
     skus:
-      - {backend: kernel, planner: plan_by_groups, arch: sm_90a}
       - {backend: kernel, planner: plan}
       - {backend: numpy, function: on_host}
     gradient: gradient

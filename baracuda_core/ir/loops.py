@@ -51,6 +51,14 @@ class Loop(NamedTuple):
         done = self.row if self.is_per_row(target) else ()
         return tuple(d for d, n in enumerate(self.shape) if n != target.shape[d] and d not in done)
 
+    def converting_stores(self) -> "Loop":
+        """Without the casts to narrow targets: a store converts anyway, and two at a time."""
+        results = (
+            x.args[0] if x.op == "cast" and x.dtype is ref.dtype is not x.dtype.wide else x
+            for x, ref in zip(self.results, self.targets)
+        )
+        return self._replace(results=(*results,))
+
     def placed(self, place: Callable[[Ref], Ref]) -> "Loop":
         operands = [operand.placed(place) for operand in self.operands]
         return self._replace(operands=operands, targets=[*map(place, self.targets)])

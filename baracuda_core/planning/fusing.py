@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
@@ -19,6 +20,8 @@ from baracuda_core.planning.flat import map_tree
 from baracuda_core.planning.inference import Inferred
 from baracuda_core.planning.sharing import Placed, first_overlap
 from baracuda_core.schedules.graph import Graph
+from baracuda_core.schedules.product.dense import Product, can_run
+from baracuda_core.schedules.product.fusion import ProductCall
 
 Write = Callable[[Inferred, list[Any]], None]  # adds the steps of a call, given its targets
 
@@ -58,8 +61,28 @@ class Collector:
                 ]
                 self.write(Inferred(call.op, values), map_leaves(place, targets))
 
-            self.work.append(Opaque(inputs, [*leaves(targets)], plan))
+            opaque, product = Opaque(inputs, [*leaves(targets)], plan), self._product(call, targets)
+            self.work.append(ProductCall(opaque, product) if product else opaque)
         del p.steps[steps:]
+
+    def _product(self, call: Inferred, targets: list[Any]) -> Product | None:
+        """If that is all that the call's planner asks for, and our own kernel can run it."""
+        p, outputs = self.p, [*leaves(targets)]
+        if "cublaslt" not in call.op.backends or len(outputs) != 1 or p.on_host:
+            return None
+        steps, chosen = len(p.steps), len(self.chosen)
+        with suppress(Refused):
+            self.write(call, targets)
+        del self.chosen[chosen:]
+        match p.steps[steps:]:
+            case [Product(epilogue=Loop(targets=[whole])) as product] if can_run(p, product):
+                fills = whole.coincides(outputs[0]) and whole.slot < 0
+                return (
+                    product
+                    if fills and whole.size == self.graph.buffers[~whole.slot].size
+                    else None
+                )
+        return None
 
     def _require_single_assignment(
         self, loops: Sequence[Loop], fresh: int, targets: list[Any]

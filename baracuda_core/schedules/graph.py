@@ -3,6 +3,7 @@
 from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 
 from baracuda_core.backends.builder import WORKSPACE_ALIGNMENT, Builder
 from baracuda_core.backends.ref import Ref
@@ -14,6 +15,7 @@ from baracuda_core.ir.operands import Input
 from baracuda_core.ir.partition import Opaque, partition, reads, writes
 from baracuda_core.ir.stages import stages
 from baracuda_core.schedules import host, map, reduce, row
+from baracuda_core.schedules.product.fusion import ProductCall, with_epilogues
 
 # Each returns a way to plan a loop that it can run as a whole, which gives any loops that follow.
 _SCHEDULES = (map.schedule, reduce.schedule, row.schedule)
@@ -22,12 +24,7 @@ _SCHEDULES = (map.schedule, reduce.schedule, row.schedule)
 def _scheduled(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
     if p.on_host:
         return host.schedule(p, loop)
-    # A store converts anyway, and two elements at a time.
-    results = (
-        x.args[0] if x.op == "cast" and x.dtype is ref.dtype is not x.dtype.wide else x
-        for x, ref in zip(loop.results, loop.targets)
-    )
-    loop = loop._replace(results=(*results,))
+    loop = loop.converting_stores()
     for schedule in _SCHEDULES:
         if found := schedule(p, loop):
             return found
@@ -78,7 +75,11 @@ class Graph:
         work = [self._whole(x) if isinstance(x, Loop) and 0 in x.shape else x for x in work]
         work = [*self._unrounded(_with_converting_sums(work, self._homes))]
         steps = partition(work, self._is_result, self.rounded, lambda x: bool(_scheduled(p, x)))
-        self._allocate(steps)
+        calls = [step for step in steps if isinstance(step, Opaque)]
+        stored = partial(self._stored, _slots(calls, reads) | _slots(calls, writes) | self.rounded)
+        if any(isinstance(call, ProductCall) for call in calls):
+            steps = with_epilogues(p, steps, self._is_result, stored)
+        self._allocate(steps, stored)
         label, top = p.label, p.workspace_top
         for step in steps:
             if isinstance(step, Opaque):
@@ -99,7 +100,7 @@ class Graph:
     def _unrounded(self, work: Sequence[Loop | Opaque]) -> Iterator[Loop | Opaque]:
         """A 16-bit buffer that is a result, or that a call reads, holds no float32. So loops write
         a twin of it for other loops, which see the same values however they are partitioned."""
-        loops, calls = ([x for x in work if type(x) is kind] for kind in (Loop, Opaque))
+        loops, calls = ([x for x in work if isinstance(x, kind)] for kind in (Loop, Opaque))
         narrow = (self._homes.keys() | _slots(calls, reads)) - _slots(calls, writes) - self.rounded
         twins = {}
         for slot in sorted(narrow & _slots(loops, reads)):
@@ -107,25 +108,23 @@ class Graph:
                 self.buffers.append(self.buffers[~slot])
                 twins[slot] = -len(self.buffers)
 
-        def twin(ref: Ref) -> Ref:
-            made = ref.view(ref.shape, ref.strides)
-            made.slot = twins.get(ref.slot, ref.slot)
-            return made
-
         for item in work:
             if isinstance(item, Opaque) or not twins:
                 yield item
                 continue
-            both = item.placed(twin)
+            both = item.placed(lambda ref: _in_slot(ref, twins.get(ref.slot, ref.slot)))
             own = [ref if ref.slot in twins else None for ref in item.targets]
             yield both
             if any(own):
                 yield Loop.of(*both[:3], own, both.results)._replace(label=item.label)
 
-    def _allocate(self, steps: Sequence[Loop | Opaque]) -> None:
+    def _stored(self, narrow: Container[int], ref: Ref) -> Ref:
         """A 16-bit buffer that only loops touch holds float32."""
-        calls = [step for step in steps if isinstance(step, Opaque)]
-        narrow = _slots(calls, reads) | _slots(calls, writes) | self.rounded
+        if self._is_result(ref) or ref.slot in narrow or not _is_half(ref):
+            return ref
+        return ref.view(ref.shape, ref.strides, dtype=ref.dtype.wide)
+
+    def _allocate(self, steps: Sequence[Loop | Opaque], stored: Callable[[Ref], Ref]) -> None:
         lives: dict[int, range] = {}
         for i, step in enumerate(steps):
             for slot in sorted(_slots([step], reads) | _slots([step], writes)):
@@ -134,8 +133,7 @@ class Graph:
         specs = []
         for slot in lives:
             buffer = self.buffers[~slot]
-            widens = _is_half(buffer) and slot not in narrow
-            specs.append(Spec(buffer.shape, buffer.dtype.wide if widens else buffer.dtype))
+            specs.append(Spec(buffer.shape, stored(_in_slot(buffer, slot)).dtype))
         starts, size = _first_fit([spec.nbytes for spec in specs], [*lives.values()])
         if specs:
             arena = self.p.empty((size,), uint8)
@@ -186,6 +184,12 @@ def _with_converting_sums(
                     made[place] = loop._replace(targets=[target.view(total.shape)])
                     continue
         made.append(item)
+    return made
+
+
+def _in_slot(ref: Ref, slot: int) -> Ref:
+    made = ref.view(ref.shape, ref.strides)
+    made.slot = slot
     return made
 
 

@@ -24,11 +24,13 @@ _MIN_RAGGED_PACKS = 64  # in a row; shorter ones would spend most warps on their
 _MAX_TILES = 2  # fit in static shared memory
 
 
-def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
+def is_pointwise(loop: Loop) -> bool:
     whole = all(ref.shape == loop.shape for ref in loop.targets)
-    if not whole or (loop.row and any(nodes.passes(loop.results).values())):
-        return None
-    return partial(_plan, p, loop)
+    return whole and not (loop.row and any(nodes.passes(loop.results).values()))
+
+
+def schedule(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
+    return partial(_plan, p, loop) if is_pointwise(loop) else None
 
 
 def _plan(p: Builder, loop: Loop) -> Sequence[Loop]:

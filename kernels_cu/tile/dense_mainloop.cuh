@@ -6,7 +6,7 @@
 namespace bc::tile {
 
 // The producer's half of a mainloop whose stages hold a tile from each of two loaders.
-template <class A, class B>
+template <class A, class B, int Copiers = kWarpgroup>
 struct TwoOperands {
   struct Stage {
     typename A::Tile a;
@@ -14,9 +14,9 @@ struct TwoOperands {
   };
   static constexpr bool kCopies = A::kCopies || B::kCopies;
   static constexpr int kTmaBytes = A::kTmaBytes + B::kTmaBytes;
-  static constexpr int kProducers = kCopies ? kWarpgroup : kWarp;
-  static constexpr int kArrivals = kCopies * kWarpgroup + (kTmaBytes > 0);
-  static constexpr int kProducerRegisters = kCopies ? 72 : 40;
+  static constexpr int kProducers = kCopies ? Copiers : kWarp;
+  static constexpr int kArrivals = kCopies * Copiers + (kTmaBytes > 0);
+  static constexpr int kProducerRegisters = kProducers > kWarp ? 72 : 40;
   A a;
   B b;
 
@@ -45,13 +45,13 @@ template <class M, class A, class B>
 struct DenseMainloop : TwoOperands<A, B> {
   using Mma = M;
   using Sums = typename Mma::Sums;
+  static constexpr bool kOverwrites = true;
 
   // At a group's ragged end, a consumer leaves out the half of its rows, or all, that lie outside.
   template <bool Ragged>
   BC_INLINE void consume(Sums& sums, auto& pipeline, const Task& task, u32 turn, u32 top,
                          auto issued) const {
     const u32 end = turn + uniform(this->steps(task));
-    if (end == turn) return issued();
     if constexpr (Ragged) {
       const i32 rows = uniform(task.rows.count - task.row - top);
       if (rows <= 0) return multiply<0>(sums, pipeline, turn, end, top, issued);
@@ -69,14 +69,16 @@ struct DenseMainloop : TwoOperands<A, B> {
   static BC_INLINE void multiply(Sums& sums, auto& pipeline, u32 first, u32 end, u32 top,
                                  auto issued) {
     constexpr u32 kLag = Mma::kAsync && Blocks;
-    if constexpr (kLag) ptx::pin(sums.values);
+    if constexpr (!Mma::kAsync) sums.fill(0);
     u32 turn = first;
     _Pragma("unroll 1") do {
       const auto& stage = pipeline.wait(turn);
-      if constexpr (Blocks) {
-        if constexpr (Mma::kAsync && DenseMainloop::kCopies) ptx::fence_async_proxy();
+      if constexpr (kLag) {
+        if constexpr (DenseMainloop::kCopies) ptx::fence_async_proxy();
+        Mma::template multiply<Blocks>(sums, stage.a, top, stage.b, turn != first);
+        Mma::template wait<1>(sums);
+      } else if constexpr (Blocks) {
         Mma::template multiply<Blocks>(sums, stage.a, top, stage.b);
-        Mma::template wait<kLag>(sums);
       }
       if (turn - first >= kLag) pipeline.release(turn - kLag);
     }

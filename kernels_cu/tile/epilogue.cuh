@@ -32,7 +32,7 @@ class Epilogue {
   using At = Array<typename Finish::Index, 3>;
   static constexpr bool kTransposed = Finish::kTransposed;
   static constexpr int kVec = Finish::kVec, kWidth = Finish::kWidth, kSets = Finish::kSets;
-  static constexpr int kColumns = Sums::kColumns / Finish::kProducts, kFragments = kWidth / 16;
+  static constexpr int kColumns = Sums::kColumns / Finish::kProducts;
   static constexpr int kBuffers = most(Staging<Operands>::kBuffers...);
   static constexpr int kLoads = (Staging<Operands>::kLoads + ...);
   static constexpr int kStores = (Staging<Operands>::kStores + ...);
@@ -54,19 +54,29 @@ class Epilogue {
 
   template <int Warps>
   BC_INLINE Epilogue(Storage<Warps>& storage, u32 warp)
-      : buffers_(reinterpret_cast<Buffer*>(storage.buffers[warp])), loaded_(storage.loaded[warp]) {}
+      : buffers_(reinterpret_cast<Buffer*>(storage.buffers[warp])),
+        loaded_(storage.loaded[warp]),
+        warp_(warp) {}
 
-  // Before the products of the rows from `top` of a task's tile: starts loading the first chunk.
-  BC_INLINE void prepare(const Task& task, i32 top, const Operands&... operands) {
-    const Chunk first = chunk(task, top, 0, 0);
-    if (first.is_live()) start_loading(first, turn_, operands...);
+  // Before the products of the rows from `top` of a task's tile: starts loading the first chunk,
+  // and the operands that are vectors. It gives what `finish` needs of those.
+  BC_INLINE auto prepare(const Task& task, i32 top, const auto& scheduler,
+                         const Operands&... operands) {
+    if constexpr (kLoads) {
+      const Chunk first = chunk(uniform(task), top, 0, 0);
+      if (first.is_live()) start_loading(first, turn_, operands...);
+    }
+    return [](auto... held) {
+      return [=](auto use) { use(held...); };
+    }(hold(operands, task, top, scheduler)...);
   }
 
-  BC_INLINE void finish(const Sums& sums, const Task& task, i32 top, const auto& scheduler,
-                        const Operands&... operands) {
+  BC_INLINE void finish(const Sums& sums, const auto& prepared, const Task& task, i32 top,
+                        const auto& scheduler, const Operands&... operands) {
     prefetch_rest(task, top, operands...);
     BC_UNROLL for (int block = 0; block < Sums::kBlocks; ++block) {
       if (!chunk(task, top, block, 0).is_live()) break;
+      const Array<i32, 2> rows = own_rows(chunk(task, top, block, 0), scheduler);
       BC_UNROLL for (int left = 0; left < kColumns; left += kWidth) {
         const bool wraps = left + kWidth == kColumns;
         const Chunk now = chunk(task, top, block, left);
@@ -78,7 +88,14 @@ class Epilogue {
         } else if constexpr (kStores) {
           if (ptx::elect_one()) ptx::wait_for_stores<kSets - 1>();
         }
-        evaluate(now, sums.values[block] + left / 2, scheduler, operands...);
+        BC_UNROLL for (int within = 0; within < kWidth; within += 16) {
+          const Fragment f = {now, rows, block, left + within, sums.values[block]};
+          prepared([&](const auto&... held) {
+            const auto results = evaluate(read(operands, held, f)...);
+            if constexpr (kBuffers) __syncwarp();  // its place in the buffers is read, or free
+            (write(operands, f, results), ...);
+          });
+        }
         if constexpr (kLoads + kStores) ptx::fence_async_proxy();
         if constexpr (kBuffers) __syncwarp();
         (copy_out(operands, now, scheduler), ...);
@@ -108,20 +125,28 @@ class Epilogue {
               boxes.z(rows, group)};
     }
   };
-  static BC_INLINE Chunk chunk(const Task& task, i32 top, int block, int left) {
-    return {task.rows, task.columns, task.group, task.row + top + Mma::row(block),
-            task.column + Mma::column() + left};
+  BC_INLINE Chunk chunk(const Task& task, i32 top, int block, int left) const {
+    return {task.rows, task.columns, task.group, task.row + top + Mma::row(block, warp_ % 4),
+            task.column + Mma::column(warp_ % 4) + left};
   }
 
-  // A lane's 8 values of 16 x 16, in the accumulator's order. Positions outside the result read the
-  // nearest one inside, and store nothing.
+  // Positions outside the result read the nearest one inside, and store nothing.
+  static BC_INLINE Array<i32, 2> own_rows(const Chunk& chunk, const auto& scheduler) {
+    auto of = [&](int i) {
+      const i32 row = min(chunk.row + Sums::row(i), chunk.rows.count - 1);
+      return scheduler.result_row({chunk.group, chunk.rows}, row);
+    };
+    return {of(0), of(2)};
+  }
+
+  // A lane's 8 values of 16 x 16, in the accumulator's order.
   struct Fragment {
     const Chunk& chunk;
-    const i32 (&rows)[2];
-    int left;  // within the chunk
-    const typename Sums::Sum* sums;
+    Array<i32, 2> rows;
+    int block, left;                 // among the warp's sums
+    const typename Sums::Sum* sums;  // of the block
 
-    BC_INLINE i32 column(int i) const { return chunk.column + left + Sums::column(i); }
+    BC_INLINE i32 column(int i) const { return chunk.column + left % kWidth + Sums::column(i); }
     BC_INLINE At at(int i) const {
       return {min(column(i), chunk.columns - kVec), rows[i / 2 % 2], chunk.group};
     }
@@ -134,59 +159,90 @@ class Epilogue {
     return buffers_[turn % kSets * kBuffers + number];
   }
   BC_INLINE u16* matrices(int number, const Fragment& f) const {
-    return buffer(number, turn_).items + Buffer::template fragment_index<kTransposed>(0, f.left);
+    const u32 index = Buffer::template fragment_index<kTransposed>(0, f.left % kWidth);
+    return buffer(number, turn_).items + index;
   }
 
-  // Reads all that the chunk needs before it writes anything, so that loads are in flight together.
-  BC_INLINE void evaluate(const Chunk& chunk, const typename Sums::Sum* sums, const auto& scheduler,
-                          const Operands&... operands) const {
-    const Task task = {chunk.group, chunk.rows};
-    const i32 rows[2] = {
-        scheduler.result_row(task, min(chunk.row + Sums::row(0), chunk.rows.count - 1)),
-        scheduler.result_row(task, min(chunk.row + Sums::row(2), chunk.rows.count - 1))};
-    auto fragment = [&](int n) { return Fragment{chunk, rows, 16 * n, sums + 8 * n}; };
-    auto read_all = [&](const auto& operand) {
-      Array<decltype(read(operand, fragment(0))), kFragments> all;
-      BC_UNROLL for (int n = 0; n < kFragments; ++n) all[n] = read(operand, fragment(n));
-      return all;
-    };
-    [&](const auto&... values) {
-      if constexpr (kBuffers) __syncwarp();  // the buffers are read, or free
-      BC_UNROLL for (int n = 0; n < kFragments; ++n) {
-        Array<decltype(Formula::apply(values[n][0]...)), 8> results;
-        BC_UNROLL for (int i = 0; i < 8; ++i) results[i] = Formula::apply(values[n][i]...);
-        (write(operands, fragment(n), results), ...);
-      }
-    }(read_all(operands)...);
-  }
-
-  template <class Loaded>
+  // Count values, loaded kVec at a time from at(i).
+  template <class Loaded, int Count>
   struct Packs {
-    Loaded packs[8 / kVec];
+    Loaded packs[Count / kVec];
     BC_INLINE auto operator[](int i) const { return packs[i / kVec][i % kVec]; }
   };
-
-  BC_INLINE auto read(const auto& operand, const Fragment& f) const {
-    if constexpr (requires { operand.template load<kVec>(f.at(0)); }) {
-      Packs<decltype(operand.template load<kVec>(f.at(0)))> values;
-      BC_UNROLL for (int i = 0; i < 8; i += kVec) {
-        values.packs[i / kVec] = operand.template load<kVec>(f.at(i));
-      }
-      return values;
-    } else {
-      return Uniform<Nothing>();
+  template <int Count>
+  static BC_INLINE auto load_packs(const auto& operand, auto at) {
+    Packs<decltype(operand.template load<kVec>(at(0))), Count> values;
+    BC_UNROLL for (int i = 0; i < Count; i += kVec) {
+      values.packs[i / kVec] = operand.template load<kVec>(at(i));
     }
+    return values;
+  }
+
+  // Vectors wait in registers. A lane holds its own rows, or two of every 64 columns.
+  BC_INLINE Nothing hold(const auto&, const Task&, i32, const auto&) const { return {}; }
+  template <class Operand>
+  BC_INLINE auto hold(const PerRow<Operand>& vector, const Task& task, i32 top,
+                      const auto& scheduler) const {
+    Array<decltype(vector.operand.template load<1>(At())), 2 * Sums::kBlocks> held;
+    BC_UNROLL for (int i = 0; i < 2 * Sums::kBlocks; ++i) {
+      const i32 row = own_rows(chunk(task, top, i / 2, 0), scheduler)[i % 2];
+      held[i] = vector.operand.template load<1>({0, row, task.group});
+    }
+    return held;
+  }
+  template <class Operand>
+  BC_INLINE auto hold(const PerColumn<Operand>& vector, const Task& task, i32 top,
+                      const auto&) const {
+    auto pair = [&](int left) {
+      const i32 first = chunk(task, top, 0, left).column + threadIdx.x % kWarp * 2;
+      return load_packs<2>(vector.operand, [&](int i) {
+        return At{min(first + i, task.columns - kVec), 0, task.group};
+      });
+    };
+    Array<decltype(pair(0)), ceil_div(kColumns, 64)> held;
+    BC_UNROLL for (int left = 0; left < kColumns; left += 64) held[left / 64] = pair(left);
+    return held;
+  }
+
+  // An operand's 8 values of a fragment.
+  BC_INLINE auto read(const auto& operand, Nothing, const Fragment& f) const {
+    if constexpr (requires { operand.template load<kVec>(At()); })
+      return load_packs<8>(operand, [&](int i) { return f.at(i); });
+    else
+      return Uniform<Nothing>();
+  }
+  template <class Operand, class Loaded, int Count>
+  BC_INLINE auto read(const PerRow<Operand>&, const Array<Loaded, Count>& held,
+                      const Fragment& f) const {
+    Array<decltype(held[0][0]), 8> values;
+    BC_UNROLL for (int i = 0; i < 8; ++i) values[i] = held[2 * f.block + i / 2 % 2][0];
+    return values;
+  }
+  template <class Operand, class Pair, int Count>
+  BC_INLINE auto read(const PerColumn<Operand>&, const Array<Pair, Count>& held,
+                      const Fragment& f) const {
+    const int lane = f.left % 64 / 2 + threadIdx.x % 4;
+    const Pair pairs[2] = {shuffle(held[f.left / 64], lane), shuffle(held[f.left / 64], lane + 4)};
+    Array<decltype(pairs[0][0]), 8> values;
+    BC_UNROLL for (int i = 0; i < 8; ++i) values[i] = pairs[i / 4][i % 2];
+    return values;
   }
   template <int K, class C>
-  BC_INLINE auto read(const Product<K, C>&, const Fragment& f) const {
+  BC_INLINE auto read(const Product<K, C>&, Nothing, const Fragment& f) const {
     Array<C, 8> values;
-    BC_UNROLL for (int i = 0; i < 8; ++i) values[i] = C(f.sums[K * kColumns / 2 + i]);
+    BC_UNROLL for (int i = 0; i < 8; ++i) values[i] = C(f.sums[(K * kColumns + f.left) / 2 + i]);
     return values;
   }
   template <class T, class C, int Number, Grouping G>
-  BC_INLINE auto read(const TmaInput<T, C, Number, G>&, const Fragment& f) const {
-    return Loaded<C, T, 8>{
-        bit_cast<Pack<T, 8>>(ptx::load_matrices<kTransposed>(matrices(Number, f)))};
+  BC_INLINE auto read(const TmaInput<T, C, Number, G>&, Nothing, const Fragment& f) const {
+    const Pack<u32, 4> words = ptx::load_matrices<kTransposed>(matrices(Number, f));
+    return Loaded<C, T, 8>{bit_cast<Pack<T, 8>>(words)};
+  }
+
+  static BC_INLINE auto evaluate(const auto&... values) {
+    Array<decltype(Formula::apply(values[0]...)), 8> results;
+    BC_UNROLL for (int i = 0; i < 8; ++i) results[i] = Formula::apply(values[i]...);
+    return results;
   }
 
   template <class T, int K>
@@ -196,14 +252,15 @@ class Epilogue {
     return bit_cast<Pack<u32, 4>>(convert_pack<T>(picked));
   }
 
-  BC_INLINE void write(const auto&, const Fragment&, const auto&) const {}
-  template <class T, int K, Access A, class Strides, class Results>
-  BC_INLINE void write(const Output<T, K, A, Strides>& output, const Fragment& f,
+  template <class Operand, class Results>
+  BC_INLINE void write(const Operand& operand, const Fragment& f,
                        const Array<Results, 8>& results) const {
-    BC_UNROLL for (int i = 0; i < 8; i += kVec) {
-      Array<Results, kVec> some;
-      BC_UNROLL for (int j = 0; j < kVec; ++j) some[j] = results[i + j];
-      if (f.is_inside(i)) output.store(f.at(i), some);
+    if constexpr (requires(Array<Results, kVec> some) { operand.store(f.at(0), some); }) {
+      BC_UNROLL for (int i = 0; i < 8; i += kVec) {
+        Array<Results, kVec> some;
+        BC_UNROLL for (int j = 0; j < kVec; ++j) some[j] = results[i + j];
+        if (f.is_inside(i)) operand.store(f.at(i), some);
+      }
     }
   }
   template <class T, int K, int Number, Grouping G, class Results>
@@ -216,7 +273,7 @@ class Epilogue {
                        const Array<Results, 8>& results) const {
     const Pack<u32, 4> words = pairs<T, K>(results);
     BC_UNROLL for (int i = 0; i < 8; i += 2) {
-      u16* to = buffer(Number, turn_).at(Sums::row(i), f.left + Sums::column(i));
+      u16* to = buffer(Number, turn_).at(Sums::row(i), f.left % kWidth + Sums::column(i));
       *reinterpret_cast<u32*>(to) = words[i / 2];
     }
   }
@@ -283,7 +340,7 @@ class Epilogue {
 
   Buffer* buffers_;
   ptx::Barrier* loaded_;
-  u32 turn_ = 0;
+  u32 warp_, turn_ = 0;
 };
 
 }  // namespace bc::tile

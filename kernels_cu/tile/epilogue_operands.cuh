@@ -12,17 +12,10 @@ namespace bc::tile {
 template <int K, class C>
 struct Product {};
 
-// The same in every row, so that a lane loads it once for its two.
+// An input that is the same in every row, as a PerRow is in every column.
 template <class Operand>
 struct PerColumn {
   Operand operand;
-
-  template <int N>
-  BC_INLINE auto load(auto at) const {
-    at[1] = 0;
-    return operand.template load<N>(at);
-  }
-  BC_NO_STORE
 };
 
 // The rest are 16-bit matrices of the result's size, whose lines are whole, aligned chunks. In the

@@ -49,7 +49,8 @@ struct TmaLoader {
   BC_INLINE auto open(const Task& task, i32 first, i32) const {
     const Span span = Part::kMn ? task.depth : task.rows;
     const i32 line = blockIdx.x % Sharers * kLines;
-    const i32 x = Part::kMn ? first : 0, y = parts[0].y(span, line + (Part::kMn ? 0 : first));
+    const i32 x = Part::kMn ? first : task.depth.first;
+    const i32 y = parts[0].y(span, line + (Part::kMn ? 0 : first));
     const i32 z = parts[0].z(span, task.group);
     return [=, this](Tile& tile, i32 step, ptx::Barrier& full, bool leads) {
       if (!leads) return;

@@ -6,6 +6,8 @@
 // wait<Pending>(sums)    waits until at most Pending calls are
 #pragma once
 
+#include <collective.cuh>
+
 #include "accumulator.cuh"
 #include "shared_tile.cuh"
 
@@ -15,26 +17,30 @@ constexpr int kWarpgroup = 4 * kWarp;
 
 BC_INLINE u32 warp_in_group() { return threadIdx.x / kWarp % 4; }
 
-// The shuffle tells the compiler that a warp agrees, so that what follows from the value, such as
-// wgmma's descriptors, stays in uniform registers.
-BC_INLINE u32 uniform(u32 value) { return __shfl_sync(kAllLanes, value, 0); }
+// The shuffle tells the compiler that a warp agrees. Descriptors and TMA's operands stay in uniform
+// registers only if they, and every branch around them, follow from such values.
+template <class T>
+BC_INLINE T uniform(const T& value) {
+  return shuffle(value, 0);
+}
 
-// wgmma. A warp has 16 of each 64 rows.
+// wgmma. A warp has 16 of each 64 rows. A product that does not accumulate needs no cleared sums.
 template <class Sum, int Rows, int Columns>
 struct WarpgroupMma {
   using Sums = Accumulator<Sum, Rows / 64, Columns>;
   static constexpr int kRows = Rows, kColumns = Columns;
   static constexpr bool kAsync = true;
 
-  static BC_INLINE int row(int block) { return 64 * block + 16 * warp_in_group(); }
-  static BC_INLINE int column() { return 0; }
+  static BC_INLINE int row(int block, u32 warp = warp_in_group()) { return 64 * block + 16 * warp; }
+  static BC_INLINE int column(u32 = 0) { return 0; }
 
   template <int Blocks = Sums::kBlocks, class A, class B>
-  static BC_INLINE void multiply(Sums& sums, const A& a, u32 top, const B& b) {
+  static BC_INLINE void multiply(Sums& sums, const A& a, u32 top, const B& b,
+                                 bool accumulates = true) {
     ptx::wgmma_fence();
     BC_UNROLL for (int k = 0; k < A::kDepth; k += 2 * A::kChunk) {
       BC_UNROLL for (int i = 0; i < Blocks; ++i) {
-        ptx::wgmma(sums.values[i], a.matrix(top + 64 * i, k), b.matrix(0, k));
+        ptx::wgmma(sums.values[i], a.matrix(top + 64 * i, k), b.matrix(0, k), accumulates || k);
       }
     }
     ptx::wgmma_commit();
@@ -57,8 +63,10 @@ struct ByWarps {
   static constexpr bool kAsync = false;
   using Sums = Accumulator<Sum, Rows / kDown / 16, 64>;
 
-  static BC_INLINE int row(int block) { return 16 * (kDown * block + warp_in_group() % kDown); }
-  static BC_INLINE int column() { return warp_in_group() / kDown * 64; }
+  static BC_INLINE int row(int block, u32 warp = warp_in_group()) {
+    return 16 * (kDown * block + warp % kDown);
+  }
+  static BC_INLINE int column(u32 warp = warp_in_group()) { return warp / kDown * 64; }
 
   template <int Pending>
   static BC_INLINE void wait(Sums&) {}

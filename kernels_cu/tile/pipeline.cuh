@@ -37,10 +37,10 @@ class Pipeline {
     full(turn).wait(turn / Count);
     return stages_[turn % Count];
   }
-  BC_INLINE void release(u32 turn) {
+  BC_INLINE void release(u32 turn, bool live = true) {
     const u32 lane = threadIdx.x % kWarp;
     __syncwarp();
-    if (lane >= Cluster) return;
+    if (lane >= (live ? Cluster : 0)) return;
     if constexpr (Cluster > 1)
       empty_[turn % Count].arrive_in_block(lane);
     else

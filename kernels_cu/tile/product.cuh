@@ -7,18 +7,23 @@
 // Mma, Stage                       a consumer's sums (mma.cuh), and one step's operands
 // kProducers, kArrivals            threads that produce, a warp or a warpgroup; arrivals at a stage
 // kProducerRegisters
+// kOverwrites                      if it is there, the sums need not start as zeros
 // prefetch_maps()
 // steps(task)
 // produce(pipeline, task, turn)    fills a stage for each step, from `turn` on
 // consume<Ragged>(sums, pipeline, task, turn, top, issued)
 //                                  adds the products of the tile's rows from `top` on, and releases
 //                                  the stages; it calls issued() once all products have started
+//
+// It may have Pipelines<Room> of its own in place of a Stage, and `prefetch(pipeline, task)`, which
+// producers call with the scheduler's `first()` task while the kernel before this one still runs.
 #pragma once
 
 #include <ptx/overlap.cuh>
 
 #include "epilogue.cuh"
 #include "pipeline.cuh"
+#include "split_k.cuh"
 
 namespace bc::tile {
 
@@ -45,8 +50,21 @@ BC_INLINE bool leads() {
   return (Producers == kWarp || warp_in_group() == 0) && ptx::elect_one();
 }
 
+template <class Mainloop, int Room, int Cluster>
+struct Fitted {
+  using Stage = typename Mainloop::Stage;
+  static constexpr int kCount = Room / sizeof(Stage);
+  static_assert(kCount >= 2 && sizeof(Stage) % 1024 == 0);
+  using type = Pipeline<Stage, (kCount < 12 ? kCount : 12), Cluster>;
+};
+template <class Mainloop, int Room>
+  requires requires { typename Mainloop::template Pipelines<Room>; }
+struct Fitted<Mainloop, Room, 1> {
+  using type = typename Mainloop::template Pipelines<Room>;
+};
+
 // Shared memory: the pipeline has as many stages as the rest leaves room for.
-template <class Roles, class Stage, int Cluster, class Epilogue>
+template <class Roles, class Mainloop, int Cluster, class Epilogue>
 struct Storage {
   struct Posted {
     Task task;  // with no rows, it ends a consumer's work
@@ -56,11 +74,10 @@ struct Storage {
     typename Epilogue::template Storage<4 * Roles::kConsumers> epilogue;
     Pipeline<Posted, 2 * Roles::kTurns> tasks;
     ptx::Barrier tensor_cores[Roles::kTurns];
+    SplitBarriers split;
   };
-  static constexpr int kRoom = (Roles::kBudget - sizeof(Rest) - 1024) / sizeof(Stage);
-  static_assert(kRoom >= 2 && sizeof(Stage) % 1024 == 0);
 
-  Pipeline<Stage, (kRoom < 12 ? kRoom : 12), Cluster> pipeline;
+  typename Fitted<Mainloop, Roles::kBudget - int(sizeof(Rest)) - 1024, Cluster>::type pipeline;
   alignas(1024) Rest rest;
 };
 
@@ -73,8 +90,9 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
   constexpr int kTurns = Roles::kTurns, kProducers = Mainloop::kProducers;
   constexpr int kKept = Mainloop::kProducerRegisters;
   constexpr bool kTrades = Roles::registers(kKept) > Roles::kRegistersAtLaunch;
+  constexpr bool kSplits = requires { scheduler.splits; };
   auto& [pipeline, rest] =
-      ptx::aligned_shared<Storage<Roles, typename Mainloop::Stage, Scheduler::kCluster, Ending>>();
+      ptx::aligned_shared<Storage<Roles, Mainloop, Scheduler::kCluster, Ending>>();
 
   if (threadIdx.x == 0) {
     mainloop.prefetch_maps();
@@ -82,9 +100,16 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
     rest.tasks.init(1, Roles::kWarpsOfTile);
     rest.epilogue.init();
     for (auto& barrier : rest.tensor_cores) barrier.init(4);
+    if constexpr (kSplits) scheduler.init(rest.split, Roles::kWarpsOfTile);
     ptx::publish_barriers();
   }
-  if constexpr (Scheduler::kCluster > 1)
+  if constexpr (requires { mainloop.prefetch(pipeline, scheduler.first()); }) {
+    if (threadIdx.x / kWarpgroup == Roles::kConsumers)
+      mainloop.prefetch(pipeline, scheduler.first());
+  }
+  bool clustered = Scheduler::kCluster > 1;
+  if constexpr (kSplits) clustered = scheduler.splits > 1;
+  if (clustered)
     ptx::cluster_arrive(), ptx::cluster_wait();
   else
     __syncthreads();
@@ -110,21 +135,28 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
   } else {
     if constexpr (kTrades) ptx::grow_registers<Roles::registers(kKept)>();
     Ending epilogue(rest.epilogue, warp);
-    const u32 own = consumer % kTurns, top = consumer / kTurns * Mma::kRows;
+    const u32 own = consumer % kTurns, top = kTurns > 1 ? 0 : consumer * Mma::kRows;
     auto pass_on = [&, &next = rest.tensor_cores[(own + 1) % kTurns]] {
       if (kTurns > 1 && ptx::elect_one()) next.arrive();
     };
     for (u32 n = own;; n += kTurns) {
       // The task stays in shared memory, and takes no registers while the sums do.
       const auto& [task, turn] = rest.tasks.wait(n);
-      if (!task.rows.count) break;
-      epilogue.prepare(task, top, operands...);
+      if (!uniform(task.rows.count)) break;
+      const auto prepared = epilogue.prepare(task, top, scheduler, operands...);
       typename Mma::Sums sums;
-      sums.fill(task.spoilt ? Fault::poison() : 0);
+      if constexpr (!requires { Mainloop::kOverwrites; }) sums.fill(0);
       if constexpr (kTurns > 1) rest.tensor_cores[own].wait(n / kTurns - (own == 0));
-      mainloop.template consume<Scheduler::kRagged>(sums, pipeline, task, uniform(turn), top,
-                                                    pass_on);
-      epilogue.finish(sums, Task(task), top, scheduler, operands...);
+      if (uniform(mainloop.steps(task))) {
+        mainloop.template consume<Scheduler::kRagged>(sums, pipeline, task, uniform(turn), top,
+                                                      pass_on);
+      } else {
+        sums.fill(task.spoilt ? Fault::poison() : 0), pass_on();
+      }
+      if constexpr (kSplits) {
+        if (!scheduler.join(sums, rest.split, &pipeline, warp)) break;
+      }
+      epilogue.finish(sums, prepared, uniform(task), top, scheduler, operands...);
       rest.tasks.release(n);
     }
     epilogue.drain();

@@ -21,7 +21,7 @@ struct Task {
   Span rows, depth;
   i32 columns;
   i32 row, column;  // its first, within the group
-  bool spoilt;      // by bad data: its sums start as NaN
+  bool spoilt;      // by bad data: it has no depth, and its sums are NaN
 };
 
 // Tiles of Rows x Columns, in clusters of Down x Across.

@@ -1,9 +1,9 @@
 """linear, alone and with an activation, a residual or a gate."""
 
-from math import prod
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
@@ -11,9 +11,10 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.matvec import matvec
-from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.mlp import gated_product
+from baracuda_core.families.gemm.planner import gemm, own_gemm
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.families.gemm.small import is_small, require_few_rows, small_product
+from baracuda_core.families.gemm.small import has_few_rows, is_small, small_product
 
 
 def infer(input: Spec, weight: Spec, bias: Spec | None, *, name: str = "input") -> Spec:
@@ -35,16 +36,23 @@ def plan(
     *,
     activation: str | None = None,
     residual: Ref | None = None,
+    unactivated: Ref | None = None,
 ) -> None:
-    if sku.backend == "kernel":
-        require_few_rows(prod(input.shape[:-1]))
+    """Only our kernel for many rows writes what is `unactivated`."""
+    tiled = sku.backend == "kernel" and not has_few_rows(input)
+    if tiled and not (activation or p.is_forced("kernel")):
+        raise Refused("cuBLASLt is as fast for this many rows")
     a, b = rows(input), rows(weight).mT
     shape = a.shape[0], b.shape[1]
     if bias and (bias.shape != shape[1:] or weight.ndim == 1):  # it is not one number a feature
         bias, residual = None, bias + residual if residual else bias
     addend = residual and residual.broadcast_to(output.shape).reshape(*shape)
     epilogue = Epilogue(addend=addend, bias=bias, activation=activation)
-    if sku.backend == "kernel":
+    if tiled:
+        own_gemm(
+            p, output.reshape(*shape), a, b, epilogue, unactivated and unactivated.reshape(*shape)
+        )
+    elif sku.backend == "kernel":
         kernel = matvec if shape[0] == 1 and not is_small(b) else small_product
         kernel(p, output.reshape(*shape), a, b.mT, epilogue)
     else:
@@ -82,11 +90,11 @@ def plan_activated(
     output: Ref,
     unactivated: Ref | None,
 ) -> None:
-    if unactivated:
+    if unactivated and (sku.backend != "kernel" or has_few_rows(x)):
         plan(p, sku, x, weight, bias, unactivated)
         Epilogue(activation=activation).apply(p, output, unactivated)
     else:
-        plan(p, sku, x, weight, bias, output, activation=activation)
+        plan(p, sku, x, weight, bias, output, activation=activation, unactivated=unactivated)
 
 
 def activated_gradient(
@@ -137,4 +145,4 @@ def plan_swiglu(p: Builder, x: Ref, gate: Ref, up: Ref, output: Ref) -> None:
 
 
 def plan_swiglu_in_passes(p: Builder, x: Ref, gate: Ref, up: Ref, output: Ref) -> None:
-    p.ops.silu_mul(p.ops.linear(x, gate), p.ops.linear(x, up), out=output)
+    gated_product(p, x, [gate, up], "silu", output)

@@ -3,19 +3,15 @@ the up projection anyway, so their product costs it one more store."""
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import float32
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
+from baracuda_core.families.gemm.epilogue import ACTIVATIONS, options
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.schedules.formulas import elementwise
-
-# An activation -> its function in ir/definitions.py, and that function's `approximate`.
-_GATES = {
-    "silu": ("silu", "none"),
-    "relu": ("relu", "none"),
-    "gelu": ("gelu", "none"),
-    "gelu_tanh": ("gelu", "tanh"),
-}
+from baracuda_core.schedules.product.dense import Product, can_run, dense_product, is_worthwhile
+from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 
 
 def infer(
@@ -28,7 +24,7 @@ def infer(
 ) -> list[Spec]:
     weights = {"gate_weight": gate_weight, "up_weight": up_weight, "down_weight": down_weight}
     checks.dtype(x.dtype, **weights, residual=residual)
-    checks.one_of(_GATES, activation=activation)
+    checks.one_of(ACTIVATIONS, activation=activation)
     checks.min_rank(1, x=x)
     checks.rank(2, **weights)
     hidden, features = gate_weight.shape[0], down_weight.shape[0]
@@ -36,6 +32,30 @@ def infer(
     checks.shape((features, hidden), down_weight=down_weight)
     checks.broadcasts((*x.shape[:-1], features), residual=residual)
     return [Spec((*x.shape[:-1], width), x.dtype) for width in (features, hidden, hidden)]
+
+
+def gated_product(
+    p: Builder,
+    x: Ref,
+    weights: list[Ref],
+    activation: str,
+    output: Ref,
+    gate: Ref | None = None,
+    up: Ref | None = None,
+) -> None:
+    """output = activation(gate) * up, where those two are x's projections by the weights."""
+    formula, statics = f"{ACTIVATIONS[activation]}(a) * b, a, b", options(activation, x.dtype)
+    if output.size and x.dtype.itemsize == 2 and not p.on_host:
+        matrix = rows(x)
+        x = matrix.reshape(*x.shape)  # so that it is not copied twice
+        outputs = [ref and rows(ref) for ref in (output, gate, up)]
+        sums = {"a": Sums(float32, 0), "b": Sums(float32, 1)}
+        both = Product(matrix, weights, epilogue_loop(formula, outputs, float32, **sums, **statics))
+        if is_worthwhile(p, both) or (p.is_forced("kernel") and can_run(p, both)):
+            dense_product(p, both)
+            return
+    a, b = p.ops.linear(x, weights[0], out=gate or output), p.ops.linear(x, weights[1], out=up)
+    elementwise(p, formula, [output], x.dtype.wide, a=a, b=b, **statics)
 
 
 def plan(
@@ -50,18 +70,22 @@ def plan(
     gate: Ref | None,
     up: Ref | None,
 ) -> None:
-    function, approximate = _GATES[activation]
-    a, b = p.ops.linear(x, gate_weight, out=gate), p.ops.linear(x, up_weight, out=up)
-    product = p.empty_like(a) if gate else a
-    narrow = x.dtype.wide is not x.dtype
-    formula = f"{function}(a) * b"
-    elementwise(
-        p, formula, [product], x.dtype.wide, a=a, b=b, approximate=approximate, narrow=narrow
-    )
+    product = p.empty((*x.shape[:-1], gate_weight.shape[0]), x.dtype)
+    gated_product(p, x, [gate_weight, up_weight], activation, product, gate, up)
     if residual:
         p.ops.linear_residual(product, down_weight, None, residual, out=output)
     else:
         p.ops.linear(product, down_weight, out=output)
+
+
+def gate_backward(
+    ops: Ops, grad: Value, weight: Value, gate: Value, up: Value, activation: str, product: bool
+) -> list[Value]:
+    function = ACTIVATIONS[activation]
+    results = [f"{function}_backward(a, g * b)", f"g * {function}(a)"]
+    results += [f"{function}(a) * b"] * product
+    values = {"g": grad @ weight, "a": gate, "b": up, **options(activation, gate.dtype)}
+    return [*ops.map(", ".join(results), [gate.dtype] * len(results), **values)]
 
 
 def gradient(
@@ -76,18 +100,9 @@ def gradient(
     gate: Value,
     up: Value,
 ) -> dict[str, Value]:
-    function, approximate = _GATES[activation]
     dy, found = rows(grad), {"residual": grad}
-    results = [f"{function}_backward(a, g * b)", f"g * {function}(a)"]
-    results += [f"{function}(a) * b"] * ("down_weight" in needs)
-    d_gate, d_up, *product = ops.map(
-        ", ".join(results),
-        [x.dtype] * len(results),
-        g=dy @ down_weight,
-        a=rows(gate),
-        b=rows(up),
-        approximate=approximate,
-        narrow=x.dtype.itemsize < 4,
+    d_gate, d_up, *product = ops.gate_backward(
+        dy, down_weight, rows(gate), rows(up), activation, "down_weight" in needs
     )
     if product:
         found["down_weight"] = dy.mT @ product.pop()

@@ -7,13 +7,14 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.families.gemm.cublaslt.descriptors import leading_dimension
+from baracuda_core.families.gemm.cublaslt.descriptors import FUSED_ACTIVATIONS, leading_dimension
 from baracuda_core.families.gemm.cublaslt.product import add_product, can_fuse
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.schedules.alignment import (
     has_aligned_rows,
 )
+from baracuda_core.schedules.product.dense import Product, can_run, dense_product, is_worthwhile
 
 _PLAIN = Epilogue()
 _MAX_BATCH = 65535  # some of the library's kernels take the batch from a grid's z
@@ -41,6 +42,8 @@ def gemm(
         epilogue = epilogue._replace(addend=epilogue.addend.broadcast_to(output.shape))
     if a.shape[2] == 0:
         epilogue.apply(p, output, 0.0)
+    elif p.fusing:  # the partitioner may give it an epilogue
+        p.steps.append(Product(a, [b.mT], epilogue.loop(output, _sum_dtype(a))))
     elif not p.backend.runs("cublaslt", ()):
         product = output if epilogue.is_empty else p.empty(output.shape, _sum_dtype(a))
         p.host(_multiply_on_host, product, a, b, product.dtype, _sum_dtype(a))
@@ -54,6 +57,26 @@ def gemm(
             addend = epilogue.addend and epilogue.addend.narrow(0, start, count)
             d, x, y = (ref.narrow(0, start, count) for ref in (output, a, b))
             gemm(p, d, x, y, epilogue._replace(addend=addend), math, fast_sums)
+
+
+def own_gemm(
+    p: Builder,
+    output: Ref,
+    a: Ref,
+    b: Ref,
+    epilogue: Epilogue = _PLAIN,
+    unactivated: Ref | None = None,
+) -> None:
+    """`gemm` by our kernel, which refuses where cuBLASLt is as fast, unless it is forced to."""
+    forced = p.is_forced("kernel")
+    if not forced and not unactivated and epilogue.activation in FUSED_ACTIVATIONS:
+        raise Refused("cuBLASLt needs no second pass")
+    product = Product(a, [b.mT], epilogue.loop(output, dtypes.float32, unactivated))
+    if not can_run(p, product):
+        raise Refused("it needs sm_90a, and 16-bit operands that are not empty")
+    if not forced and not is_worthwhile(p, product):
+        raise Refused("cuBLASLt and a second pass are faster")
+    dense_product(p, product)
 
 
 def _sum_dtype(operand: Ref) -> DType:

@@ -14,7 +14,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.catalog.signature import constant
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
-from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.planner import gemm, own_gemm
 
 V = TypeVar("V", bound=Value)
 
@@ -51,7 +51,11 @@ def plan_matmul(p: Builder, sku: Sku, input: Ref, other: Ref, output: Ref) -> No
         a, b = (
             x.broadcast_to(batch + x.shape[-2:]).reshape(prod(batch), *x.shape[-2:]) for x in (a, b)
         )
-    gemm(p, output.reshape(*a.shape[:2], b.shape[-1]), a, b, math=sku.entry.math)
+    output = output.reshape(*a.shape[:2], b.shape[-1])
+    if sku.backend == "kernel":
+        own_gemm(p, output, a, b)
+    else:
+        gemm(p, output, a, b, math=sku.entry.math)
 
 
 def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) -> dict[str, Value]:

@@ -41,6 +41,12 @@ def epilogue_loop(
     return Loop.of(next(filter(None, outputs)).shape, (), operands, outputs, results)
 
 
+def prelude_of(loop: Loop) -> str:
+    """It defines Formula, which takes the loop's targets and then its operands."""
+    same = tuple(type(operand) is kinds.Constant for operand in loop.operands)
+    return kinds.includes(loop.operands) + functor(loop.results, same)
+
+
 class Finish(NamedTuple):
     prelude: str  # defines Formula
     ctype: str
@@ -80,9 +86,8 @@ def finish(
         kind = f"tile::Tma{type(operand).__name__}"
         return Part(f"{kind}<{stored}, {second}, {buffers[k]}, {grouping}>", argument)
 
-    same = tuple(type(operand) is kinds.Constant for operand in loop.operands)
     return Finish(
-        kinds.includes(every) + functor(loop.results, same),
+        prelude_of(loop),
         f"tile::Finish<{index}, {products}, {vec}, {width}, {sets}, {int(transposed)}>",
         [part(*numbered) for numbered in enumerate(every)],
     )
@@ -110,6 +115,6 @@ def _plain(p: Builder, operand: Operand, steps: Sequence[int], index: str, vec: 
     aligned = layout.aligned_width(vec, operand.align, *steps[1:]) == vec
     access = kinds.access(steps[0]) if aligned or not steps[0] else "kStrided"
     ctype = operand.ctype(access, f"Array<{index}, 3>")
-    if type(operand) is Input and steps[0] and not steps[1]:
-        ctype = f"tile::PerColumn<{ctype}>"
+    if type(operand) is Input and not all(steps[:2]):
+        ctype = f"tile::PerColumn<{ctype}>" if steps[0] else f"PerRow<{ctype}>"
     return Part(ctype, operand.argument(p, layout.index_array(index, steps)))

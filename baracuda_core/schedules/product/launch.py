@@ -7,7 +7,7 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.dtypes import DType, float32
 from baracuda_core.ir.loops import Loop
-from baracuda_core.schedules.product.epilogue import finish
+from baracuda_core.schedules.product.epilogue import Finish, finish
 from baracuda_core.schedules.product.loaders import has_tma
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
@@ -38,21 +38,25 @@ def launch(
     tiling: Tiling,
     mainloop: Part,
     scheduler: Scheduler,
-    epilogue: Loop,
+    epilogue: Loop | Finish,
     transposed: bool = False,
     products: int = 1,
 ) -> None:
     """`kernel` names a template with the parameters of `dense_product`."""
-    require_small(*epilogue.shape, scheduler.clusters)
-    prelude, finishing, operands = finish(p, epilogue, tiling, scheduler, transposed, products)
+    if isinstance(epilogue, Loop):
+        require_small(*epilogue.shape, scheduler.clusters)
+        epilogue = finish(p, epilogue, tiling, scheduler, transposed, products)
+    prelude, finishing, operands = epilogue
     parts = mainloop, scheduler.part, *operands
     types = "Formula", finishing, tiling.roles(p.gpu), *(part.ctype for part in parts)
+    most = scheduler.clusters if scheduler.splits > 1 else tiling.resident(p.gpu)
+    cluster = tiling.cluster_size * scheduler.splits
     p.launch(
         Kernel(kernel.source, f"{kernel.name}<{', '.join(types)}>", kernel.prelude + prelude),
-        min(scheduler.clusters, tiling.resident(p.gpu)) * tiling.cluster_size,
+        min(scheduler.clusters, most) * cluster,
         tiling.threads,
         *(part.argument for part in parts),
         shared_bytes=tiling.shared_bytes(p.gpu),
-        cluster=tiling.cluster_size,
+        cluster=cluster,
         overlaps=True,
     )

@@ -68,8 +68,17 @@ class Scheduler(NamedTuple):
     clusters: int  # the most that it can have work for
     ragged: bool = False  # groups divide the result's rows
     scatters: bool = False  # and those go to any rows
+    splits: int = 1  # blocks that share a tile's depth
 
 
 def batch(tiling: Tiling, groups: int, rows: int, columns: int, depth: int) -> Scheduler:
     part = Part(f"tile::Batch<{tiling.grid}>", struct(i32(groups, rows, columns, depth)))
     return Scheduler(part, groups * tiling.clusters(rows, columns))
+
+
+def split_k(tiling: Tiling, rows: int, columns: int, depth: int, share: int) -> Scheduler:
+    """Each block sums `share` of the depth. If that splits it, every tile has a cluster."""
+    splits = ceil_div(depth, share)
+    argument = struct(i32(rows, columns, depth, share, splits))
+    part = Part(f"tile::SplitK<{tiling.grid}>", argument)
+    return Scheduler(part, tiling.clusters(rows, columns), splits=splits)

@@ -87,7 +87,7 @@ class Builder:
         return [slot for slot, ref in enumerate(self.slots[: self.given]) if ref.writable]
 
     def is_forced(self, backend: str) -> bool:
-        """Whether the caller wants this SKU, even where its planner expects another to be faster."""
+        """Whether the caller wants this SKU, even if its planner expects another to be faster."""
         return self.prefer.backend == backend or self.prefer.choice is not None
 
     def algorithm(self, count: int) -> int:

@@ -150,7 +150,7 @@ def test_a_gated_mlp_forward_and_backward(way, device, always):
     ids=["cooperative", "ping-pong", "sharing rows"],
 )
 def test_every_element_is_exact_across_tiles(tiling, transposed, device, always):
-    """Blocks take several tiles, of more steps than there are stages; all three edges are ragged."""
+    """Blocks take several tiles, of more steps than there are stages; every edge is ragged."""
     always.setattr(dense, "_tiling", lambda *_: tiling)
     x, w, r = (torch.randint(-2, 3, s).half() for s in ((520, 456), (392, 456), (520, 392)))
     x, w = (t.T.contiguous().T if flip else t for t, flip in zip((x, w), transposed))

@@ -112,6 +112,11 @@ class CudaBackend:
     def runs(self, sku_backend: str, siblings: Collection[str]) -> bool:
         return sku_backend != "numpy"
 
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Those loaded so far, in that order."""
+        return [*self._functions]
+
     def load(self, kernels: Iterable[Kernel]) -> None:
         if jobs := [(k, self.compile_target) for k in kernels if k not in self._functions]:
             for (kernel, _), cubin in cubins_for(jobs).items():

@@ -157,7 +157,7 @@ def _columns_read(loop: Loop, products: Sequence[Product], kept: set[int]) -> li
 
 
 def _composed(loop: Loop, parts: Sequence[_Columns], kept: set[int]) -> Product:
-    """A product that is stored too is rounded first, so that all its readers see the same values."""
+    """A product that is stored too is rounded first, so that all readers see the same values."""
     operands, targets, stores, new = [*loop.operands], [*loop.targets], [], {}
     for k, part in enumerate(parts):
         own = _narrowed(part, loop.shape)

@@ -1,4 +1,4 @@
-"""Workloads of the moe family, on the shapes of Mixtral 8x7B."""
+"""Workloads of the moe family, on the shapes of Mixtral 8x7B, Qwen3-MoE and gpt-oss."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import baracuda_torch as bt
-from baracuda_bench.workload import Case, randn, workload
+from baracuda_bench.workload import Case, randint, randn, workload
 from baracuda_bench.workloads.packed import FORMATS
 
 _EXPERTS, _K, _HIDDEN, _INNER = 8, 2, 4096, 14336
@@ -68,9 +68,12 @@ workload("expert layer, 4096 tokens, against grouped_mm", "moe", 1 / 1.1)(
 
 def _product(rows: int, depth: int, columns: int, backward: bool) -> Case:
     shares = torch.tensor([1000, 2056, 3064, 4104, 5096, 6152, 7176, 8192], device="cuda")
-    ends = (shares * rows // 8192).int()
+    return _grouped_product((shares * rows // 8192).int(), depth, columns, backward)
+
+
+def _grouped_product(ends: Tensor, depth: int, columns: int, backward: bool) -> Case:
     return Case(
-        (randn(rows, depth), randn(_EXPERTS, columns, depth)),
+        (randn(int(ends[-1]), depth), randn(len(ends), columns, depth)),
         lambda x, w: bt.grouped_mm(x, w.mT, offs=ends),
         {"torch eager": lambda x, w: F.grouped_mm(x, w.mT, offs=ends)},
         compiles=False,
@@ -89,6 +92,16 @@ for _rows, _depth, _columns, _backward in (
     workload(_title + ", with gradients" * _backward, "moe")(
         partial(_product, _rows, _depth, _columns, _backward)
     )
+
+
+def _many_experts(share: int, depth: int, columns: int) -> Case:
+    ends = randint(128, 128 * share).bincount(minlength=128).cumsum(0).int()
+    return _grouped_product(ends, depth, columns, True)
+
+
+for _share, _depth, _columns in (256, 2048, 1536), (512, 768, 2048), (384, 2880, 2880):
+    _title = f"grouped_mm bf16 128 experts of {_share}x{_depth} to {_columns} fwd+bwd"
+    workload(_title, "moe", 1.1)(partial(_many_experts, _share, _depth, _columns))
 
 
 def _packed(tokens: int) -> Case:

@@ -10,9 +10,14 @@ from baracuda_core.base.dtypes import GROUPS, DType
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.fp8.blocks import BLOCK, LINE, SQUARE, scales_gradient
-from baracuda_core.families.gemm.block_scaled import Blocks, dequantized_product
+from baracuda_core.families.gemm.block_scaled import (
+    Blocks,
+    dequantized_product,
+    tensor_core_product,
+)
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import product_shape
@@ -124,21 +129,38 @@ def plan_widened(
     scale_a: Ref,
     scale_recipe_a: str,
     scale_b: Ref,
-    scale_recipe_b: str,
     bias: Ref | None,
     activation: str | None,
     output: Ref,
 ) -> None:
     """For any GPU and shape: bf16 holds every FP8 value."""
     if scale_recipe_a in _BLOCKS:
-        a = Blocks(*_by_blocks(mat_a, scale_a, scale_recipe_a))
-        b = Blocks(*_by_blocks(mat_b.mT, scale_b, scale_recipe_b))
-        dequantized_product(p, output, a, b, Epilogue(bias=bias, activation=activation))
-        return
+        raise Refused("it takes no block scales")
     (m, n), product = output.shape, p.empty(output.shape, dtypes.float32)
     gemm(p, product, mat_a.to(dtypes.bfloat16), mat_b.to(dtypes.bfloat16))
     scales = _spread(scale_a, (m, 1)), _spread(scale_b, (1, n))
     Epilogue(None, *scales, bias=bias, activation=activation).apply(p, output, product)
+
+
+def plan_blocks(
+    p: Builder,
+    sku: Sku,
+    mat_a: Ref,
+    mat_b: Ref,
+    scale_a: Ref,
+    scale_recipe_a: str,
+    scale_b: Ref,
+    scale_recipe_b: str,
+    bias: Ref | None,
+    activation: str | None,
+    output: Ref,
+) -> None:
+    if scale_recipe_a not in _BLOCKS:
+        raise Refused("it takes only block scales")
+    a = Blocks(*_by_blocks(mat_a, scale_a, scale_recipe_a))
+    b = Blocks(*_by_blocks(mat_b.mT, scale_b, scale_recipe_b))
+    product = tensor_core_product if sku.backend == "kernel" else dequantized_product
+    product(p, output, a, b, Epilogue(bias=bias, activation=activation))
 
 
 def _dequantized(ops: Ops, codes: Value, scale: Value, recipe: str) -> Value:

@@ -1,5 +1,4 @@
-// Many independent products of 16-bit floats in one launch. A task's group says which it belongs
-// to.
+// Many independent products of 16-bit floats in one launch. A task's group is its product.
 #include "../tile/dense_mainloop.cuh"
 
 namespace bc {
@@ -10,20 +9,17 @@ template <class Grid, int Capacity>
 struct Listed {
   static constexpr int kCluster = 1;
   static constexpr bool kRagged = true;
-  i32 count;
+  u32 starts[Capacity], tiles;  // an unused product starts at the end
   struct {
     i32 rows, columns, depth;
   } sizes[Capacity];
 
   BC_INLINE void each(auto work) const {
-    u32 n = Grid::first();  // among the tiles from this product's on
-    for (i32 group = 0; group < count; ++group) {
+    for (u32 n = Grid::first(); n < tiles; n += Grid::stride()) {
+      i32 group = 0;
+      BC_UNROLL for (int i = 1; i < Capacity; ++i) group += starts[i] <= n;
       const auto [rows, columns, depth] = sizes[group];
-      const u32 tiles = Grid::count(rows, columns);
-      for (; n < tiles; n += Grid::stride()) {
-        work(Grid::place({group, {0, rows}, {0, depth}, columns}, n));
-      }
-      n -= tiles;
+      work(Grid::place({group, {0, rows}, {0, depth}, columns}, n - starts[group]));
     }
   }
   BC_INLINE i32 result_row(const Task&, i32 row) const { return row; }

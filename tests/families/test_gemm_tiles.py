@@ -59,7 +59,7 @@ def test_unsigned_by_signed_bytes(m, n, k, card):
 @pytest.mark.parametrize("name", ["int4_gemm", "binary_gemm"])
 @pytest.mark.parametrize("k", [0, 150])
 def test_packed_integers_of_a_large_result(name, k, card, monkeypatch):
-    monkeypatch.setattr("baracuda_core.families.gemm.integer._LEAST_SIDE", 130)
+    monkeypatch.setattr("baracuda_core.families.gemm.integer._LEAST_SIDE", {4: 130, 1: 130})
     a, b = random_bytes(130, k), random_bytes(134, k).T
     given = {"out_dtype": torch.int32} if name == "int4_gemm" else {}
     check(find(name), call(a, b, **given), device=card)

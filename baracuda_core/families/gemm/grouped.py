@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from baracuda_core.backends.arguments import Packed, i32, struct
@@ -26,8 +27,8 @@ from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 _KERNEL = Kernel("gemm/grouped.cu", "listed_products")
 _CAPACITY = 40  # products a launch: as many as 4 KiB of arguments describe
 _UNIT, _STEP = Tiling(64, 128), 64
-# In the time that our kernel takes for one step of one tile, roughly.
-_LIBRARY_CALL, _LIBRARY_STEP = 5, 0.5
+# In the time that our kernel takes for one step of one such tile on a busy GPU, roughly.
+_LIBRARY_CALL, _LIBRARY_STEP, _LONE_STEP = 5, 0.7, 0.6
 
 
 def infer(a: list[Spec], b: list[Spec]) -> list[Spec]:
@@ -65,8 +66,12 @@ class _Product(NamedTuple):
     b: Ref
 
 
-def _tiling(p: Builder, products: list[_Product]) -> Tiling:
-    return Tiling(64, 128)
+def _tiling(p: Builder, outputs: Sequence[Ref]) -> Tiling:
+    if not loaders.has_tma(p):
+        return _UNIT
+    if sum(_UNIT.clusters(*d.shape) for d in outputs) > p.gpu.processors:
+        return Tiling(128, 128, ping_pong=True)
+    return Tiling(64, 128, 1, blocks=2)
 
 
 def plan_together(p: Builder, a: list[Ref], b: list[Ref], output: list[Ref]) -> None:
@@ -75,10 +80,8 @@ def plan_together(p: Builder, a: list[Ref], b: list[Ref], output: list[Ref]) -> 
     steps = [ceil_div(product.a.shape[1], _STEP) for product in products]
     work = sum(n * _UNIT.clusters(*d.shape) for n, (d, _, _) in zip(steps, products))
     shared = work / p.gpu.processors
-    if (
-        not p.prefer.choice
-        and max(shared, *steps, 0) > _LIBRARY_CALL * len(steps) + _LIBRARY_STEP * shared
-    ):
+    ours = max(shared, _LONE_STEP * max(steps, default=0))
+    if ours > _LIBRARY_CALL * len(steps) + _LIBRARY_STEP * shared and not p.is_forced("kernel"):
         raise Refused("products this large are faster one by one")
 
     by_layout = defaultdict(list)
@@ -115,7 +118,8 @@ def _finish(p: Builder, outputs: Sequence[Ref]) -> Finish:
 
 
 def _launch(p: Builder, products: list[_Product], a_mn_major: bool, b_mn_major: bool) -> None:
-    tiling, (outputs, a, b) = _tiling(p, products), zip(*products)
+    outputs, a, b = zip(*products)
+    tiling = _tiling(p, outputs)
     left = _loaders(p, a, tiling.height, a_mn_major)
     right = _loaders(p, b, tiling.columns, b_mn_major)
     types = mma(p, a[0].dtype, tiling.rows, tiling.columns), left.ctype, right.ctype
@@ -123,6 +127,7 @@ def _launch(p: Builder, products: list[_Product], a_mn_major: bool, b_mn_major: 
         f"tile::ListedMainloop<{', '.join(types)}>", struct(left.argument, right.argument)
     )
     sizes = _table([i32(*d.shape, x.shape[1]) for d, x in zip(outputs, a)])
-    listed = Part(f"tile::Listed<{tiling.grid}, {_CAPACITY}>", struct(i32(len(products)), sizes))
-    scheduler = Scheduler(listed, sum(tiling.clusters(*d.shape) for d in outputs))
+    *starts, tiles = accumulate((tiling.clusters(*d.shape) for d in outputs), initial=0)
+    argument = struct(i32(*starts, *[tiles] * (_CAPACITY - len(starts)), tiles), sizes)
+    scheduler = Scheduler(Part(f"tile::Listed<{tiling.grid}, {_CAPACITY}>", argument), tiles)
     launch(p, _KERNEL, tiling, mainloop, scheduler, _finish(p, outputs))

@@ -29,7 +29,8 @@ from baracuda_core.schedules.product.tiling import Tiling, batch
 
 _KERNEL = Kernel("gemm/integer.cu", "integer_product")
 _BY_WARPS = Tiling(64, 128, staging_bytes=16 << 10)
-_LEAST_SIDE = 512  # of a result that repays a pass over the operands
+_SMALLEST = Tiling(64, 64, 1, blocks=2, staging_bytes=16 << 10)
+_LEAST_SIDE = {4: 512, 1: 4096}  # by bits: of a result that repays a pass over the operands
 _WIDE = (int32, dtypes.float16, dtypes.bfloat16, dtypes.float32)
 
 
@@ -74,18 +75,17 @@ def infer_binary(a: Spec, b: Spec) -> Spec:
 
 def _tiling(p: Builder, rows: int, columns: int) -> Tiling:
     """For wgmma."""
-    for tiling in Tiling(64, 256, cluster=(2, 1)), Tiling(64, 128):
-        if rows > 64 and 2 * tiling.clusters(rows, columns) > tiling.resident(p.gpu):
+    for tiling in Tiling(64, 256), Tiling(64, 128):
+        if rows > 64 and tiling.fills(p.gpu, rows, columns):
             return tiling
-    return Tiling(64, 64, 1, blocks=2, staging_bytes=16 << 10)
+    return _SMALLEST
 
 
 def _launch(p: Builder, mma: str, tiling: Tiling, a: Ref, b: Ref, epilogue: Loop) -> None:
     """`mma` is the start of a type, which the size of the sums completes."""
     require_small(a.shape[1])
-    down, across = tiling.cluster
-    left = loaders.loader(p, a, tiling.height, False, across)
-    right = loaders.loader(p, b.mT, tiling.columns, False, down)
+    left = loaders.loader(p, a, tiling.height, False)
+    right = loaders.loader(p, b.mT, tiling.columns, False)
     mainloop = dense_mainloop(f"tile::{mma}{tiling.rows}, {tiling.columns}>", left, right)
     launch(p, _KERNEL, tiling, mainloop, batch(tiling, 1, *epilogue.shape, a.shape[1]), epilogue)
 
@@ -104,10 +104,19 @@ def _narrowing(output: Ref, epilogue: Epilogue) -> tuple[Epilogue, DType]:
     return epilogue, dtypes.float64 if output.dtype is int32 else dtypes.float32
 
 
-def int8_product(p: Builder, sku: Sku, output: Ref, a: Ref, b: Ref, epilogue: Epilogue) -> None:
-    if sku.backend == "cublaslt" and (b.dtype is not int8 or any(n % 16 for n in b.shape)):
+def _check_library(p: Builder, output: Ref, b: Ref, needs_a_pass: bool) -> None:
+    if b.dtype is not int8 or any(n % 16 for n in b.shape):
         raise Refused("it needs signed operands, and K and N in multiples of 16")
+    # With fewer tiles than this, the library gains more by splitting K.
+    many = 3 * _SMALLEST.clusters(*output.shape) > p.gpu.processors
+    if needs_a_pass and many and loaders.has_tma(p) and not p.is_forced("cublaslt"):
+        raise Refused("our kernel is faster, since it fuses the epilogue")
+
+
+def int8_product(p: Builder, sku: Sku, output: Ref, a: Ref, b: Ref, epilogue: Epilogue) -> None:
     epilogue, compute = _narrowing(output, epilogue)
+    if sku.backend == "cublaslt":
+        _check_library(p, output, b, compute is not int32)
     if sku.backend != "kernel":
         sums = output if compute is int32 else p.empty(output.shape, int32)
         gemm(p, sums, a, b)
@@ -143,10 +152,10 @@ def _widened(p: Builder, packed: Ref, signed: bool) -> Ref:
     return nibbles
 
 
-def _repays_a_pass(p: Builder, output: Ref) -> bool:
+def _repays_a_pass(p: Builder, output: Ref, bits: int) -> bool:
     """Whether a pass over both operands costs less than wgmma then saves."""
     uncapped = p.prefer.max_workspace_bytes is None
-    return loaders.has_tma(p) and uncapped and min(output.shape) >= _LEAST_SIDE
+    return loaders.has_tma(p) and uncapped and min(output.shape) >= _LEAST_SIDE[bits]
 
 
 def plan_int4(
@@ -159,7 +168,7 @@ def plan_int4(
         if c:
             _unpack(p, _halves(addend), c, signed)
         epilogue = epilogue._replace(addend=addend, limits=(-8, 7) if signed else (0, 15))
-    if p.on_host or _repays_a_pass(p, result):
+    if p.on_host or _repays_a_pass(p, result, 4):
         a, b = _widened(p, a, signed), _widened(p, b.mT, signed).mT
         int8_product(p, sku, result, a, b, epilogue)
     else:
@@ -198,7 +207,7 @@ def binary_on_host(a: Array, b: Array) -> Array:
 
 
 def plan_binary(p: Builder, a: Ref, b: Ref, output: Ref) -> None:
-    if not _repays_a_pass(p, output):
+    if not _repays_a_pass(p, output, 1):
         _by_warps(p, "DifferingBits", a, b, Epilogue().loop(output, int32))
         return
     in_a, in_b = p.empty((a.shape[0], 1), int32), p.empty((1, b.shape[1]), int32)

@@ -108,12 +108,13 @@ def gradient(
 
 
 def _tiling(p: Builder, features: int, tokens: int) -> Tiling:
-    if not loaders.has_tma(p):  # two stages of the wider tile need sm_80's shared memory
+    if not loaders.has_tma(p):  # only these have room for two stages of the wider tile
         return Tiling(64, 128 if tokens > 64 and p.gpu.capability in (80, 100) else 64)
-    large = Tiling(128, 128, cluster=(2, 1), staging_bytes=16 << 10)
-    if tokens > 64 and 2 * large.clusters(features, tokens) > large.resident(p.gpu):
-        return large
-    return Tiling(64, 16 if tokens <= 16 else 64, staging_bytes=8 << 10)
+    for height in 128, 64:
+        tiling = Tiling(height, 128, staging_bytes=16 << 10)
+        if tokens > 64 and tiling.fills(p.gpu, features, tokens):
+            return tiling
+    return Tiling(64, 16 if tokens <= 16 else 64, 1, blocks=2, staging_bytes=8 << 10)
 
 
 def plan(
@@ -122,9 +123,8 @@ def plan(
     x, y, (features, kept) = rows(input), rows(output), values.shape
     require_small(2 * kept)
     tiling = _tiling(p, features, x.shape[0])
-    down, across = tiling.cluster
-    left = loaders.loader(p, values, tiling.height, False, across)
-    right = loaders.loader(p, x, tiling.columns, False, down)
+    left = loaders.loader(p, values, tiling.height, False)
+    right = loaders.loader(p, x, tiling.columns, False)
     positions = in_whole_packs(p, positions)
     operands = struct(struct(left.argument, positions, positions.strides[0]), right.argument)
     mainloop = Part(

@@ -62,6 +62,10 @@ class Tiling(NamedTuple):
         """Clusters that run at once."""
         return gpu.processors * self.blocks // self.cluster_size
 
+    def fills(self, gpu: Gpu, rows: int, columns: int) -> bool:
+        """Whether a result gives work to most of the GPU."""
+        return 2 * self.clusters(rows, columns) > self.resident(gpu)
+
 
 class Scheduler(NamedTuple):
     part: Part

@@ -122,7 +122,10 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
     if (warp % 4 >= kProducers / kWarp) return;
     u32 posted = 0, turn = 0;
     auto post = [&, &tasks = rest.tasks](const Task& task) {
-      if (leads<kProducers>()) tasks.acquire(posted) = {task, turn}, tasks.full(posted).arrive();
+      if (warp % 4) return;
+      auto& slot = tasks.acquire(posted);  // a lane that waited alone would diverge
+      if (ptx::elect_one()) slot = {task, turn}, tasks.full(posted).arrive();
+      __syncwarp();
       ++posted;
     };
     scheduler.each([&, &pipeline = pipeline](const Task& task) {

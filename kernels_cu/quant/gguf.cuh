@@ -1,15 +1,18 @@
 // GGUF matrices: rows of blocks. A block's traits give its kWeights and kBytes, and `run(b, t, r)`.
 // For a block of 256, that is run `place(t, r)`; for a smaller one it is run r, and t plays no
-// part.
+// part. Its codes come from `b.codes` or pass through `b.own`, so that it decodes fragments too.
 #pragma once
 
 #include "staging.cuh"
 
 namespace bc {
 
+// The lowest four bits, each as a byte.
+BC_INLINE u32 spread(u32 bits) { return (bits & 15) * 0x00204081 & kEachByte; }
+
 // Bytes in shared memory, from `fixed` past `base`, which is a multiple of Align. `fixed` and each
 // `at` are constants once inlined, so the choice of load is made by the compiler.
-template <int Align>
+template <int Align, bool Fragment>
 struct Bytes {
   const u8* base;
   u32 skew;  // base % 4
@@ -34,6 +37,21 @@ struct Bytes {
     return w;
   }
   BC_INLINE u32 word(int at, u32 moving = 0) const { return words<1>(at, moving)[0]; }
+
+  // Of a byte for each weight of a run, those that the lane decodes.
+  static BC_INLINE Quad own(Quad bytes) { return Fragment ? fragment_of(bytes) : bytes; }
+
+  BC_INLINE Quad codes(int at, u32 moving = 0) const {
+    if (!Fragment || Align < 2) return own(words(at, moving));
+    return load_fragment(base + fixed + at + moving);
+  }
+
+  // The same of a bit for each weight, each as a byte.
+  static BC_INLINE Quad own_bits(u32 bits) {
+    if (!Fragment) return {spread(bits), spread(bits >> 4), spread(bits >> 8), spread(bits >> 12)};
+    bits >>= threadIdx.x % 4 * 2;
+    return {spread((bits & 3) | (bits >> 6 & 12))};
+  }
 };
 
 // Bits [shift, shift + count) of each byte, moved to bit `to`.
@@ -49,19 +67,20 @@ BC_INLINE Quad operator|(Quad a, Quad b) {
   return {a[0] | b[0], a[1] | b[1], a[2] | b[2], a[3] | b[3]};
 }
 
-// The lowest four bits, each as a byte.
-BC_INLINE u32 spread(u32 bits) { return (bits & 15) * 0x00204081 & kEachByte; }
-
 template <int Weights, int Size>
 struct Block {
   static constexpr int kWeights = Weights, kBytes = Size;
   static BC_INLINE u32 place(u32 t, u32 r) { return 4 * t + r; }
+  static BC_INLINE u32 lane_of(u32 place) { return place / 4; }
+  static BC_INLINE u32 run_of(u32 place) { return place % 4; }
 };
 
 // A block whose bytes each hold inputs that are 32 apart, within each 128.
 template <int Size>
 struct InterleavedBlock : Block<256, Size> {
   static BC_INLINE u32 place(u32 t, u32 r) { return t / 2 * 8 + t % 2 + 2 * r; }
+  static BC_INLINE u32 lane_of(u32 place) { return place / 8 * 2 + place % 2; }
+  static BC_INLINE u32 run_of(u32 place) { return place / 2 % 4; }
 };
 
 // Align divides the bytes of a row, and those of 256 weights. For Ragged, see StagedRows.
@@ -90,16 +109,25 @@ struct Gguf : PlainFormat {
     rows(w, tile).fetch(w.blocks, copy);
   }
 
-  template <class Tiling>
-  static BC_INLINE auto runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
+  template <bool Fragment, class Tiling>
+  static BC_INLINE auto decode(const Matrix& w, const Tile<Tiling>& tile, u32 t, int r) {
     constexpr int kRuns = B::kWeights / 16, kAlign = (Align | kLaneBytes) & -(Align | kLaneBytes);
     auto run = [&](int h) {
       u32 row = output_of(Tiling::down(), Tiling::g(), h);
-      u32 at = rows(w, tile).offset(row) + Tiling::t() * kLaneBytes;
-      Bytes<kAlign> bytes{tile.stage + at, at % 4, r / kRuns * B::kBytes};
-      return B::run(bytes, Tiling::t(), r % kRuns);
+      u32 at = rows(w, tile).offset(row) + t * kLaneBytes;
+      Bytes<kAlign, Fragment> bytes{tile.stage + at, at % 4, r / kRuns * B::kBytes};
+      return B::run(bytes, t, r % kRuns);
     };
     return Array<decltype(run(0)), 2>{run(0), run(1)};
+  }
+
+  template <class Tiling>
+  static BC_INLINE auto runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
+    return decode<false>(w, tile, Tiling::t(), r);
+  }
+
+  static BC_INLINE auto fragment(const Matrix& w, const auto& tile, int j) {
+    return decode<true>(w, tile, B::lane_of(j), B::run_of(j));
   }
 };
 

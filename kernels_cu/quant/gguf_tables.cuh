@@ -30,7 +30,7 @@ BC_INLINE Quad fp4_levels() { return {0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8
 // d, codes 16
 struct IQ4_NL : Block<32, 18> {
   static BC_INLINE Signed run(auto b, u32, int r) {
-    return {look_up(iq4_levels(), b.words(2), r), b.half(0)};
+    return {look_up(iq4_levels(), b.codes(2), r), b.half(0)};
   }
 };
 
@@ -39,7 +39,7 @@ struct IQ4_XS : Block<256, 136> {
   static BC_INLINE Signed run(auto b, u32 t, int r) {
     const u32 group = 2 * t + r / 2;
     const i32 scale = (b.word(4) >> 4 * group & 15) | (b.half_bits(2) >> 2 * group & 3) << 4;
-    return {look_up(iq4_levels(), b.words(8 + r / 2 * 16, 32 * t), r % 2),
+    return {look_up(iq4_levels(), b.codes(8 + r / 2 * 16, 32 * t), r % 2),
             b.half(0) * f32(scale - 32)};
   }
 };
@@ -48,7 +48,7 @@ struct IQ4_XS : Block<256, 136> {
 struct MXFP4 : Block<32, 17> {
   static BC_INLINE Signed run(auto b, u32, int r) {
     const u32 e = b.byte(0);
-    return {look_up(fp4_levels(), b.words(1), r),
+    return {look_up(fp4_levels(), b.codes(1), r),
             bit_cast<f32>(e < 2 ? 0x200000 << e : (e - 1) << 23)};
   }
 };
@@ -61,16 +61,15 @@ struct NVFP4 : Block<64, 36> {
     BC_UNROLL for (int i = 0; i < 4; ++i) {
       codes[i] = look_up(fp4_levels(), b.word(4 + 8 * r + i % 2 * 4), i / 2);
     }
-    return {codes, e == 0x7f ? 0 : ptx::widen_f16((e & 0x7f) << 7) * 128};
+    return {b.own(codes), e == 0x7f ? 0 : ptx::widen_f16((e & 0x7f) << 7) * 128};
   }
 };
 
 // Negates byte i where bit i of `signs` is set. No byte is 0, so nothing carries.
-BC_INLINE Quad with_signs(Quad bytes, u32 signs) {
-  BC_UNROLL for (int i = 0; i < 4; ++i) {
-    u32 ones = spread(signs >> 4 * i);
-    bytes[i] = (bytes[i] ^ ones * 255) + ones;
-  }
+BC_INLINE Quad with_signs(auto b, Quad bytes, u32 signs) {
+  const Quad ones = b.own_bits(signs);
+  bytes = b.own(bytes);
+  BC_UNROLL for (int i = 0; i < 4; ++i) bytes[i] = (bytes[i] ^ ones[i] * 255) + ones[i];
   return bytes;
 }
 
@@ -95,7 +94,7 @@ struct IQ2_XXS : Block<256, 66> {
   static BC_INLINE Signed run(auto b, u32 t, int r) {
     const auto w = b.template words<2>(2 + r / 2 * 8, 16 * t);
     const u32 two = w[0] >> r % 2 * 16, signs = w[1] >> r % 2 * 14;
-    return {with_signs(points<Grid>(u8(two), u8(two >> 8)), even_signs(signs, signs >> 7)),
+    return {with_signs(b, points<Grid>(u8(two), u8(two >> 8)), even_signs(signs, signs >> 7)),
             b.half(0) * odd(w[1] >> 28) / 8};
   }
 };
@@ -105,7 +104,7 @@ template <class Grid>
 struct IQ2_XS : Block<256, 74> {
   static BC_INLINE Signed run(auto b, u32 t, int r) {
     const u32 w = b.word(2 + 4 * r, 16 * t);
-    return {with_signs(points<Grid>(w & 511, w >> 16 & 511), even_signs(w >> 9, w >> 25)),
+    return {with_signs(b, points<Grid>(w & 511, w >> 16 & 511), even_signs(w >> 9, w >> 25)),
             b.half(0) * odd(b.half_bits(66 + 2 * t) >> 4 * r & 15) / 8};
   }
 };
@@ -116,7 +115,7 @@ struct IQ2_S : Block<256, 82> {
   static BC_INLINE Signed run(auto b, u32 t, int r) {
     const u32 j = place(t, r), top = b.half_bits(66 + 2 * t) >> 4 * r;
     auto point = [&](int i) { return b.byte(2 + 2 * j + i) | (top >> 2 * i & 3) << 8; };
-    return {with_signs(points<Grid>(point(0), point(1)), b.half_bits(34 + 2 * j)),
+    return {with_signs(b, points<Grid>(point(0), point(1)), b.half_bits(34 + 2 * j)),
             b.half(0) * odd(b.half_bits(74 + 2 * t) >> 4 * r & 15) / 8};
   }
 };
@@ -128,7 +127,7 @@ struct IQ3_XXS : Block<256, 98> {
     const u32 w = b.word(66 + r / 2 * 4, 8 * t), signs = w >> r % 2 * 14;
     Quad codes;
     BC_UNROLL for (int i = 0; i < 4; ++i) codes[i] = Grid::word(b.byte(2 + 4 * place(t, r) + i));
-    return {with_signs(codes, even_signs(signs, signs >> 7)), b.half(0) * odd(w >> 28) / 4};
+    return {with_signs(b, codes, even_signs(signs, signs >> 7)), b.half(0) * odd(w >> 28) / 4};
   }
 };
 
@@ -141,7 +140,7 @@ struct IQ3_S : Block<256, 110> {
     BC_UNROLL for (int i = 0; i < 4; ++i) {
       codes[i] = Grid::word(b.byte(2 + 4 * j + i) | (top >> i & 1) << 8);
     }
-    return {with_signs(codes, b.half_bits(74 + 2 * j)),
+    return {with_signs(b, codes, b.half_bits(74 + 2 * j)),
             b.half(0) * odd(b.byte(106 + t) >> r / 2 * 4 & 15)};
   }
 };
@@ -149,11 +148,11 @@ struct IQ3_S : Block<256, 110> {
 // Points of -1, 0 and 1, which the grid holds as 0, 1 and 2. Each moves up by an eighth, or down
 // where its bit of `down` is set.
 template <class Grid>
-BC_INLINE Centred<9> nudged(u32 first, u32 second, u32 down, f32 scale) {
+BC_INLINE Centred<9> nudged(auto b, u32 first, u32 second, u32 down, f32 scale) {
   Quad codes = points<Grid>(first, second);
   BC_UNROLL for (int i = 0; i < 4; ++i) codes[i] =
       8 * codes[i] + (down >> i / 2 & 1 ? 0 : 2 * kEachByte);
-  return {codes, scale / 8};
+  return {b.own(codes), scale / 8};
 }
 
 // d, points 32; for each 32, a half of four times three top bits, a 3-bit scale and the nudge
@@ -164,7 +163,7 @@ struct IQ1_S : Block<256, 50> {
     auto point = [&](int i) {
       return b.byte(2 + 2 * j + i) | (top >> (r % 2 * 6 + 3 * i) & 7) << 8;
     };
-    return nudged<Grid>(point(0), point(1), (top >> 15) * 3, b.half(0) * odd(top >> 12 & 7));
+    return nudged<Grid>(b, point(0), point(1), (top >> 15) * 3, b.half(0) * odd(top >> 12 & 7));
   }
 };
 
@@ -178,7 +177,7 @@ struct IQ1_M : Block<256, 56> {
     u32 d = 0;
     BC_UNROLL for (int i = 0; i < 4; ++i) d |= b.half_bits(48 + 2 * i) >> 12 << 4 * i;
     const f32 scale = ptx::widen_f16(d) * odd(b.half_bits(48 + 2 * t) >> 3 * r & 7);
-    return nudged<Grid>(point(0), point(1), (top >> 3 & 1) | (top >> 6 & 2), scale);
+    return nudged<Grid>(b, point(0), point(1), (top >> 3 & 1) | (top >> 6 & 2), scale);
   }
 };
 

@@ -26,7 +26,7 @@ struct StagedGroups {
   static constexpr int kEnd = kZeros + ceil_div(kItems, 4) * 16;
 
   static BC_INLINE void fetch(const Int4Matrix<S>& w, const Tile<Tiling>& tile, auto copy) {
-    const u32 i = threadIdx.x;
+    const u32 i = Tiling::thread();
     if (i >= kItems) return;
     const i32 n = tile.n + i % kWords * 8, k = least<i32>(tile.k + i / kWords * Span, w.k - 1);
     const u64 at = u64(u32(w.group.quotient(k))) * u32(w.n) + u32(n);
@@ -65,14 +65,14 @@ struct Awq : PlainFormat {
   }
 
   // Of 32 outputs of an input. Chunks trade places within their line, so that a matrix meets every
-  // bank; inputs 16 apart keep their distance.
+  // bank; inputs 8 apart keep their distance.
   template <class Tiling>
   static BC_INLINE u32 offset(u32 input, u32 chunk) {
     constexpr u32 kChunks = Tiling::kDown / 2;
     static_assert(kChunks && 8 % kChunks == 0 && !Tiling::kBulk);
     const u32 t = input / 64 % 4;
     const u32 turn = kChunks == 4   ? t
-                     : kChunks == 2 ? t / 2 * 4 + t % 2
+                     : kChunks == 2 ? t / 2 * 4 + (t + input / 4) % 2
                                     : 2 * t + input % 2 * (kChunks == 8);
     return 16 * ((input * kChunks + chunk) ^ turn);
   }
@@ -80,7 +80,7 @@ struct Awq : PlainFormat {
   template <class Tiling>
   static BC_INLINE void fetch(const Matrix& w, const Tile<Tiling>& tile, auto copy) {
     constexpr u32 kChunks = Tiling::kDown / 2;
-    const u32 chunk = threadIdx.x % kChunks, row = threadIdx.x / kChunks;
+    const u32 chunk = Tiling::thread() % kChunks, row = Tiling::thread() / kChunks;
     const u32 input = row / 16 * 64 + row % 16, words = u32(w.n) / 8;
     const i32 n = tile.n + 32 * chunk, k = tile.k + input, left = n < w.n ? w.k - k : 0;
     const u32* from = w.codes + (u64(u32(k)) * words + u32(n) / 8);
@@ -107,6 +107,34 @@ struct Awq : PlainFormat {
                                  Tiling::g() % 2 * 4 + nibble, 64 * Tiling::t(), 16 * r);
     };
     return {run(0), run(1)};
+  }
+
+  // Fragments from `first` on, all at once: the compiler would load the scales anew after each
+  // ldmatrix. The codes of output 8h + g are in byte g / 4 of the halves that quad 4 (warp % 2) +
+  // 2h + g % 2 loads. That quad hands out its byte h in one shuffle, and the other byte in a
+  // second.
+  template <int Count, class Tiling>
+  static BC_INLINE auto fragments(const Matrix& w, const Tile<Tiling>& tile, int first) {
+    const u32 warp = Tiling::down(), g = Tiling::g(), lane = Tiling::lane();
+    const u32 offered = 0x6240 + g / 2 % 2 * 0x1111, source = warp % 2 * 16 + g / 4 * 8 + lane % 8;
+    u32 got[Count][2];
+    BC_UNROLL for (int j = 0; j < Count; j += 2) {
+      const u32 input = 16 * (first + j), at = offset<Tiling>(input / 64 * 64 + lane, warp / 2);
+      const Quad words = ptx::load_matrices<true>(tile.stage + at + input % 64 * 8 * Tiling::kDown);
+      BC_UNROLL for (int i = 0; i < 4; ++i) {
+        const u32 bytes = __byte_perm(words[i & 2], words[i | 1], offered ^ i % 2 * 0x1111);
+        got[j + i / 2][i % 2] = __shfl_sync(kAllLanes, bytes, source ^ i % 2 * 8);
+      }
+    }
+    Array<Array<Nibbles, 2>, Count> all;
+    BC_UNROLL for (int i = 0; i < 2 * Count; ++i) {
+      const u32 j = i / 2, h = i % 2, shift = g / 2 % 2 * 4,
+                bytes = g / 4 == h ? got[j][0] : got[j][1];
+      all[j][h] =
+          Groups<Tiling>::run(w, tile, {bytes >> shift, bytes >> (shift + 8)},
+                              16 * warp + 8 * h + g, g / 2 + g % 2 * 4, 0, 16 * (first + j));
+    }
+    return all;
   }
 };
 
@@ -144,7 +172,7 @@ struct Gptq : PlainFormat {
       });
     } else {
       constexpr u32 kChunks = Tiling::kOutputs / 4;
-      const u32 output = threadIdx.x % kChunks * 4, first = threadIdx.x / kChunks * 4;
+      const u32 output = Tiling::thread() % kChunks * 4, first = Tiling::thread() / kChunks * 4;
       const u32* from = corner + (i64(first) * w.n + output);
       const i32 left = tile.n + i32(output) < w.n ? rows - i32(first) : 0;
       BC_UNROLL for (int i = 0; i < 4; ++i) {
@@ -156,36 +184,55 @@ struct Gptq : PlainFormat {
 
   template <class T, class Tiling>
   static BC_INLINE void prepare(const Matrix& w, const Tile<Tiling>&) {
-    if (Span || blockIdx.x) return;
-    for (i32 k = threadIdx.x; k < w.k; k += Tiling::kThreads) {
+    for (i32 k = threadIdx.x; !Span && !blockIdx.x && k < w.k; k += Tiling::kThreads) {
       if (u32(w.group_of[k]) >= u32(w.groups)) w.bad_group.raise(w.group_of[k]);
     }
   }
 
-  template <class Tiling>
-  static BC_INLINE auto runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
-    const u32 output = output_of(Tiling::down(), Tiling::g(), 0);
+  // Run r of lane t or, for a Fragment, this lane's part of it.
+  template <bool Fragment, class Tiling>
+  static BC_INLINE auto decode(const Matrix& w, const Tile<Tiling>& tile, u32 t, int r) {
+    // Which of the run's words holds pair i, and in which byte.
+    auto word_of = [](int i) { return Fragment ? i % 2 : i / 4; };
+    auto byte_of = [](int i) { return Fragment ? Tiling::t() : i % 4; };
+    constexpr int kApart = Fragment ? 8 : 1;  // the lane's outputs
+    const u32 output = 16 * Tiling::down() + (Fragment ? 1 : 2) * Tiling::g();
+    auto both_of = [](const auto* at, i32 apart) {
+      if constexpr (Fragment)
+        return decltype(load<2>(at)){at[0], at[apart]};
+      else
+        return load<2>(at);
+    };
     Pack<u32, 2> words[2];
     BC_UNROLL for (int i = 0; i < 2; ++i) {
-      u8* at = word_at(tile, 4 * Tiling::along() + Tiling::t(), 2 * r + i, output);
-      words[i] = load<2>(reinterpret_cast<const u32*>(at));
+      u8* at = word_at(tile, 4 * Tiling::along() + t, 2 * r + i, output);
+      words[i] = both_of(reinterpret_cast<const u32*>(at), kApart);
     }
     if constexpr (Span) {
       auto run = [&](int h) {
         Pairs codes;
         BC_UNROLL for (int i = 0; i < 8; ++i) {
-          codes[i] = __byte_perm(words[i / 4][h], words[i / 4][h] >> 4, 0x4400 + i % 4 * 0x1111);
+          const u32 word = words[word_of(i)][h];
+          codes[i] = __byte_perm(word, word >> 4, 0x4400 + byte_of(i) * 0x1111);
         }
-        return Groups<Tiling>::run(w, tile, codes, output + h, output % 8 + h, 64 * Tiling::t(),
-                                   16 * r);
+        return Groups<Tiling>::run(w, tile, codes, output + kApart * h, output % 8 + h * !Fragment,
+                                   64 * t, 16 * r);
       };
       return Array<Nibbles, 2>{run(0), run(1)};
     } else {
-      const i32 n = least<i32>(tile.n + output, w.n - 2);
-      const i32 k = tile.k + Tiling::along() * kWarpDepth + 16 * place(Tiling::t(), r);
+      // Outputs beyond the matrix read the scales of some that are in it.
+      const i32 n = Fragment ? least<i32>(tile.n + output, w.n - 8 + output % 8)
+                             : least<i32>(tile.n + output, w.n - 2);
+      const i32 next = n + kApart < w.n ? kApart : 0;
+      const i32 k = tile.k + Tiling::along() * kWarpDepth + 16 * place(t, r);
       Array<Decoded, 2> both;
       BC_UNROLL for (int i = 0; i < 16; i += 4) {
-        const auto groups = load<4>(w.group_of + least(k + i, w.k - 4));
+        auto two = [&](int first) {
+          return load<2>(w.group_of + least<i32>(k + first + 2 * Tiling::t(), w.k - 2));
+        };
+        const auto groups = Fragment
+                                ? bit_cast<Pack<i32, 4>>(Array<Pack<i32, 2>, 2>{two(0), two(8)})
+                                : load<4>(w.group_of + least(k + i, w.k - 4));
         // A bad group makes all four inputs' weights NaN, by an addend that is otherwise -0.
         u32 highest = 0;
         BC_UNROLL for (int j = 0; j < 4; ++j) highest =
@@ -193,17 +240,27 @@ struct Gptq : PlainFormat {
         const f32 spoilt = highest < u32(w.groups) ? -0.f : Fault::poison();
         BC_UNROLL for (int j = i; j < i + 4; ++j) {
           const u64 at = u64(least<u32>(groups[j % 4], w.groups - 1)) * u32(w.n) + u32(n);
-          const auto scales = load<2>(w.scales + at);
+          const auto scales = both_of(w.scales + at, next);
           const u32 zeros = w.zeros[at / 8] >> n % 8 * 4;
+          const u32 next_zeros = Fragment ? w.zeros[(at + next) / 8] >> n % 8 * 4 : zeros >> 4;
           BC_UNROLL for (int h = 0; h < 2; ++h) {
-            i32 code = words[j / 8][h] >> j % 8 * 4 & 15,
-                zero = ((zeros >> 4 * h) + w.zero_bias) & 15;
+            i32 code = words[word_of(j / 2)][h] >> (8 * byte_of(j / 2) + j % 2 * 4) & 15,
+                zero = ((h ? next_zeros : zeros) + w.zero_bias) & 15;
             both[h].weights[j] = fmaf(code - zero, widen(scales[h]), spoilt);
           }
         }
       }
       return both;
     }
+  }
+
+  template <class Tiling>
+  static BC_INLINE auto runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
+    return decode<false>(w, tile, Tiling::t(), r);
+  }
+
+  static BC_INLINE auto fragment(const Matrix& w, const auto& tile, int j) {
+    return decode<true>(w, tile, j / 4, j % 4);
   }
 };
 
@@ -222,9 +279,11 @@ struct Marlin : PlainFormat {
 
   static BC_INLINE u32 place(u32 t, u32 r) { return 4 * r + t; }
 
+  // Neighbours trade places in every other line, so that four outputs' fragments share no bank.
   template <class Tiling>
-  static BC_INLINE u8* words_of(const Tile<Tiling>& tile, int r) {
-    return tile.stage + 16 * ((threadIdx.x / kWarp * 4 + r) * kWarp + Tiling::lane());
+  static BC_INLINE u8* words_of(const Tile<Tiling>& tile, int r, u32 lane = Tiling::lane()) {
+    const u32 turn = Tiling::kBulk ? 0 : lane / 8 % 2;
+    return tile.stage + 16 * ((Tiling::thread() / kWarp * 4 + r) * kWarp + (lane ^ turn));
   }
 
   // Each warp fetches its own.
@@ -242,16 +301,31 @@ struct Marlin : PlainFormat {
     Groups<Tiling>::fetch(w, tile, copy);
   }
 
-  template <class Tiling>
-  static BC_INLINE Array<Nibbles, 2> runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
-    const Quad words = load<4>(reinterpret_cast<const u32*>(words_of(tile, r)));
+  // Run r of lane t or, for a Fragment, this lane's part of it.
+  template <bool Fragment, class Tiling>
+  static BC_INLINE Array<Nibbles, 2> decode(const Matrix& w, const Tile<Tiling>& tile, u32 t,
+                                            int r) {
+    const Quad words =
+        load<4>(reinterpret_cast<const u32*>(words_of(tile, r, 4 * Tiling::g() + t)));
     auto run = [&](int h) {
       Pairs codes;
-      BC_UNROLL for (int i = 0; i < 8; ++i) codes[i] = words[2 * h + i / 4] >> i % 4 * 4;
+      BC_UNROLL for (int i = 0; i < 8; ++i) {
+        codes[i] =
+            Fragment ? words[2 * h + i % 2] >> 4 * Tiling::t() : words[2 * h + i / 4] >> i % 4 * 4;
+      }
       return Groups<Tiling>::run(w, tile, codes, output_of(Tiling::down(), Tiling::g(), h),
-                                 Tiling::g(), 16 * Tiling::t(), 64 * r);
+                                 Tiling::g(), 16 * t, 64 * r);
     };
     return {run(0), run(1)};
+  }
+
+  template <class Tiling>
+  static BC_INLINE auto runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
+    return decode<false>(w, tile, Tiling::t(), r);
+  }
+
+  static BC_INLINE auto fragment(const Matrix& w, const auto& tile, int j) {
+    return decode<true>(w, tile, j % 4, j / 4);
   }
 };
 

@@ -69,8 +69,9 @@ struct Nf4 : PlainFormat {
 
   // Each lane stages its own nested absmax.
   template <class Tiling>
-  static BC_INLINE u8* outer(const Tile<Tiling>& tile, int h) {
-    return tile.stage + kOuterAt<Tiling> + 4 * (h * Tiling::kThreads + threadIdx.x);
+  static BC_INLINE u8* outer(const Tile<Tiling>& tile, int h, u32 t) {
+    return tile.stage + kOuterAt<Tiling> +
+           4 * (h * Tiling::kThreads + Tiling::thread() - Tiling::t() + t);
   }
 
   template <class Tiling>
@@ -81,8 +82,8 @@ struct Nf4 : PlainFormat {
       const u32 n = tile.n + output_of(Tiling::down(), Tiling::g(), h);
       const u32 k = tile.k + Tiling::along() * kWarpDepth + Tiling::t() * 64;
       const u32 block = n * (u32(w.k) / BlockSize) + k / BlockSize;
-      copy.template whole<4>(outer(tile, h), w.nested_absmax + (block >> w.nested_shift),
-                             n < w.n && k < w.k);
+      copy.template whole<4>(outer(tile, h, Tiling::t()),
+                             w.nested_absmax + (block >> w.nested_shift), n < w.n && k < w.k);
     }
   }
 
@@ -104,25 +105,34 @@ struct Nf4 : PlainFormat {
     }
   }
 
-  template <class Tiling>
-  static BC_INLINE Array<LevelRun, 2> runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
+  // Run r of lane t or, for a Fragment, this lane's part of it.
+  template <bool Fragment, class Tiling>
+  static BC_INLINE Array<LevelRun, 2> decode(const Matrix& w, const Tile<Tiling>& tile, u32 t,
+                                             int r) {
     auto run = [&](int h) -> LevelRun {
       const u32 row = output_of(Tiling::down(), Tiling::g(), h);
-      const u8* codes =
-          tile.stage + Rows<Tiling>{w.n, w.k / 2, tile}.offset(row) + Tiling::t() * 32;
-      const Quad two = load<4>(reinterpret_cast<const u32*>(codes) + r / 2 * 4);
+      const u8* words = tile.stage + Rows<Tiling>{w.n, w.k / 2, tile}.offset(row) + t * 32;
       const u8* staged = scales(w, tile).tile.stage + scales(w, tile).offset(row);
-      const Absmax absmax = reinterpret_cast<const Absmax*>(staged)[Tiling::t() * 64 / BlockSize];
+      const Absmax absmax = reinterpret_cast<const Absmax*>(staged)[t * 64 / BlockSize];
       f32 scale = absmax;
       if constexpr (Nested) {
         // Rounded twice, as bitsandbytes rounds it.
         scale = __fmul_rn(reinterpret_cast<const f32*>(tile.table)[absmax],
-                          *reinterpret_cast<const f32*>(outer(tile, h))) +
+                          *reinterpret_cast<const f32*>(outer(tile, h, t))) +
                 w.offset;
       }
-      return {{two[r % 2 * 2], two[r % 2 * 2 + 1]}, scale, tile.table + kMapBytes};
+      return {load_nibbles<Fragment>(words, r), scale, tile.table + kMapBytes};
     };
     return {run(0), run(1)};
+  }
+
+  template <class Tiling>
+  static BC_INLINE auto runs(const Matrix& w, const Tile<Tiling>& tile, int r) {
+    return decode<false>(w, tile, Tiling::t(), r);
+  }
+
+  static BC_INLINE auto fragment(const Matrix& w, const auto& tile, int j) {
+    return decode<true>(w, tile, j / 4, j % 4);
   }
 };
 

@@ -40,6 +40,28 @@ BC_INLINE u32 carried_bytes(u32 word, int i, u32 carrier) {
   return __byte_perm(word, in_register(carrier), i ? 0x5352 : 0x5150);
 }
 
+// A fragment's codes, from a byte for each weight of a run.
+BC_INLINE Quad fragment_of(Quad bytes) {
+  const u32 pair = 0x10 + threadIdx.x % 4 * 0x22;
+  return {__byte_perm(__byte_perm(bytes[0], bytes[1], pair), __byte_perm(bytes[2], bytes[3], pair),
+                      0x5410)};
+}
+
+// The same from memory, where the run's bytes start on a multiple of 2.
+BC_INLINE Quad load_fragment(const u8* bytes) {
+  const u16* pair = reinterpret_cast<const u16*>(bytes) + threadIdx.x % 4;
+  return {__byte_perm(pair[0], pair[4], 0x5410)};
+}
+
+// Run r of the 64 inputs at `words`, which have two codes to a byte; or the lane's Fragment of it.
+template <bool Fragment>
+BC_INLINE Pack<u32, 2> load_nibbles(const u8* words, int r) {
+  const Quad two = load<4>(reinterpret_cast<const u32*>(words) + r / 2 * 4);
+  const u32 first = two[r % 2 * 2], second = two[r % 2 * 2 + 1];
+  if constexpr (Fragment) return {__byte_perm(first, second, 0x40 + threadIdx.x % 4 * 0x11)};
+  return {first, second};
+}
+
 // Byte i less `zero`, by way of 2^23: conversions from bytes run at an eighth of the rate.
 BC_INLINE f32 byte_less(u32 word, int i, f32 zero) {
   return bit_cast<f32>(__byte_perm(word, in_register(0x4b000000), 0x7440 + i)) - (0x1p23f + zero);

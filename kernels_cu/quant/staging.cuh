@@ -37,6 +37,7 @@ struct ToShared {
   }
   BC_INLINE void last(u8* to, const u8* from, i32 count) const {
     _Pragma("unroll 1") for (i32 i = 0; i < 16; ++i) to[i] = i < count ? from[i] : 0;
+    __threadfence_block();  // an arrival after asynchronous copies does not release plain stores
   }
   BC_INLINE void bulk(u8* to, const void* from, u32 count) const {
     arrived->arrive_expecting(count);
@@ -87,17 +88,27 @@ struct StagedRows {
   BC_INLINE void fetch(const u8* data, auto copy) const {
     if constexpr (Bulk) {
       deal<Tiling, Tiling::kOutputs>([&](i32 row) {
-        const u32 count = (skew(row) + least(row_bytes - column(), kSpan) + 15) & -16;
+        const u32 count = (skew(row) + least(row_bytes - column(), kSpan) + 15) & ~15u;
         copy.bulk(tile.stage + row * kPitch, data + (start(row) - skew(row)), count);
       });
     } else {
-      constexpr int kLanes = 2 * Tiling::kAlong;
-      const i32 row = threadIdx.x / kLanes, first = threadIdx.x % kLanes * 16;
+      // A copy takes a turn for each line that its lanes touch, and two lanes a row touch sixteen.
+      constexpr int kInLines = Tiling::kAlong == 1 ? kChunks / 8 * 8 : 0;
+      fetch_chunks<8, 0, kInLines>(data, copy);
+      fetch_chunks<2 * Tiling::kAlong, kInLines, kChunks>(data, copy);
+    }
+  }
+
+  // Chunks [First, End) of every row, with Lanes to a row.
+  template <int Lanes, int First, int End>
+  BC_INLINE void fetch_chunks(const u8* data, auto copy) const {
+    BC_UNROLL for (int above = 0; above < Tiling::kOutputs; above += Tiling::kThreads / Lanes) {
+      const i32 row = above + Tiling::thread() / Lanes, first = Tiling::thread() % Lanes * 16;
       const u8* from = data + (start(row) - skew(row) + first);
       u8* to = tile.stage + row * kPitch + first;
       const i32 left = row_bytes - column() + i32(skew(row)) - first;
-      BC_UNROLL for (int at = 0; at < 16 * kChunks; at += 16 * kLanes) {
-        if (at + 16 * kLanes > 16 * kChunks && at + first >= 16 * kChunks) break;
+      BC_UNROLL for (int at = 16 * First; at < 16 * End; at += 16 * Lanes) {
+        if (at + 16 * Lanes > 16 * End && at + first >= 16 * End) break;
         if constexpr (Align == 16)
           copy.whole(to + at, from + at, at < left);
         else if (Ragged && at < left && from + at + 16 > data + i64(rows) * row_bytes)

@@ -10,6 +10,11 @@
 //   fetch(matrix, tile, copy)  names the tile's bytes to `copy`, and zeros beyond K
 //   prepare<T>(matrix, tile)   fills the table, for products in T
 //   runs(matrix, tile, r)      the lane's run r of both outputs
+//   fragment(matrix, tile, j)  two runs for wgmma, whose layout is fixed: their first four weights
+//   are
+//                              inputs 16j + 2t + (0, 1, 8, 9) of the warp's output g + 8h. The rest
+//                              are never used, so the compiler drops their decoding. Or it has
+//                              `fragments<Count>(matrix, tile, first)`, for several at once.
 #pragma once
 
 #include "runs.cuh"
@@ -25,6 +30,8 @@ struct Tiling {
   static constexpr bool kBulk = Bulk;
   static constexpr int kDown = Down, kAlong = Along, kThreads = Down * Along * kWarp;
   static constexpr int kOutputs = 16 * Down, kDepth = kWarpDepth * Along;
+  // Where a tiling is one warpgroup, a block may have several.
+  static BC_INLINE u32 thread() { return kThreads == 128 ? threadIdx.x % 128 : threadIdx.x; }
   static BC_INLINE u32 down() { return threadIdx.x / kWarp % Down; }
   static BC_INLINE u32 along() { return threadIdx.x / kWarp / Down % Along; }
   static BC_INLINE u32 lane() { return threadIdx.x % kWarp; }

@@ -100,7 +100,8 @@ def test_gguf_experts_under_skew(format, shape, dtype, device):
 
 
 @pytest.mark.parametrize("backend", ON_TENSOR_CORES)
-def test_many_rows_decode_gguf_experts_a_few_at_a_time(device, monkeypatch):
+def test_many_rows_of_gguf_experts(device, monkeypatch):
+    """Without wgmma, a few experts at a time are decoded."""
     monkeypatch.setattr(packed, "_SLAB_BYTES", 2 * 24 * 64 * 2)
     ids = torch.randint(-1, 3, (200, 2))
     check_gguf("Q5_0", torch.randn(200, 64).bfloat16(), 3, 24, ids, device)

@@ -10,10 +10,12 @@ from torch.utils._pytree import tree_map_only
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.catalog import find
-from baracuda_core.families.quant import products
+from baracuda_core.families.quant import many_rows, products, schedule
 from baracuda_core.families.quant.gguf_blocks import BLOCKS
+from baracuda_core.schedules.product.tiling import Tiling
 from conformance.check import check
 from conformance.samples import call
+from references import minifloat
 from references import packed as reference
 from references import packed_samples as random
 
@@ -31,6 +33,9 @@ FORMATS = {
     "GPTQ": ("gptq_matmul", lambda n, k: random.gptq(n, k, 128)),
     "act-order GPTQ": ("gptq_matmul", lambda n, k: random.gptq(n, k, 128, shuffled=True)),
     "Marlin": ("marlin_matmul", lambda n, k: random.marlin(n, k, 128)),
+    "MXFP4 rows": ("fp4_matmul", minifloat.mxfp4),
+    "NVFP4 rows": ("fp4_matmul", minifloat.nvfp4),
+    "FP8": ("fp8_matmul", minifloat.fp8),
 }
 COMMON = ["Q4_0", "Q4_K", "Q6_K", "Q8_0", *list(FORMATS)[len(QUANTISED) :]]
 
@@ -51,11 +56,14 @@ def activations(rows, k, dtype):
     return (torch.randn(rows, k) * 8 / k**0.5).to(dtype)
 
 
+def exact_product(name, x, parts):
+    return getattr(reference if hasattr(reference, name) else minifloat, name)(x.double(), *parts)
+
+
 def check_product(device, format, rows, n, k, dtype):
     name, weights = FORMATS[format]
     x, parts = activations(rows, k, dtype), weights(n, k)
-    expected = getattr(reference, name)(x.double(), *parts)
-    assert_like_harness(run(name, device, x, *parts), expected)
+    assert_like_harness(run(name, device, x, *parts), exact_product(name, x, parts))
 
 
 def assert_like_harness(actual, expected):
@@ -85,6 +93,38 @@ def test_product_of_every_format(device, format):
     check_product(device, format, 2, 32, k, (BF16, F16)[list(FORMATS).index(format) % 2])
 
 
+@on_kernels
+@pytest.mark.parametrize("format", FORMATS)
+def test_many_rows_of_every_format(device, format):
+    """The outputs end within a second warpgroup, and the inputs within a later step."""
+    weights = BLOCKS[format].weights if format in BLOCKS else 128
+    k, n = {256: 512, 128: 384}.get(weights, 256 + weights), 96 if format == "AWQ" else 72
+    check_product(device, format, 30, n, k, (F16, BF16)[list(FORMATS).index(format) % 2])
+
+
+@on_kernels
+@pytest.mark.parametrize(
+    ("format", "rows", "n", "k", "tile_rows", "splits"),
+    [
+        ("Marlin", 70, 520, 896, 32, 1),  # blocks take several tiles, and both rings wrap
+        ("Marlin", 50, 136, 1920, 32, 8),
+        ("nested NF4", 131, 131, 1088, 128, 2),  # TMA cannot store rows of this length
+        ("Q4_K", 258, 24, 1024, 256, 4),
+    ],
+)
+def test_tiles_and_splits_of_many_rows(device, format, rows, n, k, tile_rows, splits, monkeypatch):
+    chosen = many_rows.Choice(0, Tiling(64, tile_rows), -(-k // (256 * splits)) * 256)
+    monkeypatch.setattr(many_rows, "choose", lambda *_: chosen)
+    check_product(device, format, rows, n, k, BF16)
+
+
+@on_kernels
+def test_many_rows_of_several_matrices(device):
+    x, (q, k, v) = activations(20, 128, BF16), (random.awq(n, 128, 128) for n in (64, 32, 32))
+    check(find("awq_qkv"), call(x, q, k, v), device=device)
+    check(find("awq_swiglu"), call(x, k, v), device=device)
+
+
 @pytest.mark.parametrize("backend", ["simulator", "simulator80", GPU])
 @pytest.mark.parametrize(
     ("format", "rows", "n", "k", "dtype"),
@@ -103,6 +143,14 @@ def test_product_of_every_format(device, format):
 )
 def test_schedules(device, format, rows, n, k, dtype):
     check_product(device, format, rows, n, k, dtype)
+
+
+@pytest.mark.parametrize("backend", ["simulator80"])
+@pytest.mark.parametrize(("rows", "n", "k"), [(2, 24, 4352), (27, 500, 768)])
+def test_blocks_shrink_to_fit_99_kb(device, rows, n, k, monkeypatch):
+    """With the largest format, the first loses warps along K, and the second takes rows in turn."""
+    monkeypatch.setattr(schedule.Schedule, "shared_bytes", lambda *_: 95 << 10)
+    check_product(device, "Q8_K", rows, n, k, BF16)
 
 
 @on_kernels
@@ -143,9 +191,9 @@ def test_model_sizes(format):
     name, weights = FORMATS[format]
     for n, k in (14336, 1024), (512, 14336):
         parts = weights(n, k)
-        for dtype, counts in (BF16, (1, 16, 100, 200)), (F32, (1,)):
+        for dtype, counts in (BF16, (1, 16, 33, 100, 200, 700)), (F32, (1,)):
             x = activations(max(counts), k, dtype)
-            expected = getattr(reference, name)(x.double(), *parts)
+            expected = exact_product(name, x, parts)
             for rows in counts:
                 assert_like_harness(run(name, "cuda", x[:rows], *parts), expected[:rows])
 

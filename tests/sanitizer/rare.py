@@ -3,6 +3,7 @@
 import torch
 
 from conformance.samples import call
+from references.packed_samples import gguf_blocks
 
 
 def rare_samples():
@@ -14,6 +15,10 @@ def rare_samples():
     yield "mul", call(torch.randn(3, 519).bfloat16(), torch.randn(519).bfloat16())
     index = torch.randint(64, (270, 256))
     yield "scatter_add", call(torch.randn(270, 64), 1, index, torch.randn(270, 256))
+    blocks = gguf_blocks("Q4_K", 136, 1024)
+    yield "gguf_matmul", call(torch.randn(40, 1024).bfloat16(), blocks, "Q4_K")
+    ids, experts = torch.randint(2, (40, 2)), blocks.view(2, 68, -1)
+    yield "moe_gemm", call(torch.randn(40, 1024).bfloat16(), experts, ids, format="Q4_K")
     yield "cumsum", call(torch.randn(8195), 0)
 
 

@@ -1,6 +1,8 @@
 """Plans a grouped product whose experts are GGUF blocks."""
 
-from baracuda_core.backends.arguments import i32, struct
+from math import isqrt
+
+from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
@@ -8,16 +10,18 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.product import grouped_product, product_on_host
+from baracuda_core.families.quant import many_rows
 from baracuda_core.families.quant.gguf import GgufMatrix
 from baracuda_core.families.quant.gguf_blocks import block_of, decode_on_host
-from baracuda_core.families.quant.schedule import schedule
+from baracuda_core.families.quant.schedule import MOST_FEW_ROWS, schedule
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.alignment import has_aligned_rows
+from baracuda_core.schedules.product.epilogue import Finish
+from baracuda_core.schedules.product.launch import launch, require_small
+from baracuda_core.schedules.product.loaders import tma_loader
+from baracuda_core.schedules.product.tiling import Part, Scheduler
 
-# Rows to an expert, by the size of x's elements. Beyond these, decoding it once costs less.
-_MAX_FUSED_ROWS = {2: 128, 4: 32}
 _SLAB_BYTES = 2**29
-_POINTER_BYTES = 8
 
 
 def packed_product(
@@ -39,7 +43,12 @@ def packed_product(
         grouped_product(p, output, x, weights, groups, routing)
     else:
         experts = p.dense(experts)
-        if not _fused(p, output, x, _stacked(p, experts, format), groups, routing):
+        matrix, share = _stacked(p, experts, format), ceil_div(output.shape[0], count)
+        if matrix.traits and many_rows.serves(p, x, share):
+            _on_wgmma(p, output, x, matrix, groups, routing)
+        elif matrix.traits and share <= MOST_FEW_ROWS[x.dtype.itemsize]:
+            _few_rows(p, output, x, matrix, groups, routing)
+        else:
             _in_slabs(p, output, x, experts, format, groups, routing)
 
 
@@ -48,31 +57,49 @@ def _stacked(p: Builder, experts: Ref, format: str) -> GgufMatrix:
     return GgufMatrix(p, experts.reshape(count * columns, row_bytes), format)
 
 
-def _fused(
+def _on_wgmma(
     p: Builder, output: Ref, x: Ref, matrix: GgufMatrix, groups: Groups, routing: Routing
-) -> bool:
+) -> None:
+    (rows, columns), share = output.shape, ceil_div(output.shape[0], groups.ends.size)
+    require_small(rows)
+    # An expert's count varies about its share as a Poisson count would.
+    tiling = many_rows.tiling_for_groups(share + 2 * isqrt(share))
+    loader = tma_loader(p, [p.ops.index_select(x, 0, routing.sources)], tiling.columns, False)
+    inputs = Part(f"GroupRows<{loader.ctype}>", loader.argument)
+    tiles = Part(
+        f"ExpertTiles<tile::Grid<{tiling.columns}, {tiling.height}>>",
+        struct(groups.argument(p, rows), None, i32(columns, matrix.k)),
+    )
+    most = groups.most_tiles(rows, tiling.columns) * ceil_div(columns, tiling.height)
+    routed = Part(f"RoutedOutput<{output.dtype.ctype}>", struct(output, columns, struct(*routing)))
+    sums = Part("tile::Product<0, f32>", Packed(b"\0", 1))
+    finish = Finish(
+        f"using Formula = {routed.ctype};", "tile::Finish<i32, 1, 1, 16, 1, 1>", [routed, sums]
+    )
+    kernel = Kernel("moe/packed_tiles.cu", "quantized_product", matrix.prelude)
+    mainloop = many_rows.mainloop(p, matrix, output.dtype, tiling, inputs)
+    launch(p, kernel, tiling, mainloop, Scheduler(tiles, most), finish)
+
+
+def _few_rows(
+    p: Builder, output: Ref, x: Ref, matrix: GgufMatrix, groups: Groups, routing: Routing
+) -> None:
     (rows, columns), count = output.shape, groups.ends.size
-    if not matrix.traits or rows > _MAX_FUSED_ROWS[x.dtype.itemsize] * count:
-        return False
     # A tile has room for an expert's fair share and half as much again, but not beyond x's rows.
     height = next_power_of_two(min(max(ceil_div(3 * rows, 2 * count), 8), x.shape[0]))
     chosen = schedule(p.gpu, matrix, columns * min(rows, count), x.dtype, height)
-    height = min(height, chosen.rows)
-    shared_bytes = chosen.shared_bytes(matrix, x.dtype, height)
-    if shared_bytes + height * _POINTER_BYTES + 128 > p.gpu.shared_bytes:
-        return False
     x = x if has_aligned_rows(x) else p.dense(x)
-    name = f"packed_product<{matrix.traits}, {x.dtype.ctype}, {chosen.ctypes}, {height}>"
+    name = f"packed_product<{matrix.traits}, {x.dtype.ctype}, {chosen.ctype(p.gpu, matrix)}>"
+    tiles = groups.most_tiles(rows, chosen.rows) * ceil_div(columns, chosen.tiling.outputs)
     p.launch(
         Kernel("moe/packed.cu", name, matrix.prelude),
-        groups.most_tiles(rows, height) * ceil_div(columns, chosen.tiling.outputs) * chosen.splits,
+        tiles * chosen.splits,
         chosen.tiling.threads,
         *(output, x, x.strides[0], matrix.argument(p), i32(columns)),
         *(groups.argument(p, rows), struct(*routing)),
-        shared_bytes=shared_bytes,
+        shared_bytes=chosen.shared_bytes(p.gpu),
         cluster=chosen.splits,
     )
-    return True
 
 
 def _in_slabs(

@@ -18,8 +18,6 @@ from baracuda_core.families.quant.matrix import (
     MAX_SIZE,
     WARP_DEPTH,
     Matrix,
-    Tiling,
-    staged_rows_bytes,
 )
 from baracuda_core.families.quant.products import (
     infer_product,
@@ -62,13 +60,6 @@ class Fp4Matrix(Matrix):
 
     def argument(self, p: Builder) -> Packed:
         return struct(self.codes, self.scales, self.global_scale, i32(self.n, self.k))
-
-    def stage_bytes(self, tiling: Tiling) -> int:
-        scales = staged_rows_bytes(tiling, WARP_DEPTH // self.group, self.align)
-        return staged_rows_bytes(tiling, WARP_DEPTH // 2, 16) + scales
-
-    def table_bytes(self, dtype: DType) -> int:
-        return 1024
 
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
         codes, coded = (ref.narrow(0, first, output.shape[0]) for ref in (self.codes, self.scales))

@@ -16,10 +16,7 @@ from baracuda_core.families.fp8.blocks import plan_dequantized, scales_gradient,
 from baracuda_core.families.quant.matrix import (
     FLOATS,
     MAX_SIZE,
-    WARP_DEPTH,
     Matrix,
-    Tiling,
-    staged_rows_bytes,
 )
 from baracuda_core.families.quant.products import (
     infer_product,
@@ -49,9 +46,6 @@ class Fp8Matrix(Matrix):
     def argument(self, p: Builder) -> Packed:
         block = map(divisor_argument, (self.height, self.width))
         return struct(self.codes, self.scales, *block, i32(self.scales.shape[1], self.n, self.k))
-
-    def stage_bytes(self, tiling: Tiling) -> int:
-        return staged_rows_bytes(tiling, WARP_DEPTH, 16) + 4 * tiling.threads
 
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
         of_rows = p.empty((output.shape[0], self.scales.shape[1]), float32)

@@ -20,8 +20,6 @@ from baracuda_core.families.quant.matrix import (
     MAX_SIZE,
     WARP_DEPTH,
     Matrix,
-    Tiling,
-    staged_rows_bytes,
 )
 from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
 
@@ -35,8 +33,8 @@ class GgufMatrix(Matrix):
         self.blocks, self.format = p.dense(blocks), format
         self.n, self.k = blocks.shape[0], row_length(blocks, format)
         block = block_of(format)
-        self.warp_bytes = WARP_DEPTH // block.weights * block.bytes
-        self.align = aligned_width(VECTOR_BYTES, blocks.shape[1], self.warp_bytes)
+        warp_bytes = WARP_DEPTH // block.weights * block.bytes
+        self.align = aligned_width(VECTOR_BYTES, blocks.shape[1], warp_bytes)
         self.ragged = blocks.size % VECTOR_BYTES != 0
         if gguf_blocks.has_grid(format) and not p.on_host:
             self.prelude = gguf_blocks.grid_source(format)
@@ -54,9 +52,6 @@ class GgufMatrix(Matrix):
 
     def argument(self, p: Builder) -> Packed:
         return struct(self.blocks, i32(self.n), i32(self.k))
-
-    def stage_bytes(self, tiling: Tiling) -> int:
-        return staged_rows_bytes(tiling, self.warp_bytes, self.align)
 
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
         blocks = self.blocks.narrow(0, first, output.shape[0])

@@ -17,7 +17,7 @@ from baracuda_core.families.quant.int4 import (
     product_gradients,
     scales_gradient,
 )
-from baracuda_core.families.quant.matrix import FLOATS, Tiling
+from baracuda_core.families.quant.matrix import FLOATS
 from baracuda_core.families.quant.products import infer_product, multiply
 from baracuda_core.ir.operands import Table
 
@@ -30,9 +30,6 @@ class GptqMatrix(Int4Matrix):
         qweight, qzeros, scales = (arguments[key] for key in ("qweight", "qzeros", "scales"))
         g_idx, bias = arguments["g_idx"], 2 - arguments["version"]
         super().__init__(p, 8 * qweight.shape[0], qweight, qzeros, scales, g_idx, bias)
-
-    def padding(self, tiling: Tiling) -> int:
-        return 128 * tiling.along
 
     def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
         codes = self.codes.mT.narrow(0, first, count).reshape(count // 8, 8, self.k // 8)

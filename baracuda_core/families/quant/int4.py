@@ -10,12 +10,11 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.layout import divisor_argument
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import DType, float32, int32, int64
-from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.quant.matrix import FLOATS, MAX_SIZE, WARP_DEPTH, Matrix, Tiling
+from baracuda_core.families.quant.matrix import FLOATS, MAX_SIZE, WARP_DEPTH, Matrix
 from baracuda_core.families.quant.products import input_gradient, weight_gradient
 from baracuda_core.ir.operands import Exact, Position, Table
 from baracuda_core.schedules.formulas import elementwise
@@ -101,15 +100,6 @@ class Int4Matrix(Matrix):
             divisor_argument(self.group),
             i32(self.groups, self.zero_bias, self.n, self.k),
         )
-
-    def padding(self, tiling: Tiling) -> int:
-        """Bytes among a stage's codes."""
-        return 0
-
-    def stage_bytes(self, tiling: Tiling) -> int:
-        items = tiling.depth // self.span * tiling.outputs // 8
-        groups = items * 8 * self.scales.dtype.itemsize + ceil_div(items, 4) * 16
-        return tiling.outputs * tiling.depth // 2 + self.padding(tiling) + groups
 
     @abstractmethod
     def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:

@@ -9,7 +9,6 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import ceil_div
 
 FLOATS = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
@@ -41,18 +40,13 @@ class Tiling(NamedTuple):
         return WARP_DEPTH * self.along
 
 
-def staged_rows_bytes(tiling: Tiling, warp_bytes: int, align: int) -> int:
-    """StagedRows::kBytes"""
-    chunks = ceil_div(tiling.along * warp_bytes + 16 - align, 16)
-    return tiling.outputs * 16 * (chunks + (align < 4) | 1)
-
-
 class Matrix(ABC):
     n: int
     k: int
     prelude = ""  # that `traits` needs
     downs: Sequence[int] = range(1, 9)  # the warps down a tile at which the format is read well
     by_rows = False  # each output's weights lie together
+    decode_clocks = 32  # that a warp takes over a fragment for wgmma
 
     @property
     def suits_bulk(self) -> bool:
@@ -69,12 +63,6 @@ class Matrix(ABC):
         """The format's Matrix."""
 
     @abstractmethod
-    def stage_bytes(self, tiling: Tiling) -> int: ...
-
-    def table_bytes(self, dtype: DType) -> int:
-        return 0
-
-    @abstractmethod
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
         """`decode`, for the CPU and for matrices that have no `traits`."""
 
@@ -85,14 +73,13 @@ class Matrix(ABC):
         if p.on_host or not self.traits:
             self.decode_plainly(p, output, first)
             return
-        tiling, count = Tiling(4, 1), output.shape[0]
+        # A block's static shared memory has no room for 64 long rows beside their float32.
+        down = 2 if self.by_rows and output.dtype is dtypes.float32 else 4
+        tiling, count = Tiling(down, 1), output.shape[0]
         name = f"dequantize<{self.traits}, {output.dtype.ctype}, {tiling.ctype}>"
         p.launch(
             Kernel("quant/dequantize.cu", name, self.prelude),
             ceil_div(count, tiling.outputs) * ceil_div(self.k, tiling.depth),
             tiling.threads,
             *(self.argument(p), output, i32(first), i32(count)),
-            shared_bytes=self.table_bytes(dtypes.float32)
-            + self.stage_bytes(tiling)
-            + tiling.outputs * WARP_DEPTH * output.dtype.itemsize,
         )

@@ -22,8 +22,6 @@ from baracuda_core.families.quant.matrix import (
     MAX_SIZE,
     WARP_DEPTH,
     Matrix,
-    Tiling,
-    staged_rows_bytes,
 )
 from baracuda_core.families.quant.products import (
     infer_product,
@@ -59,10 +57,10 @@ class Nf4Matrix(Matrix):
         ]
         self.shifts = [arguments[key].bit_length() - 1 for key in ("blocksize", "nested_blocksize")]
         self.blocksize = arguments["blocksize"]
-        row_bytes, self.warp_bytes = (
+        row_bytes, warp_bytes = (
             n // self.blocksize * self.absmax.dtype.itemsize for n in (k, WARP_DEPTH)
         )
-        self.align = aligned_width(VECTOR_BYTES, row_bytes, self.warp_bytes)
+        self.align = aligned_width(VECTOR_BYTES, row_bytes, warp_bytes)
 
     @property
     def traits(self) -> str | None:
@@ -75,14 +73,6 @@ class Nf4Matrix(Matrix):
     def argument(self, p: Builder) -> Packed:
         pointers = self.packed, self.absmax, *(self.nested or (None, None))
         return struct(*pointers, f32(self.offset), i32(min(self.shifts[1], 31), self.n, self.k))
-
-    def stage_bytes(self, tiling: Tiling) -> int:
-        scales = staged_rows_bytes(tiling, self.warp_bytes, self.align)
-        outer = 8 * tiling.threads * bool(self.nested)
-        return staged_rows_bytes(tiling, WARP_DEPTH // 2, 16) + scales + outer
-
-    def table_bytes(self, dtype: DType) -> int:
-        return 1024 * bool(self.nested) + 128 * (1 if dtype is float32 else 256)
 
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
         def table(ref: Ref, seen_as: DType = float32) -> Table:

@@ -15,15 +15,15 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import rows
+from baracuda_core.families.quant import many_rows
 from baracuda_core.families.quant.matrix import Matrix, Tiling
-from baracuda_core.families.quant.schedule import schedule
+from baracuda_core.families.quant.schedule import MOST_FEW_ROWS, schedule
 from baracuda_core.schedules.alignment import (
     has_aligned_rows,
 )
 from baracuda_core.schedules.formulas import elementwise
 
-# By the size of x's elements. Beyond these, writing the weights out once costs less.
-_MAX_FUSED_ROWS = {2: 128, 4: 32}
+_EARLY_STEPS = 2  # whose weights are sent to L2 while the previous kernel ends
 _SLAB_WEIGHTS, _HOST_SLAB_WEIGHTS = 2**26, 2**22
 
 
@@ -47,13 +47,18 @@ def multiply(
 ) -> None:
     """An output for each matrix or, given one output and two matrices, silu(first) * second."""
     x, outputs = rows(x), [rows(output) for output in outputs]
+    one = _in_slabs
     if sku.backend == "kernel":
-        _fused(p, x, matrices, outputs)
-        return
+        if not all(matrix.traits and matrix.traits == matrices[0].traits for matrix in matrices):
+            raise Refused("the weights' sizes or groups do not suit its tiles")
+        if not many_rows.serves(p, x, x.shape[0]):
+            _few_rows(p, x, matrices, outputs)
+            return
+        one = many_rows.multiply
     x = x.to(dtypes.float32) if p.on_host else x
     if len(outputs) == len(matrices):
         for matrix, output in zip(matrices, outputs):
-            _in_slabs(p, x, matrix, output)
+            one(p, x, matrix, output)
     else:
         gate, up = (p.empty(outputs[0].shape, x.dtype) for _ in matrices)
         multiply(p, sku, x, matrices, (gate, up))
@@ -76,22 +81,17 @@ def _registers(tiling: Tiling) -> int:
     return min(512 // ceil_div(tiling.threads, 128) & -8, 128)
 
 
-def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref]) -> None:
+def _few_rows(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref]) -> None:
     count, first, gated = x.shape[0], matrices[0], len(outputs) < len(matrices)
-    if count > (limit := _MAX_FUSED_ROWS[x.dtype.itemsize]):
+    if count > (limit := MOST_FEW_ROWS[x.dtype.itemsize]):
         raise Refused(f"a dense product is faster for more than {limit} rows")
-    if not all(matrix.traits and matrix.traits == first.traits for matrix in matrices):
-        raise Refused("the weights' sizes or groups do not suit its tiles")
     widths = [output.shape[1] for output in outputs]
-    chosen = schedule(p.gpu, first, sum(widths), x.dtype, count, 1 + gated, len(outputs) == 1)
+    chosen = schedule(p.gpu, first, sum(widths), x.dtype, count, len(outputs) == 1)
     x = x if has_aligned_rows(x) else p.dense(x)
     tiles = sum(ceil_div(width, chosen.tiling.outputs) for width in widths)
     grid = min(tiles, chosen.most_blocks or tiles) * chosen.splits, ceil_div(count, chosen.rows)
-    shared_bytes = chosen.shared_bytes(first, x.dtype, count, 1 + gated)
-    if grid[0] * grid[1] <= p.gpu.processors:
-        # Blocks that start early go wherever there is room. Two on a processor take twice as long.
-        shared_bytes = max(shared_bytes, p.gpu.shared_bytes // 2 + 1024)
-    types = f"{first.traits}, {x.dtype.ctype}, {chosen.ctypes}, {len(matrices)}, {int(gated)}"
+    request = chosen.ctype(p.gpu, first)
+    types = f"{first.traits}, {x.dtype.ctype}, {request}, {len(matrices)}, {int(gated)}"
     p.launch(
         Kernel(
             "quant/matmul.cu",
@@ -102,8 +102,8 @@ def _fused(p: Builder, x: Ref, matrices: Sequence[Matrix], outputs: Sequence[Ref
         chosen.tiling.threads,
         struct(*(matrix.argument(p) for matrix in matrices)),
         struct(*outputs),
-        *(x, x.strides[0], i32(count), i32(chosen.early_steps)),
-        shared_bytes=shared_bytes,
+        *(x, x.strides[0], i32(count), i32(_EARLY_STEPS)),
+        shared_bytes=chosen.shared_bytes(p.gpu),
         cluster=chosen.splits,
         overlaps=True,
     )

@@ -30,8 +30,13 @@ BC_INLINE void fence_async_proxy() { BC_SM90A("fence.proxy.async.shared::cta;" :
 
 BC_INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+#if __CUDA_ARCH__ >= 900
 BC_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 BC_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+#else
+BC_INLINE void cluster_arrive() { __trap(); }
+BC_INLINE void cluster_wait() { __trap(); }
+#endif
 
 // The word at `local`'s place in the shared memory of block `rank`.
 BC_INLINE u32 load_from_block(const u32* local, u32 rank) {

@@ -59,19 +59,21 @@ def test_unsigned_by_signed_bytes(m, n, k, card):
 @pytest.mark.parametrize("name", ["int4_gemm", "binary_gemm"])
 @pytest.mark.parametrize("k", [0, 150])
 def test_packed_integers_of_a_large_result(name, k, card, monkeypatch):
-    monkeypatch.setattr("baracuda_core.families.gemm.integer._LEAST_SIDE", {4: 130, 1: 130})
+    monkeypatch.setattr("baracuda_core.families.gemm.integer._LEAST_SIDE", 130)
+    monkeypatch.setattr("baracuda_core.families.gemm.integer._LEAST_WORK", 0)
     a, b = random_bytes(130, k), random_bytes(134, k).T
     given = {"out_dtype": torch.int32} if name == "int4_gemm" else {}
     check(find(name), call(a, b, **given), device=card)
 
 
-def test_large_packed_products_need_no_workspace():
-    a, b = random_bytes(4096, 512), random_bytes(4096, 512).T
-    nothing = bc.Preference(max_workspace_bytes=0)
-    planned = rehearsed(
-        find("binary_gemm"), call(a, b), AbsentGpu(TYPICAL["sm_90a"]), nothing, False
-    )
-    assert [kernel.template for kernel in planned.kernels] == ["integer_product"]
+def test_a_large_product_of_bits_can_do_without_workspace():
+    sample = call(random_bytes(4096, 512), random_bytes(4096, 512).T)
+
+    def launches(prefer):
+        hopper = AbsentGpu(TYPICAL["sm_90a"])
+        return len(rehearsed(find("binary_gemm"), sample, hopper, prefer, False).kernels)
+
+    assert launches(bc.Preference(max_workspace_bytes=0)) == 1 < launches(None)
 
 
 @gpu
@@ -84,7 +86,8 @@ def test_int8_sums_equal_pytorchs(library):
 
 @gpu
 @pytest.mark.parametrize("columns", [130, 1030])
-def test_packed_integers_over_many_tiles(columns):
+def test_packed_integers_over_many_tiles(columns, monkeypatch):
+    monkeypatch.setattr("baracuda_core.families.gemm.integer._LEAST_WORK", 0)
     a, b = random_bytes(1100, 528), random_bytes(columns, 528)
     check(find("int4_gemm"), call(a, b.T, out_dtype=torch.int32), device="cuda:0")
     check(find("binary_gemm"), call(a[:, :48], b[:, :48].T), device="cuda:0")

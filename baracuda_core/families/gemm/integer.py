@@ -30,7 +30,7 @@ from baracuda_core.schedules.product.tiling import Tiling, batch
 _KERNEL = Kernel("gemm/integer.cu", "integer_product")
 _BY_WARPS = Tiling(64, 128, staging_bytes=16 << 10)
 _SMALLEST = Tiling(64, 64, 1, blocks=2, staging_bytes=16 << 10)
-_LEAST_SIDE = {4: 512, 1: 4096}  # by bits: of a result that repays a pass over the operands
+_LEAST_SIDE, _LEAST_WORK = 512, 1 << 32  # M or N, and M N K in bytes, that repay a pass
 _WIDE = (int32, dtypes.float16, dtypes.bfloat16, dtypes.float32)
 
 
@@ -87,7 +87,8 @@ def _launch(p: Builder, mma: str, tiling: Tiling, a: Ref, b: Ref, epilogue: Loop
     left = loaders.loader(p, a, tiling.height, False)
     right = loaders.loader(p, b.mT, tiling.columns, False)
     mainloop = dense_mainloop(f"tile::{mma}{tiling.rows}, {tiling.columns}>", left, right)
-    launch(p, _KERNEL, tiling, mainloop, batch(tiling, 1, *epilogue.shape, a.shape[1]), epilogue)
+    scheduler = batch(tiling, 1, a.shape[0], b.shape[1], a.shape[1])
+    launch(p, _KERNEL, tiling, mainloop, scheduler, epilogue)
 
 
 def _by_warps(p: Builder, atom: str, a: Ref, b: Ref, epilogue: Loop) -> None:
@@ -108,7 +109,7 @@ def _check_library(p: Builder, output: Ref, b: Ref, needs_a_pass: bool) -> None:
     if b.dtype is not int8 or any(n % 16 for n in b.shape):
         raise Refused("it needs signed operands, and K and N in multiples of 16")
     # With fewer tiles than this, the library gains more by splitting K.
-    many = 3 * _SMALLEST.clusters(*output.shape) > p.gpu.processors
+    many = _SMALLEST.clusters(*output.shape) > 0.8 * p.gpu.processors
     if needs_a_pass and many and loaders.has_tma(p) and not p.is_forced("cublaslt"):
         raise Refused("our kernel is faster, since it fuses the epilogue")
 
@@ -152,10 +153,11 @@ def _widened(p: Builder, packed: Ref, signed: bool) -> Ref:
     return nibbles
 
 
-def _repays_a_pass(p: Builder, output: Ref, bits: int) -> bool:
-    """Whether a pass over both operands costs less than wgmma then saves."""
-    uncapped = p.prefer.max_workspace_bytes is None
-    return loaders.has_tma(p) and uncapped and min(output.shape) >= _LEAST_SIDE[bits]
+def _repays_a_pass(p: Builder, a: Ref, b: Ref) -> bool:
+    """Whether a pass over both operands costs less than wgmma then saves. It takes workspace."""
+    rows, columns = a.shape[0], b.shape[1]
+    large = min(rows, columns) >= _LEAST_SIDE and rows * b.size >= _LEAST_WORK
+    return large and loaders.has_tma(p) and p.prefer.max_workspace_bytes is None
 
 
 def plan_int4(
@@ -168,7 +170,7 @@ def plan_int4(
         if c:
             _unpack(p, _halves(addend), c, signed)
         epilogue = epilogue._replace(addend=addend, limits=(-8, 7) if signed else (0, 15))
-    if p.on_host or _repays_a_pass(p, result, 4):
+    if p.on_host or _repays_a_pass(p, a, b):
         a, b = _widened(p, a, signed), _widened(p, b.mT, signed).mT
         int8_product(p, sku, result, a, b, epilogue)
     else:
@@ -207,7 +209,7 @@ def binary_on_host(a: Array, b: Array) -> Array:
 
 
 def plan_binary(p: Builder, a: Ref, b: Ref, output: Ref) -> None:
-    if not _repays_a_pass(p, output, 1):
+    if not _repays_a_pass(p, a, b):
         _by_warps(p, "DifferingBits", a, b, Epilogue().loop(output, int32))
         return
     in_a, in_b = p.empty((a.shape[0], 1), int32), p.empty((1, b.shape[1]), int32)

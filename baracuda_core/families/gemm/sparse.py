@@ -114,7 +114,8 @@ def _tiling(p: Builder, features: int, tokens: int) -> Tiling:
         tiling = Tiling(height, 128, staging_bytes=16 << 10)
         if tokens > 64 and tiling.fills(p.gpu, features, tokens):
             return tiling
-    return Tiling(64, 16 if tokens <= 16 else 64, 1, blocks=2, staging_bytes=8 << 10)
+    width = min(max(geometry.next_power_of_two(tokens), 16), 64)
+    return Tiling(64, width, 1, blocks=2, staging_bytes=8 << 10)
 
 
 def plan(

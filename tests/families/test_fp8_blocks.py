@@ -5,10 +5,12 @@ import math
 import jax
 import pytest
 import torch
+import torch.nn.functional as F
 
 import baracuda_core as bc
 import baracuda_jax as bj
 import baracuda_torch as bt
+from baracuda_core.families.gemm import block_scaled
 from conformance.runners import _numpy
 from references import fp8 as reference
 
@@ -122,3 +124,68 @@ def test_bad_products():
     for recipes in ("BlockWise1x128", "TensorWise"), ("BlockWise128x128",) * 2:
         with pytest.raises(ValueError, match="block scales go together"):
             bt.scaled_mm(a, codes.T, scale_a, recipes[0], scales, recipes[1])
+
+
+# (M, N, K), the blocks of a and b, the variant, whether it is transposed, and the splits of K.
+KERNELS = [
+    ((260, 136, 144), LINE, SQUARE, 0, False, 1),
+    ((130, 197, 256), SQUARE, LINE, 1, True, 1),
+    ((72, 132, 656), LINE, LINE, 2, False, 1),
+    ((200, 24, 512), SQUARE, LINE, 3, False, 1),
+    ((9, 264, 130), LINE, SQUARE, 4, False, 1),
+    ((3, 72, 1152), LINE, SQUARE, 5, True, 2),
+]
+
+
+def exact_operands(sizes, blocks, device):
+    """Small whole codes and scales, whose sums are exact, so that any error is a wrong element."""
+    *lines, depth = sizes
+    arguments, dense = [], []
+    for count, block in zip(lines, blocks):
+        codes = torch.randint(-2, 3, (count, depth), device=device).to(torch.float8_e4m3fn)
+        shape = -(-depth // 128), -(-count // block[0])
+        scales = torch.randint(1, 8, shape, device=device).float()
+        dense.append(codes.double() * reference.spread(scales.T, codes.shape, block))
+        recipe = f"BlockWise{block[0]}x128"
+        arguments.append((codes, scales.T if block == LINE else scales, recipe))
+    (a, *of_a), (b, *of_b) = arguments
+    return (a, b.T, *of_a, *of_b), dense[0] @ dense[1].T
+
+
+@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("sizes", "a", "b", "variant", "transposed", "splits"), KERNELS)
+def test_each_tiling(device, monkeypatch, sizes, a, b, variant, transposed, splits):
+    choice = block_scaled._Choice(block_scaled._VARIANTS[variant], transposed, splits)
+    monkeypatch.setattr(block_scaled, "_choose", lambda *_: choice)
+    arguments, exact = exact_operands(sizes, (a, b), device)
+    bias = torch.randint(-9, 9, sizes[1:2], device=device).bfloat16()
+    dtype = torch.float32 if variant % 3 == 2 and splits == 1 else torch.bfloat16
+    found = bt.scaled_mm(*arguments, bias=bias, output_dtype=dtype, activation="relu")
+    if device == "cpu" or torch.cuda.get_device_capability() == (9, 0):
+        assert torch.equal(found, (exact + bias).relu().to(dtype))
+    else:
+        close(found, (exact + bias).relu().cpu(), 2**-7)
+
+
+@pytest.mark.parametrize("backend", ["simulator80"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_other_gpus_dequantise(device, dtype):
+    arguments, exact = exact_operands((20, 136, 144), (LINE, SQUARE), device)
+    assert torch.equal(bt.scaled_mm(*arguments, output_dtype=dtype), exact.to(dtype))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("blocks", [(LINE, SQUARE), (LINE, LINE), (SQUARE, LINE)])
+def test_scaled_mm_takes_pytorchs_scales(blocks):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("PyTorch has these recipes on Hopper alone")
+    (a, b, *rest), exact = exact_operands((2048, 2304, 1280), blocks, "cuda")
+    ours, theirs = [], []
+    for scales, recipe in rest[:2], rest[2:]:
+        if recipe == "BlockWise128x128":  # what pads the 10 steps to 12 is not read
+            scales = F.pad(scales.T, (0, 2), value=math.nan).contiguous().T
+        ours += scales, recipe
+        theirs += scales, getattr(F.ScalingType, recipe)
+    found = bt.scaled_mm(a, b, *ours)
+    assert torch.equal(found, exact.bfloat16())
+    torch.testing.assert_close(found, F.scaled_mm(a, b, *theirs))

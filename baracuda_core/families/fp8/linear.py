@@ -39,14 +39,14 @@ def infer(x: Spec, weight: Spec, bias: Spec | None, weight_scales: Spec | None) 
 
 
 def _by_lines(p: Builder, x: Ref) -> tuple[Ref, Ref]:
-    """The codes have a pitch that TMA can load, whatever their size."""
+    """At pitches that TMA can load, whatever the sizes."""
     if p.on_host:
         codes, scales = p.ops.fp8_quantize_blockwise(x, LINE)
         return codes, scales
     count, depth = x.shape
-    pitch = ceil_div(depth, VECTOR_BYTES) * VECTOR_BYTES
+    pitch, height = (ceil_div(n, VECTOR_BYTES) * VECTOR_BYTES for n in (depth, count))
     codes = p.empty((count, pitch), dtypes.e4m3).narrow(1, 0, depth)
-    scales = p.empty((ceil_div(depth, BLOCK), count), dtypes.float32).mT
+    scales = p.empty((ceil_div(depth, BLOCK), height), dtypes.float32).narrow(1, 0, count).mT
     plan_quantized(p, x, LINE, codes, scales)
     return codes, scales
 

@@ -13,20 +13,15 @@ _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle
 
 
 def tensor_map(
-    first: Ref,
-    sizes: Sequence[int],
-    strides: Sequence[int],
-    box: Sequence[int],
-    swizzle: int,
-    offset: int = 0,
+    first: Ref, sizes: Sequence[int], strides: Sequence[int], box: Sequence[int], swizzle: int
 ) -> Packed:
-    """ptx::TensorMap, for a tensor that starts `offset` elements from `first`.
+    """ptx::TensorMap, for a tensor that starts where `first` does.
 
-    `sizes` and `box` are along x, y and z, and `strides` along y and z, in elements. `swizzle` is the
-    bytes of a swizzled line, or 0. The layout is TensorMapDescription's, in native/program.cpp.
+    `sizes` run from x to z or w, `strides` from y, and `box` from x to z, in elements. `swizzle` is
+    the bytes of a swizzled line, or 0. The layout is TensorMapDescription's, in native/program.cpp.
     """
     size = first.dtype.itemsize
-    steps = [step * size for step in strides]
-    data = pack("6Q5I", 0, *sizes, *steps, *box, _DATA_TYPES[size], _SWIZZLES[swizzle])
-    holes = [(0, ADDRESS, first.slot, first.offset + offset * size), (0, TENSOR_MAP, 0, 0)]
+    sizes, steps = (*sizes, 1)[:4], [step * size for step in (*strides, strides[-1])[:3]]
+    data = pack("8Q6I", 0, *sizes, *steps, *box, 1, _DATA_TYPES[size], _SWIZZLES[swizzle])
+    holes = [(0, ADDRESS, first.slot, first.offset), (0, TENSOR_MAP, 0, 0)]
     return Packed(data.ljust(_BYTES, b"\0"), _ALIGNMENT, holes)

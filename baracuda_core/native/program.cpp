@@ -34,18 +34,18 @@ int call_with_words(void* function, const uint64_t* words, std::index_sequence<I
 // As backends/tensor_map.py packs it.
 struct TensorMapDescription {
   void* address;
-  uint64_t sizes[3], strides[2];
-  uint32_t box[3];
+  uint64_t sizes[4], strides[3];
+  uint32_t box[4];
   int type, swizzle;
 };
 
 void encode_tensor_map(char* at, const Driver& driver) {
-  constexpr uint32_t kEveryElement[] = {1, 1, 1};
+  constexpr uint32_t kEveryElement[] = {1, 1, 1, 1};
   constexpr int kNoInterleave = 0, kPromote256Bytes = 3, kZerosOutside = 0;
   TensorMapDescription of;
   std::memcpy(&of, at, sizeof of);
   alignas(128) char map[128];
-  driver.check(driver.encode_tensor_map(map, of.type, 3, of.address, of.sizes, of.strides, of.box,
+  driver.check(driver.encode_tensor_map(map, of.type, 4, of.address, of.sizes, of.strides, of.box,
                                         kEveryElement, kNoInterleave, of.swizzle, kPromote256Bytes,
                                         kZerosOutside),
                "encoding a tensor map");

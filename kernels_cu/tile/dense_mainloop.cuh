@@ -36,7 +36,6 @@ struct TwoOperands {
       fetch_a(stage.a, step, full, leader);
       fetch_b(stage.b, step, full, leader);
       if constexpr (kCopies) full.arrive_after_copies();
-      __syncwarp();  // no lane falls a whole phase behind the leader
     }
   }
 };

@@ -2,6 +2,7 @@
 //
 // Each warp works alone, a chunk of 16 rows at a time, so that no barrier joins warps. Its chunks
 // take Sets of buffers in turn: while one is computed, TMA loads the next and stores the last.
+// Nothing is prefetched further ahead, since such bursts starve the mainloop of L2's bandwidth.
 #pragma once
 
 #include <math.cuh>
@@ -73,7 +74,6 @@ class Epilogue {
 
   BC_INLINE void finish(const Sums& sums, const auto& prepared, const Task& task, i32 top,
                         const auto& scheduler, const Operands&... operands) {
-    prefetch_rest(task, top, operands...);
     BC_UNROLL for (int block = 0; block < Sums::kBlocks; ++block) {
       if (!chunk(task, top, block, 0).is_live()) break;
       const Array<i32, 2> rows = own_rows(chunk(task, top, block, 0), scheduler);
@@ -120,9 +120,8 @@ class Epilogue {
     i32 columns, group, row, column;
 
     BC_INLINE bool is_live() const { return row < rows.count; }
-    BC_INLINE Array<i32, 3> corner(const auto& boxes) const {
-      return {kTransposed ? row : column, boxes.y(rows, kTransposed ? column : row),
-              boxes.z(rows, group)};
+    BC_INLINE ptx::Corner corner(const auto& boxes) const {
+      return boxes.corner(kTransposed ? row : column, kTransposed ? column : row, rows, group);
     }
   };
   BC_INLINE Chunk chunk(const Task& task, i32 top, int block, int left) const {
@@ -298,43 +297,23 @@ class Epilogue {
   BC_INLINE void store_out(const auto&, const Chunk&) const {}
   template <class T, int K, int Number, Grouping G>
   BC_INLINE void store_out(const TmaOutput<T, K, Number, G>& output, const Chunk& chunk) const {
-    const auto at = chunk.corner(output);
-    ptx::store_box(output.map, at[0], at[1], at[2], &buffer(Number, turn_));
+    ptx::store_box(output.map, chunk.corner(output), &buffer(Number, turn_));
   }
 
-  // Calls visit(input, corner, buffer's number) if the operand is loaded by TMA.
-  static BC_INLINE void if_loaded(const auto&, const Chunk&, auto) {}
+  BC_INLINE void load_in(const auto&, const Chunk&, u32) const {}
   template <class T, class C, int Number, Grouping G>
-  static BC_INLINE void if_loaded(const TmaInput<T, C, Number, G>& input, const Chunk& chunk,
-                                  auto visit) {
-    visit(input.map, chunk.corner(input), Number);
+  BC_INLINE void load_in(const TmaInput<T, C, Number, G>& input, const Chunk& chunk,
+                         u32 turn) const {
+    ptx::load_box(&buffer(Number, turn), input.map, chunk.corner(input), loaded_[turn % kSets]);
   }
 
   // The chunk before this one is yet to be stored, so the stores of one set fewer may be pending.
   BC_INLINE void start_loading(const Chunk& chunk, u32 turn, const Operands&... operands) const {
     if constexpr (kLoads) {
       if (!ptx::elect_one()) return;
-      ptx::Barrier& loaded = loaded_[turn % kSets];
       ptx::wait_for_stores<kSets - 2>();
-      loaded.arrive_expecting(kLoads * sizeof(Buffer));
-      auto load = [&](const ptx::TensorMap& map, Array<i32, 3> at, int number) {
-        ptx::load_box(&buffer(number, turn), map, at[0], at[1], at[2], loaded);
-      };
-      (if_loaded(operands, chunk, load), ...);
-    }
-  }
-
-  // One chunk in flight is too little to cover the latency of memory, but enough for that of L2.
-  BC_INLINE void prefetch_rest(const Task& task, i32 top, const Operands&... operands) const {
-    if constexpr (kLoads) {
-      constexpr int kAcross = kColumns / kWidth;
-      auto prefetch = [](const ptx::TensorMap& map, Array<i32, 3> at, int) {
-        ptx::prefetch_box(map, at[0], at[1], at[2]);
-      };
-      if (!ptx::elect_one()) return;
-      _Pragma("unroll 1") for (int n = 2; n < Sums::kBlocks * kAcross; ++n) {
-        (if_loaded(operands, chunk(task, top, n / kAcross, n % kAcross * kWidth), prefetch), ...);
-      }
+      loaded_[turn % kSets].arrive_expecting(kLoads * sizeof(Buffer));
+      (load_in(operands, chunk, turn), ...);
     }
   }
 

@@ -48,9 +48,12 @@ struct RowGroups {
 
   // The warp walks the groups once, 32 at a time. A lane counts the tiles through its own.
   BC_INLINE void each(auto work) const {
+    each(work, [](u32 n) { return n + Grid::stride(); });
+  }
+  BC_INLINE void each(auto work, auto next) const {
     const i32 lane = threadIdx.x % kWarp;
     const bool spoilt = !groups.ascend();
-    u32 n = Grid::first();  // among the tiles from `base` on
+    u32 n = Grid::first(), passed = 0;  // the tiles of the groups before `base`
     for (i32 base = 0; base <= groups.count; base += kWarp) {
       const Span own = spoilt ? Span{0, base + lane ? 0 : groups.length} : groups.span(base + lane);
       u32 through = Grid::count(own.count, columns);
@@ -58,19 +61,34 @@ struct RowGroups {
         const u32 before = shuffle_up(through, delta);
         if (lane >= delta) through += before;
       }
-      for (; const u32 past = __ballot_sync(kAllLanes, n < through); n += Grid::stride()) {
+      through += passed;
+      for (; const u32 past = __ballot_sync(kAllLanes, n < through); n = next(n)) {
         const i32 owner = __ffs(past) - 1, group = base + owner;
         const Span rows = shuffle(own, owner);
         const i32 summed = spoilt || group == groups.count ? 0 : depth;
         work(Grid::place({group, rows, {0, summed}, columns, 0, 0, spoilt},
                          n + Grid::count(rows.count, columns) - shuffle(through, owner)));
       }
-      n -= shuffle(through, kWarp - 1);
+      passed = shuffle(through, kWarp - 1);
     }
   }
 
   BC_INLINE i32 result_row(const Task& task, i32 row) const {
     return targets ? targets[task.rows.first + row] : task.rows.first + row;
+  }
+};
+
+// Tiles at a group's end take less time, so blocks that stride through the tiles drift apart, and
+// no longer share operands in L2. Here each takes the next in order. It is for one producer warp.
+template <class Grid>
+struct DynamicRowGroups : RowGroups<Grid> {
+  static_assert(Grid::kCluster == 1);
+  u32* taken;  // starts at 0
+
+  BC_INLINE void each(auto work) const {
+    RowGroups<Grid>::each(work, [this](u32) {
+      return Grid::stride() + shuffle(threadIdx.x % kWarp ? 0 : atomicAdd(taken, 1), 0);
+    });
   }
 };
 

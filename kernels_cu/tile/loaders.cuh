@@ -16,18 +16,17 @@ namespace bc::tile {
 // What a group has of a tensor: all of it, a matrix of its own, or a span of its lines.
 enum Grouping { kWhole, kStacked, kRagged };
 
-// A tensor as TMA sees it. A ragged map starts `lines` lines early, and both y and z step by a
-// line. With z at the span's end, that end is where y runs out, so TMA itself clips each group.
+// A tensor as TMA sees it. In a ragged map, y runs to 2^30, both y and z step by a line, and w =
+// 2^30 steps back by as many lines, modulo 2^64. With z at a span's end, that end is where y runs
+// out, so TMA itself clips each group.
 template <Grouping G>
 struct Boxes {
   ptx::TensorMap map;
-  i32 lines;
 
-  BC_INLINE i32 y(Span span, i32 line) const {
-    return G == kRagged ? lines - span.count + line : line;
-  }
-  BC_INLINE i32 z(Span span, i32 group) const {
-    return G == kRagged ? span.first + span.count : G == kStacked ? group : 0;
+  static BC_INLINE ptx::Corner corner(i32 x, i32 line, Span span, i32 group) {
+    constexpr i32 kFar = 1 << 30;
+    if constexpr (G == kRagged) return {x, kFar - span.count + line, span.first + span.count, kFar};
+    return {x, line, G == kStacked ? group : 0};
   }
 };
 
@@ -47,22 +46,21 @@ struct TmaLoader {
   }
 
   BC_INLINE auto open(const Task& task, i32 first, i32) const {
-    const Span span = Part::kMn ? task.depth : task.rows;
     const i32 line = blockIdx.x % Sharers * kLines;
-    const i32 x = Part::kMn ? first : task.depth.first;
-    const i32 y = parts[0].y(span, line + (Part::kMn ? 0 : first));
-    const i32 z = parts[0].z(span, task.group);
+    const ptx::Corner start =
+        Part::kMn ? Boxes<G>::corner(first, line, task.depth, task.group)
+                  : Boxes<G>::corner(task.depth.first, first + line, task.rows, task.group);
     return [=, this](Tile& tile, i32 step, ptx::Barrier& full, bool leads) {
       if (!leads) return;
-      const i32 k = step * Part::kDepth, left = x + (Part::kMn ? 0 : k),
-                top = y + (Part::kMn ? k : 0);
       BC_UNROLL for (int i = 0; i < Parts; ++i) {
         BC_UNROLL for (int column = 0; column < Part::kWidth; column += Part::kPanel) {
           T* to = tile.items + i * Side * Part::kDepth + Part::unswizzled(line, column);
+          ptx::Corner at = start;
+          at.x += column, (Part::kMn ? at.y : at.x) += step * Part::kDepth;
           if constexpr (Sharers > 1)
-            ptx::multicast_box(to, parts[i].map, left + column, top, z, full, (1 << Sharers) - 1);
+            ptx::multicast_box(to, parts[i].map, at, full, (1 << Sharers) - 1);
           else
-            ptx::load_box(to, parts[i].map, left + column, top, z, full);
+            ptx::load_box(to, parts[i].map, at, full);
         }
       }
     };

@@ -125,7 +125,6 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
       if (warp % 4) return;
       auto& slot = tasks.acquire(posted);  // a lane that waited alone would diverge
       if (ptx::elect_one()) slot = {task, turn}, tasks.full(posted).arrive();
-      __syncwarp();
       ++posted;
     };
     scheduler.each([&, &pipeline = pipeline](const Task& task) {

@@ -127,6 +127,4 @@ def test_tile_layer(survivors):
         lambda: product(HOPPER, Tiling(64, 64), (384, 128, 64), left=loaders.copy_loader),
         lambda: product(AMPERE, narrow, (64, 64, 416), "float32"),
     ]
-    # Each lane has been ordered after its wait already, by elect_one or by its own arrival.
-    needless = ["__syncwarp();  // no lane falls a whole phase behind the leader"]
-    assert set(survivors([f"tile/{name}.cuh" for name in names], kernels)) <= set(needless)
+    assert survivors([f"tile/{name}.cuh" for name in names], kernels) == []

@@ -82,7 +82,7 @@ def test_a_ring_of_tma_loads(tmp_path):
     if (t == 64) {
       if (!@unreleased) empty[i].wait(turn / 2 - 1);
       full[i].arrive_expecting(@few_bytes ? 64 : @many_bytes ? 256 : 128);
-      load_box(stages[i], from, 0, turn, 0, full[i]);
+      load_box(stages[i], from, {0, turn}, full[i]);
     } else if (t < 64) {
       if (!(@unfilled && turn == 5)) full[i].wait(turn / 2);
       if (@early_release && lane == 0) empty[i].arrive();
@@ -92,7 +92,7 @@ def test_a_ring_of_tma_loads(tmp_path):
     }
   }
   if (t == 64 && @in_flight) {
-    empty[0].wait(2), full[0].arrive_expecting(128), load_box(stages[0], from, 0, 0, 0, full[0]);
+    empty[0].wait(2), full[0].arrive_expecting(128), load_box(stages[0], from, {0, 0}, full[0]);
   }"""
     unready = "not initialised, or with no barrier since"
     complaints = {
@@ -151,7 +151,7 @@ def test_tma_stores(tmp_path):
     lines[turn % 2][lane] = turn * 32 + lane;
     if (!@early_fence && (!@one_fence || lane == 0)) fence_async_proxy();
     if (!@lanes_behind || turn) __syncwarp();
-    if (lane == 0) store_box(to, 0, turn, 0, lines[turn % 2]);
+    if (lane == 0) store_box(to, {0, turn}, lines[turn % 2]);
     if (lane == 0 && !@uncommitted) commit_stores();
   }
   if (!@exits) wait_for_stores<0>();"""
@@ -178,7 +178,7 @@ def test_multicast(tmp_path):
   for (int turn = 0; turn < 3; ++turn) {
     if (t == 32) {
       empty.wait(turn - 1), full.arrive_expecting(256);
-      multicast_box(stage[rank], from, 0, 2 * turn + rank, 0, full, 3);
+      multicast_box(stage[rank], from, {0, 2 * turn + rank}, full, 3);
     } else if (t < 32) {
       full.wait(turn);
       ((i32*)y)[(2 * turn + 1 - rank) * 32 + lane] = stage[1 - rank][lane];
@@ -305,8 +305,8 @@ BOXES = """
   auto& [box, full] = aligned_shared<Shared>();
   const i32 bytes = *(const u8*)x * 8, first = -16 / *((const u8*)x + 1);
   full.init(1), publish_barriers(), full.arrive_expecting(bytes);
-  load_box(box, from, first, -2, 0, full), full.wait(0);
-  store_box(to, first, -2, 0, box), commit_stores(), wait_for_stores<0>();
+  load_box(box, from, {first, -2}, full), full.wait(0);
+  store_box(to, {first, -2}, box), commit_stores(), wait_for_stores<0>();
   for (int i = 0; i < bytes; ++i) ((u8*)y)[2048 + i] = box[i];"""
 
 
@@ -336,7 +336,6 @@ def test_boxes_are_clipped_and_swizzled(tmp_path, dtype, line, swizzle):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"offset": 1}, "address"),
         ({"strides": (33, 32)}, "stride"),
         ({"strides": (32, 2**38)}, "stride"),
         ({"sizes": (32, 0, 1)}, "size"),
@@ -350,3 +349,15 @@ def test_tensor_maps_are_checked_as_the_driver_does(tmp_path, change, complaint)
     given = {"sizes": (32, 6, 1), "strides": (32, 32), "box": (32, 1, 1), "swizzle": 0} | change
     with pytest.raises(bc.BackendError, match=f"encoding a tensor map.*{complaint}"):
         Probe(tmp_path, BOXES, 1).run(LINES, LINES, maps=lambda ref: tensor_map(ref, **given))
+
+
+@pytest.mark.parametrize(("offset", "complaint"), [(4, "address"), (-4096, "outside the plan")])
+def test_a_tensor_map_starts_aligned_and_in_memory(tmp_path, offset, complaint):
+    def maps(ref):
+        sizes, strides = (32, 6, 1), (32, 32)
+        return tensor_map(ref.view(ref.shape, None, offset), sizes, strides, (32, 1, 1), 0)
+
+    x = LINES.copy()
+    x.view(np.uint8).ravel()[:2] = 128, 4
+    with pytest.raises(bc.BackendError, match=complaint):
+        Probe(tmp_path, BOXES, 1).run(x, LINES, maps=maps)

@@ -105,6 +105,7 @@ void arrive_after_copies(const void* address) {
 void load_box(void* shared, const Box& box, const void* barrier, unsigned ranks) {
   const TensorMap& map = map_of(box, shared);
   if (!ranks) fail("a multicast names no block");
+  check_access(map.address, 1, kRead);  // the hardware may, wherever the box is
   auto move = [&](char* to) {
     std::memset(to, 0, map.box_bytes());
     map.each_line(box, [&](long offset, const char* global, long bytes) {

@@ -87,10 +87,13 @@ int cuLaunchKernelEx(const bc::LaunchConfig* config, const Entry* entry, void** 
 int cuTensorMapEncodeTiled(void* encoded, int type, uint32_t, void* address, const uint64_t* sizes,
                            const uint64_t* strides, const uint32_t* box, const uint32_t*, int,
                            int swizzle, int, int) {
-  const TensorMap map{
-      TensorMap::kEncoded,         static_cast<char*>(address), {sizes[0], sizes[1], sizes[2]},
-      {strides[0], strides[1]},    {box[0], box[1], box[2]},    1u << type,
-      swizzle ? 16u << swizzle : 0};
+  const TensorMap map{TensorMap::kEncoded,
+                      static_cast<char*>(address),
+                      {sizes[0], sizes[1], sizes[2], sizes[3]},
+                      {strides[0], strides[1], strides[2]},
+                      {box[0], box[1], box[2]},
+                      1u << type,
+                      swizzle ? 16u << swizzle : 0};
   std::memcpy(encoded, &map, sizeof map);
   if (!map.refusal()) return 0;
   std::lock_guard lock(launching);

@@ -64,7 +64,7 @@ void arrive_after_copies(const void* barrier);
 
 struct Box {
   const void* map;
-  int x, y, z;
+  int x, y, z, w;
 };
 void load_box(void* shared, const Box& box, const void* barrier, unsigned ranks);
 void load_bulk(void* shared, const void* global, unsigned bytes, const void* barrier);

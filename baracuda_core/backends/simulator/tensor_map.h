@@ -13,7 +13,7 @@ struct TensorMap {
   static constexpr uint64_t kEncoded = 0x70616d726f736e65;
   uint64_t mark;
   char* address;
-  uint64_t sizes[3], strides[2];
+  uint64_t sizes[4], strides[3];
   uint32_t box[3], element, swizzle;  // the last two in bytes
 
   long line_bytes() const { return box[0] * element; }
@@ -39,8 +39,9 @@ struct TensorMap {
     const long first = std::max(at.x, 0), end = std::min<long>(long(at.x) + box[0], sizes[0]);
     for (long line = 0; first < end && line < box[1] * box[2]; ++line) {
       const uint64_t y = at.y + line % box[1], z = at.z + line / box[1];
-      if (y >= sizes[1] || z >= sizes[2]) continue;
-      char* global = address + (first * element + y * strides[0] + z * strides[1]);
+      if (y >= sizes[1] || z >= sizes[2] || uint64_t(at.w) >= sizes[3]) continue;
+      char* global =
+          address + (first * element + y * strides[0] + z * strides[1] + at.w * strides[2]);
       move(line * line_bytes() + (first - at.x) * element, global, (end - first) * element);
     }
   }

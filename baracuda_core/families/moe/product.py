@@ -18,16 +18,21 @@ from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
 _FEW_ROWS = 32  # to a group
+_STATIC_WAVES = 2  # in which blocks drift too little to pay for clearing a counter
 
 
-def _tiling(p: Builder, a: Ref, rows: int, columns: int, groups: int, by_depth: bool) -> Tiling:
+def _tiling(p: Builder, a: Ref, output: Ref, groups: int, routing: Routing) -> Tiling:
+    rows, columns = output.shape[-2:]
     if a.dtype is dtypes.float32 or not loaders.has_tma(p):
         return Tiling(64, 128, staging_bytes=16 << 10)
-    if by_depth:
-        return Tiling(128, 192 if columns % 192 == 0 else 128, ping_pong=True, cluster=(2, 1))
+    if output.ndim == 3:  # few steps make a tile, so its epilogue must be hidden
+        width = 192 if -columns % 192 < columns / 8 else 128
+        return Tiling(128, width, ping_pong=True, cluster=(2, 1))
     if rows <= _FEW_ROWS * groups:  # the weights' traffic is all that counts
-        return Tiling(64, 64, 1, blocks=2)
-    return Tiling(64, 256)
+        return Tiling(64, 128, 1, blocks=2)
+    if routing.targets or -columns % 256 <= -columns % 192:  # 192 sums leave no room to scatter
+        return Tiling(64, 256)
+    return Tiling(128, 192, ping_pong=True)
 
 
 def _epilogue(output: Ref, groups: Groups, routing: Routing) -> Loop:
@@ -61,10 +66,13 @@ def grouped_product(
     by_depth, count = b.ndim == 2, groups.ends.size
     (rows, columns), depth = output.shape[-2:], a.shape[1]
     require_small(depth)
-    tiling = _tiling(p, a, rows, columns, count, by_depth)
+    tiling = _tiling(p, a, output, count, routing)
     down, across = tiling.cluster
     # A group may start anywhere, so the axis that is divided must be the one between lines.
     right = loaders.loader(p, b, tiling.columns, by_depth or loaders.is_mn_major(b), down, by_depth)
+    streams = tiling.blocks > 1
+    if routing.sources and loaders.has_tma(p) and not streams:  # TMA is faster, but cannot gather
+        a, routing = p.ops.index_select(a, 0, routing.sources), routing._replace(sources=None)
     if routing.sources:
         left = loaders.copy_loader(p, a, tiling.height, False, True, routing.sources)
     else:
@@ -78,6 +86,14 @@ def grouped_product(
         most = groups.most_tiles(rows, down * tiling.height)
         most *= ceil_div(columns, across * tiling.columns)
         part = Part(f"tile::RowGroups<{tiling.grid}>", argument)
+        if (
+            loaders.has_tma(p)
+            and depth
+            and not streams
+            and most > _STATIC_WAVES * tiling.resident(p.gpu)
+        ):
+            taken = p.zeros((1,), dtypes.int32)
+            part = Part(f"tile::DynamicRowGroups<{tiling.grid}>", struct(argument, taken))
         scheduler = Scheduler(part, most, True, bool(routing.targets))
     mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, tiling.columns), left, right)
     launch(p, DENSE, tiling, mainloop, scheduler, _epilogue(output, groups, routing))

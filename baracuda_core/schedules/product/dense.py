@@ -1,6 +1,7 @@
 """Our own product of 16-bit floats, with a loop as its epilogue, and where that pays."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from baracuda_core.backends.builder import Builder
@@ -20,6 +21,13 @@ _MOST_MATRICES, _MOST_VECTORS, _MOST_NODES = 5, 4, 96
 # Microseconds on an H100, and what an SM or the whole memory does in one.
 _LAUNCH, _TERMS, _BYTES = 2.5, 2.85e6, 2.8e6
 _FINISHED = 14e3  # elements, by one warpgroup with a light formula
+_LIBRARY_RATE = 0.94  # its last wave and its stores included
+# By the width of a tile of 128 rows, and whether it is ping-pong. Narrow ones are bound by L2.
+_RATES = {
+    (256, False): 1, (224, False): 0.99, (192, False): 0.97, (128, False): 0.88,
+    (192, True): 1, (160, True): 0.94, (128, True): 0.87,
+}
+_CLUSTERED_ROWS = 4096
 
 
 class Product(NamedTuple):
@@ -50,6 +58,11 @@ class Product(NamedTuple):
         """Of the epilogue's tensors."""
         return [*self.epilogue.targets, *filter(self.is_matrix, self.inputs)]
 
+    @property
+    def weight(self) -> float:
+        """The epilogue's work on an element, where storing it is 1."""
+        return len(self.matrices) + len(nodes.ordered(self.epilogue.results)) / 12
+
 
 def can_run(p: Builder, product: Product) -> bool:
     a, b, _ = product
@@ -65,7 +78,7 @@ def is_worthwhile(p: Builder, product: Product) -> bool:
         return False
     groups, rows, columns, depth = product.sizes
     count, elements = len(product.b), groups * rows * columns
-    library = count * (_LAUNCH + elements * depth / (_TERMS * p.gpu.processors))
+    library = count * (_LAUNCH + elements * depth / (_LIBRARY_RATE * _TERMS * p.gpu.processors))
     passed = 2 * count * elements + sum(ref.dtype.itemsize * elements for ref in product.matrices)
     return _time(p.gpu, product, _tiling(p.gpu, product)) < library + _LAUNCH + passed / _BYTES
 
@@ -86,32 +99,30 @@ def _runs_well(product: Product) -> bool:
     )
 
 
-def _tilings(product: Product) -> Iterator[tuple[Tiling, float]]:
-    """Each with its rate of products, as a share of the best."""
+def _tilings(product: Product) -> Iterator[Tiling]:
     count, rows = len(product.b), product.sizes[1]
-    cluster = (2 if rows > 1024 or rows % 256 == 0 else 1), 1
-    staging = (64 if len(product.matrices) > 1 else 32) << 10
-    yield Tiling(64, 256 // count, cluster=cluster), 1
-    if count == 1 or not loaders.is_mn_major(product.b[0]):  # whose lines hold 64 columns
-        yield Tiling(128, 192 // count, 2, True, cluster, staging_bytes=staging), 1
-    yield Tiling(128, 128 // count, 2, True, cluster, staging_bytes=staging), 0.87
+    cluster = (2 if rows >= _CLUSTERED_ROWS else 1), 1
+    multiple = 64 if loaders.is_mn_major(product.b[0]) else 32  # a panel, or a chunk
+    for width, ping_pong in _RATES:
+        staging = (64 if width < 224 and len(product.matrices) > 1 else 32) << 10
+        if width % (count * multiple) == 0:
+            yield Tiling(64 << ping_pong, width // count, 2, ping_pong, cluster, 1, staging)
 
 
 def _time(gpu: Gpu, product: Product, tiling: Tiling) -> float:
     groups, rows, columns, depth = product.sizes
     waves = ceil_div(groups * tiling.clusters(rows, columns), tiling.resident(gpu))
-    elements = tiling.height * tiling.columns
-    rate = dict(_tilings(product))[tiling]
-    products = elements * len(product.b) * ceil_div(depth, 64) * 64 / (_TERMS * rate)
-    weight = len(product.matrices) + len(nodes.ordered(product.epilogue.results)) / 12
-    finishing = tiling.rows * tiling.columns * weight / _FINISHED
-    if tiling.ping_pong:  # only the last epilogue is not hidden
-        return _LAUNCH + waves * max(products, (products + finishing) / 2) + finishing
+    width = tiling.columns * len(product.b)
+    terms = tiling.height * width * ceil_div(depth, 64) * 64
+    products = terms / (_TERMS * _RATES[width, tiling.ping_pong])
+    finishing = tiling.rows * tiling.columns * product.weight / _FINISHED
+    if tiling.ping_pong:  # only the last epilogue is not hidden, and has half the warps
+        return _LAUNCH + waves * max(products, (products + finishing) / 2) + 1.3 * finishing
     return _LAUNCH + waves * (products + finishing)
 
 
 def _tiling(gpu: Gpu, product: Product) -> Tiling:
-    return min((each for each, _ in _tilings(product)), key=lambda t: _time(gpu, product, t))
+    return min(_tilings(product), key=partial(_time, gpu, product))
 
 
 def dense_product(p: Builder, product: Product) -> None:

@@ -109,7 +109,7 @@ def _reshaped(loop: Loop, shape: Shape) -> Loop | None:
     def strides(each: Operand | Ref) -> Shape | None:
         return geometry.reshaped_strides(loop.shape, loop.strides(each), shape)
 
-    if not all(map(strides, (*loop.operands, *loop.targets))):
+    if not all(map(strides, loop.operands)) or not all(map(strides, loop.targets)):
         return None
     return _laid_out(loop, shape, lambda each: (strides(each) or (), 0))
 

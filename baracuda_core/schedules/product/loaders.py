@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.tensor_map import tensor_map
 from baracuda_core.base.spec import VECTOR_BYTES
@@ -16,6 +17,7 @@ from baracuda_core.schedules.alignment import (
 from baracuda_core.schedules.product.tiling import Part
 
 LINE_BYTES = 128
+_FAR = 2**30  # kFar of Boxes
 
 
 def has_tma(p: Builder) -> bool:
@@ -44,11 +46,15 @@ def boxes(lines: Ref, width: int, height: int, swizzle: int, ragged: bool = Fals
     # An axis of length 1 may have any stride, but TMA takes only whole chunks.
     *outer, step, _ = (s if n > 1 else VECTOR_BYTES for s, n in zip(lines.strides, lines.shape))
     groups, apart = (lines.shape[0], outer[0]) if outer else (1, step)
+    sizes, strides = [length, count, groups], [step, apart]
     if ragged:
-        groups, apart = count + 1, step
-    sizes, box, offset = (length, count, groups), (width, height, 1), -count * step * ragged
-    made = tensor_map(lines, sizes, (step, apart), box, swizzle, offset)
-    return Part(_grouping(lines, ragged), struct(made, i32(count)))
+        if count > _FAR or step * lines.dtype.itemsize >= 2**64 // _FAR:
+            raise Refused("groups divide more than 2^30 lines, or lines 16 GiB apart")
+        sizes = [length, _FAR, count + 1, _FAR + 1]
+        strides = [step, step, 2**64 // _FAR // lines.dtype.itemsize - step]
+    return Part(
+        _grouping(lines, ragged), tensor_map(lines, sizes, strides, (width, height, 1), swizzle)
+    )
 
 
 def is_mn_major(operand: Ref) -> bool:

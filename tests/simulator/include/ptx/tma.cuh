@@ -8,24 +8,27 @@ struct alignas(64) TensorMap {
   u64 words[16];
 };
 
-inline void prefetch_map(const TensorMap&) {}
-inline void prefetch_box(const TensorMap&, i32, i32, i32) {}
+struct Corner {
+  i32 x, y, z, w;
+};
 
-inline void multicast_box(void* shared, const TensorMap& map, i32 x, i32 y, i32 z, Barrier& arrived,
+inline void prefetch_map(const TensorMap&) {}
+
+inline void multicast_box(void* shared, const TensorMap& map, Corner at, Barrier& arrived,
                           u16 ranks) {
-  sim::load_box(shared, {&map, x, y, z}, &arrived, ranks);
+  sim::load_box(shared, {&map, at.x, at.y, at.z, at.w}, &arrived, ranks);
 }
 
-inline void load_box(void* shared, const TensorMap& map, i32 x, i32 y, i32 z, Barrier& arrived) {
-  multicast_box(shared, map, x, y, z, arrived, 1 << sim::own_rank());
+inline void load_box(void* shared, const TensorMap& map, Corner at, Barrier& arrived) {
+  multicast_box(shared, map, at, arrived, 1 << sim::own_rank());
 }
 
 inline void load_bulk(void* shared, const void* global, u32 bytes, Barrier& arrived) {
   sim::load_bulk(shared, global, bytes, &arrived);
 }
 
-inline void store_box(const TensorMap& map, i32 x, i32 y, i32 z, const void* shared) {
-  sim::store_box({&map, x, y, z}, shared);
+inline void store_box(const TensorMap& map, Corner at, const void* shared) {
+  sim::store_box({&map, at.x, at.y, at.z, at.w}, shared);
 }
 
 inline void commit_stores() { sim::commit_stores(); }

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from contextlib import suppress
+from math import inf
 from typing import NamedTuple
 
 import torch
@@ -72,13 +73,9 @@ def _ranked(op, sample, prefer, backend):
             return
 
 
-def _candidates(ops, gpu):
+def _candidates(calls, gpu):
     backend = AbsentGpu(gpu)
-    rare = [(catalog.find(name), sample) for name, sample in rare_samples()]
-    usual = [(op, sample) for op in ops for sample in _samples(op)]
-    for op, sample in usual + rare:
-        if op not in ops:
-            continue
+    for op, sample in calls:
         prefers = [None, Preference(deterministic=True)]
         prefers += [Preference(backend="kernel")] * (len(op.backends - {"numpy"}) > 1)
         for prefer in prefers:
@@ -88,8 +85,10 @@ def _candidates(ops, gpu):
 
 def choose(ops, gpu, instances):
     """First the cases that bring a new template, then those that bring a new instance of one and
-    use no library."""
-    candidates = sorted(_candidates(ops, gpu), key=lambda pair: pair[0])
+    use no library. The rare ones always come."""
+    rare = [(op, sample) for name, sample in rare_samples() if (op := catalog.find(name)) in ops]
+    usual = [(op, sample) for op in ops for sample in _samples(op)]
+    candidates = sorted(_candidates(usual, gpu), key=lambda pair: pair[0])
     ranked = [case for _, case in candidates]
     own = [case for (uses_library, _), case in candidates if not uses_library]
     seen = defaultdict(set)
@@ -98,9 +97,10 @@ def choose(ops, gpu, instances):
         for name, sample in library_samples()
         if catalog.find(name) in ops
     ]
-    for wanted in range(1, instances + 1):
-        # From the second round on, in an order that does not favour the tiniest inputs.
-        for case in ranked if wanted == 1 else own[wanted::7] + own:
+    # From the second round on, in an order that does not favour the tiniest inputs.
+    rounds = [(1, ranked), *((n, own[n::7] + own) for n in range(2, instances + 1))]
+    for wanted, offered in [*rounds, (inf, [case for _, case in _candidates(rare, gpu)])]:
+        for case in offered:
             known = [(kernel, seen[template_of(kernel)]) for kernel in case.kernels]
             if any(len(found) < wanted and kernel not in found for kernel, found in known):
                 chosen.append(case)

@@ -7,11 +7,16 @@ from references.packed_samples import gguf_blocks
 
 
 def rare_samples():
-    """For the kernel templates that no sample reaches on a full-sized GPU."""
+    """For the kernel templates, and the parts of the tile layer, that no sample reaches on a
+    full-sized GPU."""
     torch.manual_seed(0)
     yield "softmax", call(torch.randn(2, 65536).bfloat16(), -1)
     rows, experts = torch.randn(640, 128).bfloat16(), torch.randn(2, 256, 128).bfloat16()
     yield "grouped_mm", call(rows, experts.mT, offs=torch.tensor([301, 640]).int())
+    rows, experts = torch.randn(8400, 72).bfloat16(), torch.randn(3, 760, 72).bfloat16()
+    yield "grouped_mm", call(rows, experts.mT, offs=torch.tensor([3, 4000, 8390]).int())
+    yield "linear_activation", call(rows, experts[0], experts[1, :, 0], "gelu")
+    yield "gated_mlp", call(rows, experts[0], experts[1], experts[2].T.contiguous())
     yield "mul", call(torch.randn(3, 519).bfloat16(), torch.randn(519).bfloat16())
     index = torch.randint(64, (270, 256))
     yield "scatter_add", call(torch.randn(270, 64), 1, index, torch.randn(270, 256))

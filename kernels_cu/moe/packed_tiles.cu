@@ -45,8 +45,8 @@ struct RoutedOutput {
   static BC_INLINE auto apply(Routing::Route route, f32 sum) {
     return tuple(route.target, sum * route.factor);
   }
-  template <class Result>
-  BC_INLINE void store(const Array<i32, 3>& at, const Array<Result, 1>& results) const {
+  template <class Result, int N>
+  BC_INLINE void store(const Array<i32, 3>& at, const Array<Result, N>& results) const {
     data[get<0>(results[0]) * stride + at[1]] = convert<T>(get<1>(results[0]));
   }
 };

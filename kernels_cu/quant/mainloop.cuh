@@ -11,7 +11,7 @@
 
 namespace bc {
 
-template <class Format, class M, int Consumers, class X, int kRead, int kBatch, int EARLY>
+template <class Format, class M, int Consumers, class X>
 struct QuantizedMainloop {
   using Mma = M;
   using Sums = typename Mma::Sums;
@@ -21,6 +21,9 @@ struct QuantizedMainloop {
   static constexpr int kStrips = Consumers, kFragments = kWarpDepth / 16;
   static constexpr int kPanels = Mma::kColumns <= 64 ? 4 : Mma::kColumns <= 128 ? 2 : 1;
   static constexpr int kParts = kWarpDepth / Panel::kDepth / kPanels;  // stages of x in a step
+  // Fragments are read, and multiplied, so many at a time. Tall tiles have few registers to spare.
+  static constexpr int kRead = 8, kBatch = kPanels > 1 ? kRead : 2;
+  static constexpr u32 kEarlySteps = 2;
   static constexpr int kProducers = tile::kWarpgroup, kArrivals = kProducers;
   static constexpr int kProducerRegisters = 56;
 
@@ -65,7 +68,7 @@ struct QuantizedMainloop {
 
   // Starts the first weights on their way to L2, while the kernel before this one ends.
   BC_INLINE void prefetch(auto& pipelines, const tile::Task& task) const {
-    _Pragma("unroll 1") for (u32 step = 0; step < least(steps(task), u32(EARLY)); ++step) {
+    _Pragma("unroll 1") for (u32 step = 0; step < least(steps(task), kEarlySteps); ++step) {
       fetch(reinterpret_cast<Weights&>(pipelines), task, step, ToCache());
     }
   }

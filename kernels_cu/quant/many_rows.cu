@@ -1,4 +1,5 @@
 // Products of many dense rows and a quantised matrix (sm_90a alone).
+#include "../tile/stream_k.cuh"
 #include "formats.cuh"
 #include "mainloop.cuh"
 

@@ -9,9 +9,6 @@
 #include "../tile/pipeline.cuh"
 #include "staging.cuh"
 
-#ifndef SYNCS
-#define SYNCS 0
-#endif
 namespace bc {
 
 // A warp's sums, on tensor cores. Weights are the 16 rows of a product and x its 8 columns, so each
@@ -176,13 +173,8 @@ struct Product<Format, T, Matrices, Request<Warps, Rows, Splits, Steps, Budget, 
   }
 
   BC_INLINE void fetch(Step& step, i32 rows, auto row_of) const {
-#if SYNCS
-    if (!is_live(step)) return ptx::commit_copies();
-    auto& stage = ptx::dynamic_shared<Stage>()[step.turn % Stages];
-#else
     if (!is_live(step)) return;
     auto& stage = shared().pipeline.acquire(step.turn);
-#endif
     ptx::Barrier& full = shared().pipeline.full(step.turn);
     fetch_weights(step, stage, ToShared{&full});
     if (!x_stays() || (step.n == first && !step.matrix)) {
@@ -194,11 +186,7 @@ struct Product<Format, T, Matrices, Request<Warps, Rows, Splits, Steps, Budget, 
         });
       }
     }
-#if SYNCS
-    ptx::commit_copies();
-#else
     full.arrive_after_copies();
-#endif
     advance(step);
   }
 
@@ -206,8 +194,7 @@ struct Product<Format, T, Matrices, Request<Warps, Rows, Splits, Steps, Budget, 
   static BC_INLINE void init() {
     constexpr int kBulkCopies = Tiling::kBulk ? Format::template kBulkCopies<Tiling> : 0;
     if (threadIdx.x == 0) {
-      shared().pipeline.init(kThreads * !SYNCS + kBulkCopies + (SYNCS && !kBulkCopies),
-                             kThreads / kWarp);
+      shared().pipeline.init(kThreads + kBulkCopies, kThreads / kWarp);
       ptx::publish_barriers();
     }
     __syncthreads();
@@ -239,25 +226,15 @@ struct Product<Format, T, Matrices, Request<Warps, Rows, Splits, Steps, Budget, 
       Totals sums[Matrices] = {};
       BC_UNROLL for (int m = 0; m < Matrices; ++m) {
         _Pragma("unroll 1") for (i32 k = first_input(); k < inputs(); k += kStride, ++turn) {
-#if SYNCS
-          ptx::wait_for_copies<Stages - 2>();
-          __syncthreads();
-          fetch(ahead, rows, row_of);
-          const Stage& stage =
-              Tiling::kBulk ? pipeline.wait(turn) : ptx::dynamic_shared<Stage>()[turn % Stages];
-#else
           fetch(ahead, rows, row_of);
           const Stage& stage = pipeline.wait(turn);
-#endif
           if (k + i32(Tiling::along()) * kWarpDepth < inputs()) {
             BC_UNROLL for (int r = 0; r < 4; ++r) {
               sums[m].add(Format::runs(matrices[m], tile(n, k, stage), r), staged_x(k, turn),
                           Format::place(Tiling::t(), r), rows);
             }
           }
-#if !SYNCS
           pipeline.release(turn);
-#endif
         }
       }
       finish(n, rows, sums, store);
@@ -282,8 +259,7 @@ struct Product<Format, T, Matrices, Request<Warps, Rows, Splits, Steps, Budget, 
 
   BC_INLINE void finish(i32 n, i32 rows, const Totals (&sums)[Matrices], auto store) const {
     auto& shares = shared().dense.shares;
-    if (Rows > 8 || (!SYNCS && n != first))
-      __syncthreads();  // x is read, and so are the last tile's shares
+    if (Rows > 8 || n != first) __syncthreads();  // x is read, and so are the last tile's shares
     BC_UNROLL for (int m = 0; m < Matrices; ++m) {
       sums[m].each([&](i32 row, int h, f32 sum) {
         const u32 output = Format::output_of(Tiling::down(), Tiling::g(), h);

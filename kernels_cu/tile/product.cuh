@@ -155,10 +155,9 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
       } else {
         sums.fill(task.spoilt ? Fault::poison() : 0), pass_on();
       }
-      if constexpr (kSplits) {
-        if (!scheduler.join(sums, rest.split, &pipeline, warp)) break;
-      }
-      epilogue.finish(sums, prepared, uniform(task), top, scheduler, operands...);
+      bool whole = true;
+      if constexpr (kSplits) whole = scheduler.join(sums, task, rest.split, &pipeline, warp);
+      if (whole) epilogue.finish(sums, prepared, uniform(task), top, scheduler, operands...);
       rest.tasks.release(n);
     }
     epilogue.drain();

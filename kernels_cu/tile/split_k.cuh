@@ -41,7 +41,8 @@ struct SplitK {
   // Whether this warp now has whole sums. The shares pass through `stages`, once every warp of the
   // cluster is done with those; they need room for as many warps' sums as `received` counts.
   template <class Sums>
-  BC_INLINE bool join(Sums& sums, SplitBarriers& barriers, void* stages, u32 warp) const {
+  BC_INLINE bool join(Sums& sums, const Task&, SplitBarriers& barriers, void* stages,
+                      u32 warp) const {
     if (splits == 1) return true;
     constexpr int kPacks = sizeof(Sums) / 16;
     using Slot = Pack<f32, 4>[kPacks][kWarp];

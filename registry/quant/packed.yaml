@@ -25,7 +25,7 @@ ops:
       x @ gguf_dequantize(blocks, format).T, for x [..., K] and blocks [N, row bytes]. As in every
       quantised product, x is never rounded and sums are in f32. On a GPU, halves are multiplied by
       weights whose scales, and which themselves, are rounded to x's dtype; f32 by the exact weights.
-      Up to 128 rows (32 of f32) are one kernel, and more decode the weights for a dense product.
+      One kernel decodes and multiplies, unless the rows are so many that a dense product is faster.
     module: quant.gguf
     infer: infer_matmul
     skus: &product

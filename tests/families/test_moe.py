@@ -107,6 +107,14 @@ def test_many_rows_of_gguf_experts(device, monkeypatch):
     check_gguf("Q5_0", torch.randn(200, 64).bfloat16(), 3, 24, ids, device)
 
 
+@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_gguf_experts_on_wgmma_under_skew(device):
+    """One expert has several tiles, one is empty, and each ends within its second warpgroup."""
+    ids = torch.tensor([3, 3, -1]).repeat(37, 1)
+    ids[::2, 1], ids[1::4, 2], ids[2::4, 2] = 0, 1, 3
+    check_gguf("Q4_K", torch.randn(37, 512).half(), 4, 75, ids, device)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", BLOCKS)
 def test_experts_of_every_gguf_format(format):

@@ -95,8 +95,10 @@ def test_product_of_every_format(device, format):
 
 @on_kernels
 @pytest.mark.parametrize("format", FORMATS)
-def test_many_rows_of_every_format(device, format):
+def test_many_rows_of_every_format(device, format, monkeypatch):
     """The outputs end within a second warpgroup, and the inputs within a later step."""
+    monkeypatch.setattr(many_rows, "serves", lambda *_: True)
+    monkeypatch.setattr(many_rows, "choose", lambda *_: many_rows.Choice(0, Tiling(64, 32), 2))
     weights = BLOCKS[format].weights if format in BLOCKS else 128
     k, n = {256: 512, 128: 384}.get(weights, 256 + weights), 96 if format == "AWQ" else 72
     check_product(device, format, 30, n, k, (F16, BF16)[list(FORMATS).index(format) % 2])
@@ -104,23 +106,46 @@ def test_many_rows_of_every_format(device, format):
 
 @on_kernels
 @pytest.mark.parametrize(
-    ("format", "rows", "n", "k", "tile_rows", "splits"),
+    ("format", "rows", "n", "k", "tile", "share", "streams"),
     [
-        ("Marlin", 70, 520, 896, 32, 1),  # blocks take several tiles, and both rings wrap
-        ("Marlin", 50, 136, 1920, 32, 8),
-        ("nested NF4", 131, 131, 1088, 128, 2),  # TMA cannot store rows of this length
-        ("Q4_K", 258, 24, 1024, 256, 4),
+        (
+            "Marlin",
+            70,
+            520,
+            896,
+            (32, 2),
+            4,
+            False,
+        ),  # blocks take several tiles, and both rings wrap
+        ("Marlin", 50, 136, 1920, (32, 2), 1, False),
+        ("nested NF4", 131, 131, 1088, (128, 1), 3, False),  # TMA cannot store rows of this length
+        ("Q4_K", 258, 24, 1024, (256, 2), 1, False),
+        ("Marlin", 70, 72, 1664, (32, 2), 6, True),  # shares that end in two tiles
+        ("NF4", 20, 520, 1088, (32, 2), 2, True),  # a tile in three shares, then whole ones
     ],
 )
-def test_tiles_and_splits_of_many_rows(device, format, rows, n, k, tile_rows, splits, monkeypatch):
-    chosen = many_rows.Choice(0, Tiling(64, tile_rows), -(-k // (256 * splits)) * 256)
+def test_tiles_and_splits_of_many_rows(
+    device, format, rows, n, k, tile, share, streams, monkeypatch
+):
+    chosen = many_rows.Choice(0, Tiling(64, *tile), share, streams)
     monkeypatch.setattr(many_rows, "choose", lambda *_: chosen)
     check_product(device, format, rows, n, k, BF16)
 
 
 @on_kernels
+def test_many_rows_in_any_layout(device):
+    blocks, x = random.gguf_blocks("Q4_0", 24, 96), activations(96, 96, BF16).to(device)
+    for rows in x[:, :20].T, x[0].expand(20, 96), x.flatten()[1 : 1 + 20 * 96].view(4, 5, 96):
+        out = x.new_zeros(24, 20).T.view(*rows.shape[:-1], 24)
+        bc.ops.gguf_matmul(rows, blocks.to(device), "Q4_0", out=out)
+        bc.synchronize()
+        assert_like_harness(out.cpu(), reference.gguf_matmul(rows.cpu().double(), blocks, "Q4_0"))
+    assert run("gguf_matmul", device, x, blocks[:0], "Q4_0").shape == (96, 0)
+
+
+@on_kernels
 def test_many_rows_of_several_matrices(device):
-    x, (q, k, v) = activations(20, 128, BF16), (random.awq(n, 128, 128) for n in (64, 32, 32))
+    x, (q, k, v) = activations(36, 128, BF16), (random.awq(n, 128, 128) for n in (64, 32, 32))
     check(find("awq_qkv"), call(x, q, k, v), device=device)
     check(find("awq_swiglu"), call(x, k, v), device=device)
 

@@ -1,6 +1,5 @@
 """Plans a grouped product whose experts are GGUF blocks."""
 
-from math import isqrt
 
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
@@ -19,7 +18,7 @@ from baracuda_core.schedules.alignment import has_aligned_rows
 from baracuda_core.schedules.product.epilogue import Finish
 from baracuda_core.schedules.product.launch import launch, require_small
 from baracuda_core.schedules.product.loaders import tma_loader
-from baracuda_core.schedules.product.tiling import Part, Scheduler
+from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
 _SLAB_BYTES = 2**29
 
@@ -44,8 +43,9 @@ def packed_product(
     else:
         experts = p.dense(experts)
         matrix, share = _stacked(p, experts, format), ceil_div(output.shape[0], count)
-        if matrix.traits and many_rows.serves(p, x, share):
-            _on_wgmma(p, output, x, matrix, groups, routing)
+        many = matrix.traits and many_rows.serves(p, matrix, x.dtype, share)
+        if many and (tiling := many_rows.tiling_for_groups(p.gpu, matrix, share)):
+            _on_wgmma(p, output, x, matrix, tiling, groups, routing)
         elif matrix.traits and share <= MOST_FEW_ROWS[x.dtype.itemsize]:
             _few_rows(p, output, x, matrix, groups, routing)
         else:
@@ -58,12 +58,16 @@ def _stacked(p: Builder, experts: Ref, format: str) -> GgufMatrix:
 
 
 def _on_wgmma(
-    p: Builder, output: Ref, x: Ref, matrix: GgufMatrix, groups: Groups, routing: Routing
+    p: Builder,
+    output: Ref,
+    x: Ref,
+    matrix: GgufMatrix,
+    tiling: Tiling,
+    groups: Groups,
+    routing: Routing,
 ) -> None:
-    (rows, columns), share = output.shape, ceil_div(output.shape[0], groups.ends.size)
+    rows, columns = output.shape
     require_small(rows)
-    # An expert's count varies about its share as a Poisson count would.
-    tiling = many_rows.tiling_for_groups(share + 2 * isqrt(share))
     loader = tma_loader(p, [p.ops.index_select(x, 0, routing.sources)], tiling.columns, False)
     inputs = Part(f"GroupRows<{loader.ctype}>", loader.argument)
     tiles = Part(

@@ -24,6 +24,7 @@ from baracuda_core.families.quant.matrix import (
 from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
 
 _UNQUANTISED = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16}
+_LIGHT = "Q4_0", "Q4_1", "Q4_K", "Q2_K", "TQ2_0"  # a code is one field of a byte
 
 
 class GgufMatrix(Matrix):
@@ -36,6 +37,10 @@ class GgufMatrix(Matrix):
         warp_bytes = WARP_DEPTH // block.weights * block.bytes
         self.align = aligned_width(VECTOR_BYTES, blocks.shape[1], warp_bytes)
         self.ragged = blocks.size % VECTOR_BYTES != 0
+        if gguf_blocks.has_grid(format) or format == "TQ1_0":  # a lane decodes all of each run
+            self.fragment_ns = 110
+        elif format not in _LIGHT:
+            self.fragment_ns = 46
         if gguf_blocks.has_grid(format) and not p.on_host:
             self.prelude = gguf_blocks.grid_source(format)
 

@@ -30,6 +30,7 @@ class GptqMatrix(Int4Matrix):
         qweight, qzeros, scales = (arguments[key] for key in ("qweight", "qzeros", "scales"))
         g_idx, bias = arguments["g_idx"], 2 - arguments["version"]
         super().__init__(p, 8 * qweight.shape[0], qweight, qzeros, scales, g_idx, bias)
+        self.fragment_ns = 220 if g_idx else 30
 
     def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
         codes = self.codes.mT.narrow(0, first, count).reshape(count // 8, 8, self.k // 8)

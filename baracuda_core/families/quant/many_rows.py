@@ -1,11 +1,15 @@
-"""The product of dozens of rows or more and a quantised matrix, on wgmma: see mainloop.cuh."""
+"""The product of dozens of rows or more and a quantised matrix, on wgmma: see mainloop.cuh.
+
+Times are estimates in nanoseconds, fitted on an H100. Only their order matters.
+"""
 
 from collections.abc import Iterator
+from math import isqrt
 from typing import NamedTuple
 
 from baracuda_core.backends.arguments import struct
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.protocol import Gpu
+from baracuda_core.backends.protocol import Gpu, Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.dtypes import DType, float32
@@ -14,71 +18,102 @@ from baracuda_core.families.quant.matrix import WARP_DEPTH, Matrix
 from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 from baracuda_core.schedules.product.launch import launch, mma
 from baracuda_core.schedules.product.loaders import has_tma, tma_loader
-from baracuda_core.schedules.product.tiling import Part, Tiling, split_k
+from baracuda_core.schedules.product.tiling import Part, Tiling, split_k, stream_k
 
-FORCED: tuple[int, ...] = ()
-_LEAST_ROWS = 17
-# By a tile's rows of x. Each is a kernel to compile, so there are few.
-_TILINGS = [Tiling(64, rows, staging_bytes=16 << 10) for rows in (32, 64, 96, 128, 192, 256)]
-_SPLITS = 1, 2, 4, 8
+# Rows of x, and consumers. Each is a kernel to compile, so there are few.
+_SHAPES = (*((rows, 1) for rows in (32, 64, 128)), *((32 * i, 2) for i in range(1, 9)))
+_TILINGS = [Tiling(64, *shape, staging_bytes=16 << 10) for shape in _SHAPES]
+_FRAGMENTS = WARP_DEPTH // 16  # in a step
+_SLOW_FRAGMENT_NS = 50
+_MOST_SHARES = 4  # of a tile in stream-K: one block adds them all
 
 
 class Choice(NamedTuple):
-    clocks: float  # an estimate
+    ns: float
     tiling: Tiling
-    share: int  # of K, for each block of a cluster
+    share: int  # of the steps along K, for each block
+    streams: bool = False  # stream-K; else the blocks of a cluster split a tile
 
 
-def serves(p: Builder, x: Ref, rows: int) -> bool:
-    return has_tma(p) and x.dtype is not float32 and (rows >= _LEAST_ROWS or bool(FORCED))
+def serves(p: Builder, matrix: Matrix, dtype: DType, rows: int, matrices: int = 1) -> bool:
+    """Whether it beats mma.sync, which takes several matrices at once, and decodes whole runs."""
+    few = 64 if matrix.fragment_ns > _SLOW_FRAGMENT_NS else 32 if matrices > 1 else 16
+    return has_tma(p) and dtype is not float32 and rows > few
+
+
+def _step_ns(matrix: Matrix, tiling: Tiling) -> float:
+    """Decoding hides little behind the products, and a lone consumer hides none of its latency."""
+    alone = 8 * (tiling.consumers == 1)
+    return _FRAGMENTS * tiling.consumers * (matrix.fragment_ns + alone + 0.195 * tiling.columns)
 
 
 def _choices(gpu: Gpu, matrix: Matrix, rows: int) -> Iterator[Choice]:
-    depth = ceil_div(matrix.k, WARP_DEPTH)
+    depth, blocks = ceil_div(matrix.k, WARP_DEPTH), gpu.processors
     for tiling in _TILINGS:
-        tiles = tiling.clusters(matrix.n, rows)
-        step = 16 * tiling.consumers * max(tiling.columns / 2, matrix.decode_clocks)
-        for splits in _SPLITS:
-            steps = ceil_div(depth, splits)
-            if splits > 1 and (ceil_div(depth, steps) < splits or tiles * splits > gpu.processors):
-                continue
-            ending = 1000 + 8 * tiling.columns + (splits > 1) * (1000 + 16 * tiling.columns)
-            clocks = ceil_div(tiles, gpu.processors) * (steps * step + ending)
-            yield Choice(clocks, tiling, steps * WARP_DEPTH)
+        tiles, step = tiling.clusters(matrix.n, rows), _step_ns(matrix, tiling)
+        passing = 5 * tiling.consumers * tiling.columns  # a tile's sums, to memory or another block
+        whole = depth * step + passing
+        yield Choice(ceil_div(tiles, blocks) * whole, tiling, depth)
+        for splits in 2, 4:
+            share = ceil_div(depth, splits)
+            # A cluster lies within a GPC, and those leave SMs over for clusters of four.
+            room = blocks if splits == 2 else blocks * 7 // 8
+            if ceil_div(depth, share) == splits and tiles * splits <= room:
+                yield Choice(share * step + 1.25 * passing + 300, tiling, share)
+        waves, left = divmod(tiles, blocks)
+        share = max(ceil_div(left * depth, blocks), ceil_div(depth, _MOST_SHARES))
+        if STREAMS and left and share < depth:
+            joining = 3000 + (1 + ceil_div(depth, share)) * passing
+            yield Choice(waves * whole + share * step + joining, tiling, share, True)
+
+
+STREAMS = False
 
 
 def choose(gpu: Gpu, matrix: Matrix, rows: int) -> Choice:
-    if FORCED:
-        tokens, consumers, _, _, _, blocks, splits = FORCED
-        tiling = Tiling(64, tokens, consumers, blocks=blocks, staging_bytes=16 << 10)
-        return Choice(0, tiling, WARP_DEPTH * ceil_div(matrix.k, WARP_DEPTH * splits))
-    return min(_choices(gpu, matrix, rows), key=lambda choice: choice.clocks)
+    return min(_choices(gpu, matrix, rows), key=lambda choice: choice.ns)
 
 
-def tiling_for_groups(rows: int) -> Tiling:
-    """For groups of about so many rows at most."""
-    if FORCED:
-        return Tiling(64, *FORCED[:2])
-    return min(_TILINGS, key=lambda t: ceil_div(rows, t.columns) * (t.columns + 48))
+def _loses_to_dense(gpu: Gpu, matrix: Matrix, rows: int, ns: float) -> bool:
+    """Whether writing the weights out for a dense product takes less. A long kernel of ours draws
+    so much power that it runs a tenth slower than it is estimated to."""
+    weights = matrix.n * matrix.k / gpu.processors
+    decoding = weights * max(0.11, matrix.fragment_ns / 1000)
+    return 3000 + decoding + weights * max(0.1, rows / 2900) < 1.1 * ns
+
+
+def tiling_for_groups(gpu: Gpu, experts: Matrix, share: int) -> Tiling | None:
+    """For stacked `experts` that have `share` rows each on average, or None if a dense product is
+    faster. A tile has room for two standard deviations of a Poisson count more."""
+    rows, steps = share + 2 * isqrt(share), ceil_div(experts.k, WARP_DEPTH)
+    ns, tiling = min(
+        (tiling.clusters(experts.n, rows) * steps * _step_ns(experts, tiling), tiling)
+        for tiling in _TILINGS
+        if tiling.consumers == 2
+    )
+    return None if _loses_to_dense(gpu, experts, rows, ns / gpu.processors) else tiling
 
 
 def mainloop(p: Builder, matrix: Matrix, dtype: DType, tiling: Tiling, inputs: Part) -> Part:
     sums = mma(p, dtype, tiling.rows, tiling.columns)
-    extra = ", ".join(map(str, FORCED[2:5] or (8, 2, 2)))
-    ctype = (
-        f"QuantizedMainloop<{matrix.traits}, {sums}, {tiling.consumers}, {inputs.ctype}, {extra}>"
-    )
+    ctype = f"QuantizedMainloop<{matrix.traits}, {sums}, {tiling.consumers}, {inputs.ctype}>"
     return Part(ctype, struct(inputs.argument, matrix.argument(p)))
 
 
 def multiply(p: Builder, x: Ref, matrix: Matrix, output: Ref) -> None:
-    _, tiling, share = choose(p.gpu, matrix, x.shape[0])
+    ns, tiling, share, streams = choose(p.gpu, matrix, rows := x.shape[0])
+    if _loses_to_dense(p.gpu, matrix, rows, ns):
+        raise Refused("a dense product is faster for so many rows")
+    if streams:
+        scheduler = stream_k(p, tiling, matrix.n, rows, matrix.k, WARP_DEPTH, share)
+    else:
+        scheduler = split_k(tiling, matrix.n, rows, matrix.k, WARP_DEPTH * share)
     launch(
         p,
         Kernel("quant/many_rows.cu", "quantized_product", matrix.prelude),
         tiling,
         mainloop(p, matrix, x.dtype, tiling, tma_loader(p, [x], tiling.columns, False)),
-        split_k(tiling, matrix.n, x.shape[0], matrix.k, share),
+        scheduler,
         epilogue_loop("y", [output], float32, y=Sums(float32)),
         transposed=True,
     )

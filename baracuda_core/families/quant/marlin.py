@@ -34,7 +34,7 @@ _DEPTH, _WORDS = 64, 128  # of a fragment
 
 
 class MarlinMatrix(Int4Matrix):
-    format = "Marlin"
+    format, fragment_ns = "Marlin", 26
 
     def code(self, p: Builder, first: int, count: int) -> tuple[str, dict[str, Any]]:
         fragment = "(word + start) // 2 * pitch + k // 64 * 128"

@@ -46,7 +46,7 @@ class Matrix(ABC):
     prelude = ""  # that `traits` needs
     downs: Sequence[int] = range(1, 9)  # the warps down a tile at which the format is read well
     by_rows = False  # each output's weights lie together
-    decode_clocks = 32  # that a warp takes over a fragment for wgmma
+    fragment_ns = 34  # what decoding adds to the time of one wgmma
 
     @property
     def suits_bulk(self) -> bool:

@@ -42,7 +42,7 @@ _TILED_BLOCKS = 64, 128, 256
 
 
 class Nf4Matrix(Matrix):
-    by_rows = True
+    by_rows, fragment_ns = True, 28
     prelude = (
         f"const f32 kLevels[] = {{{', '.join(f'{level}f' for level in LEVELS)}}};\n"
         "struct Levels { static BC_INLINE f32 at(u32 code) { return kLevels[code]; } };"

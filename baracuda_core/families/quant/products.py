@@ -51,7 +51,7 @@ def multiply(
     if sku.backend == "kernel":
         if not all(matrix.traits and matrix.traits == matrices[0].traits for matrix in matrices):
             raise Refused("the weights' sizes or groups do not suit its tiles")
-        if not many_rows.serves(p, x, x.shape[0]):
+        if not many_rows.serves(p, matrices[0], x.dtype, x.shape[0], len(matrices)):
             _few_rows(p, x, matrices, outputs)
             return
         one = many_rows.multiply
@@ -61,7 +61,8 @@ def multiply(
             one(p, x, matrix, output)
     else:
         gate, up = (p.empty(outputs[0].shape, x.dtype) for _ in matrices)
-        multiply(p, sku, x, matrices, (gate, up))
+        for matrix, output in zip(matrices, (gate, up)):
+            one(p, x, matrix, output)
         elementwise(p, "silu(gate) * up", outputs[0], gate=gate, up=up)
 
 

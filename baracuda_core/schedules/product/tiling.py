@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Gpu
+from baracuda_core.base.dtypes import float32, int32
 from baracuda_core.base.geometry import ceil_div
 
 WARPGROUP = 128  # threads
@@ -86,3 +88,20 @@ def split_k(tiling: Tiling, rows: int, columns: int, depth: int, share: int) -> 
     argument = struct(i32(rows, columns, depth, share, splits))
     part = Part(f"tile::SplitK<{tiling.grid}>", argument)
     return Scheduler(part, tiling.clusters(rows, columns), splits=splits)
+
+
+def stream_k(
+    p: Builder, tiling: Tiling, rows: int, columns: int, depth: int, step: int, share: int
+) -> Scheduler:
+    """The tiles of a last, partial wave are cut into steps of the depth, `share` for each block."""
+    tiles, blocks, warps = (
+        tiling.clusters(rows, columns),
+        tiling.resident(p.gpu),
+        4 * tiling.consumers,
+    )
+    streamed = tiles % blocks
+    streamers = ceil_div(streamed * ceil_div(depth, step), share)
+    partials = p.empty((streamers, tiling.height, tiling.columns), float32)
+    ready = p.zeros((streamers, warps), int32)
+    argument = struct(i32(rows, columns, depth, streamed, share), partials, ready, i32(warps))
+    return Scheduler(Part(f"tile::StreamK<{tiling.grid}, {step}>", argument), max(tiles, streamers))

@@ -9,6 +9,7 @@ from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.ir import nodes
+from baracuda_core.ir.functions import is_function
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.operands import Constant, Input, Position
 from baracuda_core.schedules.product import loaders
@@ -24,8 +25,13 @@ _FINISHED = 14e3  # elements, by one warpgroup with a light formula
 _LIBRARY_RATE = 0.94  # its last wave and its stores included
 # By the width of a tile of 128 rows, and whether it is ping-pong. Narrow ones are bound by L2.
 _RATES = {
-    (256, False): 1, (224, False): 0.99, (192, False): 0.97, (128, False): 0.88,
-    (192, True): 1, (160, True): 0.94, (128, True): 0.87,
+    (256, False): 1,
+    (224, False): 0.99,
+    (192, False): 0.97,
+    (128, False): 0.88,
+    (192, True): 1,
+    (160, True): 0.94,
+    (128, True): 0.87,
 }
 _CLUSTERED_ROWS = 4096
 
@@ -61,7 +67,8 @@ class Product(NamedTuple):
     @property
     def weight(self) -> float:
         """The epilogue's work on an element, where storing it is 1."""
-        return len(self.matrices) + len(nodes.ordered(self.epilogue.results)) / 12
+        work = (1.3 if is_function(x.op) else 0.08 for x in nodes.ordered(self.epilogue.results))
+        return len(self.matrices) + sum(work)
 
 
 def can_run(p: Builder, product: Product) -> bool:

@@ -69,9 +69,11 @@ def finish(
         for k, operand in enumerate(every)
         if type(operand) is Output or (tma and type(operand) is Input)
         if operand.itemsize == 2 and can_map(lines := operand.ref.view(shape, strides[k]))
-        if tma or not (transposed or shape[2] % 8)
+        if (tma or not transposed) and shape[2] % 8 == 0  # so that no chunk is stored in part
     }
     width, sets, buffers = _staging(tiling, every, staged, has_tma(p))
+    if all(k in buffers or isinstance(operand, Sums) for k, operand in enumerate(every)):
+        vec = 2  # none uses it, so an odd count of tokens compiles nothing new
 
     def part(k: int, operand: Operand) -> Part:
         if k not in buffers:

@@ -50,7 +50,7 @@ struct ScaledLoader {
           ptx::copy_head_async<4>(&tile.scales[i + lane], from, own + i < count ? 4 : 0);
         }
       } else if (leads) {
-        ptx::load_box(&tile.scales, scales.map, first, steps_before + step, 0, full);
+        ptx::load_box(&tile.scales, scales.map, {first, steps_before + step}, full);
       }
     };
   }

@@ -61,6 +61,9 @@ def quantize_blockwise(x, block=(1, 128)):
 def dequantize_blockwise(codes, scales, block=(128, 128), dtype=torch.float32):
     if codes.ndim < 1 + (block[0] > 1):
         raise ValueError("there are too few axes for such blocks")
+    sizes = (*[1] * codes.ndim, *block)[-codes.ndim :]
+    if scales.shape != tuple(-(-n // size) for n, size in zip(codes.shape, sizes)):
+        raise ValueError("each block has one scale")
     exact = codes.double() * spread(scales.double(), codes.shape, block)
     return exact if codes.dtype == torch.float64 else exact.to(dtype)
 

@@ -46,6 +46,7 @@ class Builder:
         self.backend, self.device, self.prefer, self.name = backend, device, prefer, name
         self.on_host = backend.gpu is None
         self.label = ""  # names the kernels that are generated for the op being planned
+        self.forced = False  # the caller named this SKU, so its planner may not defer to another
         self.steps: list[Any] = []  # each a Step, or a loop or a product while `fusing`
         self.slots: list[Ref] = []
         self.algorithms = 1  # the most that any planner had to pick from
@@ -85,10 +86,6 @@ class Builder:
     def written(self) -> list[int]:
         """The caller's own slots that the plan writes to."""
         return [slot for slot, ref in enumerate(self.slots[: self.given]) if ref.writable]
-
-    def is_forced(self, backend: str) -> bool:
-        """Whether the caller wants this SKU, even if its planner expects another to be faster."""
-        return self.prefer.backend == backend or self.prefer.choice is not None
 
     def algorithm(self, count: int) -> int:
         """Which of a library's `count` algorithms, best guess first, to use. Autotuning tries all;

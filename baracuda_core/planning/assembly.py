@@ -114,8 +114,9 @@ class Assembly(Namespace):
         """Adds steps that leave the call's results in `targets`, by the first SKU that can."""
         p, verdicts = self.builder, [] if self.chosen else self.verdicts
         for sku in call.op.skus:
+            forced = prefer.backend == sku.backend or prefer.choice is not None
             reason = refusal(sku, call.dtype, p.backend, prefer)
-            reason = reason or self._attempt(sku, call, targets, aliases)
+            reason = reason or self._attempt(sku, call, targets, aliases, forced)
             verdicts.append((sku, reason))
             if reason is None:
                 return
@@ -123,7 +124,7 @@ class Assembly(Namespace):
         raise NoSku(f"no SKU of {call.op.name} serves {call.dtype} on {call.device} ({reasons})")
 
     def _attempt(
-        self, sku: Sku, call: Inferred, targets: list[Any], aliases: Aliases
+        self, sku: Sku, call: Inferred, targets: list[Any], aliases: Aliases, forced: bool
     ) -> str | None:
         p = self.builder
         steps, chosen, top, peak = (
@@ -133,7 +134,8 @@ class Assembly(Namespace):
             p.workspace_bytes,
         )
         self.chosen.append((sku, call.dtype))
-        label, p.label = p.label, _label(call, p.label)
+        outer = p.label, p.forced
+        p.label, p.forced = _label(call, p.label), forced
         try:
             if call.op.entry.mutates or any(ref.size for ref in leaves(targets)):
                 self._add_steps(sku, call, targets, aliases)
@@ -150,7 +152,7 @@ class Assembly(Namespace):
         except BaracudaError as error:
             raise blame(call.op, error) from None
         finally:
-            p.workspace_top, p.label = top, label
+            p.workspace_top, (p.label, p.forced) = top, outer
         return None
 
     def _add_steps(self, sku: Sku, call: Inferred, targets: list[Any], aliases: Aliases) -> None:

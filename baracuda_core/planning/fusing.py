@@ -85,10 +85,12 @@ class Collector:
         return None
 
     def _require_single_assignment(
-        self, loops: Sequence[Loop], fresh: int, targets: list[Any]
+        self, loops: Sequence[Loop | Product], fresh: int, targets: list[Any]
     ) -> None:
         written, own = defaultdict(list), {ref.slot for ref in leaves(targets)}
         for loop in loops:
+            if not isinstance(loop, Loop):
+                raise Refused
             for ref in filter(None, (*reads(loop), *loop.targets)):
                 if ref.slot < 0 and ref.dtype is not self.graph.buffers[~ref.slot].dtype:
                     raise Refused

@@ -69,7 +69,7 @@ def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
         p.gpu.capability >= 90
         and batch * heads * max(queries, _TILE_ROWS) * keys * size >= _MIN_WORK
     )
-    if not p.is_forced("cudnn"):
+    if not p.forced:
         if not pays:
             raise Refused("it gains only on large problems, from sm_90 on")
         if not _may_compile(p, query, key):

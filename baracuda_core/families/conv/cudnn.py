@@ -45,7 +45,7 @@ def _is_launch_bound(problem: Problem) -> bool:
 
 
 def plan(p: Builder, problem: Problem, sku: SkuEntry) -> None:
-    if _is_launch_bound(problem) and not p.is_forced("cudnn"):
+    if _is_launch_bound(problem) and not p.forced:
         raise Refused("a product with the image's columns takes fewer launches")
     after, dtype = _padding_after(problem), problem.output.dtype
     operands = problem.weight, problem.image, problem.features

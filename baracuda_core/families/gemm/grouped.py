@@ -81,7 +81,7 @@ def plan_together(p: Builder, a: list[Ref], b: list[Ref], output: list[Ref]) -> 
     work = sum(n * _UNIT.clusters(*d.shape) for n, (d, _, _) in zip(steps, products))
     shared = work / p.gpu.processors
     ours = max(shared, _LONE_STEP * max(steps, default=0))
-    if ours > _LIBRARY_CALL * len(steps) + _LIBRARY_STEP * shared and not p.is_forced("kernel"):
+    if ours > _LIBRARY_CALL * len(steps) + _LIBRARY_STEP * shared and not p.forced:
         raise Refused("products this large are faster one by one")
 
     by_layout = defaultdict(list)

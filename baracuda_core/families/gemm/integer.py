@@ -110,7 +110,7 @@ def _check_library(p: Builder, output: Ref, b: Ref, needs_a_pass: bool) -> None:
         raise Refused("it needs signed operands, and K and N in multiples of 16")
     # With fewer tiles than this, the library gains more by splitting K.
     many = _SMALLEST.clusters(*output.shape) > 0.8 * p.gpu.processors
-    if needs_a_pass and many and loaders.has_tma(p) and not p.is_forced("cublaslt"):
+    if needs_a_pass and many and loaders.has_tma(p) and not p.forced:
         raise Refused("our kernel is faster, since it fuses the epilogue")
 
 

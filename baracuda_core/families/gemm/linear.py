@@ -40,7 +40,7 @@ def plan(
 ) -> None:
     """Only our kernel for many rows writes what is `unactivated`."""
     tiled = sku.backend == "kernel" and not has_few_rows(input)
-    if tiled and not (activation or p.is_forced("kernel")):
+    if tiled and not (activation or p.forced):
         raise Refused("cuBLASLt is as fast for this many rows")
     a, b = rows(input), rows(weight).mT
     shape = a.shape[0], b.shape[1]

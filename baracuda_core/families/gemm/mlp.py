@@ -10,7 +10,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import ACTIVATIONS, options
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.schedules.formulas import elementwise
-from baracuda_core.schedules.product.dense import Product, can_run, dense_product, is_worthwhile
+from baracuda_core.schedules.product.dense import Product, dense_product, is_worthwhile
 from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 
 
@@ -51,7 +51,7 @@ def gated_product(
         outputs = [ref and rows(ref) for ref in (output, gate, up)]
         sums = {"a": Sums(float32, 0), "b": Sums(float32, 1)}
         both = Product(matrix, weights, epilogue_loop(formula, outputs, float32, **sums, **statics))
-        if is_worthwhile(p, both) or (p.is_forced("kernel") and can_run(p, both)):
+        if is_worthwhile(p, both):
             dense_product(p, both)
             return
     a, b = p.ops.linear(x, weights[0], out=gate or output), p.ops.linear(x, weights[1], out=up)

@@ -68,13 +68,12 @@ def own_gemm(
     unactivated: Ref | None = None,
 ) -> None:
     """`gemm` by our kernel, which refuses where cuBLASLt is as fast, unless it is forced to."""
-    forced = p.is_forced("kernel")
-    if not forced and not unactivated and epilogue.activation in FUSED_ACTIVATIONS:
+    if not p.forced and not unactivated and epilogue.activation in FUSED_ACTIVATIONS:
         raise Refused("cuBLASLt needs no second pass")
     product = Product(a, [b.mT], epilogue.loop(output, dtypes.float32, unactivated))
     if not can_run(p, product):
         raise Refused("it needs sm_90a, and 16-bit operands that are not empty")
-    if not forced and not is_worthwhile(p, product):
+    if not p.forced and not is_worthwhile(p, product):
         raise Refused("cuBLASLt and a second pass are faster")
     dense_product(p, product)
 

@@ -1,6 +1,5 @@
 """Plans a grouped product whose experts are GGUF blocks."""
 
-
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref

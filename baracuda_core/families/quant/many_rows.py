@@ -25,6 +25,7 @@ _SHAPES = (*((rows, 1) for rows in (32, 64, 128)), *((32 * i, 2) for i in range(
 _TILINGS = [Tiling(64, *shape, staging_bytes=16 << 10) for shape in _SHAPES]
 _FRAGMENTS = WARP_DEPTH // 16  # in a step
 _SLOW_FRAGMENT_NS = 50
+_CLEARING_NS = 3000  # of the flags of stream-K, which also keeps launches from overlapping
 _MOST_SHARES = 4  # of a tile in stream-K: one block adds them all
 
 
@@ -62,12 +63,10 @@ def _choices(gpu: Gpu, matrix: Matrix, rows: int) -> Iterator[Choice]:
                 yield Choice(share * step + 1.25 * passing + 300, tiling, share)
         waves, left = divmod(tiles, blocks)
         share = max(ceil_div(left * depth, blocks), ceil_div(depth, _MOST_SHARES))
-        if STREAMS and left and share < depth:
-            joining = 3000 + (1 + ceil_div(depth, share)) * passing
-            yield Choice(waves * whole + share * step + joining, tiling, share, True)
-
-
-STREAMS = False
+        if left and share < depth:
+            joining = _CLEARING_NS + (1 + ceil_div(depth, share)) * passing
+            # It must win clearly, since blocks at different depths share less of x in L2.
+            yield Choice(1.05 * (waves * whole + share * step + joining), tiling, share, True)
 
 
 def choose(gpu: Gpu, matrix: Matrix, rows: int) -> Choice:

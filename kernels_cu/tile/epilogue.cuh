@@ -254,12 +254,10 @@ class Epilogue {
   template <class Operand, class Results>
   BC_INLINE void write(const Operand& operand, const Fragment& f,
                        const Array<Results, 8>& results) const {
-    if constexpr (requires(Array<Results, kVec> some) { operand.store(f.at(0), some); }) {
-      BC_UNROLL for (int i = 0; i < 8; i += kVec) {
-        Array<Results, kVec> some;
-        BC_UNROLL for (int j = 0; j < kVec; ++j) some[j] = results[i + j];
-        if (f.is_inside(i)) operand.store(f.at(i), some);
-      }
+    BC_UNROLL for (int i = 0; i < 8; i += kVec) {
+      Array<Results, kVec> some;
+      BC_UNROLL for (int j = 0; j < kVec; ++j) some[j] = results[i + j];
+      if (f.is_inside(i)) operand.store(f.at(i), some);
     }
   }
   template <class T, int K, int Number, Grouping G, class Results>

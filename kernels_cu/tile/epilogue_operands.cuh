@@ -10,19 +10,24 @@ namespace bc::tile {
 
 // The sums of product K, as C.
 template <int K, class C>
-struct Product {};
+struct Product {
+  BC_NO_STORE
+};
 
 // An input that is the same in every row, as a PerRow is in every column.
 template <class Operand>
 struct PerColumn {
   Operand operand;
+  BC_NO_STORE
 };
 
 // The rest are 16-bit matrices of the result's size, whose lines are whole, aligned chunks. In the
 // accumulator's layout a lane has only 4 bytes of a line, so they pass through a Buffer in shared
 // memory. An output may share its buffer with an input.
 template <class T, class C, int Buffer, Grouping G>
-struct TmaInput : Boxes<G> {};
+struct TmaInput : Boxes<G> {
+  BC_NO_STORE
+};
 
 // Takes result K of the formula.
 template <class T, int K, int Buffer, Grouping G>

@@ -21,15 +21,19 @@ _FEW_ROWS = 32  # to a group
 _STATIC_WAVES = 2  # in which blocks drift too little to pay for clearing a counter
 
 
-def _tiling(p: Builder, a: Ref, output: Ref, groups: int, routing: Routing) -> Tiling:
+def _tiling(p: Builder, a: Ref, b: Ref, output: Ref, groups: int, routing: Routing) -> Tiling:
     rows, columns = output.shape[-2:]
     if a.dtype is dtypes.float32 or not loaders.has_tma(p):
         return Tiling(64, 128, staging_bytes=16 << 10)
     if output.ndim == 3:  # few steps make a tile, so its epilogue must be hidden
         width = 192 if -columns % 192 < columns / 8 else 128
         return Tiling(128, width, ping_pong=True, cluster=(2, 1))
-    if rows <= _FEW_ROWS * groups:  # the weights' traffic is all that counts
-        return Tiling(64, 128, 1, blocks=2)
+    if rows <= _FEW_ROWS * groups:  # the weights' traffic is all that counts, so every SM must draw
+        widths = (64, 128) if loaders.is_mn_major(b) else (32, 64, 128)
+        for tiling in (Tiling(64, width, 1, blocks=2) for width in widths):
+            if min(rows, groups) * ceil_div(columns, tiling.columns) <= tiling.resident(p.gpu):
+                break
+        return tiling
     if routing.targets or -columns % 256 <= -columns % 192:  # 192 sums leave no room to scatter
         return Tiling(64, 256)
     return Tiling(128, 192, ping_pong=True)
@@ -66,7 +70,7 @@ def grouped_product(
     by_depth, count = b.ndim == 2, groups.ends.size
     (rows, columns), depth = output.shape[-2:], a.shape[1]
     require_small(depth)
-    tiling = _tiling(p, a, output, count, routing)
+    tiling = _tiling(p, a, b, output, count, routing)
     down, across = tiling.cluster
     # A group may start anywhere, so the axis that is divided must be the one between lines.
     right = loaders.loader(p, b, tiling.columns, by_depth or loaders.is_mn_major(b), down, by_depth)

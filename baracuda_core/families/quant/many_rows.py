@@ -75,10 +75,10 @@ def choose(gpu: Gpu, matrix: Matrix, rows: int) -> Choice:
 
 def _loses_to_dense(gpu: Gpu, matrix: Matrix, rows: int, ns: float) -> bool:
     """Whether writing the weights out for a dense product takes less. A long kernel of ours draws
-    so much power that it runs a tenth slower than it is estimated to."""
+    so much power that it runs a sixth slower than it is estimated to."""
     weights = matrix.n * matrix.k / gpu.processors
     decoding = weights * max(0.11, matrix.fragment_ns / 1000)
-    return 3000 + decoding + weights * max(0.1, rows / 2900) < 1.1 * ns
+    return 3000 + decoding + weights * max(0.1, rows / 2900) < 1.16 * ns
 
 
 def tiling_for_groups(gpu: Gpu, experts: Matrix, share: int) -> Tiling | None:

@@ -12,19 +12,20 @@ class Pipeline {
  public:
   using Stage = S;
 
-  // One thread calls it. `arrivals` fill a stage, and `warps` of each block release it.
-  BC_INLINE void init(u32 arrivals, u32 warps) {
+  // One thread calls it. `arrivals` fill a stage, and `releases` from each block empty it.
+  BC_INLINE void init(u32 arrivals, u32 releases) {
     BC_UNROLL for (int i = 0; i < Count; ++i) {
-      full_[i].init(arrivals), empty_[i].init(warps * Cluster);
+      full_[i].init(arrivals), empty_[i].init(releases * Cluster);
     }
   }
 
   // A producer acquires a stage, writes it, and arrives at `full`.
   BC_INLINE Stage& acquire(u32 turn) {
-    empty_[turn % Count].wait(turn / Count - 1);
+    empty(turn).wait(turn / Count - 1);
     return stages_[turn % Count];
   }
   BC_INLINE ptx::Barrier& full(u32 turn) { return full_[turn % Count]; }
+  BC_INLINE ptx::Barrier& empty(u32 turn) { return empty_[turn % Count]; }
 
   // Waits until all before `turn` is released. Then no copy is in flight, and no other block will
   // arrive here, so this one may exit.
@@ -42,9 +43,9 @@ class Pipeline {
     __syncwarp();
     if (lane >= (live ? Cluster : 0)) return;
     if constexpr (Cluster > 1)
-      empty_[turn % Count].arrive_in_block(lane);
+      empty(turn).arrive_in_block(lane);
     else
-      empty_[turn % Count].arrive();
+      empty(turn).arrive();
   }
 
  private:

@@ -97,7 +97,7 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
   if (threadIdx.x == 0) {
     mainloop.prefetch_maps();
     pipeline.init(Mainloop::kArrivals, Roles::kWarpsOfTile);
-    rest.tasks.init(1, Roles::kWarpsOfTile);
+    rest.tasks.init(1, Roles::kWarpsOfTile * kWarp);
     rest.epilogue.init();
     for (auto& barrier : rest.tensor_cores) barrier.init(4);
     if constexpr (kSplits) scheduler.init(rest.split, Roles::kWarpsOfTile);
@@ -158,7 +158,7 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
       bool whole = true;
       if constexpr (kSplits) whole = scheduler.join(sums, task, rest.split, &pipeline, warp);
       if (whole) epilogue.finish(sums, prepared, uniform(task), top, scheduler, operands...);
-      rest.tasks.release(n);
+      rest.tasks.empty(n).arrive();  // by every lane: racecheck does not follow a warp's `release`
     }
     epilogue.drain();
   }

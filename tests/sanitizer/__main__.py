@@ -59,7 +59,7 @@ def compile_ahead(kernels, arch):
 def start(program, tool, logs, shard, device):
     stem = logs / f"{tool}-{shard}"
     command = [program, "--tool", tool, *_COMMON, *TOOLS[tool], sys.executable, "-m"]
-    command += [worker.__name__, logs / f"cases-{shard}.pickle", f"{stem}.jsonl", device]
+    command += [worker.__name__, f"{stem}.pickle", f"{stem}.jsonl", device]
     # Each tensor is then a cudaMalloc of its exact size, and not a part of a cached block.
     environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     Path(f"{stem}.jsonl").write_text("")
@@ -112,9 +112,11 @@ def main():
     wanted = {*map(cases.template_of, kernels)} if given.ops else cases.declared_templates()
 
     given.logs.mkdir(parents=True, exist_ok=True)
-    for shard in range(given.shards):
-        cases.save(chosen[shard :: given.shards], given.logs / f"cases-{shard}.pickle")
     tools = given.tools.split(",")
+    for tool in tools:
+        own = [case for case in chosen if tool == "memcheck" or not case.memcheck_only]
+        for shard in range(given.shards):
+            cases.save(own[shard :: given.shards], given.logs / f"{tool}-{shard}.pickle")
     running = [
         start(program, tool, given.logs, shard, device)
         for tool in tools
@@ -129,8 +131,9 @@ def main():
         for process in running:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-        for path in given.logs.glob("cases-*.pickle"):
-            path.unlink()
+        for tool in tools:
+            for shard in range(given.shards):
+                (given.logs / f"{tool}-{shard}.pickle").unlink()
 
     results = [summary(tool, given.logs, given.shards, wanted) for tool in tools]
     lines = [f"{backend.model}, {time.monotonic() - began:.0f} s"]

@@ -27,6 +27,9 @@ class Case(NamedTuple):
     prefer: Preference | None
     backward: bool
     kernels: list
+    # For large products with a library call. initcheck does not see what TMA stores, and reports
+    # the kernels that read it back; racecheck crashes.
+    memcheck_only: bool = False
 
 
 def save(chosen, path):
@@ -99,7 +102,9 @@ def choose(ops, gpu, instances):
     ]
     # From the second round on, in an order that does not favour the tiniest inputs.
     rounds = [(1, ranked), *((n, own[n::7] + own) for n in range(2, instances + 1))]
-    for wanted, offered in [*rounds, (inf, [case for _, case in _candidates(rare, gpu)])]:
+    last = sorted(_candidates(rare, gpu), key=lambda pair: pair[0])
+    rounds.append((inf, [case._replace(memcheck_only=library) for (library, _), case in last]))
+    for wanted, offered in rounds:
         for case in offered:
             known = [(kernel, seen[template_of(kernel)]) for kernel in case.kernels]
             if any(len(found) < wanted and kernel not in found for kernel, found in known):

@@ -20,7 +20,7 @@ from baracuda_bench.workload import all_workloads
 
 _PACKAGES = (
     *("torch", "jax", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
-    *("liger-kernel", "flashinfer-python", "transformers"),
+    *("liger-kernel", "flashinfer-python", "humming-kernels", "transformers"),
 )
 
 

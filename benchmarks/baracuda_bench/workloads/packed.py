@@ -3,6 +3,7 @@
 import importlib
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 
 import baracuda_torch as bt
 from baracuda_bench.workload import Case, Function, randn, workload
+from baracuda_core import QuantTensor
 from baracuda_core.families.quant.gguf_blocks import BLOCKS
 
 _GROUP = 128
@@ -76,7 +78,7 @@ def _nbytes(weights: Weights) -> int:
 
 
 def _with_own_weights(convert: Callable[..., Callable[[torch.Tensor], Any]]) -> Function:
-    """A peer that converts each copy of our weights once, so that its own rotate past L2 too."""
+    """A function that converts each copy of the weights once, so that its own rotate past L2 too."""
     layers: dict[int, Callable[[torch.Tensor], Any]] = {}
 
     def peer(x: torch.Tensor, *weights: Any) -> Any:
@@ -102,6 +104,17 @@ def _against_dense(format: str, rows: int, k: int, n: int) -> Case:
         traffic=_nbytes(weights),
         compiles=False,
     )
+
+
+def _opened_act_order(rows: int, k: int, n: int) -> Case:
+    """As it comes from a checkpoint, by way of the host."""
+
+    def opened(*weights: torch.Tensor) -> Function:
+        data, qzeros, scales, g_idx = (part.cpu() for part in weights)
+        weight = QuantTensor(data, "GPTQ", qzeros=qzeros, scales=scales, g_idx=g_idx)
+        return partial(weight.to("cuda").matmul, ops=bt)
+
+    return replace(_against_dense("act-order GPTQ", rows, k, n), ours=_with_own_weights(opened))
 
 
 def _nibbles(words: torch.Tensor) -> torch.Tensor:
@@ -168,3 +181,6 @@ _SWEEP = [
 ]
 for _shape in _SWEEP:
     workload("{} linear {}x{} to {}".format(*_shape), "quant")(partial(_against_dense, *_shape))
+workload("act-order GPTQ QuantTensor 1x4096 to 14336", "quant")(
+    partial(_opened_act_order, 1, 4096, 14336)
+)

@@ -78,7 +78,7 @@ def _nbytes(weights: Weights) -> int:
 
 
 def _with_own_weights(convert: Callable[..., Callable[[torch.Tensor], Any]]) -> Function:
-    """A function that converts each copy of the weights once, so that its own rotate past L2 too."""
+    """Converts each copy of the weights once, so that the results rotate past L2 too."""
     layers: dict[int, Callable[[torch.Tensor], Any]] = {}
 
     def peer(x: torch.Tensor, *weights: Any) -> Any:

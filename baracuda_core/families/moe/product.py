@@ -77,7 +77,7 @@ def grouped_product(
     streams = tiling.blocks > 1
     if routing.sources and loaders.has_tma(p) and not streams:  # TMA is faster, but cannot gather
         a, routing = p.ops.index_select(a, 0, routing.sources), routing._replace(sources=None)
-    if routing.sources:
+    if routing.sources or streams:  # a few rows come faster by cp.async than in TMA's boxes
         left = loaders.copy_loader(p, a, tiling.height, False, True, routing.sources)
     else:
         left = loaders.loader(p, a, tiling.height, by_depth, across, True)

@@ -28,7 +28,7 @@ class Case(NamedTuple):
     backward: bool
     kernels: list
     # For large products with a library call. initcheck does not see what TMA stores, and reports
-    # the kernels that read it back; racecheck crashes.
+    # the kernels that read it back; racecheck crashes on cuBLASLt's, under PyTorch alone too.
     memcheck_only: bool = False
 
 

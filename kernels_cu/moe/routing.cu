@@ -42,7 +42,8 @@ __global__ void __launch_bounds__(kRouteThreads)
 
 // A stable counting sort of the choices. Block e places those of expert e, and the last block those
 // of none. Each warp takes a run of the choices: it counts, and then it places. A bad id is
-// marked by NaN among the `blanks` of routes.cuh or, without those, by -1 for its row and its token.
+// marked by NaN among the `blanks` of routes.cuh or, without those, by -1 for its row and its
+// token.
 template <class Id>
 __global__ void __launch_bounds__(kOrderThreads)
     order_choices(const Id* ids, i32 choices, i32 k, Fault bad_id, i32* offsets, i32* row_of_choice,

@@ -15,9 +15,9 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.quant.matrix import (
     FLOATS,
-    MAX_SIZE,
     WARP_DEPTH,
     Matrix,
+    check_sizes,
 )
 from baracuda_core.families.quant.products import (
     infer_product,
@@ -106,8 +106,7 @@ def plan_dequantize(
 def infer_matmul(x: Spec, codes: Spec, scales: Spec, global_scale: Spec | None) -> Spec:
     checks.axes("N, K / 2", codes=codes)
     n, k = _checked_shape(codes, scales, global_scale)
-    if n >= MAX_SIZE or k >= MAX_SIZE:
-        raise checks.bad_shape("codes", codes, "hold under 2^28 outputs and inputs")
+    check_sizes("codes", codes, n, k)
     return infer_product(x, n, k, "codes")
 
 

@@ -17,6 +17,7 @@ from baracuda_core.families.quant.matrix import (
     FLOATS,
     MAX_SIZE,
     Matrix,
+    check_sizes,
 )
 from baracuda_core.families.quant.products import (
     infer_product,
@@ -69,8 +70,7 @@ def infer_matmul(x: Spec, codes: Spec, scales: Spec, block: Shape) -> Spec:
     checks.axes("N, K", codes=codes)
     checks.shape(scales_shape("codes", codes, block), scales=scales)
     n, k = codes.shape
-    if n >= MAX_SIZE or k >= MAX_SIZE:
-        raise checks.bad_shape("codes", codes, "hold under 2^28 outputs and inputs")
+    check_sizes("codes", codes, n, k)
     return infer_product(x, n, k, "codes")
 
 

@@ -17,9 +17,9 @@ from baracuda_core.families.quant import gguf_blocks
 from baracuda_core.families.quant.gguf_blocks import block_of
 from baracuda_core.families.quant.matrix import (
     FLOATS,
-    MAX_SIZE,
     WARP_DEPTH,
     Matrix,
+    check_sizes,
 )
 from baracuda_core.families.quant.products import infer_product, input_gradient, multiply
 
@@ -91,8 +91,7 @@ def plan_dequantize(p: Builder, blocks: Ref, format: str, output: Ref) -> None:
 def infer_matmul(x: Spec, blocks: Spec, format: str, *, name: str = "blocks") -> Spec:
     k = row_length(blocks, format, name)
     checks.axes("N, row bytes", **{name: blocks})
-    if blocks.shape[0] >= MAX_SIZE or k >= MAX_SIZE:
-        raise checks.bad_shape(name, blocks, "hold under 2^28 outputs and inputs")
+    check_sizes(name, blocks, blocks.shape[0], k)
     return infer_product(x, blocks.shape[0], k, name)
 
 

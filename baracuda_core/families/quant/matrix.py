@@ -10,6 +10,8 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 
 FLOATS = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
 WARP_OUTPUTS, WARP_DEPTH = 16, 256
@@ -38,6 +40,11 @@ class Tiling(NamedTuple):
     @property
     def depth(self) -> int:
         return WARP_DEPTH * self.along
+
+
+def check_sizes(name: str, packed: Spec, n: int, k: int) -> None:
+    if n >= MAX_SIZE or k >= MAX_SIZE:
+        raise checks.bad_shape(name, packed, "hold under 2^28 outputs and inputs")
 
 
 class Matrix(ABC):

@@ -21,7 +21,7 @@ from baracuda_core.families.gemm.planner import gemm
 from baracuda_core.families.gemm.products import product_shape
 from baracuda_core.schedules.product import loaders
 from baracuda_core.schedules.product.epilogue import Finish, Sums, epilogue_loop, prelude_of
-from baracuda_core.schedules.product.launch import launch, mma, require_small
+from baracuda_core.schedules.product.launch import dense_mainloop, launch, mma, require_small
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
 _KERNEL = Kernel("gemm/grouped.cu", "listed_products")
@@ -103,17 +103,14 @@ def _loaders(p: Builder, operands: Sequence[Ref], side: int, mn_major: bool) -> 
     return Part(ctype, _table([loader.argument for loader in each]))
 
 
-def _finish(p: Builder, outputs: Sequence[Ref]) -> Finish:
+def _finish(outputs: Sequence[Ref]) -> Finish:
     sums, dtype = Sums(float32), outputs[0].dtype
     paired = all(d.shape[1] % 2 == 0 and d.align >= 2 * dtype.itemsize for d in outputs)
     table = _table([struct(d, d.shape[1]) for d in outputs])
     return Finish(
         prelude_of(epilogue_loop("y", outputs[:1], float32, y=sums)),
         f"tile::Finish<i32, 1, {1 + paired}, 64, 1, false>",
-        [
-            Part(f"tile::ListedOutputs<{dtype.ctype}, {_CAPACITY}>", table),
-            Part(sums.ctype("", ""), sums.argument(p, table)),
-        ],
+        [Part(f"tile::ListedOutputs<{dtype.ctype}, {_CAPACITY}>", table), sums.part],
     )
 
 
@@ -122,12 +119,10 @@ def _launch(p: Builder, products: list[_Product], a_mn_major: bool, b_mn_major: 
     tiling = _tiling(p, outputs)
     left = _loaders(p, a, tiling.height, a_mn_major)
     right = _loaders(p, b, tiling.columns, b_mn_major)
-    types = mma(p, a[0].dtype, tiling.rows, tiling.columns), left.ctype, right.ctype
-    mainloop = Part(
-        f"tile::ListedMainloop<{', '.join(types)}>", struct(left.argument, right.argument)
-    )
+    sums = mma(p, a[0].dtype, tiling.rows, tiling.columns)
+    mainloop = dense_mainloop(sums, left, right, "ListedMainloop")
     sizes = _table([i32(*d.shape, x.shape[1]) for d, x in zip(outputs, a)])
     *starts, tiles = accumulate((tiling.clusters(*d.shape) for d in outputs), initial=0)
     argument = struct(i32(*starts, *[tiles] * (_CAPACITY - len(starts)), tiles), sizes)
     scheduler = Scheduler(Part(f"tile::Listed<{tiling.grid}, {_CAPACITY}>", argument), tiles)
-    launch(p, _KERNEL, tiling, mainloop, scheduler, _finish(p, outputs))
+    launch(p, _KERNEL, tiling, mainloop, scheduler, _finish(outputs))

@@ -1,10 +1,11 @@
 """Plans a grouped product whose experts are GGUF blocks."""
 
-from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import float32
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.product import grouped_product, product_on_host
@@ -14,7 +15,7 @@ from baracuda_core.families.quant.gguf_blocks import block_of, decode_on_host
 from baracuda_core.families.quant.schedule import MOST_FEW_ROWS, schedule
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.alignment import has_aligned_rows
-from baracuda_core.schedules.product.epilogue import Finish
+from baracuda_core.schedules.product.epilogue import Finish, Sums
 from baracuda_core.schedules.product.launch import launch, require_small
 from baracuda_core.schedules.product.loaders import tma_loader
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
@@ -75,7 +76,7 @@ def _on_wgmma(
     )
     most = groups.most_tiles(rows, tiling.columns) * ceil_div(columns, tiling.height)
     routed = Part(f"RoutedOutput<{output.dtype.ctype}>", struct(output, columns, struct(*routing)))
-    sums = Part("tile::Product<0, f32>", Packed(b"\0", 1))
+    sums = Sums(float32).part
     finish = Finish(
         f"using Formula = {routed.ctype};", "tile::Finish<i32, 1, 1, 16, 1, 1>", [routed, sums]
     )

@@ -26,10 +26,14 @@ class Sums(Operand):
         self.dtype, self.number = dtype, number
 
     def ctype(self, access: str, strides: str) -> str:
-        return f"tile::Product<{self.number}, {self.dtype.ctype}>"
+        return self.part.ctype
 
     def argument(self, p: Builder, strides: Packed) -> Packed:
-        return Packed(b"\0", 1)
+        return self.part.argument
+
+    @property
+    def part(self) -> Part:
+        return Part(f"tile::Product<{self.number}, {self.dtype.ctype}>", Packed(b"\0", 1))
 
 
 def epilogue_loop(

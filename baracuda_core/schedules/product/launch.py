@@ -28,8 +28,8 @@ def mma(p: Builder, dtype: DType, rows: int, columns: int) -> str:
     return f"tile::WarpMma<tile::Halves<{dtype.ctype}>, {rows}, {columns}>"
 
 
-def dense_mainloop(mma: str, a: Part, b: Part) -> Part:
-    return Part(f"tile::DenseMainloop<{mma}, {a.ctype}, {b.ctype}>", struct(a.argument, b.argument))
+def dense_mainloop(mma: str, a: Part, b: Part, kind: str = "DenseMainloop") -> Part:
+    return Part(f"tile::{kind}<{mma}, {a.ctype}, {b.ctype}>", struct(a.argument, b.argument))
 
 
 def launch(

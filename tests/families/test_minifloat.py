@@ -1,11 +1,14 @@
 """What the harness cannot check of FP4 and FP8 weights: every code, the schedules and bad input."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import baracuda_torch as bt
 from baracuda_core.families.quant import products
+from families import test_packed
 from families.test_packed import BF16, F16, F32, GPU, activations, assert_like_harness, run
 from references import minifloat as reference
 
@@ -17,12 +20,7 @@ FORMATS = {
     "FP8 by output": ("fp8_matmul", lambda n, k: reference.fp8(n, k, (1, k))),
     "FP8 by 3 outputs": ("fp8_matmul", lambda n, k: reference.fp8(n, k, (3, 128))),
 }
-
-
-def check_product(device, format, rows, n, k, dtype):
-    name, weights = FORMATS[format]
-    x, parts = activations(rows, k, dtype), weights(n, k)
-    assert_like_harness(run(name, device, x, *parts), getattr(reference, name)(x.double(), *parts))
+check_product = partial(test_packed.check_product, formats=FORMATS)
 
 
 @pytest.mark.parametrize(("kind", "group"), [(torch.uint8, 32), (reference.E4M3, 16)])

@@ -60,8 +60,8 @@ def exact_product(name, x, parts):
     return getattr(reference if hasattr(reference, name) else minifloat, name)(x.double(), *parts)
 
 
-def check_product(device, format, rows, n, k, dtype):
-    name, weights = FORMATS[format]
+def check_product(device, format, rows, n, k, dtype, formats=FORMATS):
+    name, weights = formats[format]
     x, parts = activations(rows, k, dtype), weights(n, k)
     assert_like_harness(run(name, device, x, *parts), exact_product(name, x, parts))
 

@@ -1,5 +1,5 @@
 // epilogue(a * b^T) for dense operands: one product, a batch, or groups whose bounds are on the
-// device. tile/product.cuh is the kernel, and schedules/product.py chooses its parts.
+// device. tile/product.cuh is the kernel, and schedules/product/ chooses its parts.
 #include "../tile/dense_mainloop.cuh"
 #include "../tile/groups.cuh"
 

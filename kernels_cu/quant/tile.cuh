@@ -11,9 +11,8 @@
 //   prepare<T>(matrix, tile)   fills the table, for products in T
 //   runs(matrix, tile, r)      the lane's run r of both outputs
 //   fragment(matrix, tile, j)  two runs for wgmma, whose layout is fixed: their first four weights
-//   are
-//                              inputs 16j + 2t + (0, 1, 8, 9) of the warp's output g + 8h. The rest
-//                              are never used, so the compiler drops their decoding. Or it has
+//                              are inputs 16j + 2t + (0, 1, 8, 9) of the warp's output g + 8h. The
+//                              rest are never used, so the compiler drops their decoding. Or it has
 //                              `fragments<Count>(matrix, tile, first)`, for several at once.
 #pragma once
 

@@ -21,9 +21,7 @@ from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn.frontend import Graph, add_graph
 from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
-from baracuda_core.schedules.alignment import (
-    has_aligned_rows,
-)
+from baracuda_core.schedules.alignment import has_aligned_rows
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 # Multiply-adds in the scores. With fewer, cuDNN saves less than the kernels that stand by cost.

@@ -15,9 +15,7 @@ from baracuda_core.base.spec import Number
 from baracuda_core.families import checks
 from baracuda_core.families.attention import decode_tilings, flash
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
-from baracuda_core.schedules.alignment import (
-    in_whole_packs,
-)
+from baracuda_core.schedules.alignment import in_whole_packs
 from baracuda_core.schedules.formulas import elementwise
 
 _SOURCE = "attention/decode.cu"

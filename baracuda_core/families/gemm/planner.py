@@ -11,9 +11,7 @@ from baracuda_core.families.gemm.cublaslt.descriptors import FUSED_ACTIVATIONS, 
 from baracuda_core.families.gemm.cublaslt.product import add_product, can_fuse
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.ir.functions import Array, cast
-from baracuda_core.schedules.alignment import (
-    has_aligned_rows,
-)
+from baracuda_core.schedules.alignment import has_aligned_rows
 from baracuda_core.schedules.product.dense import Product, can_run, dense_product, is_worthwhile
 
 _PLAIN = Epilogue()

@@ -30,10 +30,11 @@ def _tiling(p: Builder, a: Ref, b: Ref, output: Ref, groups: int, routing: Routi
         return Tiling(128, width, ping_pong=True, cluster=(2, 1))
     if rows <= _FEW_ROWS * groups:  # the weights' traffic is all that counts, so every SM must draw
         widths = (64, 128) if loaders.is_mn_major(b) else (32, 64, 128)
-        for tiling in (Tiling(64, width, 1, blocks=2) for width in widths):
+        *narrow, widest = (Tiling(64, width, 1, blocks=2) for width in widths)
+        for tiling in narrow:
             if min(rows, groups) * ceil_div(columns, tiling.columns) <= tiling.resident(p.gpu):
-                break
-        return tiling
+                return tiling
+        return widest
     if routing.targets or -columns % 256 <= -columns % 192:  # 192 sums leave no room to scatter
         return Tiling(64, 256)
     return Tiling(128, 192, ping_pong=True)

@@ -18,9 +18,7 @@ from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.quant import many_rows
 from baracuda_core.families.quant.matrix import Matrix, Tiling
 from baracuda_core.families.quant.schedule import MOST_FEW_ROWS, schedule
-from baracuda_core.schedules.alignment import (
-    has_aligned_rows,
-)
+from baracuda_core.schedules.alignment import has_aligned_rows
 from baracuda_core.schedules.formulas import elementwise
 
 _EARLY_STEPS = 2  # whose weights are sent to L2 while the previous kernel ends

@@ -15,9 +15,7 @@ from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.ssm.operands import strided
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.reducers import SUM
-from baracuda_core.schedules.alignment import (
-    in_whole_packs,
-)
+from baracuda_core.schedules.alignment import in_whole_packs
 from baracuda_core.schedules.formulas import elementwise, reduce
 from baracuda_core.schedules.scan import scan
 from baracuda_core.schedules.scanners import AFFINE

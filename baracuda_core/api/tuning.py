@@ -65,6 +65,7 @@ def _subject(blueprint: Blueprint, backend: Backend) -> dict[str, Any]:
             prefer.allow_tf32,
             prefer.max_workspace_bytes,
             prefer.allow_emulation,
+            *["batch_invariant"] * prefer.batch_invariant,
         ],
         "device": backend.model,
         "versions": _versions(),

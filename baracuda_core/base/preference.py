@@ -13,6 +13,7 @@ class Preference(NamedTuple):
     autotune: bool = False  # race what qualifies, and remember the winner on disk
     choice: tuple[str, int] | None = None  # one SKU, as `baracuda explain` names it, and algorithm
     allow_emulation: bool = False  # of f64 products, by integer slices
+    batch_invariant: bool = False  # a row's bits do not depend on the rest of its batch
 
 
 class Precision(NamedTuple):

@@ -27,6 +27,7 @@ def explain(
     backend: Annotated[str | None, typer.Option(help="Allow only this backend.")] = None,
     deterministic: Annotated[bool, typer.Option("--deterministic")] = False,
     allow_tf32: Annotated[bool, typer.Option("--allow-tf32")] = False,
+    batch_invariant: Annotated[bool, typer.Option("--batch-invariant")] = False,
 ) -> None:
     """Say which SKU serves a call, and why each other was refused."""
     found = catalog.public(op)
@@ -47,7 +48,7 @@ def explain(
     except TypeError as error:
         raise ArgumentTypeError(f"{error}; see `baracuda show {found.name}`") from None
 
-    prefer = Preference(backend, deterministic, allow_tf32)
+    prefer = Preference(backend, deterministic, allow_tf32, batch_invariant=batch_invariant)
     try:
         blueprint = draft(found, values, prefer, absent)
     except UnsupportedError as error:

@@ -12,8 +12,7 @@ from baracuda_bench.workload import CHAINS, Case, Function, Workload
 
 Timer = Callable[[], float]
 _ROTATED_BYTES = 200 << 20  # four times an H100's L2
-# Unfused fallbacks, and FlashAttention 2 where cuDNN is ruled out.
-_WEAK_PEERS = ("torch loop", "transformers", "torch flash")
+_WEAK_PEERS = ("torch loop", "transformers")  # unfused fallbacks
 CHAINS_TARGET = 1.25  # of their geometric mean
 
 

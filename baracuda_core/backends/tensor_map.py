@@ -5,11 +5,24 @@ from collections.abc import Sequence
 from struct import pack
 
 from baracuda_core.backends.arguments import ADDRESS, TENSOR_MAP, Packed
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 
 _BYTES, _ALIGNMENT = 128, 64
 _DATA_TYPES = {1: 0, 2: 1, 4: 2}  # CUtensorMapDataType, by size: only bits are moved
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle
+FAR = 2**30  # kFar of tile/loaders.cuh
+
+
+def ragged_axes(
+    first: Ref, width: int, step: int, units: int, unit: int
+) -> tuple[list[int], list[int]]:
+    """The sizes and strides of a ragged map, whose lines are `step` apart. Its spans end at one of
+    `units` places, which are `unit` apart."""
+    back = 2**64 // FAR // first.dtype.itemsize - step
+    if back <= 0:
+        raise Refused("its rows lie 16 GiB apart")
+    return [width, FAR, units + 1, FAR + 1], [step, unit, back]
 
 
 def tensor_map(

@@ -100,6 +100,7 @@ _ALIKE = {
     "SaturatingSumExp.peak": "SumExp.peak",
     "SaturatingSumExp.total": "SumExp.total",
     "sigmoid_approx": "sigmoid",
+    "tanh_approx": "tanh",
     "uniform_pow": "pow",
 }
 # A bad position makes the whole row NaN.

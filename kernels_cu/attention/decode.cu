@@ -27,7 +27,7 @@ struct DecodeTiling {
   static constexpr bool kLatent = Latent, kWidens = kHalf<T> && !kSame<T, Stored>;
 
   template <int Size>
-  using Keys = FastestTile<kHalf<T>, Stored, Step, Size>;
+  using Keys = tile::FastestTile<kHalf<T>, Stored, Step, Size>;
   struct Apart {
     Keys<QkSize> k;
     Keys<VSize> v;
@@ -37,7 +37,7 @@ struct DecodeTiling {
   };
 
   struct Shared {
-    PaddedTile<T, kRows, QkSize> q;
+    tile::PaddedTile<T, kRows, QkSize> q;
     If<Latent, Together, Apart> stages[Stages];
   };
 };
@@ -93,7 +93,7 @@ struct Decode {
 // negative, that slot's state.
 template <class L, class D>
 BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot) {
-  using Scores = WarpSums<f32, 16, L::kStep>;
+  using Scores = tile::WarpSums<f32, 16, L::kStep>;
   auto& tiles = *ptx::dynamic_shared<typename L::Shared>();
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const int key_head = unit / d.blocks_of_group, skipped = unit % d.blocks_of_group * L::kRows;
@@ -117,23 +117,23 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
                  *v = live ? d.v.at(page, key_head, row) : nullptr;
       next += L::kStep;
       page = look_up();
-      fetch_rows<L::kThreads>(stage.k, d.k_size, [&](int r) { return shuffle(k, r); });
+      tile::fetch_rows<L::kThreads>(stage.k, d.k_size, [&](int r) { return shuffle(k, r); });
       if constexpr (!L::kLatent)
-        fetch_rows<L::kThreads>(stage.v, d.v_size, [&](int r) { return shuffle(v, r); });
+        tile::fetch_rows<L::kThreads>(stage.v, d.v_size, [&](int r) { return shuffle(v, r); });
     }
     ptx::commit_copies();
   };
 
   __syncthreads();  // the sequence before this one is done with the tiles
   if (begin < end) {
-    fetch_rows<L::kThreads>(tiles.q, d.q_size, [&](int r) {
+    tile::fetch_rows<L::kThreads>(tiles.q, d.q_size, [&](int r) {
       return r < heads ? d.q.at(b, first_head + r, 0) : nullptr;
     });
   }
   _Pragma("unroll 1") for (int s = 0; s < L::kStages - 1; ++s) fetch(tiles.stages[s]);
 
   const f32 scale = d.scale * *d.k_scale;
-  WarpSums<f32, 16, L::kColumns> sums;
+  tile::WarpSums<f32, 16, L::kColumns> sums{};
   f32 peak[2] = {lowest<f32>(), lowest<f32>()}, total[2] = {};
   for (int j = begin, s = 0; j < end; j += L::kStep, s = s + 1 == L::kStages ? 0 : s + 1) {
     ptx::wait_for_copies<L::kStages - 2>();
@@ -141,7 +141,7 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
     fetch(tiles.stages[s ? s - 1 : L::kStages - 1]);
     const auto& stage = tiles.stages[s];
 
-    Scores scores;
+    Scores scores{};
     if constexpr (L::kWidens)
       add_fp8_product_transposed(scores, tiles.q, first_row, stage.k);
     else
@@ -149,22 +149,23 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
     if (d.softcap) {
       Scores::each([&](int row, int n, int i) {
         f32& x = scores.at(row, n, i);
-        x = d.softcap * tanh_of(x * (scale / d.softcap));
+        x = d.softcap * ::tanhf(x * (scale / d.softcap));
       });
     }
     const f32 to_base_2 = d.softcap ? kLog2E : scale * kLog2E;
     f32 shrink[2];
     BC_UNROLL for (int row = 0; row < 2; ++row) {
       const f32 before = peak[row];
-      BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
+      BC_UNROLL for (int n = 0; n < 2 * Scores::kPairs; ++n) {
         f32& x = scores.at(row, n / 2, n % 2);
-        x = j + Scores::column(n / 2) + n % 2 < end ? rounded_product(x, to_base_2) : lowest<f32>();
+        x = j + Scores::pair_column(n / 2) + n % 2 < end ? rounded_product(x, to_base_2)
+                                                         : lowest<f32>();
         peak[row] = fmax(peak[row], x);
       }
       peak[row] = warp_reduce(peak[row], [](f32 x, f32 y) { return fmax(x, y); }, 4);
       const f32 offset = peak[row] == lowest<f32>() ? 0 : peak[row];
       total[row] *= shrink[row] = ptx::exp2_approx(before - offset);
-      BC_UNROLL for (int n = 0; n < 2 * Scores::kN; ++n) {
+      BC_UNROLL for (int n = 0; n < 2 * Scores::kPairs; ++n) {
         f32& x = scores.at(row, n / 2, n % 2);
         total[row] += x = ptx::exp2_approx(x - offset);
       }
@@ -193,8 +194,8 @@ BC_INLINE void attend(const D& d, int unit, int b, i32 begin, i32 end, i32 slot)
   if (__any_sync(kAllLanes, lost)) total[0] = total[1] = Fault::poison();
   BC_UNROLL for (int row = 0; row < 2; ++row) {
     total[row] = warp_reduce(total[row], Plus(), 4);
-    if (slot >= 0 && !first_column && lane % 4 == 0 && first_row + Scores::row(row) < heads)
-      d.splits.sums[first + Scores::row(row)] = {{peak[row], total[row]}};
+    if (slot >= 0 && !first_column && lane % 4 == 0 && first_row + Scores::slot_row(row) < heads)
+      d.splits.sums[first + Scores::slot_row(row)] = {{peak[row], total[row]}};
   }
   slot < 0 ? write(d.output) : write(d.splits.outputs);
 }

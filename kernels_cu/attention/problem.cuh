@@ -1,19 +1,12 @@
-// What flash attention attends to: where a sequence's rows lie, which keys a query sees, and how a
-// product becomes a score. Variants are traits, so that a kernel pays only for those it has.
+// What prefill attention attends to: where a sequence's rows lie, and which keys a query sees.
 #pragma once
 
-#include <collective.cuh>
-#include <functions/arithmetic.cuh>
-#include <functions/precision.cuh>
 #include <philox.cuh>
 
+#include "mods.cuh"
+#include "softmax.cuh"
+
 namespace bc {
-
-BC_INLINE f32 tanh_of(f32 x) { return ::tanhf(x); }
-BC_INLINE f64 tanh_of(f64 x) { return ::tanh(x); }
-
-// Below this, a float32 score or log-sum-exp is rounded by less than a 16-bit weight is.
-constexpr f32 kLargeScore = 1024;
 
 // Indexed [batch or page][head][row], with dense rows.
 template <class T>
@@ -27,149 +20,132 @@ struct Rows {
 
 // A run of packed rows, or a whole batch entry. Offsets and lengths are clamped to the tensor;
 // check_sequences reports those that needed it.
-struct Span {
+struct Sequences {
   const i32 *offsets, *lengths;
   i32 rows;
 
   struct Run {
     i32 first, length;
   };
+  BC_INLINE i32 first(int batch) const {
+    return offsets ? minimum(maximum(offsets[batch], 0), rows) : 0;
+  }
   BC_INLINE Run of(int batch) const {
-    i32 first = offsets ? minimum(maximum(offsets[batch], 0), rows) : 0;
-    i32 length = lengths   ? lengths[batch]
-                 : offsets ? minimum(offsets[batch + 1], rows) - first
-                           : rows;
-    return {first, minimum(maximum(length, 0), rows - first)};
+    const i32 start = first(batch);
+    const i32 length = lengths ? lengths[batch] : offsets ? first(batch + 1) - start : rows;
+    return {start, minimum(maximum(length, 0), rows - start)};
   }
 };
 
-// Mask is Nothing, bool (true: attend) or a float type (added). With Sparse it is a grid of tiles.
-template <class T, class Mask, bool Sparse, bool Paged, bool Softcap, bool Alibi, bool Dropout>
+// How many of a tile's pairs are seen.
+enum Coverage : u8 { kNone, kSome, kAll };
+
+// One head of one sequence.
+struct Place {
+  i32 batch, head, key_head;
+  Sequences::Run queries, keys;
+  i32 shift;
+};
+
+// Keys and values are Stored, which is T or an FP8 type.
+template <class T, class Stored, class M, bool Paged, bool Dropout>
 struct Attention {
   using Element = T;
+  using Cached = Stored;
+  using Variant = M;
   using C = Wide<T>;
-  static constexpr bool kMasked = !kSame<Mask, Nothing>;
-  // Plain scores stay unscaled, so that the scale can fold into the exponent's multiply.
-  static constexpr bool kPlain = kHalf<T> && !kFloat<Mask> && !Softcap && !Alibi && !Dropout;
+  static constexpr bool kPaged = Paged, kDropout = Dropout;
 
-  Rows<const T> q, k, v;
-  Span queries, keys;
-  i32 heads, group, qk_size, v_size;
-  // Query i sees keys i + shift - left to i + shift + right. With from_end, shift = keys - queries.
+  Rows<const T> q;
+  Rows<const Stored> k, v;
+  Sequences queries, keys;
+  i32 batches, heads, group, qk_size, v_size;
+  // The band: query i sees keys i + shift - left to i + shift + right, which bounds the loops. With
+  // from_end, shift = keys - queries.
   i32 left, right, from_end;
-  C scale, softcap, drop_rate;
-  Rows<const Mask> mask;
-  i64 mask_key_stride;
-  i32 tile_queries, tile_keys;
-  Rows<const C> slopes;
+  C scale, drop_rate;
+  Scalar<C> v_scale;
+  Rows<const C> sinks;
   RandomKey random;
   Rows<const i32> page_table;
-  i32 page_size, pages;
+  Divisor<i32> page_size;
+  i32 pages;
+  Rows<const Coverage> coverage;  // under the mask, of this kernel's [query tile][key tile]
+  M mods;
 
-  // One head of one sequence.
-  struct Head {
+  // What a score has yet to be multiplied by. A plain one stays unscaled, so that the scale folds
+  // into the exponent's multiply.
+  BC_INLINE C pending_scale() const { return M::kScores ? 1 : scale; }
+
+  BC_INLINE Place place(int batch, int head) const {
+    const Sequences::Run own = queries.of(batch), other = keys.of(batch);
+    return {batch, head, head / group, own, other, from_end ? other.length - own.length : 0};
+  }
+
+  struct Head : Place {
     const Attention& all;
-    const int batch, head;
-    const Span::Run queries = all.queries.of(batch), keys = all.keys.of(batch);
-    const int shift = all.from_end ? keys.length - queries.length : 0;
-    const int key_head = head / all.group;
-    const C slope = Alibi ? *all.slopes.at(batch, head, 0) : 0;
 
     // Row i of a tensor that is laid out as the queries are; null past the end.
     template <class U>
     BC_INLINE U* query_row(const Rows<U>& rows, int i) const {
-      return i < queries.length ? rows.at(batch, head, queries.first + i) : nullptr;
+      return i < this->queries.length ? rows.at(this->batch, this->head, this->queries.first + i)
+                                      : nullptr;
     }
 
+    // Pages that hold no key in the band may be gone, and are not read.
     template <class U>
     BC_INLINE U* key_row(const Rows<U>& rows, int j) const {
-      if (j >= keys.length) return nullptr;
-      if constexpr (!Paged) return rows.at(batch, key_head, keys.first + j);
-      const i32 page = *all.page_table.at(batch, 0, j / all.page_size);
-      return u32(page) < u32(all.pages) ? rows.at(page, key_head, j % all.page_size) : nullptr;
+      if (j >= this->keys.length || (Paged && j < keys_for(0, 1).first)) return nullptr;
+      if constexpr (!Paged) return rows.at(this->batch, this->key_head, this->keys.first + j);
+      const i32 entry = all.page_size.quotient(j), page = *all.page_table.at(this->batch, 0, entry);
+      const i32 row = j - entry * all.page_size.size;
+      return u32(page) < u32(all.pages) ? rows.at(page, this->key_head, row) : nullptr;
     }
 
-    // The keys that some of the queries from i to i + count may see, and the reverse.
-    BC_INLINE int first_key(int i) const { return maximum(i + shift - all.left, 0); }
-    BC_INLINE int end_key(int i, int count) const {
-      return minimum(minimum(i + count, queries.length) + shift + all.right, keys.length);
+    // The keys in the band of any of `count` queries from i, and the reverse.
+    struct Range {
+      i32 first, end;
+    };
+    BC_INLINE Range keys_for(int i, int count) const {
+      return band(i, count, this->queries.length, this->keys.length, this->shift - all.left,
+                  this->shift + all.right);
     }
-    BC_INLINE int first_query(int j) const { return maximum(j - shift - all.right, 0); }
-    BC_INLINE int end_query(int j, int count) const {
-      return minimum(minimum(j + count, keys.length) - shift + all.left, queries.length);
-    }
-
-    // Whether every pair of a tile passes `sees`, so that the test may be left out.
-    BC_INLINE bool sees_all(int i, int rows, int j, int columns) const {
-      return !kMasked && i + rows <= queries.length && j + columns <= keys.length &&
-             j + columns - 1 <= i + shift + all.right && j >= i + rows - 1 + shift - all.left;
+    BC_INLINE Range queries_for(int j, int count) const {
+      return band(j, count, this->keys.length, this->queries.length, -this->shift - all.right,
+                  all.left - this->shift);
     }
 
-    BC_INLINE bool skips(int i, int rows, int j, int columns) const {
-      if constexpr (!Sparse) return false;
-      const int last_i = minimum(i + rows, queries.length) - 1,
-                last_j = minimum(j + columns, keys.length) - 1;
-      for (int a = i / all.tile_queries; a <= last_i / all.tile_queries; ++a)
-        for (int b = j / all.tile_keys; b <= last_j / all.tile_keys; ++b)
-          if (bit_cast<Word<sizeof(Mask)>>(mask_at(a, b))) return false;
-      return true;
+    // Whether a tile lies wholly within the sequence and the band.
+    BC_INLINE bool contains(int i, int rows, int j, int columns) const {
+      const i32 at = i + this->shift;
+      return i + rows <= this->queries.length && j + columns <= this->keys.length &&
+             j + columns - 1 <= at + all.right && j >= at + rows - 1 - all.left;
     }
 
-    BC_INLINE bool sees(int i, int j) const {
-      if (i >= queries.length || j >= keys.length) return false;
-      if (j > i + shift + all.right || j < i + shift - all.left) return false;
-      if constexpr (Sparse) return mask_at(i / all.tile_queries, j / all.tile_keys);
-      if constexpr (kSame<Mask, bool>) return mask_at(i, j);
-      return true;
+    BC_INLINE Coverage mask_coverage(int query_tile, int key_tile) const {
+      return M::kMasks ? all.coverage.at(this->batch, this->head, query_tile)[key_tile] : kAll;
     }
 
-    BC_INLINE C distance(int i, int j) const { return maximum(i + shift - j, j - i - shift); }
-
-    // For a pair that `sees` passes. Every kernel must find the same bits. In a fused multiply-add,
-    // score - peak would be the product's rounding error where the two are equal, and that of a
-    // score of 1e10 overflows exp.
-    BC_INLINE C score(C product, int i, int j) const {
-      if constexpr (kPlain) return product;
-      C x = rounded_product(product, all.scale);
-      if constexpr (Softcap) x = rounded_product(all.softcap, capped(product));
-      if constexpr (Alibi) x = fma(-slope, distance(i, j), x);
-      if constexpr (kFloat<Mask>) x += convert<C>(mask_at(i, j));
-      return x;
-    }
-
-    // d score / d (scale * product)
-    BC_INLINE C slope_of_cap(C product) const {
-      if constexpr (!Softcap) return 1;
-      const C t = capped(product);
-      return 1 - t * t;
+    BC_INLINE C sink() const {
+      return all.sinks.data ? *all.sinks.at(this->batch, this->head, 0) : lowest<C>();
     }
 
     // 0 for a dropped weight, and 1 / (1 - rate) for a kept one.
-    BC_INLINE C keep(int i, int j) const {
+    BC_INLINE C keep(const Pair& at) const {
       if constexpr (!Dropout) return 1;
-      const u64 n = ((u64(batch) * all.heads + head) * all.queries.rows + i) * all.keys.rows + j;
-      return unit_interval(all.random.word(n)) >= f32(all.drop_rate) ? 1 / (1 - all.drop_rate) : 0;
+      const u64 row = (u64(at.batch) * all.heads + at.head) * all.queries.rows + at.query;
+      const f32 drawn = unit_interval(all.random.word(row * all.keys.rows + at.key));
+      return drawn >= f32(all.drop_rate) ? 1 / (1 - all.drop_rate) : 0;
     }
 
    private:
-    BC_INLINE Mask mask_at(int i, int j) const {
-      return all.mask.at(batch, head, i)[j * all.mask_key_stride];
+    static BC_INLINE Range band(int first, int count, int length, int others, int low, int high) {
+      const int end = minimum(minimum(first + count, length) + high, others);
+      return {maximum(first + low, 0), first < length ? end : 0};
     }
-    BC_INLINE C capped(C product) const { return tanh_of(product * (all.scale / all.softcap)); }
   };
 
-  // What `score` returned, on the scale of the log-sum-exp; and exp(that - offset). Fused takes one
-  // instruction for three, and serves plain scores whose offset is not large.
-  BC_INLINE C natural(C score) const { return kPlain ? rounded_product(score, scale) : score; }
-  template <bool Fused = false>
-  BC_INLINE C weight(C score, C offset) const {
-    if constexpr (Fused) return ptx::exp2_approx(score * (scale * kLog2E) - offset * kLog2E);
-    return exp_approx(natural(score) - offset);
-  }
-  // Whether the rounding of the warp's offsets matters, given the greatest size of each lane's.
-  static BC_INLINE bool is_large(C size) {
-    return !kHalf<T> || __any_sync(kAllLanes, size > kLargeScore);
-  }
+  BC_INLINE Head head(const Place& at) const { return {at, *this}; }
 };
 
 }  // namespace bc

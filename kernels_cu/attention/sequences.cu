@@ -9,7 +9,7 @@ struct SequenceFaults {
 };
 
 // Raises the first fault of sequence b's run.
-BC_INLINE bool is_bad(const Span& span, int b, i32 longest, const SequenceFaults& faults) {
+BC_INLINE bool is_bad(const Sequences& span, int b, i32 longest, const SequenceFaults& faults) {
   const i32 first = span.offsets ? span.offsets[b] : 0;
   if (first < 0 || first > span.rows) return faults.offset.raise(first), true;
   if (span.lengths) {
@@ -29,14 +29,15 @@ __global__ void check_sequences(const __grid_constant__ A a, i32 most_queries, i
                                 SequenceFaults faults, Rows<typename A::Element> output,
                                 Rows<typename A::C> lse) {
   const int b = blockIdx.x;
-  const typename A::Head head{a, b, 0};
-  Span::Run rows = head.queries;
+  const auto head = a.head(a.place(b, 0));
+  Sequences::Run rows = head.queries;
   const bool misplaced = is_bad(a.queries, b, most_queries, faults);
   if (misplaced && !rows.length) rows = {0, 1};
   bool bad = misplaced || is_bad(a.keys, b, most_keys, faults);
   if (a.page_table.data && !bad && rows.length) {
-    const int end = ceil_div(head.keys.length, a.page_size);
-    for (int k = head.first_key(0) / a.page_size + threadIdx.x; k < end; k += blockDim.x) {
+    const int end = ceil_div(head.keys.length, a.page_size.size);
+    for (int k = head.keys_for(0, 1).first / a.page_size.size + threadIdx.x; k < end;
+         k += blockDim.x) {
       const i32 page = *a.page_table.at(b, 0, k);
       if (u32(page) >= u32(a.pages)) faults.page.raise(page), bad = true;
     }

@@ -6,7 +6,8 @@
 // S.
 #include <block_scan.cuh>
 
-#include "../attention/tiles.cuh"
+#include "../tile/fetch_rows.cuh"
+#include "../tile/warp_products.cuh"
 #include "sequence.cuh"
 
 namespace bc {
@@ -45,10 +46,11 @@ constexpr Wide<T> kForgets = kSame<T, f64> ? -746 : -104;
 // inverse within `weights` for the earlier. `to_end` is a step's weight at the end of the tile.
 template <class T, int Depth, bool Outputs, bool Precise>
 struct SweepTiles {
-  PaddedTile<T, kSteps, Depth> k;
-  PaddedTile<T, kSteps, kSteps> v;
+  tile::PaddedTile<T, kSteps, Depth> k;
+  tile::PaddedTile<T, kSteps, kSteps> v;
   Wide<T> exponents[kSteps], mends[kSteps], weights[kSteps], to_end[kSteps];
-  PaddedTile<T, kSteps, Depth> q_and_state[1 + Outputs * (1 + Precise)];  // q, S and S's residual
+  tile::PaddedTile<T, kSteps, Depth>
+      q_and_state[1 + Outputs * (1 + Precise)];  // q, S and S's residual
 };
 
 // What rounding to T leaves out.
@@ -62,7 +64,7 @@ BC_INLINE Wide<T> residual(Wide<T> x) {
 template <class T, class Out, int Depth, int Pair, bool Outputs, bool Reverse, bool Precise>
 __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep<T, Out> s) {
   using C = Wide<T>;
-  using Square = WarpSums<C, 16, kSteps>;
+  using Square = tile::WarpSums<C, 16, kSteps>;
   auto& tiles = *ptx::dynamic_shared<SweepTiles<T, Depth, Outputs, Precise>>();
   i32 at[5];
   s.blocks.split(blockIdx.x, at);
@@ -71,12 +73,12 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
   const i64 begin = at[3] * s.segment, end = minimum(begin + s.segment, s.length);
   const int count = ceil_div<i64>(end - begin, kSteps);
 
-  WarpSums<C, 16, Depth> state;
+  tile::WarpSums<C, 16, Depth> state{};
   auto with_stored = [&](const Strided<C, 5>& stored, auto visit) {
     if (!stored.data) return;
     C* corner = stored.at(at[3], batch, head, first_v + own, first_k);
     state.each([&](int slot, int n, int i) {
-      const int v = state.row(slot), k = state.column(n) + i;
+      const int v = state.slot_row(slot), k = state.pair_column(n) + i;
       if (first_v + own + v < s.v_columns && first_k + k < s.k_columns)
         visit(state.at(slot, n, i), corner[v * stored.strides[3] + k * stored.strides[4]]);
     });
@@ -98,7 +100,7 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
     };
     auto fetch = [&](auto& to, const Heads<T>& from, int first) {
       const T* line = from.rows.at(batch, 0, head / from.sharing) + first;
-      fetch_rows<kSweepThreads>(to, from.columns - first, [&](int row) {
+      tile::fetch_rows<kSweepThreads>(to, from.columns - first, [&](int row) {
         return step_of(row) < end ? line + step_of(row) * from.rows.strides[1] : nullptr;
       });
     };
@@ -126,7 +128,7 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
       state.write(Depth, row_at, [](int) { return C(1); });
       if constexpr (Precise) {
         state.each([&](int slot, int n, int i) {
-          tiles.q_and_state[2].rows[own + state.row(slot)][state.column(n) + i] =
+          tiles.q_and_state[2].rows[own + state.slot_row(slot)][state.pair_column(n) + i] =
               convert<T>(residual<T>(state.at(slot, n, i)));
         });
       }
@@ -136,8 +138,9 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
 
     if constexpr (Outputs) {
       const auto& q = tiles.q_and_state[0];
-      const C now[]{tiles.exponents[own + Square::row(0)], tiles.exponents[own + Square::row(1)]};
-      Square y, scores;
+      const C now[]{tiles.exponents[own + Square::slot_row(0)],
+                    tiles.exponents[own + Square::slot_row(1)]};
+      Square y{}, scores{};
       BC_UNROLL for (int part = 1; part < 2 + Precise; ++part) {
         add_product_transposed(y, q, own, tiles.q_and_state[part]);
       }
@@ -145,20 +148,20 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
       const C left[]{exp_approx(now[0]), exp_approx(now[1])};
       const int last = own - int(s.strict);
       Square::each([&](int slot, int n, int i) {
-        const int from = Square::column(n) + i;
+        const int from = Square::pair_column(n) + i;
         C& score = scores.at(slot, n, i);
         const C remaining = exp_approx(now[slot] - tiles.exponents[from]) * tiles.weights[from];
-        score = from <= last + Square::row(slot) ? score * remaining : 0;
+        score = from <= last + Square::slot_row(slot) ? score * remaining : 0;
         y.at(slot, n, i) *= left[slot];
       });
       accumulate(y, scores, tiles.v);
 
       BC_UNROLL for (int slot = 0; slot < 2; ++slot) {
-        const int row = own + Square::row(slot);
+        const int row = own + Square::slot_row(slot);
         if (step_of(row) >= end) continue;
         Out* to = s.output.at(at[1], batch, step_of(row), head) + first_v;
-        BC_UNROLL for (int k = 0; k < 2 * Square::kN; k += Pair) {
-          const int column = Square::column(k / 2) + k % 2;
+        BC_UNROLL for (int k = 0; k < 2 * Square::kPairs; k += Pair) {
+          const int column = Square::pair_column(k / 2) + k % 2;
           if (first_v + column >= s.v_columns) continue;
           Pack<C, Pair> values;
           BC_UNROLL for (int i = 0; i < Pair; ++i) {
@@ -174,9 +177,9 @@ __global__ void __launch_bounds__(kSweepThreads, 2) linear_attention(const Sweep
 
     Square terms;  // v, transposed and decayed to the end of the tile
     Square::each([&](int slot, int n, int i) {
-      const int from = Square::column(n) + i;
+      const int from = Square::pair_column(n) + i;
       terms.at(slot, n, i) =
-          widen(tiles.v.rows[from][own + Square::row(slot)]) * tiles.to_end[from];
+          widen(tiles.v.rows[from][own + Square::slot_row(slot)]) * tiles.to_end[from];
     });
     const C decay = exp_approx(total);
     state.each([&](int slot, int n, int i) { state.at(slot, n, i) *= decay; });

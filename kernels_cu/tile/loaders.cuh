@@ -19,12 +19,13 @@ enum Grouping { kWhole, kStacked, kRagged };
 // A tensor as TMA sees it. In a ragged map, y runs to 2^30, both y and z step by a line, and w =
 // 2^30 steps back by as many lines, modulo 2^64. With z at a span's end, that end is where y runs
 // out, so TMA itself clips each group.
+constexpr i32 kFar = 1 << 30;
+
 template <Grouping G>
 struct Boxes {
   ptx::TensorMap map;
 
   static BC_INLINE ptx::Corner corner(i32 x, i32 line, Span span, i32 group) {
-    constexpr i32 kFar = 1 << 30;
     if constexpr (G == kRagged) return {x, kFar - span.count + line, span.first + span.count, kFar};
     return {x, line, G == kStacked ? group : 0};
   }

@@ -113,7 +113,7 @@ struct LaneMma : ByWarps<f32, Rows, Columns> {
                              *a.element(first + Sums::row(2), k)};
         BC_UNROLL for (int i = 0; i < 32; ++i) {
           const f32 right = *b.element(LaneMma::column() + Sums::column(i), k);
-          sums.values[block][i] += left[i / 2 % 2] * right;
+          sums.values[block][i] = fmaf(left[i / 2 % 2], right, sums.values[block][i]);
         }
       }
     }

@@ -38,6 +38,8 @@ class Pipeline {
     full(turn).wait(turn / Count);
     return stages_[turn % Count];
   }
+  // For one that has waited already.
+  BC_INLINE const Stage& peek(u32 turn) const { return stages_[turn % Count]; }
   BC_INLINE void release(u32 turn, bool live = true) {
     const u32 lane = threadIdx.x % kWarp;
     __syncwarp();

@@ -23,32 +23,10 @@
 
 #include "epilogue.cuh"
 #include "pipeline.cuh"
+#include "roles.cuh"
 #include "split_k.cuh"
 
 namespace bc::tile {
-
-// Consumers either share each tile, one above the other, or take whole tiles in turn (PingPong):
-// one then finishes its sums while the other has the tensor cores. An SM holds Blocks, and each may
-// use Budget bytes of shared memory.
-template <int Consumers, bool PingPong, int Blocks, int Budget>
-struct Roles {
-  static constexpr int kConsumers = Consumers, kBlocks = Blocks, kBudget = Budget;
-  static constexpr int kThreads = (Consumers + 1) * kWarpgroup;
-  static constexpr int kTurns = PingPong ? Consumers : 1, kWarpsOfTile = 4 * Consumers / kTurns;
-  static constexpr int kRegistersAtLaunch = 65536 / (Blocks * kThreads) & -8;
-
-  // What a consumer's thread can have, if a producer's keeps so many.
-  static constexpr int registers(int kept) {
-    const int share = ((Consumers + 1) * kRegistersAtLaunch - kept) / Consumers & -8;
-    return share < 240 ? share : 240;
-  }
-};
-
-// True in one thread of the Producers, which all call it.
-template <int Producers>
-BC_INLINE bool leads() {
-  return (Producers == kWarp || warp_in_group() == 0) && ptx::elect_one();
-}
 
 template <class Mainloop, int Room, int Cluster>
 struct Fitted {
@@ -89,7 +67,6 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
   using Ending = Epilogue<Formula, Finish, Mma, Operands...>;
   constexpr int kTurns = Roles::kTurns, kProducers = Mainloop::kProducers;
   constexpr int kKept = Mainloop::kProducerRegisters;
-  constexpr bool kTrades = Roles::registers(kKept) > Roles::kRegistersAtLaunch;
   constexpr bool kSplits = requires { scheduler.splits; };
   auto& [pipeline, rest] =
       ptx::aligned_shared<Storage<Roles, Mainloop, Scheduler::kCluster, Ending>>();
@@ -118,7 +95,7 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
 
   const u32 warp = uniform(threadIdx.x / kWarp), consumer = warp / 4;
   if (consumer == Roles::kConsumers) {
-    if constexpr (kTrades) ptx::shrink_registers<kKept>();
+    Roles::template become_producer<kKept>();
     if (warp % 4 >= kProducers / kWarp) return;
     u32 posted = 0, turn = 0;
     auto post = [&, &tasks = rest.tasks](const Task& task) {
@@ -135,7 +112,7 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
     for (int i = 0; i < kTurns; ++i) post({});
     pipeline.drain(turn);
   } else {
-    if constexpr (kTrades) ptx::grow_registers<Roles::registers(kKept)>();
+    Roles::template become_consumer<kKept>();
     Ending epilogue(rest.epilogue, warp);
     const u32 own = consumer % kTurns, top = kTurns > 1 ? 0 : consumer * Mma::kRows;
     auto pass_on = [&, &next = rest.tensor_cores[(own + 1) % kTurns]] {

@@ -41,6 +41,23 @@ struct alignas(128) SharedTile {
   }
 };
 
+// Lines in one piece, for plain loops and odd widths. Sixteen bytes of padding put any eight
+// neighbours in different banks.
+template <class T, int Lines, int Width>
+struct alignas(16) PaddedTile {
+  using Element = T;
+  static constexpr int kChunk = 16 / sizeof(T), kLines = Lines, kWidth = Width;
+  T rows[Lines][Width + kChunk];
+
+  BC_INLINE T* at(int line, int column) { return &rows[line][column]; }
+  BC_INLINE const T* at(int line, int column) const { return &rows[line][column]; }
+};
+
+// Copies fill aligned lines faster than padded ones.
+template <bool OnTensorCores, class T, int Lines, int Width>
+using FastestTile = If<OnTensorCores && Width * sizeof(T) % 128 == 0, SharedTile<T, Lines, Width>,
+                       PaddedTile<T, Lines, Width>>;
+
 // Which axis of an operand is dense: the summed one, or the other.
 enum Major { kKMajor, kMnMajor };
 

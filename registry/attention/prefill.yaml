@@ -5,7 +5,7 @@ defaults:
   module: attention.prefill
   skus: [{backend: [numpy, kernel], planner: plan}]
   opinfo: []
-  departures: ["On a GPU, head sizes are at most 256."]
+  departures: ["On a GPU, head sizes are at most 512."]
   tolerances:
     - {dtypes: halves, ulps_of_largest: 1, reason: tensor cores take the weights rounded to 16 bits}
     - {dtypes: halves, gradient_only: true, ulps_of_largest: 2, reason: so too the scores' gradient}
@@ -129,6 +129,7 @@ ops:
     module: attention.backward
     skus:
       - {backend: cudnn, planner: "attention.cudnn:plan_backward", dtypes: [halves], deterministic: false}
+      - {backend: kernel, planner: plan, arch: sm_90a, dtypes: [halves], deterministic: false}
       - {backend: [numpy, kernel], planner: plan}
     composite: second_order.attention:backward
     gradient: composite

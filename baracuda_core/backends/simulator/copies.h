@@ -64,6 +64,14 @@ void load(void* shared, long bytes, const void* address, unsigned rank, auto mov
   signal(barrier, 0, -bytes);
 }
 
+void start_store(const char* shared, long bytes) {
+  settle();
+  AsyncReader reader("a TMA store");
+  for (long i = 0; i < bytes; i += 16) reader.read(shared + i);
+  Transfers& own = transfers[self->index];
+  own.stores.pending.push_back({reader.number(), own.store_groups});
+}
+
 void start_transfers(const Fiber& fiber) {
   transfers[fiber.index].copies.clear();
   transfers[fiber.index].stores.pending.clear();
@@ -132,18 +140,22 @@ void send(void* shared, const void* values, const void* barrier, unsigned rank) 
 
 // The whole box counts as read, also where it lies outside the tensor.
 void store_box(const Box& box, const void* shared) {
-  settle();
   const TensorMap& map = map_of(box, shared);
   auto* from = static_cast<const char*>(shared);
-  AsyncReader reader("a TMA store");
-  for (long i = 0; i < map.box_bytes(); i += 16) reader.read(from + i);
-  Transfers& own = transfers[self->index];
-  own.stores.pending.push_back({reader.number(), own.store_groups});
+  start_store(from, map.box_bytes());
   map.each_line(box, [&](long offset, char* global, long bytes) {
     check_access(global, bytes, kWrite);
     for (long i = 0; i < bytes; i += 16)
       std::memcpy(global + i, from + swizzled(offset + i, map.swizzle), std::min(16l, bytes - i));
   });
+}
+
+void add_bulk(float* global, const void* shared, unsigned bytes) {
+  if (!bytes || (uintptr_t(shared) | uintptr_t(global) | bytes) % 16)
+    fail("a bulk copy is misaligned");
+  start_store(static_cast<const char*>(shared), bytes);
+  check_access(global, bytes, kWrite);
+  for (unsigned i = 0; i < bytes / 4; ++i) global[i] += static_cast<const float*>(shared)[i];
 }
 
 void commit_stores() { ++transfers[self->index].store_groups; }

@@ -71,6 +71,7 @@ void load_bulk(void* shared, const void* global, unsigned bytes, const void* bar
 // st.async of 16 bytes, which counts as a load into block `rank`.
 void send(void* shared, const void* values, const void* barrier, unsigned rank);
 void store_box(const Box& box, const void* shared);
+void add_bulk(float* global, const void* shared, unsigned bytes);
 void commit_stores();
 void wait_for_stores(int pending);
 

@@ -5,10 +5,11 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.families.attention import flash, prefill
 from baracuda_core.families.attention.prefill import Arguments
-from baracuda_core.families.attention.problem import Options, Problem, Upstream
+from baracuda_core.families.attention.problem import Options, Problem
+from baracuda_core.schedules.attention.problem import Upstream
 
 
 def gradients(
@@ -112,5 +113,5 @@ def infer(
     return [x and Spec(x.shape, x.dtype) for x in (query, key, value, *sides)]
 
 
-def plan(p: Builder, arguments: Arguments, outputs: list[Any]) -> None:
-    flash.backward(p, *unpacked(arguments), outputs)
+def plan(p: Builder, sku: Sku, arguments: Arguments, outputs: list[Any]) -> None:
+    flash.backward(p, *unpacked(arguments), outputs, sku.entry.deterministic)

@@ -11,7 +11,6 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend, Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import contiguous_strides
 from baracuda_core.catalog.op import Op
 from baracuda_core.families.attention import flash
@@ -19,15 +18,13 @@ from baracuda_core.families.attention.backward import unpacked
 from baracuda_core.families.attention.prefill import problem_of
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn.frontend import Graph, add_graph
-from baracuda_core.ir.operands import Position
-from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.alignment import has_aligned_rows
-from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.attention.problem import has_large_scores
+from baracuda_core.schedules.formulas import elementwise
 
 # Multiply-adds in the scores. With fewer, cuDNN saves less than the kernels that stand by cost.
 _MIN_WORK = 2**31
 _TILE_ROWS = 128  # fewer queries take as long
-_LARGE_SCORE = 1024  # as in problem.cuh
 _ROUND_LENGTH, _MOST_ODD_SHAPES = 1024, 8
 
 
@@ -85,14 +82,6 @@ def _readable(p: Builder, ref: Ref) -> Ref:
     return p.copy(p.empty(ref.shape, ref.dtype), ref)
 
 
-def _is_spoiled(p: Builder, lse: Ref) -> Ref:
-    """A row whose weights all underflowed may show as 0, which else takes a row with one key."""
-    term = f"0 if abs(lse) <= {_LARGE_SCORE} and (lse != 0 or row == 0) else 1"
-    spoiled, row = p.empty((), dtypes.bool_), Position(lse.shape, 2)
-    reduce(p, SUM, term, range(3), spoiled, "total > 0", lse.dtype, lse=lse, row=row)
-    return spoiled
-
-
 def _with_operands(p: Builder, problem: Problem) -> Problem:
     query, key, value = (_readable(p, ref) for ref in problem[:3])
     return problem._replace(query=query, key=key, value=value)
@@ -116,7 +105,7 @@ def plan(
     add_graph(p, output.dtype, describe)
     if mass:
         elementwise(p, "1", mass)
-    flash.forward(p, problem, output, sums, mass, _is_spoiled(p, sums))
+    flash.forward(p, problem, output, sums, mass, has_large_scores(p, sums, True))
 
 
 def plan_backward(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> None:
@@ -136,4 +125,4 @@ def plan_backward(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> 
 
     add_graph(p, output.dtype, describe)
     up = up._replace(output=output, grad=grad)
-    flash.backward(p, problem, up, outputs, _is_spoiled(p, up.lse))
+    flash.backward(p, problem, up, outputs, needed=has_large_scores(p, up.lse, True))

@@ -7,15 +7,16 @@ import numpy as np
 
 from baracuda_core.base.dtypes import DType, as_dtype
 from baracuda_core.families import checks
-from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem, Upstream
+from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
 from baracuda_core.ir import philox
 from baracuda_core.ir.functions import Array, cast
+from baracuda_core.schedules.attention.problem import Upstream
 
 
 def _span(
     offsets: Any, lengths: Any, batch: int, rows: int, most: int | None, bad: Faults
 ) -> slice:
-    """As Span in problem.cuh, with the checks of sequences.cu."""
+    """As Sequences in problem.cuh, with the checks of sequences.cu."""
     first = 0 if offsets is None else int(offsets[batch])
     if not 0 <= first <= rows:
         raise bad.offset.exception(first)

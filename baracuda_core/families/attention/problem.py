@@ -65,20 +65,16 @@ class Problem(NamedTuple):
         given = self.options.scale
         return float(max(self.query.shape[-1], 1) ** -0.5) if given is None else given
 
+    def pairs_shape(self) -> tuple[int, ...]:
+        """Its queries and keys are a batch entry's, or those of all packed sequences."""
+        queries, keys = (x.shape[0 if self.packed else 2] for x in (self.query, self.key))
+        if self.page_table is not None:
+            keys = self.page_table.shape[1] * self.key.shape[1]
+        return self.batch, self.heads, queries, keys
+
     def mask_shape(self) -> tuple[int, ...]:
-        sizes = self.query.shape[2], self.key.shape[2]
+        sizes = self.pairs_shape()[2:]
         return (self.batch, self.heads, *map(geometry.ceil_div, sizes, self.options.tile or (1, 1)))
-
-
-class Upstream(NamedTuple):
-    """What the backward pass starts from. A row's mass is the sum of exp(score - lse): 1, unless
-    rounding lost log(sum) beside a huge score. It is given only if some keys are elsewhere."""
-
-    grad: Any
-    grad_lse: Any
-    output: Any
-    lse: Any
-    mass: Any = None
 
 
 class Faults(NamedTuple):

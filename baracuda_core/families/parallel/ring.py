@@ -15,8 +15,9 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.attention import merge
 from baracuda_core.families.attention.backward import gradients
-from baracuda_core.families.attention.problem import Options, Problem, Upstream, window
+from baracuda_core.families.attention.problem import Options, Problem, window
 from baracuda_core.families.parallel.collectives import Collectives, Values, collectives_of
+from baracuda_core.schedules.attention.problem import Upstream
 
 _TOKENS = 2  # their axis, in the log-sum-exp too
 _MERGED_SUMS = """

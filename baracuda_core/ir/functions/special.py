@@ -30,6 +30,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "normal_cdf": from_scipy("ndtr"),
     "normal_cdf_approx": from_scipy("ndtr"),
     "sigmoid_approx": basic.FUNCTIONS["sigmoid"],
+    "tanh_approx": np.tanh,
     "tetragamma": _tetragamma,
     "trigamma": _trigamma,
 }

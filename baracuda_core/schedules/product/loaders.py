@@ -6,7 +6,7 @@ from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.tensor_map import tensor_map
+from baracuda_core.backends.tensor_map import FAR, ragged_axes, tensor_map
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.schedules.alignment import (
     has_aligned_rows,
@@ -17,7 +17,6 @@ from baracuda_core.schedules.alignment import (
 from baracuda_core.schedules.product.tiling import Part
 
 LINE_BYTES = 128
-_FAR = 2**30  # kFar of Boxes
 
 
 def has_tma(p: Builder) -> bool:
@@ -48,10 +47,9 @@ def boxes(lines: Ref, width: int, height: int, swizzle: int, ragged: bool = Fals
     groups, apart = (lines.shape[0], outer[0]) if outer else (1, step)
     sizes, strides = [length, count, groups], [step, apart]
     if ragged:
-        if count > _FAR or step * lines.dtype.itemsize >= 2**64 // _FAR:
-            raise Refused("groups divide more than 2^30 lines, or lines 16 GiB apart")
-        sizes = [length, _FAR, count + 1, _FAR + 1]
-        strides = [step, step, 2**64 // _FAR // lines.dtype.itemsize - step]
+        if count > FAR:
+            raise Refused("groups divide more than 2^30 lines")
+        sizes, strides = ragged_axes(lines, length, step, count, step)
     return Part(
         _grouping(lines, ragged), tensor_map(lines, sizes, strides, (width, height, 1), swizzle)
     )

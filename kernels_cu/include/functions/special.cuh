@@ -39,6 +39,9 @@ BC_INLINE f64 normal_cdf_approx(f64 x) { return normal_cdf(x); }
 BC_INLINE f32 sigmoid_approx(f32 x) { return ptx::reciprocal_approx(1 + exp_approx(-x)); }
 BC_INLINE f64 sigmoid_approx(f64 x) { return sigmoid(x); }
 
+// One instruction, for results that are rounded to 16 bits.
+BC_INLINE f32 tanh_approx(f32 x) { return ptx::tanh_approx(x); }
+
 namespace polygamma {
 
 constexpr f64 kPi = 3.141592653589793;

@@ -16,6 +16,12 @@ BC_INLINE f32 log2_approx(f32 x) {
   return x;
 }
 
+// Its relative error is at most 2^-11, and subnormals stay.
+BC_INLINE f32 tanh_approx(f32 x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 BC_INLINE f32 reciprocal_approx(f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -26,6 +26,12 @@ BC_INLINE void prefetch_map(const TensorMap& map) {
   BC_SM90A("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// Starts a box on its way to L2.
+BC_INLINE void prefetch_box(const TensorMap& map, Corner at) {
+  BC_SM90A("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+           "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w) : "memory");
+}
+
 // Starts loading a box. All its bytes count towards `arrived`.
 BC_INLINE void load_box(void* shared, const TensorMap& map, Corner at, Barrier& arrived) {
   BC_SM90A(
@@ -58,6 +64,13 @@ BC_INLINE void store_box(const TensorMap& map, Corner at, const void* shared) {
       "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
           &map),
       "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(shared)) : "memory");
+}
+
+// The same for floats that lie together, which L2 adds to those in global memory.
+BC_INLINE void add_bulk(f32* global, const void* shared, u32 bytes) {
+  BC_SM90A(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(global),
+      "r"(shared_address(shared)), "r"(bytes) : "memory");
 }
 
 // Closes a group of this thread's stores.

@@ -39,6 +39,8 @@ BC_INLINE void pin(T (&registers)[N]) {
       asm volatile("" : "+f"(each)::"memory");
     else if constexpr (sizeof(T) == 4)
       asm volatile("" : "+r"(each)::"memory");
+    else if constexpr (requires { each.items; })
+      pin(each.items);
     else
       pin(each);
   }

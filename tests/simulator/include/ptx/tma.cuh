@@ -13,6 +13,7 @@ struct Corner {
 };
 
 inline void prefetch_map(const TensorMap&) {}
+inline void prefetch_box(const TensorMap&, Corner) {}
 
 inline void multicast_box(void* shared, const TensorMap& map, Corner at, Barrier& arrived,
                           u16 ranks) {
@@ -29,6 +30,10 @@ inline void load_bulk(void* shared, const void* global, u32 bytes, Barrier& arri
 
 inline void store_box(const TensorMap& map, Corner at, const void* shared) {
   sim::store_box({&map, at.x, at.y, at.z, at.w}, shared);
+}
+
+inline void add_bulk(f32* global, const void* shared, u32 bytes) {
+  sim::add_bulk(global, shared, bytes);
 }
 
 inline void commit_stores() { sim::commit_stores(); }

@@ -1,0 +1,1 @@
+"""Prefill attention, with holes for the functors of its variants."""

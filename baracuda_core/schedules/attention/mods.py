@@ -1,0 +1,132 @@
+"""The variants of attention as nodes, and as attention/mods.cuh takes them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from baracuda_core.backends import layout
+from baracuda_core.backends.arguments import Packed, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType, int32
+from baracuda_core.base.geometry import Shape
+from baracuda_core.ir import derivative, nodes, to_cuda
+from baracuda_core.ir import operands as kinds
+from baracuda_core.ir.nodes import TRUE, Node, Nodes
+from baracuda_core.ir.operands import Operand, Position, Table
+
+# Operand 0 is the scaled product, and these follow. The query stands at the key i + shift.
+PAIR = {name: nodes.operand(k, int32) for k, name in enumerate(("b", "h", "i", "j", "shift"), 1)}
+BATCH, HEAD, QUERY, KEY = range(4)
+_FIRST = 1 + len(PAIR)  # of the other operands
+_EMPTY = Packed(b"\0", 1)
+
+
+class UncheckedTable(Table):
+    """For subscripts that are known to be in range."""
+
+    def ctype(self, access: str, strides: str) -> str:
+        return f"UncheckedTable<{self.ref.dtype.ctype}, {self.dtype.ctype}, {strides}>"
+
+    def argument(self, p: Builder, strides: Packed) -> Packed:
+        return struct(self.ref, strides, self.ref.strides[self.axis])
+
+
+class Term(NamedTuple):
+    """The backward pass adds the cotangent of `source` to the element `offset` of `target`."""
+
+    source: Node
+    offset: Node
+    target: Ref
+
+
+class Mods:
+    """`score` and `mask` are functions of a pair, and of operands that broadcast over `shape`:
+    (batch, heads, queries, keys). A score of None is the scaled product."""
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.product = nodes.operand(0, dtype.wide)
+        self.operands: list[Operand] = []
+        self.score: Node | None = None
+        self.mask = TRUE
+        self.granule: Shape = (1, 1)  # queries and keys over which the mask does not change
+        self.terms: list[Term] = []
+
+    def read(self, value: Any) -> Node:
+        """An Operand, or a tensor or number that is seen in the score's type."""
+        self.operands.append(operand := kinds.seen_as(value, self.dtype.wide))
+        return nodes.operand(_FIRST + len(self.operands) - 1, operand.dtype)
+
+    def differentiate(self, source: Node, target: Ref) -> None:
+        """`target` broadcasts over the pairs. Its sums have a fixed order unless it is broadcast
+        along some axis other than the queries'."""
+        offsets = Position(self.shape).laid_out(target.shape, target.strides)
+        self.terms.append(Term(source, self.read(offsets), target))
+
+    def varies(self, x: Node, axis: int) -> bool:
+        read = [each.value for each in nodes.ordered([x]) if each.op == "operand"]
+        operands = [self.operands[k - _FIRST] for k in read if k >= _FIRST]
+        return self.shape[axis] > 1 and (
+            1 + axis in read or any(self._strides(operand)[axis] for operand in operands)
+        )
+
+    def _strides(self, operand: Operand) -> Shape:
+        return geometry.broadcast_strides(operand.shape, operand.strides, self.shape)
+
+    def lowered(self, p: Builder, with_terms: bool = False) -> tuple[str, str, Packed]:
+        """The prelude, the type and the argument."""
+        terms = self.terms if with_terms else []
+        summed = tuple((*term[:2], not self.varies(term.offset, QUERY)) for term in terms)
+        count, narrow = _FIRST + len(self.operands), self.dtype.itemsize == 2
+        prelude = _formula(self.product, self.score, self.mask, summed, count, narrow)
+        types, packed = ["Functors", self.dtype.wide.ctype], _EMPTY
+        for operand in reversed(self.operands):
+            steps = self._strides(operand)[::-1]
+            types.insert(2, operand.ctype(kinds.access(steps[0]), "Array<i64, 4>"))
+            packed = struct(operand.argument(p, layout.index_array("i64", steps)), packed)
+        targets = [term.target for term in terms] or [None]
+        prelude = kinds.includes(self.operands) + prelude
+        return prelude, f"Mods<{', '.join(types)}>", struct(packed, *targets)
+
+
+def _approximated(roots: Sequence[Node]) -> Nodes:
+    """For weights that are rounded to 16 bits."""
+    made: dict[Node, Node] = {}
+    for x in nodes.ordered(roots):
+        args, cheap = [made[arg] for arg in x.args], x.op == "tanh" and x.dtype.itemsize == 4
+        made[x] = nodes.node("tanh_approx", x.dtype, args) if cheap else nodes.rebuilt(x, args)
+    return tuple(made[x] for x in roots)
+
+
+@lru_cache(maxsize=256)
+def _formula(
+    product: Node,
+    given: Node | None,
+    mask: Node,
+    terms: tuple[tuple[Node, Node, bool], ...],
+    count: int,
+    narrow: bool,
+) -> str:
+    score, zero = given or product, nodes.constant(0, product.dtype)
+    sources = [product, *(source for source, _, _ in terms)]
+    leaves = [nodes.operand(count + 1 + k, source.dtype) for k, source in enumerate(sources)]
+    opened = nodes.substituted([score], dict(zip(sources, leaves)))
+    found = derivative.gradients(
+        opened, [nodes.operand(count, zero.dtype)], leaves, lambda _: False
+    )
+    found_in_sources = nodes.substituted([x or zero for x in found], dict(zip(leaves, sources)))
+    # Every kernel must find the same bits for a score, whatever else it computes from its parts.
+    roots = _approximated([score, *found_in_sources]) if narrow else (score, *found_in_sources)
+    score, slope, *cotangents = nodes.uncontracted(roots)
+    gradients = [slope, *(x for d, term in zip(cotangents, terms) for x in (d, term[1]))]
+    per_key = sum(term[2] << k for k, term in enumerate(terms))
+    members = [
+        f"  static constexpr bool kScores = {int(bool(given))}, kMasks = {int(mask is not TRUE)};\n",
+        f"  static constexpr int kCotangents = {len(terms)}, kPerKey = {per_key};\n",
+        to_cuda.function("score", to_cuda.operands(count), [score]),
+        to_cuda.function("mask", to_cuda.operands(count), [mask]),
+        to_cuda.function("gradients", to_cuda.operands(count + 1), gradients),
+    ]
+    return to_cuda.struct(members, [score, mask, *gradients], "Functors")

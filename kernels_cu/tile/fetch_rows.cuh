@@ -1,0 +1,60 @@
+// Fills a tile with rows from anywhere, as pages, heads and reversed steps need.
+#pragma once
+
+#include <pack.cuh>
+#include <ptx/tensor_core.cuh>
+
+namespace bc::tile {
+
+// The low or the high two of four codes. Both 16-bit floats hold every FP8 value exactly.
+template <class T, class Fp8>
+BC_INLINE u32 widened_pair(u32 codes, int half) {
+  const u32 pair = ptx::fp8x2_to_f16x2<Fp8>(codes >> 16 * half);
+  if constexpr (kSame<T, f16>) return pair;
+  const auto wide = convert_pack<f32>(bit_cast<Pack<f16, 2>>(pair));
+  return T::pair(wide[0], wide[1]);
+}
+
+template <class T, class Fp8, int N>
+BC_INLINE Pack<T, N> widened(const Pack<Fp8, N>& codes) {
+  if constexpr (kHalf<T>) {
+    const auto words = bit_cast<Pack<u32, N / 4>>(codes);
+    Pack<u32, N / 2> pairs;
+    BC_UNROLL for (int i = 0; i < N / 2; ++i) pairs[i] = widened_pair<T, Fp8>(words[i / 2], i % 2);
+    return bit_cast<Pack<T, N>>(pairs);
+  } else {
+    return convert_pack<T>(codes);
+  }
+}
+
+// Starts copying row_at(r), which is null past the end, to each line r; the rest reads as zero.
+// Eight or four lanes share a line. Rows of FP8 in a wider tile pass through registers, and have
+// arrived when this returns.
+template <int Threads, class To>
+BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
+  constexpr int kPacks = To::kWidth / To::kChunk, kLanes = kPacks % 8 ? 4 : 8;
+  constexpr int kStep = Threads / kLanes, kPasses = ceil_div(To::kLines, kStep);
+  auto each_chunk = [&](auto visit) {
+    BC_UNROLL for (int i = 0; i < kPasses; ++i) {
+      const int r = i * kStep + threadIdx.x % Threads / kLanes;
+      if (To::kLines % kStep && r >= To::kLines) break;
+      const auto* from = row_at(r);
+      BC_UNROLL for (int k = 0; k < kPacks / kLanes; ++k) {
+        const int c = (k * kLanes + threadIdx.x % kLanes) * To::kChunk;
+        visit(i * (kPacks / kLanes) + k, tile.at(r, c), from + c, from && c < columns);
+      }
+    }
+  };
+  if constexpr (sizeof *row_at(0) == sizeof(typename To::Element)) {
+    each_chunk([](int, auto* to, auto* from, bool live) { ptx::copy_async(to, from, live); });
+  } else {
+    using Codes = decltype(load<To::kChunk>(row_at(0)));
+    Codes codes[kPasses * kPacks / kLanes];
+    each_chunk([&](int n, auto*, auto* from, bool live) {
+      codes[n] = live ? load<To::kChunk>(from) : Codes{};
+    });
+    each_chunk([&]<class T>(int n, T* to, auto*, bool) { store(to, widened<T>(codes[n])); });
+  }
+}
+
+}  // namespace bc::tile

@@ -37,16 +37,16 @@ struct BackwardTiling : Roles {
   static constexpr int kCotangentStages = kPairs < 2 ? 1 : kStages;
   static_assert(kPairs >= 2 || !ForV);
 
-  struct Note {
+  struct alignas(16) Visit {
+    Note note;  // its number is the turn of this tile of keys at the record
     i32 head, query, record;
-    u32 turn : 30, masked : 1, last : 1;  // the turn of this tile of keys at that record
   };
   struct Shared : Held {
     Queries q[kStages];
     Cotangents dy[kCotangentStages];
     Leaving dq;
     typename Sums::Record records[kStages];
-    tile::Pipeline<Note, kStages> queries;
+    tile::Pipeline<Visit, kStages> queries;
     tile::Pipeline<Nothing, kCotangentStages> cotangents;
     tile::Pipeline<Nothing, 2> exchange;
     tile::Pipeline<Nothing, 1> keys, values;
@@ -72,8 +72,8 @@ template <class L>
 BC_INLINE u32 earlier_tiles(const auto& head, i32 query_tile, i32 key_tile) {
   u32 count = 0;
   const i32 first = head.keys_for(query_tile * L::kStep, L::kStep).first / L::kRows;
-  for (i32 tile = first + threadIdx.x % kWarp; tile < key_tile; tile += kWarp)
-    count += head.mask_coverage(query_tile, tile) != kNone;
+  _Pragma("unroll 1") for (i32 tile = first + threadIdx.x % kWarp; tile < key_tile; tile += kWarp)
+      count += head.mask_coverage(query_tile, tile) != kNone;
   return warp_reduce(count, Plus());
 }
 
@@ -103,18 +103,20 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     for (bool opens = true; more; opens = false, ++turn) {
       const i32 i = walk.tile * L::kStep;
       const auto queries = from.q.locate(head, i), cotangents = from.dy.locate(head, i);
-      typename L::Note note{head.head, i,
-                            from.sums.tiles.number(a.queries, head, head.queries.first, walk.tile)};
-      if (L::kForK && from.sums.turns) note.turn = earlier_tiles<L>(head, walk.tile, key_tile);
-      note.masked = walk.coverage != kAll || !head.contains(i, L::kStep, task.first, L::kRows);
-      note.last = !(more = advance());
+      typename L::Visit visit{
+          {}, head.head, i, from.sums.tiles.number(a.queries, head, head.queries.first, walk.tile)};
+      const u32 earlier =
+          L::kForK && from.sums.turns ? earlier_tiles<L>(head, walk.tile, key_tile) : 0;
+      const bool whole = walk.coverage == kAll && head.contains(i, L::kStep, task.first, L::kRows);
+      more = advance();
+      visit.note = Note::of(earlier, !whole, !more);
 
       auto& slot = shared.queries.acquire(turn);
       auto& record = shared.records[turn % L::kStages];
-      if (ptx::elect_one()) slot = note;
+      if (ptx::elect_one()) slot = visit;
       from.q.fetch(shared.q[turn % L::kStages], queries, shared.queries.full(turn), sizeof record);
       if (ptx::elect_one())
-        ptx::load_bulk(&record, from.sums.records + note.record, sizeof record,
+        ptx::load_bulk(&record, from.sums.records + visit.record, sizeof record,
                        shared.queries.full(turn));
       shared.cotangents.acquire(turn);
       from.dy.fetch(shared.dy[turn % L::kCotangentStages], cotangents,
@@ -177,10 +179,10 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
     Scores s, dp{};
     tile::Fragments<T, L::kStep> p, ds;
     typename L::Sums::Part dq;
-    typename L::Note note, before{};
+    typename L::Visit visit, before{};
 
     auto start_scores = [&] {
-      note = await_note(shared.queries, turn);
+      visit = await_note(shared.queries, turn);
       tile::start_product_transposed<L::kQk>(s, shared.k, top, shared.q[turn % L::kStages]);
     };
     auto finish_scores = [&] {
@@ -191,15 +193,15 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
       rotation.pass();
       ptx::wgmma_wait<0>(s.values, dp.values);
       if constexpr (!L::kForV) shared.cotangents.release(turn);
-      if constexpr (L::kForK) shared.values.release(held, note.last);
+      if constexpr (L::kForK) shared.values.release(held, visit.note.is_last());
     };
     auto differentiate = [&] {
       const auto& record = shared.records[turn % L::kStages];
       auto head = a.head(task.place);
-      head.head = note.head;
+      head.head = visit.head;
       to_gradients(
-          head, s, dp, Corner<true>{task.first + i32(16 * warp), note.query},
-          note.masked | tile::uniform(record.large),
+          head, s, dp, Corner<true>{task.first + i32(16 * warp), visit.query},
+          visit.note.is_masked() | tile::uniform(record.large),
           [&](int, int n, int i) { return load<2>(record.rows + Scores::pair_column(n))[i]; },
           [&](f32 weight, int, int n, int i) {
             return weight * record.factors[Scores::pair_column(n) + i];
@@ -209,7 +211,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
         shared.exchange.acquire(turn);
         ds.store_transposed(shared.ds[turn % 2], 0, 16 * warp);
         ptx::fence_async_proxy(), __syncwarp();
-        if (ptx::elect_one()) shared.exchange.full(turn).arrive();
+        shared.exchange.full(turn).arrive(threadIdx.x % kWarp == 0);
       }
     };
     auto start_keys = [&] {
@@ -225,7 +227,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
     };
     auto send_queries = [&] {
       shared.exchange.release(turn - 1);
-      add_to_sums<L>(shared, to.sums, dq, before.record, before.turn, warp);
+      add_to_sums<L>(shared, to.sums, dq, before.record, before.note.number(), warp);
     };
     auto release_step = [&] {
       shared.queries.release(turn - 1);
@@ -252,8 +254,8 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
           start_queries(), start_keys();
           ptx::wgmma_wait<1 + L::kForV>(dq.values), send_queries();
         }
-        before = note, ++turn;
-        if (note.last) break;
+        before = visit, ++turn;
+        if (visit.note.is_last()) break;
         // Each product starts once the registers of an earlier one are free.
         if constexpr (L::kForK && L::kForV) ptx::wgmma_wait<1>(dv.values, p.words);
         start_scores();

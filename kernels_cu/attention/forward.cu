@@ -29,9 +29,6 @@ struct ForwardTiling : Roles {
   static constexpr int kStages = kFitting < 4 ? kFitting : 4;
   static_assert(kStages >= 2);
 
-  struct Note {
-    u32 tile : 30, masked : 1, last : 1;
-  };
   struct Shared {
     Queries q[kQueryStages];
     Keys k[kStages];
@@ -85,7 +82,7 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
       const bool whole = walk.coverage == kAll && head.contains(task.first, L::kRows, j, L::kStep);
       more = walk.advance(coverage);
       auto& note = shared.keys.acquire(turn);
-      if (tile::leads<Loader::kProducers>()) note = {u32(tile), !whole, !more};
+      if (tile::leads<Loader::kProducers>()) note = Note::of(tile, !whole, !more);
       from.k.fetch(shared.k[turn % L::kStages], keys, shared.keys.full(turn));
       if (turn) fetch_values();
       values = next_values;
@@ -117,7 +114,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
   tile::Fragments<T, L::kStep> p;
   tile::WarpSums<f32, 16, L::kV> o{};
   Softmax softmax;
-  typename L::Note note;
+  Note note;
   u32 n = 0, turn = 0;  // the task, and the step of the stream
 
   // A task stays in shared memory, and takes no registers while the sums do.
@@ -128,6 +125,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
     if (!shared.tasks.state(n)) return false;
     shared.queries.wait(n);
     if constexpr (L::kHoldsQueries) q.load(shared.q[0], 16 * warp), shared.queries.release(n);
+    __syncwarp();  // or ptxas takes the loop that this ends for divergent
     return true;
   };
   auto start_scores = [&] {
@@ -141,14 +139,14 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
   };
   auto weigh = [&] {
     shared.keys.release(turn);
-    if constexpr (!L::kHoldsQueries) shared.queries.release(n, note.last);
-    return to_weights(head_of(n), s, {first_row(n), i32(note.tile * L::kStep)}, note.masked,
-                      softmax);
+    if constexpr (!L::kHoldsQueries) shared.queries.release(n, note.is_last());
+    const auto shrink = to_weights(head_of(n), s, {first_row(n), note.number() * L::kStep},
+                                   note.is_masked(), softmax);
+    // This wait's loop also keeps ptxas from moving the exponentials past the wait for O.
+    ptx::pin(s.values), shared.values.wait(turn), Loader::acquire();
+    return shrink;
   };
-  auto start_values = [&] {
-    shared.values.wait(turn - 1), Loader::acquire();
-    start_product(o, p, shared.v[(turn - 1) % L::kStages]);
-  };
+  auto start_values = [&] { start_product(o, p, shared.v[(turn - 1) % L::kStages]); };
   auto await_values = [&] {
     ptx::wgmma_wait<0>(o.values, p.words), shared.values.release(turn - 1);
   };
@@ -171,7 +169,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
   weigh();
   for (;;) {
     p.round(s), ++turn;
-    const bool ended = note.last;
+    const bool ended = note.is_last();
     if (ended && (++n, !open_task())) break;
     start_scores(), start_values(), rotation.pass();
     typename Softmax::PerRow factors;

@@ -54,12 +54,13 @@ template <int Rows, bool OfKeys>
 struct Schedule {
   Tiles<Rows> all;
   i32 section;
-  i32* counter;
+  u32* counter;
 
   // Calls work(task) for each of the block's tasks. A whole warp calls it.
   BC_INLINE void each(const auto& a, auto work) const {
-    auto draw = [&](i32 own_turn) {
-      return counter && threadIdx.x % kWarp == 0 ? atomicAdd(counter, 1) : own_turn;
+    // The compiler would share an atomicAdd among the lanes, and so wait for it at once.
+    auto draw = [&](u32 own_turn) {
+      return counter && threadIdx.x % kWarp == 0 ? atomicInc(counter, ~0u) : own_turn;
     };
     const i32 count = all.lanes * all.tiles, span = section * all.tiles;
     for (i32 n = tile::uniform(draw(blockIdx.x)); n < count;) {
@@ -85,11 +86,25 @@ struct Tasks : tile::Pipeline<Task, 4> {
   BC_INLINE Task::State state(u32 n) { return tile::uniform(wait(n).state); }
 };
 
+// A step: a number, and two flags. Bit-fields would be moved byte by byte.
+struct Note {
+  u32 word;
+
+  static BC_INLINE Note of(u32 number, bool masked, bool last) {
+    return {4 * number + 2 * masked + last};
+  }
+  BC_INLINE i32 number() const { return word / 4; }
+  BC_INLINE bool is_masked() const { return word & 2; }
+  BC_INLINE bool is_last() const { return word & 1; }
+};
+
 // Waits for a step, and has the lane that releases it read its note.
-template <class Note, int Count>
-BC_INLINE Note await_note(tile::Pipeline<Note, Count>& steps, u32 turn) {
-  const Note& note = steps.wait(turn);
-  return tile::uniform(threadIdx.x % kWarp ? Note{} : note);
+template <class N, int Count>
+BC_INLINE N await_note(tile::Pipeline<N, Count>& steps, u32 turn) {
+  const N& posted = steps.wait(turn);
+  N note{};
+  if (threadIdx.x % kWarp == 0) note = posted;
+  return tile::uniform(note);
 }
 
 // The other side's tiles that a task meets. They go backwards, so a causal task starts on the

@@ -43,11 +43,10 @@ class Pipeline {
   BC_INLINE void release(u32 turn, bool live = true) {
     const u32 lane = threadIdx.x % kWarp;
     __syncwarp();
-    if (lane >= (live ? Cluster : 0)) return;
-    if constexpr (Cluster > 1)
+    if constexpr (Cluster == 1)
+      empty(turn).arrive(live & (lane == 0));
+    else if (lane < (live ? Cluster : 0))
       empty(turn).arrive_in_block(lane);
-    else
-      empty(turn).arrive();
   }
 
  private:

@@ -123,6 +123,7 @@ unsigned __match_any_sync(unsigned mask, T value) {
     return sim::atomic(address, [=](T old) { return result; }); \
   }
 SIM_ATOMIC(atomicAdd, old + value)
+SIM_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 SIM_ATOMIC(atomicMax, old > value ? old : value)
 SIM_ATOMIC(atomicMin, old < value ? old : value)
 SIM_ATOMIC(atomicOr, old | value)

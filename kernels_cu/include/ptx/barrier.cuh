@@ -13,9 +13,14 @@ class Barrier {
   BC_INLINE void init(u32 arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
-  BC_INLINE void arrive() {
-    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address())
-                 : "memory");
+  // A branch on `live` at the end of a loop would make ptxas take all that the loop carries for
+  // divergent, and keep it out of the uniform registers.
+  BC_INLINE void arrive(bool live = true) {
+    asm volatile(
+        "{ .reg .b64 state; .reg .pred p; setp.ne.u32 p, %1, 0;"
+        "@p mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address()),
+        "r"(u32(live))
+        : "memory");
   }
   // At this barrier's twin in block `rank` of the cluster, which may be this block.
   BC_INLINE void arrive_in_block(u32 rank) {

@@ -8,7 +8,9 @@ namespace bc::ptx {
 class Barrier {
  public:
   void init(u32 arrivals) { sim::init_barrier(this, arrivals); }
-  void arrive() { arrive_expecting(0); }
+  void arrive(bool live = true) {
+    if (live) arrive_expecting(0);
+  }
   void arrive_in_block(u32 rank) { sim::arrive(this, rank, 0); }
   void arrive_expecting(u32 bytes) { sim::arrive(this, sim::own_rank(), bytes); }
   void arrive_after_copies() { sim::arrive_after_copies(this); }

@@ -14,7 +14,7 @@ ops:
       - {planner: plan_matmul, <<: &tf32 {backend: cublaslt, dtypes: [float32, complex64], math: tf32}}
       - {planner: plan_matmul, <<: &sliced {backend: cublaslt, dtypes: [float64, complex128], math: emulated}}
       - {planner: plan_matmul, <<: &ieee {backend: [cublaslt, numpy]}}
-      - {planner: plan_matmul, backend: kernel, dtypes: [halves], arch: sm_90a}
+      - {planner: plan_matmul, <<: &own {backend: kernel, dtypes: [halves, float32]}}
     gradient: matmul_gradient
     kept_for: {input: [other], other: [input]}
     batch: {axes: "input: ... m? k; other: ... k n?", broadcasts: true, totals: sum}
@@ -31,6 +31,7 @@ ops:
       - {planner: plan_accumulated, strided_outputs: true, <<: *tf32}
       - {planner: plan_accumulated, strided_outputs: true, <<: *sliced}
       - {planner: plan_accumulated, strided_outputs: true, <<: *ieee}
+      - {planner: plan_accumulated, strided_outputs: true, <<: *own}
     gradient: bmm_gradient
     kept_for: {input: [mat2], mat2: [input]}
     batch: {axes: "input: b m k; mat2: b k n", totals: sum}
@@ -58,6 +59,7 @@ ops:
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *tf32}
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *sliced}
       - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *ieee}
+      - {planner: plan_accumulated, strided_outputs: true, in_place: input, <<: *own}
     gradient: addmm_gradient
     scalar_gradients: [alpha, beta]
     batch: {axes: "mat1: m _; mat2: _ n; input: m? n?", broadcasts: input}
@@ -107,6 +109,7 @@ ops:
       - {planner: plan_in_turn, strided_outputs: true, <<: *tf32}
       - {planner: plan_in_turn, strided_outputs: true, <<: *sliced}
       - {planner: plan_in_turn, strided_outputs: true, <<: *ieee}
+      - {planner: plan_in_turn, strided_outputs: true, backend: kernel, dtypes: [float32]}
     gradient: gradient
     kept_for: {a: [b], b: [a]}
     autocast: lower
@@ -121,7 +124,7 @@ ops:
     doc: input @ weight.T + bias.
     module: gemm.linear
     skus:
-      - {planner: plan, <<: &small {backend: kernel, dtypes: [halves, float32]}}
+      - {planner: plan, <<: *own}
       - {planner: plan, <<: *tf32}
       - {planner: plan, <<: *sliced}
       - {planner: plan, <<: *ieee}
@@ -148,7 +151,7 @@ ops:
     saved: unactivated
     infer: infer_activated
     skus:
-      - {planner: plan_activated, <<: *small}
+      - {planner: plan_activated, <<: *own}
       - {planner: plan_activated, dtypes: [float32], <<: *tf32}
       - {planner: plan_activated, <<: *ieee}
     gradient: activated_gradient
@@ -172,7 +175,7 @@ ops:
     module: gemm.linear
     infer: infer_with_residual
     skus:
-      - {planner: plan_with_residual, in_place: residual, <<: *small}
+      - {planner: plan_with_residual, in_place: residual, <<: *own}
       - {planner: plan_with_residual, in_place: residual, <<: *tf32}
       - {planner: plan_with_residual, in_place: residual, <<: *ieee}
     gradient: residual_gradient
@@ -239,7 +242,7 @@ ops:
     infer: infer_swiglu
     composite: swiglu
     skus:
-      - {planner: plan_swiglu, <<: *small}
+      - {planner: plan_swiglu, <<: *own}
       - {planner: plan_swiglu_in_passes, backend: [numpy, kernel]}
     gradient: composite
     batch: "x: ... m? _"
@@ -310,6 +313,7 @@ ops:
       - {backend: [cublaslt, numpy], planner: plan_widened}
       - {backend: kernel, planner: plan_blocks, arch: sm_90a}
       - {backend: [cublaslt, numpy], planner: plan_blocks}
+      - {backend: kernel, planner: plan_widened}
     gradient: gradient
     batch:
       - {when: scale_a.size == 1, axes: "mat_a: n _"}

@@ -65,7 +65,6 @@ def _subject(blueprint: Blueprint, backend: Backend) -> dict[str, Any]:
             prefer.allow_tf32,
             prefer.max_workspace_bytes,
             prefer.allow_emulation,
-            *["batch_invariant"] * prefer.batch_invariant,
         ],
         "device": backend.model,
         "versions": _versions(),
@@ -96,6 +95,8 @@ def tuned(plan: Planner, prefer: Preference | None) -> Blueprint:
     """The plan that `prefer` asks for. A race waits for the device, so it cannot be captured."""
     usual = plan(prefer)
     if not prefer or not prefer.autotune or prefer.choice or not usual.builder.steps:
+        return usual
+    if prefer.batch_invariant:  # each shape could have another winner
         return usual
     if result := stored(usual):
         try:

@@ -46,7 +46,7 @@ class Builder:
         self.backend, self.device, self.prefer, self.name = backend, device, prefer, name
         self.on_host = backend.gpu is None
         self.label = ""  # names the kernels that are generated for the op being planned
-        self.forced = False  # the caller named this SKU, so its planner may not defer to another
+        self.forced = False  # the preference leaves no other SKU for the planner to defer to
         self.steps: list[Any] = []  # each a Step, or a loop or a product while `fusing`
         self.slots: list[Ref] = []
         self.algorithms = 1  # the most that any planner had to pick from
@@ -176,6 +176,8 @@ class Builder:
             members = [packed(argument) for argument in arguments]
             overlaps = overlaps and self.gpu.capability >= 90
             kernel = kernel.labelled(self.label)
+            if self.prefer.batch_invariant:  # a formula must round alike in every instantiation
+                kernel = kernel._replace(contracts=False)
             self._add(Launch(kernel, grid, block, shared_bytes, cluster, members, overlaps))
 
     def call(self, *calls: Call, mutex: Any = None, code: object = None) -> None:

@@ -34,6 +34,7 @@ class Kernel(NamedTuple):
     source: str  # under kernels_cu/, or an absolute path
     name: str  # an instantiation in namespace bc, such as "softmax<Row<...>, bf16>"
     prelude: str = ""  # generated #includes and declarations that the name uses
+    contracts: bool = True  # the compiler may join a product and a sum, as its context suggests
 
     @property
     def template(self) -> str:
@@ -44,7 +45,8 @@ class Kernel(NamedTuple):
         if not label or "struct Formula {" not in self.prelude:
             return self
         name = _FUNCTOR.sub(f"{label}_op", self.name)
-        return Kernel(self.source, name, f"{self.prelude}\nstruct {label}_op : Formula {{}};")
+        prelude = f"{self.prelude}\nstruct {label}_op : Formula {{}};"
+        return self._replace(name=name, prelude=prelude)
 
 
 class Launch(NamedTuple):

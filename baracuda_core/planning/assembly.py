@@ -114,7 +114,7 @@ class Assembly(Namespace):
         """Adds steps that leave the call's results in `targets`, by the first SKU that can."""
         p, verdicts = self.builder, [] if self.chosen else self.verdicts
         for sku in call.op.skus:
-            forced = prefer.backend == sku.backend or prefer.choice is not None
+            forced = prefer.backend == sku.backend or bool(prefer.choice or prefer.batch_invariant)
             reason = refusal(sku, call.dtype, p.backend, prefer)
             reason = reason or self._attempt(sku, call, targets, aliases, forced)
             verdicts.append((sku, reason))

@@ -70,6 +70,8 @@ class Collector:
         p, outputs = self.p, [*leaves(targets)]
         if "cublaslt" not in call.op.backends or len(outputs) != 1 or p.on_host:
             return None
+        if p.prefer.batch_invariant:  # an epilogue skips a rounding, and only some shapes get one
+            return None
         steps, chosen = len(p.steps), len(self.chosen)
         with suppress(Refused):
             self.write(call, targets)

@@ -9,6 +9,18 @@ from baracuda_core.base.preference import Precision, Preference
 from baracuda_core.catalog.op import Op, Sku
 
 _MAY_USE_TF32 = ("cublas", "cublaslt", "cusolver", "cudnn")
+# Families whose planners fix the order of a row's sums under `batch_invariant`, as the schedules do.
+_INVARIANT = (
+    "attention",
+    "embedding",
+    "fp8",
+    "gemm",
+    "indexing",
+    "moe",
+    "norm",
+    "quant",
+    "softmax",
+)
 
 
 def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str | None:
@@ -25,11 +37,28 @@ def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str
         return f"it does not serve {dtype}"
     if prefer.deterministic and not sku.entry.deterministic:
         return "it is not deterministic"
+    if prefer.batch_invariant and (reason := _batch_dependence(sku)):
+        return f"it is not batch-invariant, since {reason}"
     if sku.entry.math == "tf32" and not prefer.allow_tf32:
         return "TF32 is not allowed"
     if sku.entry.math == "emulated" and not prefer.allow_emulation:
         return "emulation is not allowed"
     return None
+
+
+def _batch_dependence(sku: Sku) -> str | None:
+    op = sku.op
+    if not sku.entry.deterministic:
+        return "it is not deterministic"
+    if op.entry.collective:
+        return "the collective library orders its sums by size"
+    if sku.entry.bit_stable or sku.backend == "composite":
+        return None
+    if sku.backend in ("kernel", "numpy") and (op.fuses_within or op.family == "norm"):  # all loops
+        return None
+    if sku.backend != "kernel":
+        return "the library orders its sums by shape"
+    return None if op.family in _INVARIANT else "it may order its sums by shape"
 
 
 def preference_within(op: Op, prefer: Preference) -> Preference:

@@ -14,18 +14,20 @@ from baracuda_core.ir.nodes import Node, uncontracted
 from baracuda_core.ir.operands import Input
 from baracuda_core.ir.partition import Opaque, partition, reads, writes
 from baracuda_core.ir.stages import stages
-from baracuda_core.schedules import host, map, reduce, row
+from baracuda_core.schedules import dense_rows, host, map, reduce, row
 from baracuda_core.schedules.product.fusion import ProductCall, with_epilogues
 
 # Each returns a way to plan a loop that it can run as a whole, which gives any loops that follow.
 _SCHEDULES = (map.schedule, reduce.schedule, row.schedule)
+_BATCH_INVARIANT_SCHEDULES = (map.schedule, row.schedule, dense_rows.schedule)
 
 
 def _scheduled(p: Builder, loop: Loop) -> Callable[[], Sequence[Loop]] | None:
     if p.on_host:
         return host.schedule(p, loop)
     loop = loop.converting_stores()
-    for schedule in _SCHEDULES:
+    invariant = p.prefer.batch_invariant and 0 not in loop.shape
+    for schedule in _BATCH_INVARIANT_SCHEDULES if invariant else _SCHEDULES:
         if found := schedule(p, loop):
             return found
     return None

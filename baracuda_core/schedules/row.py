@@ -28,12 +28,15 @@ _SCHEDULERS, _REGISTERS_PER_LANE = 4, 512  # each scheduler of an SM has its own
 _SPARE_REGISTERS = 32  # a thread, for addresses, weights and temporaries
 _PASS_REGISTERS = 16  # for each reduction after the first: its weights, and what it found
 _RAGGED_REGISTERS = 16  # for the loose elements, and weights that come one at a time
+_SEGMENT_REGISTERS = 8  # for a row's coordinates, where each segment has sums of its own
 _STREAMING_THREADS, _WIDEST_THREADS = 256, 512
 _LEAST_PREFETCH_BYTES = 1024
 # Persistent blocks that prefetch saturate memory with this much on an SM. More would only have
 # fewer registers each, and leave more partial sums; and more prefetched bytes leave L2 unread.
 _ENOUGH_BYTES, _ENOUGH_THREADS, _MOST_PREFETCH_BYTES = 36 << 10, 512, 48 << 10
 _HOLDS_WEIGHTS_UP_TO = 32  # threads a row: a short one would wait for memory twice
+# A batch-invariant row is spread as if it were one float32 tensor, whatever its kernel reads.
+_INVARIANT_VEC, _INVARIANT_BYTES = 4, 4
 
 
 class _Sum(NamedTuple):
@@ -58,7 +61,7 @@ class _Program:
     """
 
     def __init__(self, p: Builder, loop: Loop) -> None:
-        self.p, self.loop = p, loop
+        self.p, self.loop, self.invariant = p, loop, p.prefer.batch_invariant
         self.each: list[Node] = []  # the results for each element
         self.once: list[Node] = []  # and for each row
         self.sums: list[_Sum] = []
@@ -93,14 +96,19 @@ class _Program:
         known_after = nodes.passes(loop.results)
         self.reductions = max(known_after.values())
         if (
-            (self.sums and not self.inner)
+            (self.sums and (self.invariant or not self.inner))
             or any(abs(self.steps[k][0]) > 2 for k in streamed)
             or self.reductions > _MOST_REDUCTIONS
         ):
             return False
         reducers = {x.value[0] for x in known_after if x.op == "reduce"}
         widest = kinds.pack_width([self.operands[k] for k in streamed])
-        vec, ragged = self._choose_packs(streamed, widest, bool(reducers & {"Max", "Min"}))
+        if not self.invariant:
+            vec, ragged = self._choose_packs(streamed, widest, bool(reducers & {"Max", "Min"}))
+        else:
+            vec, ragged = self._invariant_packs(), False
+            if self.columns[0] % vec:
+                return False
 
         first = len(self.operands) - len(loop.operands)
         self.held = [
@@ -122,11 +130,13 @@ class _Program:
             self.held = [type(o) is Input and s[0] == 1 for o, s in zip(self.operands, self.steps)]
         if self.sums:
             return self._resident(self.layout) > 0 and count // self.segment <= _MOST_SEGMENTS
-        return self.layout.packs > 0 or plenty
+        return self.layout.packs > 0 or plenty or self.invariant
 
     def _spread(self, vec: int, ragged: bool, least: int, plenty: bool) -> RowLayout:
         """One block takes the place of a cluster where it can."""
         length = prod(self.columns)
+        if self.invariant:
+            return spread(self.p, length, vec, ragged, _INVARIANT_BYTES)
         found = spread(self.p, length, vec, ragged, self.functor.held_bytes, least)
         if found.blocks == 1:
             return found
@@ -148,6 +158,16 @@ class _Program:
         ):
             return False
         return all(operand.shape[d] == shape[d] for d in self.kept)
+
+    def _invariant_packs(self) -> int:
+        """Their width follows from the length. Operands that lie otherwise are moved singly."""
+        vec = layout.aligned_width(_INVARIANT_VEC, prod(self.columns))
+        self.accesses = [
+            "kStrided" if s[0] and aligned_packs(vec, 0, [o], [s]) < vec else kinds.access(s[0])
+            for o, s in zip(self.operands, self.steps)
+        ]
+        self.phases = [0] * len(self.rows)
+        return vec
 
     def _choose_packs(self, streamed: list[int], widest: int, ordered: bool) -> tuple[int, bool]:
         """Their width, and whether rows start inside one."""
@@ -173,6 +193,7 @@ class _Program:
         registers = rows.packs * rows.vec * (self.functor.held_bytes + sum(sizes)) // 4
         registers += _SPARE_REGISTERS * max(*sizes, 4) // 4 + _RAGGED_REGISTERS * rows.ragged
         registers += _PASS_REGISTERS * max(self.reductions - 1, 0)
+        registers += _SEGMENT_REGISTERS * bool(self.outer)
         if not rows.packs or registers > 255:
             return 0
         warps = _REGISTERS_PER_LANE // (ceil_div(registers, 8) * 8) * _SCHEDULERS

@@ -44,7 +44,7 @@ def for_any_count(
         described = [_without_rows(value, rows, like.ndim) for value in values]
     except LookupError:
         return plan()
-    key = p.gpu, 2 * count >= p.gpu.processors, *described
+    key = p.gpu, p.prefer.batch_invariant, 2 * count >= p.gpu.processors, *described
     if found := _launches.get(key):
         launch, per_block = found
         columns, _, _, *operands = launch.arguments

@@ -85,8 +85,12 @@ def nvrtc_version() -> tuple[int, int]:
     return major, minor
 
 
+def _flags(kernel: Kernel) -> tuple[str, ...]:
+    return FLAGS if kernel.contracts else (*FLAGS, "--fmad=false")
+
+
 def cache_key(kernel: Kernel, arch: str) -> str:
-    return disk.key_of(kernel_digest(kernel), FLAGS, arch, nvrtc_version())
+    return disk.key_of(kernel_digest(kernel), _flags(kernel), arch, nvrtc_version())
 
 
 def _stored(kernel: Kernel, arch: str) -> Cubin | None:
@@ -128,7 +132,7 @@ def compile_kernel(kernel: Kernel, arch: str, extra_flags: Sequence[str] = ()) -
     machine, _, older = arch.partition(" as sm_")
     if older:
         text = f"#undef __CUDA_ARCH__\n#define __CUDA_ARCH__ {older.rstrip('a')}0\n{text}"
-    flags = [*FLAGS, f"-arch={machine}", f"-I{paths.INCLUDE}", *extra_flags]
+    flags = [*_flags(kernel), f"-arch={machine}", f"-I{paths.INCLUDE}", *extra_flags]
     name = kernel.name.encode()
     files = _users_files(kernel)
     headers = len(files), [*files.values()], [*files]

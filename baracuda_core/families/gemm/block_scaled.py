@@ -71,14 +71,14 @@ class _Choice(NamedTuple):
     splits: int
 
 
-def _choose(gpu: Gpu, a: Blocks, b: Blocks) -> _Choice:
+def _choose(gpu: Gpu, a: Blocks, b: Blocks, may_split: bool) -> _Choice:
     steps = ceil_div(a.codes.shape[1], BLOCK)
 
     def timed(variant: _Variant, transposed: bool) -> tuple[float, _Choice]:
         left, right = (b, a) if transposed else (a, b)
         tiles = variant.tiling.clusters(left.codes.shape[0], right.codes.shape[0])
         idle = variant.tiling.consumers == 1 and 2 * tiles <= gpu.processors
-        splits = 2 if idle and steps >= 2 * _LEAST_SHARE else 1
+        splits = 2 if may_split and idle and steps >= 2 * _LEAST_SHARE else 1
         step = variant.step_by_columns if right.block == LINE else variant.step
         time = ceil_div(tiles, gpu.processors) * (steps / splits * step + variant.finish)
         return time, _Choice(variant, transposed, splits)
@@ -105,7 +105,7 @@ def tensor_core_product(p: Builder, output: Ref, a: Blocks, b: Blocks, epilogue:
         epilogue.apply(p, output, 0.0)
         return
     require_small(depth)
-    (tiling, chain, *_), transposed, splits = _choose(p.gpu, a, b)
+    (tiling, chain, *_), transposed, splits = _choose(p.gpu, a, b, not p.prefer.batch_invariant)
     a, b = (b, a) if transposed else (a, b)
     down, across = tiling.cluster
     left, right = _loader(p, a, tiling.height, across), _loader(p, b, tiling.columns, down)

@@ -17,7 +17,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
-from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.planner import gemm_by
 from baracuda_core.families.gemm.products import product_shape
 from baracuda_core.schedules.product import loaders
 from baracuda_core.schedules.product.epilogue import Finish, Sums, epilogue_loop, prelude_of
@@ -43,7 +43,7 @@ def infer(a: list[Spec], b: list[Spec]) -> list[Spec]:
 def plan_in_turn(p: Builder, sku: Sku, a: list[Ref], b: list[Ref], output: list[Ref]) -> None:
     top = p.workspace_top
     for operands in zip(output, a, b):
-        gemm(p, *operands, math=sku.entry.math)
+        gemm_by(p, sku, *operands)
         p.workspace_top = top
 
 

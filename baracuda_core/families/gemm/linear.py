@@ -39,7 +39,7 @@ def plan(
     unactivated: Ref | None = None,
 ) -> None:
     """Only our kernel for many rows writes what is `unactivated`."""
-    tiled = sku.backend == "kernel" and not has_few_rows(input)
+    tiled = sku.backend == "kernel" and not has_few_rows(p, input)
     if tiled and not (activation or p.forced):
         raise Refused("cuBLASLt is as fast for this many rows")
     a, b = rows(input), rows(weight).mT
@@ -90,7 +90,7 @@ def plan_activated(
     output: Ref,
     unactivated: Ref | None,
 ) -> None:
-    if unactivated and (sku.backend != "kernel" or has_few_rows(x)):
+    if unactivated and (sku.backend != "kernel" or has_few_rows(p, x)):
         plan(p, sku, x, weight, bias, unactivated)
         Epilogue(activation=activation).apply(p, output, unactivated)
     else:
@@ -141,6 +141,8 @@ def swiglu(ops: Ops, x: Value, gate: Value, up: Value) -> Any:
 
 
 def plan_swiglu(p: Builder, x: Ref, gate: Ref, up: Ref, output: Ref) -> None:
+    if not has_few_rows(p, x):
+        raise Refused("it is for one row, and is not batch-invariant")
     matvec(p, rows(output), rows(x), up, Epilogue(), gate)
 
 

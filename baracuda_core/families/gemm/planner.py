@@ -1,4 +1,4 @@
-"""Plans a batched product and its epilogue, by cuBLASLt or by NumPy."""
+"""Plans a batched product and its epilogue, by cuBLASLt, by NumPy or by our own kernel."""
 
 import numpy as np
 
@@ -7,12 +7,13 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
+from baracuda_core.catalog.op import Sku
 from baracuda_core.families.gemm.cublaslt.descriptors import FUSED_ACTIVATIONS, leading_dimension
 from baracuda_core.families.gemm.cublaslt.product import add_product, can_fuse
 from baracuda_core.families.gemm.epilogue import Epilogue
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.schedules.alignment import has_aligned_rows
-from baracuda_core.schedules.product.dense import Product, can_run, dense_product, is_worthwhile
+from baracuda_core.schedules.product.dense import Product, dense_product, is_worthwhile
 
 _PLAIN = Epilogue()
 _MAX_BATCH = 65535  # some of the library's kernels take the batch from a grid's z
@@ -42,6 +43,8 @@ def gemm(
         epilogue.apply(p, output, 0.0)
     elif p.fusing:  # the partitioner may give it an epilogue
         p.steps.append(Product(a, [b.mT], epilogue.loop(output, _sum_dtype(a))))
+    elif p.prefer.batch_invariant:
+        own_gemm(p, output, a, b, epilogue)
     elif not p.backend.runs("cublaslt", ()):
         product = output if epilogue.is_empty else p.empty(output.shape, _sum_dtype(a))
         p.host(_multiply_on_host, product, a, b, product.dtype, _sum_dtype(a))
@@ -57,6 +60,13 @@ def gemm(
             gemm(p, d, x, y, epilogue._replace(addend=addend), math, fast_sums)
 
 
+def gemm_by(p: Builder, sku: Sku, output: Ref, a: Ref, b: Ref, epilogue: Epilogue = _PLAIN) -> None:
+    if sku.backend == "kernel":
+        own_gemm(p, output, a, b, epilogue)
+    else:
+        gemm(p, output, a, b, epilogue, sku.entry.math)
+
+
 def own_gemm(
     p: Builder,
     output: Ref,
@@ -69,11 +79,10 @@ def own_gemm(
     if not p.forced and not unactivated and epilogue.activation in FUSED_ACTIVATIONS:
         raise Refused("cuBLASLt needs no second pass")
     product = Product(a, [b.mT], epilogue.loop(output, dtypes.float32, unactivated))
-    if not can_run(p, product):
-        raise Refused("it needs sm_90a, and 16-bit operands that are not empty")
     if not p.forced and not is_worthwhile(p, product):
         raise Refused("cuBLASLt and a second pass are faster")
-    dense_product(p, product)
+    if output.size:
+        dense_product(p, product)
 
 
 def _sum_dtype(operand: Ref) -> DType:

@@ -14,7 +14,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.catalog.signature import constant
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import Epilogue, Scalar
-from baracuda_core.families.gemm.planner import gemm, own_gemm
+from baracuda_core.families.gemm.planner import gemm_by
 
 V = TypeVar("V", bound=Value)
 
@@ -51,11 +51,7 @@ def plan_matmul(p: Builder, sku: Sku, input: Ref, other: Ref, output: Ref) -> No
         a, b = (
             x.broadcast_to(batch + x.shape[-2:]).reshape(prod(batch), *x.shape[-2:]) for x in (a, b)
         )
-    output = output.reshape(*a.shape[:2], b.shape[-1])
-    if sku.backend == "kernel":
-        own_gemm(p, output, a, b)
-    else:
-        gemm(p, output, a, b, math=sku.entry.math)
+    gemm_by(p, sku, output.reshape(*a.shape[:2], b.shape[-1]), a, b)
 
 
 def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) -> dict[str, Value]:
@@ -112,7 +108,7 @@ def plan_accumulated(
 ) -> None:
     a, b = (arguments[name] for name in factors)
     epilogue = Epilogue(alpha=alpha, beta=beta, addend=input if beta else None)
-    gemm(p, output, a, b, epilogue, sku.entry.math)
+    gemm_by(p, sku, output, a, b, epilogue)
 
 
 def _times_conjugate(x: Value, factor: Any) -> Value:

@@ -19,7 +19,7 @@ from baracuda_core.families.gemm.block_scaled import (
     tensor_core_product,
 )
 from baracuda_core.families.gemm.epilogue import Epilogue, before_activation, check_activation
-from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.planner import gemm, gemm_by
 from baracuda_core.families.gemm.products import product_shape
 
 _PLAIN = (dtypes.float16, dtypes.bfloat16, dtypes.float32)
@@ -124,6 +124,7 @@ def _spread(scale: Ref, shape: Shape) -> Ref:
 
 def plan_widened(
     p: Builder,
+    sku: Sku,
     mat_a: Ref,
     mat_b: Ref,
     scale_a: Ref,
@@ -137,7 +138,7 @@ def plan_widened(
     if scale_recipe_a in _BLOCKS:
         raise Refused("it takes no block scales")
     (m, n), product = output.shape, p.empty(output.shape, dtypes.float32)
-    gemm(p, product, mat_a.to(dtypes.bfloat16), mat_b.to(dtypes.bfloat16))
+    gemm_by(p, sku, product, mat_a.to(dtypes.bfloat16), mat_b.to(dtypes.bfloat16))
     scales = _spread(scale_a, (m, 1)), _spread(scale_b, (1, n))
     Epilogue(None, *scales, bias=bias, activation=activation).apply(p, output, product)
 

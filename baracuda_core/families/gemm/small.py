@@ -20,8 +20,9 @@ def is_small(weight: Ref) -> bool:
     return weight.nbytes <= _MAX_WEIGHT_BYTES
 
 
-def has_few_rows(x: Ref) -> bool:
-    return prod(x.shape[:-1]) <= _MAX_ROWS
+def has_few_rows(p: Builder, x: Ref) -> bool:
+    """Whether x goes to this kernel or to matvec, whose sums have orders of their own."""
+    return prod(x.shape[:-1]) <= _MAX_ROWS and not p.prefer.batch_invariant
 
 
 def small_product(p: Builder, output: Ref, x: Ref, weight: Ref, epilogue: Epilogue) -> None:

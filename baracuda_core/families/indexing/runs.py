@@ -89,10 +89,11 @@ def reduce_runs(
 
     # Short rows leave lanes of a warp free to share a run, if runs are long enough to share.
     busy = next_power_of_two(runs.length // (count * _UNROLL) + 1) // 2
-    lanes = max(min(32 // next_power_of_two(packs), busy), 1)
+    in_order = p.prefer.batch_invariant  # lanes and chunks depend on the other runs
+    lanes = 1 if in_order else max(min(32 // next_power_of_two(packs), busy), 1)
     chunk = _CHUNK * lanes
     items = [runs.length]
-    while items[-1] > 4 * chunk:
+    while items[-1] > 4 * chunk and not in_order:
         items.append(items[-1] // chunk)
     chunks = p.empty((sum(items[1:]), batches, columns, 1 + combine.is_wide(total)), total)
     argument = struct(

@@ -44,9 +44,13 @@ def packed_product(
         experts = p.dense(experts)
         matrix, share = _stacked(p, experts, format), ceil_div(output.shape[0], count)
         many = matrix.traits and many_rows.serves(p, matrix, x.dtype, share)
-        if many and (tiling := many_rows.tiling_for_groups(p.gpu, matrix, share)):
+        if many and (tiling := many_rows.tiling_for_groups(p, matrix, share)):
             _on_wgmma(p, output, x, matrix, tiling, groups, routing)
-        elif matrix.traits and share <= MOST_FEW_ROWS[x.dtype.itemsize]:
+        elif (
+            matrix.traits
+            and share <= MOST_FEW_ROWS[x.dtype.itemsize]
+            and not p.prefer.batch_invariant
+        ):
             _few_rows(p, output, x, matrix, groups, routing)
         else:
             _in_slabs(p, output, x, experts, format, groups, routing)

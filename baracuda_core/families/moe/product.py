@@ -13,6 +13,7 @@ from baracuda_core.ir.functions import Array, cast
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.schedules.product import loaders
+from baracuda_core.schedules.product.dense import WITHOUT_WGMMA, few_rows_tiling
 from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch, mma, require_small
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
@@ -24,17 +25,12 @@ _STATIC_WAVES = 2  # in which blocks drift too little to pay for clearing a coun
 def _tiling(p: Builder, a: Ref, b: Ref, output: Ref, groups: int, routing: Routing) -> Tiling:
     rows, columns = output.shape[-2:]
     if a.dtype is dtypes.float32 or not loaders.has_tma(p):
-        return Tiling(64, 128, staging_bytes=16 << 10)
+        return WITHOUT_WGMMA
     if output.ndim == 3:  # few steps make a tile, so its epilogue must be hidden
         width = 192 if -columns % 192 < columns / 8 else 128
         return Tiling(128, width, ping_pong=True, cluster=(2, 1))
-    if rows <= _FEW_ROWS * groups:  # the weights' traffic is all that counts, so every SM must draw
-        widths = (64, 128) if loaders.is_mn_major(b) else (32, 64, 128)
-        *narrow, widest = (Tiling(64, width, 1, blocks=2) for width in widths)
-        for tiling in narrow:
-            if min(rows, groups) * ceil_div(columns, tiling.columns) <= tiling.resident(p.gpu):
-                return tiling
-        return widest
+    if rows <= _FEW_ROWS * groups:
+        return few_rows_tiling(p.gpu, b, min(rows, groups), columns)
     if routing.targets or -columns % 256 <= -columns % 192:  # 192 sums leave no room to scatter
         return Tiling(64, 256)
     return Tiling(128, 192, ping_pong=True)

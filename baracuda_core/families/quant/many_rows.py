@@ -39,7 +39,7 @@ class Choice(NamedTuple):
 def serves(p: Builder, matrix: Matrix, dtype: DType, rows: int, matrices: int = 1) -> bool:
     """Whether it beats mma.sync, which takes several matrices at once, and decodes whole runs."""
     few = 64 if matrix.fragment_ns > _SLOW_FRAGMENT_NS else 32 if matrices > 1 else 16
-    return has_tma(p) and dtype is not float32 and rows > few
+    return has_tma(p) and dtype is not float32 and (rows > few or p.prefer.batch_invariant)
 
 
 def _step_ns(matrix: Matrix, tiling: Tiling) -> float:
@@ -69,19 +69,23 @@ def _choices(gpu: Gpu, matrix: Matrix, rows: int) -> Iterator[Choice]:
             yield Choice(1.05 * (waves * whole + share * step + joining), tiling, share, True)
 
 
-def choose(gpu: Gpu, matrix: Matrix, rows: int) -> Choice:
-    return min(_choices(gpu, matrix, rows), key=lambda choice: choice.ns)
+def choose(gpu: Gpu, matrix: Matrix, rows: int, may_split: bool = True) -> Choice:
+    whole = ceil_div(matrix.k, WARP_DEPTH)
+    allowed = (x for x in _choices(gpu, matrix, rows) if may_split or x.share == whole)
+    return min(allowed, key=lambda choice: choice.ns)
 
 
-def _loses_to_dense(gpu: Gpu, matrix: Matrix, rows: int, ns: float) -> bool:
+def _loses_to_dense(p: Builder, matrix: Matrix, rows: int, ns: float) -> bool:
     """Whether writing the weights out for a dense product takes less. A long kernel of ours draws
     so much power that it runs a sixth slower than it is estimated to."""
-    weights = matrix.n * matrix.k / gpu.processors
+    if p.prefer.batch_invariant:
+        return False
+    weights = matrix.n * matrix.k / p.gpu.processors
     decoding = weights * max(0.11, matrix.fragment_ns / 1000)
     return 3000 + decoding + weights * max(0.1, rows / 2900) < 1.16 * ns
 
 
-def tiling_for_groups(gpu: Gpu, experts: Matrix, share: int) -> Tiling | None:
+def tiling_for_groups(p: Builder, experts: Matrix, share: int) -> Tiling | None:
     """For stacked `experts` that have `share` rows each on average, or None if a dense product is
     faster. A tile has room for two standard deviations of a Poisson count more."""
     rows, steps = share + 2 * isqrt(share), ceil_div(experts.k, WARP_DEPTH)
@@ -90,7 +94,7 @@ def tiling_for_groups(gpu: Gpu, experts: Matrix, share: int) -> Tiling | None:
         for tiling in _TILINGS
         if tiling.consumers == 2
     )
-    return None if _loses_to_dense(gpu, experts, rows, ns / gpu.processors) else tiling
+    return None if _loses_to_dense(p, experts, rows, ns / p.gpu.processors) else tiling
 
 
 def mainloop(p: Builder, matrix: Matrix, dtype: DType, tiling: Tiling, inputs: Part) -> Part:
@@ -100,8 +104,9 @@ def mainloop(p: Builder, matrix: Matrix, dtype: DType, tiling: Tiling, inputs: P
 
 
 def multiply(p: Builder, x: Ref, matrix: Matrix, output: Ref) -> None:
-    ns, tiling, share, streams = choose(p.gpu, matrix, rows := x.shape[0])
-    if _loses_to_dense(p.gpu, matrix, rows, ns):
+    rows = x.shape[0]
+    ns, tiling, share, streams = choose(p.gpu, matrix, rows, not p.prefer.batch_invariant)
+    if _loses_to_dense(p, matrix, rows, ns):
         raise Refused("a dense product is faster for so many rows")
     if streams:
         scheduler = stream_k(p, tiling, matrix.n, rows, matrix.k, WARP_DEPTH, share)

@@ -47,12 +47,14 @@ def multiply(
     x, outputs = rows(x), [rows(output) for output in outputs]
     one = _in_slabs
     if sku.backend == "kernel":
-        if not all(matrix.traits and matrix.traits == matrices[0].traits for matrix in matrices):
-            raise Refused("the weights' sizes or groups do not suit its tiles")
-        if not many_rows.serves(p, matrices[0], x.dtype, x.shape[0], len(matrices)):
+        tiled = all(matrix.traits and matrix.traits == matrices[0].traits for matrix in matrices)
+        if tiled and many_rows.serves(p, matrices[0], x.dtype, x.shape[0], len(matrices)):
+            one = many_rows.multiply
+        elif not p.prefer.batch_invariant:  # a few rows are summed in an order for each count
+            if not tiled:
+                raise Refused("the weights' sizes or groups do not suit its tiles")
             _few_rows(p, x, matrices, outputs)
             return
-        one = many_rows.multiply
     x = x.to(dtypes.float32) if p.on_host else x
     if len(outputs) == len(matrices):
         for matrix, output in zip(matrices, outputs):

@@ -1,4 +1,4 @@
-"""Our own product of 16-bit floats, with a loop as its epilogue, and where that pays."""
+"""Our own product of floats, with a loop as its epilogue, and where that pays."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -33,7 +33,8 @@ _RATES = {
     (160, True): 0.94,
     (128, True): 0.87,
 }
-_CLUSTERED_ROWS = 4096
+_FEW_ROWS, _CLUSTERED_ROWS = 64, 4096
+WITHOUT_WGMMA = Tiling(64, 128, staging_bytes=16 << 10)
 
 
 class Product(NamedTuple):
@@ -81,7 +82,11 @@ def can_run(p: Builder, product: Product) -> bool:
 
 def is_worthwhile(p: Builder, product: Product) -> bool:
     """Whether it beats cuBLASLt and a pass, which writes the sums out and reads them again."""
-    if p.on_host or not can_run(p, product) or not _runs_well(product):
+    if p.on_host or not can_run(p, product):
+        return False
+    if p.prefer.batch_invariant:
+        return True
+    if not _runs_well(product):
         return False
     groups, rows, columns, depth = product.sizes
     count, elements = len(product.b), groups * rows * columns
@@ -128,17 +133,37 @@ def _time(gpu: Gpu, product: Product, tiling: Tiling) -> float:
     return _LAUNCH + waves * (products + finishing)
 
 
+def few_rows_tiling(gpu: Gpu, b: Ref, groups: int, columns: int) -> Tiling:
+    """For groups of one tile's rows. The weights' traffic is all that counts, so every SM must draw."""
+    widths = (64, 128) if loaders.is_mn_major(b) else (32, 64, 128)
+    *narrow, widest = (Tiling(64, width, 1, blocks=2) for width in widths)
+    fitting = (x for x in narrow if groups * ceil_div(columns, x.columns) <= x.resident(gpu))
+    return next(fitting, widest)
+
+
 def _tiling(gpu: Gpu, product: Product) -> Tiling:
     return min(_tilings(product), key=partial(_time, gpu, product))
 
 
 def dense_product(p: Builder, product: Product) -> None:
-    """For one that it `can_run`."""
-    (a, b, epilogue), tiling = product, _tiling(p.gpu, product)
-    require_small(a.shape[-1])
+    """For one that it `can_run`, or a single product of halves or float32 on any GPU.
+
+    Each sum takes the depth in order, so its bits do not depend on the tiling.
+    """
+    (a, b, epilogue), (groups, rows, columns, depth) = product, product.sizes
+    require_small(depth)
+    if not can_run(p, product):
+        tiling = WITHOUT_WGMMA
+    elif rows <= _FEW_ROWS and len(b) == 1 and p.forced:  # `is_worthwhile` times no such tiling
+        tiling = few_rows_tiling(p.gpu, b[0], groups, columns)
+    else:
+        tiling = _tiling(p.gpu, product)
     down, across = tiling.cluster
-    left = loaders.tma_loader(p, [a], tiling.height, loaders.is_mn_major(a), across)
-    right = loaders.tma_loader(p, b, tiling.columns, loaders.is_mn_major(b[0]), down)
+    left = loaders.loader(p, a, tiling.height, loaders.is_mn_major(a), across)
+    if len(b) == 1:
+        right = loaders.loader(p, b[0], tiling.columns, loaders.is_mn_major(b[0]), down)
+    else:
+        right = loaders.tma_loader(p, b, tiling.columns, loaders.is_mn_major(b[0]), down)
     mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, len(b) * tiling.columns), left, right)
     scheduler = batch(tiling, *product.sizes)
     launch(p, DENSE, tiling, mainloop, scheduler, epilogue.converting_stores(), products=len(b))

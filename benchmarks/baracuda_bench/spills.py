@@ -1,18 +1,21 @@
-"""Runs each workload once, and looks for local memory in the innermost loops of its kernels."""
+"""Looks for local memory in the innermost loops of the kernels that the workloads launch."""
 
 import re
 import subprocess
 from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from multiprocessing import get_context
+from shutil import which
 from tempfile import NamedTemporaryFile
 from typing import Annotated
 
-import torch
 import typer
 
-from baracuda_bench.running import whole
+from baracuda_bench.planning import planned, target_arch
 from baracuda_bench.workload import all_workloads
-from baracuda_core.backends.cuda.compiler import cubin_for
-from baracuda_core.backends.cuda.device import open_device
+from baracuda_core.backends.cuda.compiler import cubin_for, nvrtc_version
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.parallel import cores
 
 _LINE = re.compile(r"^(\.L_x_\d+):|/\*[0-9a-f]{4,}\*/\s+([^;]+);", re.MULTILINE)
 _SHORTEST = 12  # instructions; a shorter loop only polls
@@ -46,25 +49,44 @@ def disassembled(image: bytes) -> str:
         return subprocess.check_output(["nvdisasm", "--print-code", file.name], text=True)
 
 
+def _accesses(kernel: Kernel, arch: str) -> int:
+    return hot_accesses(disassembled(cubin_for(kernel, arch).image))
+
+
 def main(
     match: Annotated[str, typer.Argument(help="A regular expression over name and family.")] = "",
+    jobs: Annotated[int | None, typer.Option(min=1, help="By default, one for each core.")] = None,
 ) -> None:
-    """Needs a GPU, and nvdisasm on PATH. It fails if a hot loop spills."""
-    device, seen, spilling = open_device(0), 0, 0
-    for workload in all_workloads():
-        if not re.search(match, f"{workload.name} {workload.family}"):
-            continue
-        case = workload.build()
-        whole(case, case.ours, [])(*case.inputs)
-        del case
-        torch.cuda.empty_cache()
-        for kernel in device.kernels[seen:]:
-            seen += 1
-            if count := hot_accesses(disassembled(cubin_for(kernel, device.compile_target).image)):
+    """Fails if a hot loop spills or a workload cannot be planned. It needs nvdisasm on PATH."""
+    if not which("nvdisasm"):
+        raise SystemExit("nvdisasm is not on PATH; the package nvidia-cuda-nvdisasm has it")
+    chosen = [w for w in all_workloads() if re.search(match, f"{w.name} {w.family}")]
+    if not chosen:
+        raise SystemExit(f"no workload matches {match!r}")
+    arch, unplanned, partly, spilling = target_arch(), 0, 0, 0
+    checks: dict[Kernel, tuple[str, Future[int]]] = {}
+    with ProcessPoolExecutor(jobs or cores(), get_context("spawn")) as pool:
+        for workload in chosen:
+            try:
+                kernels, complete = planned(workload)
+            except Exception as error:
+                unplanned += 1
+                print(f"{workload.name}: not planned: {error!r:.300}", flush=True)
+                continue
+            if not complete:
+                partly += 1
+                print(f"{workload.name}: what follows its library call needs a GPU", flush=True)
+            for kernel in kernels:
+                if kernel not in checks:
+                    checks[kernel] = workload.name, pool.submit(_accesses, kernel, arch)
+        for kernel, (name, check) in checks.items():
+            if count := check.result():
                 spilling += 1
-                print(f"{workload.name}: {count} accesses in {kernel.name:.120}", flush=True)
-    print(f"{spilling} of {seen} kernels spill in a hot loop")
-    raise SystemExit(bool(spilling))
+                print(f"{name}: {count} accesses in {kernel.name:.120}", flush=True)
+    compiler = "NVRTC {}.{}".format(*nvrtc_version())
+    print(f"{spilling} of {len(checks)} kernels spill in a hot loop on {arch}, by {compiler}")
+    print(f"of {len(chosen)} workloads, {partly} were planned in part and {unplanned} not at all")
+    raise SystemExit(bool(spilling or unplanned))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,13 @@
-"""Which accesses of local memory count as a hot loop's."""
+"""Which kernels a workload has, and which accesses of local memory count as a hot loop's."""
 
+import pytest
+import torch
+
+from baracuda_bench.planning import planned
 from baracuda_bench.spills import hot_accesses
+from baracuda_bench.workload import all_workloads
 
+WORKLOADS = {workload.name: workload for workload in all_workloads()}
 WORK = ["FFMA R1, R2, R3, R1"] * 16
 
 
@@ -25,3 +31,13 @@ def test_only_the_innermost_loop_is_hot():
     assert hot_accesses(persistent()) == 0
     assert hot_accesses(persistent(outer=["LDL R4, [R1]"])) == 0
     assert hot_accesses(persistent(inner=["LDL.LU.64 R4, [R1]", "@P0 STL [R1], R4"])) == 2
+
+
+def test_a_workload_is_planned_with_its_backward_pass():
+    kernels, complete = planned(WORKLOADS["max_pool2d bf16 3 2 1 backward"])
+    assert complete and [kernel.template for kernel in kernels] == ["pool", "pool_backward"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU plans the library's call")
+def test_a_plan_that_stops_at_a_library_says_so():
+    assert not planned(WORKLOADS["linalg_cholesky f32 4096x4096"]).complete

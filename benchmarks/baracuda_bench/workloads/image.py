@@ -81,9 +81,13 @@ _SWEEPS: dict[str, Inputs] = {
 }
 
 
+def _by_torchvision(op: str, *inputs: Any) -> Any:
+    return getattr(import_module("torchvision.ops"), op)(*inputs)
+
+
 def _sweep(name: str, inputs: Inputs) -> Case:
     op = name.split()[0]
-    peer = getattr(import_module("torchvision.ops") if op.startswith("roi") else F, op)
+    peer = partial(_by_torchvision, op) if op.startswith("roi") else getattr(F, op)
     backward = name.endswith("with backward")
     return Case(inputs(), getattr(bt, op), {"torch eager": peer}, compiles=False, backward=backward)
 

@@ -54,6 +54,27 @@ def test_real_unary(name, device):
         assert torch.equal(actual[x == 0].signbit(), expected[x == 0].signbit())
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_large_angles(name, dtype, device):
+    """At every exponent, and where float32 comes nearest to a multiple of pi / 2."""
+    info, drawn = torch.finfo(dtype), np.random.default_rng(0)
+    exponents = np.arange(10, math.frexp(info.max)[1]).repeat(8)
+    spread = np.ldexp(drawn.uniform(1, 1.99, len(exponents)), exponents)
+    x = torch.tensor([*spread, 16367173 * 2.0**72, 105615, 2**31, info.max, math.inf], dtype=dtype)
+    x = torch.cat([x, -x])
+    expected = [math.nan if math.isinf(v) else getattr(math, name)(v) for v in x.tolist()]
+    exact = torch.tensor(expected, dtype=torch.float64)
+    assert_agree(ours(name, device, x), exact, [x], rtol=4 * info.eps, atol=0)
+
+
+@pytest.mark.parametrize("backend", ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_float64_nearest_to_a_multiple_of_half_pi(device):
+    """The value is mpmath's. That of glibc, and so of NumPy, is 8 ulp away."""
+    x = torch.tensor([6381956970095103 * 2.0**797], dtype=torch.float64)
+    assert ours("cos", device, x).item() == pytest.approx(-4.687165924254628e-19, rel=3e-16, abs=0)
+
+
 @pytest.mark.parametrize("name", [n for n in formula_ops(2) if not n.endswith("_mul")])
 def test_real_binary(name, device):
     op, (a, b) = catalog.find(name), torch.cartesian_prod(*[torch.tensor(REALS)] * 2).T.contiguous()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functions/arithmetic.cuh>
+#include <functions/circular.cuh>
 
 namespace bc {
 
@@ -11,9 +12,6 @@ BC_LIBM_1(log2)
 BC_LIBM_1(log10)
 BC_LIBM_1(log1p)
 BC_LIBM_1(cbrt)
-BC_LIBM_1(sin)
-BC_LIBM_1(cos)
-BC_LIBM_1(tan)
 BC_LIBM_1(asin)
 BC_LIBM_1(acos)
 BC_LIBM_1(atan)

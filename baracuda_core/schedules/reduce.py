@@ -23,6 +23,7 @@ from baracuda_core.schedules.row_functor import fields, joint
 _SOURCE = "reduce/reduce.cu"
 _THREADS = 256
 _BYTES_IN_FLIGHT = 64  # a thread
+_MOST_MOVED_BYTES = 160  # of a round's loads and stores: more spill under reduce_outer's bound
 _BLOCKS_PER_SM = 4  # that a split reduction aims for: one wave, with enough loads in flight
 _STATIC_SHARED_BYTES = 48 << 10
 _MOST_STATE_BYTES = 96
@@ -129,6 +130,8 @@ class _Launches:
             if type(o) is not Output
         )
         unroll = min(ceil_div(_BYTES_IN_FLIGHT, vec * loaded or 64), 8)
+        if not self.inner and (stored := sum(o.itemsize for o in moved if type(o) is Output)):
+            unroll = max(min(unroll, _MOST_MOVED_BYTES // (vec * (loaded + stored))), 1)
 
         alone, resident = False, _BLOCKS_PER_SM
         if self.inner:

@@ -35,9 +35,9 @@ __global__ void __launch_bounds__(kMapThreads) map(Shape packs, i32 tail, Operan
 
 // For rows, of shape `row`, that start and end inside aligned packs. Every dense operand lies
 // against them as an offset by `phases` does. The loose elements at a row's ends, fewer than 2 *
-// Vec, go to the threads of its first packs.
+// Vec, go to the threads of its first packs. Many operands would spill from 64 registers.
 template <class Formula, int Vec, int Unroll, class Shape, class... Operands>
-__global__ void __launch_bounds__(kMapThreads, 4)
+__global__ void __launch_bounds__(kMapThreads, sizeof...(Operands) > 8 ? 3 : 4)
     map_ragged(Shape packs, Array<typename Shape::Index, 1> row,
                Array<typename Shape::Index, Shape::kRank> phases, Operands... operands) {
   using Index = typename Shape::Index;

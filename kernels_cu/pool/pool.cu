@@ -213,9 +213,11 @@ __global__ void __launch_bounds__(kPoolThreads)
       }
     } else {
       // Taken has the bits to tell apart all positions within a window and a pack of each other.
+      // A branch on `won` would compile to sums[winner - position], in local memory.
       const Pack<Taken, kRead> winners = load<kRead>(taken + offset);
       BC_UNROLL for (int i = 0; i < kVec; ++i) {
-        if (Taken(winners[i % kRead] - position) == i * kSpread) sums[i] += grads[i % kRead];
+        const bool won = Taken(winners[i % kRead] - position) == i * kSpread;
+        sums[i] += won ? grads[i % kRead] : 0;
       }
     }
   });

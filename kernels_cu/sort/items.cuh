@@ -98,11 +98,11 @@ struct Keyed {
   BC_INLINE const T* row(i64 r) const { return data + r * stride; }
   BC_INLINE Key flipped(Key key) const { return key ^ (Key(flip) & Code<T>::kOnes); }
   BC_INLINE Key key(T x) const { return flipped(Code<T>::encode(x)); }
-  BC_INLINE Item get(i64 r, Index i) const {
+  BC_INLINE Item get(i64 r, i64 i) const {
     if constexpr (Bare)
       return {key(row(r)[i])};
     else
-      return {i, key(row(r)[i])};
+      return {Index(i), key(row(r)[i])};
   }
 };
 
@@ -117,7 +117,7 @@ struct Staged {
 
   BC_INLINE Item* row(i64 r) const { return data + r * stride; }
   BC_INLINE auto key(Item item) const { return item.key; }
-  BC_INLINE Item get(i64 r, typename Item::Index i) const { return load_item(row(r) + i); }
+  BC_INLINE Item get(i64 r, i64 i) const { return load_item(row(r) + i); }
   BC_INLINE void put(i64 r, typename Item::Index rank, Item item) const {
     store_item(row(r) + rank, item);
   }

@@ -47,22 +47,23 @@ ops:
       q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, scale: float = None,
       window: ints = (-1, -1), softcap: float = 0.0, alibi_slopes: Tensor = None,
       mask: Tensor = None, lengths: Tensor = None, dropout_p: float = 0.0,
-      generator: Generator = None
+      generator: Generator = None, sinks: Tensor = None
     doc: >
       Attention on [batch, heads, length, size], returning (output, lse), the natural log-sum-exp of
       the scores. k and v may have fewer heads, and v another size. The last query stands at the last
       of a sequence's `lengths` keys, and sees `window` = (left, right) keys around it. A score is
       softcap * tanh(s / softcap), less alibi_slopes[head] * distance, plus `mask`; a boolean mask
-      says which keys are seen. A query that sees none gives zeros and -inf.
+      says which keys are seen. A query that sees none gives zeros and -inf. `sinks`, [heads] or
+      [batch, heads], is one more score for each query, with a value of zero; the lse includes it.
     outputs: [output, lse]
     stateful_if: dropout_p
-    uncast: alibi_slopes
+    uncast: [alibi_slopes, sinks]
     skus: *dense
     gradient: attention.backward:gradient
     traits: {attends: [q, k, v]}
     batch:
-      axes: "q k v: n h _ _; mask: n? h? _? _?; alibi_slopes: n? h?; lengths: n"
-      broadcasts: [mask, alibi_slopes]
+      axes: "q k v: n h _ _; mask: n? h? _? _?; alibi_slopes sinks: n? h?; lengths: n"
+      broadcasts: [mask, alibi_slopes, sinks]
     autocast: lower
     reference: references.attention_prefill.flash_attention
     canonical: references.attention_prefill.finite
@@ -71,25 +72,27 @@ ops:
       - t(2, 2, 20, 16), t(2, 2, 50, 16), t(2, 2, 50, 8), window=(9, 3), lengths=torch.tensor([50, 7])
       - t(1, 2, 9, 8), t(1, 1, 20, 8), t(1, 1, 20, 8), softcap=1.5, alibi_slopes=t(2).abs(), mask=t(9, 20)
       - t(1, 1, 9, 8), t(1, 1, 20, 8), t(1, 1, 20, 8), dropout_p=0.3
+      - t(2, 4, 9, 8), t(2, 2, 7, 8), t(2, 2, 7, 8), True, sinks=t(4)
 
   varlen_attn:
     signature: >
       query: Tensor, key: Tensor, value: Tensor, cu_seq_q: Tensor, cu_seq_k: Tensor | None,
       max_q: int, max_k: int, *, return_aux: Any = None, scale: float = None,
       window_size: ints = (-1, -1), enable_gqa: bool = False, seqused_k: Tensor = None,
-      block_table: Tensor = None, num_splits: int = None
+      block_table: Tensor = None, num_splits: int = None, sinks: Tensor = None
     doc: >
       Attention within sequences that are packed as [tokens, heads, size], from the offsets in
       cu_seq_q and cu_seq_k. None may be longer than max_q and max_k. window_size=(-1, 0) is causal.
       return_aux=AuxRequest(lse=True), or (True,), adds the log-sum-exp as [tokens, heads]. Keys are
-      never split, whatever num_splits is.
+      never split, whatever num_splits is. `sinks` are flash_attention's.
     outputs: [output, lse]
     saved: [kept_lse]
     infer: infer_varlen
     gradient: attention.backward:gradient
     traits: {attends: [query, key, value]}
-    batch: {when: block_table is None, axes: "query key value: _ h _"}
+    batch: {when: block_table is None, axes: "query key value: _ h _; sinks: _? h?", broadcasts: sinks}
     autocast: lower
+    uncast: sinks
     reference: references.attention_prefill.varlen_attn
     canonical: references.attention_prefill.finite
     samples:
@@ -98,7 +101,7 @@ ops:
         torch.tensor([0, 75, 78, 99]).int(), 70, 75, window_size=(-1, 0)
       - >
         t(9, 4, 8), t(12, 2, 8), t(12, 2, 8), torch.tensor([0, 4, 9]), torch.tensor([0, 6, 12]), 5, 6,
-        enable_gqa=True, seqused_k=torch.tensor([3, 6]), return_aux=(True,)
+        enable_gqa=True, seqused_k=torch.tensor([3, 6]), return_aux=(True,), sinks=t(2, 4)
 
   attention_part:
     signature: "q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None"
@@ -121,7 +124,8 @@ ops:
       grad: Tensor, grad_lse: Tensor | None, output: Tensor, lse: Tensor, query: Tensor, key: Tensor,
       value: Tensor, options: Any, mask: Tensor | None, slopes: Tensor | None,
       query_offsets: Tensor | None, key_offsets: Tensor | None, key_lengths: Tensor | None,
-      for_mask: bool, for_slopes: bool, *, mass: Tensor = None, generator: Tensor = None
+      for_mask: bool, for_slopes: bool, *, mass: Tensor = None, generator: Tensor = None,
+      sinks: Tensor = None
     doc: The gradients of prefill attention.
     serves:
       [scaled_dot_product_attention, flash_attention, varlen_attn, paged_attention, block_sparse_attention]
@@ -136,15 +140,15 @@ ops:
     constants: [mass]
     batch:
       when: query_offsets is None and generator is None
-      axes: "query key value grad output lse grad_lse mass: n h *; mask: n? h? _? _?; slopes: n? h?; key_lengths: n"
-      broadcasts: [mask, slopes]
+      axes: "query key value grad output lse grad_lse mass: n h *; mask: n? h? _? _?; slopes sinks: n? h?; key_lengths: n"
+      broadcasts: [mask, slopes, sinks]
       totals: sum
 
   paged_attention:
     signature: >
       q: Tensor, query_offsets: Tensor, k_pages: Tensor, v_pages: Tensor, page_table: Tensor,
       lengths: Tensor, causal: bool = False, *, scale: float = None, window: ints = (-1, -1),
-      softcap: float = 0.0, max_queries: int = None
+      softcap: float = 0.0, max_queries: int = None, sinks: Tensor = None
     doc: >
       flash_attention of packed queries [tokens, heads, size] to pages [pages, page size, key heads,
       size]. Sequence b has the queries from query_offsets[b], and lengths[b] keys in the pages
@@ -156,7 +160,7 @@ ops:
     samples:
       - >
         t(30, 4, 16), torch.tensor([0, 21, 30]), t(20, 5, 2, 16), t(20, 5, 2, 16),
-        torch.randperm(20).view(2, 10), torch.tensor([47, 9]), True
+        torch.randperm(20).view(2, 10), torch.tensor([47, 9]), True, sinks=t(4)
 
   block_sparse_attention:
     signature: >

@@ -42,6 +42,7 @@ def flash_attention(
     lengths=None,
     dropout_p=0.0,
     generator=None,
+    sinks=None,
 ):
     dtype, wide = q.dtype, torch.promote_types(q.dtype, torch.float32)
     (batch, heads, queries, size), keys = q.shape, k.shape[2]
@@ -58,9 +59,17 @@ def flash_attention(
         scores = scores - alibi_slopes[..., None, None] * ahead.abs()
     if mask is not None:
         scores, seen = (scores, seen & mask) if mask.dtype == torch.bool else (scores + mask, seen)
+    return attend(scores, seen, v, sinks, dtype, dropout_p, generator)
+
+
+def attend(scores, seen, v, sinks, dtype, dropout_p=0.0, generator=None):
+    keys, seen = scores.shape[-1], seen.expand(scores.shape)
+    if sinks is not None:
+        column = sinks[..., None, None].to(scores.dtype).expand(*scores.shape[:-1], 1)
+        scores, seen = torch.cat([scores, column], -1), torch.cat([seen, column > -math.inf], -1)
     any_seen = seen.any(-1, keepdim=True)
     scores = scores.masked_fill(~seen & any_seen, -math.inf)
-    weights = _dropped(scores.softmax(-1) * any_seen, dropout_p, generator)
+    weights = _dropped(scores.softmax(-1)[..., :keys] * any_seen, dropout_p, generator)
     return (weights @ v).to(dtype), scores.logsumexp(-1).masked_fill(~any_seen[..., 0], -math.inf)
 
 
@@ -68,11 +77,13 @@ def finite(outputs, arguments):
     return [x.masked_fill(x == -math.inf, -1000) for x in outputs]
 
 
-def _packed(q, offsets, keys_of, **options):
+def _packed(q, offsets, keys_of, sinks=None, **options):
     """`keys_of(b)` gives sequence b's keys and values, as [length, heads, size]."""
     output = q.new_zeros(*q.shape[:2], keys_of(0)[1].shape[-1])
     lse = q.new_zeros(q.shape[:2], dtype=torch.promote_types(q.dtype, torch.float32))
     for b, (start, end) in enumerate(pairwise(offsets.tolist())):
+        if sinks is not None:
+            options["sinks"] = sinks.expand(len(offsets) - 1, q.shape[1])[b]
         parts = flash_attention(
             *(x.transpose(0, 1)[None] for x in (q[start:end], *keys_of(b))), **options
         )
@@ -94,12 +105,13 @@ def varlen_attn(
     window_size=(-1, -1),
     enable_gqa=False,
     seqused_k=None,
+    sinks=None,
 ):
     def keys_of(b):
         end = cu_seq_k[b + 1] if seqused_k is None else cu_seq_k[b] + seqused_k[b]
         return key[cu_seq_k[b] : end], value[cu_seq_k[b] : end]
 
-    output, lse = _packed(query, cu_seq_q, keys_of, scale=scale, window=window_size)
+    output, lse = _packed(query, cu_seq_q, keys_of, sinks, scale=scale, window=window_size)
     return (output, lse) if return_aux else output
 
 

@@ -1,5 +1,6 @@
 """The gradients of the prefill ops, through attention_backward."""
 
+from math import inf
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
@@ -11,6 +12,10 @@ from baracuda_core.families.attention.prefill import Arguments
 from baracuda_core.families.attention.problem import Options, Problem
 from baracuda_core.schedules.attention.problem import Upstream
 
+_OF_SINKS = """
+slope = (0 if grad_lse is None else grad_lse) - sum(dy * y)
+0 if sink == -inf else exp(sink - lse) * slope"""
+
 
 def gradients(
     ops: Ops, problem: Problem, up: Upstream, for_mask: bool = False, for_slopes: bool = False
@@ -19,7 +24,28 @@ def gradients(
     if problem.page_table:
         return _through_pages(ops, problem, up)
     given = *up[:4], *problem[:3], tuple(problem.options), *problem[4:9], for_mask, for_slopes
-    return list(ops.attention_backward(*given, mass=up.mass, generator=problem.generator))
+    named = {"mass": up.mass, "generator": problem.generator, "sinks": problem.sinks}
+    return list(ops.attention_backward(*given, **named))
+
+
+def _of_sinks(ops: Ops, problem: Problem, up: Upstream) -> Any:
+    """A sink's value is zero, so its score's cotangent is its weight times d lse - sum(dy * y)."""
+    sinks, wide, batch = problem.sinks, up.lse.dtype, problem.batch
+    rows = {"dy": up.grad, "y": up.output, "lse": up.lse.unsqueeze(-1)}
+    rows["grad_lse"] = up.grad_lse and up.grad_lse.unsqueeze(-1)
+    if not problem.packed:
+        terms = ops.along(_OF_SINKS, [-1], wide, sink=sinks.reshape(*sinks.shape, 1, 1), **rows)
+        return ops.sum(terms, (2, 3))
+    # A row before the first sequence or after the last has no sink.
+    tokens = ops.arange(up.lse.shape[0], device=sinks.device)
+    owners = ops.searchsorted(problem.query_offsets.to(tokens.dtype), tokens, right=True)
+    padded = ops.pad(sinks.broadcast_to((batch, problem.heads)), (0, 0, 1, 1), value=-inf)
+    own = ops.index_select(padded, 0, owners).unsqueeze(-1)
+    terms = ops.along(_OF_SINKS, [-1], wide, sink=own, **rows).squeeze(-1)
+    if sinks.ndim < 2:
+        return terms
+    blank = ops.zeros(padded.shape, dtype=wide, device=sinks.device)
+    return ops.index_add(blank, 0, owners, terms).narrow(0, 1, batch)
 
 
 def _through_pages(ops: Ops, problem: Problem, up: Upstream) -> list[Value]:
@@ -68,9 +94,11 @@ def gradient(
 ) -> dict[str, Value]:
     sides = {name: name in needs for name in ("mask", "alibi_slopes")}
     up = Upstream(grad, grad_lse, output, kept_lse or lse)
-    found = gradients(ops, prefill.problem_of(op, arguments), up, *sides.values())
+    problem = prefill.problem_of(op, arguments)
+    found = gradients(ops, problem, up, *sides.values())
     names = *attends, *(name for name, wanted in sides.items() if wanted)
-    return dict(zip(names, found, strict=True))
+    of_sinks = {"sinks": _of_sinks(ops, problem, up)} if "sinks" in needs else {}
+    return dict(zip(names, found, strict=True)) | of_sinks
 
 
 def scaled_gradient(

@@ -50,7 +50,7 @@ def _may_compile(p: Builder, query: Ref, key: Ref) -> bool:
 def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
     """The options that the forward and backward nodes share. Refuses all that they do not cover."""
     query, key, value, options = problem[:4]
-    extras = problem.mask, problem.slopes, problem.query_offsets, problem.key_lengths
+    extras = problem.mask, problem.slopes, problem.query_offsets, problem.key_lengths, problem.sinks
     windowed = options.left != UNBOUNDED or options.right not in (UNBOUNDED, 0)
     if any(extras) or windowed or options.softcap or options.drop_rate or not problem.scale > 0:
         raise Refused("it takes only plain and causal attention, with a positive scale")

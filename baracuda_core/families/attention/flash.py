@@ -55,6 +55,8 @@ def _attention(p: Builder, problem: Problem, mods: Mods) -> Attention:
     offsets, key_offsets, lengths, table = (ref and _in_32_bits(p, ref) for ref in indices)
     k, v = (x.permute(0, 2, 1, 3) if table else _by_heads(problem, x) for x in (k, v))
     queries, keys = mods.shape[2:]
+    if (sinks := problem.sinks) and sinks.dtype is not q.dtype.wide:
+        sinks = p.copy(p.empty(sinks.shape, q.dtype.wide), sinks)
     left, right = (
         _NO_BOUND if n == UNBOUNDED else min(n, _NO_BOUND) for n in (options.left, options.right)
     )
@@ -68,6 +70,7 @@ def _attention(p: Builder, problem: Problem, mods: Mods) -> Attention:
         mods,
         options.drop_rate,
         problem.generator,
+        sinks and sinks.broadcast_to((problem.batch, problem.heads)),
         page_table=table,
     )
 

@@ -54,6 +54,8 @@ class _Sequence:
         )
         self.q = cast(self.rows(problem.query, self.queries), wide)
         self.k, self.v = (cast(x, wide).repeat(self.group, 0) for x in (k, v))
+        sinks = cast(-np.inf if problem.sinks is None else problem.sinks, wide)
+        self.sink = np.broadcast_to(sinks, (problem.batch, problem.heads))[batch, :, None, None]
 
     def _from_pages(self, pages: Array, table: Array, bad: Faults) -> Array:
         """Keys that no query sees are not read."""
@@ -66,6 +68,12 @@ class _Sequence:
 
     def rows(self, array: Array, span: slice) -> Array:
         return array[span].swapaxes(0, 1) if self.problem.packed else array[self.batch, :, span]
+
+    def weights(self, scores: Array) -> tuple[Array, Array, Array]:
+        """Relative to each row's peak; that peak; and their total, with the sink's."""
+        peak = np.maximum(scores.max(-1, keepdims=True, initial=-np.inf), self.sink)
+        weights = _relative(scores, peak)
+        return weights, peak, weights.sum(-1, keepdims=True) + _relative(self.sink, peak)
 
     @property
     def distances(self) -> Array:
@@ -119,9 +127,7 @@ def forward(
 ) -> None:
     for sequence, keep in _sequences(problem, bad):
         (scores, _), rows, queries = sequence.scores(), sequence.rows, sequence.queries
-        peak = scores.max(-1, keepdims=True, initial=-np.inf)
-        weights = _relative(scores, peak)
-        total = weights.sum(-1, keepdims=True)
+        weights, peak, total = sequence.weights(scores)
         _store(
             rows(output, queries), (weights * keep) @ sequence.v / np.where(total == 0, 1, total)
         )
@@ -139,12 +145,11 @@ def backward(
         rows, queries = sequence.rows, sequence.queries
         (scores, slope), dy = sequence.scores(), cast(rows(up.grad, queries), sequence.wide)
         if up.mass is None:
-            weights = _relative(scores, scores.max(-1, keepdims=True, initial=-np.inf))
-            mass = weights.sum(-1)
+            weights, _, mass = sequence.weights(scores)
         else:
             weights = _relative(scores, rows(up.lse, queries)[..., None])
-            mass = rows(up.mass, queries)
-        weights /= np.where(mass == 0, 1, mass)[..., None]
+            mass = rows(up.mass, queries)[..., None]
+        weights /= np.where(mass == 0, 1, mass)
         ds = weights * (keep * (dy @ sequence.v.mT) - rows(delta, queries)[..., None])
         if grad_scores is not None:
             grad_scores[sequence.batch, ..., : ds.shape[-1]] = ds

@@ -31,6 +31,7 @@ def flash_attention(a: Arguments) -> Problem:
         a["alibi_slopes"],
         key_lengths=a["lengths"],
         generator=a["generator"],
+        sinks=a["sinks"],
     )
 
 
@@ -47,7 +48,9 @@ def varlen_attn(a: Arguments) -> Problem:
     bounds = window(False, a["window_size"], "window_size")
     options = Options(a["scale"], *bounds, max_queries=a["max_q"], max_keys=a["max_k"])
     indices = a["cu_seq_q"], a["cu_seq_k"], a["seqused_k"], a["block_table"]
-    return Problem(a["query"], a["key"], a["value"], options, None, None, *indices)
+    return Problem(
+        a["query"], a["key"], a["value"], options, None, None, *indices, sinks=a["sinks"]
+    )
 
 
 def paged_attention(a: Arguments) -> Problem:
@@ -59,7 +62,9 @@ def paged_attention(a: Arguments) -> Problem:
         max_queries=a["max_queries"],
     )
     indices = a["query_offsets"], None, a["lengths"], a["page_table"]
-    return Problem(a["q"], a["k_pages"], a["v_pages"], options, None, None, *indices)
+    return Problem(
+        a["q"], a["k_pages"], a["v_pages"], options, None, None, *indices, sinks=a["sinks"]
+    )
 
 
 def block_sparse_attention(a: Arguments) -> Problem:

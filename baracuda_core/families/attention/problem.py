@@ -40,6 +40,7 @@ class Problem(NamedTuple):
     key_lengths: Any = None
     page_table: Any = None
     generator: Any = None
+    sinks: Any = None  # broadcasts to [batch, heads]: one more score, whose value is zero
 
     @property
     def packed(self) -> bool:
@@ -135,7 +136,8 @@ def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     if mask := problem.mask:
         checks.kind("bool", "float", **{name(mask): mask})
         checks.broadcasts(problem.mask_shape(), **{name(mask): mask})
-    checks.broadcasts((batch, problem.heads), alibi_slopes=problem.slopes)
+    checks.kind("float", sinks=problem.sinks)
+    checks.broadcasts((batch, problem.heads), alibi_slopes=problem.slopes, sinks=problem.sinks)
     return Spec((*query.shape[:-1], value.shape[-1]), query.dtype), Spec(
         query.shape[:-1], query.dtype.wide
     )

@@ -69,12 +69,16 @@ def backward(
     # These scores may be rounded otherwise than the forward pass's, so they bring their own peak.
     offset = lse if mass or not keys else ops.amax(scores, -1)
     formula = "0 if score == -inf else exp(score - offset)"
+    if sinks := problem.sinks:
+        offset = ops.maximum(offset, sinks := sinks.to(wide).unsqueeze(-1))
     weights = ops.map(formula, wide, score=scores, offset=offset.unsqueeze(-1))
+    total = ops.sum(weights, -1)
+    total = total + ops.map(formula, wide, score=sinks, offset=offset) if sinks else total
     p, ds, raw = ops.map(
         _WEIGHTS,
         [wide] * 3,
         weight=weights,
-        mass=(mass or ops.sum(weights, -1)).unsqueeze(-1),
+        mass=(mass or total).unsqueeze(-1),
         dp=g @ v.mT,
         delta=(delta - grad_lse if grad_lse else delta).unsqueeze(-1),
         slope=slope,

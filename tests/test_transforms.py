@@ -216,7 +216,8 @@ def library_calls(op, device):
             )
             for i in runners.differentiated(op, flat) if flat else ():
                 args[0][i].requires_grad_()
-        if called is op or op.name in called.entry.serves:
+        traced = op.entry.functions and called.name == "fused"
+        if called is op or traced or op.name in called.entry.serves:
             yield function, args
 
 

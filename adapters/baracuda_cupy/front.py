@@ -119,3 +119,4 @@ class _Fused(Fused):
 
 
 fuse = fuse_with(_Fused, "baracuda_cupy")
+CUPY.fused_type = _Fused

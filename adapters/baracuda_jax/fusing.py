@@ -43,3 +43,4 @@ class _Fused(Fused):
 
 
 fuse = fuse_with(_Fused, "baracuda_jax")
+JAX.fused_type = _Fused

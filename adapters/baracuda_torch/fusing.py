@@ -17,7 +17,7 @@ from torch._dynamo.utils import (
 from torch._dynamo.utils import get_current_node
 from torch.autograd import forward_ad
 
-from baracuda_core import Preference
+from baracuda_core import Preference, catalog
 from baracuda_core.api.front import INLINED, Front, Values
 from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.trace import Trace
@@ -36,6 +36,7 @@ _FUNCTIONAL = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn
 
 class _Trace(Trace):
     traced_type, constant_types = TorchTraced, (torch.dtype, torch.device, torch.Size)
+    indexes_own = True
 
     def __init__(
         self, front: Front, prefer: Preference | None, numbers: Sequence[Any] = ()
@@ -70,7 +71,8 @@ class _Trace(Trace):
             return values
 
         def stopped(x: Any) -> Any:
-            return self.recorder.stop_gradient(x) if isinstance(x, Value) and x.dtype.inexact else x
+            moves = isinstance(x, Value) and x.dtype.inexact and x.ops is self.recorder
+            return self.recorder.stop_gradient(x) if moves else x
 
         return [
             x if n in op.entry.mutates else map_tree(stopped, x) for n, x in zip(op.names, values)
@@ -130,8 +132,57 @@ def _leave(trace: Any, tensors: list[Any]) -> list[Any]:
     return made
 
 
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _parameters(trace: Any, name: str, position: int, first: Any) -> list[Any]:
+    """Of the function that an op takes at this position."""
+    op = catalog.find(name)
+    if isinstance(trace, Trace):
+        return trace.parameters(op, op.names[position], first)
+    types = {"wide": torch.promote_types(first.dtype, torch.float32), "int64": torch.int64}
+    return [
+        first.new_empty((), dtype=types[t]) for t in op.entry.functions[op.names[position]].values()
+    ]
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _call_with(
+    trace: Any, name: str, values: Values, results: list[Any], prefer: Any, out: Any
+) -> Any:
+    if not isinstance(trace, Trace):
+        return general(name, values, prefer, out)
+    op = catalog.find(name)
+    named = {op.names[position]: result for position, result in results}
+    return trace.call_with(op, values, named, prefer and Preference(*prefer), out)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _indexed(x: Any, index: Any) -> Any:
+    if get_current_node() is None:
+        return x[index]
+    return x[map_tree(lambda i: 0 if torch.is_tensor(i) and not i.ndim else i, index)]
+
+
+class _Indexing(torch.overrides.TorchFunctionMode):
+    """PyTorch would read the value of an index that has no axes."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.__getitem__:
+            return _indexed(*args)
+        return function(*args, **(kwargs or {}))
+
+
 def _in_graph(trace: Any, name: str, values: Values, prefer: Preference | None, out: Any) -> Any:
-    return general(name, values, prefer and tuple(prefer), out, trace)
+    results = []
+    for position, value in enumerate(values):
+        if callable(value) and not isinstance(value, (type, torch.Tensor)):
+            given = _parameters(trace, name, position, values[0])
+            with _Indexing():
+                results.append((position, value(*given)))
+    if not results:
+        return general(name, values, prefer and tuple(prefer), out, trace)
+    called = [position for position, _ in results]
+    rest = [None if position in called else x for position, x in enumerate(values)]
+    return _call_with(trace, name, rest, results, prefer and tuple(prefer), out)
 
 
 def _inlined(function: Any, prefer: Preference | None, /, *args: Any, **kwargs: Any) -> Any:
@@ -204,3 +255,4 @@ def _fused(function: Callable[..., Any], prefer: Preference | None = None) -> An
 
 
 fuse = fuse_with(_fused, "baracuda_torch")
+TORCH.fused_type, TORCH.call_fused = _Eager, _inlined  # type: ignore[method-assign]

@@ -92,6 +92,14 @@ class TorchTraced(Traced):
 
     zeros_like, ones_like = partialmethod(full_like, 0), partialmethod(full_like, 1)
 
+    def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None) -> Any:
+        return self.apply("full", size, fill_value, dtype=dtype or self.dtype, device=self.device)
+
+    new_zeros, new_ones = (
+        partialmethod(new_full, fill_value=0),
+        partialmethod(new_full, fill_value=1),
+    )
+
     def t(self) -> Any:
         return self.T
 

@@ -30,6 +30,7 @@ class CachedTrace:
     """The one call of the op `fused` that a trace came to. With no `text`, it came to more."""
 
     traced, text = False, ""
+    named: Any = None  # makes the named tuple that the function returns, if it does
     sources: list[Any]  # a Hole for a tensor, a Spec for a random key, or a number
     arguments: list[int]  # the tensors among the function's arguments
     device: str
@@ -54,7 +55,8 @@ class CachedTrace:
             outputs = [x.detach() if k in self.constants else x for k, x in enumerate(outputs)]
         if type(self.returns) is Hole:
             return outputs[self.returns.index]
-        return map_tree(lambda x: outputs[x.index] if type(x) is Hole else x, self.returns)
+        made = map_tree(lambda x: outputs[x.index] if type(x) is Hole else x, self.returns)
+        return self.named(made) if self.named else made
 
 
 class Tracer:
@@ -101,7 +103,11 @@ class Tracer:
     ) -> tuple[CachedTrace, list[Any]] | None:
         """With the tensors that its Holes count. None if the function has to run."""
         code = getattr(function, "__code__", None)
-        if type(code) is not CodeType or (guards := _guards(id(code), code)).is_opaque:
+        if type(code) is not CodeType:
+            return None
+        # What an op reads is what the functions that it is given read.
+        inner = [*map(_code, args)] if "takes_functions" in function.__dict__ else ()
+        if (guards := _guards(id(code), code, *inner)).is_opaque:
             return None
         values: list[Any] = [(function, args, (*kwargs,), (*kwargs.values(),))]
         while (settings := self.trace_type.settings()) is not None:
@@ -158,8 +164,13 @@ def _is_tensor_type(kind: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _guards(number: int, code: CodeType) -> Guards:
+def _guards(number: int, code: CodeType, *inner: Any) -> Guards:
     return Guards()
+
+
+def _code(value: Any) -> Any:
+    function = value.func if type(value) is partial else value
+    return getattr(function, "__code__", None) if callable(function) else None
 
 
 def _on_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -226,7 +237,7 @@ class _Capture(Front):
         function, args, names, named = sandbox.given(0)
         given = [*args, *named]
         trace = trace_type(self, None, find_nested(lambda x: type(x) in (int, float), given))
-        made.arguments = []
+        made.arguments, sandbox.shown = [], trace.shown
 
         def traced(x: Any) -> Any:
             if type(x) is not StandIn or not self._is_tensor(x):
@@ -243,6 +254,8 @@ class _Capture(Front):
                 sandbox.check_unchanged()
                 outputs = [x for x in leaves(result) if isinstance(x, Traced)]
                 holes = iter(trace.results(outputs))
+            if isinstance(result, tuple) and hasattr(result, "_fields"):
+                made.named, result = type(result)._make, (*result,)  # type: ignore[attr-defined]
             made.returns = map_tree(partial(_returned, holes, sandbox), _plain(result))
             trace.recorder.sources.update(
                 {n: self._real(x) for n, x in trace.recorder.sources.items()}
@@ -256,7 +269,7 @@ class _Capture(Front):
 
 
 def _plain(tree: Any) -> Any:
-    """A named tuple would lose its names."""
+    """An inner named tuple would lose its names."""
     if isinstance(tree, list | tuple):
         if type(tree) not in (list, tuple):
             raise Opaque

@@ -35,6 +35,10 @@ class Front(Dispatching):
     """One framework's way into the core. A subclass says how its tensors are made and read."""
 
     surface: Surface
+    fused_type: Any  # its subclass of `Fused`, for the ops that take functions
+
+    def call_fused(self, function: Callable[..., Any], prefer: Any, /, *args: Any) -> Any:
+        return self.fused_type(function, prefer)(*args)
 
     def spec(self, tensor: Any) -> Spec:
         raise NotImplementedError
@@ -140,15 +144,23 @@ class Front(Dispatching):
         lines.append("    return _made")
         if op.entry.collective:
             lines.append(f"if group is not None: return across_ranks(({values}), prefer, {out})")
-        lines += self.body(op, values)
+        if op.entry.functions:  # which only a trace can call
+            lines.append(f"return call_fused(positional, prefer, {values}{out})")
+        else:
+            lines += self.body(op, values)
         if "inplace" in op.names and "out" in self.surface.keywords:
             lines.insert(0, f"if inplace: out = {op.dynamic[0]}")
         source = f"def {op.name}({signature.declaration(parameters, lambda _: '')}):\n"
         source += "".join(f"    {line}\n" for line in lines)
+        if op.entry.functions:
+            named = "".join(f"{name}={name}, " for name in op.names) + "out=out" * bool(out)
+            source += f"def positional({values}out):\n    return {op.name}({named})\n"
+            source += "positional.takes_functions = True\n"
         filename = f"<{self.surface.module}.{op.name}>"
         linecache.cache[filename] = len(source), None, source.splitlines(True), filename
         scope = {**self.scope(op), "across_ranks": partial(self.across_ranks, op)}
         scope.update(_redirects=REDIRECTS, _inlined=INLINED)
+        scope["call_fused"] = self.call_fused
         exec(compile(source, filename, "exec"), scope)
         function: Callable[..., Any] = scope[op.name]
         function.__module__, function.__doc__ = self.surface.module, docstring(op)

@@ -237,3 +237,4 @@ def fuse_with(kind: Callable[..., Any], package: str) -> Callable[..., Any]:
 
 
 fuse = fuse_with(Fused, "baracuda_core")
+CORE.fused_type = Fused

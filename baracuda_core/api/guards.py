@@ -9,7 +9,7 @@ import builtins
 import dis
 import inspect
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from operator import attrgetter, itemgetter, methodcaller
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType
@@ -121,6 +121,7 @@ class Sandbox:
     def __init__(self, guards: Guards, values: list[Any], policy: Policy) -> None:
         self.guards, self.values, self.policy = guards, values, policy
         self._tensors: dict[int, StandIn] = {}  # by id
+        self.shown: Callable[[StandIn], Any] = lambda tensor: tensor  # what the function gets
         self._lists: list[tuple[list[Any], list[Any]]] = []  # each copy, and what it held
 
     def read(self, parent: int, make: Callable[..., Any], *arguments: Any) -> int:
@@ -135,7 +136,7 @@ class Sandbox:
         if self.policy.is_constant(value):
             return value
         if self.policy.is_tensor(value):
-            return self._tensors.setdefault(id(value), StandIn(self, number))
+            return self.shown(self._tensors.setdefault(id(value), StandIn(self, number)))
         if type(value) not in (tuple, list):
             return StandIn(self, number)
         number = self.read(number, _AS_SEQUENCE[type(value)])
@@ -175,6 +176,10 @@ class Sandbox:
         if type(function) is MethodType:
             parts = (self.read(number, attrgetter, name) for name in ("__func__", "__self__"))
             return MethodType(self.callable(next(parts)), self.given(next(parts)))
+        if type(function) is partial:
+            inner, given = (self.read(number, attrgetter, name) for name in ("func", "args"))
+            named = dict(self.given(self.read(number, _keywords)))
+            return partial(self.callable(inner), *self.given(given), **named)
         if type(function) is not FunctionType or not _is_contained(function.__code__):
             raise Opaque
         return self._copied(number, function)
@@ -205,6 +210,10 @@ class Sandbox:
                 for name in function.__kwdefaults__ or ()
             }
         return made
+
+
+def _keywords(function: partial[Any]) -> tuple[tuple[str, Any], ...]:
+    return (*function.keywords.items(),)
 
 
 class _Globals(dict[str, Any]):

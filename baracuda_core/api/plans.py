@@ -179,6 +179,8 @@ def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ..
         found = catalog.public(op)
         if names is None and not found.differentiable:
             raise ArgumentValueError(f"{found.name}: it has no gradient")
+        if found.entry.functions:
+            return front.fused_type(front.function(found), prefer).vjp(front, args, kwargs, names)
         made: tuple[Any, Any] = op_vjp(front, found, _arguments(found, args, kwargs), prefer, names)
         return made
 

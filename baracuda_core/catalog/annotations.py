@@ -36,7 +36,11 @@ def offered(op: Op, field: str) -> dict[str, Kinds]:
         size = op.entry.dynamic_size
         if "Generator" in p.types or (size and size.parameter == p.name):  # the front fills these
             p = p._replace(types=tuple(kind for kind in p.types if kind != "None"))
-        found[p.name] = () if "Any" in p.types else (*(_CLASSES.get(k, tensor) for k in p.types),)
+        found[p.name] = (
+            ()
+            if {"Any", "Function"} & {*p.types}
+            else (*(_CLASSES.get(k, tensor) for k in p.types),)
+        )
     if field in ("gradient", "saved_gradient"):
         results = "grad", *op.results, *(f"grad_{name}" for name in op.results[1:])
         found |= dict.fromkeys(results, ())

@@ -145,6 +145,7 @@ class Entry(Model):
     module: str | None = None
     infer: str = "infer"
     traits: dict[str, Any] = {}
+    functions: dict[str, dict[str, Literal["wide", "int64"]]] = {}
     formula: str | None = None
     row: str | None = None
     result: Annotated[list[Literal["float", "number", "real", "complex", "bool"]], _listed] = []

@@ -11,6 +11,7 @@ from baracuda_core.base import syntax
 from baracuda_core.base.dtypes import as_dtype
 from baracuda_core.base.errors import ArgumentTypeError, RegistryError
 from baracuda_core.base.spec import Number, as_device
+from baracuda_core.ir.closure import Closure
 
 _AXES = {"dim", "dims", "dimension", "axis", "axes", *(f"dim{digit}" for digit in range(10))}
 
@@ -28,6 +29,7 @@ TYPES = {
     "Operands": ("Sequence[{tensor} | complex]", "a list of tensors or numbers"),
     "Scalar": ("{tensor} | complex", "a number or a 0-d tensor"),
     "Generator": ("Any", "a bc.Generator"),
+    "Function": ("Callable[..., Any]", "a function"),
     "None": ("None", "None"),
     "bool": ("bool", "a bool"),
     "int": ("int", "an int"),
@@ -81,6 +83,7 @@ _STATIC_TYPES: dict[str, Callable[[Any], Any]] = {
     "floats": lambda value: _each(_float, value),
     "dtype": lambda value: _NO if value is None else as_dtype(value),
     "device": lambda value: _NO if value is None else as_device(value),
+    "Function": lambda value: value if callable(value) or type(value) is Closure else _NO,
     "Any": _plain,
 }
 

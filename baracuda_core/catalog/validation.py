@@ -174,6 +174,8 @@ def _problems(op: Op) -> Iterator[str]:
         if getattr(entry, field) not in (None, False, [], "False"):
             yield f"{field}: only a formula reads it"
     yield from _unknown("unbounded", entry.unbounded, op.names)
+    if [*entry.functions] != [parameter.name for parameter in op.of_type("Function")]:
+        yield "functions: it must list each parameter of the type Function, in order"
     yield from _unknown("serves", entry.serves, catalog.names())
     if not entry.reference and not entry.serves:
         yield "reference: an op needs one, to be tested against"

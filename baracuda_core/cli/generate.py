@@ -50,7 +50,7 @@ def stub(surface: Surface) -> str:
     lines = [f"# {_NOTICE}"]
     if any("builtins." in definition for definition in definitions):
         lines.append("import builtins")
-    lines += ["from collections.abc import Sequence", "from typing import Any"]
+    lines += ["from collections.abc import Callable, Sequence", "from typing import Any"]
     modules = (f"from {surface.module} import {name} as {name}" for name in surface.lazy_modules)
     ours = sorted([*modules, *(line for line in _IMPORTS[surface] if "baracuda" in line)])
     lines += ["", *(line for line in _IMPORTS[surface] if line not in ours), *ours, ""]

@@ -28,6 +28,7 @@ class Node:
     These are lowered to operands and subscripts before a loop is made:
 
     position   the coordinate along a row of one axis
+    element    the operand args[0] at the indices args[1:]; a negative one counts from the end
     pick       the operand args[0] at the position args[1], named `value`, where args[2] holds;
                args[3] is the row's length
     invalid    NaN, and an error that says `value`, where args[0] holds
@@ -97,6 +98,10 @@ def apply(op: str, dtype: DType, *args: Node) -> Node:
     if op == "div" and args[1].op == "constant" and args[1].value == 1:
         return args[0]
     return node(op, dtype, args)
+
+
+def element(table: Node, indices: Iterable[Node]) -> Node:
+    return node("element", table.dtype, [table, *indices])
 
 
 def row_sum(term: Node) -> Node:

@@ -17,17 +17,15 @@ struct Pair {
   i32 batch, head, query, key, shift;
 };
 
-// A Table whose subscripts are known to be in range.
-template <class T, class C, class Strides>
+// A dense vector whose subscripts are known to be in range.
+template <class T, class C>
 struct UncheckedTable {
   const T* data;
-  Strides strides;
-  i64 step;
 
-  BC_INLINE C operator[](i64 i) const { return convert<C>(data[i * step]); }
+  BC_INLINE C operator[](i64 i) const { return convert<C>(data[i]); }
   template <int N>
-  BC_INLINE Uniform<UncheckedTable> load(const Strides& at) const {
-    return {{data + dot(at, strides), {}, step}};
+  BC_INLINE Uniform<UncheckedTable> load(const auto&) const {
+    return {*this};
   }
 };
 

@@ -74,6 +74,44 @@ ops:
       - t(1, 1, 9, 8), t(1, 1, 20, 8), t(1, 1, 20, 8), dropout_p=0.3
       - t(2, 4, 9, 8), t(2, 2, 7, 8), t(2, 2, 7, 8), True, sinks=t(4)
 
+  flex_attention:
+    signature: >
+      q: Tensor, k: Tensor, v: Tensor, score_mod: Function = None, mask_mod: Function = None, *,
+      scale: float = None, sinks: Tensor = None
+    doc: >
+      flash_attention in which query i of head h and batch entry b sees key j if mask_mod(b, h, i, j),
+      and its scaled product becomes score_mod(score, b, h, i, j). The functions are traced into the
+      kernel. They may use operators and pointwise ops, and index tensors that they close over, which
+      get gradients. Tiles that the mask empties are skipped.
+    outputs: [output, lse]
+    module: attention.flex
+    infer: infer
+    skus: []
+    functions:
+      score_mod: {score: wide, b: int64, h: int64, i: int64, j: int64}
+      mask_mod: {b: int64, h: int64, i: int64, j: int64}
+    composite: composite
+    gradient: composite
+    autocast: lower
+    uncast: sinks
+    reference: references.attention_prefill.flex_attention
+    canonical: references.attention_prefill.finite
+    samples:
+      - >
+        t(2, 4, 40, 16), t(2, 2, 50, 16), t(2, 2, 50, 8),
+        lambda score, b, h, i, j: score * (1 + b) - abs(i - j) * (h + 1) / 16,
+        lambda b, h, i, j: (j <= i + 9) & ((i + j) % 5 != h)
+      - t(1, 2, 9, 8), t(1, 1, 20, 8), t(1, 1, 20, 8), scale=0.3, sinks=t(2)
+
+  flex_attention_traced:
+    signature: >
+      q: Tensor, k: Tensor, v: Tensor, mods: str, captured: Operands, integers: ints,
+      scale: float | None, sinks: Tensor | None
+    doc: flex_attention, whose mods are nodes over the pair, `captured` and `integers`.
+    serves: [flex_attention]
+    outputs: [output, lse]
+    gradient: attention.backward:flex_gradient
+
   varlen_attn:
     signature: >
       query: Tensor, key: Tensor, value: Tensor, cu_seq_q: Tensor, cu_seq_k: Tensor | None,
@@ -124,22 +162,24 @@ ops:
       grad: Tensor, grad_lse: Tensor | None, output: Tensor, lse: Tensor, query: Tensor, key: Tensor,
       value: Tensor, options: Any, mask: Tensor | None, slopes: Tensor | None,
       query_offsets: Tensor | None, key_offsets: Tensor | None, key_lengths: Tensor | None,
-      for_mask: bool, for_slopes: bool, *, mass: Tensor = None, generator: Tensor = None,
+      captured: Operands, sides: ints, *, mass: Tensor = None, generator: Tensor = None,
       sinks: Tensor = None
-    doc: The gradients of prefill attention.
+    doc: The gradients of prefill attention. `sides` are positions among the mask, the slopes and `captured`.
     serves:
-      [scaled_dot_product_attention, flash_attention, varlen_attn, paged_attention, block_sparse_attention]
-    outputs: [grad_query, grad_key, grad_value, grad_mask, grad_slopes]
+      [scaled_dot_product_attention, flash_attention, flex_attention, varlen_attn, paged_attention,
+       block_sparse_attention]
+    outputs: [grad_query, grad_key, grad_value, grad_sides]
     module: attention.backward
     skus:
       - {backend: cudnn, planner: "attention.cudnn:plan_backward", dtypes: [halves], deterministic: false}
       - {backend: kernel, planner: plan, arch: sm_90a, dtypes: [halves], deterministic: false}
+      - {backend: kernel, planner: plan_atomic, deterministic: false}
       - {backend: [numpy, kernel], planner: plan}
     composite: second_order.attention:backward
     gradient: composite
     constants: [mass]
     batch:
-      when: query_offsets is None and generator is None
+      when: query_offsets is None and generator is None and not options[9]
       axes: "query key value grad output lse grad_lse mass: n h *; mask: n? h? _? _?; slopes sinks: n? h?; key_lengths: n"
       broadcasts: [mask, slopes, sinks]
       totals: sum
@@ -148,11 +188,14 @@ ops:
     signature: >
       q: Tensor, query_offsets: Tensor, k_pages: Tensor, v_pages: Tensor, page_table: Tensor,
       lengths: Tensor, causal: bool = False, *, scale: float = None, window: ints = (-1, -1),
-      softcap: float = 0.0, max_queries: int = None, sinks: Tensor = None
+      softcap: float = 0.0, max_queries: int = None, sinks: Tensor = None, k_scale: Scalar = None,
+      v_scale: Scalar = None
     doc: >
       flash_attention of packed queries [tokens, heads, size] to pages [pages, page size, key heads,
       size]. Sequence b has the queries from query_offsets[b], and lengths[b] keys in the pages
-      page_table[b]. max_queries, which no sequence may exceed, saves launching idle blocks.
+      page_table[b]. max_queries, which no sequence may exceed, saves launching idle blocks. The pages may
+      be e4m3 or e5m2, and are multiplied by `k_scale` and `v_scale`.
+    scalar_gradients: [k_scale, v_scale]
     outputs: [output, lse]
     gradient: attention.backward:gradient
     traits: {attends: [q, k_pages, v_pages]}
@@ -161,6 +204,9 @@ ops:
       - >
         t(30, 4, 16), torch.tensor([0, 21, 30]), t(20, 5, 2, 16), t(20, 5, 2, 16),
         torch.randperm(20).view(2, 10), torch.tensor([47, 9]), True, sinks=t(4)
+      - >
+        t(9, 2, 16), torch.tensor([0, 4, 9]), t(6, 4, 1, 16), t(6, 4, 1, 16), torch.randperm(6).view(2, 3),
+        torch.tensor([11, 5]), softcap=2.0, k_scale=torch.tensor(0.75, dtype=dtype), v_scale=torch.tensor(2, dtype=dtype)
 
   block_sparse_attention:
     signature: >
@@ -168,8 +214,8 @@ ops:
       causal: bool = False, *, scale: float = None
     doc: >
       Attention on [batch, heads, length, size] within the tiles that block_mask [batch, heads,
-      query blocks, key blocks] enables. block_size is one size, or (queries, keys). Keys that no
-      query of a block sees are not read, except by the backward pass.
+      query blocks, key blocks] enables. block_size is one size, or (queries, keys). Both passes skip
+      each of their own tiles, of up to 192 queries and 128 keys, in which no block is enabled.
     saved: [lse]
     gradient: attention.backward:gradient
     saved_gradient: attention.backward:gradient

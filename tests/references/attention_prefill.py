@@ -68,9 +68,22 @@ def attend(scores, seen, v, sinks, dtype, dropout_p=0.0, generator=None):
         column = sinks[..., None, None].to(scores.dtype).expand(*scores.shape[:-1], 1)
         scores, seen = torch.cat([scores, column], -1), torch.cat([seen, column > -math.inf], -1)
     any_seen = seen.any(-1, keepdim=True)
-    scores = scores.masked_fill(~seen & any_seen, -math.inf)
+    scores = scores.masked_fill(~seen, -math.inf).masked_fill(~any_seen, 0)
     weights = _dropped(scores.softmax(-1)[..., :keys] * any_seen, dropout_p, generator)
     return (weights @ v).to(dtype), scores.logsumexp(-1).masked_fill(~any_seen[..., 0], -math.inf)
+
+
+def flex_attention(q, k, v, score_mod=None, mask_mod=None, *, scale=None, sinks=None):
+    """The mods run once, on indices that broadcast. score_mod sees only the pairs that are kept."""
+    dtype, wide = q.dtype, torch.promote_types(q.dtype, torch.float32)
+    k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1).to(wide) for x in (k, v))
+    scores = q.to(wide) @ k.mT * (scale or q.shape[3] ** -0.5)
+    pairs = torch.meshgrid(*map(torch.arange, scores.shape), indexing="ij")
+    seen = torch.as_tensor(mask_mod(*pairs) if mask_mod else True).expand(scores.shape)
+    if score_mod:
+        modified = score_mod(scores[seen], *(index[seen] for index in pairs))
+        scores = scores.index_put((seen,), torch.as_tensor(modified).to(wide))
+    return attend(scores, seen & (scores != -math.inf), v, sinks, dtype)
 
 
 def finite(outputs, arguments):
@@ -116,8 +129,23 @@ def varlen_attn(
 
 
 def paged_attention(
-    q, query_offsets, k_pages, v_pages, page_table, lengths, causal=False, **options
+    q,
+    query_offsets,
+    k_pages,
+    v_pages,
+    page_table,
+    lengths,
+    causal=False,
+    *,
+    k_scale=None,
+    v_scale=None,
+    **options,
 ):
+    k_pages, v_pages = (
+        pages.to(q.dtype) * (1 if scale is None else scale)
+        for pages, scale in ((k_pages, k_scale), (v_pages, v_scale))
+    )
+
     def keys_of(b):
         return [pages[page_table[b]].flatten(0, 1)[: lengths[b]] for pages in (k_pages, v_pages)]
 

@@ -52,7 +52,8 @@ def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
     query, key, value, options = problem[:4]
     extras = problem.mask, problem.slopes, problem.query_offsets, problem.key_lengths, problem.sinks
     windowed = options.left != UNBOUNDED or options.right not in (UNBOUNDED, 0)
-    if any(extras) or windowed or options.softcap or options.drop_rate or not problem.scale > 0:
+    modified = options.softcap or options.mods or options.drop_rate
+    if any(extras) or windowed or modified or not problem.scale > 0:
         raise Refused("it takes only plain and causal attention, with a positive scale")
     if not (query.size and key.size and value.size) or query.shape[3] % 8 or value.shape[3] % 8:
         raise Refused("it needs keys, and head sizes in multiples of 8")
@@ -125,4 +126,4 @@ def plan_backward(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> 
 
     add_graph(p, output.dtype, describe)
     up = up._replace(output=output, grad=grad)
-    flash.backward(p, problem, up, outputs, needed=has_large_scores(p, up.lse, True))
+    flash.backward(p, problem, up, outputs[:3], needed=has_large_scores(p, up.lse, True))

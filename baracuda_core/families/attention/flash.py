@@ -12,8 +12,8 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.attention import host
+from baracuda_core.families.attention.lowering import Lowering
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
-from baracuda_core.families.attention.variants import mods_of
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.alignment import has_whole_packs, in_whole_packs, padded_shape
 from baracuda_core.schedules.attention import hopper, portable
@@ -22,7 +22,7 @@ from baracuda_core.schedules.attention.problem import Attention, Results, Side, 
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 _MAX_HEAD_SIZE = 512
-_CHECKING_THREADS = 128
+_CHECKING_THREADS, _CHECKED_TILE = 128, (128, 128)
 _INT32 = 2**31 - 1
 _NO_BOUND = 2**29  # sums of a few such, and of lengths, fit in 32 bits
 
@@ -71,7 +71,8 @@ def _attention(p: Builder, problem: Problem, mods: Mods) -> Attention:
         options.drop_rate,
         problem.generator,
         sinks and sinks.broadcast_to((problem.batch, problem.heads)),
-        page_table=table,
+        1.0 if problem.v_scale is None else problem.v_scale,
+        table,
     )
 
 
@@ -97,11 +98,12 @@ def _deliver(p: Builder, ref: Ref, target: Ref) -> None:
         p.copy(ref, target.narrow(-1, 0, ref.shape[-1]))
 
 
-def _on_host(p: Builder, function: Any, problem: Problem, *refs: Any) -> None:
+def _on_host(p: Builder, function: Any, problem: Problem, mods: Mods, *refs: Any) -> None:
     faults = Faults.of(p)
 
     def run(frame: Frame) -> None:
-        function(Problem(*map(frame.value, problem)), faults, *frame.value(refs))
+        arrays = Problem(*map(frame.value, problem))
+        function(arrays, host.HostMods(mods, frame), faults, *frame.value(refs))
 
     p.callback(run)
 
@@ -116,10 +118,14 @@ def forward(
 ) -> None:
     if problem.packed and lse:
         p.clear(lse)
+    lowering = Lowering(p, problem)
+    problem, mods = problem._replace(options=lowering.options), lowering.mods
     if p.on_host:
-        _on_host(p, host.forward, problem, p.clear(output), lse, mass)
+        _on_host(p, host.forward, problem, mods, p.clear(output), lse, mass)
         return
-    a, target = _attention(p, problem, mods_of(p, problem)), _writable(p, output, problem.packed)
+    a, target = _attention(p, problem, mods), _writable(p, output, problem.packed)
+    if mods.checks:
+        a._replace(mods=mods.checking()).coverage(p, _CHECKED_TILE)
     results = Results(*(_by_heads(problem, ref) for ref in (target, lse, mass)))
     (hopper if hopper.serves(p, a) and not needed else portable).forward(p, a, results, needed)
     if problem.packed or problem.key_lengths:
@@ -127,20 +133,36 @@ def forward(
     _deliver(p, output, target)
 
 
-def _backward_on_host(p: Builder, problem: Problem, up: Upstream, grads: Sequence[Any]) -> None:
-    wide, (grad_mask, grad_slopes) = up.lse.dtype, grads[3:]
-    delta = p.empty(up.lse.shape, wide)
+def _backward_on_host(
+    p: Builder, problem: Problem, mods: Mods, up: Upstream, grads: Sequence[Ref]
+) -> None:
+    delta = p.empty(up.lse.shape, up.lse.dtype)
     reduce(p, SUM, "dy * y", [-1], delta, dy=up.grad, y=up.output)
     if up.grad_lse:
         elementwise(p, "delta - g", delta, delta=delta, g=up.grad_lse)
-    of_scores = grad_mask and p.zeros(problem.mask_shape(), wide)
-    of_queries = grad_slopes and p.empty(up.lse.shape, wide)
-    cleared = [*map(p.clear, grads[:3]), of_scores, of_queries]
-    _on_host(p, host.backward, problem, tuple(up), delta, cleared)
-    if grad_mask:
-        p.copy(grad_mask, of_scores.sum_to(grad_mask.shape))
-    if grad_slopes:
-        p.copy(grad_slopes, of_queries.sum_to((*grad_slopes.shape, 1)).squeeze(-1))
+    _on_host(p, host.backward, problem, mods, tuple(up), delta, [*map(p.clear, grads)])
+
+
+def _backward_on_gpu(
+    p: Builder,
+    problem: Problem,
+    mods: Mods,
+    up: Upstream,
+    grads: Sequence[Ref],
+    ordered: bool,
+    needed: Ref | None,
+) -> None:
+    a = _attention(p, problem, mods)
+    targets = [_writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads]
+    up = up._replace(grad=in_whole_packs(p, up.grad), output=in_whole_packs(p, up.output))
+    up = Upstream(*(_by_heads(problem, ref) for ref in up))
+    by_heads = [_by_heads(problem, ref) for ref in targets]
+    if hopper.serves(p, a) and not needed:
+        hopper.backward(p, a, up, by_heads, ordered)
+    else:
+        portable.backward(p, a, up, by_heads, needed)
+    for ref, target in zip(grads, targets):
+        _deliver(p, ref, target)
 
 
 def backward(
@@ -151,33 +173,23 @@ def backward(
     ordered: bool = True,
     needed: Ref | None = None,
 ) -> None:
-    """`grads` are for the queries, the keys, the values and, unless None, the mask and slopes. If
+    """`grads` are for the queries, the keys, the values and, unless None, `problem.sides`. If
     `ordered`, every sum has a fixed order."""
     if not up.grad.size:
         for ref in filter(None, grads):
             p.clear(ref)
         return
+    lowering = Lowering(p, problem)
+    sums = [
+        x and (x if x.dtype is x.dtype.wide else p.empty(x.shape, x.dtype.wide)) for x in grads[3:]
+    ]
+    lowering.differentiate([x and p.clear(x) for x in sums], ordered)
+    problem = problem._replace(options=lowering.options)
     if p.on_host:
-        _backward_on_host(p, problem, up, grads)
-        return
-    wide, (grad_mask, grad_slopes) = up.lse.dtype, grads[3:]
-    batch, heads, _, keys = problem.pairs_shape()
-    of_mask = grad_mask and p.zeros((batch, heads, (1, 1, *grad_mask.shape)[-2], keys), wide)
-    of_slopes = grad_slopes and p.zeros((batch, heads, 1, keys), wide)
-    a = _attention(p, problem, mods_of(p, problem, of_mask, of_slopes))
-    targets = [_writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads[:3]]
-    up = up._replace(grad=in_whole_packs(p, up.grad), output=in_whole_packs(p, up.output))
-    up = Upstream(*(_by_heads(problem, ref) for ref in up))
-    by_heads = [_by_heads(problem, ref) for ref in targets]
-    if hopper.serves(p, a) and not needed:
-        hopper.backward(p, a, up, by_heads, ordered)
+        _backward_on_host(p, problem, lowering.mods, up, grads[:3])
     else:
-        portable.backward(p, a, up, by_heads, needed)
-    for ref, target in zip(grads, targets):
-        _deliver(p, ref, target)
-    if grad_mask:
-        p.copy(grad_mask, of_mask.sum_to(grad_mask.shape))
-    if grad_slopes:
-        p.copy(
-            grad_slopes, of_slopes.sum_to((*grad_slopes.shape, 1, 1)).reshape(*grad_slopes.shape)
-        )
+        _backward_on_gpu(p, problem, lowering.mods, up, grads[:3], ordered, needed)
+    lowering.collect()
+    for ref, wide in zip(grads[3:], sums):
+        if ref is not wide:
+            p.copy(ref, wide)

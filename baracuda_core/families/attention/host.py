@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from baracuda_core.base.dtypes import DType, as_dtype
+from baracuda_core.backends.steps import Frame
+from baracuda_core.base.dtypes import as_dtype
 from baracuda_core.families import checks
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
-from baracuda_core.ir import philox
+from baracuda_core.ir import philox, to_numpy
 from baracuda_core.ir.functions import Array, cast
+from baracuda_core.ir.nodes import Node
+from baracuda_core.schedules.attention.mods import FIRST, Mods, cotangents
 from baracuda_core.schedules.attention.problem import Upstream
 
 
@@ -31,11 +34,23 @@ def _span(
     return slice(first, end)
 
 
+class HostMods:
+    """Mods whose tensors are arrays."""
+
+    def __init__(self, mods: Mods, frame: Frame) -> None:
+        self.product, self.score, self.mask = mods.product, mods.score or mods.product, mods.mask
+        arrays = (operand.array(frame) for operand in mods.operands)
+        self.operands = [np.broadcast_to(x, mods.shape) if np.ndim(x) else x for x in arrays]
+        self.terms = [(source, at, frame.value(target)) for source, at, target in mods.terms]
+        self.checks = mods.checks
+
+
 class _Sequence:
     """Its arrays are [heads, length, size], with keys and values repeated for each query head."""
 
-    def __init__(self, problem: Problem, batch: int, wide: DType, bad: Faults) -> None:
-        self.problem, self.batch, self.wide = problem, batch, wide
+    def __init__(self, problem: Problem, mods: HostMods, batch: int, bad: Faults) -> None:
+        self.problem, self.mods, self.batch = problem, mods, batch
+        self.wide = wide = mods.product.dtype
         options, table, axis = problem.options, problem.page_table, 0 if problem.packed else 2
         rows = problem.query.shape[axis]
         self.queries = _span(problem.query_offsets, None, batch, rows, options.max_queries, bad)
@@ -44,16 +59,18 @@ class _Sequence:
         rows = problem.key.shape[axis] if table is None else table.shape[1] * problem.key.shape[1]
         self.keys = _span(offsets, lengths, batch, rows, options.max_keys, bad)
         queries, keys = (span.stop - span.start for span in (self.queries, self.keys))
-        self.ahead = np.arange(keys) - np.arange(queries)[:, None]
-        self.ahead -= (keys - queries) * options.from_end
-        self.in_window = (options.right == UNBOUNDED) | (self.ahead <= options.right)
-        self.in_window &= (options.left == UNBOUNDED) | (-self.ahead <= options.left)
+        self.shift = (keys - queries) * options.from_end
+        ahead = np.arange(keys) - np.arange(queries)[:, None] - self.shift
+        self.in_window = (options.right == UNBOUNDED) | (ahead <= options.right)
+        self.in_window &= (options.left == UNBOUNDED) | (-ahead <= options.left)
         k, v = (
             self.rows(x, self.keys) if table is None else self._from_pages(x, table[batch], bad)
             for x in (problem.key, problem.value)
         )
         self.q = cast(self.rows(problem.query, self.queries), wide)
         self.k, self.v = (cast(x, wide).repeat(self.group, 0) for x in (k, v))
+        self.v = self.v if problem.v_scale is None else self.v * cast(problem.v_scale, wide)
+        self.products = self.q @ self.k.mT * problem.scale
         sinks = cast(-np.inf if problem.sinks is None else problem.sinks, wide)
         self.sink = np.broadcast_to(sinks, (problem.batch, problem.heads))[batch, :, None, None]
 
@@ -75,42 +92,41 @@ class _Sequence:
         weights = _relative(scores, peak)
         return weights, peak, weights.sum(-1, keepdims=True) + _relative(self.sink, peak)
 
-    @property
-    def distances(self) -> Array:
-        return cast(abs(self.ahead), self.wide)
+    def evaluate(self, roots: Sequence[Node], *more: Array) -> list[Array]:
+        """Nodes of the mods, at each pair. `more` are operands that follow the mods' own."""
+        shape = heads, queries, keys = self.products.shape
+        own = [
+            x[self.batch, :, :queries, :keys] if isinstance(x, np.ndarray) and x.ndim else x
+            for x in self.mods.operands
+        ]
+        pair = self.batch, *np.indices((heads, queries, keys), sparse=True), self.shift
+        found = to_numpy.evaluate((*roots,), [self.products, *pair, *own, *more])
+        return [np.broadcast_to(x, shape) for x in found]
 
-    def scores(self) -> tuple[Array, Any]:
-        """And their derivative by the scaled product."""
-        problem, options = self.problem, self.problem.options
-        scores, slope = self.q @ self.k.mT * problem.scale, 1
-        if options.softcap:
-            capped = np.tanh(scores / options.softcap)
-            scores, slope = options.softcap * capped, 1 - capped * capped
-        (queries, keys), seen = scores.shape[1:], self.in_window
-        if problem.slopes is not None:
-            slopes = np.broadcast_to(
-                cast(problem.slopes, self.wide), (problem.batch, problem.heads)
-            )
-            scores = scores - slopes[self.batch, :, None, None] * self.distances
-        if problem.mask is not None:
-            mask = np.broadcast_to(problem.mask, problem.mask_shape())[self.batch]
-            for axis, size in enumerate(options.tile, 1):
-                mask = mask.repeat(size, axis)
-            if mask.dtype == bool:
-                seen = seen & mask[:, :queries, :keys]
-            else:
-                scores = scores + cast(mask[:, :queries, :keys], self.wide)
-        return np.where(seen, scores, -np.inf), slope
+    def scores(self) -> Array:
+        scores, kept, *_ = self.evaluate([self.mods.score, self.mods.mask, *self.mods.checks])
+        self.seen = self.in_window & kept
+        return np.where(self.seen, scores, -np.inf)
+
+    def through_mods(self, ds: Array) -> Array:
+        """From the scores' cotangents, those of the scaled products. It adds the mods' terms."""
+        mods = self.mods
+        sources = mods.product, *(source for source, _, _ in mods.terms)
+        roots = cotangents(mods.score, sources, FIRST + len(mods.operands))
+        of_products, *terms = (np.where(self.seen, x, 0) for x in self.evaluate(roots, ds))
+        for term, (_, offset, target) in zip(terms, mods.terms):
+            np.add.at(target.reshape(-1), *self.evaluate([offset]), term)
+        return of_products
 
 
-def _sequences(problem: Problem, bad: Faults) -> Iterator[tuple[_Sequence, Any]]:
+def _sequences(problem: Problem, mods: HostMods, bad: Faults) -> Iterator[tuple[_Sequence, Any]]:
     """Each, with dropout's factor for its weights."""
     wide, rate = as_dtype(problem.query.dtype).wide, problem.options.drop_rate
     if rate:
         draws = (philox.words(problem.generator, problem.mask_shape()) >> 8) / 2**24
         factors = cast((draws >= np.float32(rate)) / (1 - rate if rate < 1 else 1), wide)
     for batch in range(problem.batch):
-        sequence = _Sequence(problem, batch, wide, bad)
+        sequence = _Sequence(problem, mods, batch, bad)
         yield sequence, factors[batch, ..., : sequence.k.shape[1]] if rate else 1
 
 
@@ -123,10 +139,15 @@ def _relative(scores: Array, offset: Array) -> Array:
 
 
 def forward(
-    problem: Problem, bad: Faults, output: Array, lse: Array | None, mass: Array | None
+    problem: Problem,
+    mods: HostMods,
+    bad: Faults,
+    output: Array,
+    lse: Array | None,
+    mass: Array | None,
 ) -> None:
-    for sequence, keep in _sequences(problem, bad):
-        (scores, _), rows, queries = sequence.scores(), sequence.rows, sequence.queries
+    for sequence, keep in _sequences(problem, mods, bad):
+        scores, rows, queries = sequence.scores(), sequence.rows, sequence.queries
         weights, peak, total = sequence.weights(scores)
         _store(
             rows(output, queries), (weights * keep) @ sequence.v / np.where(total == 0, 1, total)
@@ -138,12 +159,17 @@ def forward(
 
 
 def backward(
-    problem: Problem, bad: Faults, given: Sequence[Any], delta: Array, grads: list[Any]
+    problem: Problem,
+    mods: HostMods,
+    bad: Faults,
+    given: Sequence[Any],
+    delta: Array,
+    grads: list[Any],
 ) -> None:
-    up, (grad_q, grad_k, grad_v, grad_scores, grad_slopes) = Upstream(*given), grads
-    for sequence, keep in _sequences(problem, bad):
+    up, (grad_q, grad_k, grad_v) = Upstream(*given), grads
+    for sequence, keep in _sequences(problem, mods, bad):
         rows, queries = sequence.rows, sequence.queries
-        (scores, slope), dy = sequence.scores(), cast(rows(up.grad, queries), sequence.wide)
+        scores, dy = sequence.scores(), cast(rows(up.grad, queries), sequence.wide)
         if up.mass is None:
             weights, _, mass = sequence.weights(scores)
         else:
@@ -151,11 +177,7 @@ def backward(
             mass = rows(up.mass, queries)[..., None]
         weights /= np.where(mass == 0, 1, mass)
         ds = weights * (keep * (dy @ sequence.v.mT) - rows(delta, queries)[..., None])
-        if grad_scores is not None:
-            grad_scores[sequence.batch, ..., : ds.shape[-1]] = ds
-        if grad_slopes is not None:
-            _store(rows(grad_slopes, queries), -(ds * sequence.distances).sum(-1))
-        ds = ds * slope * problem.scale
+        ds = sequence.through_mods(ds) * problem.scale
         _store(rows(grad_q, queries), ds @ sequence.k)
         for target, by_head in ((grad_k, ds.mT @ sequence.q), ((grad_v), (weights * keep).mT @ dy)):
             grouped = by_head.reshape(problem.key_heads, sequence.group, *by_head.shape[1:])

@@ -14,6 +14,8 @@ from baracuda_core.families import checks
 from baracuda_core.families.attention import flash
 from baracuda_core.families.attention import problem as problems
 from baracuda_core.families.attention.problem import UNBOUNDED, Options, Problem, window
+from baracuda_core.ir import nodes
+from baracuda_core.schedules.attention.mods import FIRST
 
 Arguments = dict[str, Any]
 
@@ -55,6 +57,7 @@ def varlen_attn(a: Arguments) -> Problem:
 
 def paged_attention(a: Arguments) -> Problem:
     checks.at_least(0, max_queries=a["max_queries"])
+    checks.real(k_scale=a["k_scale"], v_scale=a["v_scale"])
     options = Options(
         a["scale"],
         *window(a["causal"], a["window"]),
@@ -62,9 +65,18 @@ def paged_attention(a: Arguments) -> Problem:
         max_queries=a["max_queries"],
     )
     indices = a["query_offsets"], None, a["lengths"], a["page_table"]
-    return Problem(
-        a["q"], a["k_pages"], a["v_pages"], options, None, None, *indices, sinks=a["sinks"]
-    )
+    problem = Problem(a["q"], a["k_pages"], a["v_pages"], options, None, None, *indices)
+    problem = problem._replace(sinks=a["sinks"], v_scale=a["v_scale"])
+    if a["k_scale"] is None:
+        return problem
+    product, k_scale = (nodes.operand(k, a["q"].dtype.wide) for k in (0, FIRST))
+    mods = nodes.write((nodes.apply("mul", product.dtype, product, k_scale), nodes.TRUE))
+    return problem._replace(options=options._replace(mods=mods), captured=[a["k_scale"]])
+
+
+def flex_attention_traced(a: Arguments) -> Problem:
+    options = Options(a["scale"], from_end=False, mods=a["mods"], integers=a["integers"])
+    return Problem(a["q"], a["k"], a["v"], options, sinks=a["sinks"], captured=a["captured"])
 
 
 def block_sparse_attention(a: Arguments) -> Problem:
@@ -119,6 +131,7 @@ _PROBLEMS = (
     attention_part,
     varlen_attn,
     paged_attention,
+    flex_attention_traced,
     block_sparse_attention,
     scaled_dot_product_attention,
 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
-from baracuda_core.base import geometry
+from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
@@ -26,6 +26,8 @@ class Options(NamedTuple):
     max_queries: int | None = None  # in one packed sequence
     max_keys: int | None = None
     tile: tuple[int, ...] = ()  # (queries, keys) that one element of the mask stands for
+    mods: str = ""  # a score and a mask as nodes, over the pair, `captured` and `integers`
+    integers: tuple[int, ...] = ()
 
 
 class Problem(NamedTuple):
@@ -41,6 +43,13 @@ class Problem(NamedTuple):
     page_table: Any = None
     generator: Any = None
     sinks: Any = None  # broadcasts to [batch, heads]: one more score, whose value is zero
+    captured: Any = ()  # tensors and numbers
+    v_scale: Any = None
+
+    @property
+    def sides(self) -> list[Any]:
+        """What the variants read, and the backward pass may differentiate by."""
+        return [self.mask, self.slopes, *self.captured]
 
     @property
     def packed(self) -> bool:
@@ -112,7 +121,9 @@ def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     ranks = 3 if problem.packed else 4, 3 if problem.packed and not problem.page_table else 4
     for tensor, rank in zip((query, key, value), (*ranks, ranks[1])):
         checks.rank(rank, **{name(tensor): tensor})
-    checks.dtype(query.dtype, **{name(key): key, name(value): value})
+    stored = dtypes.GROUPS["fp8"] if problem.page_table else ()
+    checks.dtype(query.dtype, *stored, **{name(key): key})
+    checks.dtype(key.dtype, **{name(value): value})
     if (offsets := problem.query_offsets) and (offsets.ndim != 1 or not offsets.size):
         raise checks.bad_shape(name(offsets), offsets, "be (batch + 1,)")
     same_batch = problem.packed or key.shape[0] == query.shape[0]

@@ -1,53 +1,53 @@
-"""A problem's variants, as the nodes that kernels are generated from."""
+"""A problem's variants, as the nodes that the kernels, the host and second derivatives evaluate."""
 
-from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.ref import Ref
-from baracuda_core.base.dtypes import bool_, int32
+from typing import Any, NamedTuple
+
+from baracuda_core.base.dtypes import DType, bool_, int32
 from baracuda_core.families.attention.problem import Problem
+from baracuda_core.ir import nodes
 from baracuda_core.ir.formula import Reader
-from baracuda_core.ir.operands import Constant, Input
-from baracuda_core.schedules.attention.mods import PAIR, Mods, UncheckedTable
+from baracuda_core.ir.nodes import TRUE, Node
+from baracuda_core.schedules.attention.mods import FIRST, PAIR
 
-_SCORE = """
-s = product
-s = s if cap is None else cap * tanh(s * inverse_cap)
-s = s if slopes is None else fma(-slopes, cast(abs(i + shift - j)), s)
-s = s if added is None else s + added
-s"""
-_BLOCK_MASK = "blocks[i // height * columns + j // width]"
+_VARIANTS = """
+score = score if cap is None else cap * tanh(score / cap)
+score = score if slopes is None else fma(-slopes, cast(abs(i + shift - j)), score)
+score = score if added is None else score + added
+score, seen if flags is None else seen & flags"""
 
 
-def mods_of(
-    p: Builder, problem: Problem, grad_mask: Ref | None = None, grad_slopes: Ref | None = None
-) -> Mods:
-    """The backward pass adds the cotangents of the mask and the slopes to these, which broadcast
-    over the pairs."""
-    options, mask, slopes = problem.options, problem.mask, problem.slopes
-    mods = Mods(problem.pairs_shape(), problem.query.dtype)
-    wide, flags = mods.product.dtype, mask and mask.dtype is bool_
-    values = {
-        "cap": options.softcap or None,
-        "inverse_cap": 1 / options.softcap if options.softcap else None,
-        "slopes": slopes and slopes.unsqueeze(-1).unsqueeze(-1),
-        "added": None if flags else mask,
-    }
-    scope = {name: None if value is None else mods.read(value) for name, value in values.items()}
-    (score,) = Reader({**PAIR, "product": mods.product, **scope}, wide).results(_SCORE)
-    # Without a mod, kernels take the greatest product before they scale it.
-    if score is not mods.product or not problem.scale > 0:
-        mods.score = score
-    for source, target in ((scope["added"], grad_mask), (scope["slopes"], grad_slopes)):
-        if source and target:
-            mods.differentiate(source, target)
+class Variant(NamedTuple):
+    """Operand FIRST + k is values[k]: a number, a tensor that broadcasts over the pairs, or one
+    whose elements are read. `sides` has the k, or None, of each of `Problem.sides`."""
 
+    score: Node
+    mask: Node
+    values: list[Any]
+    sides: list[int | None]
+
+
+def variant_of(problem: Problem) -> Variant:
+    options, mask, wide = problem.options, problem.mask, problem.query.dtype.wide
+    score, seen = nodes.read(options.mods) if options.mods else (nodes.operand(0, wide), TRUE)
+    values = [*problem.captured, *options.integers]
+
+    def read(value: Any, dtype: DType = wide) -> Any:
+        if value is None:
+            return None
+        values.append(value)
+        return nodes.operand(FIRST + len(values) - 1, dtype)
+
+    scope = {**PAIR, "score": score, "seen": seen, "added": None, "flags": None}
+    scope["cap"] = read(options.softcap or None)
+    scope["slopes"] = read(problem.slopes and problem.slopes.unsqueeze(-1).unsqueeze(-1))
     if options.tile:
-        *lead, down, across = (1, 1, *mask.shape)[-4:-2] + problem.mask_shape()[2:]
-        blocks = mask.broadcast_to((*lead, down, across)).reshape(*lead, 1, down * across)
-        numbers = dict(zip(("height", "width", "columns"), (*options.tile, across)))
-        scope = {name: mods.read(Constant(n, int32)) for name, n in numbers.items()}
-        scope["blocks"] = mods.read(UncheckedTable(blocks, -1, p.bad_index("block_mask")))
-        (mods.mask,) = Reader({**PAIR, **scope}, wide).results(_BLOCK_MASK)
-        mods.granule = options.tile
-    elif flags:
-        mods.mask = mods.read(Input(mask, bool_))
-    return mods
+        sizes = dict(zip(("height", "width"), (read(n, int32) for n in options.tile)))
+        at = Reader(PAIR | sizes, wide).results("b, h, i // height, j // width")
+        scope["flags"] = nodes.element(read(mask.broadcast_to(problem.mask_shape()), bool_), at)
+    elif mask and mask.dtype is bool_:
+        scope["flags"] = read(mask, bool_)
+    else:
+        scope["added"] = read(mask)
+    score, seen = Reader(scope, wide).results(_VARIANTS)
+    sides = [x and x.value - FIRST for x in (scope["added"], scope["slopes"])]
+    return Variant(score, seen, values, [*sides, *range(len(problem.captured))])

@@ -29,6 +29,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, from_scipy("gammaln")(x)),
     "normal_cdf": from_scipy("ndtr"),
     "normal_cdf_approx": from_scipy("ndtr"),
+    "reciprocal_approx": np.reciprocal,
     "sigmoid_approx": basic.FUNCTIONS["sigmoid"],
     "tanh_approx": np.tanh,
     "tetragamma": _tetragamma,

@@ -1,7 +1,8 @@
 """The variants of attention as nodes, and as attention/mods.cuh takes them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from copy import copy
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from baracuda_core.backends import layout
@@ -9,28 +10,29 @@ from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
-from baracuda_core.base.dtypes import DType, int32
+from baracuda_core.base.dtypes import DType, bool_, float32, int32, int64
 from baracuda_core.base.geometry import Shape
 from baracuda_core.ir import derivative, nodes, to_cuda
 from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.nodes import TRUE, Node, Nodes
 from baracuda_core.ir.operands import Operand, Position, Table
+from baracuda_core.schedules.formulas import run_nodes
 
 # Operand 0 is the scaled product, and these follow. The query stands at the key i + shift.
 PAIR = {name: nodes.operand(k, int32) for k, name in enumerate(("b", "h", "i", "j", "shift"), 1)}
 BATCH, HEAD, QUERY, KEY = range(4)
-_FIRST = 1 + len(PAIR)  # of the other operands
+FIRST = 1 + len(PAIR)  # of the other operands
 _EMPTY = Packed(b"\0", 1)
 
 
 class UncheckedTable(Table):
-    """For subscripts that are known to be in range."""
+    """A dense vector, for subscripts that are known to be in range."""
 
     def ctype(self, access: str, strides: str) -> str:
-        return f"UncheckedTable<{self.ref.dtype.ctype}, {self.dtype.ctype}, {strides}>"
+        return f"UncheckedTable<{self.ref.dtype.ctype}, {self.dtype.ctype}>"
 
     def argument(self, p: Builder, strides: Packed) -> Packed:
-        return struct(self.ref, strides, self.ref.strides[self.axis])
+        return struct(self.ref)
 
 
 class Term(NamedTuple):
@@ -53,11 +55,19 @@ class Mods:
         self.mask = TRUE
         self.granule: Shape = (1, 1)  # queries and keys over which the mask does not change
         self.terms: list[Term] = []
+        self.checks: list[Node] = []  # bools, which raise a fault where an index was clamped
+
+    def checking(self) -> "Mods":
+        """With a mask that makes the checks, so that attention's own loop has none."""
+        made = copy(self)
+        made.mask = reduce(lambda a, b: nodes.apply("bit_or", bool_, a, b), self.checks)
+        made.score, made.granule = None, (1, 1)
+        return made
 
     def read(self, value: Any) -> Node:
         """An Operand, or a tensor or number that is seen in the score's type."""
         self.operands.append(operand := kinds.seen_as(value, self.dtype.wide))
-        return nodes.operand(_FIRST + len(self.operands) - 1, operand.dtype)
+        return nodes.operand(FIRST + len(self.operands) - 1, operand.dtype)
 
     def differentiate(self, source: Node, target: Ref) -> None:
         """`target` broadcasts over the pairs. Its sums have a fixed order unless it is broadcast
@@ -67,10 +77,20 @@ class Mods:
 
     def varies(self, x: Node, axis: int) -> bool:
         read = [each.value for each in nodes.ordered([x]) if each.op == "operand"]
-        operands = [self.operands[k - _FIRST] for k in read if k >= _FIRST]
+        operands = [self.operands[k - FIRST] for k in read if k >= FIRST]
         return self.shape[axis] > 1 and (
             1 + axis in read or any(self._strides(operand)[axis] for operand in operands)
         )
+
+    def evaluated(self, p: Builder, x: Node, shape: Shape) -> Ref:
+        """A node that reads neither the product nor the shift, over as much of the pairs as it
+        varies along."""
+        new = {at: nodes.cast(nodes.operand(at.value, int64), int32) for at in PAIR.values()}
+        unread: list[Any] = [None]
+        operands = [*unread, *(Position(shape, axis) for axis in range(4)), *unread, *self.operands]
+        found = p.empty(shape, x.dtype)
+        run_nodes(p, shape, (), operands, [found], nodes.substituted([x], new))
+        return found
 
     def _strides(self, operand: Operand) -> Shape:
         return geometry.broadcast_strides(operand.shape, operand.strides, self.shape)
@@ -79,7 +99,7 @@ class Mods:
         """The prelude, the type and the argument."""
         terms = self.terms if with_terms else []
         summed = tuple((*term[:2], not self.varies(term.offset, QUERY)) for term in terms)
-        count, narrow = _FIRST + len(self.operands), self.dtype.itemsize == 2
+        count, narrow = FIRST + len(self.operands), self.dtype.itemsize == 2
         prelude = _formula(self.product, self.score, self.mask, summed, count, narrow)
         types, packed = ["Functors", self.dtype.wide.ctype], _EMPTY
         for operand in reversed(self.operands):
@@ -92,12 +112,29 @@ class Mods:
 
 
 def _approximated(roots: Sequence[Node]) -> Nodes:
-    """For weights that are rounded to 16 bits."""
+    """For weights that are rounded to 16 bits. The reciprocal of a divisor that does not change
+    leaves the loop."""
     made: dict[Node, Node] = {}
     for x in nodes.ordered(roots):
-        args, cheap = [made[arg] for arg in x.args], x.op == "tanh" and x.dtype.itemsize == 4
-        made[x] = nodes.node("tanh_approx", x.dtype, args) if cheap else nodes.rebuilt(x, args)
+        args, op = [made[arg] for arg in x.args], x.op if x.dtype is float32 else None
+        if op in ("div", "divide_with"):
+            inverse = nodes.node("reciprocal_approx", float32, [args[1]])
+            made[x] = nodes.apply("mul", float32, args[0], inverse)
+        elif op == "tanh":
+            made[x] = nodes.node("tanh_approx", float32, args)
+        else:
+            made[x] = nodes.rebuilt(x, args)
     return tuple(made[x] for x in roots)
+
+
+@lru_cache(maxsize=256)
+def cotangents(score: Node, sources: Nodes, count: int) -> Nodes:
+    """Of nodes that the score is made from, where operand `count` is its own."""
+    leaves = [nodes.operand(count + 1 + k, source.dtype) for k, source in enumerate(sources)]
+    opened = nodes.substituted([score], dict(zip(sources, leaves)))
+    own, zero = nodes.operand(count, score.dtype), nodes.constant(0, score.dtype)
+    found = derivative.gradients(opened, [own], leaves, lambda _: False)
+    return nodes.substituted([x or zero for x in found], dict(zip(leaves, sources)))
 
 
 @lru_cache(maxsize=256)
@@ -109,18 +146,11 @@ def _formula(
     count: int,
     narrow: bool,
 ) -> str:
-    score, zero = given or product, nodes.constant(0, product.dtype)
-    sources = [product, *(source for source, _, _ in terms)]
-    leaves = [nodes.operand(count + 1 + k, source.dtype) for k, source in enumerate(sources)]
-    opened = nodes.substituted([score], dict(zip(sources, leaves)))
-    found = derivative.gradients(
-        opened, [nodes.operand(count, zero.dtype)], leaves, lambda _: False
-    )
-    found_in_sources = nodes.substituted([x or zero for x in found], dict(zip(leaves, sources)))
+    score = given or product
+    roots = score, *cotangents(score, (product, *(source for source, _, _ in terms)), count)
     # Every kernel must find the same bits for a score, whatever else it computes from its parts.
-    roots = _approximated([score, *found_in_sources]) if narrow else (score, *found_in_sources)
-    score, slope, *cotangents = nodes.uncontracted(roots)
-    gradients = [slope, *(x for d, term in zip(cotangents, terms) for x in (d, term[1]))]
+    score, slope, *of_sources = nodes.uncontracted(_approximated(roots) if narrow else roots)
+    gradients = [slope, *(x for d, term in zip(of_sources, terms) for x in (d, term[1]))]
     per_key = sum(term[2] << k for k, term in enumerate(terms))
     members = [
         f"  static constexpr bool kScores = {int(bool(given))}, kMasks = {int(mask is not TRUE)};\n",

@@ -41,6 +41,7 @@ BC_INLINE f64 sigmoid_approx(f64 x) { return sigmoid(x); }
 
 // One instruction, for results that are rounded to 16 bits.
 BC_INLINE f32 tanh_approx(f32 x) { return ptx::tanh_approx(x); }
+BC_INLINE f32 reciprocal_approx(f32 x) { return ptx::reciprocal_approx(x); }
 
 namespace polygamma {
 

@@ -10,17 +10,7 @@ from baracuda_core.catalog.op import Op, Sku
 
 _MAY_USE_TF32 = ("cublas", "cublaslt", "cusolver", "cudnn")
 # Families whose planners fix the order of a row's sums under `batch_invariant`, as the schedules do.
-_INVARIANT = (
-    "attention",
-    "embedding",
-    "fp8",
-    "gemm",
-    "indexing",
-    "moe",
-    "norm",
-    "quant",
-    "softmax",
-)
+_ORDERED = "attention", "embedding", "fp8", "gemm", "indexing", "moe", "norm", "quant", "softmax"
 
 
 def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str | None:
@@ -58,7 +48,7 @@ def _batch_dependence(sku: Sku) -> str | None:
         return None
     if sku.backend != "kernel":
         return "the library orders its sums by shape"
-    return None if op.family in _INVARIANT else "it may order its sums by shape"
+    return None if op.family in _ORDERED else "it may order its sums by shape"
 
 
 def preference_within(op: Op, prefer: Preference) -> Preference:

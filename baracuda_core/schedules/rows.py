@@ -83,8 +83,9 @@ class RowLayout(NamedTuple):
 def row_layout(p: Builder, rows: Ref, kept: int = 1) -> RowLayout:
     """For a kernel that keeps `kept` such matrices' rows. The row count plays no part."""
     columns, vec = rows.shape[1], VECTOR_BYTES // rows.dtype.itemsize
-    if columns % vec and columns < 2 * vec * vec:
-        vec = 1  # too short to occupy the 2 * vec threads that take a ragged row's ends
+    # A ragged row's ends take 2 * vec threads, and its place in the batch moves them.
+    if columns % vec and (columns < 2 * vec * vec or p.prefer.batch_invariant):
+        vec = 1
     return spread(p, columns, vec, columns % vec != 0, kept * rows.dtype.itemsize)
 
 

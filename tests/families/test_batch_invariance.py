@@ -26,13 +26,13 @@ def widened(x):
 
 
 def check(case, device, counts, error=0):
-    """The last rows of each count against the whole batch, and three of them against float64."""
+    """Parts of each size against the whole batch, and its last rows against float64."""
     ours, last = partial(case.ours, prefer=INVARIANT), slice(-3, None)
     shape = case.part(last).mapped(widened).results(case.exact)[0].shape
     cotangent = t(counts[-1], *shape[1:]).bfloat16().to(device)
     placed = case.mapped(partial(on_device, device=device))
     whole = placed.results(ours, cotangent)
-    for rows in (slice(0, 1), *(slice(-count, None) for count in counts[:-1])):
+    for rows in (slice(0, 1), slice(1, None), *(slice(-count, None) for count in counts[:-1])):
         found = placed.part(rows).results(ours, cotangent[rows])
         for alone, together in zip(found, whole, strict=True):
             assert torch.equal(alone, together[rows]), rows

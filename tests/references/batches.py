@@ -247,6 +247,6 @@ PRODUCTS = {
 
 # Row programs that only a GPU's kernels make invariant.
 ROW_KERNELS = {
-    "sparsemax": lambda m, k: _named("sparsemax", softmax.sparsemax, (t(m, k + 1) / 50,)),
+    "sparsemax": lambda m, k: _named("sparsemax", softmax.sparsemax, (t(m, k + 1) / k,)),
     "scatter_add": lambda m, k: Case(_binned, _binned, (t(m, k), torch.randint(3, (m, k)))),
 }

@@ -134,7 +134,7 @@ def _time(gpu: Gpu, product: Product, tiling: Tiling) -> float:
 
 
 def few_rows_tiling(gpu: Gpu, b: Ref, groups: int, columns: int) -> Tiling:
-    """For groups of one tile's rows. The weights' traffic is all that counts, so every SM must draw."""
+    """The weights' traffic is all that counts, so every SM must draw."""
     widths = (64, 128) if loaders.is_mn_major(b) else (32, 64, 128)
     *narrow, widest = (Tiling(64, width, 1, blocks=2) for width in widths)
     fitting = (x for x in narrow if groups * ceil_div(columns, x.columns) <= x.resident(gpu))
@@ -159,7 +159,10 @@ def dense_product(p: Builder, product: Product) -> None:
     else:
         tiling = _tiling(p.gpu, product)
     down, across = tiling.cluster
-    left = loaders.loader(p, a, tiling.height, loaders.is_mn_major(a), across)
+    if tiling.blocks > 1:  # a few rows come faster by cp.async than in TMA's boxes
+        left = loaders.copy_loader(p, a, tiling.height, loaders.is_mn_major(a))
+    else:
+        left = loaders.loader(p, a, tiling.height, loaders.is_mn_major(a), across)
     if len(b) == 1:
         right = loaders.loader(p, b[0], tiling.columns, loaders.is_mn_major(b[0]), down)
     else:

@@ -7,45 +7,52 @@
 //
 // Being transposed, P and dS are left operands as they stand. Only dQ needs both consumers' dS, in
 // shared memory. It is made a step late, so that they need not keep in step: one issues its five
-// products while the other turns S and dP into P and dS. L2 adds up the tiles' parts of dQ.
+// products while the other turns S and dP into P and dS. L2 adds up the tiles' parts of dQ, in no
+// fixed order.
 #include <ptx/global.cuh>
 
 #include "backward.cuh"
 
 namespace bc {
 
-// Wide heads take one launch ForK, which makes dQ too, and one ForV, as both would not fit in
-// registers. With Bulk, dQ leaves through shared memory, so that no warp waits for L2 to take it.
-template <class T, class Roles, int Step, int QkSize, int VSize, bool ForK, bool ForV, bool Bulk>
+// A launch makes the gradients that are asked For; those of wide heads do not all fit in registers.
+// One for dQ alone has a fixed order. It is the launch for dK with the sides swapped: K and V below
+// then stand for Q and dO, and the reverse.
+//
+// With Bulk, dQ leaves through shared memory, so that no warp waits for L2 to take it.
+template <class T, class Roles, int Step, int QkSize, int VSize, bool ForQ, bool ForK, bool ForV,
+          bool Bulk>
 struct BackwardTiling : Roles {
   static constexpr int kRows = 128, kStep = Step, kQk = QkSize, kV = VSize;
-  static constexpr bool kForK = ForK, kForV = ForV, kBulk = Bulk;
+  static constexpr bool kOfKeys = ForK || ForV, kForK = ForK || !kOfKeys, kForV = ForV;
+  static constexpr bool kAddsToQ = ForQ && kOfKeys, kBulk = Bulk && kAddsToQ;
   using Sums = QuerySums<Step, QkSize>;
   using Queries = HeadTile<T, Step, QkSize>;
   using Cotangents = HeadTile<T, Step, VSize>;
+  using Record = If<kOfKeys, typename Sums::Record, Nothing>;
 
   struct Held {
     HeadTile<T, kRows, QkSize> k;
-    HeadTile<T, ForK ? kRows : 8, VSize> v;
-    HeadTile<T, ForK ? Step : 8, kRows> ds[2];
+    If<kForK, HeadTile<T, kRows, VSize>, Nothing> v;
+    If<kAddsToQ, HeadTile<T, Step, kRows>, Nothing> ds[2];
   };
-  using Leaving = If<Bulk, typename Sums::Share[Sums::kWarps], Nothing>;
+  using Leaving = If<kBulk, typename Sums::Share[Sums::kWarps], Nothing>;
   static constexpr int kRoom = Roles::kBudget - 512 - sizeof(Held) - sizeof(Leaving);
-  static constexpr int kQueryBytes = sizeof(Queries) + sizeof(typename Sums::Record);
-  static constexpr int kPairs = kRoom / (kQueryBytes + sizeof(Cotangents));
+  static constexpr int kPairs = kRoom / (sizeof(Queries) + sizeof(Cotangents) + sizeof(Record));
   static constexpr int kStages = kPairs < 2 ? 2 : kPairs < 4 ? kPairs : 4;
   static constexpr int kCotangentStages = kPairs < 2 ? 1 : kStages;
   static_assert(kPairs >= 2 || !ForV);
 
-  struct alignas(16) Visit {
-    Note note;  // its number is the turn of this tile of keys at the record
-    i32 head, query, record;
+  struct alignas(8) Visit {
+    Note note;
+    i32 head;
   };
-  struct Shared : Held {
+  struct Shared {
     Queries q[kStages];
     Cotangents dy[kCotangentStages];
+    Held held;
     Leaving dq;
-    typename Sums::Record records[kStages];
+    Record records[kStages];
     tile::Pipeline<Visit, kStages> queries;
     tile::Pipeline<Nothing, kCotangentStages> cotangents;
     tile::Pipeline<Nothing, 2> exchange;
@@ -58,24 +65,14 @@ struct BackwardTiling : Roles {
 // A task has `members` of a group's heads. If that is not all, dK and dV have a head for each task.
 template <class L, class Out>
 struct BackwardOperands {
-  HeadBoxes<false> q, dy;
-  HeadBoxes<true> k, v;
-  Schedule<L::kRows, true> schedule;
+  HeadBoxes<!L::kOfKeys> q, dy;
+  HeadBoxes<L::kOfKeys> k, v;
+  Schedule<L::kRows, L::kOfKeys> schedule;
   typename L::Sums sums;
   Rows<Out> grad_k, grad_v;
 
   BC_INLINE i32 members() const { return schedule.all.head_step; }
 };
-
-// How many tiles of keys before `key_tile` meet a tile of queries. A whole warp calls it.
-template <class L>
-BC_INLINE u32 earlier_tiles(const auto& head, i32 query_tile, i32 key_tile) {
-  u32 count = 0;
-  const i32 first = head.keys_for(query_tile * L::kStep, L::kStep).first / L::kRows;
-  _Pragma("unroll 1") for (i32 tile = first + threadIdx.x % kWarp; tile < key_tile; tile += kWarp)
-      count += head.mask_coverage(query_tile, tile) != kNone;
-  return warp_reduce(count, Plus());
-}
 
 template <class L, class A, class Out>
 BC_INLINE void produce(typename L::Shared& shared, const A& a,
@@ -83,11 +80,15 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
   u32 n = 0, held = 0, turn = 0;
   from.schedule.each(a, [&](Task task) {
     auto head = a.head(task.place);
-    const i32 key_tile = task.first / L::kRows, end = head.head + from.members();
-    const Walk<L::kStep, A::Variant::kMasks> start(head.queries_for(task.first, L::kRows));
+    const i32 own = task.first / L::kRows, end = head.head + from.members();
+    const Walk<L::kStep, A::Variant::kMasks> start(
+        head.template band_of<L::kOfKeys>(task.first, L::kRows));
     auto walk = start;
+    auto coverage = [&](int tile) {
+      return L::kOfKeys ? head.mask_coverage(tile, own) : head.mask_coverage(own, tile);
+    };
     auto advance = [&] {
-      while (!walk.advance([&](int tile) { return head.mask_coverage(tile, key_tile); })) {
+      while (!walk.advance(coverage)) {
         if (walk = start; ++head.head == end) return false;
       }
       return true;
@@ -95,36 +96,34 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     bool more = advance();
     if (!more) task.state = Task::kEmpty;
     shared.tasks.post(n++, task);
+    if (!more) return;
 
     // The last task holds K and V to its end, so these wait in L2, behind the first queries.
     const auto keys = from.k.locate(head, task.first), values = from.v.locate(head, task.first);
-    if (more) from.k.prefetch(shared.k, keys);
-    if (more && L::kForK) from.v.prefetch(shared.v, values);
+    from.k.prefetch(shared.held.k, keys);
+    if constexpr (L::kForK) from.v.prefetch(shared.held.v, values);
     for (bool opens = true; more; opens = false, ++turn) {
-      const i32 i = walk.tile * L::kStep;
+      const i32 tile = walk.tile, i = tile * L::kStep, of_head = head.head;
       const auto queries = from.q.locate(head, i), cotangents = from.dy.locate(head, i);
-      typename L::Visit visit{
-          {}, head.head, i, from.sums.tiles.number(a.queries, head, head.queries.first, walk.tile)};
-      const u32 earlier =
-          L::kForK && from.sums.turns ? earlier_tiles<L>(head, walk.tile, key_tile) : 0;
-      const bool whole = walk.coverage == kAll && head.contains(i, L::kStep, task.first, L::kRows);
+      const auto* record = from.sums.records + from.sums.number(a, head, tile);
+      const bool whole =
+          walk.coverage == kAll && (L::kOfKeys ? head.contains(i, L::kStep, task.first, L::kRows)
+                                               : head.contains(task.first, L::kRows, i, L::kStep));
       more = advance();
-      visit.note = Note::of(earlier, !whole, !more);
 
-      auto& slot = shared.queries.acquire(turn);
-      auto& record = shared.records[turn % L::kStages];
-      if (ptx::elect_one()) slot = visit;
-      from.q.fetch(shared.q[turn % L::kStages], queries, shared.queries.full(turn), sizeof record);
-      if (ptx::elect_one())
-        ptx::load_bulk(&record, from.sums.records + visit.record, sizeof record,
-                       shared.queries.full(turn));
+      auto& visit = shared.queries.acquire(turn);
+      ptx::Barrier& full = shared.queries.full(turn);
+      if (ptx::elect_one()) visit = {Note::of(tile, !whole, !more), of_head};
+      from.q.fetch(shared.q[turn % L::kStages], queries, full, L::kOfKeys * sizeof *record);
+      if (L::kOfKeys && ptx::elect_one())
+        ptx::load_bulk(&shared.records[turn % L::kStages], record, sizeof *record, full);
       shared.cotangents.acquire(turn);
       from.dy.fetch(shared.dy[turn % L::kCotangentStages], cotangents,
                     shared.cotangents.full(turn));
       if (!opens) continue;
       if constexpr (L::kForK)
-        shared.values.acquire(held), from.v.fetch(shared.v, values, shared.values.full(held));
-      shared.keys.acquire(held), from.k.fetch(shared.k, keys, shared.keys.full(held));
+        shared.values.acquire(held), from.v.fetch(shared.held.v, values, shared.values.full(held));
+      shared.keys.acquire(held), from.k.fetch(shared.held.k, keys, shared.keys.full(held));
       ++held;
     }
   });
@@ -132,43 +131,68 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
   shared.keys.drain(held);
 }
 
-// Adds a warp's part of a tile's dQ to the sums. With `turns`, tiles of keys do so in their order,
-// which is that of the tasks: the one that is waited for has been drawn already.
+// Adds a warp's part of a tile's dQ to its share of the sums.
 template <class L>
-BC_INLINE void add_to_sums(typename L::Shared& shared, const typename L::Sums& to,
-                           typename L::Sums::Part& dq, i32 record, i32 turn, u32 warp) {
-  const u32 lane = threadIdx.x % kWarp, own = record * to.kWarps + warp;
+BC_INLINE void add_to_sums(typename L::Sums::Share& to, typename L::Sums::Part& dq,
+                           typename L::Leaving& leaving, u32 warp) {
+  const u32 lane = threadIdx.x % kWarp;
   if constexpr (L::kBulk) {
     if (ptx::elect_one()) ptx::wait_for_stores<0>();
     __syncwarp();
-    to.each_pack(dq, [&](int k, f32(&x)[4]) {
-      store(shared.dq[warp][k][lane].items, Pack<f32, 4>{x[0], x[1], x[2], x[3]});
+    L::Sums::each_pack(dq, [&](int k, f32(&x)[4]) {
+      store(leaving[warp][k][lane].items, Pack<f32, 4>{x[0], x[1], x[2], x[3]});
     });
     ptx::fence_async_proxy(), __syncwarp();
     if (ptx::elect_one())
-      ptx::add_bulk(to.sums[own][0][0].items, shared.dq[warp], sizeof *to.sums),
-          ptx::commit_stores();
+      ptx::add_bulk(to[0][0].items, leaving[warp], sizeof to), ptx::commit_stores();
+    __syncwarp();
   } else {
-    volatile i32* count = to.turns + own;
-    if (to.turns) {
-      while (*count < turn) __nanosleep(32);
-      __threadfence();
-    }
-    to.each_pack(dq, [&](int k, f32(&x)[4]) {
-      ptx::atomic_add_x4(to.sums[own][k][lane].items, {x[0], x[1], x[2], x[3]});
+    L::Sums::each_pack(dq, [&](int k, f32(&x)[4]) {
+      ptx::atomic_add_x4(to[k][lane].items, {x[0], x[1], x[2], x[3]});
     });
-    if (!to.turns) return;
-    __threadfence(), __syncwarp();
-    if (lane == 0) atomicAdd(to.turns + own, 1);
   }
 }
+
+// The statistics of an accumulator's queries: of its columns, from the stage's record, or else of
+// its rows, which are the task's own.
+template <class Scores, class Record>
+struct OfColumns {
+  const Record& record;
+
+  BC_INLINE bool is_large() const { return tile::uniform(record.large); }
+  BC_INLINE auto statistics(int, int n, int i) const {
+    return load<2>(record.rows + Scores::pair_column(n))[i];
+  }
+  BC_INLINE f32 factor(int, int n, int i) const {
+    return record.factors[Scores::pair_column(n) + i];
+  }
+};
+
+struct OfRows {
+  Statistics<f32> rows[2];
+  f32 factors[2];
+  bool large;
+
+  template <class Sums>
+  BC_INLINE void read(const Sums& from, const auto& head, i32 first) {
+    BC_UNROLL for (int slot = 0; slot < 2; ++slot) {
+      const i32 i = minimum(first + Sums::Part::slot_row(slot), head.queries.length - 1);
+      const auto& record = from.records[from.number(head.all, head, i / Sums::kStep)];
+      rows[slot] = record.rows[i % Sums::kStep], factors[slot] = record.factors[i % Sums::kStep];
+    }
+    large = __any_sync(kAllLanes, fmax(fabs(rows[0].lse), fabs(rows[1].lse)) > kLargeScore);
+  }
+  BC_INLINE bool is_large() const { return large; }
+  BC_INLINE auto statistics(int slot, int, int) const { return rows[slot]; }
+  BC_INLINE f32 factor(int slot, int, int) const { return factors[slot]; }
+};
 
 template <class L, class A, class Out>
 BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOperands<L, Out>& to,
                        u32 warp) {
   using T = typename A::Element;
   using Scores = tile::WarpSums<f32, 16, L::kStep>;
-  const tile::Rotation<2> rotation(warp / 4);
+  auto& k = shared.held.k;
   const u32 top = warp / 4 * 64;
   u32 held = 0, turn = 0;
 
@@ -180,54 +204,58 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
     tile::Fragments<T, L::kStep> p, ds;
     typename L::Sums::Part dq;
     typename L::Visit visit, before{};
+    OfRows own;
 
+    auto head_of = [&](const auto& visit) {
+      auto head = a.head(task.place);
+      return head.head = visit.head, head;
+    };
     auto start_scores = [&] {
       visit = await_note(shared.queries, turn);
-      tile::start_product_transposed<L::kQk>(s, shared.k, top, shared.q[turn % L::kStages]);
+      tile::start_product_transposed<L::kQk>(s, k, top, shared.q[turn % L::kStages]);
     };
     auto finish_scores = [&] {
       shared.cotangents.wait(turn);
       if constexpr (L::kForK)
-        tile::start_product_transposed<L::kV>(dp, shared.v, top,
+        tile::start_product_transposed<L::kV>(dp, shared.held.v, top,
                                               shared.dy[turn % L::kCotangentStages]);
-      rotation.pass();
       ptx::wgmma_wait<0>(s.values, dp.values);
       if constexpr (!L::kForV) shared.cotangents.release(turn);
       if constexpr (L::kForK) shared.values.release(held, visit.note.is_last());
     };
-    auto differentiate = [&] {
-      const auto& record = shared.records[turn % L::kStages];
-      auto head = a.head(task.place);
-      head.head = visit.head;
+    auto differentiate = [&](const auto& of) {
+      const Corner<L::kOfKeys> corner{task.first + i32(16 * warp), visit.note.number() * L::kStep};
       to_gradients(
-          head, s, dp, Corner<true>{task.first + i32(16 * warp), visit.query},
-          visit.note.is_masked() | tile::uniform(record.large),
-          [&](int, int n, int i) { return load<2>(record.rows + Scores::pair_column(n))[i]; },
-          [&](f32 weight, int, int n, int i) {
-            return weight * record.factors[Scores::pair_column(n) + i];
-          });
-      p.round(s), ds.round(dp);
-      if constexpr (L::kForK) {
+          head_of(visit), s, dp, corner, visit.note.is_masked(), of.is_large(),
+          [&](auto... at) { return of.statistics(at...); },
+          [&](f32 weight, auto... at) { return weight * of.factor(at...); },
+          [&] { p.round(s), ds.round(dp); });
+      if constexpr (L::kAddsToQ) {
         shared.exchange.acquire(turn);
-        ds.store_transposed(shared.ds[turn % 2], 0, 16 * warp);
+        ds.store_transposed(shared.held.ds[turn % 2], 0, 16 * warp);
         ptx::fence_async_proxy(), __syncwarp();
-        shared.exchange.full(turn).arrive(threadIdx.x % kWarp == 0);
+        shared.exchange.full(turn).arrive(threadIdx.x % kWarp == 0), __syncwarp();
       }
     };
     auto start_keys = [&] {
       if constexpr (L::kForV) start_product(dv, p, shared.dy[turn % L::kCotangentStages]);
       if constexpr (L::kForK) start_product(dk, ds, shared.q[turn % L::kStages]);
     };
-    // These two are of the step before.
+    // These three are of the step before.
     auto start_queries = [&] {
-      shared.exchange.wait(turn - 1);
-      tile::start_product_transposed<L::kRows, tile::kMnMajor>(
-          dq, shared.k, to.sums.first_column(warp), shared.ds[(turn - 1) % 2],
-          to.sums.first_query(warp));
+      if constexpr (L::kAddsToQ) {
+        shared.exchange.wait(turn - 1);
+        tile::start_product_transposed<L::kRows, tile::kMnMajor>(dq, k, to.sums.first_column(warp),
+                                                                 shared.held.ds[(turn - 1) % 2],
+                                                                 to.sums.first_query(warp));
+      }
     };
     auto send_queries = [&] {
-      shared.exchange.release(turn - 1);
-      add_to_sums<L>(shared, to.sums, dq, before.record, before.note.number(), warp);
+      if constexpr (L::kAddsToQ) {
+        shared.exchange.release(turn - 1);
+        const i32 number = to.sums.number(a, head_of(before), before.note.number());
+        add_to_sums<L>(to.sums.sums[number * to.sums.kWarps + warp], dq, shared.dq, warp);
+      }
     };
     auto release_step = [&] {
       shared.queries.release(turn - 1);
@@ -236,19 +264,24 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
     auto write = [&](auto& sums, const Rows<Out>& rows, int size, f32 scale) {
       auto head = a.head(task.place);
       head.key_head = head.head / to.members();
-      sums.write_sectors(
-          size, [&](int row) { return head.key_row(rows, task.first + 16 * warp + row); },
-          [&](int) { return scale; });
+      auto row_at = [&](int row) {
+        row += task.first + 16 * warp;
+        return L::kOfKeys ? head.key_row(rows, row) : head.query_row(rows, row);
+      };
+      sums.write_sectors(size, row_at, [&](int) { return scale; });
     };
 
     if (state == Task::kLive) {
+      if constexpr (!L::kOfKeys) own.read(to.sums, a.head(task.place), task.first + 16 * warp);
       shared.keys.wait(held);
       if constexpr (L::kForK) shared.values.wait(held);
-      rotation.take(), start_scores(), finish_scores();
+      start_scores(), finish_scores();
       for (bool opens = true;; opens = false) {
-        differentiate();
-        rotation.take();
-        if (!L::kForK || opens) {
+        if constexpr (L::kOfKeys)
+          differentiate(OfColumns<Scores, typename L::Record>{shared.records[turn % L::kStages]});
+        else
+          differentiate(own);
+        if (!L::kAddsToQ || opens) {
           start_keys();
         } else {
           start_queries(), start_keys();
@@ -262,11 +295,9 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
         ptx::wgmma_wait<1>(dk.values, dv.values, p.words, ds.words), release_step();
         finish_scores();
       }
-      if constexpr (L::kForK) start_queries();
-      rotation.pass();
+      start_queries();
       ptx::wgmma_wait<0>(dk.values, dv.values, p.words, ds.words, dq.values);
-      release_step(), shared.keys.release(held++);
-      if constexpr (L::kForK) send_queries();
+      release_step(), shared.keys.release(held++), send_queries();
     }
     if constexpr (L::kForV) write(dv, to.grad_v, a.v_size, 1);
     if constexpr (L::kForK) write(dk, to.grad_k, a.qk_size, a.scale);

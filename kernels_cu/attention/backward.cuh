@@ -28,8 +28,12 @@ struct QuerySums {
 
   Tiles<Step> tiles;
   Record* records;
-  Share* sums;  // [tile][warp]
-  i32* turns;   // [tile][warp]: how many tiles of keys have added, if they must do so in order
+  Share* sums;  // [tile][warp]; null if dq has a launch of its own
+
+  BC_INLINE i32 number(const auto& a, const Place& at, i32 tile) const {
+    const i32 lane = a.queries.offsets ? at.head : at.batch * a.heads + at.head;
+    return lane * tiles.tiles + (a.queries.offsets ? at.queries.first / Step + at.batch : 0) + tile;
+  }
 
   static BC_INLINE u32 first_column(u32 warp) {
     return kSharesBlocks ? warp / 4 * 64 * Part::kBlocks : 0;

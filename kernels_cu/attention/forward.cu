@@ -13,10 +13,12 @@
 namespace bc {
 
 // With HoldsQueries, Q is read into registers once, which spares shared memory's bandwidth and a
-// stage.
-template <class T, class Roles, int Step, int QkSize, int VSize, bool HoldsQueries>
+// stage. The blocks of a Cluster take neighbouring tiles that meet the same keys, and share their
+// loads.
+template <class T, class Roles, int Step, int QkSize, int VSize, bool HoldsQueries, int Cluster>
 struct ForwardTiling : Roles {
   static constexpr int kRows = 64 * Roles::kConsumers, kStep = Step, kQk = QkSize, kV = VSize;
+  static constexpr int kCluster = Cluster;
   static constexpr bool kHoldsQueries = HoldsQueries;
   using Queries = HeadTile<T, kRows, QkSize>;
   using Keys = HeadTile<T, Step, QkSize>;
@@ -24,7 +26,7 @@ struct ForwardTiling : Roles {
 
   static constexpr int kRoom = Roles::kBudget - 1024, kPair = sizeof(Keys) + sizeof(Values);
   static constexpr int kQueryStages =
-      !HoldsQueries && 2 * (sizeof(Queries) + kPair) <= kRoom ? 2 : 1;
+      2 * sizeof(Queries) + (2 + HoldsQueries) * kPair <= kRoom ? 2 : 1;
   static constexpr int kFitting = (kRoom - kQueryStages * sizeof(Queries)) / kPair;
   static constexpr int kStages = kFitting < 4 ? kFitting : 4;
   static_assert(kStages >= 2);
@@ -34,8 +36,8 @@ struct ForwardTiling : Roles {
     Keys k[kStages];
     Values v[kStages];
     tile::Pipeline<Nothing, kQueryStages> queries;
-    tile::Pipeline<Note, kStages> keys;
-    tile::Pipeline<Nothing, kStages> values;
+    tile::Pipeline<Note, kStages, Cluster> keys;
+    tile::Pipeline<Nothing, kStages, Cluster> values;
     Tasks tasks;
   };
 };
@@ -70,12 +72,8 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     Walk<L::kStep, A::Variant::kMasks> walk(head.keys_for(task.first, L::kRows));
     if (!walk.advance(coverage)) walk.first = walk.tile = ceil_div(head.keys.length, L::kStep);
 
-    // A lone stage of queries that wgmma reads is free only after the last task's last scores.
-    constexpr bool kQueriesFirst = L::kHoldsQueries || L::kQueryStages > 1;
-    if constexpr (kQueriesFirst)
-      fetch_queries();
-    else if (first_warp)
-      from.q.prefetch(shared.q[0], from.q.locate(head, task.first));
+    // The last task may hold its queries to its end, so these wait in L2, behind the first keys.
+    if (first_warp) from.q.prefetch(shared.q[0], from.q.locate(head, task.first));
     for (bool opens = true, more = true; more; opens = false, ++turn) {
       const i32 tile = walk.tile, j = tile * L::kStep;
       const auto keys = from.k.locate(head, j), next_values = from.v.locate(head, j);
@@ -86,7 +84,7 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
       from.k.fetch(shared.k[turn % L::kStages], keys, shared.keys.full(turn));
       if (turn) fetch_values();
       values = next_values;
-      if (!kQueriesFirst && opens) fetch_queries();
+      if (opens) fetch_queries();
     }
   };
 
@@ -100,7 +98,7 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     }
   }
   if (turn) fetch_values();
-  shared.values.drain(turn);
+  shared.keys.drain(turn), shared.values.drain(turn);
 }
 
 template <class L, class Loader, class A>
@@ -124,8 +122,8 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
   auto open_task = [&] {
     if (!shared.tasks.state(n)) return false;
     shared.queries.wait(n);
-    if constexpr (L::kHoldsQueries) q.load(shared.q[0], 16 * warp), shared.queries.release(n);
-    __syncwarp();  // or ptxas takes the loop that this ends for divergent
+    if constexpr (L::kHoldsQueries)
+      q.load(shared.q[n % L::kQueryStages], 16 * warp), shared.queries.release(n);
     return true;
   };
   auto start_scores = [&] {
@@ -142,8 +140,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
     if constexpr (!L::kHoldsQueries) shared.queries.release(n, note.is_last());
     const auto shrink = to_weights(head_of(n), s, {first_row(n), note.number() * L::kStep},
                                    note.is_masked(), softmax);
-    // This wait's loop also keeps ptxas from moving the exponentials past the wait for O.
-    ptx::pin(s.values), shared.values.wait(turn), Loader::acquire();
+    shared.values.wait(turn), Loader::acquire();  // now, and not between the next two products
     return shrink;
   };
   auto start_values = [&] { start_product(o, p, shared.v[(turn - 1) % L::kStages]); };
@@ -207,7 +204,7 @@ __global__ void __launch_bounds__(L::kThreads, 1)
     shared.tasks.init(1, (kConsumerWarps + kProducerWarps - 1) * kWarp);
     ptx::publish_barriers();
   }
-  __syncthreads();
+  L::kCluster > 1 ? (ptx::cluster_arrive(), ptx::cluster_wait()) : __syncthreads();
 
   const u32 warp = tile::uniform(threadIdx.x / kWarp);
   if (warp >= kConsumerWarps) {

@@ -21,7 +21,8 @@ using HeadTile = tile::SharedTile<T, Lines, ceil_div(Size, 64) * 64>;
 
 // TMA, through a ragged map (tile/loaders.cuh) whose z steps by a common divisor of the strides. So
 // z reaches any row of any head, and one kind of map serves every stride order, dense or packed.
-template <bool OfKeys>
+// Each of a cluster's Sharers loads some of the lines for them all.
+template <bool OfKeys, int Sharers = 1>
 struct HeadBoxes {
   static constexpr int kProducers = kWarp, kArrivals = 1;
   ptx::TensorMap map;
@@ -38,8 +39,12 @@ struct HeadBoxes {
   BC_INLINE void fetch(Tile& tile, ptx::Corner at, ptx::Barrier& full, u32 more = 0) const {
     if (!ptx::elect_one()) return;
     full.arrive_expecting(sizeof tile + more);
+    const u32 line = blockIdx.x % Sharers * (Tile::kLines / Sharers);
+    at.y += line;
     BC_UNROLL for (at.x = 0; at.x < Tile::kWidth; at.x += Tile::kPanel) {
-      ptx::load_box(tile.items + Tile::unswizzled(0, at.x), map, at, full);
+      auto* to = tile.items + Tile::unswizzled(line, at.x);
+      Sharers > 1 ? ptx::multicast_box(to, map, at, full, (1 << Sharers) - 1)
+                  : ptx::load_box(to, map, at, full);
     }
   }
 

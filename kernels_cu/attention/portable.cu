@@ -205,9 +205,9 @@ BC_INLINE void backward_queries(const A& a, u32 number, const Grid& grid, const 
     add_product_transposed(p, tiles.q, L::warp_row(), k);
     add_product_transposed(ds, tiles.dy, L::warp_row(), v);
     to_gradients(
-        head, p, ds, Corner<false>{block.own, j}, large || block.is_masked(j),
+        head, p, ds, Corner<false>{block.own, j}, block.is_masked(j), large,
         [&](int slot, int, int) { return statistics[slot]; },
-        [&](C weight, int slot, int, int) { return mass[slot] += weight, weight; });
+        [&](C weight, int slot, int, int) { return mass[slot] += weight, weight; }, [] {});
     add_product(dq, ds, k, L::kQkPart < L::kQk ? grid.first_column : 0);
   });
 
@@ -310,11 +310,12 @@ BC_INLINE void backward_keys(const A& a, u32 number, const Grid& grid, const Ups
     const bool whole =
         coverage(step) == kAll && first.contains(step.i, L::kStep, own, L::kWarpRows);
     to_gradients(
-        head_of(step), p, ds, Corner<true>{own, step.i}, up.is_large(size) || !whole,
+        head_of(step), p, ds, Corner<true>{own, step.i}, !whole, up.is_large(size),
         [&](int, int n, int k) { return tiles.statistics[stage][Scores::pair_column(n) + k]; },
         [&](C weight, int, int n, int k) {
           return weight * tiles.factors[stage][Scores::pair_column(n) + k];
-        });
+        },
+        [] {});
     if constexpr (ForV)
       add_product(dv, p, tiles.dy[stage], L::kVPart < L::kV ? grid.first_column : 0);
     if constexpr (ForK)

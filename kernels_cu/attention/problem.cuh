@@ -115,6 +115,11 @@ struct Attention {
                   all.left - this->shift);
     }
 
+    template <bool OfKeys>
+    BC_INLINE Range band_of(int first, int count) const {
+      return OfKeys ? queries_for(first, count) : keys_for(first, count);
+    }
+
     // Whether a tile lies wholly within the sequence and the band.
     BC_INLINE bool contains(int i, int rows, int j, int columns) const {
       const i32 at = i + this->shift;

@@ -23,7 +23,6 @@ __global__ void __launch_bounds__(Q::kWarps* kWarp)
   const u32 warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp,
             own = blockIdx.x * Q::kWarps + warp;
   if (blockIdx.x == 0 && threadIdx.x < launches) counters[threadIdx.x] = 0;
-  if (q.turns && lane == 0) q.turns[own] = 0;
   const Task task =
       q.tiles.task(a, a.queries, blockIdx.x / q.tiles.tiles, blockIdx.x % q.tiles.tiles);
   if (task.state != Task::kLive) return;
@@ -40,7 +39,9 @@ __global__ void __launch_bounds__(Q::kWarps* kWarp)
           convert_element<f32>(dy, k) * convert_element<f32>(y, k);
     }
   }
-  BC_UNROLL for (auto& packs : q.sums[own]) store(packs[lane].items, Pack<f32, 4>{});
+  if (q.sums) {
+    BC_UNROLL for (auto& packs : q.sums[own]) store(packs[lane].items, Pack<f32, 4>{});
+  }
 
   auto& record = q.records[blockIdx.x];
   const bool exact = !given.needed || *given.needed;

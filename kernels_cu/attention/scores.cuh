@@ -18,11 +18,17 @@ template <class S, bool Masked, bool Transposed, class Head>
 BC_INLINE void each_pair(const Head& head, Corner<Transposed> corner, auto visit) {
   const auto& a = head.all;
   const int first = corner.column + S::pair_column(0);
-  typename Head::Range bands[S::kSlots];  // counted from `first`, so that columns are constants
+  // A bit for each of the lane's columns in a row's band: one instruction makes 7 of them
+  // predicates.
+  auto before = [&](int end) {
+    const int reach = maximum(end - first, 0), count = reach / 8 * 2 + minimum(reach % 8, 2);
+    return (u64(1) << minimum(count, 2 * S::kPairs)) - 1;
+  };
+  static_assert(S::kPairs < 32);
+  u64 bands[S::kSlots];
   BC_UNROLL for (int slot = 0; slot < S::kSlots; ++slot) {
-    const int row = corner.row + S::slot_row(slot);
-    const auto band = Transposed ? head.queries_for(row, 1) : head.keys_for(row, 1);
-    bands[slot] = {band.first - first, band.end - first};
+    const auto band = head.template band_of<Transposed>(corner.row + S::slot_row(slot), 1);
+    bands[slot] = before(band.end) & ~before(band.first);
   }
   S::each([&](int slot, int n, int i) {
     const int row = corner.row + S::slot_row(slot), column = 8 * n + i;
@@ -31,7 +37,7 @@ BC_INLINE void each_pair(const Head& head, Corner<Transposed> corner, auto visit
     bool seen = true;
     if constexpr (Masked) {
       at.query = minimum(at.query, a.queries.rows - 1), at.key = minimum(at.key, a.keys.rows - 1);
-      seen = (column >= bands[slot].first) & (column < bands[slot].end);
+      seen = u32(bands[slot] >> n / 16 * 32) & 1u << (2 * n + i) % 32;
       if constexpr (decltype(a.mods)::kMasks) seen &= a.mods.keeps(at);
     }
     visit(slot, n, i, at, seen);
@@ -93,29 +99,31 @@ struct alignas(2 * sizeof(C)) Statistics {
 // products into p * keep, and dy v^T into the cotangents of the scaled products.
 //
 // statistics(slot, n, i) gives a Statistics. normalised(weight, slot, n, i) divides by the mass,
-// and is left out unless the tile is `careful`: if it is masked, or if an lse is large. Transposed
-// tiles add to the gradients of the mods' tensors.
+// and is left out unless an lse is `large`. Transposed tiles add to the gradients of the mods'
+// tensors. then() ends each branch, so that what it rounds frees registers within the branch.
 template <class S, bool Transposed, class Head>
-BC_INLINE void to_gradients(const Head& head, S& p, S& ds, Corner<Transposed> corner, bool careful,
-                            auto statistics, auto normalised) {
+BC_INLINE void to_gradients(const Head& head, S& p, S& ds, Corner<Transposed> corner, bool masked,
+                            bool large, auto statistics, auto normalised, auto then) {
   const auto& a = head.all;
   using Variant = decltype(a.mods);
   typename Variant::template Backward<S::kSlots, Transposed> through_mods(a.mods);
-  auto pass = [&]<bool Careful>() {
-    each_pair<S, Careful>(head, corner, [&](int slot, int n, int i, const Pair& at, bool seen) {
-      constexpr bool kFused = !Careful && sizeof *a.q.data == 2;
+  auto pass = [&]<bool Masked, bool Fused>() {
+    each_pair<S, Masked>(head, corner, [&](int slot, int n, int i, const Pair& at, bool seen) {
       const auto [lse, delta] = statistics(slot, n, i);
       const auto product = p.at(slot, n, i), keep = head.keep(at);
-      auto weight = softmax_weight<kFused>(score_of(a, product, at, seen), a.pending_scale(), lse);
-      if constexpr (!kFused) weight = normalised(weight, slot, n, i);
+      auto weight = softmax_weight<Fused>(score_of(a, product, at, seen), a.pending_scale(), lse);
+      if constexpr (!Fused) weight = normalised(weight, slot, n, i);
       auto d = weight * (keep * ds.at(slot, n, i) - delta);
       if constexpr (Variant::kScores)
         d = through_mods(rounded_product(product, a.scale), d, at, seen, slot);
       p.at(slot, n, i) = weight * keep, ds.at(slot, n, i) = d;
     });
+    then();
   };
-  careful || sizeof *a.q.data != 2 ? pass.template operator()<true>()
-                                   : pass.template operator()<false>();
+  if (large || sizeof *a.q.data != 2)
+    pass.template operator()<true, false>();
+  else if constexpr (sizeof *a.q.data == 2)
+    masked ? pass.template operator()<true, true>() : pass.template operator()<false, true>();
   through_mods.finish();
 }
 

@@ -92,11 +92,9 @@ struct OnlineSoftmax {
     const C top = fmax(peak[r], sink), offset = softmax_offset(top);
     const C share = exp_approx(peak[r] - offset);
     const C sum = warp_reduce(total[r], Plus(), 4) * share + exp_approx(sink - offset);
-    if (sum == 0) return {0, top, 0};
-    const C lse = top + log(sum);
-    if constexpr (kHalf<T>)
-      return {share * ptx::reciprocal_approx(sum), lse, sum * exp_approx(top - lse)};
-    return {share / sum, lse, sum * exp_approx(top - lse)};
+    const C lse = top + (kHalf<T> ? ptx::log2_approx(sum) * (1 / kLog2E) : log(sum));
+    const C factor = kHalf<T> ? share * ptx::reciprocal_approx(sum) : share / sum;
+    return {sum == 0 ? 0 : factor, lse, sum == 0 ? 0 : sum * exp_approx(top - lse)};
   }
 };
 

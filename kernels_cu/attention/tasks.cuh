@@ -22,12 +22,6 @@ template <int Rows>
 struct Tiles {
   i32 lanes, tiles, heads, head_step;
 
-  BC_INLINE i32 number(const Sequences& side, const Place& at, i32 first, i32 tile) const {
-    const i32 head = at.head / head_step;
-    return side.offsets ? head * tiles + first / Rows + at.batch + tile
-                        : (at.batch * heads + head) * tiles + tile;
-  }
-
   // By a whole warp.
   BC_INLINE Task task(const auto& a, const Sequences& side, i32 lane, i32 tile) const {
     i32 batch = lane / heads;
@@ -60,7 +54,7 @@ struct Schedule {
   BC_INLINE void each(const auto& a, auto work) const {
     // The compiler would share an atomicAdd among the lanes, and so wait for it at once.
     auto draw = [&](u32 own_turn) {
-      return counter && threadIdx.x % kWarp == 0 ? atomicInc(counter, ~0u) : own_turn;
+      return counter && threadIdx.x % kWarp == 0 ? atomicInc(counter, 1 << 30) : own_turn;
     };
     const i32 count = all.lanes * all.tiles, span = section * all.tiles;
     for (i32 n = tile::uniform(draw(blockIdx.x)); n < count;) {
@@ -99,8 +93,8 @@ struct Note {
 };
 
 // Waits for a step, and has the lane that releases it read its note.
-template <class N, int Count>
-BC_INLINE N await_note(tile::Pipeline<N, Count>& steps, u32 turn) {
+template <class N, int Count, int Cluster>
+BC_INLINE N await_note(tile::Pipeline<N, Count, Cluster>& steps, u32 turn) {
   const N& posted = steps.wait(turn);
   N note{};
   if (threadIdx.x % kWarp == 0) note = posted;

@@ -43,10 +43,11 @@ class Pipeline {
   BC_INLINE void release(u32 turn, bool live = true) {
     const u32 lane = threadIdx.x % kWarp;
     __syncwarp();
-    if constexpr (Cluster == 1)
-      empty(turn).arrive(live & (lane == 0));
-    else if (lane < (live ? Cluster : 0))
-      empty(turn).arrive_in_block(lane);
+    live &= lane < Cluster;
+    Cluster > 1 ? empty(turn).arrive_in_block(lane, live) : empty(turn).arrive(live);
+    // The lanes rejoin before a loop's end does, or ptxas takes all that the loop carries for
+    // divergent, and keeps it out of the uniform registers.
+    __syncwarp();
   }
 
  private:

@@ -53,6 +53,21 @@ struct alignas(16) PaddedTile {
   BC_INLINE const T* at(int line, int column) const { return &rows[line][column]; }
 };
 
+// Lines x Width of a tile, from a multiple of 8 lines and of a panel. In either layout, they lie as
+// the tile's first do.
+template <class Tile, int Lines, int Width>
+class SubTile {
+ public:
+  using Element = typename Tile::Element;
+  static constexpr int kChunk = Tile::kChunk, kLines = Lines, kWidth = Width;
+  BC_INLINE SubTile(Tile& tile, u32 line, u32 column)
+      : shifted_(*reinterpret_cast<Tile*>(tile.at(line, column))) {}
+  BC_INLINE auto* at(u32 line, u32 column) const { return shifted_.at(line, column); }
+
+ private:
+  Tile& shifted_;
+};
+
 // Copies fill aligned lines faster than padded ones.
 template <bool OnTensorCores, class T, int Lines, int Width>
 using FastestTile = If<OnTensorCores && Width * sizeof(T) % 128 == 0, SharedTile<T, Lines, Width>,

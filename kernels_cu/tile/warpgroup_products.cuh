@@ -9,16 +9,28 @@ namespace bc::tile {
 // A warp's 16 rows of a left operand, in registers.
 template <class T, int Depth>
 struct Fragments {
-  Pack<u32, 4> words[Depth / 16];
+  u32 words[Depth / 4];
+
+  // Columns k to k + 15.
+  BC_INLINE Pack<u32, 4> at(int k) const {
+    return {{words[k / 4], words[k / 4 + 1], words[k / 4 + 2], words[k / 4 + 3]}};
+  }
+
+  BC_INLINE void set(int k, const Pack<u32, 4>& four) {
+    BC_UNROLL for (int i = 0; i < 4; ++i) words[k / 4 + i] = four[i];
+  }
 
   template <int Blocks>
   BC_INLINE void round(const Accumulator<f32, Blocks, Depth>& sums, int block = 0) {
-    BC_UNROLL for (int k = 0; k < Depth / 16; ++k) words[k] = sums.template fragment<T>(block, k);
+    BC_UNROLL for (int i = 0; i < Depth / 4; ++i) {
+      words[i] = T::pair(sums.values[block][2 * i], sums.values[block][2 * i + 1]);
+    }
   }
   template <class Tile>
   BC_INLINE void load(const Tile& tile, u32 row) {
     BC_UNROLL for (int k = 0; k < Depth / 16; ++k) {
-      words[k] = ptx::load_matrices(tile.items + Tile::template fragment_index<false>(row, 16 * k));
+      set(16 * k,
+          ptx::load_matrices(tile.items + Tile::template fragment_index<false>(row, 16 * k)));
     }
   }
   // The rows become the tile's columns.
@@ -26,7 +38,7 @@ struct Fragments {
   BC_INLINE void store_transposed(Tile& tile, u32 line, u32 column) const {
     BC_UNROLL for (int k = 0; k < Depth / 16; ++k) {
       ptx::store_matrices<true>(
-          tile.items + Tile::template fragment_index<true>(column, line + 16 * k), words[k]);
+          tile.items + Tile::template fragment_index<true>(column, line + 16 * k), at(16 * k));
     }
   }
 };
@@ -43,6 +55,9 @@ BC_INLINE ptx::SharedMatrix<T, M == kMnMajor, Lines> matrix(const SharedTile<T, 
 // sums = a[top...] b[first...]^T over Depth, where block i of the sums starts 64 i rows down.
 template <int Depth, Major M = kKMajor, class S, class A, class B>
 BC_INLINE void start_product_transposed(S& sums, const A& a, u32 top, const B& b, u32 first = 0) {
+  // Hoisted out of a loop, the descriptors of a tile that stays would overflow the uniform
+  // registers.
+  ptx::pin(reinterpret_cast<u32(&)[1]>(top));
   ptx::wgmma_fence();
   BC_UNROLL for (int k = 0; k < Depth; k += 16) {
     BC_UNROLL for (int i = 0; i < S::kBlocks; ++i) {
@@ -57,7 +72,7 @@ template <class S, class T, int Depth, class B>
 BC_INLINE void start_product_transposed(S& sums, Fragments<T, Depth>& a, const B& b) {
   ptx::wgmma_fence();
   BC_UNROLL for (int k = 0; k < Depth; k += 16) {
-    ptx::wgmma(sums.values[0], a.words[k / 16], matrix<kKMajor>(b, 0, k), k);
+    ptx::wgmma(sums.values[0], a.at(k), matrix<kKMajor>(b, 0, k), k);
   }
   ptx::wgmma_commit();
 }
@@ -69,7 +84,7 @@ BC_INLINE void start_product(S& sums, Fragments<T, Depth>& weights, const B& b,
   ptx::pin(sums.values), ptx::pin(weights.words);
   ptx::wgmma_fence();
   BC_UNROLL for (int k = 0; k < Depth; k += 16) {
-    ptx::wgmma(sums.values[0], weights.words[k / 16], matrix<kMnMajor>(b, first_column, k));
+    ptx::wgmma(sums.values[0], weights.at(k), matrix<kMnMajor>(b, first_column, k));
   }
   ptx::wgmma_commit();
 }

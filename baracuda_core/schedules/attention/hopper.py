@@ -7,11 +7,11 @@ from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import WARP
 from baracuda_core.backends.tensor_map import FAR, ragged_axes, tensor_map
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.ir.nodes import TRUE
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.alignment import suits_tma
 from baracuda_core.schedules.attention.problem import (
@@ -25,7 +25,7 @@ from baracuda_core.schedules.attention.problem import (
 from baracuda_core.schedules.formulas import reduce
 from baracuda_core.schedules.product.tiling import Tiling
 
-_PANEL, _KEYS, _WARPS = 64, 128, 8  # a box's columns; a backward task's keys, and its warps
+_PANEL, _ROWS, _WARPS = 64, 128, 8  # a box's columns; a backward task's rows, and its warps
 _WIDEST = 256
 _SECTION_BYTES = 24 << 20  # of L2
 
@@ -91,125 +91,163 @@ class ForwardTiling(NamedTuple):
     consumers: int
     step: int
     holds_queries: bool
+    cluster: int = 1
+
+
+def _is_padded_little(length: int, tile: int, share: float) -> bool:
+    return ceil_div(length, tile) * tile <= (1 + share) * length
 
 
 def forward_tiling(p: Builder, a: Attention) -> ForwardTiling:
-    """Only the step decides a row's bits, and it does not depend on any length."""
-    (qk, v), length = _sizes(a), a.queries.longest
-    plain = not (a.mods.score or a.mods.mask is not TRUE or a.drop_rate or a.page_table)
-    step = 128 if qk + v <= 256 else 96 if qk + v <= 384 else 80
-    if not plain and qk + v > 256:
-        step = 64
-    consumers = 1 if length <= 64 else 2
+    """Only the step decides a row's bits."""
+    width, (queries, keys) = sum(_sizes(a)), (a.queries.longest, a.keys.longest)
+    plain = a.is_plain and not a.page_table
+    # Every tile of queries then meets all the keys.
+    full = plain and min(a.band) >= max(queries, keys) and not (a.keys.offsets or a.keys.lengths)
+    step = 128 if width <= 256 else 64 if not plain else 96 if width <= 384 else 80
+    if full and 128 < width <= 256 and _is_padded_little(keys, 176, 0.04):
+        step = 128 if p.prefer.batch_invariant else 176
+    consumers = 1 if queries <= 64 else 2
     # With narrow heads the softmax takes as long as the products, and a third consumer covers it.
-    if plain and qk + v <= 128 and ceil_div(length, 192) * 192 <= 1.15 * length:
+    if plain and width <= 128 and _is_padded_little(queries, 192, 0.15):
         consumers = 3
-    return ForwardTiling(consumers, step, plain and consumers < 3 and qk + v <= 256)
+    pairs = full and keys >= 1024 and ceil_div(queries, 64 * consumers) % 2 == 0
+    return ForwardTiling(consumers, step, plain and consumers < 3 and step == 128, 1 + pairs)
 
 
 def forward(p: Builder, a: Attention, results: Results, needed: Ref | None = None) -> None:
     """With `needed`, a bool on the device, the kernel does its work only if that is set."""
-    consumers, step, holds_queries = forward_tiling(p, a)
+    consumers, step, holds_queries, cluster = forward_tiling(p, a)
     block, height = Tiling(64, step, consumers), 64 * consumers
-    numbers = ", ".join(map(str, (step, *_sizes(a), int(holds_queries))))
+    numbers = ", ".join(map(str, (step, *_sizes(a), int(holds_queries), cluster)))
     tiling = f"ForwardTiling<{a.q.dtype.ctype}, {block.roles(p.gpu)}, {numbers}>"
     if a.page_table:
         loader = f"PagedRows<{a.k.dtype.ctype}>"
         keys = [struct(rows(ref), i32(size)) for ref, size in zip((a.k, a.v), a.sizes)]
     else:
-        loader, keys = "HeadBoxes<true>", [_boxes(_mappable(p, ref), step) for ref in (a.k, a.v)]
+        loader = f"HeadBoxes<true, {cluster}>"
+        keys = [_boxes(_mappable(p, ref), step // cluster) for ref in (a.k, a.v)]
     tiles, bound = _Tiles.of(a, a.queries, height), a.bound(p, a.coverage(p, (height, step)))
-    draws = tiles.count > p.gpu.processors and not needed
-    lane_bytes = a.keys.longest * sum(a.sizes) * a.k.dtype.itemsize // a.group
-    schedule = tiles.schedule(lane_bytes, p.zeros((1,), dtypes.int32) if draws else None)
+    if cluster > 1:  # its blocks take neighbouring turns, in sections of one lane
+        schedule = tiles.schedule(_SECTION_BYTES, None)
+    else:
+        draws = tiles.count > p.gpu.processors and not needed
+        lane_bytes = a.keys.longest * sum(a.sizes) * a.k.dtype.itemsize // a.group
+        schedule = tiles.schedule(lane_bytes, p.zeros((1,), dtypes.int32) if draws else None)
     p.launch(
         bound.kernel("forward", "attention_forward", tiling, loader),
-        min(tiles.count, p.gpu.processors),
+        min(tiles.count, p.gpu.processors // cluster * cluster),
         block.threads,
         bound.argument,
         struct(_boxes(_mappable(p, a.q), height), *keys, schedule),
         results.argument,
         needed,
         shared_bytes=block.shared_bytes(p.gpu),
+        cluster=cluster,
     )
 
 
 class BackwardTiling(NamedTuple):
     step: int
     bulk: bool
+    launches: tuple[str, ...]  # the gradients that each makes
 
 
-def backward_tiling(a: Attention) -> BackwardTiling:
+def backward_tiling(a: Attention, ordered: bool) -> BackwardTiling:
     qk, v = (ceil_div(size, _PANEL) * _PANEL for size in a.sizes)
-    if qk + v <= 128 and not (a.mods.score or a.drop_rate):
-        return BackwardTiling(128, True)
-    if qk == 256 or qk + v > 384:
-        return BackwardTiling(48 if qk % 128 == 0 else 32, False)
-    return BackwardTiling(64, qk + v <= 256 and qk <= 128)
+    if max(qk, v) > 128:
+        step = 64 if qk + v <= 320 else 48
+        apart = ordered or (step == 48 and qk % 128)  # whose queries two consumers cannot share
+        return BackwardTiling(step, False, ("v", "k", "q") if apart else ("v", "kq"))
+    step = 128 if qk + v <= 128 and not (a.mods.score or a.drop_rate) else 64
+    return BackwardTiling(step, True, ("kv", "q") if ordered else ("kvq",))
 
 
 def _members(p: Builder, a: Attention) -> int:
     """A task takes all the heads of a group, unless that leaves too few tasks to share out."""
-    counts = [n for n in range(a.group, 0, -1) if a.group % n == 0]
     if p.prefer.batch_invariant:
         return a.group
-    enough = (n for n in counts if _Tiles.of(a, a.keys, _KEYS, n).count >= 1.9 * p.gpu.processors)
+    counts = [n for n in range(a.group, 0, -1) if a.group % n == 0]
+    enough = (n for n in counts if _Tiles.of(a, a.keys, _ROWS, n).count >= 1.9 * p.gpu.processors)
     return next(enough, 1)
+
+
+def _launch_backward(
+    p: Builder,
+    a: Attention,
+    up: Upstream,
+    tiling: BackwardTiling,
+    wanted: str,
+    sums: Packed,
+    counter: Ref,
+    targets: list[Ref],
+) -> None:
+    """`targets` are dq, and dk and dv with a head for each task of a group."""
+    block, step, (qk, v), of_keys = Tiling(64, _ROWS), tiling.step, _sizes(a), wanted != "q"
+    met, held = (a.q, up.grad), (a.k, a.v)
+    if of_keys:
+        members = a.heads // targets[1].shape[1]
+        tiles, coverage = _Tiles.of(a, a.keys, _ROWS, members), a.coverage(p, (step, _ROWS))
+        lane_bytes = a.queries.longest * members * (2 * (qk + v) + 4 * qk * ("q" in wanted))
+    else:
+        met, held = held, met
+        tiles, coverage = _Tiles.of(a, a.queries, _ROWS), a.coverage(p, (_ROWS, step))
+        lane_bytes = a.keys.longest * 2 * (qk + v) // a.group
+    results = targets[1:] if of_keys else targets[:1] * 2
+    numbers = step, qk, v, *(int(name in wanted) for name in "qkv"), int(tiling.bulk)
+    types = ", ".join(map(str, (a.q.dtype.ctype, block.roles(p.gpu), *numbers)))
+    bound = a.bound(p, coverage, with_terms="k" in wanted)
+    boxes = *(_boxes(ref, step) for ref in met), *(_boxes(ref, _ROWS) for ref in held)
+    p.launch(
+        bound.kernel(
+            "backward", "attention_backward", f"BackwardTiling<{types}>", results[0].dtype.ctype
+        ),
+        min(tiles.count, p.gpu.processors),
+        block.threads,
+        bound.argument,
+        struct(*boxes, tiles.schedule(lane_bytes, counter), sums, *map(rows, results)),
+        shared_bytes=block.shared_bytes(p.gpu),
+    )
 
 
 def backward(p: Builder, a: Attention, up: Upstream, grads: list[Ref], ordered: bool) -> None:
     """If `ordered`, dq's sums have a fixed order."""
-    (qk, v), (step, bulk), block = _sizes(a), backward_tiling(a), Tiling(64, _KEYS)
-    a = a._replace(**{name: _mappable(p, getattr(a, name)) for name in "qkv"})
+    a = a._replace(q=_mappable(p, a.q), k=_mappable(p, a.k), v=_mappable(p, a.v))
+    up = up._replace(grad=_mappable(p, up.grad))
     exact, needed = Results(None, up.lse, up.mass), None
     if not up.mass:  # the forward pass runs again if an lse is so large that it has lost the mass
         exact = Results(None, *(p.empty(up.lse.shape, dtypes.float32) for _ in range(2)))
         forward(p, a, exact, needed := has_large_scores(p, up.lse))
 
-    passes = [(1, 1)] if max(qk, v) <= 128 else [(0, 1), (1, 0)]
-    counters, records = p.empty((len(passes),), dtypes.int32), _Tiles.of(a, a.queries, step)
+    step, _, launches = tiling = backward_tiling(a, ordered)
+    tiles, qk, adds = _Tiles.of(a, a.queries, step), _sizes(a)[0], "q" not in launches
     sums = struct(
-        i32(*records),
-        p.empty((records.count, 3 * step + 4), dtypes.float32),
-        p.empty((records.count, step, ceil_div(qk, _PANEL) * _PANEL), dtypes.float32),
-        p.empty((records.count, _WARPS), dtypes.int32) if ordered else None,
+        i32(*tiles),
+        p.empty((tiles.count, 3 * step + 4), dtypes.float32),
+        p.empty((tiles.count, step, ceil_div(qk, _PANEL), _PANEL), dtypes.float32)
+        if adds
+        else None,
     )
-    bound, around = a.bound(p), f"QuerySums<{step}, {qk}>"
 
     def launch_over_queries(template: str, *arguments: Packed | Ref) -> None:
-        kernel = bound.kernel("query_passes", template, around)
-        p.launch(kernel, records.count, 32 * _WARPS, bound.argument, sums, *arguments)
+        bound = a.bound(p)
+        kernel = bound.kernel("query_passes", template, f"QuerySums<{step}, {qk}>")
+        p.launch(kernel, tiles.count, WARP * _WARPS, bound.argument, sums, *arguments)
 
+    counters = p.empty((len(launches),), dtypes.int32)
     given = struct(*map(rows, (up.grad, up.output, up.grad_lse, up.lse, *exact[1:])), needed)
-    launch_over_queries("open_backward", given, counters, i32(len(passes)))
-
-    members, coverage = _members(p, a), a.coverage(p, (step, _KEYS))
-    tiles, parts = _Tiles.of(a, a.keys, _KEYS, members), grads[1:]
-    if members < a.group:
+    launch_over_queries("open_backward", given, counters, i32(len(launches)))
+    targets, parts = [*grads], a.group // _members(p, a)
+    if parts > 1:
         blank = p.zeros if a.keys.offsets or a.keys.lengths else p.empty
-        parts = [blank((x.shape[0], tiles.heads, *x.shape[2:]), dtypes.float32) for x in parts]
-    boxes = [_boxes(a.q, step), _boxes(_mappable(p, up.grad), step)]
-    boxes += [_boxes(ref, _KEYS) for ref in (a.k, a.v)]
-    lane_bytes = a.queries.longest * members * (6 * qk + 2 * v)
-    for k, (for_k, for_v) in enumerate(passes):
-        numbers = ", ".join(map(str, (step, qk, v, for_k, for_v, int(bulk and not ordered))))
-        tiling = f"BackwardTiling<{a.q.dtype.ctype}, {block.roles(p.gpu)}, {numbers}>"
-        own = a.bound(p, coverage, with_terms=bool(for_k))
-        p.launch(
-            own.kernel("backward", "attention_backward", tiling, parts[0].dtype.ctype),
-            min(tiles.count, p.gpu.processors),
-            block.threads,
-            own.argument,
-            struct(
-                *boxes,
-                tiles.schedule(lane_bytes, counters.narrow(0, k, 1)),
-                sums,
-                *map(rows, parts),
-            ),
-            shared_bytes=block.shared_bytes(p.gpu),
-        )
-    launch_over_queries("close_backward", rows(grads[0]))
-    for part, grad in zip(parts, grads[1:]):
-        if part is not grad:
-            shape = *grad.shape[:2], a.group // members, *grad.shape[2:]
-            reduce(p, SUM, "x", [2], grad, x=part.reshape(*shape))
+        shapes = [(x.shape[0], x.shape[1] * parts, *x.shape[2:]) for x in grads[1:]]
+        targets[1:] = (blank(shape, dtypes.float32) for shape in shapes)
+    for k, wanted in enumerate(launches):
+        _launch_backward(p, a, up, tiling, wanted, sums, counters.narrow(0, k, 1), targets)
+    if adds:
+        launch_over_queries("close_backward", rows(grads[0]))
+    for target, grad in zip(targets, grads):
+        if target is not grad:
+            reduce(
+                p, SUM, "x", [2], grad, x=target.reshape(*grad.shape[:2], parts, *grad.shape[2:])
+            )

@@ -9,7 +9,6 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import WARP
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.ir.nodes import TRUE
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.attention.problem import Attention, Bound, Results, Upstream, rows
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -32,10 +31,6 @@ class _Tiling(NamedTuple):
         return self.warps * self.warp_rows
 
 
-def _is_simple(a: Attention) -> bool:
-    return not (a.mods.score or a.mods.mask is not TRUE or a.drop_rate)
-
-
 def _tiling(p: Builder, a: Attention, tall: bool, step: int, backward: bool) -> _Tiling:
     """The largest that fits. A block holds its own queries or keys, in the backward pass with their
     cotangents or values, and two stages of the other side's."""
@@ -44,7 +39,7 @@ def _tiling(p: Builder, a: Attention, tall: bool, step: int, backward: bool) -> 
     itemsize = a.q.dtype.itemsize
     on_tensor_cores = itemsize == 2
     # Two row tiles a warp halve its reads of shared memory, and take twice the registers.
-    warp_rows = 32 if tall and on_tensor_cores and _is_simple(a) else 16
+    warp_rows = 32 if tall and on_tensor_cores and a.is_plain else 16
     pitches = [n * itemsize + VECTOR_BYTES for n in (qk, v if backward else min(v, _COLUMNS))]
     statistics = 3 * a.q.dtype.wide.itemsize  # a query's lse, delta and 1 / mass
     for warps in (4, 2, 1):
@@ -114,7 +109,7 @@ def backward(
         extents = a.queries.longest, a.batch * a.heads, first
         _launch(p, bound, ("flash_backward_queries",), tiling, extents, needed, upstream, dq)
 
-    tiling = _tiling(p, a, widest <= 64, 64 if 64 < widest <= 128 and _is_simple(a) else 32, True)
+    tiling = _tiling(p, a, widest <= 64, 64 if 64 < widest <= 128 and a.is_plain else 32, True)
     coverage = a.coverage(p, (tiling.step, tiling.rows))
     for for_k, for_v in [(True, True)] if widest <= 128 else [(True, False), (False, True)]:
         for first in _parts(a.sizes[not for_k]):

@@ -84,6 +84,11 @@ class Attention(NamedTuple):
     def group(self) -> int:
         return self.heads // self.k.shape[1]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a weight needs no functor, and so few registers."""
+        return not (self.mods.score or self.mods.mask is not TRUE or self.drop_rate)
+
     def coverage(self, p: Builder, tile: Sequence[int]) -> Ref | None:
         """How much of each tile of (queries, keys) the mask keeps."""
         mods, lengths = self.mods, (self.queries.rows, self.keys.rows)

@@ -34,7 +34,8 @@ struct SharedMatrix {
 // moving a write past the fence, or a read before the wait.
 template <class T, int N>
 BC_INLINE void pin(T (&registers)[N]) {
-  BC_UNROLL for (T& each : registers) {
+  BC_UNROLL for (int i = 0; i < N; ++i) {
+    T& each = registers[i];
     if constexpr (kSame<T, f32>)
       asm volatile("" : "+f"(each)::"memory");
     else if constexpr (sizeof(T) == 4)

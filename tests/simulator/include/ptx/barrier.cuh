@@ -11,7 +11,9 @@ class Barrier {
   void arrive(bool live = true) {
     if (live) arrive_expecting(0);
   }
-  void arrive_in_block(u32 rank) { sim::arrive(this, rank, 0); }
+  void arrive_in_block(u32 rank, bool live = true) {
+    if (live) sim::arrive(this, rank, 0);
+  }
   void arrive_expecting(u32 bytes) { sim::arrive(this, sim::own_rank(), bytes); }
   void arrive_after_copies() { sim::arrive_after_copies(this); }
   void wait(u32 phase) { sim::wait_for_phase(this, phase); }

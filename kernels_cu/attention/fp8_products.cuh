@@ -32,7 +32,7 @@ BC_INLINE void add_fp8_product_transposed(S& sums, const A& a, int first_row, co
   }
 }
 
-// Weights are at most 1, and are rounded to f16, which FP8 widens to in one instruction. Of each
+// Weights are at most e^4, and are rounded to f16, which FP8 widens to in one instruction. Of each
 // 16 columns, the first 8 of the sums stand for the even ones, and the others for the odd.
 template <class S, class W, class B>
 BC_INLINE void add_fp8_product(S& sums, W& weights, const B& b, int first_column) {

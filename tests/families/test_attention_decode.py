@@ -30,7 +30,9 @@ def assert_within_an_ulp(actual, expected):
 @pytest.mark.parametrize(
     ("name", "args", "kwargs", "error", "blamed"),
     [
-        ("decode_attention", (CACHE, CACHE, CACHE), {}, ValueError, "q"),
+        ("decode_attention", (CACHE[None], CACHE, CACHE), {}, ValueError, "q"),
+        ("decode_attention", (Q, CACHE, CACHE), {"sinks": torch.ones(2)}, ValueError, "sinks"),
+        ("decode_attention", (Q, CACHE, CACHE), {"sinks": torch.arange(4)}, TypeError, "sinks"),
         ("decode_attention", (Q, CACHE.half(), CACHE), {}, TypeError, "k"),
         ("decode_attention", (Q, CACHE, CACHE[:, :, :3]), {}, ValueError, "v"),
         ("decode_attention", (Q[:, :3], CACHE, CACHE), {}, ValueError, "q"),

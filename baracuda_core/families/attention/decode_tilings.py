@@ -1,4 +1,4 @@
-"""Chooses the decode kernel's tiles, and how many workers share the keys."""
+"""Chooses a decode kernel and its tiles, and how the keys are shared out."""
 
 from itertools import product
 from typing import NamedTuple
@@ -14,31 +14,69 @@ _MAX_WARPS = 8  # fit in an SM's registers whatever they use
 _RESERVED_BYTES, _LINE_BYTES = 1024, 128  # of shared memory: for each block, and its granule
 _LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
 _SHORT_BYTES = 2 << 20  # read by an SM; with less, the launch and the merge count
+_LEAST_GROUP = 17
+_EARLY = 0
+# Batch-invariant parts: their least keys, the most of them in a sequence, and the workspace that
+# its slots may take. A large slot is worth writing only for four times the keys.
+_FIXED_PART, _FIXED_PARTS, _SEQUENCE_BYTES, _LARGE_SLOT = 256, 64, 4 << 20, 64 << 10
+
+
+class Shares(NamedTuple):
+    """As in splits.cuh."""
+
+    batch: int
+    workers: int
+    least_share: int
+    most_parts: int = 0  # of a sequence, if its own length alone decides them
+
+    @property
+    def slots(self) -> int:
+        return self.batch * self.most_parts or self.batch + self.workers
 
 
 class Tiling(NamedTuple):
+    template: str  # and its file
     ctype: str
     blocks_of_group: int
     threads: int
     step: int
     shared_bytes: int
-    blocks_per_sm: int
-    early_keys: int  # to prefetch while the kernel before still runs, if it may start then
+    blocks_per_sm: int = 1
+    early_keys: int = 0  # to prefetch while the kernel before still runs, if it may start then
 
-    @property
-    def least_share(self) -> int:
-        return _LEAST_SHARE // self.step
+    def _resident(self, gpu: Gpu, key_heads: int) -> int:
+        return gpu.processors * self.blocks_per_sm // (key_heads * self.blocks_of_group) or 1
 
-    def workers(self, gpu: Gpu, batch: int, key_heads: int, window: int) -> int:
-        """As many as the GPU holds, or a few less if shares then end where equal sequences do."""
-        most = gpu.processors * self.blocks_per_sm // (key_heads * self.blocks_of_group) or 1
+    def even_shares(self, gpu: Gpu, batch: int, key_heads: int, keys: int) -> Shares:
+        """As many as the GPU holds, or a few less if they then end where equal sequences do."""
+        most, least = self._resident(gpu, key_heads), _LEAST_SHARE // self.step
         even = most // batch * batch or ceil_div(batch, ceil_div(batch, most))
-        shares = ceil_div(batch * (ceil_div(window, self.step) or 1), self.least_share)
-        return min(even if 16 * even >= 15 * most else most, shares)
+        shares = ceil_div(batch * (ceil_div(keys, self.step) or 1), least)
+        return Shares(batch, min(even if 16 * even >= 15 * most else most, shares), least)
+
+    def invariant_shares(
+        self, gpu: Gpu, batch: int, key_heads: int, keys: int, slot_bytes: int
+    ) -> Shares:
+        """A short cache lowers `most_parts` only to a count that no sequence in it exceeds."""
+        size = _FIXED_PART * (4 if slot_bytes > _LARGE_SLOT else 1)
+        parts = min(max(_SEQUENCE_BYTES // slot_bytes, 8), _FIXED_PARTS, ceil_div(keys, size) or 1)
+        workers = min(self._resident(gpu, key_heads), batch * parts)
+        return Shares(batch, workers, size // self.step, parts)
 
 
-def choose(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int, latent: bool, rows: int) -> Tiling:
-    """For reading at most `rows` keys, over all sequences and key heads."""
+def by_warpgroups(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int) -> Tiling | None:
+    """latent_decode.cu, where it serves. `group` counts the queries that share the keys."""
+    values = ceil_div(v.shape[-1], 128) * 128
+    keys = max(ceil_div(k.shape[-1], 64) * 64, values)
+    fits = k.dtype.itemsize == 2 and values <= 512 and keys <= 576
+    if gpu.arch != "sm_90a" or not fits or group < _LEAST_GROUP:
+        return None
+    ctype = f"LatentTiling<{q.dtype.ctype}, {keys}, {values}, {gpu.shared_bytes}>"
+    return Tiling("latent_decode", ctype, ceil_div(group, 64), 512, 64, gpu.shared_bytes, 1, _EARLY)
+
+
+def by_warps(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int, latent: bool, rows: float) -> Tiling:
+    """decode.cu, for reading at most `rows` keys over all sequences and key heads."""
     itemsize = k.dtype.itemsize
     granule = max(64 // itemsize, 32)
     parts = next_power_of_two(ceil_div(v.shape[-1], _WARP_COLUMNS))
@@ -73,7 +111,6 @@ def choose(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int, latent: bool, rows: int
         shared = max(deeper, room // 3 - _RESERVED_BYTES + _LINE_BYTES)
     blocks_of_group = ceil_div(group, 16 * row_tiles)
     sizes = row_tiles, parts, step, stages, keys, values, latent
-    ctype = ", ".join([q.dtype.ctype, k.dtype.ctype, *(str(n).lower() for n in sizes)])
-    return Tiling(
-        f"DecodeTiling<{ctype}>", blocks_of_group, 32 * warps, step, shared, blocks, early_keys
-    )
+    types = ", ".join([q.dtype.ctype, k.dtype.ctype, *(str(n).lower() for n in sizes)])
+    ctype = f"DecodeTiling<{types}>"
+    return Tiling("decode", ctype, blocks_of_group, 32 * warps, step, shared, blocks, early_keys)

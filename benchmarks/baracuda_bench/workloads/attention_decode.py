@@ -33,9 +33,9 @@ def _dense(batch: int, keys: int) -> Case:
     )
 
 
-def _page_table(lengths: Sequence[int]) -> tuple[Tensor, Tensor]:
+def _page_table(lengths: Sequence[int], page: int = _PAGE) -> tuple[Tensor, Tensor]:
     """Shuffled pages, and which of its entries are in use."""
-    counts = torch.tensor([-(-n // _PAGE) for n in lengths], device="cuda")
+    counts = torch.tensor([-(-n // page) for n in lengths], device="cuda")
     used = torch.arange(int(counts.max()), device="cuda") < counts[:, None]
     table = torch.zeros(used.shape, dtype=torch.int32, device="cuda")
     table[used] = torch.randperm(int(counts.sum()), dtype=torch.int32, device="cuda")
@@ -81,16 +81,23 @@ def _paged(sizes: Sequence[int], stored: torch.dtype = torch.bfloat16) -> Case:
     )
 
 
-def _latent(batch: int, heads: int, keys: int) -> Case:
-    table, _ = _page_table([keys] * batch)
+def _latent(batch: int, heads: int, keys: int, page: int) -> Case:
+    """The peer gets the same latents unpaged."""
+    table, _ = _page_table([keys] * batch, page)
     lengths = torch.full((batch,), keys, dtype=torch.int32, device="cuda")
+    q, pages = randn(batch, heads, 576), randn(table.numel(), page, 576)
 
-    def gathered(q: Tensor, pages: Tensor, table: Tensor, _: Tensor) -> Tensor:
-        latents = pages[table].flatten(1, 2)
-        return torch.softmax(q @ latents.mT * 576**-0.5, -1) @ latents[..., :512]
+    def products(q: Tensor, latents: Tensor, *_: Tensor) -> Tensor:
+        weights = torch.softmax(torch.bmm(q * 576**-0.5, latents.mT), -1)
+        return torch.bmm(weights, latents[..., :512])
 
-    inputs = randn(batch, heads, 576), randn(table.numel(), _PAGE, 576), table, lengths
-    return Case(inputs, bt.mla_decode_attention, {"torch eager": gathered}, compiles=False)
+    return Case(
+        (q, pages[table].flatten(1, 2), pages, table, lengths),
+        lambda q, _, *paged: bt.mla_decode_attention(q, *paged),
+        {"torch eager": products},
+        traffic=pages.nbytes + 2 * batch * heads * (576 + 512),
+        compiles=False,
+    )
 
 
 for _batch, _keys in ((64, 4096), (1, 32768)):
@@ -103,6 +110,9 @@ workload("paged decode bf16 batch 64, 16 to 32768 keys", "attention")(partial(_p
 workload("paged decode e4m3 batch 64, 4096 keys", "attention")(
     partial(_paged, [4096] * 64, torch.float8_e4m3fn)
 )
-for _heads in (16, 128):
-    _name = f"latent decode bf16 batch 64, {_heads} heads, 4096 keys"
-    workload(_name, "attention")(partial(_latent, 64, _heads, 4096))
+for _sizes in (
+    *((64, _heads, 4096, _page) for _heads in (128, 64) for _page in (16, 64)),
+    *((32, 128, 8192, 64), (128, 128, 2048, 16), (64, 16, 4096, 16)),
+):
+    _name = "MLA decode bf16 batch {}, {} heads, {} keys, page {}".format(*_sizes)
+    workload(_name, "attention", 2.0 if _sizes[1] >= 64 else None)(partial(_latent, *_sizes))

@@ -9,7 +9,7 @@ from baracuda_core.base.preference import Precision, Preference
 from baracuda_core.catalog.op import Op, Sku
 
 _MAY_USE_TF32 = ("cublas", "cublaslt", "cusolver", "cudnn")
-# Families whose planners fix the order of a row's sums under `batch_invariant`, as the schedules do.
+# Families whose planners fix the order of a row's sums under `batch_invariant`, as schedules do.
 _ORDERED = "attention", "embedding", "fp8", "gemm", "indexing", "moe", "norm", "quant", "softmax"
 
 

@@ -41,7 +41,7 @@ class Shape(NamedTuple):
         return x.transpose(1, 2).flatten(0, 1)
 
     def unpacked(self, x: Tensor) -> Tensor:
-        return x.unflatten(0, (self.batch, self.length)).transpose(1, 2)
+        return x.view(self.batch, self.length, *x.shape[1:]).transpose(1, 2)
 
 
 def both_passes(name: str, target: float, build: Callable[[bool], Case], note: str = "") -> None:

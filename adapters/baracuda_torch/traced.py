@@ -92,8 +92,9 @@ class TorchTraced(Traced):
 
     zeros_like, ones_like = partialmethod(full_like, 0), partialmethod(full_like, 1)
 
-    def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None) -> Any:
-        return self.apply("full", size, fill_value, dtype=dtype or self.dtype, device=self.device)
+    def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
+        like = {"dtype": dtype or self.dtype, "device": device or self.device}
+        return self.apply("full", size, fill_value, **like)
 
     new_zeros, new_ones = (
         partialmethod(new_full, fill_value=0),

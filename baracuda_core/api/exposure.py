@@ -19,6 +19,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.trees import leaves
 
 _ARRAY_LIBRARIES = ("numpy", "cupy", "jax", "jaxlib")
+_PACKAGES = ("baracuda_core", "baracuda_torch", "baracuda_jax", "baracuda_cupy")
 _OURS = {"absolute": "abs", "clip": "clamp", "power": "pow", "negative": "neg"}
 _OURS |= {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div"}
 
@@ -89,7 +90,7 @@ def _called(trace: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _called(trace, function.__func__, exposed(trace, function.__self__), *args, **kwargs)
     if module.partition(".")[0] in _ARRAY_LIBRARIES:
         return _of_library(trace, function, "lax" not in module, args, kwargs)
-    if module.startswith("baracuda_") and not module.startswith("baracuda_bench"):
+    if module.startswith(_PACKAGES):
         return function(*map(_plain, args), **{name: _plain(x) for name, x in kwargs.items()})
     if type(function) is FunctionType:
         return _copied(trace, function)(*args, **kwargs)
@@ -107,7 +108,7 @@ def _of_library(trace: Any, function: Any, like_numpy: bool, args: Any, kwargs: 
             lambda x: isinstance(x, Traced), lambda x: sources[x.value.data], (args, kwargs)
         )
         return exposed(trace, function(*args, **kwargs))
-    name = getattr(function, "__name__", "")
+    name = getattr(function, "__name__", "").removeprefix("cupy_")
     op = op_named(_OURS.get(name, name)) if like_numpy and hasattr(np, name) else None
     return traced[0].apply(op.name, *args, **kwargs) if op else function(*args, **kwargs)
 

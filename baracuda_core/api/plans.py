@@ -10,7 +10,7 @@ from baracuda_core.api import streams, tuning
 from baracuda_core.api.core_front import CORE
 from baracuda_core.api.dispatching import seen_in
 from baracuda_core.api.front import Front
-from baracuda_core.api.fuse import as_fused
+from baracuda_core.api.fuse import Fused, as_fused
 from baracuda_core.api.vjp import vjp as op_vjp
 from baracuda_core.backends.protocol import Backend
 from baracuda_core.backends.ref import Ref
@@ -180,7 +180,8 @@ def vjp_of(front: Front) -> Callable[..., tuple[Any, Callable[..., tuple[Any, ..
         if names is None and not found.differentiable:
             raise ArgumentValueError(f"{found.name}: it has no gradient")
         if found.entry.functions:
-            return front.fused_type(front.function(found), prefer).vjp(front, args, kwargs, names)
+            traced: Fused = front.fused_type(front.function(found), prefer)
+            return traced.vjp(front, args, kwargs, names)
         made: tuple[Any, Any] = op_vjp(front, found, _arguments(found, args, kwargs), prefer, names)
         return made
 

@@ -59,7 +59,7 @@ def _through_pages(
     entries = table.narrow(1, 0, width).reshape(problem.batch * width)
     used = ops.clamp(entries, 0, count - 1)
     is_page = ops.eq(used, entries).reshape(used.size, 1, 1, 1)
-    copies = [ops.index_select(pages, 0, used) for pages in problem[1:3]]
+    copies = [ops.index_select(pages.to(dtype), 0, used) for pages in problem[1:3]]
     key, value = (
         ops.map(_COPIED, dtype, x=x, is_page=is_page, scale=scale).reshape(
             used.size * page_size, *x.shape[2:]

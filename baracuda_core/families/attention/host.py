@@ -115,7 +115,7 @@ class _Sequence:
         roots = cotangents(mods.score, sources, FIRST + len(mods.operands))
         of_products, *terms = (np.where(self.seen, x, 0) for x in self.evaluate(roots, ds))
         for term, (_, offset, target) in zip(terms, mods.terms):
-            np.add.at(target.reshape(-1), *self.evaluate([offset]), term)
+            np.add.at(target.reshape(-1), self.evaluate([offset])[0], term)
         return of_products
 
 

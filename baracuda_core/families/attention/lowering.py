@@ -99,7 +99,7 @@ class Lowering:
             raised = ranges.apply("maximum", int64, index, ranges.number(-size))
             clamped = ranges.apply("minimum", int64, raised, ranges.number(size - 1))
             bad = nodes.apply("and", bool_, ranges.apply("ne", bool_, index, clamped), counts)
-            fault = self.p.fault(f"{name} reads a tensor at the index {{}}, which is out of range")
+            fault = self.p.fault(f"attention's {name} reads the index {{}}, which is out of range")
             alarm = self.mods.read(Alarm(fault))
             self.mods.checks.append(nodes.node("subscript", bool_, [alarm, index, bad]))
             index = clamped
@@ -124,8 +124,8 @@ class Lowering:
         """Narrows the band by a test that bounds j - i, and says if that stands for it in full."""
         bounds = self._bounds(test) or []
         for side, most in bounds:
-            known, reach = getattr(self.options, side), max(most, 0)
-            reach = reach if known == UNBOUNDED else min(known, reach)
+            known: Any = getattr(self.options, side)
+            reach: Any = max(most if known == UNBOUNDED else min(known, most), 0)
             self.options = self.options._replace(**{side: reach})
         return bool(bounds) and all(most >= 0 for _, most in bounds)
 

@@ -37,7 +37,7 @@ def variant_of(problem: Problem) -> Variant:
         values.append(value)
         return nodes.operand(FIRST + len(values) - 1, dtype)
 
-    scope = {**PAIR, "score": score, "seen": seen, "added": None, "flags": None}
+    scope: dict[str, Any] = {**PAIR, "score": score, "seen": seen, "added": None, "flags": None}
     scope["cap"] = read(options.softcap or None)
     scope["slopes"] = read(problem.slopes and problem.slopes.unsqueeze(-1).unsqueeze(-1))
     if options.tile:

@@ -106,7 +106,7 @@ class Mods:
             steps = self._strides(operand)[::-1]
             types.insert(2, operand.ctype(kinds.access(steps[0]), "Array<i64, 4>"))
             packed = struct(operand.argument(p, layout.index_array("i64", steps)), packed)
-        targets = [term.target for term in terms] or [None]
+        targets: Sequence[Ref | None] = [term.target for term in terms] or [None]
         prelude = kinds.includes(self.operands) + prelude
         return prelude, f"Mods<{', '.join(types)}>", struct(packed, *targets)
 
@@ -153,7 +153,7 @@ def _formula(
     gradients = [slope, *(x for d, term in zip(of_sources, terms) for x in (d, term[1]))]
     per_key = sum(term[2] << k for k, term in enumerate(terms))
     members = [
-        f"  static constexpr bool kScores = {int(bool(given))}, kMasks = {int(mask is not TRUE)};\n",
+        f"  static constexpr bool kScores = {bool(given):d}, kMasks = {mask is not TRUE:d};\n",
         f"  static constexpr int kCotangents = {len(terms)}, kPerKey = {per_key};\n",
         to_cuda.function("score", to_cuda.operands(count), [score]),
         to_cuda.function("mask", to_cuda.operands(count), [mask]),

@@ -35,10 +35,10 @@ class _OnHost(TorchFunctionMode):
         self, function: Function, _: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = dict(kwargs or {})
-        if function is torch.Tensor.uniform_ or (
-            function is torch.Tensor.to and args[1:] == ("cuda:0",)
-        ):
+        if function is torch.Tensor.uniform_:
             return args[0]
+        if function is torch.Tensor.to:
+            args = ["cpu" if isinstance(each, str) else each for each in args]
         if "device" in kwargs:
             kwargs["device"] = "meta" if function in _UNFILLED else "cpu"
         if function not in _UNFILLED:

@@ -142,7 +142,7 @@ struct Decode {
         const bool sunk = d.sinks && part.parts;
         const auto row = softmax_.finish(
             slot, sunk ? convert<f32>(d.sinks[at.head * d.sink_stride]) : lowest<f32>());
-        factors[slot] = row.factor * *d.v_scale;
+        factors[slot] = row.factor * *d.v_scale * (part.whole() ? 1 : row.mass);
         if (reports && !part.whole() && at.token < d.tokens && threadIdx.x % 4 == 0)
           d.splits.statistics[d.result_row(part.slot, at)] = {{row.lse, row.mass}};
       }

@@ -81,10 +81,6 @@ BC_INLINE void produce(typename L::Shared& shared, const D& d, const PageBoxes& 
       const bool boxed = boxes.usable && __all_sync(kAllLanes, own && row >= threadIdx.x % 16);
       ptx::Corner at{0, i32(tile::uniform(row)), i32(tile::uniform(page)), 0};
       lost = __any_sync(kAllLanes, lost);
-      if (d.early_keys == 1 && own && threadIdx.x % kWarp < 16)
-        ptx::prefetch_to_l2(own, d.k_size * sizeof *own);
-      if (d.early_keys == 2 && own)
-        for (int c = threadIdx.x / 16 % 2 * 64; c < d.k_size; c += 128) ptx::prefetch(own + c);
 
       auto& losses = shared.keys.acquire(turn);
       auto& full = shared.keys.full(turn);

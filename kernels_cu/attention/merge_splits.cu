@@ -52,9 +52,7 @@ __global__ void __launch_bounds__(kMergeWarps* kWarp, 1)
   state.add(first + sharer, sharers, live ? first + count : 0, [&](int slot) {
     const i64 row = i64(slot) * queries + query;
     const auto [lse, mass] = load<2>(splits.statistics[row].items).items;
-    State part{load<4>(splits.outputs + row * size + column), lse, mass};
-    BC_UNROLL for (f32& sum : part.sums.items) sum *= mass;
-    return part;
+    return State{load<4>(splits.outputs + row * size + column), lse, mass};
   });
   if (sharers > 1) {
     State* own = ptx::dynamic_shared<State>() + threadIdx.x;

@@ -13,7 +13,7 @@ namespace bc {
 
 // The results of the parts of split sequences, each in a slot.
 struct Splits {
-  f32* outputs;              // (slots, queries, value size)
+  f32* outputs;              // (slots, queries, value size), times the mass
   Pack<f32, 2>* statistics;  // (slots, queries): the log-sum-exp and the mass
   Pack<i32, 2>* slots;       // of each sequence: the first, and how many
 };

@@ -1,4 +1,4 @@
-"""Decode attention at the edges of its tiles and splits, with a few tokens, sinks and a fixed order."""
+"""Decode attention at the edges of its tiles and splits, with tokens, sinks and a fixed order."""
 
 import pytest
 import torch
@@ -23,7 +23,7 @@ def seeded():
 
 
 def paged(rows, page, spare=1):
-    """Shuffled pages that hold each sequence's `rows` and NaN elsewhere, their table, and lengths."""
+    """Shuffled pages that hold each sequence's `rows` and NaN elsewhere, a table and lengths."""
     counts = [-(-len(x) // page) for x in rows]
     pages = torch.full((sum(counts) + spare, page, *rows[0].shape[1:]), torch.nan)
     table = torch.full((len(rows), max(counts) + spare), -7, dtype=torch.int32)
@@ -71,8 +71,13 @@ def test_latents_of_every_length(device, page, window):
 @everywhere
 @pytest.mark.parametrize(
     ("queries", "size", "latent", "dtype"),
-    [((128,), 576, 512, BF16), ((3, 16), 576, 512, F16), ((40,), 320, 256, F16)]
-    + [((20,), 390, 382, BF16), ((16,), 576, 512, BF16)],
+    [
+        ((128,), 576, 512, BF16),
+        ((3, 16), 576, 512, F16),
+        ((40,), 320, 256, F16),
+        ((20,), 390, 382, BF16),
+        ((16,), 576, 512, BF16),
+    ],
 )
 def test_latents_of_every_size(device, queries, size, latent, dtype):
     q, rows = spread(3, *queries, size, dtype=dtype), [torch.randn(n, size) for n in (200, 0, 21)]
@@ -93,8 +98,13 @@ def test_scales_of_any_sign_and_a_cap(device, options):
 @everywhere
 @pytest.mark.parametrize(
     ("tokens", "heads", "window", "dtype", "stored"),
-    [(2, 6, -1, BF16, BF16), (5, 8, 30, F16, F16), (3, 2, 0, F32, F32), (4, 8, 63, BF16, E4M3)]
-    + [(35, 10, 2, BF16, BF16)],
+    [
+        (2, 6, -1, BF16, BF16),
+        (5, 8, 30, F16, F16),
+        (3, 2, 0, F32, F32),
+        (4, 8, 63, BF16, E4M3),
+        (35, 10, 2, BF16, BF16),
+    ],
 )
 def test_tokens_of_every_length(device, tokens, heads, window, dtype, stored):
     q = spread(len(EDGES), tokens, heads, 32, dtype=dtype)
@@ -137,8 +147,13 @@ def test_gradients_of_tokens_and_sinks(device):
 @pytest.mark.parametrize("prefer", [None, INVARIANT])
 @pytest.mark.parametrize(
     ("entry", "length", "message"),
-    [(0, 330, "page table holds"), (7, 330, "page table holds"), (20, 330, "page table holds")]
-    + [(None, -1, "'lengths' holds -1"), (None, 353, "'lengths' holds 353")],
+    [
+        (0, 330, "page table holds"),
+        (7, 330, "page table holds"),
+        (20, 330, "page table holds"),
+        (None, -1, "'lengths' holds -1"),
+        (None, 353, "'lengths' holds 353"),
+    ],
 )
 def test_bad_data_spoils_only_its_sequence(device, prefer, entry, length, message):
     q, rows = spread(3, 2, 20, 64, dtype=BF16), [torch.randn(n, 64) for n in (70, 330, 5)]

@@ -14,8 +14,6 @@ _MAX_WARPS = 8  # fit in an SM's registers whatever they use
 _RESERVED_BYTES, _LINE_BYTES = 1024, 128  # of shared memory: for each block, and its granule
 _LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
 _SHORT_BYTES = 2 << 20  # read by an SM; with less, the launch and the merge count
-_LEAST_GROUP = 17
-_EARLY = 0
 # Batch-invariant parts: their least keys, the most of them in a sequence, and the workspace that
 # its slots may take. A large slot is worth writing only for four times the keys.
 _FIXED_PART, _FIXED_PARTS, _SEQUENCE_BYTES, _LARGE_SLOT = 256, 64, 4 << 20, 64 << 10
@@ -69,10 +67,10 @@ def by_warpgroups(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int) -> Tiling | None
     values = ceil_div(v.shape[-1], 128) * 128
     keys = max(ceil_div(k.shape[-1], 64) * 64, values)
     fits = k.dtype.itemsize == 2 and values <= 512 and keys <= 576
-    if gpu.arch != "sm_90a" or not fits or group < _LEAST_GROUP:
+    if gpu.arch != "sm_90a" or not fits:
         return None
     ctype = f"LatentTiling<{q.dtype.ctype}, {keys}, {values}, {gpu.shared_bytes}>"
-    return Tiling("latent_decode", ctype, ceil_div(group, 64), 512, 64, gpu.shared_bytes, 1, _EARLY)
+    return Tiling("latent_decode", ctype, ceil_div(group, 64), 512, 64, gpu.shared_bytes)
 
 
 def by_warps(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int, latent: bool, rows: float) -> Tiling:

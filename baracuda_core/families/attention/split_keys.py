@@ -22,6 +22,7 @@ from baracuda_core.schedules.formulas import elementwise
 
 _LONGEST = 2**30
 _BOX = 64, 16, 1
+_INVARIANT_PARTS = 32  # what the merge expects of any sequence, so that its order is fixed
 _MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 16, 8, 128, 32
 Scale = Ref | Number
 
@@ -70,7 +71,9 @@ def _merge(p: Builder, splits: Packed, parts: int, output: Ref) -> None:
         Kernel("attention/merge_splits.cu", f"merge_splits<{output.dtype.ctype}>"),
         (ceil_div(batch * tokens * heads, teams), ceil_div(size, _MERGE_COLUMNS)),
         threads,
-        *(splits, *map(i32, (batch, tokens * heads, size, sharers)), output),
+        splits,
+        *map(i32, (batch, tokens * heads, size, sharers)),
+        output,
         shared_bytes=threads * _MERGE_STATE_BYTES,
         overlaps=True,
     )
@@ -79,7 +82,7 @@ def _merge(p: Builder, splits: Packed, parts: int, output: Ref) -> None:
 def attend(
     p: Builder, problem: Problem, k_scale: Scale, v_scale: Scale, latent: bool, output: Ref
 ) -> None:
-    """Queries are [batch, heads, tokens, size] and `output`, dense, is [batch, tokens, heads, size].
+    """Queries are [batch, heads, tokens, size] and `output`, dense, [batch, tokens, heads, size].
     Keys and values stand for themselves times their scales; if `latent`, values are part of the
     keys."""
     if p.on_host:
@@ -139,6 +142,8 @@ def attend(
         overlaps=grid <= 2 * p.gpu.processors,
     )
     if merges:
-        _merge(p, splits, 1 if invariant else ceil_div(shares.workers, batch), target)
+        _merge(
+            p, splits, _INVARIANT_PARTS if invariant else ceil_div(shares.workers, batch), target
+        )
     if target is not output:
         p.copy(output, target.narrow(3, 0, output.shape[3]))

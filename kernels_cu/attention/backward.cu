@@ -80,20 +80,21 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
   u32 n = 0, held = 0, turn = 0;
   from.schedule.each(a, [&](Task task) {
     auto head = a.head(task.place);
-    const i32 own = task.first / L::kRows, end = head.head + from.members();
-    const Walk<L::kStep, A::Variant::kMasks> start(
-        head.template band_of<L::kOfKeys>(task.first, L::kRows));
-    auto walk = start;
-    auto coverage = [&](int tile) {
-      return L::kOfKeys ? head.mask_coverage(tile, own) : head.mask_coverage(own, tile);
+    auto member = [&](i32 at) {
+      auto made = head;
+      return made.head = task.place.head + at % from.members(), made;
     };
-    auto advance = [&] {
-      while (!walk.advance(coverage)) {
-        if (walk = start; ++head.head == end) return false;
-      }
-      return true;
+    auto coverage = [&, own = task.first / L::kRows](i32 at) {
+      return L::kOfKeys ? member(at).mask_coverage(at / from.members(), own)
+                        : head.mask_coverage(own, at);
     };
-    bool more = advance();
+    // Under a causal mask, the long tasks of a head start together, from its last queries. As each
+    // ends, its block takes the short task that starts where the others have come to, and goes the
+    // other way. So all stay at two places, whose operands and sums are in L2.
+    const bool rises = L::kOfKeys && 2 * task.first >= head.keys.length;
+    Walk<A::Variant::kMasks> walk(head.template band_of<L::kOfKeys>(task.first, L::kRows), L::kStep,
+                                  from.members(), rises);
+    bool more = walk.advance(coverage);
     if (!more) task.state = Task::kEmpty;
     shared.tasks.post(n++, task);
     if (!more) return;
@@ -103,17 +104,18 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     from.k.prefetch(shared.held.k, keys);
     if constexpr (L::kForK) from.v.prefetch(shared.held.v, values);
     for (bool opens = true; more; opens = false, ++turn) {
-      const i32 tile = walk.tile, i = tile * L::kStep, of_head = head.head;
+      const i32 tile = walk.at / from.members(), i = tile * L::kStep;
+      head.head = member(walk.at).head;
       const auto queries = from.q.locate(head, i), cotangents = from.dy.locate(head, i);
       const auto* record = from.sums.records + from.sums.number(a, head, tile);
       const bool whole =
           walk.coverage == kAll && (L::kOfKeys ? head.contains(i, L::kStep, task.first, L::kRows)
                                                : head.contains(task.first, L::kRows, i, L::kStep));
-      more = advance();
+      more = walk.advance(coverage);
 
       auto& visit = shared.queries.acquire(turn);
       ptx::Barrier& full = shared.queries.full(turn);
-      if (ptx::elect_one()) visit = {Note::of(tile, !whole, !more), of_head};
+      if (ptx::elect_one()) visit = {Note::of(tile, !whole, !more), head.head};
       from.q.fetch(shared.q[turn % L::kStages], queries, full, L::kOfKeys * sizeof *record);
       if (L::kOfKeys && ptx::elect_one())
         ptx::load_bulk(&shared.records[turn % L::kStages], record, sizeof *record, full);

@@ -13,12 +13,10 @@
 namespace bc {
 
 // With HoldsQueries, Q is read into registers once, which spares shared memory's bandwidth and a
-// stage. The blocks of a Cluster take neighbouring tiles that meet the same keys, and share their
-// loads.
-template <class T, class Roles, int Step, int QkSize, int VSize, bool HoldsQueries, int Cluster>
+// stage.
+template <class T, class Roles, int Step, int QkSize, int VSize, bool HoldsQueries>
 struct ForwardTiling : Roles {
   static constexpr int kRows = 64 * Roles::kConsumers, kStep = Step, kQk = QkSize, kV = VSize;
-  static constexpr int kCluster = Cluster;
   static constexpr bool kHoldsQueries = HoldsQueries;
   using Queries = HeadTile<T, kRows, QkSize>;
   using Keys = HeadTile<T, Step, QkSize>;
@@ -36,8 +34,8 @@ struct ForwardTiling : Roles {
     Keys k[kStages];
     Values v[kStages];
     tile::Pipeline<Nothing, kQueryStages> queries;
-    tile::Pipeline<Note, kStages, Cluster> keys;
-    tile::Pipeline<Nothing, kStages, Cluster> values;
+    tile::Pipeline<Note, kStages> keys;
+    tile::Pipeline<Nothing, kStages> values;
     Tasks tasks;
   };
 };
@@ -69,13 +67,14 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
                    shared.queries.full(n));
     };
     auto coverage = [&](int tile) { return head.mask_coverage(task.first / L::kRows, tile); };
-    Walk<L::kStep, A::Variant::kMasks> walk(head.keys_for(task.first, L::kRows));
-    if (!walk.advance(coverage)) walk.first = walk.tile = ceil_div(head.keys.length, L::kStep);
+    // Backwards, so that a causal task starts on the diagonal, where rows mostly find their peaks.
+    Walk<A::Variant::kMasks> walk(head.keys_for(task.first, L::kRows), L::kStep, 1, false);
+    if (!walk.advance(coverage)) walk.at = ceil_div(head.keys.length, L::kStep);
 
     // The last task may hold its queries to its end, so these wait in L2, behind the first keys.
     if (first_warp) from.q.prefetch(shared.q[0], from.q.locate(head, task.first));
     for (bool opens = true, more = true; more; opens = false, ++turn) {
-      const i32 tile = walk.tile, j = tile * L::kStep;
+      const i32 tile = walk.at, j = tile * L::kStep;
       const auto keys = from.k.locate(head, j), next_values = from.v.locate(head, j);
       const bool whole = walk.coverage == kAll && head.contains(task.first, L::kRows, j, L::kStep);
       more = walk.advance(coverage);
@@ -98,7 +97,7 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     }
   }
   if (turn) fetch_values();
-  shared.keys.drain(turn), shared.values.drain(turn);
+  shared.values.drain(turn);
 }
 
 template <class L, class Loader, class A>
@@ -106,7 +105,8 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
                        u32 warp) {
   using T = typename A::Element;
   using Softmax = OnlineSoftmax<T>;
-  const tile::Rotation<L::kConsumers> rotation(warp / 4);
+  // Two consumers fall out of step by themselves, and do better so.
+  const tile::Rotation<(L::kConsumers > 2 ? L::kConsumers : 1)> rotation(warp / 4);
   tile::Fragments<T, L::kQk> q;
   tile::WarpSums<f32, 16, L::kStep> s;
   tile::Fragments<T, L::kStep> p;
@@ -138,12 +138,13 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
   auto weigh = [&] {
     shared.keys.release(turn);
     if constexpr (!L::kHoldsQueries) shared.queries.release(n, note.is_last());
-    const auto shrink = to_weights(head_of(n), s, {first_row(n), note.number() * L::kStep},
-                                   note.is_masked(), softmax);
-    shared.values.wait(turn), Loader::acquire();  // now, and not between the next two products
-    return shrink;
+    return to_weights(head_of(n), s, {first_row(n), note.number() * L::kStep}, note.is_masked(),
+                      softmax);
   };
-  auto start_values = [&] { start_product(o, p, shared.v[(turn - 1) % L::kStages]); };
+  auto start_values = [&] {
+    shared.values.wait(turn - 1), Loader::acquire();
+    start_product(o, p, shared.v[(turn - 1) % L::kStages]);
+  };
   auto await_values = [&] {
     ptx::wgmma_wait<0>(o.values, p.words), shared.values.release(turn - 1);
   };
@@ -191,10 +192,7 @@ __global__ void __launch_bounds__(L::kThreads, 1)
                       const __grid_constant__ ForwardOperands<L, Loader> from,
                       const __grid_constant__ Results<A> results, const bool* needed) {
   constexpr int kConsumerWarps = 4 * L::kConsumers, kProducerWarps = Loader::kProducers / kWarp;
-  constexpr int kKept = sizeof(typename A::Cached) == 1 ? 88
-                        : A::kPaged                     ? 56
-                        : L::kConsumers > 2             ? 32
-                                                        : 40;
+  constexpr int kKept = kProducerWarps > 1 ? 88 : L::kConsumers > 2 ? 32 : 40;
   if (needed && !*needed) return;
   auto& shared = ptx::aligned_shared<typename L::Shared>();
   if (threadIdx.x == 0) {
@@ -204,7 +202,7 @@ __global__ void __launch_bounds__(L::kThreads, 1)
     shared.tasks.init(1, (kConsumerWarps + kProducerWarps - 1) * kWarp);
     ptx::publish_barriers();
   }
-  L::kCluster > 1 ? (ptx::cluster_arrive(), ptx::cluster_wait()) : __syncthreads();
+  __syncthreads();
 
   const u32 warp = tile::uniform(threadIdx.x / kWarp);
   if (warp >= kConsumerWarps) {

@@ -21,8 +21,7 @@ using HeadTile = tile::SharedTile<T, Lines, ceil_div(Size, 64) * 64>;
 
 // TMA, through a ragged map (tile/loaders.cuh) whose z steps by a common divisor of the strides. So
 // z reaches any row of any head, and one kind of map serves every stride order, dense or packed.
-// Each of a cluster's Sharers loads some of the lines for them all.
-template <bool OfKeys, int Sharers = 1>
+template <bool OfKeys>
 struct HeadBoxes {
   static constexpr int kProducers = kWarp, kArrivals = 1;
   ptx::TensorMap map;
@@ -39,12 +38,12 @@ struct HeadBoxes {
   BC_INLINE void fetch(Tile& tile, ptx::Corner at, ptx::Barrier& full, u32 more = 0) const {
     if (!ptx::elect_one()) return;
     full.arrive_expecting(sizeof tile + more);
-    const u32 line = blockIdx.x % Sharers * (Tile::kLines / Sharers);
-    at.y += line;
+    start(tile, 0, at, full);
+  }
+  template <class Tile>
+  BC_INLINE void start(Tile& tile, u32 line, ptx::Corner at, ptx::Barrier& full) const {
     BC_UNROLL for (at.x = 0; at.x < Tile::kWidth; at.x += Tile::kPanel) {
-      auto* to = tile.items + Tile::unswizzled(line, at.x);
-      Sharers > 1 ? ptx::multicast_box(to, map, at, full, (1 << Sharers) - 1)
-                  : ptx::load_box(to, map, at, full);
+      ptx::load_box(tile.items + Tile::unswizzled(line, at.x), map, at, full);
     }
   }
 
@@ -52,6 +51,32 @@ struct HeadBoxes {
   BC_INLINE void prefetch(const Tile&, ptx::Corner at) const {
     if (!ptx::elect_one()) return;
     BC_UNROLL for (at.x = 0; at.x < Tile::kWidth; at.x += Tile::kPanel) ptx::prefetch_box(map, at);
+  }
+
+  static BC_INLINE void acquire() {}
+};
+
+// Pages by TMA, in boxes of Lines that divide them. A page stands for a batch entry, and each lane
+// looks up one box.
+template <int Lines>
+struct PagedBoxes {
+  static constexpr int kProducers = kWarp, kArrivals = 1;
+  HeadBoxes<true> boxes;
+
+  BC_INLINE ptx::Corner locate(const auto& head, i32 row) const {
+    row += threadIdx.x % kWarp * Lines;
+    const auto [page, first] = head.page_of(row, Lines);
+    const i32 count = page < 0 ? 0 : minimum(head.keys.length - row, Lines);
+    return boxes.locate({maximum(page, 0), 0, head.key_head, {}, {first, count}}, 0);
+  }
+
+  template <class Tile>
+  BC_INLINE void fetch(Tile& tile, ptx::Corner own, ptx::Barrier& full) const {
+    if (ptx::elect_one()) full.arrive_expecting(sizeof tile);
+    BC_UNROLL for (int box = 0; box < Tile::kLines / Lines; ++box) {
+      const ptx::Corner at{0, shuffle(own.y, box), shuffle(own.z, box), tile::kFar};
+      if (ptx::elect_one()) boxes.start(tile, box * Lines, at, full);
+    }
   }
 
   static BC_INLINE void acquire() {}
@@ -67,7 +92,9 @@ struct PagedRows {
 
   BC_INLINE const Stored* locate(const auto& head, i32 row) const {
     const i32 lane = threadIdx.x % kWarp;
-    return head.key_row(rows, row + lane / 4 * 16 + tile::warp_in_group() * 4 + lane % 4);
+    const Stored* own =
+        head.key_row(rows, row + lane / 4 * 16 + tile::warp_in_group() * 4 + lane % 4);
+    return __syncwarp(), own;
   }
 
   template <class Tile>
@@ -77,6 +104,7 @@ struct PagedRows {
     tile::fetch_rows<kProducers>(tile, size,
                                  [&](int r) { return shuffle(own, r / 16 * 4 + r % 4); });
     sizeof(Stored) == 1 ? full.arrive() : full.arrive_after_copies();
+    __syncwarp();
   }
 
   static BC_INLINE void acquire() { ptx::fence_async_proxy(); }

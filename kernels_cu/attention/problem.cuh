@@ -92,14 +92,26 @@ struct Attention {
                                       : nullptr;
     }
 
-    // Pages that hold no key in the band may be gone, and are not read.
+    // Where `count` keys from j lie, all in one page. That is -1 if they are past the end, or all
+    // before the band, where pages may be gone, or if the table holds no page.
+    struct InPage {
+      i32 page, row;
+    };
+    BC_INLINE InPage page_of(int j, int count) const {
+      if (j >= this->keys.length || j + count <= keys_for(0, 1).first) return {-1};
+      const i32 entry = all.page_size.quotient(j), page = *all.page_table.at(this->batch, 0, entry);
+      return {u32(page) < u32(all.pages) ? page : -1, j - entry * all.page_size.size};
+    }
+
     template <class U>
     BC_INLINE U* key_row(const Rows<U>& rows, int j) const {
-      if (j >= this->keys.length || (Paged && j < keys_for(0, 1).first)) return nullptr;
-      if constexpr (!Paged) return rows.at(this->batch, this->key_head, this->keys.first + j);
-      const i32 entry = all.page_size.quotient(j), page = *all.page_table.at(this->batch, 0, entry);
-      const i32 row = j - entry * all.page_size.size;
-      return u32(page) < u32(all.pages) ? rows.at(page, this->key_head, row) : nullptr;
+      if constexpr (Paged) {
+        const auto [page, row] = page_of(j, 1);
+        return page < 0 ? nullptr : rows.at(page, this->key_head, row);
+      } else {
+        return j < this->keys.length ? rows.at(this->batch, this->key_head, this->keys.first + j)
+                                     : nullptr;
+      }
     }
 
     // The keys in the band of any of `count` queries from i, and the reverse.

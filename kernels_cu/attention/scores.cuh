@@ -77,14 +77,19 @@ struct Results {
   BC_INLINE auto close(const typename A::Head& head, int first_row, const Softmax& softmax) const {
     const auto sink = head.sink(), v_scale = *head.all.v_scale;
     typename Softmax::PerRow factors;
-    BC_UNROLL for (int slot = 0; slot < sizeof factors / sizeof sink; ++slot) {
+    typename Softmax::Result own{};  // of the slot that has this lane's number in its row
+    constexpr int kSlots = sizeof factors / sizeof sink;
+    BC_UNROLL for (int slot = 0; slot < kSlots; ++slot) {
       const auto row = softmax.finish(slot, sink);
       factors[slot] = row.factor * v_scale;
-      const int i = first_row + 8 * slot + threadIdx.x % kWarp / 4;
-      if (i >= head.queries.length || threadIdx.x % 4) continue;
-      if (lse.data) *head.query_row(lse, i) = row.lse;
-      if (masses.data) *head.query_row(masses, i) = row.mass;
+      if (slot == threadIdx.x % 4) own = row;
     }
+    const int i = first_row + threadIdx.x % 4 * 8 + threadIdx.x % kWarp / 4;
+    if (threadIdx.x % 4 < kSlots && i < head.queries.length) {
+      if (lse.data) *head.query_row(lse, i) = own.lse;
+      if (masses.data) *head.query_row(masses, i) = own.mass;
+    }
+    __syncwarp();
     return factors;
   }
 };

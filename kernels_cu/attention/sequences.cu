@@ -1,5 +1,5 @@
-// Checks the offsets, lengths and pages that flash attention has clamped or passed over. It runs
-// after the forward pass, so that no good result overwrites its NaN.
+// What flash attention passes over: rows in no sequence, and bad offsets, lengths and pages. Those
+// are checked after the forward pass, so that no good result overwrites their NaN.
 #include "problem.cuh"
 
 namespace bc {
@@ -21,6 +21,15 @@ BC_INLINE bool is_bad(const Sequences& span, int b, i32 longest, const SequenceF
   }
   const i32 length = span.of(b).length;
   return length > longest && (faults.too_long.raise(length), true);
+}
+
+// Zeros the packed rows before the first sequence and after the last, of a dense tensor.
+template <class Word>
+__global__ void clear_margins(Sequences side, i32 batches, i64 row_words, Word* rows) {
+  const i64 before = side.first(0) * row_words, after = side.first(batches) * row_words;
+  const i64 count = before + side.rows * row_words - after;
+  for (i64 n = blockIdx.x * blockDim.x + threadIdx.x; n < count; n += gridDim.x * blockDim.x)
+    rows[n < before ? n : n - before + after] = {};
 }
 
 // A block takes a sequence. Bad offsets may leave that no queries, and then row 0 stands for them.

@@ -93,35 +93,41 @@ struct Note {
 };
 
 // Waits for a step, and has the lane that releases it read its note.
-template <class N, int Count, int Cluster>
-BC_INLINE N await_note(tile::Pipeline<N, Count, Cluster>& steps, u32 turn) {
+template <class N, int Count>
+BC_INLINE N await_note(tile::Pipeline<N, Count>& steps, u32 turn) {
   const N& posted = steps.wait(turn);
   N note{};
   if (threadIdx.x % kWarp == 0) note = posted;
   return tile::uniform(note);
 }
 
-// The other side's tiles that a task meets. They go backwards, so a causal task starts on the
-// diagonal, where its rows mostly find their peaks.
-template <int Step, bool Masks>
+// The other side's tiles that a task meets, as a count up or down.
+template <bool Masks>
 struct Walk {
-  i32 first, tile;
+  i32 at, left, direction;
   Coverage coverage = kAll;
 
-  BC_INLINE explicit Walk(const auto& band)
-      : first(band.first / Step), tile(band.first < band.end ? ceil_div(band.end, Step) : first) {}
-
-  // Moves to the next tile for which coverage_of(tile) is not kNone, if there is one. A whole warp
-  // calls it.
-  BC_INLINE bool advance(auto coverage_of) {
-    for (; Masks && tile > first; tile -= kWarp) {
-      const i32 own = tile - 1 - threadIdx.x % kWarp;
-      const Coverage found = own >= first ? coverage_of(own) : kNone;
-      if (const i32 steps = __ffs(__ballot_sync(kAllLanes, found != kNone)))
-        return tile -= steps, coverage = shuffle(found, steps - 1), true;
-    }
-    return !Masks && --tile >= first;
+  // Each tile of `step` rows has `each` numbers.
+  BC_INLINE Walk(const auto& band, i32 step, i32 each, bool rises) : direction(rises ? 1 : -1) {
+    const i32 first = band.first / step * each,
+              end = band.first < band.end ? ceil_div(band.end, step) * each : first;
+    at = rises ? first - 1 : end, left = end - first;
   }
+
+  // Moves to the next number whose coverage_of is not kNone, if there is one. A whole warp calls
+  // it.
+  BC_INLINE bool advance(auto coverage_of) {
+    for (; Masks && left > 0; move(kWarp)) {
+      const i32 own = 1 + threadIdx.x % kWarp;
+      const Coverage found = own <= left ? coverage_of(at + own * direction) : kNone;
+      if (const i32 steps = __ffs(__ballot_sync(kAllLanes, found != kNone)))
+        return move(steps), coverage = shuffle(found, steps - 1), true;
+    }
+    return move(1), left >= 0;
+  }
+
+ private:
+  BC_INLINE void move(i32 steps) { at += steps * direction, left -= steps; }
 };
 
 }  // namespace bc

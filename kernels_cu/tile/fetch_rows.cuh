@@ -34,26 +34,39 @@ template <int Threads, class To>
 BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
   constexpr int kPacks = To::kWidth / To::kChunk, kLanes = kPacks % 8 ? 4 : 8;
   constexpr int kStep = Threads / kLanes, kPasses = ceil_div(To::kLines, kStep);
-  auto each_chunk = [&](auto visit) {
-    BC_UNROLL for (int i = 0; i < kPasses; ++i) {
-      const int r = i * kStep + threadIdx.x % Threads / kLanes;
-      if (To::kLines % kStep && r >= To::kLines) break;
-      const auto* from = row_at(r);
-      BC_UNROLL for (int k = 0; k < kPacks / kLanes; ++k) {
-        const int c = (k * kLanes + threadIdx.x % kLanes) * To::kChunk;
-        visit(i * (kPacks / kLanes) + k, tile.at(r, c), from + c, from && c < columns);
-      }
+  constexpr int kAcross = kPacks / kLanes;
+  // Calls visit(k, to, from, live) for the thread's chunks of a pass's line.
+  auto each_chunk = [&](int pass, auto visit) {
+    const int r = pass * kStep + threadIdx.x % Threads / kLanes;
+    if (To::kLines % kStep && r >= To::kLines) return;
+    const auto* from = row_at(r);
+    BC_UNROLL for (int k = 0; k < kAcross; ++k) {
+      const int c = (k * kLanes + threadIdx.x % kLanes) * To::kChunk;
+      visit(k, tile.at(r, c), from + c, from && c < columns);
     }
   };
   if constexpr (sizeof *row_at(0) == sizeof(typename To::Element)) {
-    each_chunk([](int, auto* to, auto* from, bool live) { ptx::copy_async(to, from, live); });
+    BC_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
+      each_chunk(pass,
+                 [](int, auto* to, auto* from, bool live) { ptx::copy_async(to, from, live); });
+    }
   } else {
     using Codes = decltype(load<To::kChunk>(row_at(0)));
-    Codes codes[kPasses * kPacks / kLanes];
-    each_chunk([&](int n, auto*, auto* from, bool live) {
-      codes[n] = live ? load<To::kChunk>(from) : Codes{};
-    });
-    each_chunk([&]<class T>(int n, T* to, auto*, bool) { store(to, widened<T>(codes[n])); });
+    using Held = Words<u8, To::kChunk>;
+    constexpr int kAtOnce = kPasses % 4 == 0 && kAcross <= 2 ? 4 : kPasses % 2 ? 1 : 2;
+    _Pragma("unroll 1") for (int first = 0; first < kPasses; first += kAtOnce) {
+      Held codes[kAtOnce][kAcross];
+      BC_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+        each_chunk(first + i, [&](int k, auto*, auto* from, bool live) {
+          codes[i][k] = live ? bit_cast<Held>(load<To::kChunk>(from)) : Held{};
+        });
+      }
+      BC_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+        each_chunk(first + i, [&]<class T>(int k, T* to, auto*, bool) {
+          store(to, widened<T>(bit_cast<Codes>(codes[i][k])));
+        });
+      }
+    }
   }
 }
 

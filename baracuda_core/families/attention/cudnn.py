@@ -19,6 +19,7 @@ from baracuda_core.families.attention.prefill import problem_of
 from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.cudnn.frontend import Graph, add_graph
 from baracuda_core.schedules.alignment import has_aligned_rows
+from baracuda_core.schedules.attention import hopper
 from baracuda_core.schedules.attention.problem import has_large_scores
 from baracuda_core.schedules.formulas import elementwise
 
@@ -68,6 +69,12 @@ def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
     if not p.forced:
         if not pays:
             raise Refused("it gains only on large problems, from sm_90 on")
+        if (
+            p.gpu.capability == 90
+            and queries >= _TILE_ROWS
+            and max(size, value.shape[3]) <= hopper.WIDEST
+        ):
+            raise Refused("on sm_90 it gains only for a few queries, or for the widest heads")
         if not _may_compile(p, query, key):
             raise Refused("it would compile for each new length")
     mask = "use_causal_mask_bottom_right" if shifted else "use_causal_mask"

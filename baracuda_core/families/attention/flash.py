@@ -7,7 +7,7 @@ from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Frame
+from baracuda_core.backends.steps import Frame, Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
@@ -22,7 +22,7 @@ from baracuda_core.schedules.attention.problem import Attention, Results, Side, 
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 _MAX_HEAD_SIZE = 512
-_CHECKING_THREADS, _CHECKED_TILE = 128, (128, 128)
+_THREADS, _CHECKED_TILE = 128, (128, 128)
 _INT32 = 2**31 - 1
 _NO_BOUND = 2**29  # sums of a few such, and of lengths, fit in 32 bits
 
@@ -81,16 +81,22 @@ def _check_sequences(p: Builder, a: Attention, results: Results) -> None:
     p.launch(
         bound.kernel("sequences", "check_sequences"),
         a.batch,
-        _CHECKING_THREADS,
+        _THREADS,
         *(bound.argument, i32(a.queries.longest), i32(a.keys.longest), faults),
         *map(rows, results[:2]),
     )
 
 
-def _writable(p: Builder, ref: Ref, sparse: bool) -> Ref:
-    """`sparse`: some rows belong to no sequence, and are left zero."""
+def _writable(p: Builder, ref: Ref, a: Attention, side: Side) -> Ref:
+    """Rows that belong to no sequence are left zero."""
     target = ref if has_whole_packs(ref) else p.empty(padded_shape(ref), ref.dtype)
-    return p.clear(target) if sparse else target
+    if side.lengths:
+        p.clear(target)
+    elif side.offsets and target.size:
+        kernel = Kernel("attention/sequences.cu", "clear_margins<Pack<u32, 4>>")
+        arguments = side.argument, i32(a.batch), target.nbytes // side.rows // VECTOR_BYTES, target
+        p.launch(kernel, p.gpu.processors, _THREADS, *arguments)
+    return target
 
 
 def _deliver(p: Builder, ref: Ref, target: Ref) -> None:
@@ -123,7 +129,8 @@ def forward(
     if p.on_host:
         _on_host(p, host.forward, problem, mods, p.clear(output), lse, mass)
         return
-    a, target = _attention(p, problem, mods), _writable(p, output, problem.packed)
+    a = _attention(p, problem, mods)
+    target = _writable(p, output, a, a.queries)
     if mods.checks:
         a._replace(mods=mods.checking()).coverage(p, _CHECKED_TILE)
     results = Results(*(_by_heads(problem, ref) for ref in (target, lse, mass)))
@@ -153,7 +160,7 @@ def _backward_on_gpu(
     needed: Ref | None,
 ) -> None:
     a = _attention(p, problem, mods)
-    targets = [_writable(p, ref, problem.packed or bool(problem.key_lengths)) for ref in grads]
+    targets = [_writable(p, ref, a, side) for ref, side in zip(grads, (a.queries, a.keys, a.keys))]
     up = up._replace(grad=in_whole_packs(p, up.grad), output=in_whole_packs(p, up.output))
     up = Upstream(*(_by_heads(problem, ref) for ref in up))
     by_heads = [_by_heads(problem, ref) for ref in targets]

@@ -26,12 +26,13 @@ from baracuda_core.schedules.formulas import reduce
 from baracuda_core.schedules.product.tiling import Tiling
 
 _PANEL, _ROWS, _WARPS = 64, 128, 8  # a box's columns; a backward task's rows, and its warps
-_WIDEST = 256
+WIDEST = 256
+_STEP_OVERHEAD = 32  # as many keys
 _SECTION_BYTES = 24 << 20  # of L2
 
 
 def serves(p: Builder, a: Attention) -> bool:
-    if p.gpu.arch != "sm_90a" or a.q.dtype.itemsize != 2 or max(a.sizes) > _WIDEST:
+    if p.gpu.arch != "sm_90a" or a.q.dtype.itemsize != 2 or max(a.sizes) > WIDEST:
         return False
     return bool(a.q.size and a.k.size and a.v.size)
 
@@ -81,69 +82,70 @@ class _Tiles(NamedTuple):
     def count(self) -> int:
         return self.lanes * self.tiles
 
-    def schedule(self, lane_bytes: int, counter: Ref | None) -> Packed:
-        """In sections of about equal size."""
-        sections = ceil_div(self.lanes, max(_SECTION_BYTES // max(lane_bytes, 1), 1))
+    def schedule(self, section: int, counter: Ref | None) -> Packed:
+        """In equal sections of at most so many lanes."""
+        sections = ceil_div(self.lanes, max(section, 1))
         return struct(i32(*self, ceil_div(self.lanes, sections)), counter)
+
+
+def _lanes_in_l2(a: Attention) -> int:
+    """Query heads whose keys and values it holds."""
+    return _SECTION_BYTES * a.group // (a.keys.longest * sum(a.sizes) * a.k.dtype.itemsize)
 
 
 class ForwardTiling(NamedTuple):
     consumers: int
     step: int
     holds_queries: bool
-    cluster: int = 1
-
-
-def _is_padded_little(length: int, tile: int, share: float) -> bool:
-    return ceil_div(length, tile) * tile <= (1 + share) * length
 
 
 def forward_tiling(p: Builder, a: Attention) -> ForwardTiling:
     """Only the step decides a row's bits."""
-    width, (queries, keys) = sum(_sizes(a)), (a.queries.longest, a.keys.longest)
-    plain = a.is_plain and not a.page_table
-    # Every tile of queries then meets all the keys.
-    full = plain and min(a.band) >= max(queries, keys) and not (a.keys.offsets or a.keys.lengths)
-    step = 128 if width <= 256 else 64 if not plain else 96 if width <= 384 else 80
-    if full and 128 < width <= 256 and _is_padded_little(keys, 176, 0.04):
-        step = 128 if p.prefer.batch_invariant else 176
+    width, queries, keys = sum(_sizes(a)), a.queries.longest, a.keys.longest
+    plain, full = a.is_plain and not a.page_table, min(a.band) >= max(queries, keys)
+    met = keys if full else min(keys // 2, sum(a.band))  # by a query, on average
+    steps: tuple[int, ...] = (128,) if width <= 256 else (64,)
+    if plain and width > 256:
+        steps = (96,) if width <= 384 else (80,)
+    elif plain and not p.prefer.batch_invariant:
+        steps += (112,) * (full and keys < 512) + (176,) * (width > 128 and (full or met >= 4096))
+    step = min(steps, key=lambda step: ceil_div(met, step) * (step + _STEP_OVERHEAD))
     consumers = 1 if queries <= 64 else 2
     # With narrow heads the softmax takes as long as the products, and a third consumer covers it.
-    if plain and width <= 128 and _is_padded_little(queries, 192, 0.15):
+    if plain and width <= 128 and met >= 1024 and ceil_div(queries, 192) * 192 <= 1.08 * queries:
         consumers = 3
-    pairs = full and keys >= 1024 and ceil_div(queries, 64 * consumers) % 2 == 0
-    return ForwardTiling(consumers, step, plain and consumers < 3 and step == 128, 1 + pairs)
+    return ForwardTiling(consumers, step, plain and consumers < 3 and width <= 128)
+
+
+def _key_loaders(p: Builder, a: Attention, step: int) -> tuple[str, list[Packed]]:
+    """Their type, and those of the keys and the values."""
+    lines = gcd(a.k.shape[2], step) if a.page_table else step
+    if lines % 16 or a.k.dtype is not a.q.dtype:
+        loaders = [struct(rows(ref), i32(size)) for ref, size in zip((a.k, a.v), a.sizes)]
+        return f"PagedRows<{a.k.dtype.ctype}>", loaders
+    loaders = [_boxes(_mappable(p, ref), lines) for ref in (a.k, a.v)]
+    return f"PagedBoxes<{lines}>" if a.page_table else "HeadBoxes<true>", loaders
 
 
 def forward(p: Builder, a: Attention, results: Results, needed: Ref | None = None) -> None:
     """With `needed`, a bool on the device, the kernel does its work only if that is set."""
-    consumers, step, holds_queries, cluster = forward_tiling(p, a)
+    consumers, step, holds_queries = forward_tiling(p, a)
     block, height = Tiling(64, step, consumers), 64 * consumers
-    numbers = ", ".join(map(str, (step, *_sizes(a), int(holds_queries), cluster)))
+    numbers = ", ".join(map(str, (step, *_sizes(a), int(holds_queries))))
     tiling = f"ForwardTiling<{a.q.dtype.ctype}, {block.roles(p.gpu)}, {numbers}>"
-    if a.page_table:
-        loader = f"PagedRows<{a.k.dtype.ctype}>"
-        keys = [struct(rows(ref), i32(size)) for ref, size in zip((a.k, a.v), a.sizes)]
-    else:
-        loader = f"HeadBoxes<true, {cluster}>"
-        keys = [_boxes(_mappable(p, ref), step // cluster) for ref in (a.k, a.v)]
+    loader, keys = _key_loaders(p, a, step)
     tiles, bound = _Tiles.of(a, a.queries, height), a.bound(p, a.coverage(p, (height, step)))
-    if cluster > 1:  # its blocks take neighbouring turns, in sections of one lane
-        schedule = tiles.schedule(_SECTION_BYTES, None)
-    else:
-        draws = tiles.count > p.gpu.processors and not needed
-        lane_bytes = a.keys.longest * sum(a.sizes) * a.k.dtype.itemsize // a.group
-        schedule = tiles.schedule(lane_bytes, p.zeros((1,), dtypes.int32) if draws else None)
+    draws = tiles.count > p.gpu.processors and not needed
+    schedule = tiles.schedule(_lanes_in_l2(a), p.zeros((1,), dtypes.int32) if draws else None)
     p.launch(
         bound.kernel("forward", "attention_forward", tiling, loader),
-        min(tiles.count, p.gpu.processors // cluster * cluster),
+        min(tiles.count, p.gpu.processors),
         block.threads,
         bound.argument,
         struct(_boxes(_mappable(p, a.q), height), *keys, schedule),
         results.argument,
         needed,
         shared_bytes=block.shared_bytes(p.gpu),
-        cluster=cluster,
     )
 
 
@@ -172,6 +174,11 @@ def _members(p: Builder, a: Attention) -> int:
     return next(enough, 1)
 
 
+def _key_lanes(p: Builder, a: Attention) -> int:
+    """A section's long tasks fill the GPU once, and so do its short ones."""
+    return 2 * p.gpu.processors // ceil_div(a.keys.longest, _ROWS)
+
+
 def _launch_backward(
     p: Builder,
     a: Attention,
@@ -188,11 +195,11 @@ def _launch_backward(
     if of_keys:
         members = a.heads // targets[1].shape[1]
         tiles, coverage = _Tiles.of(a, a.keys, _ROWS, members), a.coverage(p, (step, _ROWS))
-        lane_bytes = a.queries.longest * members * (2 * (qk + v) + 4 * qk * ("q" in wanted))
+        section = _key_lanes(p, a)
     else:
         met, held = held, met
         tiles, coverage = _Tiles.of(a, a.queries, _ROWS), a.coverage(p, (_ROWS, step))
-        lane_bytes = a.keys.longest * 2 * (qk + v) // a.group
+        section = _lanes_in_l2(a)
     results = targets[1:] if of_keys else targets[:1] * 2
     numbers = step, qk, v, *(int(name in wanted) for name in "qkv"), int(tiling.bulk)
     types = ", ".join(map(str, (a.q.dtype.ctype, block.roles(p.gpu), *numbers)))
@@ -205,7 +212,7 @@ def _launch_backward(
         min(tiles.count, p.gpu.processors),
         block.threads,
         bound.argument,
-        struct(*boxes, tiles.schedule(lane_bytes, counter), sums, *map(rows, results)),
+        struct(*boxes, tiles.schedule(section, counter), sums, *map(rows, results)),
         shared_bytes=block.shared_bytes(p.gpu),
     )
 

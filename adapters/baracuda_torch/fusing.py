@@ -171,13 +171,17 @@ class _Indexing(torch.overrides.TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def _with_indexing(function: Callable[..., Any], given: list[Any]) -> Any:
+    with _Indexing():
+        return function(*given)
+
+
 def _in_graph(trace: Any, name: str, values: Values, prefer: Preference | None, out: Any) -> Any:
     results = []
     for position, value in enumerate(values):
         if callable(value) and not isinstance(value, (type, torch.Tensor)):
             given = _parameters(trace, name, position, values[0])
-            with _Indexing():
-                results.append((position, value(*given)))
+            results.append((position, with_side_effects(_with_indexing, value, given)))
     if not results:
         return general(name, values, prefer and tuple(prefer), out, trace)
     called = [position for position, _ in results]

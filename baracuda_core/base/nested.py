@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import fields
 from functools import partial
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 Test = Callable[[Any], bool]
@@ -11,8 +12,9 @@ Exchange = Callable[[list[Any]], Sequence[Any]]
 
 
 def _is_record(tree: Any) -> bool:
-    """Dynamo cannot ask the type of None for an attribute in PyTorch 2.11."""
-    return tree is not None and hasattr(type(tree), "__dataclass_fields__")
+    """Dynamo cannot ask the type of None or of a function for an attribute in PyTorch 2.11."""
+    is_function = isinstance(tree, (FunctionType, MethodType, partial))
+    return tree is not None and not is_function and hasattr(type(tree), "__dataclass_fields__")
 
 
 def _holds(tree: Any) -> bool:

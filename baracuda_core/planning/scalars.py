@@ -58,6 +58,8 @@ class Scalars(Namespace):
         return as_value(left, self, made)
 
     def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
+        if op.name in ("max", "min") and isinstance(values[1], Value):
+            return [getattr(self, f"{op.name}imum")(*values[:2])]
         is_pointwise = op.formula and not (op.entry.row or op.of_type("Generator"))
         if op.name == "stop_gradient":
             raise ArgumentValueError("detach a tensor before it is indexed, and not after")

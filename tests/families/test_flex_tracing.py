@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import baracuda_core as bc
 import baracuda_jax as bj
@@ -107,6 +108,38 @@ def test_nothing_is_stale(mode):
         qkv = torch.randn(3, 2, 2, 6 + step // 4, 8).unbind()
         made = run(*qkv), layer(*qkv, flex_attention)
         assert_close(*((y, torch.autograd.grad(y.sin().sum(), layer.bias)) for y in made))
+
+
+def test_compiled_within_a_checkpoint():
+    layer, q = Layer(), Q.clone().requires_grad_()
+    torch.compiler.reset()
+    run = torch.compile(
+        partial(checkpoint, layer, use_reentrant=False), fullgraph=True, backend="aot_eager"
+    )
+    made = run(q, K, V), layer(q, K, V, flex_attention)
+    assert_close(*(torch.autograd.grad(y.sin().sum(), (q, layer.bias)) for y in made))
+
+
+@pytest.mark.parametrize(
+    "score_mod",
+    [
+        lambda s, b, h, i, j: (
+            s + (j - i) * torch.exp2(-(h + 1) * 4.0) - (i - j) ** 2 / 2 ** (h + 3)
+        ),
+        lambda s, b, h, i, j: torch.max(s, s * 2) + torch.minimum(s, torch.tensor(0.3)),
+        lambda s, b, h, i, j: s * Q[b, h, 0, torch.log(1.0 + abs(i - j)).long()],
+        lambda s, b, h, i, j: s * Q[:, 1][b][(i - j).clamp(-2, 2)][-3],
+        lambda s, b, h, i, j: (s * (i > j).to(s.dtype)).masked_fill(
+            torch.logical_and(i < j, h > 0), -1e9
+        ),
+    ],
+)
+def test_pytorchs_functions(score_mod):
+    found = bt.flex_attention(Q, K, V, score_mod).output
+    pairs = torch.cartesian_prod(*map(torch.arange, (2, 2, 6, 6)))
+    scores = Q.double() @ K.double().mT / 8**0.5
+    modified = torch.stack([score_mod(scores[(*at,)], *at) for at in pairs])
+    assert_close(found, (modified.view(scores.shape).softmax(-1) @ V.double()).float())
 
 
 def test_a_warm_call_traces_nothing(monkeypatch):

@@ -111,9 +111,19 @@ class Mods:
         return prelude, f"Mods<{', '.join(types)}>", struct(packed, *targets)
 
 
+def _contracted(op: str, a: Node, b: Node) -> Node:
+    """a + b or a - b, of which one is a product, as a fused multiply-add."""
+    (x, y), rest = (b.args, a) if b.op == "mul" else (a.args, b)
+    if op == "sub" and b.op == "mul":
+        x = nodes.apply("neg", float32, x)
+    elif op == "sub":
+        rest = nodes.apply("neg", float32, rest)
+    return nodes.node("fma", float32, [x, y, rest])
+
+
 def _approximated(roots: Sequence[Node]) -> Nodes:
     """For weights that are rounded to 16 bits. The reciprocal of a divisor that does not change
-    leaves the loop."""
+    leaves the loop. Contractions are chosen here, and so are alike in every kernel."""
     made: dict[Node, Node] = {}
     for x in nodes.ordered(roots):
         args, op = [made[arg] for arg in x.args], x.op if x.dtype is float32 else None
@@ -122,6 +132,8 @@ def _approximated(roots: Sequence[Node]) -> Nodes:
             made[x] = nodes.apply("mul", float32, args[0], inverse)
         elif op == "tanh":
             made[x] = nodes.node("tanh_approx", float32, args)
+        elif op in ("add", "sub") and "mul" in (args[0].op, args[1].op):
+            made[x] = _contracted(op, *args)
         else:
             made[x] = nodes.rebuilt(x, args)
     return tuple(made[x] for x in roots)

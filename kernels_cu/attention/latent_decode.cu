@@ -1,11 +1,11 @@
-// Decode attention to latent vectors on sm_90a, where many heads make the products the bound. The
-// tiles are FlashMLA's (Li and Liu, 2025): 64 queries stay in shared memory and meet 64 keys a
-// step.
+// Decode attention to latent vectors on sm_90a, where many heads make the products the bound. As in
+// FlashMLA (Li and Liu, 2025), 64 queries stay in shared memory and meet 64 keys a step.
 //
 // 64 x 512 sums fill the registers of two warpgroups, so each of two summers owns half the columns.
 // A third, the scorer, finds S = Q K^T and its softmax once for both, and starts the next step's
 // while they add P V. The fourth loads.
 #include <ptx/tma.cuh>
+
 #include "../tile/fetch_rows.cuh"
 #include "../tile/pipeline.cuh"
 #include "../tile/roles.cuh"
@@ -57,11 +57,13 @@ BC_INLINE i32 steps_of(const Part& part) {
 }
 
 // A warp's 16 keys come by TMA if they lie in one page. Else they come by cp.async, which writes
-// zeros for those past the end: the rest of a page may hold NaN.
+// zeros for those past the end: the rest of a page may hold NaN. FP8 is widened through registers,
+// so it sets out for L2 before its stage is free.
 template <class L, class D>
 BC_INLINE void produce(typename L::Shared& shared, const D& d, const PageBoxes& boxes, u32 warp) {
   using Tile = typename L::Tile;
   using Lines = tile::SubTile<Tile, 16, L::kQk>;
+  constexpr bool kWidens = sizeof *d.k.data == 1;
   const auto rows = d.queries_of_block(L::kRows) + 16 * warp;
   u32 n = 0, turn = 0;
   d.template each_part<L::kStep>([&](const Part& part) {
@@ -78,9 +80,11 @@ BC_INLINE void produce(typename L::Shared& shared, const D& d, const PageBoxes& 
       const i32 row = d.row_in_page(key);
       const auto* own = d.holds(part, key, page, lost) ? d.k.at(page, 0, row) : nullptr;
       next_page = d.page_of(part, key += L::kStep);
-      const bool boxed = boxes.usable && __all_sync(kAllLanes, own && row >= threadIdx.x % 16);
+      const bool boxed =
+          !kWidens && boxes.usable && __all_sync(kAllLanes, own && row >= threadIdx.x % 16);
       ptx::Corner at{0, i32(tile::uniform(row)), i32(tile::uniform(page)), 0};
       lost = __any_sync(kAllLanes, lost);
+      if (kWidens && own && threadIdx.x % kWarp < 16) ptx::prefetch_to_l2(own, d.k_size);
 
       auto& losses = shared.keys.acquire(turn);
       auto& full = shared.keys.full(turn);
@@ -95,7 +99,7 @@ BC_INLINE void produce(typename L::Shared& shared, const D& d, const PageBoxes& 
         }
       }
       if (!boxed) tile::fetch_rows<kWarp>(keys, d.k_size, [&](int r) { return shuffle(own, r); });
-      full.arrive_after_copies();
+      kWidens ? full.arrive() : full.arrive_after_copies();
     }
     return true;
   });
@@ -188,15 +192,16 @@ __global__ void __launch_bounds__(L::kThreads, 1)
   ptx::let_next_kernel_start();
   ptx::wait_for_previous_kernel();
 
+  constexpr int kOfProducer = sizeof *d.k.data == 1 ? 80 : 64;
   const u32 warp = tile::uniform(threadIdx.x / kWarp), role = warp / 4;
   if (role < 2) {
     ptx::grow_registers<176>();
     sum_values<L>(shared, d, warp % 4, role * L::kColumns);
   } else if (role == 2) {
-    ptx::shrink_registers<96>();
+    ptx::shrink_registers<160 - kOfProducer>();
     score<L>(shared, d, warp % 4);
   } else {
-    ptx::shrink_registers<64>();
+    ptx::shrink_registers<kOfProducer>();
     produce<L>(shared, d, boxes, warp % 4);
   }
 }

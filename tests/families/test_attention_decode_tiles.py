@@ -62,10 +62,13 @@ def check(device, name, args, prefer=None, **options):
 
 
 @everywhere
-@pytest.mark.parametrize(("page", "window"), [(16, -1), (64, 70), (24, -1), (1, 15)])
-def test_latents_of_every_length(device, page, window):
+@pytest.mark.parametrize(
+    ("page", "window", "stored"),
+    [(16, -1, BF16), (64, 70, BF16), (24, -1, BF16), (1, 15, BF16), (16, 100, E4M3)],
+)
+def test_latents_of_every_length(device, page, window, stored):
     q, rows = spread(len(EDGES), 2, 33, 72, dtype=BF16), [torch.randn(n, 72) for n in EDGES]
-    check(device, LATENT, arguments(LATENT, q, rows, page), latent_size=64, window=window)
+    check(device, LATENT, arguments(LATENT, q, rows, page, stored), latent_size=64, window=window)
 
 
 @everywhere

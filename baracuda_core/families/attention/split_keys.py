@@ -21,7 +21,7 @@ from baracuda_core.schedules.alignment import in_whole_packs, suits_tma
 from baracuda_core.schedules.formulas import elementwise
 
 _LONGEST = 2**30
-_BOX = 64, 16, 1
+_BOX, _NO_MAP = (64, 16, 1), Packed(bytes(128), 64, [])
 _INVARIANT_PARTS = 32  # what the merge expects of any sequence, so that its order is fixed
 _MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 16, 8, 128, 32
 Scale = Ref | Number
@@ -55,8 +55,8 @@ def _cache_rows(cache: Ref, paged: bool) -> Packed:
 def _page_boxes(pages: Ref) -> Packed:
     """PageBoxes, of [pages, page size, 1, size]."""
     count, rows, _, size = pages.shape
-    if rows < _BOX[1] or not suits_tma(pages):
-        return struct(Packed(bytes(128), 64, []), i32(0))
+    if rows < _BOX[1] or pages.dtype.itemsize != 2 or not suits_tma(pages):
+        return struct(_NO_MAP, i32(0))
     strides = pages.strides[1], pages.strides[count == 1]
     return struct(tensor_map(pages, (size, rows, count), strides, _BOX, 128), i32(1))
 

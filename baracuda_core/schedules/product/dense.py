@@ -159,7 +159,7 @@ def dense_product(p: Builder, product: Product) -> None:
     else:
         tiling = _tiling(p.gpu, product)
     down, across = tiling.cluster
-    if tiling.blocks > 1:  # a few rows come faster by cp.async than in TMA's boxes
+    if tiling.blocks > 1 and 2 * rows <= tiling.height:  # TMA is slow to fill a box with zeros
         left = loaders.copy_loader(p, a, tiling.height, loaders.is_mn_major(a))
     else:
         left = loaders.loader(p, a, tiling.height, loaders.is_mn_major(a), across)

@@ -137,7 +137,7 @@ def _parameters(trace: Any, name: str, position: int, first: Any) -> list[Any]:
     """Of the function that an op takes at this position."""
     op = catalog.find(name)
     if isinstance(trace, Trace):
-        return trace.parameters(op, op.names[position], first)
+        return trace.functions.parameters(op, op.names[position], first)
     types = {"wide": torch.promote_types(first.dtype, torch.float32), "int64": torch.int64}
     return [
         first.new_empty((), dtype=types[t]) for t in op.entry.functions[op.names[position]].values()
@@ -152,7 +152,7 @@ def _call_with(
         return general(name, values, prefer, out)
     op = catalog.find(name)
     named = {op.names[position]: result for position, result in results}
-    return trace.call_with(op, values, named, prefer and Preference(*prefer), out)
+    return trace.functions.call_with(op, values, named, prefer and Preference(*prefer), out)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

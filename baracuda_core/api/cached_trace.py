@@ -237,7 +237,7 @@ class _Capture(Front):
         function, args, names, named = sandbox.given(0)
         given = [*args, *named]
         trace = trace_type(self, None, find_nested(lambda x: type(x) in (int, float), given))
-        made.arguments, sandbox.shown = [], trace.shown
+        made.arguments, sandbox.shown = [], trace.functions.shown
 
         def traced(x: Any) -> Any:
             if type(x) is not StandIn or not self._is_tensor(x):

@@ -56,8 +56,8 @@ def _with_arrays_joined(items: list[Any]) -> list[Any]:
 def _selected(x: Any, d: int, position: int) -> Any:
     if not -x.shape[d] <= position < x.shape[d]:
         raise OutOfRangeError(f"{users_line()}: the index {position} is out of range")
-    if x.trace.is_scalar(x):
-        return x.trace.element(x, d, position)
+    if x.trace.functions.is_scalar(x):
+        return x.trace.functions.element(x, d, position)
     return x.apply("squeeze", x.apply("narrow", x, d, position, 1), d)
 
 
@@ -94,9 +94,9 @@ def _gathered(x: Any, d: int, items: list[Any]) -> tuple[Any, int]:
     arrays = [x.trace.traced(item) for item in items if not _is_int(item)]
     if any(indices.value.dtype.kind != "int" for indices in arrays):
         raise ArgumentTypeError(f"{users_line()}: indices must be integers; for a mask, use where")
-    if any(map(x.trace.is_scalar, (x, *arrays))):
+    if any(map(x.trace.functions.is_scalar, (x, *arrays))):
         for indices in arrays:
-            x = x.trace.element(x, d, indices)
+            x = x.trace.functions.element(x, d, indices)
         return x, d
     flat, count = _from_start(arrays[0], x.shape[d]), x.shape[d]
     for indices, size in zip(arrays[1:], x.shape[d + 1 :]):

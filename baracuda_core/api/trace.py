@@ -4,7 +4,6 @@ Unless guards can stand for it, the function runs at every call, so whatever it 
 tensor, a number or a flag, is read afresh.
 """
 
-import inspect
 import threading
 import zlib
 from collections.abc import Callable, Sequence
@@ -16,28 +15,26 @@ import numpy as np
 
 from baracuda_core import catalog
 from baracuda_core.api.dispatching import needs_preparing
-from baracuda_core.api.exposure import exposed
 from baracuda_core.api.front import REDIRECTS, Front, Values
-from baracuda_core.api.guards import StandIn
+from baracuda_core.api.scalar_functions import ScalarFunctions
 from baracuda_core.api.tensor import Tensor
 from baracuda_core.api.traced import Traced
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
+from baracuda_core.base.forks import cached_property
 from baracuda_core.base.nested import map_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import as_device
 from baracuda_core.base.trees import leaves, map_leaves
 from baracuda_core.base.value import Counted, Value
-from baracuda_core.catalog.op import Op, Saved
-from baracuda_core.catalog.signature import STATIC, is_symbolic, is_tensor
+from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.signature import STATIC, is_tensor
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import map_tree
-from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind, blame
-from baracuda_core.planning.namespace import Namespace
+from baracuda_core.planning.inference import AS_THEY_ARE, bind, blame
 from baracuda_core.planning.recorded import fused_arguments
 from baracuda_core.planning.recorder import Recorder
-from baracuda_core.planning.scalars import Scalars
 
 _MOST_COPIED_BYTES = 1 << 20  # a copy of so much takes about as long as a launch
 
@@ -90,8 +87,6 @@ class Trace:
         self.numbers, floats = numbers, [x for x in numbers if type(x) is float]
         self.front, self.prefer, self.recorder = front, prefer, Recorder(floats)
         self.is_open = True
-        self.scalars: Scalars | None = None  # made for the first function that an op is given
-        self._in_function = False
         self._operands: dict[int, Value] = {}  # by the id of a tensor
         self._versions: dict[int, int | None] = {}  # of operands, when they were first read
         # Whether the function's Python runs beside real tensors, and so can have another library
@@ -116,12 +111,16 @@ class Trace:
         """The results that must be detached, since they have no derivative and others do."""
         return set()
 
+    @cached_property
+    def functions(self) -> ScalarFunctions:
+        return ScalarFunctions(self)
+
     def close(self) -> None:
         """Values and their recorder are a cycle, which must not hold the tensors."""
         self.is_open = False
         self.recorder.sources.clear()
         self.recorder.specs.clear()
-        self.scalars = None
+        vars(self).pop("functions", None)
 
     def traced(self, tensor: Any) -> Traced:
         if isinstance(tensor, Traced):
@@ -131,15 +130,7 @@ class Trace:
     def results(self, tensors: Sequence[Any]) -> list[Any]:
         return self._run([*map(self._value, tensors)])
 
-    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
-        if op.entry.functions:
-            named = dict(zip(op.names, values))
-            given = {name: named[name] for name in op.entry.functions if callable(named[name])}
-            results = {name: self._returned(op, name, f, values[0]) for name, f in given.items()}
-            return self.call_with(op, values, results, prefer, out)
-        return self._call(op, values, prefer, out)
-
-    def _own(self, op: Op, values: Values) -> Values:
+    def own(self, op: Op, values: Values) -> Values:
         try:
             return [
                 x if p.keying == STATIC else self._value(x) for p, x in zip(op.parameters, values)
@@ -147,9 +138,11 @@ class Trace:
         except ArgumentTypeError as error:
             raise blame(op, error) from None
 
-    def _call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+    def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
+        if op.entry.functions:
+            return self.functions.call(op, values, prefer, out)
         given = self._with_keys(op, values) if needs_preparing(op) else values
-        own = self._own(op, given)
+        own = self.own(op, given)
         if self.is_exposed and self.in_place:
             foreign = (x for x in leaves(values) if not isinstance(x, Traced | Tensor))
             known = (self._operands[id(x)].data for x in foreign if id(x) in self._operands)
@@ -157,11 +150,8 @@ class Trace:
         own = self._sized(op, self.settled(op, own, out is None))
         if op.name == "pow" and self._is_literal_power(*own):
             op = catalog.find("integer_pow")
-        if self.scalars and self.scalars.takes(own):
-            made = op.public(
-                [*map(self._scalar, _at_users_line(self.scalars.apply, op, own, False))]
-            )
-            return made if out is None else self._overwrite(op, out, made)
+        if "functions" in vars(self) and (made := self.functions.applied(op, own)) is not None:
+            return self.deliver(op, made, out)
         shared = op.entry.view or op.name == "stop_gradient"
         for base in leaves(values[0]) if shared else ():
             if isinstance(base, Traced):
@@ -180,66 +170,10 @@ class Trace:
                     self._unversioned |= numbers
                 else:
                     self._after_all(lambda _: None)
+        return self.deliver(op, made, out)
+
+    def deliver(self, op: Op, made: Any, out: Any) -> Any:
         return made if out is None else self._overwrite(op, out, made)
-
-    def parameters(self, op: Op, name: str, first: Any) -> list[Traced]:
-        """For the function `name` of an op whose first argument is `first`."""
-        like, self.scalars = self._own(op, [first])[0], self.scalars or Scalars()
-        op.parameters[0].bind(like, AS_THEY_ARE)
-        types = {"wide": like.dtype.wide, "int64": dtypes.int64}
-        given = op.entry.functions[name].items()
-        return [self._scalar(self.scalars.parameter(n, types[t], like.device)) for n, t in given]
-
-    def call_with(
-        self, op: Op, values: Values, results: dict[str, Any], prefer: Preference | None, out: Any
-    ) -> Any:
-        """An op whose functions gave these `results` runs as its composite."""
-        named = dict(zip(op.names, self.settled(op, self._own(op, values), out is None)))
-        for name, result in results.items():
-            if not (
-                isinstance(result, Traced | int | float) or is_tensor(result) or is_symbolic(result)
-            ):
-                raise ArgumentTypeError(
-                    f"{op.name}: {name} returns {result!r}; it must return a scalar"
-                )
-            assert self.scalars
-            named[name] = self.scalars.closure(self._value(result))
-        Inferred(op, [*named.values()])
-        ops = _Calls(self, prefer)
-        try:
-            made = op.composite({**bind(op, [*named.values()], AS_THEY_ARE), "ops": ops})
-        except BaracudaError as error:
-            raise blame(op, error) from None
-        made = op.public([ops.made[id(value)] for value in made])
-        return made if out is None else self._overwrite(op, out, made)
-
-    def shown(self, tensor: Any) -> Any:
-        """A closed-over tensor. A function of scalars may index it."""
-        return self.traced(tensor) if self._in_function else tensor
-
-    def is_scalar(self, x: Traced) -> bool:
-        """Whether it depends on a parameter of such a function."""
-        return x.value.ops is self.scalars
-
-    def element(self, x: Traced, axis: int, index: Any) -> Traced:
-        assert self.scalars
-        at = self._value(index)
-        return self._scalar(_at_users_line(self.scalars.element, x.value, axis, at))
-
-    def _scalar(self, value: Value) -> Traced:
-        return self.traced_type(self, value, False)
-
-    def _returned(self, op: Op, name: str, function: Any, first: Any) -> Any:
-        outer, self._in_function = self._in_function, True
-        try:
-            given = self.parameters(op, name, first)
-            if type(function) is not StandIn:
-                _require_arity(function, name, [*op.entry.functions[name]])
-            return (function if self.indexes_own else exposed(self, function))(*given)
-        except BaracudaError as error:
-            raise blame(op, error) from None
-        finally:
-            self._in_function = outer
 
     def settled(self, op: Op, values: Values, autocasts: bool) -> Values:
         """The arguments, as the framework's modes would have them."""
@@ -419,38 +353,6 @@ class Trace:
                 made = front.results(catalog.find("fused"), arguments, self.prefer, False)[0]
                 real.update(zip((x.data for x in there), made))
         return [real[x.data] for x in values]
-
-
-class _Calls(Namespace):
-    """A composite's ops, as calls of the traced function's own."""
-
-    def __init__(self, trace: Trace, prefer: Preference | None) -> None:
-        self.trace, self.prefer = trace, prefer
-        self.made: dict[int, Traced] = {}  # by the id of its Value
-
-    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
-        trace = self.trace
-        given = map_tree(
-            lambda x: trace.traced_type(trace, x, True) if isinstance(x, Value) else x, values
-        )
-        results = [*leaves(trace.call(op, given, self.prefer, None))]
-        self.made.update((id(x.value), x) for x in results)
-        return [x.value for x in results]
-
-
-def _at_users_line(function: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return function(*args)
-    except BaracudaError as error:
-        raise type(error)(f"{users_line()}: {error}") from None
-
-
-def _require_arity(function: Any, name: str, parameters: list[str]) -> None:
-    try:
-        with suppress(ValueError):  # it has no signature
-            inspect.signature(function).bind(*parameters)
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must take ({', '.join(parameters)})") from None
 
 
 def _stands_alone(op: Op, values: Values) -> bool:

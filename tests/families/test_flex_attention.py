@@ -1,5 +1,7 @@
 """flex_attention's values and gradients, on each backend and from each framework."""
 
+import operator
+import random
 from functools import partial
 
 import jax
@@ -232,6 +234,43 @@ def test_masks(mask_mod):
     q, k, v = mods.operands(mods.blocks)[:3]
     wanted = flex_attention(q, k, v, None, mask_mod)
     assert_close([*bt.flex_attention(q, k, v, mask_mod=mask_mod)], [*wanted])
+
+
+def random_integer(rng, depth):
+    """A function of (b, h, i, j)."""
+    if not depth:
+        return lambda *pair, axis=rng.choice([0, 1, 2, 2, 3, 3]): pair[axis]
+    x, y = (random_integer(rng, rng.randrange(depth)) for _ in range(2))
+    n = rng.choice([1, 2, 3, 7, 16, -1, -5, 100_003, 2**31 - 1, -(2**31)])
+    binary = rng.choice([operator.add, operator.sub, operator.mul, operator.and_, torch.minimum])
+    by_number = rng.choice([operator.add, operator.mul, operator.floordiv, operator.mod])
+    return rng.choice(
+        [
+            *[lambda *pair: binary(x(*pair), y(*pair)), lambda *pair: by_number(x(*pair), n)] * 3,
+            lambda *pair: n - abs(x(*pair)),
+            lambda *pair: torch.where(x(*pair) > y(*pair), -y(*pair), n),
+            lambda *pair: by_number(x(*pair), abs(y(*pair)) % 9 + 1),
+        ]
+    )
+
+
+def test_random_index_arithmetic():
+    """Each index reads what PyTorch's would, or raises as that does."""
+    (q, k, v), table, served = mods.operands(mods.blocks)[:3], torch.randn(40).double(), 0
+    for seed in range(400):
+        rng = random.Random(seed)
+        at, left, right = (random_integer(rng, rng.randrange(2, 6)) for _ in range(3))
+        score_mod = lambda s, *pair, at=at: s + table[at(*pair)]  # noqa: E731
+        mask_mod = [None, lambda *pair, x=left, y=right: x(*pair) <= y(*pair)][seed % 2]
+        try:
+            wanted, _ = flex_attention(q, k, v, score_mod, mask_mod)
+        except IndexError:
+            with pytest.raises(IndexError, match="out of range"):
+                bt.flex_attention(q, k, v, score_mod, mask_mod)
+        else:
+            assert_close(bt.flex_attention(q, k, v, score_mod, mask_mod).output, wanted)
+            served += 1
+    assert 100 < served < 350
 
 
 @pytest.mark.parametrize("shape", [(0, 2, 3, 4), (1, 2, 0, 4), (1, 2, 3, 0), (1, 1, 1, 1)])

@@ -2,8 +2,9 @@
 // arithmetic between the products.
 //
 // The queries that share a key head, token after token, are the rows of tensor-core tiles, so keys
-// are read once for them all. A worker of splits.cuh is a block for each such tile of each key
-// head. These advance together, so the heads of a page are read at about the same time.
+// are read once for them all. A worker of splits.cuh is a row of the grid, with a block for each
+// such tile of each key head. These advance together, so the heads of a page are read at about the
+// same time.
 #pragma once
 
 #include <ptx/global.cuh>
@@ -28,9 +29,9 @@ struct Decode {
   const Sink* sinks;      // or null
   i64 length_stride, sink_stride;
   Rows<const Page> page_table;  // null: a sequence's keys are its batch entry's rows
-  Divisor<i32> page_size, group;
+  Divisor<i32> page_size, group, blocks_of_group;
   Shares<Invariant> shares;
-  i32 pages, capacity, tokens, heads, blocks_of_group;
+  i32 pages, capacity, tokens, heads;
   i32 window;  // the most keys that a token sees
   i32 early_keys, q_size, k_size, v_size, output_size;
   f32 scale, softcap;
@@ -46,10 +47,9 @@ struct Decode {
     i32 token, head;
   };
 
-  BC_INLINE int units() const { return gridDim.x / shares.workers; }
   BC_INLINE Queries queries_of_block(int rows) const {
-    const int unit = blockIdx.x % units();
-    return {unit / blocks_of_group, unit % blocks_of_group * rows};
+    const i32 unit = blockIdx.x, key_head = blocks_of_group.quotient(unit);
+    return {key_head, (unit - key_head * blocks_of_group.size) * rows};
   }
   // The first of `rows`. Past the group's last, its token is `tokens` or more.
   BC_INLINE Query query(Queries rows) const {
@@ -74,7 +74,7 @@ struct Decode {
       }
       return {i32(maximum(length - (tokens - 1) - window, i64(0))), i32(length)};
     };
-    shares.template each_part<Step>(blockIdx.x / units(), keys_of, visit);
+    shares.template each_part<Step>(blockIdx.y, keys_of, visit);
   }
 
   // It stays as it is stored: widening it would wait for the load.

@@ -58,7 +58,7 @@ BC_INLINE i32 steps_of(const Part& part) {
 
 // A warp's 16 keys come by TMA if they lie in one page. Else they come by cp.async, which writes
 // zeros for those past the end: the rest of a page may hold NaN. FP8 is widened through registers,
-// so it sets out for L2 before its stage is free.
+// so it sets out for L2 a step early.
 template <class L, class D>
 BC_INLINE void produce(typename L::Shared& shared, const D& d, const PageBoxes& boxes, u32 warp) {
   using Tile = typename L::Tile;
@@ -84,7 +84,10 @@ BC_INLINE void produce(typename L::Shared& shared, const D& d, const PageBoxes& 
           !kWidens && boxes.usable && __all_sync(kAllLanes, own && row >= threadIdx.x % 16);
       ptx::Corner at{0, i32(tile::uniform(row)), i32(tile::uniform(page)), 0};
       lost = __any_sync(kAllLanes, lost);
-      if (kWidens && own && threadIdx.x % kWarp < 16) ptx::prefetch_to_l2(own, d.k_size);
+      if (kWidens && key < part.end && u64(next_page) < u64(d.pages)) {
+        const auto* next = d.k.at(next_page, 0, d.row_in_page(key));
+        for (int c = threadIdx.x / 16 % 2 * 128; c < d.k_size; c += 256) ptx::prefetch(next + c);
+      }
 
       auto& losses = shared.keys.acquire(turn);
       auto& full = shared.keys.full(turn);

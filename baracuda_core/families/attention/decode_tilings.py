@@ -15,18 +15,18 @@ _RESERVED_BYTES, _LINE_BYTES = 1024, 128  # of shared memory: for each block, an
 _LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
 _SHORT_BYTES = 2 << 20  # read by an SM; with less, the launch and the merge count
 _WIDENED_GROUP = 33  # for fewer queries, FP8 is widened faster in the registers of mma.sync
-# Batch-invariant parts: their least keys, the most of them in a sequence, and the workspace that
-# its slots may take. A large slot is worth writing only for four times the keys.
-_FIXED_PART, _FIXED_PARTS, _SEQUENCE_BYTES, _LARGE_SLOT = 256, 64, 4 << 20, 64 << 10
+# Batch-invariant parts: the most in a sequence, and the workspace that their slots may take.
+_MOST_PARTS, _SEQUENCE_BYTES = 64, 4 << 20
 
 
 class Shares(NamedTuple):
-    """As in splits.cuh."""
+    """The first four are as in splits.cuh."""
 
     batch: int
     workers: int
     least_share: int
-    most_parts: int = 0  # of a sequence, if its own length alone decides them
+    most_parts: int  # of a sequence, if its own length alone decides them; else 0
+    usual_parts: int  # for which the merge is shaped, and which so decides the order of its sums
 
     @property
     def slots(self) -> int:
@@ -51,16 +51,18 @@ class Tiling(NamedTuple):
         most, least = self._resident(gpu, key_heads), _LEAST_SHARE // self.step
         even = most // batch * batch or ceil_div(batch, ceil_div(batch, most))
         shares = ceil_div(batch * (ceil_div(keys, self.step) or 1), least)
-        return Shares(batch, min(even if 16 * even >= 15 * most else most, shares), least)
+        workers = min(even if 16 * even >= 15 * most else most, shares)
+        return Shares(batch, workers, least, 0, ceil_div(workers, batch))
 
     def invariant_shares(
-        self, gpu: Gpu, batch: int, key_heads: int, keys: int, slot_bytes: int
+        self, gpu: Gpu, batch: int, key_heads: int, keys: int, key_bytes: int, slot_bytes: int
     ) -> Shares:
         """A short cache lowers `most_parts` only to a count that no sequence in it exceeds."""
-        size = _FIXED_PART * (4 if slot_bytes > _LARGE_SLOT else 1)
-        parts = min(max(_SEQUENCE_BYTES // slot_bytes, 8), _FIXED_PARTS, ceil_div(keys, size) or 1)
+        # A slot as large as many keys is worth writing only for a longer part.
+        size, usual = (1024, 8) if slot_bytes > 16 * key_bytes else (256, 32)
+        parts = min(max(_SEQUENCE_BYTES // slot_bytes, 8), _MOST_PARTS, ceil_div(keys, size) or 1)
         workers = min(self._resident(gpu, key_heads), batch * parts)
-        return Shares(batch, workers, size // self.step, parts)
+        return Shares(batch, workers, size // self.step, parts, usual)
 
 
 def by_warpgroups(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int) -> Tiling | None:

@@ -1,7 +1,7 @@
 """Plans the kernels over kernels_cu/attention/decode.cuh, or their NumPy twin."""
 
 from functools import partial
-from math import inf
+from math import inf, prod
 
 from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, f32, i32, struct
@@ -22,7 +22,6 @@ from baracuda_core.schedules.formulas import elementwise
 
 _LONGEST = 2**30
 _BOX, _NO_MAP = (64, 16, 1), Packed(bytes(128), 64, [])
-_INVARIANT_PARTS = 32  # what the merge expects of any sequence, so that its order is fixed
 _MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 16, 8, 128, 32
 Scale = Ref | Number
 
@@ -61,10 +60,9 @@ def _page_boxes(pages: Ref) -> Packed:
     return struct(tensor_map(pages, (size, rows, count), strides, _BOX, 128), i32(1))
 
 
-def _merge(p: Builder, splits: Packed, parts: int, output: Ref) -> None:
-    """`parts`, the usual count of a sequence's, decides the order of the sums."""
+def _merge(p: Builder, splits: Packed, usual_parts: int, output: Ref) -> None:
     batch, tokens, heads, size = output.shape
-    sharers = min(ceil_div(parts, _MERGE_UNROLL), _MERGE_WARPS)
+    sharers = min(ceil_div(usual_parts, _MERGE_UNROLL), _MERGE_WARPS)
     teams = ceil_div(4, sharers) if sharers > 1 else 8
     threads = 32 * sharers * teams
     p.launch(
@@ -105,7 +103,9 @@ def attend(
     rows = inf if invariant else batch * key_heads * keys
     tiling = wide or decode_tilings.by_warps(p.gpu, q, k, v, tokens * group, latent, rows)
     if invariant:
-        shares = tiling.invariant_shares(p.gpu, batch, key_heads, keys, 4 * tokens * heads * size)
+        key_bytes = key_heads * (k.shape[-1] + (not latent) * v.shape[-1]) * k.dtype.itemsize
+        slot_bytes = 4 * tokens * heads * size
+        shares = tiling.invariant_shares(p.gpu, batch, key_heads, keys, key_bytes, slot_bytes)
     else:
         shares = tiling.even_shares(p.gpu, batch, key_heads, keys)
     merges = (shares.most_parts or shares.workers) > 1
@@ -120,8 +120,8 @@ def attend(
         *(struct(q, *q.strides[:3]), _cache_rows(k, bool(table)), _cache_rows(v, bool(table))),
         *(target, splits, lengths, sinks, *(x.strides[0] if x else 0 for x in (lengths, sinks))),
         struct(table, table.strides[0], 0, table.strides[1]) if table else struct(None, 0, 0, 0),
-        *map(layout.divisor_argument, (page_size, group)),
-        i32(*shares, pages, capacity, tokens, heads, tiling.blocks_of_group, window),
+        *map(layout.divisor_argument, (page_size, group, tiling.blocks_of_group)),
+        i32(*shares[:4], pages, capacity, tokens, heads, window),
         i32(tiling.early_keys, q.shape[-1], k.shape[-1], v.shape[-1], size),
         *(f32(problem.scale), f32(options.softcap)),
         *(p.scalar(scale, dtypes.float32) for scale in (k_scale, v_scale)),
@@ -130,7 +130,7 @@ def attend(
     )
     types = [ref.dtype.ctype if ref else "i32" for ref in (q, k, lengths, table, sinks or q)]
     name = f"{tiling.template}<{tiling.ctype}, Decode<{', '.join(types)}, {int(invariant)}>>"
-    grid = key_heads * tiling.blocks_of_group * shares.workers
+    grid = key_heads * tiling.blocks_of_group, shares.workers
     p.launch(
         Kernel(f"attention/{tiling.template}.cu", name),
         grid,
@@ -139,11 +139,9 @@ def attend(
         *([_page_boxes(k)] if wide else []),
         shared_bytes=tiling.shared_bytes,
         # Blocks that start early crowd onto the SMs that are free first, so only a small grid does.
-        overlaps=grid <= 2 * p.gpu.processors,
+        overlaps=prod(grid) <= 2 * p.gpu.processors,
     )
     if merges:
-        _merge(
-            p, splits, _INVARIANT_PARTS if invariant else ceil_div(shares.workers, batch), target
-        )
+        _merge(p, splits, shares.usual_parts, target)
     if target is not output:
         p.copy(output, target.narrow(3, 0, output.shape[3]))

@@ -217,7 +217,7 @@ __global__ void __launch_bounds__(kPoolThreads)
       const Pack<Taken, kRead> winners = load<kRead>(taken + offset);
       BC_UNROLL for (int i = 0; i < kVec; ++i) {
         const bool won = Taken(winners[i % kRead] - position) == i * kSpread;
-        sums[i] += won ? grads[i % kRead] : 0;
+        sums[i] = won ? sums[i] + grads[i % kRead] : sums[i];
       }
     }
   });

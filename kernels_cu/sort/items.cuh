@@ -98,6 +98,7 @@ struct Keyed {
   BC_INLINE const T* row(i64 r) const { return data + r * stride; }
   BC_INLINE Key flipped(Key key) const { return key ^ (Key(flip) & Code<T>::kOnes); }
   BC_INLINE Key key(T x) const { return flipped(Code<T>::encode(x)); }
+  // With a narrower `i`, `compact` keeps an address for each item, and spills.
   BC_INLINE Item get(i64 r, i64 i) const {
     if constexpr (Bare)
       return {key(row(r)[i])};

@@ -45,9 +45,7 @@ struct Tile {
   template <class Source>
   BC_INLINE void load(const Source& source, i64 row, typename Item::Index first, u32 size) {
     if (size == kSize) {
-      // In 32 bits each sum might wrap, so each item would need an address of its own, and spill.
-      const i64 own = first + position(0);
-      BC_UNROLL for (int i = 0; i < Items; ++i) items[i] = source.get(row, own + i * kWarp);
+      BC_UNROLL for (int i = 0; i < Items; ++i) items[i] = source.get(row, first + position(i));
     } else {
       BC_UNROLL for (int i = 0; i < Items; ++i) {
         items[i] = source.get(row, first + (position(i) < size ? position(i) : 0));

@@ -88,12 +88,10 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
       return L::kOfKeys ? member(at).mask_coverage(at / from.members(), own)
                         : head.mask_coverage(own, at);
     };
-    // Under a causal mask, the long tasks of a head start together, from its last queries. As each
-    // ends, its block takes the short task that starts where the others have come to, and goes the
-    // other way. So all stay at two places, whose operands and sums are in L2.
-    const bool rises = L::kOfKeys && 2 * task.first >= head.keys.length;
-    Walk<A::Variant::kMasks> walk(head.template band_of<L::kOfKeys>(task.first, L::kRows), L::kStep,
-                                  from.members(), rises);
+    // From a causal diagonal on, neighbouring tasks are a few steps apart. So they find their
+    // operands in L2, and do not add to the same sums at once.
+    Walk<A::Variant::kMasks, 1> walk(head.template band_of<L::kOfKeys>(task.first, L::kRows),
+                                     L::kStep, from.members());
     bool more = walk.advance(coverage);
     if (!more) task.state = Task::kEmpty;
     shared.tasks.post(n++, task);
@@ -130,7 +128,6 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     }
   });
   shared.tasks.post(n, {});
-  shared.keys.drain(held);
 }
 
 // Adds a warp's part of a tile's dQ to its share of the sums.
@@ -147,7 +144,7 @@ BC_INLINE void add_to_sums(typename L::Sums::Share& to, typename L::Sums::Part& 
     ptx::fence_async_proxy(), __syncwarp();
     if (ptx::elect_one())
       ptx::add_bulk(to[0][0].items, leaving[warp], sizeof to), ptx::commit_stores();
-    __syncwarp();
+    ptx::reconverge();
   } else {
     L::Sums::each_pack(dq, [&](int k, f32(&x)[4]) {
       ptx::atomic_add_x4(to[k][lane].items, {x[0], x[1], x[2], x[3]});
@@ -236,7 +233,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
         shared.exchange.acquire(turn);
         ds.store_transposed(shared.held.ds[turn % 2], 0, 16 * warp);
         ptx::fence_async_proxy(), __syncwarp();
-        shared.exchange.full(turn).arrive(threadIdx.x % kWarp == 0), __syncwarp();
+        shared.exchange.full(turn).arrive(threadIdx.x % kWarp == 0), ptx::reconverge();
       }
     };
     auto start_keys = [&] {

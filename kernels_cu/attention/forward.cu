@@ -68,7 +68,7 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     };
     auto coverage = [&](int tile) { return head.mask_coverage(task.first / L::kRows, tile); };
     // Backwards, so that a causal task starts on the diagonal, where rows mostly find their peaks.
-    Walk<A::Variant::kMasks> walk(head.keys_for(task.first, L::kRows), L::kStep, 1, false);
+    Walk<A::Variant::kMasks, -1> walk(head.keys_for(task.first, L::kRows), L::kStep);
     if (!walk.advance(coverage)) walk.at = ceil_div(head.keys.length, L::kStep);
 
     // The last task may hold its queries to its end, so these wait in L2, behind the first keys.
@@ -97,7 +97,7 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
     }
   }
   if (turn) fetch_values();
-  shared.values.drain(turn);
+  shared.values.drain(turn);  // no thread may exit with a cp.async in flight
 }
 
 template <class L, class Loader, class A>
@@ -105,8 +105,9 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
                        u32 warp) {
   using T = typename A::Element;
   using Softmax = OnlineSoftmax<T>;
-  // Two consumers fall out of step by themselves, and do better so.
-  const tile::Rotation<(L::kConsumers > 2 ? L::kConsumers : 1)> rotation(warp / 4);
+  // With a short softmax, two consumers fall out of step by themselves, and do better so.
+  constexpr bool kRotates = L::kConsumers > 2 || A::Variant::kScores;
+  const tile::Rotation<kRotates ? L::kConsumers : 1> rotation(warp / 4);
   tile::Fragments<T, L::kQk> q;
   tile::WarpSums<f32, 16, L::kStep> s;
   tile::Fragments<T, L::kStep> p;

@@ -94,7 +94,7 @@ struct PagedRows {
     const i32 lane = threadIdx.x % kWarp;
     const Stored* own =
         head.key_row(rows, row + lane / 4 * 16 + tile::warp_in_group() * 4 + lane % 4);
-    return __syncwarp(), own;
+    return ptx::reconverge(), own;
   }
 
   template <class Tile>
@@ -104,7 +104,7 @@ struct PagedRows {
     tile::fetch_rows<kProducers>(tile, size,
                                  [&](int r) { return shuffle(own, r / 16 * 4 + r % 4); });
     sizeof(Stored) == 1 ? full.arrive() : full.arrive_after_copies();
-    __syncwarp();
+    ptx::reconverge();
   }
 
   static BC_INLINE void acquire() { ptx::fence_async_proxy(); }

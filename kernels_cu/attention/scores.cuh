@@ -2,6 +2,8 @@
 // these, and so finds the same bits for a score.
 #pragma once
 
+#include <ptx/roles.cuh>
+
 #include "problem.cuh"
 
 namespace bc {
@@ -89,7 +91,7 @@ struct Results {
       if (lse.data) *head.query_row(lse, i) = own.lse;
       if (masses.data) *head.query_row(masses, i) = own.mass;
     }
-    __syncwarp();
+    ptx::reconverge();
     return factors;
   }
 };

@@ -102,16 +102,16 @@ BC_INLINE N await_note(tile::Pipeline<N, Count>& steps, u32 turn) {
 }
 
 // The other side's tiles that a task meets, as a count up or down.
-template <bool Masks>
+template <bool Masks, int Direction>
 struct Walk {
-  i32 at, left, direction;
+  i32 at, left;
   Coverage coverage = kAll;
 
   // Each tile of `step` rows has `each` numbers.
-  BC_INLINE Walk(const auto& band, i32 step, i32 each, bool rises) : direction(rises ? 1 : -1) {
+  BC_INLINE Walk(const auto& band, i32 step, i32 each = 1) {
     const i32 first = band.first / step * each,
               end = band.first < band.end ? ceil_div(band.end, step) * each : first;
-    at = rises ? first - 1 : end, left = end - first;
+    at = Direction > 0 ? first - 1 : end, left = end - first;
   }
 
   // Moves to the next number whose coverage_of is not kNone, if there is one. A whole warp calls
@@ -119,7 +119,7 @@ struct Walk {
   BC_INLINE bool advance(auto coverage_of) {
     for (; Masks && left > 0; move(kWarp)) {
       const i32 own = 1 + threadIdx.x % kWarp;
-      const Coverage found = own <= left ? coverage_of(at + own * direction) : kNone;
+      const Coverage found = own <= left ? coverage_of(at + own * Direction) : kNone;
       if (const i32 steps = __ffs(__ballot_sync(kAllLanes, found != kNone)))
         return move(steps), coverage = shuffle(found, steps - 1), true;
     }
@@ -127,7 +127,7 @@ struct Walk {
   }
 
  private:
-  BC_INLINE void move(i32 steps) { at += steps * direction, left -= steps; }
+  BC_INLINE void move(i32 steps) { at += steps * Direction, left -= steps; }
 };
 
 }  // namespace bc

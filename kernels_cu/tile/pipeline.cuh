@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ptx/barrier.cuh>
+#include <ptx/roles.cuh>
 
 namespace bc::tile {
 
@@ -45,9 +46,7 @@ class Pipeline {
     __syncwarp();
     live &= lane < Cluster;
     Cluster > 1 ? empty(turn).arrive_in_block(lane, live) : empty(turn).arrive(live);
-    // The lanes rejoin before a loop's end does, or ptxas takes all that the loop carries for
-    // divergent, and keeps it out of the uniform registers.
-    __syncwarp();
+    ptx::reconverge();
   }
 
  private:

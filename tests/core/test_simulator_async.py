@@ -6,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 import baracuda_core as bc
+import baracuda_torch as bt
 from baracuda_core.backends import serving_host
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Gpu
@@ -15,6 +17,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.simulator import Simulator, build
 from baracuda_core.base import paths
 from baracuda_core.base.dtypes import float32
+from baracuda_core.schedules.attention import portable
 from baracuda_core.schedules.product import loaders
 from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch, mma
@@ -24,6 +27,7 @@ FREE = """wgmma_fence wgmma_commit wgmma_wait fence_async_proxy wait_for_copies 
     commit_stores publish_barriers cluster_arrive cluster_wait sync_named shrink_registers"""
 SYNCHRONISES = re.compile(
     rf"""( __sync\w+ | ptx::({"|".join(FREE.split())})(<[^>]*>)?
+         | (?<!=\ ) shared\.\w+\.(wait|acquire|release|finish) | Loader::acquire
          | [\w.]+ (\[[^]]*\] | \(\w+\)) \.wait | [\w.]+ (\[[^]]*\] | \(\w+\))? \.arrive\w* )
         \( ([^()] | \([^()]*\))* \)""",
     re.VERBOSE,
@@ -44,7 +48,7 @@ def survivors(tmp_path, monkeypatch):
         def switched(call):
             line = call.string.splitlines()[call.string.count("\n", 0, call.start())]
             sites.append(line.strip())
-            return f'(atoi(getenv("DELETED")) == {len(sites)} ? void() : {call[0]})'
+            return f'(atoi(getenv("DELETED")) == {len(sites)} ? void() : void({call[0]}))'
 
         for file in (paths.KERNELS / name for name in files):
             count = len(sites)
@@ -62,21 +66,35 @@ def survivors(tmp_path, monkeypatch):
                 return False
             return True
 
-        return [site for number, site in enumerate(sites, 1) if survives(number)]
+        return "\n".join(site for number, site in enumerate(sites, 1) if survives(number))
 
     return find
 
 
-def attention(gpu):
-    q, k, v = (torch.randn(1, 1, n, 64).half() for n in (70, 130, 130))
-    simulator = Simulator(gpu)
+def attention(gpu, queries=70, keys=130, size=64, backward=False, page=0, stored=None):
+    lengths, stored = (queries, keys, keys, queries), stored or torch.float16
+    q, k, v, dy = (torch.randn(1, 3, n, size).to(stored).half() for n in lengths)
+    simulator = Simulator(gpu._replace(processors=1))
+
+    def attend(*qkv):
+        if not page:
+            return bt.flash_attention(*qkv)[0]
+        q, *pages = (x[0].transpose(0, 1) for x in qkv)
+        indices = torch.arange(keys // page)[None], torch.tensor([keys])
+        pages = (x.unflatten(0, (-1, page)).to(stored) for x in pages)
+        y, _ = bt.paged_attention(q, torch.tensor([0, queries]), *pages, *indices)
+        return y.transpose(0, 1)[None]
+
+    def results(function, *qkv):
+        y = function(*(x.requires_grad_(backward) for x in qkv))
+        return y, *(torch.autograd.grad(y, qkv, dy.to(y.dtype)) if backward else ())
 
     def run():
         with serving_host(simulator):
-            return torch.from_dlpack(bc.ops.flash_attention(q, k, v)[0])
+            return results(attend, q, k, v)
 
-    expected = (q.double() @ k.double().mT / 8).softmax(-1) @ v.double()
-    torch.testing.assert_close(run().double(), expected, atol=2e-3, rtol=2e-3)
+    expected = results(F.scaled_dot_product_attention, *(x.double() for x in (q, k, v)))
+    torch.testing.assert_close(run(), expected, atol=3e-3, rtol=3e-3, check_dtype=False)
     return run
 
 
@@ -114,8 +132,28 @@ HOPPER, AMPERE = Gpu(90, 2, 227 << 10), Gpu(80, 1, 163 << 10)
 
 
 def test_attention(survivors):
-    kernels = [lambda: attention(HOPPER), lambda: attention(AMPERE)]
-    assert survivors(["attention/engines.cuh"], kernels) == []
+    names = "forward.cu", "backward.cu", "loaders.cuh", "tasks.cuh"
+    files = [*(f"attention/{name}" for name in names), "tile/warpgroup_products.cuh"]
+    kernels = [
+        lambda: attention(HOPPER, 130, 640),
+        lambda: attention(HOPPER, 130, 400, 128, page=5),
+        lambda: attention(HOPPER, 9, 32, page=16),
+        lambda: attention(HOPPER, 9, 32, page=16, stored=torch.float8_e4m3fn),
+        lambda: attention(HOPPER, 330, 130, 128, backward=True),
+        lambda: attention(HOPPER, 250, 130, 256, backward=True),
+    ]
+    assert survivors(files, kernels).splitlines() == [
+        "ptx::fence_async_proxy(), __syncwarp();",  # the election after it orders the lanes here
+        "if constexpr (L::kForK && L::kForV) ptx::wgmma_wait<1>(dv.values, p.words);",  # registers
+    ]
+
+
+def test_portable_attention(survivors, monkeypatch):
+    def standing_by(p, a, results, _, forward=portable.forward):
+        forward(p, a, results, p.ops.ones((), dtype="bool", device=p.device))
+
+    monkeypatch.setattr(portable, "forward", standing_by)
+    assert survivors(["attention/portable.cu"], [lambda: attention(AMPERE, backward=True)]) == ""
 
 
 def test_tile_layer(survivors):
@@ -127,4 +165,4 @@ def test_tile_layer(survivors):
         lambda: product(HOPPER, Tiling(64, 64), (384, 128, 64), left=loaders.copy_loader),
         lambda: product(AMPERE, narrow, (64, 64, 416), "float32"),
     ]
-    assert survivors([f"tile/{name}.cuh" for name in names], kernels) == []
+    assert survivors([f"tile/{name}.cuh" for name in names], kernels) == ""

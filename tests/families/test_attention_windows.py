@@ -78,3 +78,14 @@ def test_decode(device, paged):
     for window in -1, 0, 15, 30, 31, 32, 63, 64:
         y = attend(q, cache, cache, *table, lengths.to(device), window=window)
         assert_same(y, weights(1, 112, lengths, window, 0) @ marks(112, torch.float64), window)
+
+
+@KERNELS
+@pytest.mark.parametrize("edge", [64, 128, 256])
+def test_prefill_across_each_boundary(device, edge):
+    """Of the queries, of the keys, and of the window's two sides."""
+    for step in -1, 0, 1:
+        at = edge + step
+        check_prefill(device, at, [edge - 1, edge, edge + 1], (-1, 0))
+        check_prefill(device, 130, [edge + 130], (at, 0))
+        check_prefill(device, edge + 3, [edge + 3], (0, at))

@@ -24,6 +24,15 @@ def rare_samples():
     yield "gguf_matmul", call(torch.randn(40, 1024).bfloat16(), blocks, "Q4_K")
     ids, experts = torch.randint(2, (40, 2)), blocks.view(2, 68, -1)
     yield "moe_gemm", call(torch.randn(40, 1024).bfloat16(), experts, ids, format="Q4_K")
+    for queries, keys, size in (130, 600, 128), (384, 1024, 64), (130, 200, 256), (20, 40, 512):
+        qkv = (
+            torch.randn(1, *shape, size).bfloat16() for shape in ((2, queries), *[(1, keys)] * 2)
+        )
+        yield "flash_attention", call(*qkv)
+    for page in 16, 5:
+        q, pages = torch.randn(140, 2, 64).bfloat16(), torch.randn(2, 70, page, 1, 64).bfloat16()
+        table, lengths = torch.randperm(70)[None], torch.tensor([333])
+        yield "paged_attention", call(q, torch.tensor([0, 137]), *pages, table, lengths, True)
     yield "cumsum", call(torch.randn(8195), 0)
 
 

@@ -175,8 +175,8 @@ def _members(p: Builder, a: Attention) -> int:
 
 
 def _key_lanes(p: Builder, a: Attention) -> int:
-    """A section's long tasks fill the GPU once, and so do its short ones."""
-    return 2 * p.gpu.processors // ceil_div(a.keys.longest, _ROWS)
+    """Enough that a section ends evenly, but so few that neighbouring tasks run together."""
+    return min(4 * p.gpu.processors // ceil_div(a.keys.longest, _ROWS), 16)
 
 
 def _launch_backward(

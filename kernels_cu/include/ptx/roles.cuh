@@ -20,6 +20,10 @@ BC_INLINE void grow_registers() {
 #endif
 }
 
+// Ends a branch that only some lanes took. If they rejoined only at a loop's end, ptxas would take
+// all that the loop carries for divergent, and keep it out of the uniform registers.
+BC_INLINE void reconverge() { __syncwarp(); }
+
 // True in one lane of a whole warp, always the same one. Unlike a test of the lane's number, it
 // lets the compiler keep TMA's operands in uniform registers.
 BC_INLINE bool elect_one() {

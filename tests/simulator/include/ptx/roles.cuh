@@ -13,6 +13,8 @@ void grow_registers() {
   sim::set_registers(Count, true);
 }
 
+inline void reconverge() {}
+
 inline bool elect_one() {
   __syncwarp();
   return sim::lane() == 0;

@@ -179,6 +179,7 @@ ops:
     gradient: composite
     constants: [mass]
     batch:
+      # options[9] is Options.mods, which may read the batch entry and the head.
       when: query_offsets is None and generator is None and not options[9]
       axes: "query key value grad output lse grad_lse mass: n h *; mask: n? h? _? _?; slopes sinks: n? h?; key_lengths: n"
       broadcasts: [mask, slopes, sinks]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from torch.nn.attention import flex_attention as torch_flex
 from torch.testing import assert_close
 
@@ -116,6 +117,28 @@ def test_in_jax(case, xp):
     with jax.enable_x64(True):
         found = both_passes(*([x.numpy() for x in xs] for xs in (tensors, cotangents)))
         assert_near([torch.tensor(np.asarray(x)) for x in found], wanted)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_on_a_sharded_batch(by_hand):
+    """The bias is shared, and each device has its own row of the documents."""
+    tensors, (cotangent, _), _ = problem(mods.documents, torch.float32)
+    mesh, split = Mesh(np.array(jax.devices("cpu")[:2]), ("x",)), PartitionSpec("x")
+    specs = split, split, split, PartitionSpec(), split
+
+    def attend(*arrays):
+        return ours(bj, mods.documents, *arrays).output
+
+    attend = (
+        jax.shard_map(attend, mesh=mesh, in_specs=specs, out_specs=split) if by_hand else attend
+    )
+    arrays = [jax.device_put(x.numpy(), NamedSharding(mesh, s)) for x, s in zip(tensors, specs)]
+    gradient = jax.grad(lambda *xs: (attend(*xs) * cotangent.float().numpy()).sum(), (0, 1, 2, 3))
+    found = [torch.tensor(np.asarray(x)) for x in jax.jit(gradient)(*arrays)]
+    exact = [*(x.double() for x in tensors[:4]), tensors[4]]
+    weights = cotangent, torch.zeros(cotangent.shape[:3])
+    wanted = differentiated(partial(mods.reference, mods.documents), exact, weights)
+    assert_near(found, wanted[2:], torch.float32)
 
 
 @EACH_CASE
@@ -239,7 +262,8 @@ def test_masks(mask_mod):
 def random_integer(rng, depth):
     """A function of (b, h, i, j)."""
     if not depth:
-        return lambda *pair, axis=rng.choice([0, 1, 2, 2, 3, 3]): pair[axis]
+        axis = rng.choice([0, 1, 2, 2, 3, 3])
+        return lambda *pair: pair[axis]
     x, y = (random_integer(rng, rng.randrange(depth)) for _ in range(2))
     n = rng.choice([1, 2, 3, 7, 16, -1, -5, 100_003, 2**31 - 1, -(2**31)])
     binary = rng.choice([operator.add, operator.sub, operator.mul, operator.and_, torch.minimum])

@@ -45,6 +45,14 @@ def test_autocast_leaves_them():
     assert y.dtype == torch.bfloat16 and lse.item() == pytest.approx(20.001, abs=1e-5)
 
 
+def test_an_exported_call_that_names_no_sinks():
+    q = torch.ones(1, 1, 2, 4, requires_grad=True)
+    arguments = "[t[0], t[1], t[2], True, None, (-1, -1), 0.0, None, None, None, 0.0, None]"
+    y, lse = torch.ops.baracuda.flash_attention([q, q, q], [], f"[{arguments}, (), False, []]")
+    assert y.eq(1).all() and lse.flatten().tolist() == pytest.approx([2, 2.693147])
+    assert torch.autograd.grad(y.sum(), q)[0].sum() == 8
+
+
 def test_errors():
     q = torch.zeros(1, 2, 1, 8)
     with pytest.raises(ValueError, match="flash_attention: 'sinks'"):

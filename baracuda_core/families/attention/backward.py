@@ -52,8 +52,8 @@ def _of_sinks(ops: Ops, problem: Problem, up: Upstream) -> Any:
 def _through_pages(
     ops: Ops, problem: Problem, up: Upstream, sides: Sequence[int], for_pages: bool
 ) -> list[Any]:
-    """As `gradients`. Each sequence's pages are copied end to end, in the
-    queries' dtype. Entries that hold no key may be anything."""
+    """As `gradients`. Each sequence's pages are copied end to end, in the queries' dtype. Entries
+    that hold no key may be anything."""
     (count, page_size), table = problem.key.shape[:2], problem.page_table
     width, dtype = table.shape[1] if count else 0, problem.query.dtype
     entries = table.narrow(1, 0, width).reshape(problem.batch * width)

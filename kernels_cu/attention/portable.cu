@@ -170,7 +170,7 @@ struct Upstream {
   }
 };
 
-// dq = scale * ds k
+// dq = scale * ds k. Masked tiles take the path of large ones: a third would spill.
 template <class A, class L>
 BC_INLINE void backward_queries(const A& a, u32 number, const Grid& grid, const Upstream<A>& up,
                                 Rows<typename A::Element> grad_q) {
@@ -205,7 +205,7 @@ BC_INLINE void backward_queries(const A& a, u32 number, const Grid& grid, const 
     add_product_transposed(p, tiles.q, L::warp_row(), k);
     add_product_transposed(ds, tiles.dy, L::warp_row(), v);
     to_gradients(
-        head, p, ds, Corner<false>{block.own, j}, block.is_masked(j), large,
+        head, p, ds, Corner<false>{block.own, j}, false, large || block.is_masked(j),
         [&](int slot, int, int) { return statistics[slot]; },
         [&](C weight, int slot, int, int) { return mass[slot] += weight, weight; }, [] {});
     add_product(dq, ds, k, L::kQkPart < L::kQk ? grid.first_column : 0);
@@ -310,7 +310,7 @@ BC_INLINE void backward_keys(const A& a, u32 number, const Grid& grid, const Ups
     const bool whole =
         coverage(step) == kAll && first.contains(step.i, L::kStep, own, L::kWarpRows);
     to_gradients(
-        head_of(step), p, ds, Corner<true>{own, step.i}, !whole, up.is_large(size),
+        head_of(step), p, ds, Corner<true>{own, step.i}, false, up.is_large(size) || !whole,
         [&](int, int n, int k) { return tiles.statistics[stage][Scores::pair_column(n) + k]; },
         [&](C weight, int, int n, int k) {
           return weight * tiles.factors[stage][Scores::pair_column(n) + k];

@@ -214,6 +214,16 @@ class Table(Operand):
         return self.ref.slot, self.ref.offset, self.ref.shape, self.ref.strides, self.fault
 
 
+class UncheckedTable(Table):
+    """A dense vector, for subscripts that are known to be in range."""
+
+    def ctype(self, access: str, strides: str) -> str:
+        return f"UncheckedTable<{self.ref.dtype.ctype}, {self.dtype.ctype}>"
+
+    def argument(self, p: Builder, strides: Packed) -> Packed:
+        return struct(self.ref)
+
+
 class Alarm(Operand):
     """`alarm[n]` raises a fault with the value n, and reads False. It belongs under an `if`.
 

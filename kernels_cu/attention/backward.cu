@@ -63,20 +63,19 @@ struct BackwardTiling : Roles {
 };
 
 // A task has `members` of a group's heads. If that is not all, dK and dV have a head for each task.
-template <class L, class Out>
+template <class T, class L>
 struct BackwardOperands {
   HeadBoxes<!L::kOfKeys> q, dy;
   HeadBoxes<L::kOfKeys> k, v;
   Schedule<L::kRows, L::kOfKeys> schedule;
   typename L::Sums sums;
-  Rows<Out> grad_k, grad_v;
+  Rows<T> grad_k, grad_v;
 
   BC_INLINE i32 members() const { return schedule.all.head_step; }
 };
 
-template <class L, class A, class Out>
-BC_INLINE void produce(typename L::Shared& shared, const A& a,
-                       const BackwardOperands<L, Out>& from) {
+template <class L, class A, class T>
+BC_INLINE void produce(typename L::Shared& shared, const A& a, const BackwardOperands<T, L>& from) {
   u32 n = 0, held = 0, turn = 0;
   from.schedule.each(a, [&](Task task) {
     auto head = a.head(task.place);
@@ -186,10 +185,9 @@ struct OfRows {
   BC_INLINE f32 factor(int slot, int, int) const { return factors[slot]; }
 };
 
-template <class L, class A, class Out>
-BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOperands<L, Out>& to,
+template <class L, class A, class T>
+BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOperands<T, L>& to,
                        u32 warp) {
-  using T = typename A::Element;
   using Scores = tile::WarpSums<f32, 16, L::kStep>;
   auto& k = shared.held.k;
   const u32 top = warp / 4 * 64;
@@ -260,7 +258,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
       shared.queries.release(turn - 1);
       if constexpr (L::kForV) shared.cotangents.release(turn - 1);
     };
-    auto write = [&](auto& sums, const Rows<Out>& rows, int size, f32 scale) {
+    auto write = [&](auto& sums, const Rows<T>& rows, int size, f32 scale) {
       auto head = a.head(task.place);
       head.key_head = head.head / to.members();
       auto row_at = [&](int row) {
@@ -304,10 +302,10 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
   if (L::kBulk && ptx::elect_one()) ptx::wait_for_stores<0>();
 }
 
-template <class A, class L, class Out>
+template <class A, class L>
 __global__ void __launch_bounds__(L::kThreads, 1)
     attention_backward(const __grid_constant__ A a,
-                       const __grid_constant__ BackwardOperands<L, Out> operands) {
+                       const __grid_constant__ BackwardOperands<typename A::Element, L> operands) {
   constexpr int kConsumerWarps = 8, kKept = 24;
   auto& shared = ptx::aligned_shared<typename L::Shared>();
   if (threadIdx.x == 0) {

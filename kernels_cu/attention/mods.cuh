@@ -17,18 +17,6 @@ struct Pair {
   i32 batch, head, query, key, shift;
 };
 
-// A dense vector whose subscripts are known to be in range.
-template <class T, class C>
-struct UncheckedTable {
-  const T* data;
-
-  BC_INLINE C operator[](i64 i) const { return convert<C>(data[i]); }
-  template <int N>
-  BC_INLINE Uniform<UncheckedTable> load(const auto&) const {
-    return {*this};
-  }
-};
-
 // The operands broadcast over [batch][head][query][key].
 template <class Functors, class C, class... Operands>
 struct Mods {

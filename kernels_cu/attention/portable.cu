@@ -131,7 +131,8 @@ BC_INLINE void forward(const A& a, u32 number, const Grid& grid, const Results<A
   block.each_step(tiles, grid.first_column, fetch_queries, [&](int j, auto& k, auto& v) {
     Scores s{};
     add_product_transposed(s, tiles.q, L::warp_row(), k);
-    softmax.rescale(sums, to_weights(head, s, {block.own, j}, block.is_masked(j), softmax));
+    to_weights(head, s, {block.own, j}, block.is_masked(j), softmax,
+               [&](auto& shrink) { softmax.rescale(sums, shrink); });
     add_product(sums, s, v);
   });
   const auto factors = results.close(head, block.own, softmax);

@@ -155,6 +155,19 @@ struct Table {
   BC_NO_STORE
 };
 
+// A dense vector whose subscripts are known to be in range.
+template <class T, class C>
+struct UncheckedTable {
+  const T* data;
+
+  BC_INLINE C operator[](i64 i) const { return convert<C>(data[i]); }
+  template <int N>
+  BC_INLINE Uniform<UncheckedTable> load(const auto&) const {
+    return {*this};
+  }
+  BC_NO_STORE
+};
+
 // How a formula reports bad data: alarm[value] raises the fault, and reads false.
 struct Alarm {
   Fault fault;

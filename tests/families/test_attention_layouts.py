@@ -78,9 +78,10 @@ def test_the_widest_heads(device, size, v_size):
 
 
 @HOPPER
-@pytest.mark.parametrize(("heads", "key_heads", "batch"), [(8, 1, 1), (4, 2, 2), (6, 2, 4)])
+@pytest.mark.parametrize(("heads", "key_heads", "batch"), [(8, 1, 1), (4, 2, 2), (4, 2, 8)])
 def test_groups_are_split_while_tasks_are_few(device, heads, key_heads, batch):
-    check(device, operands(70, 70, 64, 64, heads, key_heads, batch), causal=True)
+    batch *= 1 if device == "cpu" else 40
+    check(device, operands(140, 70, 64, 64, heads, key_heads, batch))
 
 
 def from_one_projection(x):

@@ -7,7 +7,7 @@ from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Frame, Kernel
+from baracuda_core.backends.steps import Frame
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
@@ -90,13 +90,7 @@ def _check_sequences(p: Builder, a: Attention, results: Results) -> None:
 def _writable(p: Builder, ref: Ref, a: Attention, side: Side) -> Ref:
     """Rows that belong to no sequence are left zero."""
     target = ref if has_whole_packs(ref) else p.empty(padded_shape(ref), ref.dtype)
-    if side.lengths:
-        p.clear(target)
-    elif side.offsets and target.size:
-        kernel = Kernel("attention/sequences.cu", "clear_margins<Pack<u32, 4>>")
-        arguments = side.argument, i32(a.batch), target.nbytes // side.rows // VECTOR_BYTES, target
-        p.launch(kernel, p.gpu.processors, _THREADS, *arguments)
-    return target
+    return a.cleared_outside(p, target, side)
 
 
 def _deliver(p: Builder, ref: Ref, target: Ref) -> None:

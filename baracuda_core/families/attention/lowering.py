@@ -16,9 +16,9 @@ from baracuda_core.families.attention.problem import UNBOUNDED, Problem
 from baracuda_core.families.attention.variants import variant_of
 from baracuda_core.ir import nodes
 from baracuda_core.ir.nodes import TRUE, Node
-from baracuda_core.ir.operands import Alarm, Constant, seen_as
+from baracuda_core.ir.operands import Alarm, Constant, UncheckedTable, seen_as
 from baracuda_core.ir.ranges import Range, Ranges
-from baracuda_core.schedules.attention.mods import FIRST, PAIR, QUERY, Mods, Term, UncheckedTable
+from baracuda_core.schedules.attention.mods import FIRST, PAIR, QUERY, Mods, Term
 
 _MOST_ORDERED_PAIRS = 2**27
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}

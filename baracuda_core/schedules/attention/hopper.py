@@ -102,8 +102,7 @@ class ForwardTiling(NamedTuple):
 def forward_tiling(p: Builder, a: Attention) -> ForwardTiling:
     """Only the step decides a row's bits."""
     width, queries, keys = sum(_sizes(a)), a.queries.longest, a.keys.longest
-    plain, full = a.is_plain and not a.page_table, min(a.band) >= max(queries, keys)
-    met = keys if full else min(keys // 2, sum(a.band))  # by a query, on average
+    plain, full, met = a.is_plain and not a.page_table, a.is_full, a.keys_met
     steps: tuple[int, ...] = (128,) if width <= 256 else (64,)
     if plain and width > 256:
         steps = (96,) if width <= 384 else (80,)
@@ -159,19 +158,29 @@ def backward_tiling(a: Attention, ordered: bool) -> BackwardTiling:
     qk, v = (ceil_div(size, _PANEL) * _PANEL for size in a.sizes)
     if max(qk, v) > 128:
         step = 64 if qk + v <= 320 else 48
-        apart = ordered or (step == 48 and qk % 128)  # whose queries two consumers cannot share
+        # Short tasks lose more by their sums of dq than by two more products. Two consumers cannot
+        # share a step of 48 queries.
+        apart = ordered or (step == 48 and (qk % 128 or a.keys_met <= 1024))
         return BackwardTiling(step, False, ("v", "k", "q") if apart else ("v", "kq"))
     step = 128 if qk + v <= 128 and not (a.mods.score or a.drop_rate) else 64
     return BackwardTiling(step, True, ("kv", "q") if ordered else ("kvq",))
 
 
 def _members(p: Builder, a: Attention) -> int:
-    """A task takes all the heads of a group, unless that leaves too few tasks to share out."""
-    if p.prefer.batch_invariant:
-        return a.group
+    """The heads of a group that one task takes. Several spare a pass over their parts of dk and dv.
+    But unless all tasks keep in step, their queries and sums then overflow L2."""
+    if p.prefer.batch_invariant or not a.is_full or a.keys.offsets or a.keys.lengths:
+        return 1
     counts = [n for n in range(a.group, 0, -1) if a.group % n == 0]
-    enough = (n for n in counts if _Tiles.of(a, a.keys, _ROWS, n).count >= 1.9 * p.gpu.processors)
+    enough = (n for n in counts if _Tiles.of(a, a.keys, _ROWS, n).count >= 4 * p.gpu.processors)
     return next(enough, 1)
+
+
+def _in_parts(p: Builder, a: Attention, grad: Ref, parts: int) -> Ref:
+    """As `grad`, with so many heads for each of its own."""
+    batch, heads, length, size = grad.shape
+    made = p.empty((batch, length, heads * parts, size), grad.dtype)
+    return a.cleared_outside(p, made, a.keys).permute(0, 2, 1, 3)
 
 
 def _key_lanes(p: Builder, a: Attention) -> int:
@@ -206,9 +215,7 @@ def _launch_backward(
     bound = a.bound(p, coverage, with_terms="k" in wanted)
     boxes = *(_boxes(ref, step) for ref in met), *(_boxes(ref, _ROWS) for ref in held)
     p.launch(
-        bound.kernel(
-            "backward", "attention_backward", f"BackwardTiling<{types}>", results[0].dtype.ctype
-        ),
+        bound.kernel("backward", "attention_backward", f"BackwardTiling<{types}>"),
         min(tiles.count, p.gpu.processors),
         block.threads,
         bound.argument,
@@ -246,15 +253,13 @@ def backward(p: Builder, a: Attention, up: Upstream, grads: list[Ref], ordered: 
     launch_over_queries("open_backward", given, counters, i32(len(launches)))
     targets, parts = [*grads], a.group // _members(p, a)
     if parts > 1:
-        blank = p.zeros if a.keys.offsets or a.keys.lengths else p.empty
-        shapes = [(x.shape[0], x.shape[1] * parts, *x.shape[2:]) for x in grads[1:]]
-        targets[1:] = (blank(shape, dtypes.float32) for shape in shapes)
+        targets[1:] = (_in_parts(p, a, grad, parts) for grad in grads[1:])
     for k, wanted in enumerate(launches):
         _launch_backward(p, a, up, tiling, wanted, sums, counters.narrow(0, k, 1), targets)
     if adds:
         launch_over_queries("close_backward", rows(grads[0]))
     for target, grad in zip(targets, grads):
         if target is not grad:
-            reduce(
-                p, SUM, "x", [2], grad, x=target.reshape(*grad.shape[:2], parts, *grad.shape[2:])
-            )
+            by_heads = target.permute(0, 2, 1, 3)
+            split = by_heads.reshape(*by_heads.shape[:2], grad.shape[1], parts, grad.shape[3])
+            reduce(p, SUM, "x", [2], grad, x=split.permute(0, 2, 3, 1, 4))

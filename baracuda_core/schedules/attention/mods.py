@@ -15,7 +15,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.ir import derivative, nodes, to_cuda
 from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.nodes import TRUE, Node, Nodes
-from baracuda_core.ir.operands import Operand, Position, Table
+from baracuda_core.ir.operands import Operand, Position
 from baracuda_core.schedules.formulas import run_nodes
 
 # Operand 0 is the scaled product, and these follow. The query stands at the key i + shift.
@@ -23,16 +23,6 @@ PAIR = {name: nodes.operand(k, int32) for k, name in enumerate(("b", "h", "i", "
 BATCH, HEAD, QUERY, KEY = range(4)
 FIRST = 1 + len(PAIR)  # of the other operands
 _EMPTY = Packed(b"\0", 1)
-
-
-class UncheckedTable(Table):
-    """A dense vector, for subscripts that are known to be in range."""
-
-    def ctype(self, access: str, strides: str) -> str:
-        return f"UncheckedTable<{self.ref.dtype.ctype}, {self.dtype.ctype}>"
-
-    def argument(self, p: Builder, strides: Packed) -> Packed:
-        return struct(self.ref)
 
 
 class Term(NamedTuple):

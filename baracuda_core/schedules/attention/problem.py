@@ -12,7 +12,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
-from baracuda_core.base.spec import Number
+from baracuda_core.base.spec import VECTOR_BYTES, Number
 from baracuda_core.ir.nodes import TRUE
 from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
@@ -20,7 +20,7 @@ from baracuda_core.schedules.attention.mods import Mods
 from baracuda_core.schedules.formulas import reduce
 
 LARGE_SCORE = 1024  # kLargeScore
-_COVERAGE_THREADS = 256
+_THREADS = 256
 
 
 def rows(ref: Ref | None) -> Packed:
@@ -89,6 +89,27 @@ class Attention(NamedTuple):
         """Whether a weight needs no functor, and so few registers."""
         return not (self.mods.score or self.mods.mask is not TRUE or self.drop_rate)
 
+    @property
+    def is_full(self) -> bool:
+        """Whether the band holds every key."""
+        return min(self.band) >= max(self.queries.longest, self.keys.longest)
+
+    @property
+    def keys_met(self) -> int:
+        """By a query of the longest sequence, roughly, on average."""
+        keys = self.keys.longest
+        return keys if self.is_full else min(keys // 2, sum(self.band))
+
+    def cleared_outside(self, p: Builder, ref: Ref, side: Side) -> Ref:
+        """Zeros, at least, the rows of a dense tensor that belong to no sequence."""
+        if side.lengths:
+            p.clear(ref)
+        elif side.offsets and ref.size:
+            kernel = Kernel("attention/sequences.cu", "clear_margins<Pack<u32, 4>>")
+            arguments = side.argument, i32(self.batch), ref.nbytes // side.rows // VECTOR_BYTES, ref
+            p.launch(kernel, p.gpu.processors, _THREADS, *arguments)
+        return ref
+
     def coverage(self, p: Builder, tile: Sequence[int]) -> Ref | None:
         """How much of each tile of (queries, keys) the mask keeps."""
         mods, lengths = self.mods, (self.queries.rows, self.keys.rows)
@@ -105,12 +126,12 @@ class Attention(NamedTuple):
             raise Refused("its mask has 2^31 tiles or more")
         found = p.empty(shape, dtypes.uint8)
         samples = prod(map(ceil_div, tile, granule))
-        lanes = min(next_power_of_two(ceil_div(samples, 8)), _COVERAGE_THREADS)
+        lanes = min(next_power_of_two(ceil_div(samples, 8)), _THREADS)
         prelude, ctype, argument = mods.lowered(p)
         p.launch(
             Kernel("attention/coverage.cu", f"mask_coverage<{ctype}>", prelude),
-            ceil_div(found.size * lanes, _COVERAGE_THREADS),
-            _COVERAGE_THREADS,
+            ceil_div(found.size * lanes, _THREADS),
+            _THREADS,
             argument,
             layout.shape_argument("i32", shape[::-1]),
             *(struct(i32(*axis)) for axis in zip(lengths, tile, granule)),

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kCacheThreads)
   side.work.split(n, at);
   const Array<i64, 4> from{{at[0] * Vec, at[1], at[2], at[3]}};
   const Pack<T, Vec> pack = load<Vec>(side.tokens + dot(from, side.token_strides));
-  const Place place = locate(at[3], at[2]);
+  const CachePlace place = locate(at[3], at[2]);
   if (place.page < 0) return;
   Stored* to = side.cache + dot({{from[0], from[1], place.row, place.page}}, side.cache_strides);
   if constexpr (sizeof(Stored) == 1 && sizeof(T) > 1) {

@@ -8,7 +8,7 @@
 namespace bc {
 
 // A locator says where token t of sequence b goes. A negative page means nowhere.
-struct Place {
+struct CachePlace {
   i64 page, row;
 };
 constexpr i64 kNowhere = -1;
@@ -18,7 +18,7 @@ struct AtOffsets {
   const I* offsets;
   i64 last;  // the greatest offset at which all the tokens fit
   Fault bad_offset;
-  BC_INLINE Place operator()(i64 b, i64 t) const {
+  BC_INLINE CachePlace operator()(i64 b, i64 t) const {
     const i64 offset = offsets[b];
     if (offset >= 0 && offset <= last) return {b, offset + t};
     bad_offset.raise(offset);
@@ -31,7 +31,7 @@ struct AtSlots {
   const I* slots;
   i64 pages, rows;
   Fault bad_slot;
-  BC_INLINE Place operator()(i64 b, i64) const {
+  BC_INLINE CachePlace operator()(i64 b, i64) const {
     const i64 slot = slots[b];
     if (slot >= 0 && slot < pages * rows) return {slot / rows, slot % rows};
     if (slot >= 0) bad_slot.raise(slot);
@@ -45,7 +45,7 @@ struct AtLastPage {
   const Page* table;
   i64 pages, rows, width;
   Fault bad_length, bad_page;
-  BC_INLINE Place operator()(i64 b, i64) const {
+  BC_INLINE CachePlace operator()(i64 b, i64) const {
     const i64 length = lengths[b];
     if (length <= 0 || length > width * rows) {
       if (length) bad_length.raise(length);

@@ -29,7 +29,7 @@ struct PagedHeads {
   Heads<T> pages;
   AtSlots<Slot> locate;
   BC_INLINE Token<T> of(i64, i64 s) const {
-    const Place place = locate(s, 0);
+    const CachePlace place = locate(s, 0);
     return place.page < 0 ? Token<T>{} : pages.of(place.page, place.row);
   }
 };

@@ -15,7 +15,7 @@ constexpr f32 kLargeScore = 1024;
 // it serves only weights that are rounded to 16 bits, and offsets that are not large.
 template <bool Fused, class C>
 BC_INLINE C softmax_weight(C x, C scale, C offset) {
-  if constexpr (Fused) return ptx::exp2_approx(x * (scale * kLog2E) - offset * kLog2E);
+  if constexpr (Fused) return ptx::exp2_approx(::fmaf(x, scale * kLog2E, offset * -kLog2E));
   return exp_approx(rounded_product(x, scale) - offset);
 }
 

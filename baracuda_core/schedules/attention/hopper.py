@@ -74,12 +74,12 @@ class _Tiles(NamedTuple):
             made = _Tiles(heads, side.rows // height + a.batch, heads, head_step)
         else:
             made = _Tiles(a.batch * heads, ceil_div(side.rows, height), heads, head_step)
-        if made.count * _WARPS >= FAR:
+        if made.total * _WARPS >= FAR:
             raise Refused("it has too many tiles")
         return made
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         return self.lanes * self.tiles
 
     def schedule(self, section: int, counter: Ref | None) -> Packed:
@@ -134,11 +134,11 @@ def forward(p: Builder, a: Attention, results: Results, needed: Ref | None = Non
     tiling = f"ForwardTiling<{a.q.dtype.ctype}, {block.roles(p.gpu)}, {numbers}>"
     loader, keys = _key_loaders(p, a, step)
     tiles, bound = _Tiles.of(a, a.queries, height), a.bound(p, a.coverage(p, (height, step)))
-    draws = tiles.count > p.gpu.processors and not needed
+    draws = tiles.total > p.gpu.processors and not needed
     schedule = tiles.schedule(_lanes_in_l2(a), p.zeros((1,), dtypes.int32) if draws else None)
     p.launch(
         bound.kernel("forward", "attention_forward", tiling, loader),
-        min(tiles.count, p.gpu.processors),
+        min(tiles.total, p.gpu.processors),
         block.threads,
         bound.argument,
         struct(_boxes(_mappable(p, a.q), height), *keys, schedule),
@@ -172,7 +172,7 @@ def _members(p: Builder, a: Attention) -> int:
     if p.prefer.batch_invariant or not a.is_full or a.keys.offsets or a.keys.lengths:
         return 1
     counts = [n for n in range(a.group, 0, -1) if a.group % n == 0]
-    enough = (n for n in counts if _Tiles.of(a, a.keys, _ROWS, n).count >= 4 * p.gpu.processors)
+    enough = (n for n in counts if _Tiles.of(a, a.keys, _ROWS, n).total >= 4 * p.gpu.processors)
     return next(enough, 1)
 
 
@@ -216,7 +216,7 @@ def _launch_backward(
     boxes = *(_boxes(ref, step) for ref in met), *(_boxes(ref, _ROWS) for ref in held)
     p.launch(
         bound.kernel("backward", "attention_backward", f"BackwardTiling<{types}>"),
-        min(tiles.count, p.gpu.processors),
+        min(tiles.total, p.gpu.processors),
         block.threads,
         bound.argument,
         struct(*boxes, tiles.schedule(section, counter), sums, *map(rows, results)),
@@ -237,8 +237,8 @@ def backward(p: Builder, a: Attention, up: Upstream, grads: list[Ref], ordered: 
     tiles, qk, adds = _Tiles.of(a, a.queries, step), _sizes(a)[0], "q" not in launches
     sums = struct(
         i32(*tiles),
-        p.empty((tiles.count, 3 * step + 4), dtypes.float32),
-        p.empty((tiles.count, step, ceil_div(qk, _PANEL), _PANEL), dtypes.float32)
+        p.empty((tiles.total, 3 * step + 4), dtypes.float32),
+        p.empty((tiles.total, step, ceil_div(qk, _PANEL), _PANEL), dtypes.float32)
         if adds
         else None,
     )
@@ -246,7 +246,7 @@ def backward(p: Builder, a: Attention, up: Upstream, grads: list[Ref], ordered: 
     def launch_over_queries(template: str, *arguments: Packed | Ref) -> None:
         bound = a.bound(p)
         kernel = bound.kernel("query_passes", template, f"QuerySums<{step}, {qk}>")
-        p.launch(kernel, tiles.count, WARP * _WARPS, bound.argument, sums, *arguments)
+        p.launch(kernel, tiles.total, WARP * _WARPS, bound.argument, sums, *arguments)
 
     counters = p.empty((len(launches),), dtypes.int32)
     given = struct(*map(rows, (up.grad, up.output, up.grad_lse, up.lse, *exact[1:])), needed)

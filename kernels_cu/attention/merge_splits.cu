@@ -34,36 +34,40 @@ struct State {
   }
 };
 
-// `sharers` warps take 128 columns of one query, and share its parts. A block has several such
-// teams, since launching a block for each would take longer than their work.
+// A team of `sharers` warps takes one query, 128 columns at a time, and shares its parts. A block
+// has several teams, since launching a block for each would take longer than their work. Teams of
+// more than one warp must have a row of the grid for each 128 columns.
 template <class T>
 __global__ void __launch_bounds__(kMergeWarps* kWarp, 1)
     merge_splits(Splits splits, i32 batch, i32 queries, i32 size, i32 sharers, T* output) {
   const int warp = threadIdx.x / kWarp, sharer = warp % sharers;
   const u32 all = blockIdx.x * (blockDim.x / kWarp / sharers) + warp / sharers;
   const int b = all / queries, query = all % queries;
-  const int column = (blockIdx.y * kWarp + threadIdx.x % kWarp) * 4;
   ptx::let_next_kernel_start();
   ptx::wait_for_previous_kernel();
   const auto [first, count] = load<2>(splits.slots[minimum(b, batch - 1)].items).items;
-  const bool live = b < batch && count > 1 && column < size;
+  if (count == 1 && sharers == 1) return;
 
-  State state{{}, lowest<f32>(), 0};
-  state.add(first + sharer, sharers, live ? first + count : 0, [&](int slot) {
-    const i64 row = i64(slot) * queries + query;
-    const auto [lse, mass] = load<2>(splits.statistics[row].items).items;
-    return State{load<4>(splits.outputs + row * size + column), lse, mass};
-  });
-  if (sharers > 1) {
-    State* own = ptx::dynamic_shared<State>() + threadIdx.x;
-    *own = state;
-    __syncthreads();
-    if (!sharer) state.add(1, 1, sharers, [&](int other) { return own[other * kWarp]; });
+  _Pragma("unroll 1") for (int start = blockIdx.y * 128; start < size; start += gridDim.y * 128) {
+    const int column = start + threadIdx.x % kWarp * 4;
+    const bool live = b < batch && count > 1 && column < size;
+    State state{{}, lowest<f32>(), 0};
+    state.add(first + sharer, sharers, live ? first + count : 0, [&](int slot) {
+      const i64 row = i64(slot) * queries + query;
+      const auto [lse, mass] = load<2>(splits.statistics[row].items).items;
+      return State{load<4>(splits.outputs + row * size + column), lse, mass};
+    });
+    if (sharers > 1) {
+      State* own = ptx::dynamic_shared<State>() + threadIdx.x;
+      *own = state;
+      __syncthreads();
+      if (!sharer) state.add(1, 1, sharers, [&](int other) { return own[other * kWarp]; });
+    }
+    if (sharer || !live) continue;
+    const f32 by = state.total == 0 ? 0 : 1 / state.total;
+    BC_UNROLL for (f32& sum : state.sums.items) sum *= by;
+    store(output + i64(all) * size + column, convert_pack<T>(state.sums));
   }
-  if (sharer || !live) return;
-  const f32 by = state.total == 0 ? 0 : 1 / state.total;
-  BC_UNROLL for (f32& sum : state.sums.items) sum *= by;
-  store(output + i64(all) * size + column, convert_pack<T>(state.sums));
 }
 
 }  // namespace bc

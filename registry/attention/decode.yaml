@@ -59,8 +59,7 @@ ops:
       paged_decode_attention for multi-head latent attention. All heads share one vector a token, in
       pages [pages, page size, size]: all of it is the key, and its first `latent_size` elements are
       the value. `q` has the key's up-projection absorbed, so pass the model's own `scale`; the
-      default is 1 / sqrt(size). On sm_90a, many heads are fastest with 16-bit pages of a multiple of
-      16 tokens.
+      default is 1 / sqrt(size).
     traits: {cache: [kv_pages, kv_pages], scales: [kv_scale, kv_scale]}
     scalar_gradients: [kv_scale]
     batch: "q page_table lengths: n *"

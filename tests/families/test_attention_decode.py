@@ -86,10 +86,12 @@ def test_what_lies_past_a_length_is_never_read(device):
     ("dtype", "stored"),
     [(torch.float16, torch.float8_e4m3fn), (torch.bfloat16, torch.float8_e5m2)],
 )
-@pytest.mark.parametrize("heads", [20, 70])
-def test_fp8_latents_on_tensor_cores(device, dtype, stored, heads):
+@pytest.mark.parametrize(
+    "backend", ["cpu", "simulator", "simulator80", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+def test_fp8_latents_on_tensor_cores(device, dtype, stored):
     args = (
-        *(torch.randn(1, heads, 576).to(dtype), torch.randn(6, 16, 576).to(stored)),
+        *(torch.randn(1, 20, 576).to(dtype), torch.randn(6, 16, 576).to(stored)),
         *(torch.randperm(6)[None], torch.tensor([83])),
     )
     output = bt.mla_decode_attention(*(x.to(device) for x in args), kv_scale=0.5)

@@ -14,7 +14,6 @@ _MAX_WARPS = 8  # fit in an SM's registers whatever they use
 _RESERVED_BYTES, _LINE_BYTES = 1024, 128  # of shared memory: for each block, and its granule
 _LEAST_SHARE = 64  # keys; a shorter split costs more to merge than to attend to
 _SHORT_BYTES = 2 << 20  # read by an SM; with less, the launch and the merge count
-_WIDENED_GROUP = 33  # for fewer queries, FP8 is widened faster in the registers of mma.sync
 # Batch-invariant parts: the most in a sequence, and the workspace that their slots may take.
 _MOST_PARTS, _SEQUENCE_BYTES = 64, 4 << 20
 
@@ -69,8 +68,7 @@ def by_warpgroups(gpu: Gpu, q: Ref, k: Ref, v: Ref, group: int) -> Tiling | None
     """latent_decode.cu, where it serves. `group` counts the queries that share the keys."""
     values = ceil_div(v.shape[-1], 128) * 128
     keys = max(ceil_div(k.shape[-1], 64) * 64, values)
-    fits = gpu.arch == "sm_90a" and q.dtype.itemsize == 2 and values <= 512 and keys <= 576
-    if not fits or (k.dtype.itemsize == 1 and group < _WIDENED_GROUP):
+    if gpu.arch != "sm_90a" or q.dtype.itemsize != 2 or values > 512 or keys > 576:
         return None
     ctype = f"LatentTiling<{q.dtype.ctype}, {keys}, {values}, {gpu.shared_bytes}>"
     return Tiling("latent_decode", ctype, ceil_div(group, 64), 512, 64, gpu.shared_bytes)

@@ -23,6 +23,7 @@ from baracuda_core.schedules.formulas import elementwise
 _LONGEST = 2**30
 _BOX, _NO_MAP = (64, 16, 1), Packed(bytes(128), 64, [])
 _MERGE_WARPS, _MERGE_UNROLL, _MERGE_COLUMNS, _MERGE_STATE_BYTES = 16, 8, 128, 32
+_MERGE_BLOCKS = 2  # on an SM; with so many, a warp takes all of a query's columns
 Scale = Ref | Number
 
 
@@ -64,10 +65,11 @@ def _merge(p: Builder, splits: Packed, usual_parts: int, output: Ref) -> None:
     batch, tokens, heads, size = output.shape
     sharers = min(ceil_div(usual_parts, _MERGE_UNROLL), _MERGE_WARPS)
     teams = ceil_div(4, sharers) if sharers > 1 else 8
-    threads = 32 * sharers * teams
+    threads, blocks = 32 * sharers * teams, ceil_div(batch * tokens * heads, teams)
+    plenty = sharers == 1 and blocks >= _MERGE_BLOCKS * p.gpu.processors
     p.launch(
         Kernel("attention/merge_splits.cu", f"merge_splits<{output.dtype.ctype}>"),
-        (ceil_div(batch * tokens * heads, teams), ceil_div(size, _MERGE_COLUMNS)),
+        (blocks, 1 if plenty else ceil_div(size, _MERGE_COLUMNS)),
         threads,
         splits,
         *map(i32, (batch, tokens * heads, size, sharers)),

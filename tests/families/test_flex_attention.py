@@ -314,3 +314,12 @@ def test_in_a_cuda_graph():
     torch._foreach_copy_(tensors, [x.cuda() for x in fresh])
     graph.replay()
     assert_near([y.cpu() for y in made], mods.reference(mods.documents, *fresh))
+
+
+@pytest.mark.parametrize("backend", ["simulator", GPU])
+def test_a_quotient_on_the_edge_of_a_bucket(device):
+    """In float32, 41 * (1 / 41) is below 1."""
+    q, k = torch.zeros(2, 1, 1, 42, 8, dtype=torch.bfloat16, device=device)
+    v = torch.arange(42, device=device).bfloat16()[:, None].expand(1, 1, 42, 8)
+    output, _ = bt.flex_attention(q, k, v, lambda s, b, h, i, j: s + 50 * torch.floor(j / 41))
+    assert output.eq(41).all()

@@ -22,6 +22,7 @@ from baracuda_core.schedules.formulas import run_nodes
 PAIR = {name: nodes.operand(k, int32) for k, name in enumerate(("b", "h", "i", "j", "shift"), 1)}
 BATCH, HEAD, QUERY, KEY = range(4)
 FIRST = 1 + len(PAIR)  # of the other operands
+_STEPS = "ceil", "floor", "floor_divide", "fmod", "remainder", "rint", "sign", "trunc"
 _EMPTY = Packed(b"\0", 1)
 
 
@@ -113,9 +114,11 @@ def _contracted(op: str, a: Node, b: Node) -> Node:
 
 def _approximated(roots: Sequence[Node]) -> Nodes:
     """For weights that are rounded to 16 bits. The reciprocal of a divisor that does not change
-    leaves the loop. Contractions are chosen here, and so are alike in every kernel."""
-    made: dict[Node, Node] = {}
-    for x in nodes.ordered(roots):
+    leaves the loop. Contractions are chosen here, and so are alike in every kernel. What the score,
+    which is the first root, passes through a step stays exact: it may stand on the step's edge."""
+    steps = [x for x in nodes.ordered(roots[:1]) if x.op in _STEPS or not x.dtype.inexact]
+    made = {x: x for x in nodes.ordered(steps)}
+    for x in (x for x in nodes.ordered(roots) if x not in made):
         args, op = [made[arg] for arg in x.args], x.op if x.dtype is float32 else None
         if op in ("div", "divide_with"):
             inverse = nodes.node("reciprocal_approx", float32, [args[1]])

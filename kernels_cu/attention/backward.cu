@@ -53,10 +53,10 @@ struct BackwardTiling : Roles {
     Held held;
     Leaving dq;
     Record records[kStages];
-    tile::Pipeline<Visit, kStages> queries;
-    tile::Pipeline<Nothing, kCotangentStages> cotangents;
-    tile::Pipeline<Nothing, 2> exchange;
-    tile::Pipeline<Nothing, 1> keys, values;
+    tile::UniformPipeline<Visit, kStages> queries;
+    tile::UniformPipeline<Nothing, kCotangentStages> cotangents;
+    tile::UniformPipeline<Nothing, 2> exchange;
+    tile::UniformPipeline<Nothing, 1> keys, values;
     Tasks tasks;
   };
   static_assert(sizeof(Shared) <= Roles::kBudget);
@@ -193,7 +193,8 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
   const u32 top = warp / 4 * 64;
   u32 held = 0, turn = 0;
 
-  for (u32 n = 0; const Task::State state = shared.tasks.state(n); shared.tasks.finish(n++)) {
+  for (u32 n = 0; const Task::State state = shared.tasks.state(n);
+       shared.tasks.release_by_lane(n++)) {
     const Task& task = shared.tasks.peek(n);
     tile::WarpSums<f32, 16, L::kQk> dk{};
     tile::WarpSums<f32, 16, L::kV> dv{};
@@ -208,7 +209,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
       return head.head = visit.head, head;
     };
     auto start_scores = [&] {
-      visit = await_note(shared.queries, turn);
+      visit = tile::uniform(shared.queries.wait(turn));
       tile::start_product_transposed<L::kQk>(s, k, top, shared.q[turn % L::kStages]);
     };
     auto finish_scores = [&] {
@@ -231,7 +232,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
         shared.exchange.acquire(turn);
         ds.store_transposed(shared.held.ds[turn % 2], 0, 16 * warp);
         ptx::fence_async_proxy(), __syncwarp();
-        shared.exchange.full(turn).arrive(threadIdx.x % kWarp == 0), ptx::reconverge();
+        shared.exchange.full(turn).arrive_if(threadIdx.x % kWarp == 0), ptx::reconverge();
       }
     };
     auto start_keys = [&] {
@@ -255,7 +256,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const BackwardOpe
       }
     };
     auto release_step = [&] {
-      shared.queries.release(turn - 1);
+      shared.queries.release_by_lane(turn - 1);
       if constexpr (L::kForV) shared.cotangents.release(turn - 1);
     };
     auto write = [&](auto& sums, const Rows<T>& rows, int size, f32 scale) {
@@ -309,7 +310,7 @@ __global__ void __launch_bounds__(L::kThreads, 1)
   constexpr int kConsumerWarps = 8, kKept = 24;
   auto& shared = ptx::aligned_shared<typename L::Shared>();
   if (threadIdx.x == 0) {
-    shared.queries.init(1, kConsumerWarps), shared.cotangents.init(1, kConsumerWarps);
+    shared.queries.init(1, kConsumerWarps * kWarp), shared.cotangents.init(1, kConsumerWarps);
     shared.keys.init(1, kConsumerWarps), shared.values.init(1, kConsumerWarps);
     shared.exchange.init(kConsumerWarps, kConsumerWarps);
     shared.tasks.init(1, kConsumerWarps * kWarp);

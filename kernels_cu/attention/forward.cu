@@ -33,9 +33,9 @@ struct ForwardTiling : Roles {
     Queries q[kQueryStages];
     Keys k[kStages];
     Values v[kStages];
-    tile::Pipeline<Nothing, kQueryStages> queries;
-    tile::Pipeline<Note, kStages> keys;
-    tile::Pipeline<Nothing, kStages> values;
+    tile::UniformPipeline<Nothing, kQueryStages> queries;
+    tile::UniformPipeline<Note, kStages> keys;
+    tile::UniformPipeline<Nothing, kStages> values;
     Tasks tasks;
   };
 };
@@ -93,7 +93,7 @@ BC_INLINE void produce(typename L::Shared& shared, const A& a,
   } else {
     for (; shared.tasks.state(n); ++n) {
       const Task task = shared.tasks.wait(n);
-      shared.tasks.finish(n), work(task);
+      shared.tasks.release_by_lane(n), work(task);
     }
   }
   if (turn) fetch_values();
@@ -128,7 +128,9 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
     return true;
   };
   auto start_scores = [&] {
-    note = await_note(shared.keys, turn), Loader::acquire();
+    const Note& posted = shared.keys.wait(turn);
+    note = tile::uniform(threadIdx.x % kWarp ? Note{} : posted);  // by the lane that releases it
+    Loader::acquire();
     const auto& k = shared.k[turn % L::kStages];
     rotation.take();
     if constexpr (L::kHoldsQueries)
@@ -159,7 +161,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
         results.output.data ? a.v_size : 0,
         [&](int row) { return head.query_row(results.output, first_row(n - 1) + row); },
         [&](int slot) { return factors[slot]; });
-    shared.tasks.finish(n - 1);
+    shared.tasks.release_by_lane(n - 1);
   };
 
   if (!open_task()) return;
@@ -188,7 +190,7 @@ BC_INLINE void consume(typename L::Shared& shared, const A& a, const Results<A>&
 
 // If `needed` is given, the kernel does nothing unless that is set.
 template <class A, class L, class Loader>
-__global__ void __launch_bounds__(L::kThreads, 1)
+__global__ void __launch_bounds__(L::kThreads, L::kBlocks)
     attention_forward(const __grid_constant__ A a,
                       const __grid_constant__ ForwardOperands<L, Loader> from,
                       const __grid_constant__ Results<A> results, const bool* needed) {

@@ -38,9 +38,9 @@ struct LatentTiling {
 
   struct Shared {
     Tile q, k[kStages];
-    tile::Pipeline<Handover, 1> handovers;
-    tile::Pipeline<Losses, kStages> keys;
-    tile::Pipeline<Nothing, 1> queries;
+    tile::UniformPipeline<Handover, 1> handovers;
+    tile::UniformPipeline<Losses, kStages> keys;
+    tile::UniformPipeline<Nothing, 1> queries;
   };
 };
 
@@ -118,9 +118,7 @@ BC_INLINE void score(typename L::Shared& shared, const D& d, u32 warp) {
     auto& to = shared.handovers.acquire(handed);
     fill(to);
     if (thread % 4 == 0) to.factors[thread / 4] = factors;
-    __syncwarp();
-    if (ptx::elect_one()) shared.handovers.full(handed).arrive();
-    ++handed;
+    shared.handovers.full(handed++).arrive();
   };
   d.template each_part<L::kStep>([&](const Part& part) {
     typename D::Weigher weigher(d, part, rows);
@@ -158,7 +156,7 @@ BC_INLINE void sum_values(typename L::Shared& shared, const D& d, u32 warp, u32 
       const auto shrink = from.factors[thread / 4];
       typename L::Weights p;
       BC_UNROLL for (int k = 0; k < L::kStep / 16; ++k) p.set(16 * k, from.weights[k][thread]);
-      shared.handovers.release(handed++);
+      shared.handovers.release_by_lane(handed++);
       BC_UNROLL for (auto& piece : o) D::Softmax::rescale(piece, shrink), ptx::pin(piece.values);
       const auto& values = shared.k[tile::uniform(turn % L::kStages)];
       BC_UNROLL for (int i = 0; i < L::kPieces; ++i) {
@@ -169,7 +167,7 @@ BC_INLINE void sum_values(typename L::Shared& shared, const D& d, u32 warp, u32 
       shared.keys.release(turn);
     }
     const auto factors = shared.handovers.wait(handed).factors[thread / 4];
-    shared.handovers.release(handed++);
+    shared.handovers.release_by_lane(handed++);
     const auto rows = d.queries_of_block(L::kRows) + 16 * warp;
     BC_UNROLL for (int i = 0; i < L::kPieces; ++i) {
       d.deliver(part, rows, column + i * L::kPiece, [&](int columns, auto row_at) {
@@ -187,7 +185,7 @@ __global__ void __launch_bounds__(L::kThreads, 1)
   if (threadIdx.x == 0) {
     shared.queries.init(tile::kWarpgroup, 4);
     shared.keys.init(tile::kWarpgroup + 4, 8);
-    shared.handovers.init(4, 8);
+    shared.handovers.init(tile::kWarpgroup, 2 * tile::kWarpgroup);
     ptx::publish_barriers();
     if (boxes.usable) ptx::prefetch_map(boxes.map);
   }

@@ -131,8 +131,9 @@ BC_INLINE void forward(const A& a, u32 number, const Grid& grid, const Results<A
   block.each_step(tiles, grid.first_column, fetch_queries, [&](int j, auto& k, auto& v) {
     Scores s{};
     add_product_transposed(s, tiles.q, L::warp_row(), k);
-    to_weights(head, s, {block.own, j}, block.is_masked(j), softmax,
-               [&](auto& shrink) { softmax.rescale(sums, shrink); });
+    const auto shrink = to_weights(head, s, {block.own, j}, block.is_masked(j), softmax);
+    // With no branch between them, the exponentials overlap the products.
+    sums.each([&](int slot, int n, int i) { sums.at(slot, n, i) *= shrink[slot]; });
     add_product(sums, s, v);
   });
   const auto factors = results.close(head, block.own, softmax);

@@ -56,12 +56,12 @@ BC_INLINE C score_of(const A& a, C product, const Pair& at, bool seen) {
 // must be multiplied by. Unless it is `masked`, every pair is seen.
 template <class S, class Softmax>
 BC_INLINE auto to_weights(const auto& head, S& s, Corner<false> corner, bool masked,
-                          Softmax& softmax, auto... early) {
+                          Softmax& softmax) {
   auto score = [&](int slot, int n, int i, const Pair& at, bool seen) {
     s.at(slot, n, i) = score_of(head.all, s.at(slot, n, i), at, seen);
   };
   masked ? each_pair<S, true>(head, corner, score) : each_pair<S, false>(head, corner, score);
-  const auto shrink = softmax.absorb(s, head.all.pending_scale(), early...);
+  const auto shrink = softmax.absorb(s, head.all.pending_scale());
   each_pair<S, false>(head, corner, [&](int slot, int n, int i, const Pair& at, bool) {
     s.at(slot, n, i) *= head.keep(at);
   });

@@ -43,12 +43,6 @@ struct OnlineSoftmax {
   // earlier weights must be multiplied by.
   template <class S>
   BC_INLINE PerRow absorb(S& s, C scale) {
-    return absorb(s, scale, [](const PerRow&) {});
-  }
-  // The same, which hands that to `early` too, before the exponentials: they then lie in one basic
-  // block with the product that follows.
-  template <class S>
-  BC_INLINE PerRow absorb(S& s, C scale, auto early) {
     PerRow offset, shrink;
     C size = 0;
     BC_UNROLL for (int r = 0; r < Slots; ++r) {
@@ -64,7 +58,6 @@ struct OnlineSoftmax {
       total[r] *= shrink[r];
       size = fmax(size, fabs(offset[r]));
     }
-    early(shrink);
     // Large scores give up their offset first, which leaves the multiply-add nothing to round.
     if (kHalf<T> && __any_sync(kAllLanes, size > kLargeScore)) {
       const C unscale = ptx::reciprocal_approx(scale);

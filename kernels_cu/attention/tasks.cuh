@@ -69,14 +69,12 @@ struct Schedule {
   }
 };
 
-// Tasks on their way to the warps that read them, every lane of which releases one: racecheck does
-// not follow a warp's `release`.
+// Tasks on their way to the warps that read them.
 struct Tasks : tile::Pipeline<Task, 4> {
   BC_INLINE void post(u32 n, const Task& task) {
     Task& slot = acquire(n);
     if (ptx::elect_one()) slot = task, full(n).arrive();
   }
-  BC_INLINE void finish(u32 n) { empty(n).arrive(); }
   BC_INLINE Task::State state(u32 n) { return tile::uniform(wait(n).state); }
 };
 
@@ -91,15 +89,6 @@ struct Note {
   BC_INLINE bool is_masked() const { return word & 2; }
   BC_INLINE bool is_last() const { return word & 1; }
 };
-
-// Waits for a step, and has the lane that releases it read its note.
-template <class N, int Count>
-BC_INLINE N await_note(tile::Pipeline<N, Count>& steps, u32 turn) {
-  const N& posted = steps.wait(turn);
-  N note{};
-  if (threadIdx.x % kWarp == 0) note = posted;
-  return tile::uniform(note);
-}
 
 // The other side's tiles that a task meets, as a count up or down.
 template <bool Masks, int Direction>

@@ -44,14 +44,29 @@ class Pipeline {
   BC_INLINE void release(u32 turn, bool live = true) {
     const u32 lane = threadIdx.x % kWarp;
     __syncwarp();
-    live &= lane < Cluster;
-    Cluster > 1 ? empty(turn).arrive_in_block(lane, live) : empty(turn).arrive(live);
-    ptx::reconverge();
+    if (lane >= (live ? Cluster : 0)) return;
+    if constexpr (Cluster > 1)
+      empty(turn).arrive_in_block(lane);
+    else
+      empty(turn).arrive();
   }
+  // Where lanes read a stage by plain loads, each releases it: racecheck does not follow a warp's.
+  BC_INLINE void release_by_lane(u32 turn) { empty(turn).arrive(); }
 
  private:
   Stage stages_[Count];
   ptx::Barrier full_[Count], empty_[Count];
+};
+
+// For consumers that count their own turns, across tasks. The count stays in a uniform register
+// only if no loop ends in a branch that some lanes take.
+template <class S, int Count>
+struct UniformPipeline : Pipeline<S, Count> {
+  BC_INLINE void release(u32 turn, bool live = true) {
+    __syncwarp();
+    this->empty(turn).arrive_if(live & (threadIdx.x % kWarp == 0));
+    ptx::reconverge();
+  }
 };
 
 }  // namespace bc::tile

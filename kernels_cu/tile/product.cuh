@@ -135,7 +135,7 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
       bool whole = true;
       if constexpr (kSplits) whole = scheduler.join(sums, task, rest.split, &pipeline, warp);
       if (whole) epilogue.finish(sums, prepared, uniform(task), top, scheduler, operands...);
-      rest.tasks.empty(n).arrive();  // by every lane: racecheck does not follow a warp's `release`
+      rest.tasks.release_by_lane(n);
     }
     epilogue.drain();
   }

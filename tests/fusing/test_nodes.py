@@ -84,6 +84,7 @@ RULES = {
     "round_to_f32": ("round_to_f32(a)", lambda a: a.float().double()),
     "sigmoid_approx": ("sigmoid_approx(a)", torch.sigmoid),
     "softplus": ("softplus(a)", torch.nn.functional.softplus),
+    "tanh_approx": ("tanh_approx(a)", torch.tanh),
     "trigamma": ("trigamma(a)", lambda a: torch.polygamma(1, a)),
     "uniform_pow": ("uniform_pow(a, 1.7)", lambda a: a**1.7),
 }

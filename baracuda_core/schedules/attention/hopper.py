@@ -13,7 +13,6 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.ir.reducers import SUM
-from baracuda_core.schedules.alignment import suits_tma
 from baracuda_core.schedules.attention.problem import (
     Attention,
     Results,
@@ -43,7 +42,7 @@ def _sizes(a: Attention) -> tuple[int, ...]:
 
 def _mappable(p: Builder, ref: Ref) -> Ref:
     """Broadcast heads and batch entries are read in place."""
-    forwards = suits_tma(ref.select(0, 0).select(0, 0)) and min(ref.strides[:2]) >= 0
+    forwards = min(ref.strides[:2]) >= 0 and (ref.strides[2] > 0 or ref.shape[2] == 1)
     return ref if forwards else p.dense(ref)
 
 
@@ -97,12 +96,15 @@ class ForwardTiling(NamedTuple):
     consumers: int
     step: int
     holds_queries: bool
+    blocks: int = 1  # on an SM
 
 
 def forward_tiling(p: Builder, a: Attention) -> ForwardTiling:
     """Only the step decides a row's bits."""
     width, queries, keys = sum(_sizes(a)), a.queries.longest, a.keys.longest
     plain, full, met = a.is_plain and not a.page_table, a.is_full, a.keys_met
+    if plain and queries <= 64 and width <= 256 and not p.prefer.batch_invariant:
+        return ForwardTiling(1, 64, False, 2)
     steps: tuple[int, ...] = (128,) if width <= 256 else (64,)
     if plain and width > 256:
         steps = (96,) if width <= 384 else (80,)
@@ -128,17 +130,17 @@ def _key_loaders(p: Builder, a: Attention, step: int) -> tuple[str, list[Packed]
 
 def forward(p: Builder, a: Attention, results: Results, needed: Ref | None = None) -> None:
     """With `needed`, a bool on the device, the kernel does its work only if that is set."""
-    consumers, step, holds_queries = forward_tiling(p, a)
-    block, height = Tiling(64, step, consumers), 64 * consumers
+    consumers, step, holds_queries, blocks = forward_tiling(p, a)
+    block, height = Tiling(64, step, consumers, blocks=blocks), 64 * consumers
     numbers = ", ".join(map(str, (step, *_sizes(a), int(holds_queries))))
     tiling = f"ForwardTiling<{a.q.dtype.ctype}, {block.roles(p.gpu)}, {numbers}>"
     loader, keys = _key_loaders(p, a, step)
     tiles, bound = _Tiles.of(a, a.queries, height), a.bound(p, a.coverage(p, (height, step)))
-    draws = tiles.total > p.gpu.processors and not needed
+    draws = tiles.total > block.resident(p.gpu) and not needed
     schedule = tiles.schedule(_lanes_in_l2(a), p.zeros((1,), dtypes.int32) if draws else None)
     p.launch(
         bound.kernel("forward", "attention_forward", tiling, loader),
-        min(tiles.total, p.gpu.processors),
+        min(tiles.total, block.resident(p.gpu)),
         block.threads,
         bound.argument,
         struct(_boxes(_mappable(p, a.q), height), *keys, schedule),
@@ -243,8 +245,9 @@ def backward(p: Builder, a: Attention, up: Upstream, grads: list[Ref], ordered: 
         else None,
     )
 
+    bound = a.bound(p)
+
     def launch_over_queries(template: str, *arguments: Packed | Ref) -> None:
-        bound = a.bound(p)
         kernel = bound.kernel("query_passes", template, f"QuerySums<{step}, {qk}>")
         p.launch(kernel, tiles.total, WARP * _WARPS, bound.argument, sums, *arguments)
 

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from baracuda_core.backends import layout
-from baracuda_core.backends.arguments import Packed, i32, number, struct
+from baracuda_core.backends.arguments import Packed, i32, i64, number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
@@ -21,13 +21,15 @@ from baracuda_core.schedules.formulas import reduce
 
 LARGE_SCORE = 1024  # kLargeScore
 _THREADS = 256
+_NO_ROWS = struct(None, 0, 0, 0)
 
 
 def rows(ref: Ref | None) -> Packed:
     """Rows<T>, of a tensor that is indexed [batch][head][row]. Packed rows have one batch entry."""
     if ref is None:
-        return struct(None, 0, 0, 0)
-    return struct(ref, *(*(s if n > 1 else 0 for s, n in zip(ref.strides, ref.shape)), 0)[:3])
+        return _NO_ROWS
+    steps = (*(s if n > 1 else 0 for s, n in zip(ref.strides, ref.shape)), 0)
+    return struct(ref, i64(*steps[:3]))
 
 
 class Side(NamedTuple):

@@ -13,8 +13,12 @@ class Barrier {
   BC_INLINE void init(u32 arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
-  // `live` is a predicate, and no branch that the compiler could merge with others.
-  BC_INLINE void arrive(bool live = true) {
+  BC_INLINE void arrive() {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address())
+                 : "memory");
+  }
+  // By a predicate, and no branch that the compiler could merge with others.
+  BC_INLINE void arrive_if(bool live) {
     asm volatile(
         "{ .reg .b64 state; .reg .pred p; setp.ne.u32 p, %1, 0;"
         "@p mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address()),
@@ -22,12 +26,11 @@ class Barrier {
         : "memory");
   }
   // At this barrier's twin in block `rank` of the cluster, which may be this block.
-  BC_INLINE void arrive_in_block(u32 rank, bool live = true) {
+  BC_INLINE void arrive_in_block(u32 rank) {
     BC_SM90A(
-        "{ .reg .b32 twin; .reg .pred p; setp.ne.u32 p, %2, 0;"
-        "@p mapa.shared::cluster.u32 twin, %0, %1;"
-        "@p mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
-        "r"(rank), "r"(u32(live)) : "memory");
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
+        "r"(rank) : "memory");
   }
   BC_INLINE void arrive_expecting(u32 bytes) {
     BC_SM90A("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),

@@ -8,12 +8,11 @@ namespace bc::ptx {
 class Barrier {
  public:
   void init(u32 arrivals) { sim::init_barrier(this, arrivals); }
-  void arrive(bool live = true) {
-    if (live) arrive_expecting(0);
+  void arrive() { arrive_expecting(0); }
+  void arrive_if(bool live) {
+    if (live) arrive();
   }
-  void arrive_in_block(u32 rank, bool live = true) {
-    if (live) sim::arrive(this, rank, 0);
-  }
+  void arrive_in_block(u32 rank) { sim::arrive(this, rank, 0); }
   void arrive_expecting(u32 bytes) { sim::arrive(this, sim::own_rank(), bytes); }
   void arrive_after_copies() { sim::arrive_after_copies(this); }
   void wait(u32 phase) { sim::wait_for_phase(this, phase); }

@@ -7,8 +7,8 @@
 #include <ptx/tma.cuh>
 
 #include "../tile/fetch_rows.cuh"
-#include "../tile/pipeline.cuh"
 #include "../tile/roles.cuh"
+#include "../tile/uniform_pipeline.cuh"
 #include "../tile/warpgroup_products.cuh"
 #include "decode.cuh"
 

@@ -2,8 +2,8 @@
 // layout, the band and the mask: it posts each task, and a note with each step.
 #pragma once
 
-#include "../tile/pipeline.cuh"
 #include "../tile/roles.cuh"
+#include "../tile/uniform_pipeline.cuh"
 #include "problem.cuh"
 
 namespace bc {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ptx/barrier.cuh>
-#include <ptx/roles.cuh>
 
 namespace bc::tile {
 
@@ -56,17 +55,6 @@ class Pipeline {
  private:
   Stage stages_[Count];
   ptx::Barrier full_[Count], empty_[Count];
-};
-
-// For consumers that count their own turns, across tasks. The count stays in a uniform register
-// only if no loop ends in a branch that some lanes take.
-template <class S, int Count>
-struct UniformPipeline : Pipeline<S, Count> {
-  BC_INLINE void release(u32 turn, bool live = true) {
-    __syncwarp();
-    this->empty(turn).arrive_if(live & (threadIdx.x % kWarp == 0));
-    ptx::reconverge();
-  }
 };
 
 }  // namespace bc::tile

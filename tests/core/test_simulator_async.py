@@ -28,7 +28,8 @@ FREE = """wgmma_fence wgmma_commit wgmma_wait fence_async_proxy wait_for_copies 
 SYNCHRONISES = re.compile(
     rf"""( __sync\w+ | ptx::({"|".join(FREE.split())})(<[^>]*>)?
          | (?<!=\ ) shared\.\w+\.(wait|acquire|release\w*) | Loader::acquire
-         | [\w.]+ (\[[^]]*\] | \(\w+\)) \.wait | [\w.]+ (\[[^]]*\] | \(\w+\))? \.arrive\w* )
+         | [\w.]+ (\[[^]]*\] | \(\w+\)) \.wait
+         | (this->)? [\w.]+ (\[[^]]*\] | \(\w+\))? \.arrive\w* )
         \( ([^()] | \([^()]*\))* \)""",
     re.VERBOSE,
 )
@@ -134,6 +135,7 @@ HOPPER, AMPERE = Gpu(90, 2, 227 << 10), Gpu(80, 1, 163 << 10)
 def test_attention(survivors):
     names = "forward.cu", "backward.cu", "loaders.cuh", "tasks.cuh"
     files = [*(f"attention/{name}" for name in names), "tile/warpgroup_products.cuh"]
+    files.append("tile/uniform_pipeline.cuh")
     kernels = [
         lambda: attention(HOPPER, 130, 640),
         lambda: attention(HOPPER, 130, 400, 128, page=5),

@@ -129,8 +129,7 @@ struct BlockScaledMainloop : TwoOperands<A, B, kWarp> {
       else
         pair = splat<2>(scales.of_columns[8 * j / B::kRun]);
       BC_UNROLL for (int i = 0; i < 4; ++i) {
-        const f32 scale = scales.of_rows[i / 2] * pair[i % 2];
-        sums[4 * j + i] = fmaf(partial[4 * j + i], scale, sums[4 * j + i]);
+        sums[4 * j + i] += partial[4 * j + i] * (scales.of_rows[i / 2] * pair[i % 2]);
       }
     }
   }

@@ -27,7 +27,7 @@ FREE = """wgmma_fence wgmma_commit wgmma_wait fence_async_proxy wait_for_copies 
     commit_stores publish_barriers cluster_arrive cluster_wait sync_named shrink_registers"""
 SYNCHRONISES = re.compile(
     rf"""( __sync\w+ | ptx::({"|".join(FREE.split())})(<[^>]*>)?
-         | (?<!=\ ) shared\.\w+\.(wait|acquire|release\w*) | Loader::acquire
+         | (?<!=\ ) (?<!\() shared\.\w+\.(wait|acquire|release\w*) | Loader::acquire
          | [\w.]+ (\[[^]]*\] | \(\w+\)) \.wait
          | (this->)? [\w.]+ (\[[^]]*\] | \(\w+\))? \.arrive\w* )
         \( ([^()] | \([^()]*\))* \)""",

@@ -147,6 +147,7 @@ def test_attention(survivors):
     assert survivors(files, kernels).splitlines() == [
         "ptx::fence_async_proxy(), __syncwarp();",  # the election after it orders the lanes here
         "if constexpr (L::kForK && L::kForV) ptx::wgmma_wait<1>(dv.values, p.words);",  # registers
+        "__syncwarp();",  # each release follows a wgmma's wait or an ldmatrix, which do as much
     ]
 
 

@@ -219,7 +219,7 @@ def test_our_kernels_stand_by_after_cudnn(monkeypatch, lse):
 
     monkeypatch.setattr(cudnn, "add_graph", add_graph)
     monkeypatch.setattr(cudnn, "_MIN_WORK", 0)
-    monkeypatch.setattr(cudnn, "_TILE_ROWS", 256)
+    monkeypatch.setattr(cudnn.hopper, "WIDEST", 0)
     monkeypatch.setattr(Simulator, "runs", lambda self, backend, others: backend != "numpy")
     q, k, v = huge(1, 4, 150, 64), tied(1, 2, 150, 64), torch.randn(1, 2, 150, 64).to(BF16)
     with serving_host(Simulator(HOPPER._replace(processors=3))):

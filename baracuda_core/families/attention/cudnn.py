@@ -26,6 +26,7 @@ from baracuda_core.schedules.formulas import elementwise
 # Multiply-adds in the scores. With fewer, cuDNN saves less than the kernels that stand by cost.
 _MIN_WORK = 2**31
 _TILE_ROWS = 128  # fewer queries take as long
+_MANY_KEYS = 512
 _ROUND_LENGTH, _MOST_ODD_SHAPES = 1024, 8
 
 
@@ -69,12 +70,10 @@ def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
     if not p.forced:
         if not pays:
             raise Refused("it gains only on large problems, from sm_90 on")
-        if (
-            p.gpu.capability == 90
-            and queries >= _TILE_ROWS
-            and max(size, value.shape[3]) <= hopper.WIDEST
-        ):
-            raise Refused("on sm_90 it gains only for a few queries, or for the widest heads")
+        few_to_many = queries < _TILE_ROWS and keys >= _MANY_KEYS
+        too_wide = max(size, value.shape[3]) > hopper.WIDEST
+        if p.gpu.capability == 90 and not (few_to_many or too_wide):
+            raise Refused("on sm_90 it gains only for few queries to many keys, or wide heads")
         if not _may_compile(p, query, key):
             raise Refused("it would compile for each new length")
     mask = "use_causal_mask_bottom_right" if shifted else "use_causal_mask"

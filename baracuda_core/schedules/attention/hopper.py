@@ -164,7 +164,8 @@ def backward_tiling(a: Attention, ordered: bool) -> BackwardTiling:
         # share a step of 48 queries.
         apart = ordered or (step == 48 and (qk % 128 or a.keys_met <= 1024))
         return BackwardTiling(step, False, ("v", "k", "q") if apart else ("v", "kq"))
-    step = 128 if qk + v <= 128 and not (a.mods.score or a.drop_rate) else 64
+    short = a.queries.longest <= 64 and not ordered  # a fixed order must not depend on the lengths
+    step = 128 if qk + v <= 128 and not (short or a.mods.score or a.drop_rate) else 64
     return BackwardTiling(step, True, ("kv", "q") if ordered else ("kvq",))
 
 

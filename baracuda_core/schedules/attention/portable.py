@@ -85,7 +85,11 @@ def forward(p: Builder, a: Attention, results: Results, needed: Ref | None = Non
     """With `needed`, a bool on the device, the kernels do their work only if that is set."""
     widest, length = max(a.sizes), a.queries.longest
     tall = widest <= 128 and (length > 64 or p.prefer.batch_invariant)
-    tiling = _tiling(p, a, tall, 64 if widest <= 64 else 32, False)
+    tiling = _tiling(p, a, tall, 64, False)
+    # Wider heads take so long a step only if registers allow, and two blocks still fit on an SM.
+    roomy = widest <= 128 and a.is_plain and 2 * tiling.shared_bytes <= p.gpu.shared_bytes
+    if widest > 64 and not roomy:
+        tiling = _tiling(p, a, tall, 32, False)
     bound = a.bound(p, a.coverage(p, (tiling.rows, tiling.step)))
     for first in _parts(a.sizes[1]):
         extents = length, a.batch * a.heads, first

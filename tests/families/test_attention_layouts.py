@@ -189,3 +189,24 @@ def test_ordered_gradients_repeat(size):
     wanted = [x.cpu() for x in results(plain, [x.double() for x in tensors], dy)]
     assert_near(first, wanted)
     assert_near(results(partial(attend, prefer=OWN), tensors, dy), wanted)
+
+
+@pytest.mark.parametrize("backend", ["simulator"])
+@pytest.mark.parametrize(
+    ("queries", "keys", "size", "step"),
+    [(70, 224, 64, 112), (70, 528, 128, 176), (97, 194, 192, 96), (97, 162, 256, 80)],
+)
+def test_lengths_across_the_odd_steps(device, queries, keys, size, step):
+    lengths = torch.tensor([step - 1, step, step + 1, 2 * step - 1, 2 * step])
+    tensors = operands(queries, keys, size, batch=len(lengths))
+    check(device, tensors, backward=size > 128, lengths=lengths)
+
+
+@pytest.mark.parametrize("backend", ["simulator"])
+def test_no_sequences_and_no_pages(device):
+    q, pages = t(200, 1, 64), t(2, 16, 1, 64)
+    offsets = torch.tensor([0])
+    assert not bt.varlen_attn(q, q, q, offsets, offsets, 0, 0).any()
+    table, lengths = torch.zeros(1, 0, dtype=torch.int64), torch.tensor([0])
+    output, lse = bt.paged_attention(q, torch.tensor([0, 200]), pages, pages, table, lengths)
+    assert not output.any() and lse.isneginf().all()

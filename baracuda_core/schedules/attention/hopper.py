@@ -33,7 +33,7 @@ _SECTION_BYTES = 24 << 20  # of L2
 def serves(p: Builder, a: Attention) -> bool:
     if p.gpu.arch != "sm_90a" or a.q.dtype.itemsize != 2 or max(a.sizes) > WIDEST:
         return False
-    return bool(a.q.size and a.k.size and a.v.size)
+    return bool(a.q.size and a.k.size and a.v.size and a.batch and a.keys.rows)
 
 
 def _sizes(a: Attention) -> tuple[int, ...]:

@@ -105,8 +105,9 @@ _ALIKE = {
 }
 # A bad position makes the whole row NaN.
 _PICKED = "known = 0 <= at < end; d if known else nan, position == at or not known"
+STEPS = "ceil", "floor", "floor_divide", "rint", "trunc", "trunc_divide"
 # What a shift by the peak leaves unchanged has no derivative through the peak.
-_FLAT = ("ceil", "floor", "floor_divide", "rint", "trunc", "trunc_divide", "SumExp.peak")
+_FLAT = *STEPS, "SumExp.peak"
 
 # A cotangent and where it counts. A branch that is not taken then adds nothing, not even NaN.
 _Share = tuple[Node, Node]

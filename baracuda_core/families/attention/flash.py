@@ -14,12 +14,11 @@ from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.attention import host
 from baracuda_core.families.attention.lowering import Lowering
 from baracuda_core.families.attention.problem import UNBOUNDED, Faults, Problem
-from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.alignment import has_whole_packs, in_whole_packs, padded_shape
 from baracuda_core.schedules.attention import hopper, portable
 from baracuda_core.schedules.attention.mods import Mods
 from baracuda_core.schedules.attention.problem import Attention, Results, Side, Upstream, rows
-from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.formulas import elementwise
 
 _MAX_HEAD_SIZE = 512
 _THREADS, _CHECKED_TILE = 128, (128, 128)
@@ -134,16 +133,6 @@ def forward(
     _deliver(p, output, target)
 
 
-def _backward_on_host(
-    p: Builder, problem: Problem, mods: Mods, up: Upstream, grads: Sequence[Ref]
-) -> None:
-    delta = p.empty(up.lse.shape, up.lse.dtype)
-    reduce(p, SUM, "dy * y", [-1], delta, dy=up.grad, y=up.output)
-    if up.grad_lse:
-        elementwise(p, "delta - g", delta, delta=delta, g=up.grad_lse)
-    _on_host(p, host.backward, problem, mods, tuple(up), delta, [*map(p.clear, grads)])
-
-
 def _backward_on_gpu(
     p: Builder,
     problem: Problem,
@@ -187,7 +176,8 @@ def backward(
     lowering.differentiate([x and p.clear(x) for x in sums], ordered)
     problem = problem._replace(options=lowering.options)
     if p.on_host:
-        _backward_on_host(p, problem, lowering.mods, up, grads[:3])
+        given = tuple(up), up.deltas(p), [*map(p.clear, grads[:3])]
+        _on_host(p, host.backward, problem, lowering.mods, *given)
     else:
         _backward_on_gpu(p, problem, lowering.mods, up, grads[:3], ordered, needed)
     lowering.collect()

@@ -20,9 +20,9 @@ from baracuda_core.schedules.formulas import run_nodes
 
 # Operand 0 is the scaled product, and these follow. The query stands at the key i + shift.
 PAIR = {name: nodes.operand(k, int32) for k, name in enumerate(("b", "h", "i", "j", "shift"), 1)}
-BATCH, HEAD, QUERY, KEY = range(4)
+QUERY = 2  # its axis of (batch, heads, queries, keys)
 FIRST = 1 + len(PAIR)  # of the other operands
-_STEPS = "ceil", "floor", "floor_divide", "fmod", "remainder", "rint", "sign", "trunc"
+_STEPS = *derivative.STEPS, "fmod", "remainder", "sign"
 _EMPTY = Packed(b"\0", 1)
 
 

@@ -9,9 +9,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import WARP
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.attention.problem import Attention, Bound, Results, Upstream, rows
-from baracuda_core.schedules.formulas import elementwise, reduce
 
 _COLUMNS = 256  # of a result, which take 128 registers a thread
 
@@ -100,11 +98,9 @@ def backward(
     p: Builder, a: Attention, up: Upstream, grads: list[Ref], needed: Ref | None = None
 ) -> None:
     widest, (dq, dk, dv) = max(a.sizes), map(rows, grads)
-    delta, factors = (p.empty(up.lse.shape, up.lse.dtype) for _ in range(2))
-    if not needed:
-        reduce(p, SUM, "dy * y", [-1], delta, dy=up.grad, y=up.output)
-    if up.grad_lse:
-        elementwise(p, "delta - g", delta, delta=delta, g=up.grad_lse)
+    per_query = up.lse.shape, up.lse.dtype
+    # A kernel that stands by finds its own deltas. No library takes a cotangent for the lse.
+    delta, factors = p.empty(*per_query) if needed else up.deltas(p), p.empty(*per_query)
     upstream = struct(*map(rows, (up.grad, up.output, up.lse, up.mass, delta, factors)))
 
     tiling = _tiling(p, a, widest <= 128, 32, True)

@@ -17,9 +17,9 @@ from baracuda_core.ir.nodes import TRUE
 from baracuda_core.ir.operands import Position
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.attention.mods import Mods
-from baracuda_core.schedules.formulas import reduce
+from baracuda_core.schedules.formulas import elementwise, reduce
 
-LARGE_SCORE = 1024  # kLargeScore
+_LARGE_SCORE = 1024  # kLargeScore
 _THREADS = 256
 _NO_ROWS = struct(None, 0, 0, 0)
 
@@ -188,15 +188,20 @@ class Upstream(NamedTuple):
     lse: Any
     mass: Any = None
 
+    def deltas(self, p: Builder) -> Ref:
+        """sum(dy * y) - d lse, for each query."""
+        delta = p.empty(self.lse.shape, self.lse.dtype)
+        reduce(p, SUM, "dy * y", [-1], delta, dy=self.grad, y=self.output)
+        if self.grad_lse:
+            elementwise(p, "delta - g", delta, delta=delta, g=self.grad_lse)
+        return delta
+
 
 def has_large_scores(p: Builder, lse: Ref, underflows: bool = False) -> Ref:
     """A bool on the device. A library's row whose weights all `underflows` may show as 0, which
     else takes a row with one key."""
-    ordinary = f"abs(lse) <= {LARGE_SCORE} and (lse != 0 or row == 0)"
-    if not underflows:
-        ordinary = f"abs(lse) <= {LARGE_SCORE} or lse == -inf"
-    found, term = p.empty((), dtypes.bool_), f"0 if {ordinary} else 1"
-    reduce(
-        p, SUM, term, range(3), found, "total > 0", lse.dtype, lse=lse, row=Position(lse.shape, 2)
-    )
+    rest = "and (lse != 0 or row == 0)" if underflows else "or lse == -inf"
+    found, term = p.empty((), dtypes.bool_), f"0 if abs(lse) <= {_LARGE_SCORE} {rest} else 1"
+    row = Position(lse.shape, 2)
+    reduce(p, SUM, term, range(3), found, "total > 0", lse.dtype, lse=lse, row=row)
     return found

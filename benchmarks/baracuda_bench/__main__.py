@@ -21,6 +21,7 @@ from baracuda_bench.workload import all_workloads
 _PACKAGES = (
     *("torch", "jax", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
     *("liger-kernel", "flashinfer-python", "humming-kernels", "transformers"),
+    *("fla-core", "mamba-ssm", "peft", "bitsandbytes"),
 )
 
 
@@ -31,6 +32,8 @@ def _versions() -> dict[str, str]:
 
 def _line(row: Row) -> str:
     verdict = "" if row.target is None else f"{row.target:4.2f} {'met' if row.met else 'MISSED'}"
+    if row.peak_bytes:
+        verdict += f", {row.peak_bytes['ours'] >> 20} MiB, {row.memory_share:.2f} of the peer's"
     return (
         f"{row.name[:58]:58} {row.ours_us:8.1f} {row.floor_us / row.ours_us:5.0%} "
         f"{row.best_peer:>13} {row.peers_us[row.best_peer]:8.1f} {row.speedup:5.2f} {verdict}"

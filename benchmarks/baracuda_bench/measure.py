@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +25,8 @@ class Row(NamedTuple):
     peers_us: dict[str, float]
     floor_us: float
     notes: list[str]
+    peak_bytes: dict[str, int] | None = None  # by peer, and "ours"
+    memory_target: float | None = None
 
     @property
     def best_peer(self) -> str:
@@ -35,7 +38,16 @@ class Row(NamedTuple):
 
     @property
     def met(self) -> bool:
-        return self.speedup >= (self.target or 0)
+        return self.speedup >= (self.target or 0) and self.fits
+
+    @property
+    def memory_share(self) -> float:
+        peaks = self.peak_bytes
+        return peaks["ours"] / peaks[self.best_peer] if peaks else 0
+
+    @property
+    def fits(self) -> bool:
+        return self.memory_share <= (self.memory_target or inf)
 
     @property
     def has_strong_peer(self) -> bool:
@@ -66,6 +78,14 @@ def _jax_timer(jitted: Callable[[], Any]) -> Timer:
     return lambda: host_seconds(call, lambda: jax.block_until_ready(latest[0]), 30)
 
 
+def _peak_bytes(function: Function, inputs: tuple[Any, ...]) -> int:
+    """What one call allocates at most, with its results and without its inputs."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    function(*inputs)
+    return torch.cuda.max_memory_allocated() - before
+
+
 def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> Row:
     torch.manual_seed(0)
     case: Case = workload.build()
@@ -77,18 +97,25 @@ def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> R
     copies = min(_ROTATED_BYTES // max(read, 1), 15)
     sets = [case.inputs, *(cloned(case.inputs) for _ in range(copies))]
 
-    def timer(function: Function) -> Timer:
-        return gpu_timer(whole(case, function, cotangents), sets)
+    peaks: dict[str, int] = {}
+
+    def timer(name: str, function: Function) -> Timer:
+        call = whole(case, function, cotangents)
+        made = gpu_timer(call, sets)
+        if case.memory:
+            peaks[name] = _peak_bytes(call, case.inputs)
+        return made
 
     others: dict[str, Callable[[], Timer]] = {}
     if case.compiles:
-        others["torch.compile"] = lambda: timer(compiled(case))
+        others["torch.compile"] = lambda: timer("torch.compile", compiled(case))
     if case.jax:
         others["jax.jit"] = lambda: _jax_timer(whole_in_jax(case, cotangents))
     for name, load in case.optional.items():
-        others[name] = lambda load=load: timer(load())  # type: ignore[misc]
+        others[name] = lambda name=name, load=load: timer(name, load())  # type: ignore[misc]
 
-    timers, notes = {name: timer(f) for name, f in {"ours": case.ours, **case.peers}.items()}, []
+    timers = {name: timer(name, f) for name, f in {"ours": case.ours, **case.peers}.items()}
+    notes = []
     for name, make in () if only_eager else others.items():
         try:
             timers[name] = make()
@@ -105,4 +132,6 @@ def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> R
         peers,
         1e6 * traffic / copy_rate,
         notes,
+        peaks,
+        case.memory,
     )

@@ -8,6 +8,7 @@ import re
 import statistics
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from math import inf, isfinite
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,19 @@ def _targets(rows: Sequence[Row], mean_target: float | None = None) -> str:
     if lost:
         summary += f"\nWe lose {lost} rows, by {worst:.1%} at most; their speed-up is in bold."
     return f"{summary}\n\n{_table(header, lines)}"
+
+
+def _memory(rows: Iterable[Row]) -> str:
+    def line(row: Row, peaks: dict[str, int]) -> list[str]:
+        limit = f"{row.memory_target:.2f}" if isfinite(row.memory_target or inf) else ""
+        return [
+            *(row.name, f"{peaks['ours'] >> 20:,}", row.best_peer),
+            *(f"{peaks[row.best_peer] >> 20:,}", f"{row.memory_share:.2f}"),
+            limit if row.fits else f"**{limit}, missed**",
+        ]
+
+    header = "workload", "ours, MiB", "fastest peer", "MiB", "share", "at most"
+    return _table(header, (line(row, row.peak_bytes) for row in rows if row.peak_bytes))
 
 
 def _overheads(costs: Iterable[Cost]) -> str:
@@ -119,6 +133,7 @@ def main(page: Path, results: list[Path]) -> None:
     parts = {
         "machine": f"{first['card']}, copying at {first['copy_rate'] / 1e12:.2f} TB/s; {versions}.",
         "targets": targets,
+        "memory": _memory(targeted),
         "overheads": _overheads(Cost(**cost) for run in runs for cost in run["overheads"]),
         "sweeps": _sweeps([row for row in rows if not row.target]),
     }

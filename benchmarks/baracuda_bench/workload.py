@@ -29,6 +29,7 @@ class Case:
     outputs: int = 1  # how many of the first results have a cotangent
     constants: int = 0  # how many of the last inputs take no gradient
     random: bool = False  # each call draws anew, so results agree in distribution only
+    memory: float | None = None  # the most allowed of our peak over the best peer's; inf: any
     jax: Function | None = None  # a peer on JAX arrays
     # (ours, the reference's) -> raises, for results that differ by chance or by design
     check: Callable[[Any, Any], None] | None = None

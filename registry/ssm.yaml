@@ -2,7 +2,7 @@ version: 1
 family: ssm
 defaults:
   dtypes: [floats]
-  batch: {axes: "x u delta dt B C z initial_state grad grad_state checkpoints: n *", totals: sum}
+  batch: &rows {axes: "x u delta dt B C z initial_state grad grad_state checkpoints: n *", totals: sum}
 ops:
   causal_conv1d:
     signature: >
@@ -40,7 +40,8 @@ ops:
     signature: >
       u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor = None, z: Tensor = None,
       delta_bias: Tensor = None, delta_softplus: bool = False, return_last_state: bool = False, *,
-      initial_state: Tensor = None
+      initial_state: Tensor = None, cu_seqlens: Tensor = None, state_pool: Tensor = None,
+      state_indices: Tensor = None
     doc: >
       The scan of Mamba-1: h = exp(dt * A) * h + dt * B * u, y = (C . h + D * u) * silu(z), where
       dt = delta + delta_bias, through a softplus on request. u, delta and z are
@@ -48,7 +49,14 @@ ops:
       [batch, states, length] or [batch, groups, states, length]. The state is
       [batch, channels, states], in float32 or wider. With it, a length of 1 is one step of decoding.
     outputs: [output, state]
-    saved: [checkpoints]
+    saved: [checkpoints, entering]
+    <<: &pooled
+      mutates: [state_pool]
+      stateful_if: state_pool
+      no_gradient: [state_pool]
+      kept_for: {state_pool: [], state_indices: []}
+      batch: {<<: *rows, when: cu_seqlens is None and state_pool is None}
+    stored: [u, delta, A, B, delta_bias]
     module: ssm.selective
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
@@ -64,7 +72,9 @@ ops:
     signature: >
       grad: Tensor, grad_state: Tensor | None, checkpoints: Tensor, u: Tensor, delta: Tensor,
       A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None,
-      delta_bias: Tensor | None, initial_state: Tensor | None, delta_softplus: bool
+      delta_bias: Tensor | None, initial_state: Tensor | None, delta_softplus: bool,
+      cu_seqlens: Tensor = None
+    batch: &unpacked {<<: *rows, when: cu_seqlens is None}
     doc: The gradients of selective_scan.
     serves: [selective_scan]
     outputs: [d_u, d_delta, d_A, d_B, d_C, d_D, d_z, d_delta_bias, d_initial_state]

@@ -102,10 +102,11 @@ def _tied(tensors: list[Any], mutated: bool, arguments: Flat, missing: dict[int,
 def guarded(op: Op, arguments: Flat, results: list[Any]) -> list[Any]:
     """`results`, and in place what the op wrote, tied to its arguments that have no gradient."""
     tensors, forward_mode = arguments.tensors, forward_ad._current_level >= 0
+    stepped = {*op.entry.mutates} - {*op.entry.no_gradient}
 
     def moving(i: int) -> bool:
         # A step on a parameter starts a new history, as that of torch.optim does.
-        if arguments.owners[i] in op.entry.mutates and _is_parameter(tensors[i]):
+        if arguments.owners[i] in stepped and _is_parameter(tensors[i]):
             return False
         return needs_gradient(tensors[i]) or (forward_mode and _is_inexact(tensors[i]))
 

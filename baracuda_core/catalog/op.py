@@ -250,9 +250,13 @@ class Op:
     def is_stateful(self, arguments: Mapping[str, Any]) -> bool:
         """Whether this call writes to what the op `mutates`, and draws random numbers."""
         flag = self.entry.stateful_if
-        if flag and flag.startswith("not "):
+        if flag is None:
+            return True
+        if flag.startswith("not "):
             return arguments[flag.removeprefix("not ")] is None
-        return flag is None or bool(arguments[flag])
+        if flag in (parameter.name for parameter in self.of_type("Tensor")):
+            return arguments[flag] is not None
+        return bool(arguments[flag])
 
     def has_keys(self, arguments: Mapping[str, Any]) -> bool:
         """Whether its generators are given if it draws, and None if it does not."""

@@ -45,8 +45,8 @@ def no_gradient(op: Op, name: str) -> str:
 @cache
 def underived_inputs(op: Op) -> frozenset[str]:
     names = frozenset(op.dynamic) - {*differentiable_inputs(op), *op.entry.constants}
-    # The results of a differentiable op read nothing that the call writes.
-    return names - {*op.entry.mutates} if op.differentiable else names
+    # The results of a differentiable op read nothing that the call writes, unless it says so.
+    return names - ({*op.entry.mutates} - {*op.entry.no_gradient}) if op.differentiable else names
 
 
 def missing_gradients(op: Op, arguments: Flat, moving: Callable[[int], bool]) -> dict[int, str]:

@@ -9,16 +9,24 @@
 
 namespace bc {
 
+constexpr int kCheckpointSteps = 256;
 constexpr int kSelectiveThreads = 256, kSelectiveWarps = kSelectiveThreads / kWarp;
 
 // Sequences are dense along time. z, D, bias and initial may be null.
 template <class T>
 struct Selective {
-  i64 batches, groups, channels, states, length;  // channels: in each group
+  Sequences sequences;
+  i64 groups, channels, states, tiles;  // channels: in each group; tiles: of a row's checkpoints
   Strided<const T, 2> u, delta, z;
   Strided<const T, 3> B, C;
   const Wide<T>*A, *D, *bias, *initial;
   bool softplus;
+
+  // Where a sequence's checkpoints begin.
+  BC_INLINE i64 checkpoint(const Sequences::Run& span, i64 channel) const {
+    const i64 line = span.row * groups * channels + channel;
+    return (line * tiles + (sequences.offsets ? span.first_chunk : 0)) * states;
+  }
 };
 
 // One lane's Items steps of one channel. If Whole, they are one aligned pack, or all past the end.
@@ -33,9 +41,9 @@ struct Run {
   i64 first;
   int live;  // how many of the steps are in the sequence
 
-  static BC_INLINE Run in_tile(i64 tile, i64 length) {
-    const i64 first = tile * kTile + threadIdx.x % Lanes * Items;
-    return {first, int(maximum(minimum(length - first, i64(Items)), i64(0)))};
+  static BC_INLINE Run in_tile(i64 tile, i64 start, i64 end) {
+    const i64 first = start + tile * kTile + threadIdx.x % Lanes * Items;
+    return {first, int(maximum(minimum(end - first, i64(Items)), i64(0)))};
   }
   BC_INLINE Reals read(const T* line) const {
     auto pack = splat<Items>(convert<T>(0));
@@ -140,26 +148,31 @@ BC_INLINE Pack<C, N> operator*(Pack<C, N> a, const Pack<C, N>& b) {
   return a;
 }
 
-// `state` [batch, channel, n] carries h from tile to tile. `checkpoints` [batch, channel, tile, n],
-// which may be null, keeps h as it enters each.
+// `state` [sequence, channel, n] carries h from tile to tile. `checkpoints` [batch, channel, tile,
+// n], which may be null, keeps h as it enters each.
 template <class T, class Run>
 __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 : 1)
     selective_scan(Selective<T> s, T* output, Wide<T>* state, Wide<T>* checkpoints) {
   const i64 line = (i64(blockIdx.x) * kSelectiveThreads + threadIdx.x) / Run::kLanes;
-  const i64 width = s.groups * s.channels, batch = line / width, channel = line - batch * width;
-  if (batch >= s.batches) return;
-  const i64 group = channel / s.channels, tiles = ceil_div<i64>(s.length, Run::kTile);
+  const i64 width = s.groups * s.channels, sequence = line / width,
+            channel = line - sequence * width;
+  if (sequence >= s.sequences.count) return;
+  const Sequences::Run span = s.sequences.of(sequence, kCheckpointSteps);
+  const i64 batch = span.row, group = channel / s.channels;
+  output += (batch * width + channel) * s.sequences.length;
+  if (checkpoints) checkpoints += s.checkpoint(span, channel);
   const int states = s.states, lane = Run::template place<false>();
   state += line * states;
   const Wide<T>* entering = s.initial ? s.initial + line * states : state;
-  for (int n = lane; !s.initial && n < states; n += Run::kLanes) state[n] = 0;
+  for (int n = lane; (!s.initial || !span.chunks) && n < states; n += Run::kLanes)
+    state[n] = s.initial ? entering[n] : 0;
 
-  for (i64 tile = 0; tile < tiles; ++tile, entering = state) {
+  for (i64 tile = 0; tile < span.chunks; ++tile, entering = state) {
     if (Run::kLanes > 1) __syncwarp();  // other lanes stored the state
     for (int n = lane; checkpoints && n < states; n += Run::kLanes)
-      checkpoints[(line * tiles + tile) * states + n] = entering[n];
+      checkpoints[tile * states + n] = entering[n];
     if (Run::kLanes > 1) __syncwarp();
-    const Run run = Run::in_tile(tile, s.length);
+    const Run run = Run::in_tile(tile, span.first, span.end);
     const auto u = run.read(s.u.at(batch, channel)), dt = run.step_sizes(s, batch, channel);
     const auto driven = u * dt;
     auto y = s.D ? u * splat<Run::kItems>(s.D[channel]) : splat<Run::kItems>(Wide<T>(0));
@@ -194,16 +207,16 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
       const auto z = run.read(s.z.at(batch, channel));
       BC_UNROLL for (int i = 0; i < Run::kItems; ++i) y[i] *= z[i] * logistic<T>(z[i]);
     }
-    run.write(output + line * s.length, y);
+    run.write(output, y);
   }
 }
 
 template <class T>
 struct SelectiveGradients {
   T *u, *delta, *z;
-  Wide<T>* state;    // [batch, channel, n]: in, of the last state; out, of the first
-  Wide<T>* totals;   // [batch, channel, n + 2], from zeros: of A, then of D and of the bias
-  Wide<T>* partial;  // [split, batch, group, n, 2, tiles * kTile]: of B and of C
+  Wide<T>* state;    // [sequence, channel, n]: in, of the last state; out, of the first
+  Wide<T>* totals;   // [sequence, channel, n + 2], from zeros: of A, then of D and of the bias
+  Wide<T>* partial;  // [split, batch, group, n, 2, step]: of B and of C
 };
 
 // A block walks back through the tiles for one split of a group's channels, a warp to a channel.
@@ -218,21 +231,23 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
   static_assert(Run::kTile == kSelectiveThreads);
   __shared__ Reals of_lane[2][kSelectiveThreads];
   const i64 slice = blockIdx.x / s.groups, group = blockIdx.x % s.groups;
-  const i64 split = slice / s.batches, batch = slice % s.batches;
-  const i64 tiles = ceil_div<i64>(s.length, Run::kTile), padded = tiles * Run::kTile;
+  const i64 split = slice / s.sequences.count, sequence = slice % s.sequences.count;
+  const Sequences::Run span = s.sequences.of(sequence, kCheckpointSteps);
+  const i64 batch = span.row, length = s.sequences.length, width = s.groups * s.channels;
+  const i64 part = s.sequences.offsets ? split * s.groups + group : blockIdx.x;
   const i64 begin = split * per_split, end = minimum(begin + per_split, s.channels);
 
-  for (i64 tile = tiles - 1; tile >= 0; --tile) {
+  for (i64 tile = span.chunks - 1; tile >= 0; --tile) {
     for (i64 round = begin; round < end; round += kSelectiveWarps) {
       // A spare warp sees a sequence of no steps.
       const i64 member = round + threadIdx.x / kWarp;
       const i64 channel = group * s.channels + minimum(member, end - 1);
-      const i64 line = batch * s.groups * s.channels + channel;
+      const i64 line = sequence * width + channel, row = (batch * width + channel) * length;
       const bool present = member < end, leads = present && threadIdx.x % kWarp == 0;
-      const Run run = Run::in_tile(tile, present ? s.length : 0);
-      auto add_total = [&](i64 k, Real part) {
-        part = warp_reduce(part, Plus());
-        if (leads) d.totals[line * (s.states + 2) + k] += part;
+      const Run run = Run::in_tile(tile, span.first, present ? span.end : 0);
+      auto add_total = [&](i64 k, Real term) {
+        term = warp_reduce(term, Plus());
+        if (leads) d.totals[line * (s.states + 2) + k] += term;
       };
 
       const Reals dt = run.step_sizes(s, batch, channel);
@@ -249,7 +264,7 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
         const Real rate = s.A[channel * s.states + n];
         const Reals B = run.read(s.B.at(batch, group, n)), C = run.read(s.C.at(batch, group, n));
         const Reals decays = Run::decays(dt, rate), inputs = driven * B, seen = g * C;
-        Real h[kItems + 1], unused = checkpoints[(line * tiles + tile) * s.states + n];
+        Real h[kItems + 1], unused = checkpoints[s.checkpoint(span, channel) + tile * s.states + n];
         h[0] = Run::template enter<false>(decays, inputs, ahead, rate, unused);
         BC_UNROLL for (int i = 0; i < kItems; ++i) h[i + 1] = decays[i] * h[i] + inputs[i];
 
@@ -276,9 +291,10 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
         of_lane[0][threadIdx.x] = d_B;
         of_lane[1][threadIdx.x] = d_C;
         __syncthreads();
+        const i64 step = span.first + tile * Run::kTile + threadIdx.x;
+        if (step >= span.end) continue;
         BC_UNROLL for (int k = 0; k < 2; ++k) {
-          Real& to = d.partial[((blockIdx.x * s.states + n) * 2 + k) * padded + tile * Run::kTile +
-                               threadIdx.x];
+          Real& to = d.partial[((part * s.states + n) * 2 + k) * length + step];
           Real sum = round == begin ? 0 : to;
           BC_UNROLL for (int w = 0; w < kSelectiveWarps; ++w) {
             sum += of_lane[k][w * kWarp + threadIdx.x / kItems][threadIdx.x % kItems];
@@ -300,15 +316,15 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
       }
       add_total(s.states, d_skip);
       add_total(s.states + 1, d_bias);
-      run.write(d.u + line * s.length, d_u);
-      run.write(d.delta + line * s.length, d_dt);
+      run.write(d.u + row, d_u);
+      run.write(d.delta + row, d_dt);
       if (s.z.data) {
         Reals z = run.read(s.z.at(batch, channel)), d_z = run.read(grad.at(batch, channel));
         BC_UNROLL for (int i = 0; i < kItems; ++i) {
           const Real open = logistic<T>(z[i]);
           d_z[i] *= (y[i] + skip * u[i]) * open * (1 + z[i] * (1 - open));
         }
-        run.write(d.z + line * s.length, d_z);
+        run.write(d.z + row, d_z);
       }
     }
   }

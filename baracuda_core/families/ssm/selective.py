@@ -15,6 +15,8 @@ from baracuda_core.families import checks
 from baracuda_core.families.ssm import selective_host as host
 from baracuda_core.families.ssm.operands import check_floats, check_groups, strided
 from baracuda_core.families.ssm.selective_host import TILE, Problem
+from baracuda_core.families.ssm.sequences import Sequences, count_chunks, count_sequences
+from baracuda_core.families.ssm.states import States, carried, check_states, initial_of
 from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -32,13 +34,14 @@ def infer(u: Spec, A: Spec, B: Spec, return_last_state: bool, arguments: dict[st
     checks.axes("batch, states, length", "batch, groups, states, length", B=B)
     (batch, channels, length), states = u.shape, A.shape[1]
     check_groups(B.shape[1] if B.ndim == 4 else 1, channels, "channels")
-    mixing, state = (batch, *B.shape[1:-2], states, length), (batch, channels, states)
+    mixing, wide = (batch, *B.shape[1:-2], states, length), u.dtype.wide
+    state = Spec((count_sequences(arguments, batch), channels, states), wide)
     check_floats(arguments, delta=u.shape, z=u.shape, A=(channels, states), B=mixing, C=mixing)
-    check_floats(arguments, D=(channels,), delta_bias=(channels,), initial_state=state)
+    check_floats(arguments, D=(channels,), delta_bias=(channels,))
     checks.dtype(u.dtype, **{name: arguments[name] for name in ("delta", "B", "C", "z")})
-    wide = u.dtype.wide
-    checkpoints = Spec((batch, channels, (length + TILE - 1) // TILE, states), wide)
-    return Spec(u.shape, u.dtype), Spec(state, wide) if return_last_state else None, checkpoints
+    tiles = count_chunks(length, TILE, arguments["cu_seqlens"])
+    saved = Spec((batch, channels, tiles, states), wide), check_states(arguments, state)
+    return Spec(u.shape, u.dtype), state if return_last_state else None, *saved
 
 
 def _along_time(p: Builder, ref: Ref) -> Ref:
@@ -56,69 +59,100 @@ def _problem(p: Builder, arguments: Mapping[str, Any]) -> Problem:
     return Problem(**refs, delta_softplus=arguments["delta_softplus"])
 
 
-def _argument(s: Problem) -> Packed:
-    batch, groups, states, length = s.B.shape
+def _argument(s: Problem, sequences: Sequences) -> Packed:
+    _, groups, states, _ = s.B.shape
+    tiles = sequences.chunks(TILE) // s.u.shape[0]
     return struct(
-        *(batch, groups, s.u.shape[1] // groups, states, length),
+        *(sequences.argument, groups, s.u.shape[1] // groups, states, tiles),
         *map(strided, (s.u, s.delta, s.z, s.B, s.C), (2, 2, 2, 3, 3)),
         *(s.A, s.D, s.delta_bias, s.initial_state, s.delta_softplus),
     )
 
 
-def _kernel(name: str, s: Problem, lanes: int, items: int, *more: Ref) -> Kernel:
+def _kernel(name: str, s: Problem, packed: bool, lanes: int, items: int, *more: Ref) -> Kernel:
     dtype, sequences = s.u.dtype, (s.u, s.delta, s.z or s.u, s.B, s.C, *more)
     pack = min(items, 16 // dtype.itemsize)
-    whole = s.u.shape[2] % items == 0 and all(
-        layout.pack_along(ref, -1, pack) == pack for ref in sequences
+    whole = (
+        not packed
+        and s.u.shape[2] % items == 0
+        and all(layout.pack_along(ref, -1, pack) == pack for ref in sequences)
     )
     run = f"Run<{dtype.ctype}, {lanes}, {items}, {str(whole).lower()}>"
     return Kernel(_SOURCE, f"{name}<{dtype.ctype}, {run}>")
 
 
-def _plan_step(p: Builder, s: Problem, output: Ref, state: Ref) -> None:
+def _plan_step(p: Builder, s: Problem, output: Ref, carry: States) -> None:
     batch, groups, states, _ = s.B.shape
     rows = batch, groups, s.u.shape[1] // groups, 1
     given = {"x": s.u, "dt": s.delta, "z": s.z, "bias": s.delta_bias, "D": s.D}
     operands = {name: ref and ref.reshape(-1, *rows[1:]) for name, ref in given.items()}
     operands["A"] = s.A.reshape(*rows[1:], states)
     operands["B"], operands["C"] = (ref.reshape(batch, groups, 1, 1, states) for ref in (s.B, s.C))
-    step(p, rows, operands, s.delta_softplus, s.initial_state, state, output)
+    step(p, rows, operands, s.delta_softplus, carry, output)
+
+
+def _plan_scan(
+    p: Builder, s: Problem, sequences: Sequences, output: Ref, state: Ref, checkpoints: Ref | None
+) -> None:
+    (_, channels, length), packed = output.shape, bool(sequences.offsets)
+    if checkpoints and packed:
+        p.clear(checkpoints)
+    if p.on_host:
+        p.host(host.forward, tuple(s), sequences.offsets, output, state, checkpoints)
+    elif channels and sequences.number:
+        # A few steps are one thread's work.
+        lanes, items = (1, next_power_of_two(length or 1)) if length <= _ITEMS else (WARP, _ITEMS)
+        kernel = _kernel("selective_scan", s, packed, lanes, items)
+        blocks = ceil_div(sequences.number * channels * lanes, _THREADS)
+        p.launch(kernel, blocks, _THREADS, _argument(s, sequences), output, state, checkpoints)
+    sequences.clear_margins(p, 2, output)
 
 
 def plan(
-    p: Builder, arguments: dict[str, Any], output: Ref, state: Ref | None, checkpoints: Ref | None
+    p: Builder,
+    A: Ref,
+    cu_seqlens: Ref | None,
+    arguments: dict[str, Any],
+    output: Ref,
+    state: Ref | None,
+    checkpoints: Ref | None,
+    entering: Ref | None,
 ) -> None:
-    s, (batch, channels, length) = _problem(p, arguments), output.shape
-    state = state or p.empty((batch, channels, s.A.shape[1]), s.A.dtype)
-    if not length:
-        elementwise(p, "0 if given is None else given", state, given=s.initial_state)
-    elif p.on_host:
-        p.host(host.forward, tuple(s), output, state, checkpoints)
-    elif length == 1 and not checkpoints:
-        _plan_step(p, s, output, state)
-    else:
-        # A few steps are one thread's work.
-        lanes, items = (1, next_power_of_two(length)) if length <= _ITEMS else (WARP, _ITEMS)
-        kernel = _kernel("selective_scan", s, lanes, items)
-        blocks = ceil_div(batch * channels * lanes, _THREADS)
-        p.launch(kernel, blocks, _THREADS, _argument(s), output, state, checkpoints)
+    sequences = Sequences.of(p, cu_seqlens, output.shape[0], output.shape[2])
+    spec = Spec((sequences.number, *A.shape), output.dtype.wide)
+    single = output.shape[2] == 1 and not (p.on_host or cu_seqlens or checkpoints)
+    with carried(p, arguments, spec, state, entering, single) as carry:
+        s = _problem(p, {**arguments, "initial_state": None if single else carry.before})
+        if single:
+            _plan_step(p, s, output, carry)
+        else:
+            _plan_scan(p, s, sequences, output, carry.after or p.empty_like(spec), checkpoints)
+    sequences.poison_if_bad(p, state)
 
 
 def gradient(
-    ops: Ops, grad: Value, grad_state: Value | None, checkpoints: Value, arguments: dict[str, Any]
+    ops: Ops,
+    grad: Value,
+    grad_state: Value | None,
+    checkpoints: Value,
+    entering: Value | None,
+    arguments: dict[str, Any],
 ) -> dict[str, Value]:
-    given = (arguments[name] for name in Problem._fields)
+    arguments = {**arguments, "initial_state": initial_of(arguments, entering)}
+    given = (arguments[name] for name in (*Problem._fields, "cu_seqlens"))
     names = [name for name in _TENSORS if name != "z" or arguments["z"] is not None]
     found = ops.selective_scan_backward(grad, grad_state, checkpoints, *given)
     return dict(zip(names, found, strict=True))
 
 
-def infer_backward(u: Spec, A: Spec, B: Spec, z: Spec | None) -> list[Spec | None]:
-    wide, shape = u.dtype.wide, u.shape
+def infer_backward(
+    u: Spec, A: Spec, B: Spec, z: Spec | None, arguments: dict[str, Any]
+) -> list[Spec | None]:
+    wide, shape, count = u.dtype.wide, u.shape, count_sequences(arguments, u.shape[0])
     return [
         *(Spec(shape, u.dtype), Spec(shape, u.dtype), Spec(A.shape, wide)),
         *(Spec(B.shape, u.dtype), Spec(B.shape, u.dtype), Spec(shape[1:2], wide)),
-        *(z and Spec(shape, u.dtype), Spec(shape[1:2], wide), Spec((shape[0], *A.shape), wide)),
+        *(z and Spec(shape, u.dtype), Spec(shape[1:2], wide), Spec((count, *A.shape), wide)),
     ]
 
 
@@ -133,29 +167,32 @@ def plan_backward(
     s = _problem(p, arguments)
     d_u, d_delta, d_A, d_B, d_C, d_D, d_z, d_bias, d_state = outputs
     (batch, groups, states, length), channels = s.B.shape, s.u.shape[1]
-    warps, splits = _THREADS // WARP, 1
+    sequences = Sequences.of(p, arguments["cu_seqlens"], batch, length)
+    warps, splits, count = _THREADS // WARP, 1, sequences.number
     per_split = channels // groups
-    if not p.on_host and grad.size:
+    if not p.on_host and grad.size and count:
         wanted = ceil_div(p.gpu.processors * _BLOCKS_PER_SM, batch * groups)
         per_split = ceil_div(per_split, wanted * warps) * warps
         splits = ceil_div(channels // groups, per_split)
     elementwise(p, "0 if given is None else given", d_state, given=grad_state)
-    totals = p.zeros((batch, channels, states + 2), s.A.dtype)
-    partial = p.empty((splits, batch, groups, states, 2, ceil_div(length, TILE) * TILE), s.A.dtype)
+    totals = p.zeros((count, channels, states + 2), s.A.dtype)
+    partial = p.empty((splits, batch, groups, states, 2, length), s.A.dtype)
     written, checkpoints = (d_u, d_delta, d_z, d_state, totals, partial), p.dense(checkpoints)
-    if not grad.size:
+    if not (grad.size and count):
         p.clear(partial)
     elif p.on_host:
-        p.host(host.backward, tuple(s), grad, checkpoints, *written)
+        p.host(host.backward, tuple(s), sequences.offsets, grad, checkpoints, *written)
     else:
         grad = _along_time(p, grad)
         p.launch(
-            _kernel("selective_scan_backward", s, WARP, _ITEMS, grad),
-            splits * batch * groups,
+            _kernel("selective_scan_backward", s, bool(sequences.offsets), WARP, _ITEMS, grad),
+            splits * count * groups,
             _THREADS,
-            *(_argument(s), strided(grad, 2), checkpoints, per_split, struct(*written)),
+            *(_argument(s, sequences), strided(grad, 2), checkpoints, per_split, struct(*written)),
         )
     for k, d_mixing in enumerate((d_B, d_C)):
-        reduce(p, SUM, "x", [0], d_mixing, x=partial.select(4, k).narrow(4, 0, length))
+        reduce(p, SUM, "x", [0], d_mixing, x=partial.select(4, k))
+        sequences.clear_margins(p, -1, d_mixing)
+    sequences.clear_margins(p, 2, d_u, d_delta, d_z)
     for target, start, count in (d_A, 0, states), (d_D, states, 1), (d_bias, states + 1, 1):
         reduce(p, SUM, "x", [0], target, x=totals.narrow(2, start, count))

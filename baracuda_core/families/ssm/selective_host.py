@@ -1,10 +1,11 @@
 """The NumPy twins of the kernels of selective_scan.cu. Time is the first axis of what they hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from baracuda_core.families.ssm.sequences import runs_on_host
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.scanners import AFFINE
 
@@ -37,8 +38,8 @@ def _recur(decays: Array, inputs: Array, first: Array) -> Array:
 
 
 class _Tile:
-    def __init__(self, s: Problem, tile: int, entering: Array) -> None:
-        self.steps, self.wide = slice(tile * TILE, (tile + 1) * TILE), s.A.dtype
+    def __init__(self, s: Problem, steps: slice, entering: Array) -> None:
+        self.steps, self.wide = steps, s.A.dtype
         self.u, self.z = self.read(s.u), None if s.z is None else self.read(s.z)
         self.delta = self.read(s.delta) + (0 if s.delta_bias is None else s.delta_bias)
         self.dt = np.logaddexp(self.delta, 0) if s.delta_softplus else self.delta
@@ -54,23 +55,37 @@ class _Tile:
         return np.moveaxis(sequence[..., self.steps], -1, 0).astype(self.wide)
 
     def write(self, sequence: Array, values: Array) -> None:
-        start = self.steps.start
-        np.copyto(sequence[..., start : start + len(values)], np.moveaxis(values, 0, -1), "unsafe")
+        np.copyto(sequence[..., self.steps], np.moveaxis(values, 0, -1), "unsafe")
 
 
-def forward(given: Sequence[Any], output: Array, state: Array, checkpoints: Array | None) -> None:
+def _tiles(length: int, offsets: Array | None) -> Iterator[tuple[slice, int, slice]]:
+    """The rows of the states, the checkpoint and the steps of each."""
+    for i, (rows, run) in enumerate(runs_on_host(offsets)):
+        first, end, _ = run.indices(length)
+        for start in range(first, end, TILE):
+            yield rows, start // TILE + i, slice(start, min(start + TILE, end))
+
+
+def forward(
+    given: Sequence[Any],
+    offsets: Array | None,
+    output: Array,
+    state: Array,
+    checkpoints: Array | None,
+) -> None:
     s = Problem(*given)
     state[...] = 0 if s.initial_state is None else s.initial_state
-    for k in range(-(-output.shape[2] // TILE)):
-        tile = _Tile(s, k, state)
+    for rows, k, steps in _tiles(output.shape[2], offsets):
+        tile = _Tile(s, steps, state[rows])
         if checkpoints is not None:
-            checkpoints[:, :, k] = state
+            checkpoints[:, :, k] = state[rows]
         tile.write(output, tile.y * tile.gate)
-        state[...] = tile.h[-1]
+        state[rows] = tile.h[-1]
 
 
 def backward(
     given: Sequence[Any],
+    offsets: Array | None,
     grad: Array,
     checkpoints: Array,
     d_u: Array,
@@ -81,14 +96,14 @@ def backward(
     partial: Array,
 ) -> None:
     s = Problem(*given)
-    for k in reversed(range(checkpoints.shape[2])):
-        tile = _Tile(s, k, checkpoints[:, :, k])
+    for rows, k, steps in reversed([*_tiles(grad.shape[2], offsets)]):
+        tile = _Tile(s, steps, checkpoints[:, :, k])
         outer = tile.read(grad)
         g = outer * tile.gate
         seen = g[..., None] * tile.C
-        d_before = _recur(tile.decays[::-1], (tile.decays * seen)[::-1], d_state)[::-1]
+        d_before = _recur(tile.decays[::-1], (tile.decays * seen)[::-1], d_state[rows])[::-1]
         d_h, d_exponent = d_before[1:] + seen, d_before[:-1] * tile.h[:-1]
-        d_state[...] = d_before[0]
+        d_state[rows] = d_before[0]
         d_driven = (d_h * tile.B).sum(-1)
         d_dt = (d_exponent * s.A).sum(-1) + d_driven * tile.u
         d_dt *= _sigmoid(tile.delta) if s.delta_softplus else 1
@@ -98,7 +113,7 @@ def backward(
             opened = _sigmoid(tile.z)
             tile.write(d_z, outer * tile.y * opened * (1 + tile.z * (1 - opened)))
         parts = d_exponent * tile.dt[..., None], (g * tile.u)[..., None], d_dt[..., None]
-        totals += np.concatenate(parts, -1).sum(0)
+        totals[rows] += np.concatenate(parts, -1).sum(0)
         for which, terms in enumerate((d_h * tile.driven[..., None], g[..., None] * tile.h[1:])):
             groups = np.stack(np.split(terms, s.B.shape[1], 2), 2)
             tile.write(partial[0, :, :, :, which], groups.sum(3))

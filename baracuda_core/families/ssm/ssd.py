@@ -14,6 +14,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.ssm.linear_attention import STEPS, Sweeps
 from baracuda_core.families.ssm.operands import check_floats, check_groups
+from baracuda_core.families.ssm.states import States
 from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
@@ -78,7 +79,7 @@ def _plan_step(p: Builder, arguments: Mapping[str, Any], output: Ref, state: Ref
         "C": shaped(C, batch, groups, 1, 1, states),
     }
     limit = arguments["dt_limit"] or (-inf, inf)
-    step(p, rows, operands, arguments["dt_softplus"], before, state, output, limit)
+    step(p, rows, operands, arguments["dt_softplus"], States(before, state), output, limit)
 
 
 def plan(

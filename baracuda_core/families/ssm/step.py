@@ -12,6 +12,7 @@ from baracuda_core.base.dtypes import float64
 from baracuda_core.base.geometry import Shape, ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.ssm.operands import strided
+from baracuda_core.families.ssm.states import States
 
 _THREADS = 256
 _MAX_LANES = 8  # with full packs, they move a whole 128-byte line
@@ -22,8 +23,7 @@ def step(
     rows: Shape,
     operands: Mapping[str, Ref | None],
     softplus: bool,
-    before: Ref | None,
-    after: Ref | None,
+    carry: States,
     output: Ref,
     limit: Sequence[float] = (-inf, inf),
 ) -> None:
@@ -38,18 +38,26 @@ def step(
         ref = ref and (ref.to(wide) if name in ("A", "D", "bias") else ref).broadcast_to(shape)
         return strided(ref, len(shape))
 
-    vec = layout.aligned_width(VECTOR_BYTES // wide.itemsize, states)
+    def by_row(ref: Ref) -> Ref:
+        """Only splits an axis, so it is a view."""
+        return ref.reshape(ref.shape[0], *rows[1:], states)
+
+    stored = carry.after.dtype if carry.after else wide
+    before = carry.before and by_row(carry.before.to(stored))
+    after, vec = carry.after and by_row(carry.after), VECTOR_BYTES // stored.itemsize
+    vec = layout.aligned_width(
+        vec, states, *(layout.pack_along(x, 4, vec) for x in (before, after) if x)
+    )
     lanes, index = min(next_power_of_two(states // vec or 1), _MAX_LANES), layout.index_type(rows)
+    types = ", ".join(dtype.ctype for dtype in (output.dtype, dt.dtype, stored))
     p.launch(
-        Kernel(
-            "ssm/step.cu", f"state_step<{output.dtype.ctype}, {dt.dtype.ctype}, {index}, {vec}>"
-        ),
+        Kernel("ssm/step.cu", f"state_step<{types}, {index}, {vec}>"),
         ceil_div(output.size * lanes, _THREADS),
         _THREADS,
         struct(
             *(layout.shape_argument(index, rows[::-1]), states, lanes),
             *map(spread, ("x", "z", "dt", "bias", "D", "A", "B", "C")),
             *(number(bound, float64) for bound in limit),
-            *(before and p.dense(before, wide), after, output, softplus),
+            *(strided(before, 5), strided(after, 5), carry.slots(p), output, softplus),
         ),
     )

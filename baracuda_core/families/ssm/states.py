@@ -1,0 +1,120 @@
+"""Where a recurrence's states come from and go to: its arguments and results, or a pool.
+
+An op with a pool saves `entering`, the states that it found there, for its backward pass.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baracuda_core.backends import layout
+from baracuda_core.backends.arguments import Packed, struct
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.faults import Fault
+from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
+from baracuda_core.base.dtypes import int64
+from baracuda_core.base.errors import require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
+from baracuda_core.families.ssm.operands import check_floats, strided
+from baracuda_core.ir.functions import Array
+
+_THREADS = 256
+_PADDING = -1
+
+
+def check_states(arguments: Mapping[str, Any], state: Spec) -> Spec | None:
+    """`state` is [sequences, ...]. Gives the spec of `entering`."""
+    pool, indices = arguments["state_pool"], arguments["state_indices"]
+    check_floats(arguments, initial_state=state.shape)
+    require((pool is None) == (indices is None), "pass 'state_pool' and 'state_indices' together")
+    if pool is None:
+        return None
+    require(arguments["initial_state"] is None, "pass 'initial_state' or 'state_pool', not both")
+    checks.shape(("slots", *state.shape[1:]), state_pool=pool)
+    checks.kind("float", state_pool=pool)
+    checks.indices(state_indices=indices)
+    checks.shape(state.shape[:1], state_indices=indices)
+    return state
+
+
+class States(NamedTuple):
+    """Tensors [sequence, ...] or, with `indices`, one pool [slot, ...] twice. None is zeros."""
+
+    before: Ref | None
+    after: Ref | None
+    indices: Ref | None = None
+
+    def slots(self, p: Builder) -> Packed:
+        """The kernel argument Slots."""
+        indices, fault = self.indices, p.raising(p.bad_index("state_indices"))
+        if not indices or not self.after:
+            return struct(None, 0, 0, fault, False)
+        stride, count = indices.strides[0], self.after.shape[0]
+        return struct(indices, stride, count, fault, indices.dtype is int64)
+
+
+@contextmanager
+def carried(
+    p: Builder,
+    arguments: Mapping[str, Any],
+    spec: Spec,
+    state: Ref | None,
+    entering: Ref | None,
+    direct: bool = False,
+) -> Iterator[States]:
+    """The states for the steps planned within. `state` and `entering` are the op's results.
+
+    A pool is gathered before those steps and scattered after them, in the dtype of `spec`. It is
+    handed over as it is only if they are `direct`: one kernel, which takes `slots`.
+    """
+    pool, indices = arguments["state_pool"], arguments["state_indices"]
+    if pool is None:
+        yield States(arguments["initial_state"], state)
+    elif direct and not (p.on_host or state or entering):
+        yield States(pool, pool, indices)
+    else:
+        before, after = (ref or p.empty(spec.shape, spec.dtype) for ref in (entering, state))
+        _move(p, "gather", States(pool, pool, indices), before)
+        yield States(before, after)
+        _move(p, "scatter", States(pool, pool, indices), after)
+
+
+def _move(p: Builder, way: str, pooled: States, dense: Ref) -> None:
+    pool = pooled.after
+    assert pool
+    if p.on_host:
+        move = _gather_on_host if way == "gather" else _scatter_on_host
+        p.host(move, pool, pooled.indices, p.bad_index("state_indices"), dense)
+        return
+    index = layout.index_type(dense.shape)
+    p.launch(
+        Kernel(
+            "ssm/sequences.cu",
+            f"{way}_states<{pool.dtype.ctype}, {dense.dtype.ctype}, {index}, {dense.ndim}>",
+        ),
+        ceil_div(dense.size, _THREADS),
+        _THREADS,
+        *(layout.shape_argument(index, dense.shape[::-1]), pooled.slots(p)),
+        *(strided(pool.permute(*reversed(range(pool.ndim))), pool.ndim), dense),
+    )
+
+
+def _gather_on_host(pool: Array, indices: Array, fault: tuple[Any, str], dense: Array) -> None:
+    checks.host_indices(indices, len(pool), Fault(*fault), _PADDING)
+    dense[...] = 0
+    dense[indices != _PADDING] = pool[indices[indices != _PADDING]]
+
+
+def _scatter_on_host(pool: Array, indices: Array, _: object, dense: Array) -> None:
+    kept = np.flatnonzero(indices != _PADDING)
+    pool[indices[kept]] = dense[kept].astype(pool.dtype)
+
+
+def initial_of(arguments: Mapping[str, Any], entering: Any) -> Any:
+    """For a gradient: the states that the forward pass began with."""
+    return arguments["initial_state"] if entering is None else entering

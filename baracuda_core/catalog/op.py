@@ -221,7 +221,9 @@ class Op:
     def is_kept(self, name: str, needs: Collection[str]) -> bool:
         """Whether the gradients of the parameters `needs` may read this argument or result."""
         readers = self.entry.kept_for.get(name)
-        return readers is None or any(reader in needs for reader in readers)
+        if readers is None:
+            return True
+        return any(n in readers for n in needs) and not any(f"not {n}" in readers for n in needs)
 
     def saved_for(self, owners: Sequence[str], wanted: Sequence[bool]) -> Saved:
         """What a call saves, given the parameter of each tensor and whether it is wanted."""

@@ -149,7 +149,8 @@ def _problems(op: Op) -> Iterator[str]:
     entry = op.entry
     yield from _unknown("constants", entry.constants, (*op.dynamic, *op.results))
     yield from _unknown("kept_for", [*entry.kept_for], (*op.dynamic, *op.results))
-    yield from _unknown("kept_for", [*leaves([*entry.kept_for.values()])], op.dynamic)
+    readers = [name.removeprefix("not ") for name in leaves([*entry.kept_for.values()])]
+    yield from _unknown("kept_for", readers, op.dynamic)
     for field in (
         "mutates",
         "no_gradient",

@@ -29,6 +29,19 @@ BODIES = {
     "uniform_divide": ("a b", "divide_with(a, b, 1 / b) if single else a / b"),
     "exponential": ("x", "exp_approx(x) if narrow else exp(x)"),
     "normal_gate": ("x", "normal_cdf_approx(x) if narrow else normal_cdf(x)"),
+    # outer * tanh(inner * x). With no `inner` there is no tanh, and no `outer` is 1. The result is
+    # rounded, so that the largest of a row, less the row's peak, is exactly 0.
+    "scaled_logit": (
+        "x inner outer",
+        """y = x if inner is None else tanh_approx(x * inner) if narrow else tanh(x * inner)
+y if outer is None else rounded_product(y, outer)""",
+    ),
+    # The gradient of x, where z is its scaled_logit.
+    "scaled_logit_gradient": (
+        "z inner outer grad",
+        """(grad if outer is None else grad * outer if inner is None
+        else grad * (inner * outer - inner / outer * z * z))""",
+    ),
     # The order p of a norm is a number, or one of '0', '1', '2', 'inf' and '-inf'.
     "norm_term": (
         "x p",

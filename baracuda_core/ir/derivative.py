@@ -97,6 +97,7 @@ _ALIKE = {
     "exp_approx": "exp",
     "fmin": "fmax",
     "normal_cdf_approx": "normal_cdf",
+    "rounded_product": "mul",
     "SaturatingSumExp.peak": "SumExp.peak",
     "SaturatingSumExp.total": "SumExp.total",
     "sigmoid_approx": "sigmoid",

@@ -16,6 +16,11 @@ struct Fragments {
     return {{words[k / 4], words[k / 4 + 1], words[k / 4 + 2], words[k / 4 + 3]}};
   }
 
+  template <class>
+  BC_INLINE Pack<u32, 4> fragment(int, int k) const {
+    return at(16 * k);
+  }
+
   BC_INLINE void set(int k, const Pack<u32, 4>& four) {
     BC_UNROLL for (int i = 0; i < 4; ++i) words[k / 4 + i] = four[i];
   }

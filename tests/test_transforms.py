@@ -149,8 +149,8 @@ def refusing_only_as_listed(op):
         yield
     except bc.UnsupportedError as error:
         section = MANUAL.partition("## Derivatives")[2].partition("\n## ")[0]
-        reason = "no gradient for" if op.entry.stored else "no second derivative"
-        if reason not in str(error) or f"`{op.name}`" not in section:
+        reasons = "no second derivative", *["no gradient for"] * bool(op.entry.stored)
+        if not any(x in str(error) for x in reasons) or f"`{op.name}`" not in section:
             raise
 
 

@@ -1,5 +1,6 @@
 // epilogue(a * b^T) for dense operands: one product, a batch, or groups whose bounds are on the
 // device. tile/product.cuh is the kernel, and schedules/product/ chooses its parts.
+#include "../tile/chained_mainloop.cuh"
 #include "../tile/dense_mainloop.cuh"
 #include "../tile/groups.cuh"
 

@@ -3,15 +3,12 @@ the up projection anyway, so their product costs it one more store."""
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.dtypes import float32
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.epilogue import ACTIVATIONS, options
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.schedules.formulas import elementwise
-from baracuda_core.schedules.product.dense import Product, dense_product, is_worthwhile
-from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
+from baracuda_core.families.gemm.sums import map_products
 
 
 def infer(
@@ -34,6 +31,18 @@ def infer(
     return [Spec((*x.shape[:-1], width), x.dtype) for width in (features, hidden, hidden)]
 
 
+def gate_formula(activation: str) -> str:
+    """Of the gate `a` and the up projection `b`."""
+    return f"{ACTIVATIONS[activation]}(a) * b"
+
+
+def gate_gradients(activation: str, product: bool) -> str:
+    """Those of `a` and `b`, from that of their `product`, `g`; and that product again."""
+    function = ACTIVATIONS[activation]
+    results = f"{function}_backward(a, g * b), g * {function}(a)"
+    return f"{results}, {gate_formula(activation)}" if product else results
+
+
 def gated_product(
     p: Builder,
     x: Ref,
@@ -44,18 +53,9 @@ def gated_product(
     up: Ref | None = None,
 ) -> None:
     """output = activation(gate) * up, where those two are x's projections by the weights."""
-    formula, statics = f"{ACTIVATIONS[activation]}(a) * b, a, b", options(activation, x.dtype)
-    if output.size and x.dtype.itemsize == 2 and not p.on_host:
-        matrix = rows(x)
-        x = matrix.reshape(*x.shape)  # so that it is not copied twice
-        outputs = [ref and rows(ref) for ref in (output, gate, up)]
-        sums = {"a": Sums(float32, 0), "b": Sums(float32, 1)}
-        both = Product(matrix, weights, epilogue_loop(formula, outputs, float32, **sums, **statics))
-        if is_worthwhile(p, both):
-            dense_product(p, both)
-            return
-    a, b = p.ops.linear(x, weights[0], out=gate or output), p.ops.linear(x, weights[1], out=up)
-    elementwise(p, formula, [output], x.dtype.wide, a=a, b=b, **statics)
+    formula, statics = gate_formula(activation), options(activation, x.dtype)
+    sums = {"a": gate and rows(gate), "b": up and rows(up)}
+    map_products(p, formula, [rows(output)], [(rows(x), weights)], sums, **statics)
 
 
 def plan(
@@ -81,11 +81,8 @@ def plan(
 def gate_backward(
     ops: Ops, grad: Value, weight: Value, gate: Value, up: Value, activation: str, product: bool
 ) -> list[Value]:
-    function = ACTIVATIONS[activation]
-    results = [f"{function}_backward(a, g * b)", f"g * {function}(a)"]
-    results += [f"{function}(a) * b"] * product
     values = {"g": grad @ weight, "a": gate, "b": up, **options(activation, gate.dtype)}
-    return [*ops.map(", ".join(results), [gate.dtype] * len(results), **values)]
+    return [*ops.map(gate_gradients(activation, product), [gate.dtype] * (2 + product), **values)]
 
 
 def gradient(

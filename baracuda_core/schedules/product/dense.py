@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from baracuda_core.backends.arguments import i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Gpu
 from baracuda_core.backends.ref import Ref
@@ -15,7 +16,7 @@ from baracuda_core.ir.operands import Constant, Input, Position
 from baracuda_core.schedules.product import loaders
 from baracuda_core.schedules.product.epilogue import Sums
 from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch, mma, require_small
-from baracuda_core.schedules.product.tiling import Tiling, batch
+from baracuda_core.schedules.product.tiling import Part, Tiling, batch
 
 # More would spill, beside 192 sums.
 _MOST_MATRICES, _MOST_VECTORS, _MOST_NODES = 5, 4, 96
@@ -33,29 +34,37 @@ _RATES = {
     (160, True): 0.94,
     (128, True): 0.87,
 }
-_FEW_ROWS, _CLUSTERED_ROWS = 64, 4096
+_FEW_ROWS, _CLUSTERED_ROWS, _STEP = 64, 4096, 64
 WITHOUT_WGMMA = Tiling(64, 128, staging_bytes=16 << 10)
 
 
 class Product(NamedTuple):
-    """Sums number i are a @ b[i].mT, for matrices or for stacks of them."""
+    """Sums number i are a @ b[i].mT, for matrices or for stacks of them, plus the same of each
+    pair in `more`."""
 
     a: Ref
     b: Sequence[Ref]
     epilogue: Loop
+    more: Sequence[tuple[Ref, Sequence[Ref]]] = ()
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         """Groups, rows, columns and depth."""
         groups, rows, columns = (1, *self.epilogue.shape)[-3:]
-        return groups, rows, columns, self.a.shape[-1]
+        *first, last = (a.shape[-1] for a, _ in self.terms)
+        return groups, rows, columns, sum(ceil_div(n, _STEP) * _STEP for n in first) + last
+
+    @property
+    def terms(self) -> list[tuple[Ref, Sequence[Ref]]]:
+        return [(self.a, self.b), *self.more]
 
     @property
     def inputs(self) -> list[Ref]:
         return [operand.ref for operand in self.epilogue.operands if operand.ref]
 
     def placed(self, place: Callable[[Ref], Ref]) -> "Product":
-        return Product(place(self.a), [*map(place, self.b)], self.epilogue.placed(place))
+        first, *more = ((place(a), [*map(place, b)]) for a, b in self.terms)
+        return Product(*first, self.epilogue.placed(place), more)
 
     def is_matrix(self, ref: Ref) -> bool:
         return all(self.epilogue.strides(ref)[-2:])
@@ -73,7 +82,7 @@ class Product(NamedTuple):
 
 
 def can_run(p: Builder, product: Product) -> bool:
-    a, b, _ = product
+    a, b = product.a, product.b
     alike = (
         len({(loaders.is_mn_major(x), x.strides[0] * (x.shape[:-2] > (1,)) > 0) for x in b}) == 1
     )
@@ -97,7 +106,7 @@ def is_worthwhile(p: Builder, product: Product) -> bool:
 
 def _runs_well(product: Product) -> bool:
     """With no operand copied, and no matrix read by lanes as they need it."""
-    a, b, loop = product
+    a, b, loop, _ = product
     inputs = [*filter(product.is_matrix, product.inputs)]
     return (
         all(loaders.can_map(x) or loaders.can_map(x.mT) for x in (a, *b))
@@ -125,7 +134,7 @@ def _time(gpu: Gpu, product: Product, tiling: Tiling) -> float:
     groups, rows, columns, depth = product.sizes
     waves = ceil_div(groups * tiling.clusters(rows, columns), tiling.resident(gpu))
     width = tiling.columns * len(product.b)
-    terms = tiling.height * width * ceil_div(depth, 64) * 64
+    terms = tiling.height * width * ceil_div(depth, _STEP) * _STEP
     products = terms / (_TERMS * _RATES[width, tiling.ping_pong])
     finishing = tiling.rows * tiling.columns * product.weight / _FINISHED
     if tiling.ping_pong:  # only the last epilogue is not hidden, and has half the warps
@@ -150,7 +159,7 @@ def dense_product(p: Builder, product: Product) -> None:
 
     Each sum takes the depth in order, so its bits do not depend on the tiling.
     """
-    (a, b, epilogue), (groups, rows, columns, depth) = product, product.sizes
+    (_, b, epilogue, more), (groups, rows, columns, depth) = product, product.sizes
     require_small(depth)
     if not can_run(p, product):
         tiling = WITHOUT_WGMMA
@@ -158,15 +167,25 @@ def dense_product(p: Builder, product: Product) -> None:
         tiling = few_rows_tiling(p.gpu, b[0], groups, columns)
     else:
         tiling = _tiling(p.gpu, product)
-    down, across = tiling.cluster
-    if tiling.blocks > 1 and 2 * rows <= tiling.height:  # TMA is slow to fill a box with zeros
-        left = loaders.copy_loader(p, a, tiling.height, loaders.is_mn_major(a))
-    else:
-        left = loaders.loader(p, a, tiling.height, loaders.is_mn_major(a), across)
-    if len(b) == 1:
-        right = loaders.loader(p, b[0], tiling.columns, loaders.is_mn_major(b[0]), down)
-    else:
-        right = loaders.tma_loader(p, b, tiling.columns, loaders.is_mn_major(b[0]), down)
-    mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, len(b) * tiling.columns), left, right)
+    mainloop, *others = (_mainloop(p, product, tiling, *term) for term in product.terms)
+    if more:
+        depths = i32(*(a.shape[-1] for a, _ in product.terms))
+        argument = struct(mainloop.argument, *(other.argument for other in others), depths)
+        mainloop = Part(f"tile::ChainedMainloop<{mainloop.ctype}, {len(more)}>", argument)
     scheduler = batch(tiling, *product.sizes)
     launch(p, DENSE, tiling, mainloop, scheduler, epilogue.converting_stores(), products=len(b))
+
+
+def _mainloop(p: Builder, product: Product, tiling: Tiling, a: Ref, b: Sequence[Ref]) -> Part:
+    """Of one term, which is read as the first one lies."""
+    down, across = tiling.cluster
+    a_mn_major, b_mn_major = map(loaders.is_mn_major, (product.a, product.b[0]))
+    if tiling.blocks > 1 and 2 * a.shape[-2] <= tiling.height:  # TMA is slow to fill with zeros
+        left = loaders.copy_loader(p, a, tiling.height, a_mn_major)
+    else:
+        left = loaders.loader(p, a, tiling.height, a_mn_major, across)
+    if len(b) == 1:
+        right = loaders.loader(p, b[0], tiling.columns, b_mn_major, down)
+    else:
+        right = loaders.tma_loader(p, b, tiling.columns, b_mn_major, down)
+    return dense_mainloop(mma(p, a.dtype, tiling.rows, len(b) * tiling.columns), left, right)

@@ -17,10 +17,10 @@ from baracuda_core.base.errors import ArgumentTypeError, OutOfRangeError, requir
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec, as_device
 from baracuda_core.families.quant.fp4 import FORMATS as FP4_FORMATS
+from baracuda_core.families.quant.weight import op_name
 from baracuda_core.planning.inference import infer
 
 _FAMILIES = {"AWQ": "awq", "GPTQ": "gptq", "NF4": "nf4", "FP8": "fp8"}
-_OP_NAMES = {"fp8_dequantize": "fp8_dequantize_blockwise"}
 _CONVERTERS = {
     "baracuda_torch": "torch.from_dlpack",
     "baracuda_jax": "jax.numpy.from_dlpack",
@@ -57,7 +57,7 @@ class QuantTensor:
             self._statics["shape"] = tuple(shape) if isinstance(shape, Sequence) else shape
         if isinstance(self._parts.get("block"), list):  # JAX hashes what is no tensor
             self._parts["block"] = tuple(self._parts["block"])
-        op = catalog.find(self._op_name("dequantize"))
+        op = catalog.find(op_name(self._family, "dequantize"))
         try:
             values = op.arguments(data, **self._statics, **self._parts)
         except TypeError as error:
@@ -207,13 +207,22 @@ class QuantTensor:
                 f"convert it once with .map({_CONVERTERS[ops.__name__]})"
             )
 
-    def _op_name(self, action: str) -> str:
-        name = f"{self._family}_{action}"
-        return _OP_NAMES.get(name, name)
+    def _unpacked(self) -> list[Any]:
+        """For an op's parameter of the type Weight: see families/quant/weight.py."""
+        words = [self._family]
+        tensors = [self._data if self._order is None else self._unsorted(_ops_of(self._data))]
+        for name, part in (self._statics | self._parts).items():
+            if _is_tensor(part) and not isinstance(part, np.generic):
+                words.append(name)
+                tensors.append(part)
+            else:
+                values = part if isinstance(part, tuple | list) else [part]
+                words.append(f"{name}={','.join([f'{value}' for value in values])}")
+        return [" ".join(words), *tensors]
 
     def _op(self, ops: Any, action: str) -> Any:
         self._check(ops)
-        return getattr(ops, self._op_name(action))
+        return getattr(ops, op_name(self._family, action))
 
     def tree_flatten(self) -> tuple[Any, Any]:
         """JAX's protocol, by which a QuantTensor is an argument of `jit`."""

@@ -25,6 +25,7 @@ _PLAIN = (*_NUMBERS, Number, str, tuple, list, type(None))
 TYPES = {
     "Tensor": ("{tensor}", "a tensor"),
     "Tensors": ("Sequence[{tensor}]", "a list of tensors"),
+    "Weight": ("{tensor} | QuantTensor", "a tensor or a QuantTensor"),
     "Operand": ("{tensor} | complex", "a tensor or a number"),
     "Operands": ("Sequence[{tensor} | complex]", "a list of tensors or numbers"),
     "Scalar": ("{tensor} | complex", "a number or a 0-d tensor"),
@@ -41,7 +42,7 @@ TYPES = {
     "device": ("Any", "a device"),
     "Any": ("Any", "a plain value"),
 }
-_DYNAMIC = {"Tensor", "Tensors", "Operand", "Operands", "Scalar", "Generator"}
+_DYNAMIC = {"Tensor", "Tensors", "Weight", "Operand", "Operands", "Scalar", "Generator"}
 
 
 def is_tensor(value: Any) -> bool:
@@ -135,6 +136,10 @@ class Parameter(NamedTuple):
                 return _NO
             items = [self._bind_as(kind[:-1], item, leaves) for item in value]
             return _NO if any(item is _NO for item in items) else items
+        if kind == "Weight" and isinstance(value, tuple | list):  # as `prologue` unpacks it
+            is_described = len(value) > 1 and isinstance(value[0], str)
+            tensors = self._bind_as("Tensors", value[1:], leaves) if is_described else _NO
+            return _NO if tensors is _NO else [value[0], *tensors]
         if is_tensor(value):
             tensor = leaves.tensor(value)
             return _NO if kind == "Scalar" and tensor.shape else tensor
@@ -173,7 +178,8 @@ def _parameter(node: ast.arg, default: ast.expr | None, keyword_only: bool) -> P
     except ValueError:
         raise RegistryError(f"signature: the default of {node.arg} must be a literal") from None
     static = set(types) - _DYNAMIC - {"None"}
-    keying = STATIC if _DYNAMIC.isdisjoint(types) else MIXED if static else RUNTIME
+    is_mixed = static or "Weight" in types
+    keying = STATIC if _DYNAMIC.isdisjoint(types) else MIXED if is_mixed else RUNTIME
     if keying == MIXED and set(types) & {"Operand", "Operands", "Scalar"}:
         raise RegistryError(f"signature: {node.arg} cannot be both a runtime and a static number")
     text = ast.unparse(default) if default else None
@@ -201,6 +207,11 @@ def declaration(parameters: tuple[Parameter, ...], annotate: Callable[[Parameter
 
 
 def prologue(parameters: tuple[Parameter, ...]) -> list[str]:
-    """The first lines of a function so declared: they gather a variadic parameter's tensors."""
+    """The first lines of a function so declared: they gather a variadic parameter's tensors, and
+    unpack each QuantTensor into a description and its tensors."""
     names = [parameter.name for parameter in parameters if parameter.variadic]
-    return [f"if more or not isinstance({n}, (list, tuple)): {n} = ({n}, *more)" for n in names]
+    weights = [parameter.name for parameter in parameters if "Weight" in parameter.types]
+    return [
+        *(f"if more or not isinstance({n}, (list, tuple)): {n} = ({n}, *more)" for n in names),
+        *(f"if hasattr({n}, '_unpacked'): {n} = {n}._unpacked()" for n in weights),
+    ]

@@ -14,6 +14,7 @@ from baracuda_core.planning.gradients import underived_inputs
 
 _NOTICE = "Generated from the registry by scripts/generate."
 _PREFERENCE = "from baracuda_core.base.preference import Preference"
+_QUANT_TENSOR = "from baracuda_core.api.quant_tensor import QuantTensor"
 _IMPORTS = {
     CORE: [_PREFERENCE, "from baracuda_core.api.tensor import Tensor"],
     TORCH: [
@@ -52,7 +53,9 @@ def stub(surface: Surface) -> str:
         lines.append("import builtins")
     lines += ["from collections.abc import Callable, Sequence", "from typing import Any"]
     modules = (f"from {surface.module} import {name} as {name}" for name in surface.lazy_modules)
-    ours = sorted([*modules, *(line for line in _IMPORTS[surface] if "baracuda" in line)])
+    ours = sorted(
+        [_QUANT_TENSOR, *modules, *(line for line in _IMPORTS[surface] if "baracuda" in line)]
+    )
     lines += ["", *(line for line in _IMPORTS[surface] if line not in ours), *ours, ""]
     lines += definitions
     for prefix in SUBMODULES:

@@ -5,6 +5,7 @@ from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
+from baracuda_core import catalog
 from baracuda_core.base.errors import BaracudaError, UnsupportedError
 from baracuda_core.base.spec import Number, Spec
 from baracuda_core.base.value import Value
@@ -244,10 +245,14 @@ def _by_composite(
     return as_one_call(ops, (op, key_of(flat.filled(inputs)), (*wanted,)), derived, given)
 
 
-def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op) -> Any:
-    """The composite of a backward op that takes `grad_<output>` and gives `grad_<argument>`."""
-    flat = flatten_arguments(forward, [arguments[name] for name in forward.names])
-    wanted = [f"grad_{name}" in op.results for name in flat.owners]
+def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op | None = None) -> Any:
+    """The composite of a backward op that takes `grad_<output>` and gives `grad_<argument>`, or
+    else a list: the gradients of the tensors whose positions are `wanted`. By default, `forward` is
+    the op that it serves."""
+    forward = forward or catalog.find(op.entry.serves[0])
+    flat = flatten_arguments(forward, [arguments.get(name) for name in forward.names])
+    listed = arguments["wanted"] if op.results == ("gradients",) else ()
+    wanted = [f"grad_{name}" in op.results or i in listed for i, name in enumerate(flat.owners)]
     grads = [arguments.get(f"grad_{name}") for name in forward.results]
     found = _by_composite(ops, forward, flat, flat.tensors, wanted, grads)
     made = [
@@ -255,7 +260,7 @@ def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op) -
         for g, x, want in zip(found, flat.tensors, wanted)
         if want
     ]
-    return made if len(made) > 1 else made[0]
+    return made if listed or len(made) > 1 else made[0]
 
 
 class _Record(NamedTuple):

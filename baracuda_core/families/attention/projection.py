@@ -26,10 +26,18 @@ def _parts(name: str, given: Any, heads: Sequence[int]) -> list[tuple[str, Any, 
 
 def infer(x: Spec, weight: Any, num_heads: int, num_kv_heads: int | None, bias: Any) -> list[Spec]:
     checks.axes("batch, tokens, features", x=x)
+    weights = {name: part for name, part, _ in _parts("weight", weight, (1, 1, 1))}
+    return infer_heads(x, weights, num_heads, num_kv_heads, bias)
+
+
+def infer_heads(
+    x: Spec, named: dict[str, Spec], num_heads: int, num_kv_heads: int | None, bias: Any
+) -> list[Spec]:
+    """`named` has the stacked weight, or the three."""
     heads = [num_heads, *[num_heads if num_kv_heads is None else num_kv_heads] * 2]
     checks.positive(num_heads=num_heads, num_kv_heads=num_kv_heads)
-    weights, features = _parts("weight", weight, heads), x.shape[2]
-    name, first, count = weights[0]
+    weights = [*zip(named, named.values(), heads if len(named) > 1 else [sum(heads)])]
+    (name, first, count), features = weights[0], x.shape[2]
     if first.ndim != 2 or first.shape[1] != features or first.shape[0] % count != 0:
         raise checks.bad_shape(name, first, f"be ({count} * head size, {features})")
     size = first.shape[0] // count
@@ -41,12 +49,12 @@ def infer(x: Spec, weight: Any, num_heads: int, num_kv_heads: int | None, bias: 
     return [Spec(shape, x.dtype, geometry.strides_in_order(shape, _SWAPPED)) for shape in shapes]
 
 
-def _as_rows(heads: Any) -> Any:
+def as_rows(heads: Any) -> Any:
     batch, count, tokens, size = heads.shape
     return heads.permute(*_SWAPPED).reshape(batch * tokens, count * size)
 
 
-def _apart(stacked: Any, likes: Sequence[Spec]) -> list[Any]:
+def apart(stacked: Any, likes: Sequence[Spec]) -> list[Any]:
     """The shares of q, k and v, which are as wide as `likes`."""
     if type(stacked) is list:
         return stacked
@@ -56,8 +64,8 @@ def _apart(stacked: Any, likes: Sequence[Spec]) -> list[Any]:
 
 
 def plan(p: Builder, x: Ref, weight: Any, bias: Any, outputs: list[Ref]) -> None:
-    x, targets = x.reshape(x.shape[0] * x.shape[1], x.shape[2]), [*map(_as_rows, outputs)]
-    for rows, *operands in zip(targets, _apart(weight, targets), _apart(bias, targets)):
+    x, targets = x.reshape(x.shape[0] * x.shape[1], x.shape[2]), [*map(as_rows, outputs)]
+    for rows, *operands in zip(targets, apart(weight, targets), apart(bias, targets)):
         p.ops.linear(x, *operands, out=rows)
 
 
@@ -72,12 +80,12 @@ def gradient(
     bias_spec: Any,
 ) -> dict[str, Any]:
     """Two products in the place of six. Weights that come apart are stacked only meanwhile."""
-    parts = [_as_rows(part) for part in (grad, grad_k, grad_v)]
-    dy, apart = ops.cat(parts, 1), type(weight) is list
+    parts = [as_rows(part) for part in (grad, grad_k, grad_v)]
+    dy, listed = ops.cat(parts, 1), type(weight) is list
     found = {"bias": parts if type(bias_spec) is list else dy}
     if "x" in needs:
-        found["x"] = (dy @ (ops.cat(weight) if apart else weight)).reshape(*x.shape)
+        found["x"] = (dy @ (ops.cat(weight) if listed else weight)).reshape(*x.shape)
     if "weight" in needs:
         stacked = dy.mT @ x.reshape(dy.shape[0], x.shape[2])
-        found["weight"] = _apart(stacked, parts) if apart else stacked
+        found["weight"] = apart(stacked, parts) if listed else stacked
     return found

@@ -86,7 +86,8 @@ ops:
     signature: >
       x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor = None,
       dt_bias: Tensor = None, dt_softplus: bool = False, dt_limit: floats = None, *,
-      initial_state: Tensor = None, return_state: bool = False
+      initial_state: Tensor = None, return_state: bool = False, cu_seqlens: Tensor = None,
+      state_pool: Tensor = None, state_indices: Tensor = None
     doc: >
       The scan of Mamba-2: h = exp(dt * A) * h + dt * outer(x, B), y = h @ C + D * x. First dt takes
       its bias, then a softplus on request, then the bounds `dt_limit`. x is
@@ -94,8 +95,10 @@ ops:
       [batch, length, groups, states], and D [heads] or [heads, size]. The state is
       [batch, heads, size, states], in float32 or wider. With it, a length of 1 is one step of
       decoding. It picks its own chunks. With float16, the state must stay within float16's range.
-      The gradients of float32 inputs are computed in float64, which is slow on most GPUs.
     outputs: [output, state]
+    saved: [entering]
+    <<: *pooled
+    stored: [x, dt, A, B, dt_bias]
     module: ssm.ssd
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
@@ -111,7 +114,8 @@ ops:
     signature: >
       grad: Tensor, grad_state: Tensor | None, x: Tensor, dt: Tensor, A: Tensor, B: Tensor,
       C: Tensor, D: Tensor | None, dt_bias: Tensor | None, initial_state: Tensor | None,
-      dt_softplus: bool, dt_limit: floats | None
+      dt_softplus: bool, dt_limit: floats | None, cu_seqlens: Tensor = None
+    batch: *unpacked
     doc: The gradients of ssd_chunk_scan.
     serves: [ssd_chunk_scan]
     outputs: [d_x, d_dt, d_A, d_B, d_C, d_D, d_dt_bias, d_initial_state]

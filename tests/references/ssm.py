@@ -23,7 +23,9 @@ def over_sequences(*axes):
     sequence. `axes` are those of time in its first arguments, and the output's is the first's."""
 
     def decorate(plain):
-        flag = next(name for name in signature(plain).parameters if name.startswith("return_"))
+        flag = next(
+            name for name in signature(plain).parameters if name.startswith(("return", "output"))
+        )
 
         def extended(*given, cu_seqlens=None, state_pool=None, state_indices=None, **options):
             named = signature(plain).bind(*given, **options).arguments
@@ -146,3 +148,9 @@ def ssd_samples(t, dtype):
     yield call(*tensors(1, 9, 4, 5, 2, 3), t(4, 5), dt_limit=(0.05, 0.15))
     yield call(*tensors(1, 270, 1, 8, 1, 8), initial_state=t(1, 1, 8, 8), return_state=True)
     yield call(*tensors(1, 9, 1, 72, 1, 72), t(1))  # several parts of the state
+    packed = {"cu_seqlens": torch.tensor([1, 4, 4, 270, 277]), "return_state": True}
+    yield call(*tensors(1, 280, 2, 8, 1, 8), t(2), initial_state=t(4, 2, 8, 8), **packed)
+    pool = {"state_pool": t(4, 2, 8, 8), "state_indices": torch.tensor([3, -1, 0])}
+    yield call(*tensors(3, 1, 2, 8, 1, 8), **pool)
+    pool = {"state_pool": t(4, 2, 8, 8), "state_indices": torch.tensor([-1, 1, 2]).int()}
+    yield call(*tensors(1, 9, 2, 8, 1, 8), cu_seqlens=torch.tensor([0, 2, 2, 9]).int(), **pool)

@@ -16,10 +16,10 @@ from baracuda_core.families.ssm import selective_host as host
 from baracuda_core.families.ssm.operands import check_floats, check_groups, strided
 from baracuda_core.families.ssm.selective_host import TILE, Problem
 from baracuda_core.families.ssm.sequences import Sequences, count_chunks, count_sequences
-from baracuda_core.families.ssm.states import States, carried, check_states, initial_of
+from baracuda_core.families.ssm.states import States, carried, check_states, initial_of, pass_on
 from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM
-from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.formulas import reduce
 
 _SOURCE = "ssm/selective_scan.cu"
 _THREADS = 256
@@ -174,7 +174,7 @@ def plan_backward(
         wanted = ceil_div(p.gpu.processors * _BLOCKS_PER_SM, batch * groups)
         per_split = ceil_div(per_split, wanted * warps) * warps
         splits = ceil_div(channels // groups, per_split)
-    elementwise(p, "0 if given is None else given", d_state, given=grad_state)
+    pass_on(p, grad_state, d_state)
     totals = p.zeros((count, channels, states + 2), s.A.dtype)
     partial = p.empty((splits, batch, groups, states, 2, length), s.A.dtype)
     written, checkpoints = (d_u, d_delta, d_z, d_state, totals, partial), p.dense(checkpoints)

@@ -22,6 +22,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
 from baracuda_core.families.ssm.operands import check_floats, strided
 from baracuda_core.ir.functions import Array
+from baracuda_core.schedules.formulas import elementwise
 
 _THREADS = 256
 _PADDING = -1
@@ -113,6 +114,11 @@ def _gather_on_host(pool: Array, indices: Array, fault: tuple[Any, str], dense: 
 def _scatter_on_host(pool: Array, indices: Array, _: object, dense: Array) -> None:
     kept = np.flatnonzero(indices != _PADDING)
     pool[indices[kept]] = dense[kept].astype(pool.dtype)
+
+
+def pass_on(p: Builder, before: Ref | None, after: Ref | None) -> None:
+    """What no steps make of states, or of their gradients."""
+    elementwise(p, "0 if given is None else given", [after], given=before)
 
 
 def initial_of(arguments: Mapping[str, Any], entering: Any) -> Any:

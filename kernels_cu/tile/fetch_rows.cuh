@@ -27,24 +27,32 @@ BC_INLINE Pack<T, N> widened(const Pack<Fp8, N>& codes) {
   }
 }
 
+// How Threads share a tile's 16-byte chunks: eight or four lanes to a line, in passes down it.
+template <int Threads, class Tile>
+struct ChunkDeal {
+  static constexpr int kPacks = Tile::kWidth / Tile::kChunk, kLanes = kPacks % 8 ? 4 : 8;
+  static constexpr int kStep = Threads / kLanes, kPasses = ceil_div(Tile::kLines, kStep);
+  static constexpr int kAcross = kPacks / kLanes;
+
+  // Calls visit(k, in the tile, in row_at(line), live) for the thread's chunks of a pass's line.
+  static BC_INLINE void each(Tile& tile, int columns, auto row_at, int pass, auto visit) {
+    const int r = pass * kStep + threadIdx.x % Threads / kLanes;
+    if (Tile::kLines % kStep && r >= Tile::kLines) return;
+    auto* row = row_at(r);
+    BC_UNROLL for (int k = 0; k < kAcross; ++k) {
+      const int c = (k * kLanes + threadIdx.x % kLanes) * Tile::kChunk;
+      visit(k, tile.at(r, c), row + c, row && c < columns);
+    }
+  }
+};
+
 // Starts copying row_at(r), which is null past the end, to each line r; the rest reads as zero.
-// Eight or four lanes share a line. Rows of FP8 in a wider tile pass through registers, and have
-// arrived when this returns.
+// Rows of FP8 in a wider tile pass through registers, and have arrived when this returns.
 template <int Threads, class To>
 BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
-  constexpr int kPacks = To::kWidth / To::kChunk, kLanes = kPacks % 8 ? 4 : 8;
-  constexpr int kStep = Threads / kLanes, kPasses = ceil_div(To::kLines, kStep);
-  constexpr int kAcross = kPacks / kLanes;
-  // Calls visit(k, to, from, live) for the thread's chunks of a pass's line.
-  auto each_chunk = [&](int pass, auto visit) {
-    const int r = pass * kStep + threadIdx.x % Threads / kLanes;
-    if (To::kLines % kStep && r >= To::kLines) return;
-    const auto* from = row_at(r);
-    BC_UNROLL for (int k = 0; k < kAcross; ++k) {
-      const int c = (k * kLanes + threadIdx.x % kLanes) * To::kChunk;
-      visit(k, tile.at(r, c), from + c, from && c < columns);
-    }
-  };
+  using Deal = ChunkDeal<Threads, To>;
+  constexpr int kPasses = Deal::kPasses, kAcross = Deal::kAcross;
+  auto each_chunk = [&](int pass, auto visit) { Deal::each(tile, columns, row_at, pass, visit); };
   if constexpr (sizeof *row_at(0) == sizeof(typename To::Element)) {
     BC_UNROLL for (int pass = 0; pass < kPasses; ++pass) {
       each_chunk(pass,
@@ -67,6 +75,17 @@ BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
         });
       }
     }
+  }
+}
+
+// The way back. A thread has the chunks that it fetches, so a fetch may follow with no barrier.
+template <int Threads, class From>
+BC_INLINE void store_rows(From& tile, int columns, auto row_at) {
+  using Deal = ChunkDeal<Threads, From>;
+  BC_UNROLL for (int pass = 0; pass < Deal::kPasses; ++pass) {
+    Deal::each(tile, columns, row_at, pass, [](int, auto* from, auto* to, bool live) {
+      if (live) store(to, load<From::kChunk>(from));
+    });
   }
 }
 

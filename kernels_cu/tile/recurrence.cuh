@@ -47,32 +47,32 @@ struct Products {
     if constexpr (Async) ptx::wgmma_wait<Pending>(), (pin(done), ...);
   }
 
-  // Sums from a tile, and to one.
+  // Sums from a Side of a tile and to one, with its k as their columns from `first` on.
   template <class S, class From>
-  static BC_INLINE void load(S& sums, const From& side) {
+  static BC_INLINE void load(S& sums, const From& side, int first = 0) {
     using T = typename From::Element;
     if constexpr (kHalf<T>) {
       BC_UNROLL for (int k = 0; k < S::kColumns; k += 16) {
-        const auto eight = convert_pack<f32>(bit_cast<Pack<T, 8>>(side.matrices(0, k)));
+        const auto eight = convert_pack<f32>(bit_cast<Pack<T, 8>>(side.matrices(0, first + k)));
         BC_UNROLL for (int i = 0; i < 8; ++i) sums.values[0][k / 2 + i] = eight[i];
       }
     } else {
       S::each([&](int slot, int n, int i) {
-        sums.at(slot, n, i) = *side.at(S::slot_row(slot), S::pair_column(n) + i);
+        sums.at(slot, n, i) = *side.at(S::slot_row(slot), first + S::pair_column(n) + i);
       });
     }
   }
   template <class S, class To>
-  static BC_INLINE void save(const To& side, S& sums) {
+  static BC_INLINE void save(const To& side, S& sums, int first = 0) {
     using T = typename To::Element;
     if constexpr (Async) {
       BC_UNROLL for (int k = 0; k < S::kColumns; k += 16) {
-        ptx::store_matrices<To::kMn>(const_cast<T*>(side.template matrix_row<false>(0, k)),
+        ptx::store_matrices<To::kMn>(const_cast<T*>(side.template matrix_row<false>(0, first + k)),
                                      sums.template fragment<T>(0, k / 16));
       }
     } else {
       S::each([&](int slot, int n, int i) {
-        *const_cast<T*>(side.at(S::slot_row(slot), S::pair_column(n) + i)) =
+        *const_cast<T*>(side.at(S::slot_row(slot), first + S::pair_column(n) + i)) =
             convert<T>(sums.at(slot, n, i));
       });
     }

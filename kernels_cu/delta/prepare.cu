@@ -1,0 +1,118 @@
+// The factors, U and P of rule.cuh. A block takes a chunk, with a warp for each 16 of its tokens.
+#include "rule.cuh"
+
+namespace bc::delta {
+
+// No token's exponent is taken below this, whose exp is 0 already: it would swallow the later ones.
+template <class T>
+constexpr f64 kForgets = kSame<T, f64> ? -746 : -104;
+
+template <class Tile>
+BC_INLINE auto squared_norm(const Tile& tile, int row) {
+  using Real = Wide<typename Tile::Element>;
+  Real sums[2]{};
+  BC_UNROLL for (int column = 0; column < Tile::kWidth; column += Tile::kChunk) {
+    const auto x = convert_pack<Real>(load<Tile::kChunk>(tile.at(row, column)));
+    BC_UNROLL for (int i = 0; i < Tile::kChunk; ++i) sums[i % 2] += x[i] * x[i];
+  }
+  return sums[0] + sums[1];
+}
+
+// A column of (I + L)^-1 by forward substitution, for a strictly lower L. The column stays in a
+// thread's registers, and each read of L is a broadcast.
+template <class T, class Real, int Size, int Pitch>
+BC_INLINE void invert(T (&inverse)[Size][Size], const Real (&lower)[Size][Pitch], int column) {
+  constexpr int kPack = 16 / sizeof(Real);
+  Real x[Size];
+  BC_UNROLL for (int i = 0; i < Size; ++i) {
+    Real sums[2]{Real(i == column)};
+    BC_UNROLL for (int first = 0; first < i; first += kPack) {
+      const auto row = load<kPack>(lower[i] + first);
+      BC_UNROLL for (int j = first; j < first + kPack; ++j) {
+        if (j < i) sums[j % 2] -= row[j - first] * x[j];
+      }
+    }
+    x[i] = sums[0] + sums[1];
+    inverse[i][column] = convert<T>(x[i]);
+  }
+}
+
+// With a decay for each channel, `products` holds the decayed Q K^T and K K^T, and `g` is null.
+template <class R, class G, class Beta>
+__global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 5 : 1)
+    prepare(const __grid_constant__ R rule, Strided<const G, 3> g, Strided<const Beta, 3> beta,
+            const typename R::Real* products) {
+  using T = typename R::Element;
+  using Real = typename R::Real;
+  constexpr int kSize = R::kSize, kThreads = 2 * kSize;
+  __shared__ typename R::Factors factors;
+  __shared__ union {
+    typename R::Keys rows[2];
+    alignas(16) Real lower[kSize][kSize + 8];
+  } tiles;
+  auto &q = tiles.rows[0], &k = tiles.rows[1];
+
+  const Chunk chunk = rule.chunk(blockIdx.x);
+  rule.q.template fetch<kThreads>(q, chunk), rule.k.template fetch<kThreads>(k, chunk);
+  ptx::commit_copies();
+
+  // Two threads share a token: the first for its query, and the second for its key.
+  const int token = threadIdx.x % kSize, top = threadIdx.x / kWarp * 16;
+  const bool of_key = threadIdx.x >= kSize;
+  auto gate = [&](const auto& from) {
+    const bool present = from.data && token < chunk.count;
+    return present ? convert<Real>(*from.at(chunk.row, chunk.first + token, chunk.head)) : 0;
+  };
+  const Real strength = gate(beta);
+  const f64 exponent = maximum(f64(gate(g)), kForgets<T>);
+  const Scanned<f64> running = block_scan(exponent, 0.0, Plus(), kSize);
+  const f64 c = running.before + exponent;
+  ptx::wait_for_copies<0>();
+  __syncthreads();
+
+  const Real over = over_norm(squared_norm(tiles.rows[of_key], token), rule.normalises);
+  if (of_key) {
+    factors.over_k[token] = over, factors.beta[token] = strength;
+    factors.recalling[token] = exp_approx(Real(c)) * over;
+    factors.writing[token] = exp_approx(Real(running.total - c)) * strength * over;
+  } else {
+    factors.over_q[token] = over;
+    factors.reading[token] = exp_approx(Real(c)) * rule.scale * over;
+    factors.c[token] = c, factors.c_residue[token] = c - Real(c);
+  }
+  typename R::template Sums<kSize> scores{}, system{};
+  if constexpr (R::kPerChannel) {
+    products += (2 * chunk.number * kSize + top) * kSize;
+    each_value(scores, [&](Real& x, int i, int j) { x = products[i * kSize + j]; });
+    each_value(system, [&](Real& x, int i, int j) { x = products[(kSize + i) * kSize + j]; });
+  } else {
+    multiply(scores, rows_of(q, top), rows_of(k)), multiply(system, rows_of(k, top), rows_of(k));
+  }
+  __syncthreads();
+
+  scores.each([&](int slot, int n, int pair) {
+    const int i = top + scores.slot_row(slot), j = scores.pair_column(n) + pair;
+    const Real weight = factors.decay(i, j) * (factors.beta[j] * factors.over_k[j]);
+    Real &score = scores.at(slot, n, pair), &overlap = system.at(slot, n, pair);
+    score = j <= i ? score * weight : 0, overlap *= weight;
+  });
+  auto& solved = rule.solved[chunk.number];
+  scores.write_sectors(
+      kSize, [&](int i) { return solved.scores[top + i]; },
+      [&](int slot) { return rule.scale * factors.over_q[top + scores.slot_row(slot)]; });
+  system.write(
+      kSize, [&](int i) { return tiles.lower[top + i]; },
+      [&](int slot) { return factors.over_k[top + system.slot_row(slot)]; });
+  __syncthreads();
+
+  if (of_key) {
+    using Words = Pack<u32, 4>;
+    for (u32 i = token; i < sizeof factors / sizeof(Words); i += kSize)
+      reinterpret_cast<Words*>(rule.factors + chunk.number)[i] =
+          reinterpret_cast<Words*>(&factors)[i];
+  } else {
+    invert(solved.inverse, tiles.lower, token);
+  }
+}
+
+}  // namespace bc::delta

@@ -2,25 +2,36 @@ version: 1
 family: moe
 defaults:
   dtypes: [halves, float32]
-  module: moe.routing
+  module: moe.permute
 ops:
   moe_topk_routing:
-    signature: "logits: Tensor, k: int"
+    signature: >
+      logits: Tensor, k: int, *, score: str = 'softmax', bias: Tensor = None, groups: int = 1,
+      top_groups: int = None, group_score: str = 'max', normalize: bool = True, scale: float = 1.0
     doc: >
-      Each token's k likeliest experts as int32, best first and the lower first among equals, and
-      their softmax weights as float32, rescaled to add up to 1.
+      Each token's k best experts as int32, best first and the lower first among equals, and their
+      weights as float32. The `score` is the 'softmax' or the 'sigmoid' of the logits. Experts are
+      chosen by their score plus their `bias`, within the `top_groups` best of up to 32 equal
+      `groups`; a group counts by the 'max' of its experts or by their 'top2_sum'. The weights are
+      the scores without the bias, rescaled to add up to 1 if `normalize`, times `scale`. So the
+      default is also a softmax of the k chosen logits.
+    module: moe.routing
     outputs: [ids, weights]
-    infer: infer_routing
     skus:
-      - {backend: numpy, function: routing_on_host}
-      - {backend: kernel, planner: plan_routing}
-    gradient: moe.gradients:routing
-    batch: "... m? _"
+      - {backend: numpy, function: on_host}
+      - {backend: kernel, planner: plan}
+    gradient: gradient
+    constants: [bias]
+    batch: "logits: ... m? _"
     reference: references.moe.topk_routing
     samples:
       - t(9, 8), 2
       - t(2, 3, 70).round(), 40
       - torch.tensor([[0, -inf, 1, -inf], [1, nan, 2, 0], [-0.0, 0, -1, 0]]), 3
+      - t(9, 12), 3, groups=4, top_groups=2, normalize=False, scale=16.0
+      - t(9, 72), 5, score='sigmoid', bias=t(72, dtype=torch.float32), groups=3, top_groups=2, group_score='top2_sum', scale=2.5
+      - t(9, 8), 2, score='sigmoid', normalize=False
+      - t(9, 8), 3, bias=t(8) / 8
 
   moe_permute:
     signature: "x: Tensor, ids: Tensor, num_experts: int"
@@ -54,11 +65,13 @@ ops:
 
   moe_gemm:
     signature: >
-      x: Tensor, experts: Tensor, ids: Tensor, weights: Tensor = None, *, format: str = None
+      x: Tensor, experts: Tensor, ids: Tensor, weights: Tensor = None, *, format: str = None,
+      scales: Tensor = None
     doc: >
       result[t, j] = weights[t, j] * experts[ids[t, j]] @ x[t], or x[t, j] if x has a row for each
       choice. An id of -1 gives zeros. `experts` is (E, N, K) or, with a `format` such as 'Q4_K',
-      GGUF blocks (E, N, row bytes), which are rounded as in `gguf_matmul`. They are decoded in the
+      GGUF blocks (E, N, row bytes), which are rounded as in `gguf_matmul`. With `scales`
+      (E, N, K / 32), it is MXFP4 codes (E, N, K / 2) as in `fp4_matmul`. Either is decoded in the
       product's kernel up to a mean of 128 rows an expert (32 of f32), and beyond that into about
       512 MiB of workspace, a few experts at a time. The gradient of x decodes them all at once.
     module: moe.grouped
@@ -77,6 +90,53 @@ ops:
     tolerances:
       - &sums {dtypes: [float32], ulps_of_largest: 4, reason: "a sum's rounding error follows the size of its terms, however they cancel"}
       - {dtypes: [halves], gradient_only: true, ulps_of_largest: 1, reason: "as in the unfused steps, each choice's term is rounded to x's dtype"}
+
+  moe_mlp:
+    signature: >
+      x: Tensor, gate_up: Tensor, down: Tensor, ids: Tensor, weights: Tensor,
+      gate_up_bias: Tensor = None, down_bias: Tensor = None, activation: str = 'silu', *,
+      alpha: float = None, limit: float = None, interleaved: bool = False,
+      gate_up_format: str = None, down_format: str = None, gate_up_scales: Tensor = None,
+      down_scales: Tensor = None
+    doc: >
+      A layer of experts. For each of a token's `ids` (..., k), `gate_up` (E, 2I, H) projects x to a
+      gate and an up projection, and `down` (E, H, I) projects activation(gate) * up; the results are
+      summed with `weights`. An id of -1 or E adds nothing. The gate is the first I outputs or, if
+      `interleaved`, the even ones. The activation is 'silu', 'relu', 'gelu', 'gelu_tanh' or
+      'sigmoid'. A `limit` first clamps the gate from above, and up from both sides.
+      'clamped_swiglu' is `clamped_silu_mul`, with its `alpha` and `limit`. Either stack may be a
+      transposed view or, with a format or scales, quantised as in `moe_gemm`. The backward pass
+      keeps the two projections. Nothing is read back from the device.
+    module: moe.mlp
+    saved: [projections, order]
+    skus: &experts
+      - {backend: [numpy, kernel], planner: plan}
+      - {backend: kernel, planner: plan, dtypes: [halves], math: 16-bit weights}
+    gradient: moe.mlp_backward:gradient
+    kept_for: {x: [gate_up]}
+    saved_gradient: moe.mlp_plain:saved_gradient
+    autocast: lower
+    uncast: [weights]
+    reference: references.moe.mlp
+    sampler: references.moe.mlp_samples
+    tolerances:
+      - {dtypes: halves, ulps_of_largest: 2, reason: "the projections, their product and each choice's result are rounded"}
+      - {dtypes: float32, ulps_of_largest: 8, reason: the terms of three sums cancel}
+
+  moe_mlp_backward:
+    signature: >
+      grad: Tensor, projections: Tensor, order: Tensor, x: Tensor | None, gate_up: Tensor,
+      down: Tensor, ids: Tensor, weights: Tensor, down_bias: Tensor | None, activation: str,
+      alpha: float | None, limit: float | None, interleaved: bool, gate_up_format: str | None,
+      down_format: str | None, gate_up_scales: Tensor | None, down_scales: Tensor | None,
+      needs: Any
+    doc: The gradients of moe_mlp that `needs` names.
+    serves: [moe_mlp]
+    module: moe.mlp_backward
+    outputs: [d_x, d_gate_up, d_down, d_weights, d_gate_up_bias, d_down_bias]
+    skus: *experts
+    composite: moe.mlp_plain:backward
+    gradient: composite
 
   grouped_mm:
     signature: >

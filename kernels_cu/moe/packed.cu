@@ -1,4 +1,4 @@
-// The product of groups of rows and GGUF experts, which are decoded on their way to the sums.
+// The product of groups of rows and quantised experts, which are decoded on their way to the sums.
 #include "../quant/formats.cuh"
 #include "../quant/product.cuh"
 #include "../tile/groups.cuh"
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(Request::kThreads, 512 / Request::kThreads)
   }
   __shared__ const T* starts[kRows];
   for (i32 row = threadIdx.x; row < rows; row += kThreads) {
-    starts[row] = x + routing.sources[first + row] * x_stride;
+    starts[row] = x + (routing.sources ? routing.sources[first + row] : first + row) * x_stride;
   }
   const i32 above = task.group * columns;
   experts.n = above + columns;  // so that a tile ends with its expert

@@ -1,5 +1,5 @@
-// What quantized_product needs for many rows to each GGUF expert, which lie in order (sm_90a
-// alone).
+// What quantized_product needs for many rows to each quantised expert, which lie in order
+// (sm_90a alone).
 #include "../quant/many_rows.cu"
 #include "../tile/groups.cuh"
 #include "routes.cuh"

@@ -6,8 +6,8 @@
 namespace bc {
 
 // Row r of the product reads row sources[r] of x, and goes to row t = targets[r] of the output,
-// times weights[t]. A row of no group is zeros times blanks[t], whatever its weight. All but the
-// first may be null.
+// times weights[t]. A row of no group is zeros times blanks[t], whatever its weight. Any may be
+// null.
 struct Routing {
   const i32 *sources, *targets;
   const f32 *weights, *blanks;

@@ -1,109 +1,85 @@
-// Choosing experts, ordering the choices by expert, and summing each token's results.
+// Choosing each token's experts, and their weights.
 #include <collective.cuh>
 #include <math.cuh>
-#include <pack.cuh>
-#include <shape.cuh>
 
 namespace bc {
 
-constexpr int kRouteThreads = 128, kOrderThreads = 1024;
+constexpr int kRouteThreads = 128;
+constexpr f32 kTiny = 1e-20f;  // under sigmoids that have all vanished, as in DeepSeek-V3
+
+// Ranks order as keys do, with NaN first and the lower place first among equals.
+BC_INLINE u64 rank_of(f32 key, u32 place) {
+  const u32 bits = isnan(key) ? 0x7fc00000 : bit_cast<u32>(key + 0);
+  return u64(bits ^ (i32(bits) >> 31 | 0x80000000)) << 32 | ~place;
+}
+
+// A bit for each of the `kept` groups whose best Terms keys have the greatest sums. A lane takes a
+// group.
+template <int Terms>
+BC_INLINE u32 best_groups(auto key, i32 groups, i32 size, i32 kept) {
+  const int lane = threadIdx.x % kWarp;
+  f32 first = lowest<f32>(), second = first;
+  for (i32 i = 0; i < size && lane < groups; ++i) {
+    const f32 x = key(lane * size + i);
+    second = maximum(second, minimum(first, x)), first = maximum(first, x);
+  }
+  const u64 own = rank_of(Terms == 1 ? first : first + second, lane);
+  i32 ahead = 0;
+  for (i32 group = 0; group < groups; ++group) ahead += shuffle(own, group) > own;
+  return __ballot_sync(kAllLanes, ahead < kept);
+}
 
 // A warp takes a token, and finds its experts one by one: each has the greatest rank below the
-// last.
-template <class T>
+// last. With no GroupTerms, groups bar no expert.
+template <class T, bool Sigmoid, bool Biased, int GroupTerms, bool Normalizes>
 __global__ void __launch_bounds__(kRouteThreads)
-    choose_experts(const T* logits, i64 tokens, i64 experts, i64 k, i32* ids, f32* weights) {
+    choose_experts(const T* logits, const f32* bias, i64 tokens, i64 experts, i64 k, i32 groups,
+                   i32 kept, f32 scale, i32* ids, f32* weights) {
   const i64 token = (i64(blockIdx.x) * kRouteThreads + threadIdx.x) / kWarp;
   if (token >= tokens) return;
   logits += token * experts, ids += token * k, weights += token * k;
   const int lane = threadIdx.x % kWarp;
-  // Ranks order as logits do, with NaN first and the lower expert first among equals.
-  auto rank = [&](u32 expert) {
-    const f32 x = widen(logits[expert]) + 0;
-    const u32 bits = isnan(x) ? 0x7fc00000 : bit_cast<u32>(x);
-    return u64(bits ^ (i32(bits) >> 31 | 0x80000000)) << 32 | ~expert;
-  };
+  auto logit = [&](i32 expert) { return widen(logits[expert]); };
+  auto greater = [](auto a, auto b) { return a > b ? a : b; };
+
+  // Logits order as their scores do, and lose nothing to rounding.
+  constexpr bool kByScore = Biased || GroupTerms > 1;
+  f32 peak = lowest<f32>(), mass = 0;
+  if constexpr (!Sigmoid && (kByScore || !Normalizes)) {
+    for (i32 e = lane; e < experts; e += kWarp) peak = greater(logit(e), peak);
+    peak = warp_reduce(peak, greater);
+    for (i32 e = lane; e < experts; e += kWarp) mass += exp(logit(e) - peak);
+    mass = warp_reduce(mass, Plus());
+  }
+  auto score = [&](i32 e) { return Sigmoid ? sigmoid(logit(e)) : exp(logit(e) - peak) / mass; };
+  auto key = [&](i32 e) { return kByScore ? score(e) + (Biased ? bias[e] : 0) : logit(e); };
+
+  const u32 size = u32(experts) / groups;
+  const u32 open = GroupTerms ? best_groups<GroupTerms>(key, groups, size, kept) : 0;
   u64 last = ~u64(0);
-  f32 peak = 0, total = 0;
+  f32 top = lowest<f32>();
   for (i32 j = 0; j < k; ++j) {
     u64 best = 0;
     for (i32 expert = lane; expert < experts; expert += kWarp) {
-      if (const u64 r = rank(expert); r < last && r > best) best = r;
+      if (GroupTerms && !(open >> expert / size & 1)) continue;
+      if (const u64 r = rank_of(key(expert), expert); r < last && r > best) best = r;
     }
-    last = warp_reduce(best, [](u64 a, u64 b) { return a > b ? a : b; });
-    const f32 logit = widen(logits[~u32(last)]);
-    if (j == 0) peak = logit;
-    const f32 weight = exp(logit - peak);
-    total += weight;
-    if (j % kWarp == lane) ids[j] = ~u32(last), weights[j] = weight;
+    last = warp_reduce(best, greater);
+    top = greater(logit(~u32(last)), top);
+    if (j % kWarp == lane) ids[j] = ~u32(last);
   }
-  for (i32 j = lane; j < k; j += kWarp) weights[j] /= total;
-}
 
-// A stable counting sort of the choices. Block e places those of expert e, and the last block those
-// of none. Each warp takes a run of the choices: it counts, and then it places. A bad id is
-// marked by NaN among the `blanks` of routes.cuh or, without those, by -1 for its row and its
-// token.
-template <class Id>
-__global__ void __launch_bounds__(kOrderThreads)
-    order_choices(const Id* ids, i32 choices, i32 k, Fault bad_id, i32* offsets, i32* row_of_choice,
-                  i32* choice_of_row, i32* token_of_row, f32* blanks) {
-  const u32 own = blockIdx.x, experts = gridDim.x - 1;
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  const i32 run = ceil_div(choices, kOrderThreads) * kWarp, first = warp * run + lane;
-  auto expert_of = [&](i32 choice) -> u32 {
-    const i64 id = choice < choices ? ids[choice] : 0;
-    return choice >= choices ? ~0u : u64(id) < experts ? id : experts;
+  // Normalised, a softmax is that of the chosen logits alone.
+  auto weight = [&](i32 j) {
+    return Sigmoid || !Normalizes ? score(ids[j]) : exp(logit(ids[j]) - top);
   };
-  i32 lower = 0, equal = 0;
-  _Pragma("unroll 4") for (i32 choice = first; choice < first + run; choice += kWarp) {
-    const u32 expert = expert_of(choice);
-    lower += expert < own, equal += expert == own;
+  f32 total = 1;
+  if constexpr (Normalizes) {
+    total = 0;
+    for (i32 j = lane; j < k; j += kWarp) total += weight(j);
+    total = warp_reduce(total, Plus()) + (Sigmoid ? kTiny : 0);
   }
-  __shared__ Array<i32, 2> counts[kWarp];
-  lower = warp_reduce(lower, Plus()), equal = warp_reduce(equal, Plus());
-  if (lane == 0) counts[warp] = {lower, equal};
-  __syncthreads();
-  i32 row = warp_reduce(counts[lane][0] + (lane < warp ? counts[lane][1] : 0), Plus());
-  if (threadIdx.x == 0) offsets[own] = row;
-
-  for (i32 choice = first, end = row + equal; row < end; choice += kWarp) {
-    const bool mine = expert_of(choice) == own;
-    const u32 votes = __ballot_sync(kAllLanes, mine);
-    const i32 place = row + __popc(votes & ((1u << lane) - 1));
-    row += __popc(votes);
-    if (!mine) continue;
-    const bool bad = own == experts && ids[choice] != -1, lost = bad && !blanks;
-    if (bad) bad_id.raise(ids[choice]);
-    if (blanks) blanks[choice] = bad ? Fault::poison() : 1;
-    if (row_of_choice) row_of_choice[choice] = lost ? -1 : place;
-    if (choice_of_row) choice_of_row[place] = choice;
-    if (token_of_row) token_of_row[place] = lost ? -1 : choice / k;
-  }
-}
-
-// output[t] = the sum over j of weights[t, j] * rows[places[t, j]]. `packs` is columns, tokens.
-template <class T, class Id, int Vec, class Index>
-__global__ void __launch_bounds__(kRouteThreads)
-    combine_rows(const T* rows, i64 row_count, const Id* places, const f32* weights, i32 k,
-                 Shape<Index, 2> packs, Fault bad_place, T* output) {
-  const Index n = Index(blockIdx.x) * kRouteThreads + threadIdx.x;
-  if (n >= packs.count) return;
-  Index at[2];
-  packs.split(n, at);
-  auto sums = splat<Vec>(0.f);
-  _Pragma("unroll 4") for (i32 j = 0; j < k; ++j) {
-    const i64 choice = i64(at[1]) * k + j, place = places[choice];
-    if (u64(place) >= u64(row_count)) {
-      bad_place.raise(place);
-      sums = splat<Vec>(Fault::poison());
-      continue;
-    }
-    const auto pack = load<Vec>(rows + (place * packs.axes[0].size + at[0]) * Vec);
-    const f32 weight = weights ? weights[choice] : 1;
-    BC_UNROLL for (int i = 0; i < Vec; ++i) sums[i] += weight * widen(pack[i]);
-  }
-  store(output + i64(n) * Vec, convert_pack<T>(sums));
+  for (i32 j = lane; j < k; j += kWarp) weights[j] = weight(j) / total * scale;
 }
 
 }  // namespace bc

@@ -26,16 +26,19 @@ struct TwoOperands {
   }
 
   BC_INLINE void produce(auto& pipeline, const Task& task, u32 turn) const {
-    const auto fetch_a = a.open(task, task.row, task.rows.count);
+    auto fetch_a = a.open(task, task.row, task.rows.count);
     const auto fetch_b = b.open(task, task.column, task.columns);
+    const bool first_warp = kProducers == kWarp || !uniform(warp_in_group());
     _Pragma("unroll 1") for (u32 step = 0; step < steps(task); ++step, ++turn) {
       Stage& stage = pipeline.acquire(turn);
       ptx::Barrier& full = pipeline.full(turn);
-      const bool leader = kTmaBytes && leads<kProducers>();
+      const bool leader = kTmaBytes && first_warp && ptx::elect_one();
       if (leader) full.arrive_expecting(kTmaBytes);
-      fetch_a(stage.a, step, full, leader);
+      // TMA goes first, so that the leader has one branch.
+      if constexpr (!A::kCopies) fetch_a(stage.a, step, full, leader);
       fetch_b(stage.b, step, full, leader);
-      if constexpr (kCopies) full.arrive_after_copies();
+      if constexpr (A::kCopies) fetch_a(stage.a, step, full, leader);
+      if constexpr (kCopies) ptx::reconverge(), full.arrive_after_copies();
     }
   }
 };
@@ -45,6 +48,8 @@ struct DenseMainloop : TwoOperands<A, B> {
   using Mma = M;
   using Sums = typename Mma::Sums;
   static constexpr bool kOverwrites = true;
+  static constexpr int kProducerRegisters =
+      sizeof(Sums) > 128 * 4 ? 40 : TwoOperands<A, B>::kProducerRegisters;
 
   // At a group's ragged end, a consumer leaves out the half of its rows, or all, that lie outside.
   template <bool Ragged>

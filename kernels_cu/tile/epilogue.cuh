@@ -99,6 +99,7 @@ class Epilogue {
         if constexpr (kLoads + kStores) ptx::fence_async_proxy();
         if constexpr (kBuffers) __syncwarp();
         (copy_out(operands, now, scheduler), ...);
+        if ((left + kWidth) % kStrip == 0) (end_strip(operands, now, rows), ...);
         if constexpr (kStores) {
           if (ptx::elect_one()) (store_out(operands, now), ...), ptx::commit_stores();
         }
@@ -275,6 +276,29 @@ class Epilogue {
     }
   }
 
+  template <int K, class Results>
+  BC_INLINE void write(const StripSums<K>&, const Fragment& f,
+                       const Array<Results, 8>& results) const {
+    BC_UNROLL for (int i = 0; i < 8; ++i) {
+      if (f.column(i / kVec * kVec) < f.chunk.columns) strip_[i / 2 % 2] += get<K>(results[i]);
+    }
+  }
+
+  BC_INLINE void end_strip(const auto&, const Chunk&, const auto&) const {}
+  template <int K>
+  BC_INLINE void end_strip(const StripSums<K>& sums, const Chunk& chunk,
+                           const Array<i32, 2>& rows) const {
+    static_assert(kColumns % kStrip == 0 && !kTransposed);
+    const u32 strip = u32(chunk.column) / kStrip;
+    const bool stores = threadIdx.x % 4 == 0 && strip * kStrip < chunk.columns;
+    BC_UNROLL for (int i = 0; i < 2; ++i) {
+      f32 sum = strip_[i] + shuffle_xor(strip_[i], 1);
+      sum += shuffle_xor(sum, 2), strip_[i] = 0;
+      if (stores && chunk.row + Sums::row(2 * i) < chunk.rows.count)
+        sums.data[strip * sums.stride + rows[i]] = sum;
+    }
+  }
+
   BC_INLINE void copy_out(const auto&, const Chunk&, const auto&) const {}
   template <class T, int K, int Number>
   BC_INLINE void copy_out(const CopiedOutput<T, K, Number>& output, const Chunk& chunk,
@@ -318,6 +342,7 @@ class Epilogue {
   Buffer* buffers_;
   ptx::Barrier* loaded_;
   u32 warp_, turn_ = 0;
+  mutable f32 strip_[2] = {};  // of a lane's two rows, for a StripSums
 };
 
 }  // namespace bc::tile

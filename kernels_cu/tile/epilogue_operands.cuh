@@ -21,6 +21,16 @@ struct PerColumn {
   BC_NO_STORE
 };
 
+// Takes the sums of result K over each strip of a row, as (strips, rows). No tile's edge cuts a
+// strip, so the bits do not depend on the tiling.
+constexpr int kStrip = 64;
+
+template <int K>
+struct StripSums {
+  f32* data;
+  i64 stride;
+};
+
 // The rest are 16-bit matrices of the result's size, whose lines are whole, aligned chunks. In the
 // accumulator's layout a lane has only 4 bytes of a line, so they pass through a Buffer in shared
 // memory. An output may share its buffer with an input.

@@ -79,10 +79,11 @@ struct RowGroups {
 };
 
 // Tiles at a group's end take less time, so blocks that stride through the tiles drift apart, and
-// no longer share operands in L2. Here each takes the next in order. It is for one producer warp.
+// no longer share operands in L2. Here each takes the next in order.
 template <class Grid>
 struct DynamicRowGroups : RowGroups<Grid> {
   static_assert(Grid::kCluster == 1);
+  static constexpr bool kDynamic = true;
   u32* taken;  // starts at 0
 
   BC_INLINE void each(auto work) const {

@@ -68,6 +68,12 @@ struct TmaLoader {
   }
 };
 
+// A line's address takes one instruction. A producer has few cycles for each of its copies.
+template <class T>
+BC_INLINE const T* line_at(const T* first, u32 line, u32 pitch) {
+  return reinterpret_cast<const T*>(reinterpret_cast<const char*>(first) + u64(line) * pitch);
+}
+
 // cp.async, which every GPU has, and which can gather: K-major row r is line sources[r], unless
 // that is null. Lines are whole, aligned chunks. Eight threads take a line of a panel.
 template <class T, int Side, Major M, Grouping G = kWhole>
@@ -76,8 +82,9 @@ struct CopyLoader {
   static constexpr int kTmaBytes = 0, kAtOnce = kWarpgroup / 8, kPasses = Tile::kLines / kAtOnce;
   static constexpr bool kCopies = true;
   const T* data;
-  i64 stride, group_stride;
+  i64 group_stride;
   const i32* sources;
+  u32 pitch;  // the bytes from line to line
 
   BC_INLINE void prefetch_maps() const {}
 
@@ -86,12 +93,12 @@ struct CopyLoader {
     const i32 depth = task.depth.count;
     const T* matrix = data + (G == kStacked ? task.group * group_stride : 0);
     if constexpr (Tile::kMn) {
-      const T* corner = matrix + (task.depth.first + line) * stride + first + chunk;
+      const T* corner = line_at(matrix + first + chunk, task.depth.first + line, pitch);
       return [=, this](Tile& tile, i32 step, ptx::Barrier&, bool) {
         BC_UNROLL for (int i = 0; i < Tile::kLines; i += kAtOnce) {
           const i32 k = step * Tile::kDepth + i;
           BC_UNROLL for (int column = 0; column < Side; column += Tile::kPanel) {
-            ptx::copy_async(tile.at(line + i, chunk + column), corner + k * stride + column,
+            ptx::copy_async(tile.at(line + i, chunk + column), line_at(corner + column, k, pitch),
                             k + line < depth && first + chunk + column < count);
           }
         }
@@ -105,11 +112,49 @@ struct CopyLoader {
       return [=, this](Tile& tile, i32 step, ptx::Barrier&, bool) {
         const i32 k = step * Tile::kDepth + chunk;
         BC_UNROLL for (int i = 0; i < kPasses; ++i) {
-          ptx::copy_async(tile.at(line + i * kAtOnce, chunk), matrix + k + lines[i] * stride,
+          ptx::copy_async(tile.at(line + i * kAtOnce, chunk), line_at(matrix + k, lines[i], pitch),
                           lines[i] >= 0 && k < depth);
         }
       };
     }
+  }
+};
+
+// An MN-major operand whose summed axis is gathered: depth k is line sources[k]. The eight threads
+// of a line hold its sources for eight steps.
+template <class T, int Side>
+struct DepthGatherLoader {
+  using Tile = OperandTile<T, Side, kMnMajor>;
+  static constexpr int kTmaBytes = 0, kAtOnce = kWarpgroup / 8, kPasses = Tile::kLines / kAtOnce;
+  static constexpr bool kCopies = true;
+  const T* data;
+  const i32* sources;
+  u32 pitch;
+
+  BC_INLINE void prefetch_maps() const {}
+
+  BC_INLINE auto open(const Task& task, i32 first, i32 count) const {
+    const i32 line = threadIdx.x % kWarpgroup / 8, chunk = threadIdx.x % 8 * Tile::kChunk;
+    auto sources_from = [line, depth = task.depth, this](i32 step) {
+      Array<i32, kPasses> lines;  // -1 past the end
+      BC_UNROLL for (int i = 0; i < kPasses; ++i) {
+        const i32 k = (step + threadIdx.x % 8) * Tile::kDepth + i * kAtOnce + line;
+        lines[i] = k < depth.count ? sources[depth.first + k] : -1;
+      }
+      return lines;
+    };
+    const T* corner = data + first + chunk;
+    const i32 room = count - first - chunk;
+    return [=, this, held = sources_from(0)](Tile& tile, u32 step, ptx::Barrier&, bool) mutable {
+      BC_UNROLL for (int i = 0; i < kPasses; ++i) {
+        const i32 source = shuffle(held[i], threadIdx.x % kWarp / 8 * 8 + step % 8);
+        BC_UNROLL for (int column = 0; column < Side; column += Tile::kPanel) {
+          ptx::copy_async(tile.at(line, chunk) + Tile::unswizzled(i * kAtOnce, column),
+                          line_at(corner, source, pitch) + column, source >= 0 && column < room);
+        }
+      }
+      if (step % 8 == 7) held = sources_from(step + 1);
+    };
   }
 };
 

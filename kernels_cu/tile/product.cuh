@@ -68,13 +68,15 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
   constexpr int kTurns = Roles::kTurns, kProducers = Mainloop::kProducers;
   constexpr int kKept = Mainloop::kProducerRegisters;
   constexpr bool kSplits = requires { scheduler.splits; };
+  // Threads that produce, but learn their tasks as consumers do.
+  constexpr int kFollowers = requires { Scheduler::kDynamic; } ? kProducers - kWarp : 0;
   auto& [pipeline, rest] =
       ptx::aligned_shared<Storage<Roles, Mainloop, Scheduler::kCluster, Ending>>();
 
   if (threadIdx.x == 0) {
     mainloop.prefetch_maps();
     pipeline.init(Mainloop::kArrivals, Roles::kWarpsOfTile);
-    rest.tasks.init(1, Roles::kWarpsOfTile * kWarp);
+    rest.tasks.init(1, Roles::kWarpsOfTile * kWarp + kFollowers);
     rest.epilogue.init();
     for (auto& barrier : rest.tensor_cores) barrier.init(4);
     if constexpr (kSplits) scheduler.init(rest.split, Roles::kWarpsOfTile);
@@ -104,11 +106,21 @@ BC_INLINE void run_product(const Mainloop& mainloop, const Scheduler& scheduler,
       if (ptx::elect_one()) slot = {task, turn}, tasks.full(posted).arrive();
       ++posted;
     };
-    scheduler.each([&, &pipeline = pipeline](const Task& task) {
+    auto produce = [&, &pipeline = pipeline](const Task& task) {
       post(task);
       mainloop.produce(pipeline, task, turn);
       turn += mainloop.steps(task);
-    });
+    };
+    if (kFollowers && warp % 4) {
+      for (u32 n = 0;; ++n) {
+        const Task task = uniform(rest.tasks.wait(n).task);
+        rest.tasks.release_by_lane(n);
+        if (!task.rows.count) break;
+        produce(task);
+      }
+    } else {
+      scheduler.each(produce);
+    }
     for (int i = 0; i < kTurns; ++i) post({});
     pipeline.drain(turn);
   } else {

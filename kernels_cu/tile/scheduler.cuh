@@ -4,6 +4,7 @@
 // result_row(task, row)   where a row of the task's group goes
 // kCluster                blocks that take neighbouring tiles in step, and share an operand
 // kRagged                 whether many tiles lack most of their rows
+// kDynamic                if it is there, only one warp of a block may call `each`
 #pragma once
 
 #include <base.cuh>

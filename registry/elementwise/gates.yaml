@@ -10,6 +10,22 @@ ops:
     gradient: {a: "silu_backward(a, grad * b)", b: grad * silu(a)}
     reference: F.silu(a) * b
 
+  clamped_silu_mul:
+    signature: "a: Tensor, b: Tensor, alpha: float = 1.702, limit: float = 7.0"
+    doc: >
+      u * sigmoid(alpha * u) * (v + 1), the clamped SwiGLU of gpt-oss. u is a, lowered to `limit`,
+      and v is b, clamped to [-limit, limit].
+    checks:
+      limit > 0: "'limit' is {limit}; it must be positive"
+    formula: |
+      u = minimum(a, limit)
+      u * logistic(alpha * u) * (clamp(b, -limit, limit) + 1)
+    gradient:
+      a: 0 if a > limit else silu_backward(alpha * a, grad * (clamp(b, -limit, limit) + 1))
+      b: u = minimum(a, limit); 0 if abs(b) > limit else grad * u * logistic(alpha * u)
+    reference: references.moe.clamped_swiglu
+    samples: ["t(7, 149) * 4, t(7, 149) * 4", "t(3, 1, 16), t(5, 16), 1.25, 0.5"]
+
   gelu_mul:
     signature: "a: Tensor, b: Tensor, approximate: str = 'none'"
     doc: gelu(a) * b, the gate of a GEGLU layer.

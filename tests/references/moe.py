@@ -1,18 +1,49 @@
 """Mixtures of experts, as loops over plain PyTorch."""
 
+from functools import partial
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 
 from conformance.samples import call, index
+from references.minifloat import fp4_dequantize
 from references.packed import gguf_dequantize
 from references.packed_samples import gguf_blocks
 
 
-def topk_routing(logits, k):
-    ids = logits.sort(dim=-1, descending=True, stable=True).indices[..., :k]
-    return ids.int(), logits.double().gather(-1, ids).softmax(-1).float()
+def _best(keys, count):
+    return keys.sort(dim=-1, descending=True, stable=True).indices[..., :count]
+
+
+def topk_routing(
+    logits,
+    k,
+    *,
+    score="softmax",
+    bias=None,
+    groups=1,
+    top_groups=None,
+    group_score="max",
+    normalize=True,
+    scale=1.0,
+):
+    logits = logits.double()
+    scores = logits.softmax(-1) if score == "softmax" else logits.sigmoid()
+    keys = scores if bias is not None or groups > 1 else logits
+    keys = keys if bias is None else keys + bias
+    if groups > 1:
+        keys = keys.unflatten(-1, (groups, -1))
+        merits = keys.topk(1 if group_score == "max" else 2).values.sum(-1)
+        kept = F.one_hot(_best(merits, top_groups), groups).any(-2)
+        keys = keys.where(kept[..., None], -torch.inf).flatten(-2)
+    ids = _best(keys, k)
+    weights = scores.gather(-1, ids)
+    if normalize and score == "softmax":
+        weights = logits.gather(-1, ids).softmax(-1)
+    elif normalize:
+        weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
+    return ids.int(), (weights * scale).float()
 
 
 def permute(x, ids, num_experts):
@@ -23,8 +54,14 @@ def permute(x, ids, num_experts):
     return x[order // ids.shape[1]], offsets.int(), order.argsort().view(ids.shape).int()
 
 
-def gemm(x, experts, ids, weights=None, *, format=None):
-    experts = gguf_dequantize(experts, format, x.dtype) if format else experts
+def dense(experts, format, scales, dtype):
+    if scales is not None:
+        return fp4_dequantize(experts, scales, dtype=dtype)
+    return gguf_dequantize(experts, format, dtype) if format else experts
+
+
+def gemm(x, experts, ids, weights=None, *, format=None, scales=None):
+    experts = dense(experts, format, scales, x.dtype)
     rows = x if x.ndim == 3 else x[:, None].expand(-1, ids.shape[1], -1)
     result = x.new_zeros(*ids.shape, experts.shape[1])
     for expert, matrix in enumerate(experts):
@@ -36,12 +73,91 @@ def gguf_experts(format, count, n, k):
     return gguf_blocks(format, count * n, k).unflatten(0, (count, n))
 
 
+def mxfp4_experts(count, n, k):
+    """Codes and scales, for weights of about 1 / 8."""
+    codes = torch.randint(256, (count, n, k // 2), dtype=torch.uint8)
+    return codes, torch.randint(121, 124, (count, n, k // 32), dtype=torch.uint8)
+
+
 def gguf_samples(t, dtype):
     """Halves round their weights, and are tested apart so that dense experts get no slack."""
     if dtype == torch.float32:
         experts = gguf_experts("Q8_0", 3, 5, 96)
         yield call(t(6, 96), experts, index(4, 6, 2) - 1, t(6, 2), format="Q8_0")
         yield call(t(2, 2, 0), experts[..., :0], index(3, 2, 2), format="Q8_0")
+        codes, scales = mxfp4_experts(3, 5, 96)
+        yield call(t(6, 96), codes, index(4, 6, 2) - 1, t(6, 2), scales=scales)
+
+
+def clamped_swiglu(a, b, alpha=1.702, limit=7.0):
+    a = a.clamp(max=limit)
+    return a * torch.sigmoid(alpha * a) * (b.clamp(-limit, limit) + 1)
+
+
+ACTIVATIONS = {
+    "silu": F.silu,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "sigmoid": torch.sigmoid,
+}
+
+
+def mlp(
+    x,
+    gate_up,
+    down,
+    ids,
+    weights,
+    gate_up_bias=None,
+    down_bias=None,
+    activation="silu",
+    *,
+    alpha=None,
+    limit=None,
+    interleaved=False,
+    gate_up_format=None,
+    down_format=None,
+    gate_up_scales=None,
+    down_scales=None,
+):
+    gate_up = dense(gate_up, gate_up_format, gate_up_scales, x.dtype)
+    down = dense(down, down_format, down_scales, x.dtype)
+    result = x.new_zeros(*ids.shape, down.shape[1])
+    for e in range(len(down)):
+        rows = x.unsqueeze(-2).expand(*ids.shape, x.shape[-1])[ids == e]
+        both = F.linear(rows, gate_up[e], None if gate_up_bias is None else gate_up_bias[e])
+        a, b = (both[:, ::2], both[:, 1::2]) if interleaved else both.tensor_split(2, 1)
+        if activation == "clamped_swiglu":
+            hidden = clamped_swiglu(a, b, alpha or 1.702, limit or 7.0)
+        elif limit:
+            hidden = ACTIVATIONS[activation](a.clamp(max=limit)) * b.clamp(-limit, limit)
+        else:
+            hidden = ACTIVATIONS[activation](a) * b
+        answers = F.linear(hidden, down[e], None if down_bias is None else down_bias[e])
+        result[ids == e] = (answers * weights[ids == e][:, None]).to(x.dtype)
+    return result.sum(-2)
+
+
+def mlp_samples(t, dtype):
+    """Where a gate has a kink, the projections are exact, so that rounding moves none across it."""
+
+    def coarse(*shape):
+        return t(*shape).round().clamp(-2, 2) / 2
+
+    yield call(t(9, 16), t(3, 48, 16) / 4, t(3, 16, 24) / 4, index(3, 9, 2), t(9, 2))
+    yield call(
+        *(coarse(2, 5, 8), coarse(3, 8, 16).mT, t(3, 8, 8).mT / 4, index(5, 2, 5, 3).int() - 1),
+        *(t(2, 5, 3, dtype=torch.float32), coarse(3, 16), t(3, 8), "clamped_swiglu"),
+        limit=1.5,
+        interleaved=True,
+    )
+    yield call(t(5, 7), t(2, 18, 7) / 4, t(2, 3, 9) / 4, index(2, 5, 1), t(5, 1), activation="gelu")
+    yield call(t(0, 8), t(2, 16, 8), t(2, 8, 8), index(2, 0, 2), t(0, 2))
+    if dtype == torch.float32:
+        (codes, scales), blocks = mxfp4_experts(2, 64, 32), gguf_experts("Q8_0", 2, 8, 32)
+        given = t(5, 32), codes, blocks, index(2, 5, 2), t(5, 2)
+        yield call(*given, gate_up_scales=scales, down_format="Q8_0")
 
 
 def grouped_mm(mat_a, mat_b, *, offs=None):

@@ -1,27 +1,19 @@
-"""The backward passes of routing and of moe_gemm. None reads anything back from the device."""
+"""The backward passes of permuting and of moe_gemm. None reads anything back from the device."""
 
 from typing import Any
 
-from baracuda_core.base.dtypes import float32
-from baracuda_core.base.spec import Spec
+from baracuda_core.base.dtypes import DType, float32
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import filled
 
 
-def routing(ops: Ops, grad_weights: Value, logits_spec: Spec, ids: Value, weights: Value) -> Any:
-    """The weights are a softmax of the chosen logits alone."""
-    mean = ops.sum(grad_weights * weights, -1, True)
-    chosen = ops.map("w * (g - mean)", logits_spec.dtype, w=weights, g=grad_weights, mean=mean)
-    return ops.scatter_add(filled(ops, logits_spec, 0), -1, ids, chosen)
-
-
-def _by_choice(ops: Ops, rows: Value, permutation: Value) -> Any:
+def by_choice(ops: Ops, rows: Value, permutation: Value) -> Any:
     chosen = ops.index_select(rows, 0, permutation.reshape(permutation.size))
     return chosen.reshape(*permutation.shape, rows.shape[1])
 
 
 def permuted(ops: Ops, grad: Value, permutation: Value) -> Any:
-    return ops.sum(_by_choice(ops, grad, permutation), 1)
+    return ops.sum(by_choice(ops, grad, permutation), 1)
 
 
 def unpermuted(
@@ -35,7 +27,7 @@ def unpermuted(
         zeros = filled(ops, rows, 0, float32)
         found["rows"] = ops.index_add(zeros, 0, permutation.reshape(shape[0]), terms)
     if "weights" in needs:
-        found["weights"] = ops.sum(_by_choice(ops, rows, permutation) * grad, 2)
+        found["weights"] = ops.sum(by_choice(ops, rows, permutation) * grad, 2)
     return found
 
 
@@ -44,6 +36,20 @@ def _by_expert(ops: Ops, x: Value, ids: Value, count: int) -> Any:
     if x.ndim == 3:
         x, ids = x.reshape(ids.size, x.shape[2]), ids.reshape(ids.size, 1)
     return ops.moe_permute(x, ids, count)
+
+
+def outer_sums(ops: Ops, a: Value, b: Value, ids: Value, count: int) -> Any:
+    """For each of `count` experts, the sum over its choices of the outer products of their rows."""
+    (left, offsets, _), (right, _, _) = (_by_expert(ops, each, ids, count) for each in (a, b))
+    return ops.grouped_mm(left.mT, right, offs=offsets.narrow(0, 1, count))
+
+
+def decoded(
+    ops: Ops, experts: Value, format: str | None, scales: Value | None, dtype: DType
+) -> Any:
+    if scales:
+        return ops.fp4_dequantize(experts, scales, dtype=dtype)
+    return ops.gguf_dequantize(experts, format, dtype) if format else experts
 
 
 def routed(
@@ -55,22 +61,20 @@ def routed(
     ids: Value,
     weights: Value | None,
     format: str | None,
+    scales: Value | None,
 ) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if "x" in needs:
-        dense = ops.gguf_dequantize(experts, format, x.dtype) if format else experts
+        dense = decoded(ops, experts, format, scales, x.dtype)
         shares = ops.moe_gemm(grad, dense.mT, ids, weights)
         found["x"] = shares if x.ndim == 3 else ops.sum(shares, 1)
     if "weights" in needs:
-        unweighted = ops.moe_gemm(x, experts, ids, format=format)
+        unweighted = ops.moe_gemm(x, experts, ids, format=format, scales=scales)
         found["weights"] = ops.sum(ops.map("g * y", float32, g=grad, y=unweighted), 2)
     if "experts" in needs and not experts.size:
         found["experts"] = None
     elif "experts" in needs:
         if weights:
             grad = ops.map("g * w", x.dtype, g=grad, w=weights.unsqueeze(2))
-        (dy, offsets, _), (rows, _, _) = (
-            _by_expert(ops, each, ids, experts.shape[0]) for each in (grad, x)
-        )
-        found["experts"] = ops.grouped_mm(dy.mT, rows, offs=offsets.narrow(0, 1, experts.shape[0]))
+        found["experts"] = outer_sums(ops, grad, x, ids, experts.shape[0])
     return found

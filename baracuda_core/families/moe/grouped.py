@@ -3,21 +3,18 @@
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
+from baracuda_core.families.moe.experts import Experts, checked_shape
 from baracuda_core.families.moe.groups import Groups, Routing
-from baracuda_core.families.moe.packed import packed_product
+from baracuda_core.families.moe.permute import check_choices, order_choices
 from baracuda_core.families.moe.product import grouped_product
-from baracuda_core.families.moe.routing import check_choices, order_choices
-from baracuda_core.families.quant.gguf import row_length
-from baracuda_core.families.quant.matrix import MAX_SIZE
 
 
 def infer(mat_a: Spec, mat_b: Spec, offs: Spec | None, out_dtype: DType | None) -> Spec:
@@ -67,18 +64,15 @@ def gradient(
 
 
 def infer_routed(
-    x: Spec, experts: Spec, ids: Spec, weights: Spec | None, format: str | None
+    x: Spec,
+    experts: Spec,
+    ids: Spec,
+    weights: Spec | None,
+    format: str | None,
+    scales: Spec | None,
 ) -> Spec:
     check_choices("ids", ids, weights)
-    checks.axes("experts, outputs, inputs or row bytes", experts=experts)
-    count, columns, depth = experts.shape
-    if format is not None:
-        depth = row_length(experts, format, "experts")
-        require(max(count * columns, depth) < MAX_SIZE, "'experts' has 2^28 rows or inputs")
-    elif experts.dtype is dtypes.uint8:
-        raise ArgumentTypeError("'experts' is uint8; name the 'format' of its blocks")
-    else:
-        checks.dtype(x.dtype, experts=experts)
+    _, columns, depth = checked_shape("experts", experts, format, "scales", scales, x.dtype)
     checks.shape((ids.shape[0], depth), (*ids.shape, depth), x=x)
     return Spec((*ids.shape, columns), x.dtype)
 
@@ -91,21 +85,17 @@ def plan_routed(
     ids: Ref,
     weights: Ref | None,
     format: str | None,
+    scales: Ref | None,
     output: Ref,
 ) -> None:
-    if format and not p.on_host and x.dtype.itemsize == 2 and sku.entry.math == "ieee":
-        raise Refused("tensor cores take decoded weights in 16 bits")
+    stack = Experts.of(p, sku, experts, format, scales, x.dtype)
     offsets = p.empty((experts.shape[0] + 1,), dtypes.int32)
     choices = p.empty((ids.size,), dtypes.int32)
     tokens = p.empty_like(choices) if x.ndim == 2 else None
     blanks = p.empty(choices.shape, dtypes.float32)
     order_choices(p, ids, offsets, None, choices, tokens, blanks)
-    scales = weights and p.dense(weights, dtypes.float32).view((ids.size,))
+    factors = weights and p.dense(weights, dtypes.float32).view((ids.size,))
     groups = Groups(offsets.narrow(0, 1, experts.shape[0]), trusted=True)
-    routing = Routing(tokens or choices, choices, scales, blanks)
+    routing = Routing(tokens or choices, choices, factors, blanks)
     output = output.view((ids.size, output.shape[2]))
-    x = x if tokens else x.reshape(ids.size, x.shape[2])
-    if format:
-        packed_product(p, output, x, experts, format, groups, routing)
-    else:
-        grouped_product(p, output, x, experts, groups, routing)
+    stack.product(p, output, x if tokens else x.reshape(ids.size, x.shape[2]), groups, routing)

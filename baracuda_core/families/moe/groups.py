@@ -25,8 +25,8 @@ class Groups(NamedTuple):
     trusted: bool = False  # our own kernel made the bounds, so they need no check
 
     def part(self, first: int, count: int) -> "Groups":
-        ends, closes = self.ends.narrow(0, first, count), first + count == self.ends.size
-        return self._replace(ends=ends, resumes=first > 0, closes=closes)
+        ends, last = self.ends.narrow(0, first, count), first + count == self.ends.size
+        return self._replace(ends=ends, resumes=first > 0, closes=self.closes and last)
 
     def most_tiles(self, rows: int, height: int) -> int:
         """However the rows are divided. Each group may end in a partial tile."""

@@ -1,6 +1,6 @@
 """Plans a grouped product, by the tile layer or by NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from baracuda_core.backends.arguments import i32, struct
@@ -13,27 +13,105 @@ from baracuda_core.ir.functions import Array, cast
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.schedules.product import loaders
-from baracuda_core.schedules.product.dense import WITHOUT_WGMMA, few_rows_tiling
-from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
+from baracuda_core.schedules.product.dense import WITHOUT_WGMMA, Product, few_rows_tiling
+from baracuda_core.schedules.product.epilogue import STRIP, Sums, epilogue_loop
 from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch, mma, require_small
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
 _FEW_ROWS = 32  # to a group
 _STATIC_WAVES = 2  # in which blocks drift too little to pay for clearing a counter
+_GATHERED_COLUMNS = 4096  # of a result. With more, a copy that TMA can load pays for itself.
 
 
-def _tiling(p: Builder, a: Ref, b: Ref, output: Ref, groups: int, routing: Routing) -> Tiling:
-    rows, columns = output.shape[-2:]
-    if a.dtype is dtypes.float32 or not loaders.has_tma(p):
+def on_wgmma(p: Builder, dtype: dtypes.DType) -> bool:
+    return not p.on_host and loaders.has_tma(p) and dtype.itemsize == 2
+
+
+def _tiling(p: Builder, product: Product, groups: int, routing: Routing) -> Tiling:
+    b, epilogue, (_, rows, columns, _) = product.b, product.epilogue, product.sizes
+    if not on_wgmma(p, product.a.dtype):
         return WITHOUT_WGMMA
-    if output.ndim == 3:  # few steps make a tile, so its epilogue must be hidden
-        width = 192 if -columns % 192 < columns / 8 else 128
-        return Tiling(128, width, ping_pong=True, cluster=(2, 1))
+    count = len(b)
     if rows <= _FEW_ROWS * groups:
-        return few_rows_tiling(p.gpu, b, min(rows, groups), columns)
-    if routing.targets or -columns % 256 <= -columns % 192:  # 192 sums leave no room to scatter
+        tiling = few_rows_tiling(p.gpu, b[0], min(rows, groups), count * columns)
+        strips = any(ref.ndim < len(epilogue.shape) for ref in epilogue.targets)
+        least = STRIP if strips or loaders.is_mn_major(b[0]) else 16
+        return tiling._replace(columns=max(tiling.columns // count, least))
+    if count > 1:
+        return Tiling(64, 256 // count)
+    if len(product.matrices) > 1:
+        return Tiling(128, 128, ping_pong=True, staging_bytes=64 << 10)
+    # 192 sums leave no room to scatter.
+    if routing.targets or routing.sources or -columns % 256 <= -columns % 192:
         return Tiling(64, 256)
     return Tiling(128, 192, ping_pong=True)
+
+
+def _depth_tiling(p: Builder, product: Product, gathers: bool) -> Tiling:
+    """Few steps make a tile, so its epilogue must be hidden."""
+    columns = product.b[0].shape[0]
+    if not on_wgmma(p, product.a.dtype):
+        return WITHOUT_WGMMA
+    width = 192 if -columns % 192 < columns / 8 else 128
+    return Tiling(128, width, ping_pong=True, cluster=(2, 1))
+
+
+def gathers_well(columns: int) -> bool:
+    """Whether cp.async should gather an operand that meets so many columns."""
+    return columns <= _GATHERED_COLUMNS
+
+
+def row_product(p: Builder, product: Product, groups: Groups, routing: Routing) -> None:
+    """On a GPU. The groups divide the epilogue's rows, and each `b` is (G, N, K)."""
+    a, b, (_, rows, columns, depth) = product.a, product.b, product.sizes
+    require_small(depth)
+    tiling = _tiling(p, product, groups.ends.size, routing)
+    down, across = tiling.cluster
+    mn_major, streams = loaders.is_mn_major(b[0]), tiling.blocks > 1
+    if len(b) == 1:
+        right = loaders.loader(p, b[0], tiling.columns, mn_major, down)
+    else:
+        right = loaders.tma_loader(p, b, tiling.columns, mn_major, down)
+    if routing.sources or streams:  # a few rows come faster by cp.async than in TMA's boxes
+        left = loaders.copy_loader(p, a, tiling.height, False, True, routing.sources)
+    else:  # a group may start anywhere, so the axis that is divided is the one between lines
+        left = loaders.loader(p, a, tiling.height, False, across, True)
+    argument = struct(groups.argument(p, rows), routing.targets, i32(columns, depth))
+    most = groups.most_tiles(rows, down * tiling.height)
+    most *= ceil_div(columns, across * tiling.columns)
+    part = Part(f"tile::RowGroups<{tiling.grid}>", argument)
+    drifts = most > _STATIC_WAVES * tiling.resident(p.gpu) and tiling.cluster_size == 1
+    if loaders.has_tma(p) and depth and not streams and drifts:
+        taken = p.zeros((1,), dtypes.int32)
+        part = Part(f"tile::DynamicRowGroups<{tiling.grid}>", struct(argument, taken))
+    scheduler = Scheduler(part, most, True, bool(routing.targets))
+    mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, len(b) * tiling.columns), left, right)
+    launch(p, DENSE, tiling, mainloop, scheduler, product.epilogue, products=len(b))
+
+
+def _depth_product(
+    p: Builder, output: Ref, a: Ref, b: Ref, groups: Groups, sources: Ref | None
+) -> None:
+    (count, rows, columns), depth = output.shape, b.shape[1]
+    require_small(depth)
+    transposed = not output.is_contiguous and output.mT.is_contiguous
+    if transposed and not (sources and on_wgmma(p, a.dtype)):  # only TMA stores a transpose well
+        a = p.ops.index_select(a.mT, 0, sources).mT if sources else a
+        _depth_product(p, output.mT, b, a, groups, None)
+        return
+    epilogue = _epilogue(output.mT if transposed else output, groups, Routing())
+    tiling = _depth_tiling(p, Product(a, [b], epilogue), bool(sources))
+    down, across = tiling.cluster
+    if sources:
+        left = loaders.depth_gather_loader(p, a, tiling.height, sources)
+    else:
+        left = loaders.loader(p, a, tiling.height, True, across, True)
+    right = loaders.loader(p, b, tiling.columns, True, down, True)
+    argument = struct(groups.argument(p, depth), i32(rows, columns))
+    part = Part(f"tile::DepthGroups<{tiling.grid}>", argument)
+    scheduler = Scheduler(part, count * tiling.clusters(rows, columns))
+    mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, tiling.columns), left, right)
+    launch(p, DENSE, tiling, mainloop, scheduler, epilogue, transposed)
 
 
 def _epilogue(output: Ref, groups: Groups, routing: Routing) -> Loop:
@@ -53,51 +131,35 @@ def _epilogue(output: Ref, groups: Groups, routing: Routing) -> Loop:
     )
 
 
+def gathered(
+    p: Builder, a: Ref, sources: Ref | None, groups: Groups, columns: int
+) -> tuple[Ref, Ref | None]:
+    """`a` and its `sources` or, if that is faster for products of `columns`, its rows in order."""
+    if not sources or p.on_host or not loaders.has_tma(p) or gathers_well(columns):
+        return a, sources
+    if on_wgmma(p, a.dtype) and sources.size <= _FEW_ROWS * groups.ends.size:
+        return a, sources
+    return p.ops.index_select(a, 0, sources), None
+
+
 def grouped_product(
     p: Builder, output: Ref, a: Ref, b: Ref, groups: Groups, routing: Routing
 ) -> None:
     """a (M, K) times the transpose of b.
 
     If b is (G, N, K), the groups divide the rows. If it is (N, K), they divide K, and the output is
-    (G, M, N).
+    (G, M, N). `routing.sources` picks from a along the axis that is divided.
     """
-    if p.on_host:
-        product_on_host(p, output, a, b, groups, routing, _widened)
+    if not output.size:
         return
-    by_depth, count = b.ndim == 2, groups.ends.size
-    (rows, columns), depth = output.shape[-2:], a.shape[1]
-    require_small(depth)
-    tiling = _tiling(p, a, b, output, count, routing)
-    down, across = tiling.cluster
-    # A group may start anywhere, so the axis that is divided must be the one between lines.
-    right = loaders.loader(p, b, tiling.columns, by_depth or loaders.is_mn_major(b), down, by_depth)
-    streams = tiling.blocks > 1
-    if routing.sources and loaders.has_tma(p) and not streams:  # TMA is faster, but cannot gather
-        a, routing = p.ops.index_select(a, 0, routing.sources), routing._replace(sources=None)
-    if routing.sources or streams:  # a few rows come faster by cp.async than in TMA's boxes
-        left = loaders.copy_loader(p, a, tiling.height, False, True, routing.sources)
+    if p.on_host:
+        product_on_host(p, output, a, [b], groups, routing, _widened)
+    elif b.ndim == 2:
+        _depth_product(p, output, a, b, groups, routing.sources)
     else:
-        left = loaders.loader(p, a, tiling.height, by_depth, across, True)
-    if by_depth:
-        argument = struct(groups.argument(p, depth), i32(rows, columns))
-        part = Part(f"tile::DepthGroups<{tiling.grid}>", argument)
-        scheduler = Scheduler(part, count * tiling.clusters(rows, columns))
-    else:
-        argument = struct(groups.argument(p, rows), routing.targets, i32(columns, depth))
-        most = groups.most_tiles(rows, down * tiling.height)
-        most *= ceil_div(columns, across * tiling.columns)
-        part = Part(f"tile::RowGroups<{tiling.grid}>", argument)
-        if (
-            loaders.has_tma(p)
-            and depth
-            and not streams
-            and most > _STATIC_WAVES * tiling.resident(p.gpu)
-        ):
-            taken = p.zeros((1,), dtypes.int32)
-            part = Part(f"tile::DynamicRowGroups<{tiling.grid}>", struct(argument, taken))
-        scheduler = Scheduler(part, most, True, bool(routing.targets))
-    mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, tiling.columns), left, right)
-    launch(p, DENSE, tiling, mainloop, scheduler, _epilogue(output, groups, routing))
+        a, sources = gathered(p, a, routing.sources, groups, output.shape[1])
+        product = Product(a, [b], _epilogue(output, groups, routing))
+        row_product(p, product, groups, routing._replace(sources=sources))
 
 
 def _widened(matrix: Array) -> Array:
@@ -108,26 +170,28 @@ def product_on_host(
     p: Builder,
     output: Ref,
     a: Ref,
-    b: Ref,
+    b: Sequence[Ref],
     groups: Groups,
     routing: Routing,
-    decode: Callable[[Array], Array],
+    decode: Callable[..., Array],
 ) -> None:
-    """`decode` makes float32 of one of b's matrices. It never sees those of empty groups."""
-    fault, length = disordered(p), a.shape[1] if b.ndim == 2 else output.shape[0]
+    """`decode` makes a float32 matrix of a group's part of each `b`. It sees no empty group."""
+    fault, by_depth = disordered(p), output.ndim == 3
+    length = b[0].shape[1] if by_depth else output.shape[0]
 
-    def run(y: Array, x: Array, w: Array, ends: Array, *routes: Array | None) -> None:
+    def run(y: Array, x: Array, w: Sequence[Array], ends: Array, *routes: Array | None) -> None:
         spans = [slice(*pair) for pair in pairwise([0, *ends.tolist()])]
         if bad := [span.stop for span in spans if not span.start <= span.stop <= length]:
             raise fault.exception(bad[0])
         (sources, targets, weights, _), x = routes, _widened(x)
         y[...] = 0
         for group, span in enumerate(spans):
-            if w.ndim == 2:
-                y[group] = cast(x[:, span] @ decode(w[:, span]).T, output.dtype)
+            picked = span if sources is None else sources[span]
+            if by_depth:
+                y[group] = cast(x[:, picked] @ decode(w[0][:, span]).T, output.dtype)
             elif span.start < span.stop:
                 to = span if targets is None else targets[span]
-                part = x[span if sources is None else sources[span]] @ decode(w[group]).T
+                part = x[picked] @ decode(*(each[group] for each in w)).T
                 y[to] = cast(part if weights is None else part * weights[to, None], output.dtype)
 
-    p.host(run, output, a, b, groups.ends, *routing)
+    p.host(run, output, a, (*b,), groups.ends, *routing)

@@ -1,136 +1,147 @@
-"""moe_topk_routing, moe_permute and moe_unpermute. A choice is one of a token's k experts."""
+"""moe_topk_routing: each token's experts, and their weights."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from baracuda_core.backends import layout
-from baracuda_core.backends.arguments import i32
+from baracuda_core.backends.arguments import i32, number
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import WARP, Kernel
-from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import float32, int32
+from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
-from baracuda_core.base.spec import VECTOR_BYTES, Spec
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.indexing.gathering import gather
-from baracuda_core.families.indexing.lookup import Lookup
-from baracuda_core.ir.functions import Array, cast
+from baracuda_core.families.indexing.constants import filled
+from baracuda_core.ir.functions import Array
 
-_SOURCE = "moe/routing.cu"
-_THREADS, _ORDER_THREADS = 128, 1024
-_MAX_CHOICES = 2**31 - 2**26
-
-
-def check_choices(name: str, indices: Spec, weights: Spec | None = None) -> None:
-    checks.indices(**{name: indices})
-    checks.axes("tokens, k", **{name: indices})
-    if indices.size >= _MAX_CHOICES:
-        raise checks.bad_shape(name, indices, "have few enough elements for int32 offsets")
-    checks.kind("float", weights=weights)
-    checks.shape(indices.shape, weights=weights)
+_THREADS = 128
+_TERMS = {"max": 1, "top2_sum": 2}  # of a group's score
+_TINY = 1e-20  # kTiny of moe/routing.cu
 
 
-def infer_routing(logits: Spec, k: int) -> tuple[Spec, Spec]:
+def infer(
+    logits: Spec,
+    k: int,
+    score: str,
+    bias: Spec | None,
+    groups: int,
+    top_groups: int | None,
+    group_score: str,
+    scale: float,
+) -> tuple[Spec, Spec]:
     checks.shape((..., "experts"), logits=logits)
-    checks.within(1, logits.shape[-1], k=k)
+    experts = logits.shape[-1]
+    checks.one_of(("softmax", "sigmoid"), score=score)
+    checks.one_of(_TERMS, group_score=group_score)
+    checks.kind("float", bias=bias)
+    checks.shape((experts,), bias=bias)
+    checks.within(1, WARP, groups=groups)
+    checks.divides(experts, "experts", groups=groups)
+    require(groups == 1 or top_groups is not None, "'groups' needs 'top_groups'")
+    checks.within(1, groups, top_groups=top_groups)
+    checks.within(1, experts // groups * (top_groups or 1), k=k)
+    if groups > 1 and experts < groups * _TERMS[group_score]:
+        raise checks.bad_value("group_score", group_score, "be 'max' for groups of one expert")
+    checks.positive(scale=scale)
     shape = (*logits.shape[:-1], k)
-    return Spec(shape, dtypes.int32), Spec(shape, dtypes.float32)
+    return Spec(shape, int32), Spec(shape, float32)
 
 
-def routing_on_host(logits: Array, k: int) -> tuple[Array, Array]:
-    ids = np.lexsort((-logits, ~np.isnan(logits)))[..., :k]
-    chosen = np.take_along_axis(logits, ids, -1)
-    weights = np.exp(chosen - chosen[..., :1])
-    return ids, weights / weights.sum(-1, keepdims=True)
+def _ranked(keys: Array) -> Array:
+    """Places by falling keys, with NaN first and the lower first among equals."""
+    places: Array = np.lexsort((-keys, ~np.isnan(keys)))
+    return places
 
 
-def plan_routing(p: Builder, logits: Ref, k: int, ids: Ref, weights: Ref) -> None:
-    tokens = prod(logits.shape[:-1])
+def _softmax(logits: Array) -> Array:
+    terms: Array = np.exp(logits - logits.max(-1, keepdims=True))
+    terms /= terms.sum(-1, keepdims=True)
+    return terms
+
+
+def on_host(
+    logits: Array,
+    k: int,
+    score: str,
+    bias: Array | None,
+    groups: int,
+    top_groups: int | None,
+    group_score: str,
+    normalize: bool,
+    scale: float,
+) -> tuple[Array, Array]:
+    scores = _softmax(logits) if score == "softmax" else 1 / (1 + np.exp(-logits))
+    limited = (top_groups or groups) < groups
+    keys = logits  # which order as their scores do, and lose nothing to rounding
+    if bias is not None or (limited and group_score != "max"):
+        keys = scores if bias is None else scores + bias.astype(scores.dtype)
+    ids = _ranked(keys)
+    if limited:
+        size = logits.shape[-1] // groups
+        rising = np.sort(keys.reshape(*keys.shape[:-1], groups, size))
+        places = _ranked(rising[..., -_TERMS[group_score] :].sum(-1)).argsort()
+        barred = np.take_along_axis(places, ids // size, -1) >= top_groups
+        ids = np.take_along_axis(ids, barred.argsort(kind="stable"), -1)
+    ids = ids[..., :k]
+    weights = np.take_along_axis(scores, ids, -1)
+    if normalize and score == "softmax":
+        weights = _softmax(np.take_along_axis(logits, ids, -1))
+    elif normalize:
+        weights /= weights.sum(-1, keepdims=True) + _TINY
+    return ids, weights * scale
+
+
+def plan(
+    p: Builder,
+    logits: Ref,
+    k: int,
+    score: str,
+    bias: Ref | None,
+    groups: int,
+    top_groups: int | None,
+    group_score: str,
+    normalize: bool,
+    scale: float,
+    ids: Ref,
+    weights: Ref,
+) -> None:
+    tokens, kept = prod(logits.shape[:-1]), top_groups or groups
+    terms = _TERMS[group_score] if kept < groups else 0
+    rule = score == "sigmoid", bool(bias), terms, normalize
+    name = f"choose_experts<{logits.dtype.ctype}, {', '.join(str(int(n)) for n in rule)}>"
     p.launch(
-        Kernel(_SOURCE, f"choose_experts<{logits.dtype.ctype}>"),
+        Kernel("moe/routing.cu", name),
         ceil_div(tokens * WARP, _THREADS),
         _THREADS,
-        *(p.dense(logits), tokens, logits.shape[-1], k, ids, weights),
+        *(p.dense(logits), bias and p.dense(bias, float32), tokens, logits.shape[-1], k),
+        *(i32(groups), i32(kept), number(scale, float32), ids, weights),
     )
 
 
-def order_choices(
-    p: Builder,
-    ids: Ref,
-    offsets: Ref,
-    row_of_choice: Ref | None,
-    choice_of_row: Ref | None,
-    token_of_row: Ref | None,
-    blanks: Ref | None = None,
-) -> None:
-    """Gives each choice a row, by expert and then in order. Those of no expert come last.
-
-    Only kernels need `blanks`: the host raises at a bad id before it computes anything.
-    """
-    experts, k, fault = offsets.size - 1, ids.shape[1], p.bad_index("ids")
-    results = offsets, row_of_choice, choice_of_row, token_of_row
-
-    def on_host(chosen: Array, *arrays: Array | None) -> None:
-        checks.host_indices(chosen, experts, fault, start=-1)
-        keys = np.where(chosen < 0, experts, chosen).ravel()
-        order = np.argsort(keys, kind="stable")
-        starts = np.searchsorted(keys[order], np.arange(experts + 1))
-        for array, values in zip(arrays, (starts, np.argsort(order), order, order // max(k, 1))):
-            if array is not None:
-                array[...] = values.reshape(array.shape)
-
-    if p.on_host:
-        p.host(on_host, ids, *results)
-    else:
-        kernel = Kernel(_SOURCE, f"order_choices<{ids.dtype.ctype}>")
-        arguments = p.dense(ids), i32(ids.size), i32(k), p.raising(fault)
-        p.launch(kernel, experts + 1, _ORDER_THREADS, *arguments, *results, blanks)
-
-
-def infer_permute(x: Spec, ids: Spec, num_experts: int) -> tuple[Spec, Spec, Spec]:
-    check_choices("ids", ids)
-    checks.positive(num_experts=num_experts)
-    checks.shape((ids.shape[0], "features"), x=x)
-    rows, offsets = Spec((ids.size, x.shape[1]), x.dtype), Spec((num_experts + 1,), dtypes.int32)
-    return rows, offsets, Spec(ids.shape, dtypes.int32)
-
-
-def plan_permute(p: Builder, x: Ref, ids: Ref, rows: Ref, offsets: Ref, permutation: Ref) -> None:
-    tokens = p.empty((ids.size,), dtypes.int32)
-    order_choices(p, ids, offsets, permutation, None, tokens)
-    lost = p.fault(f"'ids' holds an index that is out of range for {offsets.size - 1} experts")
-    gather(p, rows, x, Lookup.of_slices(tokens, 0, 2, lost))
-
-
-def infer_unpermute(rows: Spec, permutation: Spec, weights: Spec | None) -> Spec:
-    check_choices("permutation", permutation, weights)
-    checks.rank(2, rows=rows)
-    return Spec((permutation.shape[0], rows.shape[1]), rows.dtype)
-
-
-def plan_unpermute(
-    p: Builder, rows: Ref, permutation: Ref, weights: Ref | None, output: Ref
-) -> None:
-    weights, fault = weights and p.dense(weights, dtypes.float32), p.bad_index("permutation")
-
-    def on_host(y: Array, x: Array, places: Array, scales: Array | None) -> None:
-        checks.host_indices(places, len(x), fault)
-        terms = cast(x[places], dtypes.float32)
-        y[...] = cast((terms if scales is None else terms * scales[..., None]).sum(1), rows.dtype)
-
-    if p.on_host:
-        p.host(on_host, output, rows, permutation, weights)
-        return
-    vec = layout.aligned_width(VECTOR_BYTES // rows.dtype.itemsize, rows.shape[1])
-    packs = [rows.shape[1] // vec, output.shape[0]]
-    index = layout.index_type(packs)
-    p.launch(
-        Kernel(
-            _SOURCE, f"combine_rows<{rows.dtype.ctype}, {permutation.dtype.ctype}, {vec}, {index}>"
-        ),
-        ceil_div(prod(packs), _THREADS),
-        _THREADS,
-        *(p.dense(rows), rows.shape[0], p.dense(permutation), weights, i32(permutation.shape[1])),
-        *(layout.shape_argument(index, packs), p.raising(fault), output),
-    )
+def gradient(
+    ops: Ops,
+    grad_weights: Value,
+    logits: Value,
+    score: str,
+    normalize: bool,
+    scale: float,
+    ids: Value,
+    weights: Value,
+) -> Any:
+    """With t = grad * weights, a chosen log score gets t, less its share of sum(t) where the scores
+    are divided by a sum."""
+    values: dict[str, Any] = {"g": grad_weights, "w": weights}
+    total = ops.sum(grad_weights * weights, -1, True) if normalize or score == "softmax" else None
+    term = "g * w"
+    if normalize:
+        term, values = "w * (g - total / scale)", values | {"total": total, "scale": scale}
+    if score == "sigmoid":
+        term, values = term + " * sigmoid(-x)", values | {"x": ops.gather(logits, -1, ids)}
+    if score == "softmax" and not normalize:  # the others' logits are in the divisor too
+        rest = ops.softmax(logits.to(float32), -1) * -total
+        return ops.scatter_add(rest, -1, ids, grad_weights * weights)
+    return ops.scatter_add(filled(ops, logits, 0), -1, ids, ops.map(term, logits.dtype, **values))

@@ -17,6 +17,7 @@ from baracuda_core.schedules.product.loaders import boxes, can_map, has_tma
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
 _CHUNK_ROWS = 16
+STRIP = 64  # kStrip of tile/epilogue_operands.cuh
 
 
 class Sums(Operand):
@@ -34,6 +35,20 @@ class Sums(Operand):
     @property
     def part(self) -> Part:
         return Part(f"tile::Product<{self.number}, {self.dtype.ctype}>", Packed(b"\0", 1))
+
+
+class StripSums(Output):
+    """A float32 target (strips, rows), which takes its result's sums over each STRIP columns."""
+
+    def __init__(self, ref: Ref, result: int) -> None:
+        super().__init__(ref, result)
+        self.shape = self.strides = ()
+
+    def ctype(self, access: str, strides: str) -> str:
+        return f"tile::StripSums<{self.result}>"
+
+    def argument(self, p: Builder, strides: Packed) -> Packed:
+        return struct(self.ref, self.ref.strides[0])
 
 
 def epilogue_loop(
@@ -61,8 +76,12 @@ def finish(
     p: Builder, loop: Loop, tiling: Tiling, scheduler: Scheduler, transposed: bool, products: int
 ) -> Finish:
     """The loop's shape is (rows, columns) or (groups, rows, columns). If `transposed`, the
-    accumulator holds its columns by its rows."""
-    every = [*(Output(ref, k) for k, ref in enumerate(loop.targets)), *loop.operands]
+    accumulator holds its columns by its rows. A target that lacks the groups is a StripSums."""
+    targets = (
+        (Output if ref.ndim == len(loop.shape) else StripSums)(ref, k)
+        for k, ref in enumerate(loop.targets)
+    )
+    every = [*targets, *loop.operands]
     shape, strides = (1, *loop.shape)[-3:], [(0, *loop.strides(o))[-3:] for o in every]
     order = (1, 2, 0) if transposed else (2, 1, 0)
     sizes, steps = [shape[d] for d in order], [[each[d] for d in order] for each in strides]

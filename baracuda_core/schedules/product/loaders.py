@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from baracuda_core.backends.arguments import Packed, struct
+from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
@@ -96,6 +96,17 @@ def tma_loader(
     return Part(ctype, struct(*(part.argument for part in mapped)))
 
 
+def _pitched(p: Builder, operand: Ref, mn_major: bool) -> tuple[Ref, Packed]:
+    """Lines for cp.async, and the bytes from each to the next."""
+    lines, size = _lines(p, operand, mn_major, False), operand.dtype.itemsize
+    if lines.shape[-2] > 1 and not 0 <= lines.strides[-2] * size < 2**31:
+        lines = in_whole_packs(p, p.dense(lines))
+    pitch = lines.strides[-2] * size * (lines.shape[-2] > 1)
+    if pitch >= 2**31:
+        raise Refused("a matrix has rows of 2 GiB or more")
+    return lines, i32(pitch)
+
+
 def copy_loader(
     p: Builder,
     operand: Ref,
@@ -105,9 +116,16 @@ def copy_loader(
     sources: Ref | None = None,
 ) -> Part:
     """The same by cp.async. `sources` names the line of each row."""
-    lines = _lines(p, operand, mn_major, False)
-    argument: Packed = struct(lines, lines.strides[-2], lines.strides[0], sources)
+    lines, pitch = _pitched(p, operand, mn_major)
+    argument = struct(lines, lines.strides[0], sources, pitch)
     return Part(_ctype("CopyLoader", operand, side, mn_major, _grouping(lines, ragged)), argument)
+
+
+def depth_gather_loader(p: Builder, operand: Ref, side: int, sources: Ref) -> Part:
+    """Depth k is column sources[k] of an operand (side, any)."""
+    lines, pitch = _pitched(p, operand, True)
+    argument = struct(lines, sources, pitch)
+    return Part(f"tile::DepthGatherLoader<{operand.dtype.ctype}, {side}>", argument)
 
 
 def loader(

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 import baracuda_torch as bt
-from baracuda_bench.workload import Case, randint, randn, workload
+from baracuda_bench.peers import liger
+from baracuda_bench.workload import Case, Function, randint, randn, workload
 from baracuda_bench.workloads.packed import FORMATS
 
 _EXPERTS, _K, _HIDDEN, _INNER = 8, 2, 4096, 14336
@@ -64,6 +66,44 @@ for _tokens in 1, 64, 4096:
 workload("expert layer, 4096 tokens, against grouped_mm", "moe", 1 / 1.1)(
     partial(_layer, 4096, "torch grouped_mm", _grouped)
 )
+
+
+def _transformers(x: Tensor, gate_up: Tensor, down: Tensor, ids: Tensor, weights: Tensor) -> Any:
+    """Its grouped_mm path, in a module that has no weights of its own."""
+    from transformers import MixtralConfig
+    from transformers.integrations.moe import grouped_mm_experts_forward
+    from transformers.models.mixtral.modeling_mixtral import MixtralExperts
+
+    config = MixtralConfig(num_local_experts=len(down), hidden_size=32, intermediate_size=1)
+    experts: Any = MixtralExperts(config)
+    del experts.gate_up_proj, experts.down_proj
+    experts.gate_up_proj, experts.down_proj = gate_up, down
+    return grouped_mm_experts_forward(experts, x, ids, weights)
+
+
+def _liger() -> Function:
+    apply = liger("fused_moe", "LigerFusedMoEFunction")
+    return lambda x, gate_up, down, ids, weights: apply(x, gate_up, down, ids.int(), weights)
+
+
+def _training(k: int, experts: int, hidden: int, inner: int) -> Case:
+    gate_up = randn(experts, 2 * inner, hidden).mul_(hidden**-0.5)
+    down = randn(experts, hidden, inner).mul_(inner**-0.5)
+    top = randn(8192, experts, dtype=torch.float32).topk(k)
+    return Case(
+        (randn(8192, hidden), gate_up, down, top.indices, top.values.softmax(1).bfloat16()),
+        bt.moe_mlp,
+        {"transformers grouped_mm": _transformers},
+        compiles=False,
+        backward=True,
+        memory=1.0,
+        optional={"liger": _liger},
+    )
+
+
+for _sizes in (8, 128, 2048, 768), (_K, _EXPERTS, _HIDDEN, _INNER):
+    _title = "moe_mlp bf16 8192 tokens, {} of {} experts of {}x{} fwd+bwd".format(*_sizes)
+    workload(_title, "moe", 1.25)(partial(_training, *_sizes))
 
 
 def _product(rows: int, depth: int, columns: int, backward: bool) -> Case:

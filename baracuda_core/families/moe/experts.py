@@ -1,0 +1,152 @@
+"""A stack of experts' matrices (E, N, K): dense, GGUF blocks, or MXFP4 codes with their scales."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
+from baracuda_core.backends.ref import Ref
+from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
+from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.spec import Spec
+from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
+from baracuda_core.families.moe.groups import Groups, Routing
+from baracuda_core.families.moe.packed import packed_product
+from baracuda_core.families.moe.product import gathered, grouped_product, product_on_host
+from baracuda_core.families.quant.fp4 import Fp4Matrix
+from baracuda_core.families.quant.gguf import GgufMatrix, row_length
+from baracuda_core.families.quant.gguf_blocks import block_of, decode_on_host
+from baracuda_core.families.quant.matrix import MAX_SIZE, Matrix
+from baracuda_core.ir.functions import Array
+
+_SLAB_BYTES = 2**29
+_GROUP = 32  # weights to a scale of MXFP4
+_E2M1 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel()
+_E8M0 = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float32)
+
+
+def dense_shape(data: Spec, format: str | None, scales: Spec | None) -> tuple[int, int, int]:
+    count, columns, depth = data.shape
+    return count, columns, 2 * depth if scales else row_length(data, format) if format else depth
+
+
+def checked_shape(
+    name: str, data: Spec, format: str | None, scales_name: str, scales: Spec | None, dtype: DType
+) -> tuple[int, int, int]:
+    checks.axes("experts, outputs, inputs or row bytes", **{name: data})
+    if scales:
+        require(format in (None, "MXFP4"), f"'{scales_name}' are for MXFP4, and not for {format}")
+        checks.dtype(dtypes.uint8, **{name: data, scales_name: scales})
+        checks.last_axis_multiple(_GROUP // 2, **{name: data})
+        checks.shape((*data.shape[:2], 2 * data.shape[2] // _GROUP), **{scales_name: scales})
+    elif format is not None:
+        row_length(data, format, name)
+    elif data.dtype is dtypes.uint8:
+        raise ArgumentTypeError(
+            f"'{name}' is uint8; name the 'format' of its blocks, or pass '{scales_name}'"
+        )
+    else:
+        checks.dtype(dtype, **{name: data})
+    count, columns, depth = dense_shape(data, format, scales)
+    if data.dtype is dtypes.uint8:
+        require(max(count * columns, depth) < MAX_SIZE, f"'{name}' has 2^28 rows or inputs")
+    return count, columns, depth
+
+
+class Experts(NamedTuple):
+    data: Ref
+    format: str | None = None
+    scales: Ref | None = None
+
+    @classmethod
+    def of(
+        cls, p: Builder, sku: Sku, data: Ref, format: str | None, scales: Ref | None, dtype: DType
+    ) -> Self:
+        """For products with rows of `dtype`."""
+        if not (format or scales):
+            return cls(data)
+        if not p.on_host and dtype.itemsize == 2 and sku.entry.math == "ieee":
+            raise Refused("tensor cores take decoded weights in 16 bits")
+        shape = dense_shape(data, format, scales)
+        if not data.size:
+            return cls(p.empty(shape, dtype))
+        if p.on_host:
+            return cls(data, format, scales)
+        if format and block_of(format).weights == 1 and dtypes.as_dtype(format.lower()) is dtype:
+            return cls(p.dense(data).view(shape, dtype=dtype))
+        return cls(p.dense(data), format, scales and p.dense(scales))
+
+    @property
+    def is_dense(self) -> bool:
+        return not (self.format or self.scales)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return dense_shape(*self)
+
+    def product(
+        self,
+        p: Builder,
+        output: Ref,
+        x: Ref,
+        groups: Groups,
+        routing: Routing,
+        transposed: bool = False,
+    ) -> None:
+        """As `grouped_product`: x @ W.T or, if `transposed`, x @ W."""
+        if not output.size:
+            return
+        if self.is_dense:
+            grouped_product(
+                p, output, x, self.data.mT if transposed else self.data, groups, routing
+            )
+        elif p.on_host:
+
+            def decode(*parts: Array) -> Array:
+                matrix = self._decoded_on_host(*parts)
+                return matrix.T if transposed else matrix
+
+            parts = [self.data, self.scales] if self.scales else [self.data]
+            product_on_host(p, output, x, parts, groups, routing, decode)
+        elif transposed or not packed_product(p, output, x, self._stacked(p), groups, routing):
+            x, sources = gathered(p, x, routing.sources, groups, output.shape[1])
+            for slab, some in self.slabs(p, x.dtype, groups):
+                Experts(slab).product(
+                    p, output, x, some, routing._replace(sources=sources), transposed
+                )
+
+    def slabs(self, p: Builder, dtype: DType, groups: Groups) -> Iterator[tuple[Ref, Groups]]:
+        """On a GPU, the dense matrices of a few experts at a time, and their groups."""
+        if self.is_dense:
+            yield self.data, groups
+            return
+        (count, columns, depth), top = self.shape, p.workspace_top
+        step = ceil_div(count, ceil_div(count * columns * depth * dtype.itemsize, _SLAB_BYTES))
+        for first in range(0, count, step):
+            size = min(step, count - first)
+            data, scales = (ref and ref.narrow(0, first, size) for ref in (self.data, self.scales))
+            slab = p.empty((size * columns, depth), dtype)
+            self._replace(data=data, scales=scales)._stacked(p).decode(p, slab)
+            yield slab.view((size, columns, depth)), groups.part(first, size)
+            p.workspace_top = top
+
+    def _stacked(self, p: Builder) -> Matrix:
+        count, columns, row_bytes = self.data.shape
+        rows = self.data.reshape(count * columns, row_bytes)
+        if self.scales:
+            return Fp4Matrix(p, rows, self.scales.reshape(count * columns, -1), None)
+        assert self.format
+        return GgufMatrix(p, rows, self.format)
+
+    def _decoded_on_host(self, data: Array, scales: Array | None = None) -> Array:
+        if scales is None:
+            assert self.format
+            return decode_on_host(data, self.format).reshape(len(data), -1)
+        levels = _E2M1[np.stack([data & 15, data >> 4], -1)].reshape(*scales.shape, _GROUP)
+        weights: Array = levels * _E8M0[scales][..., None]
+        return weights.reshape(len(data), -1)

@@ -1,0 +1,166 @@
+"""moe_mlp's forward pass. Between its two products the choices are rows in the order of their
+experts. Rows of no expert come last, and no product reads or writes them."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import float32, int32
+from baracuda_core.base.spec import Spec
+from baracuda_core.catalog.op import Sku
+from baracuda_core.families import checks
+from baracuda_core.families.gemm.products import rows
+from baracuda_core.families.moe.experts import Experts, checked_shape
+from baracuda_core.families.moe.gate import Gate
+from baracuda_core.families.moe.groups import Groups, Routing
+from baracuda_core.families.moe.permute import Chosen, check_choices, combine, order_choices
+from baracuda_core.families.moe.product import gathered, on_wgmma, row_product
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.schedules.product.dense import Product
+from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
+
+
+class Order(NamedTuple):
+    """The parts of the saved `order`."""
+
+    permutation: Ref  # each choice's row, (tokens, k)
+    choices: Ref  # each row's choice
+    tokens: Ref  # and its token
+    offsets: Ref
+
+    @staticmethod
+    def size(choices: int, experts: int) -> int:
+        return 3 * choices + experts + 1
+
+    @staticmethod
+    def of(order: Ref, ids: Ref) -> "Order":
+        places, choices, tokens = (order.narrow(0, i * ids.size, ids.size) for i in range(3))
+        offsets = order.narrow(0, 3 * ids.size, order.size - 3 * ids.size)
+        return Order(places.view(ids.shape), choices, tokens, offsets)
+
+    @property
+    def groups(self) -> Groups:
+        return Groups(self.offsets.narrow(0, 1, self.offsets.size - 1), closes=False, trusted=True)
+
+
+def stored(arguments: dict[str, Any], name: str) -> tuple[Any, Any, Any]:
+    """The data, format and scales of 'gate_up' or 'down'."""
+    return arguments[name], arguments[f"{name}_format"], arguments[f"{name}_scales"]
+
+
+def infer(
+    x: Spec,
+    ids: Spec,
+    weights: Spec,
+    gate_up_bias: Spec | None,
+    down_bias: Spec | None,
+    arguments: dict[str, Any],
+) -> list[Spec]:
+    def shape_of(name: str) -> tuple[int, int, int]:
+        data, format, scales = stored(arguments, name)
+        return checked_shape(name, data, format, f"{name}_scales", scales, x.dtype)
+
+    Gate.of(arguments).check()
+    (count, wide, depth), (others, features, inner) = shape_of("gate_up"), shape_of("down")
+    if not count > 0:
+        raise checks.bad_shape("gate_up", arguments["gate_up"], "have an expert")
+    if not x.ndim or x.shape[-1] != depth:
+        rule = f"be (..., {depth}), as 'gate_up' is (experts, outputs, inputs)"
+        raise checks.bad_shape("x", x, rule)
+    if others != count or 2 * inner != wide:
+        rule = f"have {count} experts, with half as many inputs as 'gate_up' has outputs ({wide})"
+        raise checks.bad_shape("down", arguments["down"], rule)
+    checks.shape((*x.shape[:-1], "k"), ids=ids)
+    checks.shape(ids.shape, weights=weights)
+    choices = prod(x.shape[:-1]), ids.shape[-1]
+    check_choices("ids", Spec(choices, ids.dtype), Spec(choices, weights.dtype))
+    checks.dtype(x.dtype, gate_up_bias=gate_up_bias, down_bias=down_bias)
+    checks.shape((count, wide), gate_up_bias=gate_up_bias)
+    checks.shape((count, features), down_bias=down_bias)
+    return [
+        Spec((*x.shape[:-1], features), x.dtype),
+        Spec((ids.size, wide), x.dtype),
+        Spec((Order.size(ids.size, count),), int32),
+    ]
+
+
+def plan(
+    p: Builder,
+    sku: Sku,
+    x: Ref,
+    ids: Ref,
+    weights: Ref,
+    gate_up_bias: Ref | None,
+    down_bias: Ref | None,
+    arguments: dict[str, Any],
+    output: Ref,
+    projections: Ref | None,
+    order: Ref | None,
+) -> None:
+    gate_up, down = (
+        Experts.of(p, sku, *stored(arguments, n), x.dtype) for n in ("gate_up", "down")
+    )
+    (count, features, inner), ids = down.shape, rows(ids)
+    hidden = p.empty((ids.size, inner), x.dtype)
+    ordered = Order.of(order or p.empty((Order.size(ids.size, count),), int32), ids)
+    top, blanks = p.workspace_top, p.empty((ids.size,), float32)  # so that each bad id has a row
+    order_choices(p, ids, ordered.offsets, *ordered[:3], blanks, past_last=True)
+    gate = Gate.of(arguments)
+    if gate_up.is_dense and gate_up.data.size and fuses(p, gate, hidden):
+        _in_epilogue(p, hidden, projections, rows(x), gate_up.data, gate_up_bias, gate, ordered)
+    elif hidden.size:
+        sums = projections or p.empty((ids.size, 2 * inner), x.dtype)
+        gate_up.product(p, sums, rows(x), ordered.groups, Routing(ordered.tokens))
+        _in_a_pass(p, hidden, sums, gate_up_bias, ids, gate, ordered)
+    p.workspace_top = top
+    results = p.empty((ids.size, features), x.dtype)
+    down.product(p, results, hidden, ordered.groups, Routing())
+    chosen = Chosen(ids, count, down_bias)
+    combine(p, rows(output), results, ordered.permutation, rows(weights), chosen)
+
+
+def fuses(p: Builder, gate: Gate, hidden: Spec) -> bool:
+    """Whether the gate is a product's epilogue."""
+    return on_wgmma(p, hidden.dtype) and hidden.size > 0 and not gate.interleaved
+
+
+def _in_epilogue(
+    p: Builder,
+    hidden: Ref,
+    projections: Ref | None,
+    x: Ref,
+    gate_up: Ref,
+    bias: Ref | None,
+    gate: Gate,
+    order: Order,
+) -> None:
+    shape = gate_up.shape[0] if bias else 1, *hidden.shape  # each row is written by one group
+    outputs = [hidden, *(gate.halves(projections, 1) if projections else ())]
+    values = {"a": Sums(float32, 0), "b": Sums(float32, 1), **gate.values(x.dtype)}
+    formula = gate.forward + "hidden, a, b"
+    if bias:
+        values |= dict(zip(("a_bias", "b_bias"), gate.halves(bias.unsqueeze(1), 2)))
+        formula = "a = a + a_bias; b = b + b_bias\n" + formula
+    loop = epilogue_loop(formula, [ref.broadcast_to(shape) for ref in outputs], float32, **values)
+    x, sources = gathered(p, x, order.tokens, order.groups, gate_up.shape[1])
+    row_product(p, Product(x, gate.halves(gate_up, 1), loop), order.groups, Routing(sources))
+
+
+def _in_a_pass(
+    p: Builder, hidden: Ref, sums: Ref, bias: Ref | None, ids: Ref, gate: Gate, order: Order
+) -> None:
+    """It adds the bias to the `sums`, which the backward pass may read."""
+    a, b = gate.halves(sums, 1)
+    values = {"a": a, "b": b, **gate.values(hidden.dtype)}
+    if not bias:
+        elementwise(p, gate.forward + "hidden", hidden, float32, **values)
+        return
+    experts = p.ops.index_select(ids.reshape(ids.size), 0, order.choices).unsqueeze(1)
+    for name, half in zip(("a_bias", "b_bias"), gate.halves(bias, 1)):
+        values[name] = Table(half, 0, p.bad_index("ids"))
+    values |= {"id": Exact(experts), "count": Exact(bias.shape[0])}
+    formula = "live = id >= 0 and id < count\n"
+    formula += "a = a + (a_bias[id] if live else 0); b = b + (b_bias[id] if live else 0)\n"
+    elementwise(p, formula + gate.forward + "hidden, a, b", [hidden, a, b], float32, **values)

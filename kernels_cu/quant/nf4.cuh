@@ -37,14 +37,15 @@ struct LevelRun {
 };
 
 // If Nested, absmax = map[byte] * the absmax of its own block + offset. Align divides the bytes of
-// absmax for a row, and for 256 weights. If Ragged, 16 does not divide them all.
-template <class Levels, int BlockSize, bool Nested, int Align, bool Ragged>
+// absmax for a row, and for 256 weights. If Ragged, 16 does not divide them all. The offset is a
+// number, or the address of one.
+template <class Levels, int BlockSize, bool Nested, int Align, bool Ragged, class Offset = f32>
 struct Nf4 : PlainFormat {
   using Absmax = If<Nested, u8, f32>;
   struct Matrix {
     const u8 *codes, *absmax;
     const f32 *nested_absmax, *map;
-    f32 offset;
+    Offset offset;
     i32 nested_shift;  // log2 of its block size
     i32 n, k;
   };
@@ -118,8 +119,11 @@ struct Nf4 : PlainFormat {
       if constexpr (Nested) {
         // Rounded twice, as bitsandbytes rounds it.
         scale = __fmul_rn(reinterpret_cast<const f32*>(tile.table)[absmax],
-                          *reinterpret_cast<const f32*>(outer(tile, h, t))) +
-                w.offset;
+                          *reinterpret_cast<const f32*>(outer(tile, h, t)));
+        if constexpr (kSame<Offset, f32>)
+          scale += w.offset;
+        else
+          scale += *w.offset;
       }
       return {load_nibbles<Fragment>(words, r), scale, tile.table + kMapBytes};
     };

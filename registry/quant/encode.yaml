@@ -22,3 +22,27 @@ ops:
       - t(2, 3, 32), "Q5_1"
       - t(64), "Q8_0"
       - t(0, 32), "Q4_0"
+
+  nf4_quantize:
+    signature: "x: Tensor, blocksize: int = 64, compress_statistics: bool = False"
+    doc: >
+      (packed, absmax) of x as NF4, with the bytes of bitsandbytes' `quantize_4bit`. Blocks run on
+      across rows, and `blocksize` is a power of two from 32 to 4096. With `compress_statistics`,
+      absmax is uint8, and nested_absmax, nested_quant_map and nested_offset follow. All are named as
+      `nf4_dequantize` and QuantTensor take them.
+    departures:
+      - On every device the bytes are those that bitsandbytes writes on a CPU.
+      - "`nested_offset` is the correctly rounded mean, whose last bit may differ from PyTorch's sum."
+    dtypes: [floats]
+    outputs: [packed, absmax, nested_absmax, nested_quant_map, nested_offset]
+    constants: [x]
+    module: quant.nf4_encode
+    skus: [{backend: [numpy, kernel], planner: plan}]
+    reference: references.quant_encode.nf4_quantize
+    upcast: false
+    opinfo: []
+    samples:
+      - t(45, 97)
+      - t(3, 5, 67), 256
+      - (t(64, 64) * 8).round(), 64, True
+      - t(0, 64)

@@ -74,13 +74,13 @@ ops:
   nf4_dequantize:
     signature: >
       packed: Tensor, absmax: Tensor, shape: ints, blocksize: int = 64, nested_absmax: Tensor = None,
-      nested_quant_map: Tensor = None, nested_offset: float = 0.0, nested_blocksize: int = 256,
-      dtype: dtype = "float32"
+      nested_quant_map: Tensor = None, nested_offset: Tensor | float = 0.0,
+      nested_blocksize: int = 256, dtype: dtype = "float32"
     doc: >
       The weights of an NF4 tensor of `shape`, as bitsandbytes saves it: uint8 `packed` holds two
       codes a byte, the first in the high nibble, and each `blocksize` weights share a float32
       `absmax`. If that is nested, it is uint8, and stands for nested_quant_map[absmax] *
-      nested_absmax + nested_offset.
+      nested_absmax + nested_offset, which is a number or a float32 tensor with no axes.
     dtype_from: output
     module: quant.nf4
     infer: infer_dequantize
@@ -93,8 +93,8 @@ ops:
   nf4_matmul:
     signature: >
       x: Tensor, packed: Tensor, absmax: Tensor, shape: ints, blocksize: int = 64,
-      nested_absmax: Tensor = None, nested_quant_map: Tensor = None, nested_offset: float = 0.0,
-      nested_blocksize: int = 256
+      nested_absmax: Tensor = None, nested_quant_map: Tensor = None,
+      nested_offset: Tensor | float = 0.0, nested_blocksize: int = 256
     doc: >
       x @ nf4_dequantize(...).T, for a `shape` of (N, K), as precise as `gguf_matmul`. Weights are
       decoded in the product's kernel if `blocksize` is 64, 128 or 256, and divides K.
@@ -102,7 +102,7 @@ ops:
     infer: infer_matmul
     skus: *product
     gradient: gradient
-    kept_for: {x: [absmax, nested_absmax, nested_quant_map]}
+    kept_for: {x: [absmax, nested_absmax, nested_quant_map, nested_offset]}
     batch: "x: ... m? _"
     reference: references.packed.nf4_matmul
     sampler: references.packed_samples.nf4_matmul

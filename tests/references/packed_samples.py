@@ -74,12 +74,14 @@ def nf4_dequantize(t, dtype):
     yield call(*nf4(7, 192), dtype=dtype)
     yield call(*nf4(35, 64, nested=True), dtype=dtype)
     yield call(*nf4(37, 31, 32, nested=True), dtype=dtype)
+    yield call(*nf4(35, 64, nested=True)[:6], torch.tensor(0.07), 32, dtype=dtype)
 
 
 def nf4_matmul(t, dtype):
     yield call(t(3, 384), *nf4(21, 384, 128, nested=True))  # rows of whole blocks, for the tiles
     yield call(t(3, 320), *nf4(21, 320, 128, nested=True))
     yield call(t(2, 2, 33), *nf4(5, 33))
+    yield call(t(3, 384), *nf4(21, 384, 128, nested=True)[:6], torch.tensor(0.07), 32)
 
 
 def awq_dequantize(t, dtype):

@@ -68,11 +68,13 @@ class Nf4Matrix(Matrix):
         if not (whole_blocks and self.blocksize in _TILED_BLOCKS and self.absmax.size < 2**31):
             return None
         nested, ragged = bool(self.nested), self.absmax.nbytes % VECTOR_BYTES != 0
-        return f"Nf4<Levels, {self.blocksize}, {int(nested)}, {self.align}, {int(ragged)}>"
+        offset = ", const f32*" * isinstance(self.offset, Ref)
+        return f"Nf4<Levels, {self.blocksize}, {int(nested)}, {self.align}, {int(ragged)}{offset}>"
 
     def argument(self, p: Builder) -> Packed:
         pointers = self.packed, self.absmax, *(self.nested or (None, None))
-        return struct(*pointers, f32(self.offset), i32(min(self.shifts[1], 31), self.n, self.k))
+        offset = self.offset if isinstance(self.offset, Ref) else f32(self.offset)
+        return struct(*pointers, offset, i32(min(self.shifts[1], 31), self.n, self.k))
 
     def decode_plainly(self, p: Builder, output: Ref, first: int) -> None:
         def table(ref: Ref, seen_as: DType = float32) -> Table:
@@ -122,6 +124,9 @@ def _check(arguments: Mapping[str, Any]) -> None:
     checks.dtype(uint8, packed=packed)
     checks.dtype(uint8 if outer else float32, absmax=absmax)
     checks.dtype(float32, nested_absmax=outer, nested_quant_map=levels)
+    if isinstance(offset := arguments["nested_offset"], Spec):
+        checks.dtype(float32, nested_offset=offset)
+        checks.shape((), nested_offset=offset)
     if packed.size != (size := ceil_div(prod(shape), 2)):
         raise ArgumentValueError(f"'packed' has {packed.size} bytes; 'shape' {shape} needs {size}")
     blocks = ceil_div(prod(shape), arguments["blocksize"])
@@ -184,6 +189,7 @@ def dequantize_gradient(
     return {
         "nested_absmax": _block_sums(ops, by_block * inner, nested_blocksize),
         "nested_quant_map": ops.index_add(zeros, 0, codes, by_block * outer),
+        "nested_offset": by_block,
     }
 
 
@@ -198,7 +204,7 @@ def gradient(
     blocksize: int,
     nested_absmax: Value | None,
     nested_quant_map: Value | None,
-    nested_offset: float,
+    nested_offset: Value | float,
     nested_blocksize: int,
 ) -> dict[str, Any]:
     parts, found = (packed, absmax, shape, blocksize, nested_absmax, nested_quant_map), {}

@@ -1,5 +1,7 @@
 """A quantised weight: its packed tensors, and the ops that read them."""
 
+import math
+import operator
 import sys
 from collections.abc import Callable, MutableMapping, Sequence
 from importlib import import_module
@@ -217,7 +219,7 @@ class QuantTensor:
                 tensors.append(part)
             else:
                 values = part if isinstance(part, tuple | list) else [part]
-                words.append(f"{name}={','.join([f'{value}' for value in values])}")
+                words.append(f"{name}={','.join([_text(value) for value in values])}")
         return [" ".join(words), *tensors]
 
     def _op(self, ops: Any, action: str) -> Any:
@@ -245,6 +247,12 @@ class QuantTensor:
 
 def _is_tensor(part: Any) -> bool:
     return hasattr(part, "shape") and hasattr(part, "dtype")
+
+
+def _text(value: Any) -> str:
+    """In the forms that make torch.compile fix a symbolic number at its value."""
+    value = math.ldexp(value, 0) if isinstance(value, float) else value
+    return f"{operator.index(value) if isinstance(value, int) else value}"
 
 
 def _spec(tensor: Any) -> Spec:

@@ -1,4 +1,4 @@
-"""A parameter of the type Weight: a dense matrix, or the description and tensors of a QuantTensor."""
+"""A parameter of the type Weight: a dense matrix, or a QuantTensor's description and tensors."""
 
 from typing import Any
 

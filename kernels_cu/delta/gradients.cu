@@ -191,11 +191,11 @@ struct Gradients : Roles {
     });
 
     // Within the chunk.
-    Pairs scores{}, system{};
+    Pairs scores, system;
     Real columns[Pairs::kPairs][2]{};
     if (warp.has_pairs()) {
-      Products::start(scores, rows_of(rows.q, warp.top), rows_of(rows.k, warp.pair()));
-      Products::start(system, rows_of(rows.k, warp.top), rows_of(rows.k, warp.pair()));
+      Products::start_anew(scores, rows_of(rows.q, warp.top), rows_of(rows.k, warp.pair()));
+      Products::start_anew(system, rows_of(rows.k, warp.top), rows_of(rows.k, warp.pair()));
       Products::wait(scores, system);
       Pairs::each([&](int slot, int n, int m) {
         const int i = token[slot], j = warp.pair() + Pairs::pair_column(n) + m;

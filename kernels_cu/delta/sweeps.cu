@@ -107,6 +107,8 @@ struct Sweep : Roles {
     };
     with_stored(first_state, [](Real& held, Real stored) { held = stored; });
     for (int turn = 0; turn < task.run.chunks; ++turn) {
+      const Stage& stage = pipeline.wait(turn);
+      Products::fence();
       if constexpr (What != kOutputs) {
         const i64 first = chunk(task, turn).number * value_size;
         auto row_at = [&, own = task.column + top](int v) {
@@ -114,9 +116,10 @@ struct Sweep : Roles {
         };
         state.write_sectors(R::kDepth, row_at, [](int) { return Real(1); });
       }
-      const Stage& stage = pipeline.wait(turn);
-      Products::fence();
-      What == kGradients ? step_back(state, stage, top) : step(state, stage, top);
+      if constexpr (What == kGradients)
+        step_back(state, stage, top);
+      else
+        step(state, stage, top);
       pipeline.release_by_lane(turn);
     }
     with_stored(last_state, [](Real held, Real& stored) { stored = held; });
@@ -134,23 +137,23 @@ struct Sweep : Roles {
   static BC_INLINE void step(State& state, const Stage& stage, int top) {
     const auto own = columns_of(stage.values, top);
     auto s = tile::as_operand<T>(state);
-    Values recalled{}, output{}, errors;
-    Products::start(recalled, s, rows_of(stage.keys[kKeys]));
-    if constexpr (kQueries) Products::start(output, s, rows_of(stage.keys[kQueryRows]));
-    decay(state, stage), Products::load(errors, own);
+    decay(state, stage);
+    Values recalled, output, errors;
+    Products::start_anew(recalled, s, rows_of(stage.keys[kKeys]));
+    if constexpr (kQueries) Products::start_anew(output, s, rows_of(stage.keys[kQueryRows]));
+    Products::load(errors, own);
     Products::template wait<kQueries>(recalled);
     errors.each([&](int slot, int n, int i) {
       const Real factor = stage.factors.recalling[errors.pair_column(n) + i];
       errors.at(slot, n, i) -= factor * recalled.at(slot, n, i);
     });
     auto residuals = tile::as_operand<T>(errors);
-    errors.fill(0);
-    Products::start(errors, residuals, rows_of(stage.squares[kInverse]));
-    Products::wait(errors, output, residuals, s);
+    Products::start_anew(errors, residuals, rows_of(stage.squares[kInverse]));
+    Products::wait(errors, residuals, s);
 
     auto e = tile::as_operand<T>(errors);
     if constexpr (kQueries) {
-      weigh(output, stage.factors.reading);
+      Products::wait(output), weigh(output, stage.factors.reading);
       Products::start(output, e, rows_of(stage.squares[kScores]));
     } else {
       output = errors;
@@ -166,30 +169,29 @@ struct Sweep : Roles {
   //   dV = U^T (P^T dO + D_last K dS)
   //   dS = exp(c_last) dS + Q^T (scale exp(c) dO) - K^T (exp(c) dV)
   static BC_INLINE void step_back(State& d_state, const Stage& stage, int top) {
-    if constexpr (kQueries) {
-      const auto own = columns_of(stage.values, top);
-      auto ds = tile::as_operand<T>(d_state);
-      Values d_errors{}, d_output, d_values{};
-      Products::start(d_errors, ds, rows_of(stage.keys[kWritten]));
-      decay(d_state, stage), Products::load(d_output, own);
-      auto dy = tile::as_operand<T>(d_output);
-      weigh(d_output, stage.factors.reading);
-      auto read = tile::as_operand<T>(d_output);
-      Products::wait(d_errors, ds);
-      weigh(d_errors, stage.factors.writing);
-      Products::start(d_errors, dy, columns_of(stage.squares[kScores]));
-      Products::start(d_state, read, columns_of(stage.keys[kQueryRows]));
-      Products::template wait<1>(d_errors, dy);
+    const auto own = columns_of(stage.values, top);
+    auto ds = tile::as_operand<T>(d_state);
+    decay(d_state, stage);
+    Values d_errors, d_output, d_values;
+    Products::start_anew(d_errors, ds, rows_of(stage.keys[kWritten]));
+    Products::load(d_output, own);
+    auto dy = tile::as_operand<T>(d_output);
+    weigh(d_output, stage.factors.reading);
+    auto read = tile::as_operand<T>(d_output);
+    Products::wait(d_errors, ds);
+    weigh(d_errors, stage.factors.writing);
+    Products::start(d_errors, dy, columns_of(stage.squares[kScores]));
+    Products::start(d_state, read, columns_of(stage.keys[kQueryRows]));
+    Products::template wait<1>(d_errors, dy);
 
-      auto de = tile::as_operand<T>(d_errors);
-      Products::start(d_values, de, columns_of(stage.squares[kInverse]));
-      Products::wait(d_values, de, d_state, read);
-      __syncwarp(), Products::save(own, d_values);
-      each_value(d_values, [&](Real& x, int, int token) { x *= -stage.factors.recalling[token]; });
-      auto recalled = tile::as_operand<T>(d_values);
-      Products::start(d_state, recalled, columns_of(stage.keys[kKeys]));
-      Products::wait(d_state, recalled);
-    }
+    auto de = tile::as_operand<T>(d_errors);
+    Products::start_anew(d_values, de, columns_of(stage.squares[kInverse]));
+    Products::wait(d_values, de, d_state, read);
+    __syncwarp(), Products::save(own, d_values);
+    each_value(d_values, [&](Real& x, int, int token) { x *= -stage.factors.recalling[token]; });
+    auto recalled = tile::as_operand<T>(d_values);
+    Products::start(d_state, recalled, columns_of(stage.keys[kKeys]));
+    Products::wait(d_state, recalled);
   }
 };
 

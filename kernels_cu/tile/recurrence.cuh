@@ -23,22 +23,28 @@ BC_INLINE auto as_operand(const Sums& sums) {
 template <bool Async>
 struct Products {
   // sums += a b^T, with the operands of `multiply`.
-  template <class S, class A, class B>
+  template <bool Adds = true, class S, class A, class B>
   static BC_INLINE void start(S& sums, A&& a, const B& b) {
     if constexpr (Async) {
       constexpr bool kShared = requires { a.tile; };
-      pin(sums), pin(a), ptx::wgmma_fence();
+      if constexpr (Adds) pin(sums);
+      pin(a), ptx::wgmma_fence();
       BC_UNROLL for (int k = 0; k < B::kDepth; k += 16) {
         const auto right = matrix<B::kMajor>(b.tile, b.first, k);
         if constexpr (kShared)
-          ptx::wgmma(sums.values[0], first_64(a, k), right);
+          ptx::wgmma(sums.values[0], first_64(a, k), right, Adds || k);
         else
-          ptx::wgmma(sums.values[0], a.at(k), right);
+          ptx::wgmma(sums.values[0], a.at(k), right, Adds || k);
       }
       ptx::wgmma_commit();
     } else {
+      if constexpr (!Adds) sums.fill(0);
       multiply(sums, a, b);
     }
+  }
+  // sums = a b^T. Where sums are cleared instead, ptxas waits for their product at once.
+  static BC_INLINE void start_anew(auto& sums, auto&& a, const auto& b) {
+    start<false>(sums, a, b);
   }
 
   // Until at most Pending products are unfinished.

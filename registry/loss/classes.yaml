@@ -69,58 +69,6 @@ ops:
       - t(4, 7), torch.full((4,), -100), reduction='sum'
       - t(0, 7), index(7, 0), reduction='sum'
 
-  linear_cross_entropy:
-    signature: >
-      input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor = None,
-      weight: Tensor = None, reduction: str = 'mean', ignore_index: int = None,
-      label_smoothing: float = 0.0, chunk_size: int = None, widen: bool = False
-    doc: >
-      cross_entropy(linear(input, linear_weight, linear_bias), target), holding the logits of only
-      `chunk_size` tokens at a time: by default, up to 1 GiB. The forward pass finds the wanted
-      gradients of the input, the weight and the bias, in three matrix products, or two if the weight
-      is frozen. With float16, probabilities as targets or no reduction, the backward pass takes the
-      logits again instead, which makes four. The chunks' shares of a gradient are summed in float32.
-      With `widen`, the loss of 16-bit floats is float32.
-    departures: ["It always works in chunks, and takes `chunk_size` in place of `options`."]
-    saved: [divisor, input_slope, weight_slope, bias_slope]
-    module: loss.linear
-    skus: &planned [{backend: [numpy, kernel], planner: plan}]
-    gradient: gradient
-    kept_for: {input_slope: [input], weight_slope: [linear_weight], bias_slope: [linear_bias]}
-    batch:
-      axes: "input: n? _; target: n? *"
-      weights: divisor
-      totals: {output: reduction, divisor: sum, input_slope: reduction, weight_slope: reduction, bias_slope: reduction}
-    reference: references.loss.linear_cross_entropy
-    tolerances:
-      - {dtypes: halves, ulps_of_largest: 2, reason: "logits are rounded, as `linear` rounds them"}
-    samples:
-      - t(11, 16), t(72, 16) / 4, index(72, 11), chunk_size=4
-      - >
-        t(11, 16), t(9, 16) / 4, index(9, 11), linear_bias=t(9), weight=t(9).abs(), ignore_index=2,
-        label_smoothing=0.1, chunk_size=5
-      - t(7, 8), t(9, 8) / 4, index(9, 7), linear_bias=t(9), reduction='none', chunk_size=3
-      - t(7, 8), t(9, 8) / 4, t(7, 9).softmax(1), weight=t(9).abs(), chunk_size=3
-      - t(5, 8), t(4, 3, 8) / 4, index(4, 5, 3), linear_bias=t(4, 3), reduction='sum', chunk_size=2
-      - t(8), t(9, 8) / 4, index(9)
-      - t(2, 4), t(33001, 4), index(33001, 2)
-      - t(0, 8), t(9, 8), index(9, 0), reduction='sum'
-
-  linear_cross_entropy_backward:
-    signature: >
-      grad: Tensor, input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None,
-      target: Tensor, weight: Tensor | None, ignore_index: int | None, label_smoothing: float,
-      chunk_size: int | None, wanted: Any
-    doc: The gradients of linear_cross_entropy, where its forward pass saved none.
-    serves: [linear_cross_entropy]
-    dtype_from: input
-    outputs: [grad_input, grad_linear_weight, grad_linear_bias, grad_target, grad_weight]
-    module: loss.linear
-    <<: &backward
-      infer: infer_backward
-      skus: [{backend: [numpy, kernel], planner: plan_backward}]
-    batch: {axes: "input: n? _; target grad: n? *", broadcasts: grad, totals: sum}
-
   multi_margin_loss:
     signature: >
       input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor = None,
@@ -188,7 +136,7 @@ ops:
     departures: ["Tensors of lengths lie on the device of `log_probs`."]
     saved: [losses, paths, labels, lengths]
     module: loss.ctc
-    skus: *planned
+    skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
     batch:
       when: type(input_lengths) is not tuple is not type(target_lengths)
@@ -208,5 +156,6 @@ ops:
     doc: The gradient of ctc_loss.
     serves: [ctc_loss]
     module: loss.ctc
-    <<: *backward
+    infer: infer_backward
+    skus: [{backend: [numpy, kernel], planner: plan_backward}]
     batch: "log_probs: _ n _; scales losses labels lengths: n *; paths: _ n *"

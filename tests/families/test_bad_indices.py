@@ -91,6 +91,7 @@ def losses():
         yield case(
             "cross_entropy", lambda i, x=x: (x, column(i)[:, 0], X[0]), label_smoothing=1, **options
         )
+    yield case("linear_log_probs", lambda i: (X, X, column(i)[:, 0]), poisoned=1)
     yield case("ctc_loss", lambda i: ctc(steps=i), **options)
     yield case("ctc_loss", lambda i: ctc(length=i), **options)
     yield case("binary_cross_entropy", lambda i: (T([0.5, 0.5]), T([0.0, i])), **options)
@@ -196,7 +197,9 @@ REPORTERS = {
     "indexing/scattering": "scatter",
     "indexing/slices": "index_add",
     "loss/ctc": "ctc_loss",
-    "loss/linear": "linear_cross_entropy",
+    "loss/head/cross_entropy": "linear_cross_entropy",
+    "loss/head/log_probs": "linear_log_probs",
+    "loss/head/statistics": None,
     "loss/margin": "multilabel_margin_loss",
     "map/lowering": "cross_entropy",
     "random/choices": None,
@@ -220,9 +223,9 @@ REPORTERS = {
 def test_every_module_that_reports_bad_data_is_covered():
     root, folders = Path(families.__file__).parent, {name.split("/")[0] for name in REPORTERS}
     found = {
-        f"{folder}/{path.stem}"
+        str(path.relative_to(root).with_suffix(""))
         for folder in (*folders, "norm", "pool", "segment")
-        for path in (root / folder).glob("*.py")
+        for path in (root / folder).rglob("*.py")
         if re.search(r"p\.(bad_index|fault)\(", path.read_text())
     }
     assert found == REPORTERS.keys()

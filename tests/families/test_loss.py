@@ -1,4 +1,4 @@
-"""The losses: hard numbers, bad data, and linear_cross_entropy's memory."""
+"""The losses: hard numbers and bad data."""
 
 import pytest
 import torch
@@ -134,31 +134,3 @@ def test_ctc_beyond_a_block_a_launch_and_shared_memory(steps, batch, length):
     x = torch.randn(steps, batch, 30, dtype=torch.float64).log_softmax(2)
     sample = call(x, torch.randint(1, 30, (batch, length)), [steps] * batch, [length] * batch)
     check(find("ctc_loss"), sample, device="cuda:0")
-
-
-@pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="this PyTorch is too old")
-def test_linear_cross_entropy_follows_pytorchs():
-    x, w, target = torch.randn(7, 8), torch.randn(5, 3, 8), torch.randint(5, (7, 3))
-    options = {"linear_bias": torch.randn(5, 3), "weight": torch.rand(5), "ignore_index": 1}
-    torch.testing.assert_close(
-        bt.linear_cross_entropy(x, w, target, **options),
-        F.linear_cross_entropy(x, w, target, **options),
-    )
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_linear_cross_entropy_needs_under_one_and_a_half_gb(reduction):
-    x = torch.randn(16384, 4096, dtype=torch.bfloat16, device="cuda").requires_grad_()
-    w = (torch.randn(128256, 4096, dtype=torch.bfloat16, device="cuda") / 64).requires_grad_()
-    target = torch.randint(128256, (16384,), device="cuda")
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    ours = torch.autograd.grad(
-        bt.linear_cross_entropy(x, w, target, reduction=reduction).sum(), (x, w)
-    )
-    extra = torch.cuda.max_memory_allocated() - before - x.nbytes - w.nbytes
-    assert 0 < extra < 1.5e9
-    loss = F.cross_entropy(F.linear(x, w).float(), target, reduction=reduction).sum()
-    for actual, expected in zip(ours, torch.autograd.grad(loss, (x, w))):
-        assert (actual - expected).float().norm() < 0.01 * expected.float().norm()

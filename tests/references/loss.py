@@ -1,5 +1,7 @@
 """References and samples for the losses."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 
@@ -86,13 +88,99 @@ def binary_cross_entropy_with_logits(
     return _reduced(losses if weight is None else losses * weight, *options)
 
 
+def _logits(x, weight, bias, scale, cap, temperature=1.0, widen=True):
+    z = F.linear(x, weight, bias)
+    z = (z.float() if widen and z.itemsize == 2 else z) * scale
+    return (cap * torch.tanh(z / cap) if cap else z) / temperature
+
+
 def linear_cross_entropy(
-    input, linear_weight, target, linear_bias=None, chunk_size=None, widen=False, **options
+    input,
+    linear_weight,
+    target,
+    linear_bias=None,
+    chunk_size=None,
+    widen=False,
+    logit_scale=1.0,
+    softcap=None,
+    z_loss=0.0,
+    return_accuracy=False,
+    **options,
 ):
     bias = None if linear_bias is None else linear_bias.flatten()
-    logits = F.linear(input, linear_weight.flatten(0, -2), bias)
-    logits = logits.float() if widen and logits.itemsize == 2 else logits
-    return cross_entropy(logits.unflatten(-1, linear_weight.shape[:-1]), target, **options)
+    z = _logits(input, linear_weight.flatten(0, -2), bias, logit_scale, softcap, widen=widen)
+    z, axis = z.unflatten(-1, linear_weight.shape[:-1]), input.ndim - 1
+    ignored = options.pop("ignore_index", None)
+    ignored, reduction = -100 if ignored is None else ignored, options.get("reduction", "mean")
+    loss = cross_entropy(z, target, ignore_index=ignored, **options)
+    if z_loss:
+        squares, weight = z_loss * z.logsumexp(axis).square(), options.get("weight")
+        shares = torch.ones_like(squares) if target.is_floating_point() else target != ignored
+        if weight is not None and not target.is_floating_point():
+            shares = _of_samples(weight, target, ignored)
+        loss = loss + _reduced(squares * shares, None, None, reduction, shares.sum())
+    if not return_accuracy:
+        return loss
+    kept = target != ignored
+    hits = ((z.argmax(axis) == target) & kept).to(torch.promote_types(z.dtype, torch.float32))
+    return loss, hits if reduction == "none" else hits.sum() / kept.sum().clamp_min(1)
+
+
+def linear_log_probs(
+    input,
+    linear_weight,
+    target,
+    linear_bias=None,
+    temperature=1.0,
+    logit_scale=1.0,
+    softcap=None,
+    ignore_index=-100,
+    chunk_size=None,
+):
+    z = _logits(input, linear_weight, linear_bias, logit_scale, softcap, temperature)
+    log_p, kept = z.log_softmax(-1), target != ignore_index
+    picked = log_p.gather(-1, (target.long() * kept)[..., None])[..., 0]
+    entropy = -(log_p.exp() * log_p.masked_fill(log_p.isneginf(), 0)).sum(-1)
+    return picked.where(kept, 0), entropy.where(kept, 0)
+
+
+def linear_kl_div(
+    input,
+    linear_weight,
+    teacher_input,
+    teacher_weight,
+    linear_bias=None,
+    teacher_bias=None,
+    mask=None,
+    labels=None,
+    beta=0.0,
+    temperature=1.0,
+    reduction="mean",
+    logit_scale=1.0,
+    softcap=None,
+    teacher_logit_scale=1.0,
+    teacher_softcap=None,
+    ignore_index=-100,
+    chunk_size=None,
+    widen=False,
+):
+    student = input, linear_weight, linear_bias, logit_scale, softcap
+    teacher = teacher_input, teacher_weight, teacher_bias, teacher_logit_scale, teacher_softcap
+    log_q, log_p = (
+        _logits(*head, temperature, widen).log_softmax(-1) for head in (student, teacher)
+    )
+
+    def kl(a, b):
+        return F.kl_div(b, a, reduction="none", log_target=True).sum(-1)
+
+    if beta in (0, 1):
+        losses = kl(log_q, log_p) if beta else kl(log_p, log_q)
+    else:
+        log_m = torch.logaddexp(log_p + math.log(beta), log_q + math.log1p(-beta))
+        losses = beta * kl(log_p, log_m) + (1 - beta) * kl(log_q, log_m)
+    kept = torch.ones_like(losses, dtype=torch.bool) if mask is None else mask != 0
+    kept = kept if labels is None else kept & (labels != ignore_index)
+    return _reduced(losses.where(kept, 0), None, None, reduction, kept.sum().clamp_min(1))
 
 
 def ctc_samples(t, dtype):

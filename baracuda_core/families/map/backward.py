@@ -1,22 +1,18 @@
 """The backward pass of an op whose entry is a `formula`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
-from baracuda_core.backends.builder import Builder
-from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType, float32, float64
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.map import applied, lowering, traits
+from baracuda_core.families.map import applied, traits
 from baracuda_core.families.map.traits import Arguments, Call
 from baracuda_core.ir import derivative, nodes, promotion
-from baracuda_core.ir.formula import scope_of
 from baracuda_core.ir.nodes import Node, Nodes
-from baracuda_core.ir.operands import Input
 
 
 def _through_total(
@@ -139,25 +135,3 @@ def gradient(
     for name in made.keys() & call.rows.shapes:
         made[name] = made[name].sum_to(call.rows.shapes[name]).reshape(*arguments[name].shape)
     return made
-
-
-def plan_with_gradients(
-    p: Builder,
-    op: Op,
-    arguments: Arguments,
-    output: Ref,
-    grad: Ref | None,
-    gradients: Mapping[str, Ref | None],
-) -> None:
-    """Both passes as one loop, for a planner that has the cotangent beforehand."""
-    call, wanted = Call(op, arguments), {name: ref for name, ref in gradients.items() if ref}
-    operands, result, scope = call.operands, traits.results(call.key)[0], scope_of(call.typed)
-    arriving = lowering.added(operands, Input(grad, result.dtype)) if grad else None
-    values, sources = [*call.values.values(), grad], [scope[name] for name in wanted]
-    derived = derivative.gradients(
-        [result], [arriving], sources, lambda k: applied.is_per_row(values[k], call.row)
-    )
-    results = result, *(x or nodes.constant(0, call.compute) for x in derived)
-    shapes = (((1,) * len(call.shape) + call.values[n].shape)[-len(call.shape) :] for n in wanted)
-    targets = [output, *map(traits.reshaped, wanted.values(), shapes)]
-    lowering.run(p, call.shape, call.row, operands, targets, results)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import inf, log
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 
 import baracuda_torch as bt
 from baracuda_bench.peers import liger
+from baracuda_bench.running import tensors_of
 from baracuda_bench.workload import Case, randint, randn, workload
 
 
@@ -49,6 +51,75 @@ def linear_cross_entropy() -> Case:
         compiles=False,
         backward=True,
         optional={"liger": with_liger},
+    )
+
+
+def _head(tokens: int, features: int, classes: int) -> tuple[torch.Tensor, torch.Tensor]:
+    return randn(tokens, features), randn(classes, features) / features**0.5
+
+
+def _log_probs(features: int, learns: int) -> Case:
+    """Of x and the head, the first `learns` have gradients, which come through the log-probability."""
+
+    def plain(x: torch.Tensor, w: torch.Tensor, target: torch.Tensor) -> Any:
+        log_p = F.linear(x, w).float().log_softmax(-1)
+        return log_p.gather(-1, target[:, None])[:, 0], -(log_p.exp() * log_p).sum(-1)
+
+    return Case(
+        (*_head(8192, features, 151936), randint(151936, 8192)),
+        bt.linear_log_probs,
+        {"torch eager": plain},
+        backward=learns > 0,
+        constants=3 - learns,
+        memory=inf if learns else 0.25,
+        check=_agrees_in_norm,
+    )
+
+
+def _agrees_in_norm(ours: Any, reference: Any) -> None:
+    """PyTorch rounds the logits to bf16."""
+    for a, b in zip(tensors_of(ours), tensors_of(reference), strict=True):
+        if not (a.float() - b.float()).norm() <= 0.01 * b.float().norm():
+            raise AssertionError("the results differ by more than 1%")
+
+
+for _features in 896, 2048, 4096:
+    _title = f"linear_log_probs bf16 8192x{_features}x151936"
+    for _learns, _passes in enumerate(("", " fwd+bwd, frozen head", " fwd+bwd")):
+        workload(_title + _passes, "loss", None if _learns else 1.1)(
+            partial(_log_probs, _features, _learns)
+        )
+
+
+def _distillation(beta: float) -> Case:
+    def plain(x: Any, w: Any, teacher_x: Any, teacher_w: Any) -> torch.Tensor:
+        heads = F.linear(x, w), F.linear(teacher_x, teacher_w)
+        log_q, log_p = (z.float().log_softmax(-1) for z in heads)
+        kl = partial(F.kl_div, reduction="batchmean", log_target=True)
+        if not beta:
+            return kl(log_q, log_p)
+        log_m = torch.logaddexp(log_p + log(beta), log_q + log(1 - beta))
+        return beta * kl(log_m, log_p) + (1 - beta) * kl(log_m, log_q)
+
+    def with_liger() -> Any:
+        function = liger("fused_linear_jsd", "LigerFusedLinearJSDFunction")
+        return lambda *inputs: function(*inputs, None, beta)
+
+    return Case(
+        (*_head(4096, 1536, 151936), *_head(4096, 3584, 151936)),
+        partial(bt.linear_kl_div, beta=beta, widen=True),
+        {"torch eager": plain},
+        backward=True,
+        constants=2,
+        memory=inf,
+        check=_agrees_in_norm,
+        optional={"liger": with_liger},
+    )
+
+
+for _beta in 0.0, 0.5:
+    workload(f"linear_kl_div bf16 4096x(1536, 3584)x151936 beta {_beta} fwd+bwd", "loss")(
+        partial(_distillation, _beta)
     )
 
 

@@ -4,34 +4,31 @@ A chunk's logits are overwritten by their gradient, which two more products turn
 rows of dx and its share of dW. Doing that in the backward pass would take the logits a second time:
 four products for PyTorch's three. So where the loss is one number, the forward pass saves the
 slopes, which are the gradients for a cotangent of 1, and the backward pass only scales them.
-float16 is the exception: its slopes would underflow before a loss scale could lift them.
 """
 
-from math import prod
+from math import inf
 from typing import Any
 
-from baracuda_core import catalog
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentValueError
-from baracuda_core.base.geometry import Shape, ceil_div
+from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.loss import classes
-from baracuda_core.families.loss.product_sum import TILE_ROWS, ProductSum
-from baracuda_core.families.map.backward import plan_with_gradients
+from baracuda_core.families.loss.head import logits
+from baracuda_core.families.loss.head.chunks import TOKENS, Chunk, Head, sweep, tokens_in_chunk
+from baracuda_core.families.loss.head.class_rows import score
+from baracuda_core.families.loss.head.logits import LINEAR, Scaling
 from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
-_WORKSPACE_BYTES = 1408 << 20  # for a chunk's logits and dW's float32 sums
-_LEAST_BYTES, _MOST_BYTES = 384 << 20, 1024 << 20  # of logits. Few chunks keep dW's traffic low
-_LINEAR = ("input", "linear_weight", "linear_bias")
-_DIFFERENTIABLE = (*_LINEAR, "target", "weight")
-_OPTIONS = ("ignore_index", "label_smoothing", "chunk_size")
+_DIFFERENTIABLE = (*LINEAR, "target", "weight")
+_OPTIONS = ("ignore_index", "label_smoothing", "chunk_size", "logit_scale", "softcap", "z_loss")
 _SHARE = """(1.0 if soft else 0.0 if t == ignored else w[t] if w is not None
     else 1.0 if 0 <= t < end else nan)"""  # a sample's, of a mean's divisor
 
@@ -62,24 +59,20 @@ def infer(
     checks.positive(chunk_size=arguments["chunk_size"])
     options = arguments["weight"], _ignored(arguments), arguments["label_smoothing"], arguments
     samples = classes.cross_entropy(Spec(_logits_shape(arguments)), target, *options).reduced or ()
+    Scaling.of(arguments)
+    if not 0 <= arguments["z_loss"] < inf:
+        raise checks.bad_value("z_loss", arguments["z_loss"], "be finite, and not negative")
+    scores, soft = arguments["return_accuracy"], target.dtype.inexact
+    require(not (scores and soft), "'return_accuracy' needs class indices as 'target'")
     dtype = input.dtype.wide if arguments["widen"] else input.dtype
-    early = reduction != "none" and input.dtype is not dtypes.float16 and not target.dtype.inexact
+    shape = samples if reduction == "none" else ()
+    early = reduction != "none" and logits.has_slopes(input) and not soft
     return [
-        Spec(samples if reduction == "none" else (), dtype),
+        Spec(shape, dtype),
+        Spec(shape, dtype.wide) if scores else None,
         Spec((), dtype.wide) if reduction == "mean" else None,
-        *_gradient_specs(arguments, _LINEAR if early else ())[: len(_LINEAR)],
+        *logits.gradient_specs(arguments, LINEAR, LINEAR if early else ()),
     ]
-
-
-def _gradient_specs(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:
-    specs = {
-        name: Spec(arguments[name].shape, arguments[name].dtype)
-        for name in wanted
-        if arguments[name]
-    }
-    if "weight" in specs:  # a mean's divisor has a share still to come
-        specs["weight"] = Spec(specs["weight"].shape, arguments["input"].dtype.wide)
-    return [*map(specs.get, _DIFFERENTIABLE)]
 
 
 def _by_token(arguments: dict[str, Any]) -> tuple[Shape, Shape, Ref]:
@@ -90,78 +83,45 @@ def _by_token(arguments: dict[str, Any]) -> tuple[Shape, Shape, Ref]:
     return shape, geometry.replaced(shape, 1, 1), target
 
 
-def _chunk_size(tokens: int, row_bytes: int, dw: Ref | None) -> int:
-    if tokens * row_bytes <= _MOST_BYTES:
-        return tokens
-    room = _WORKSPACE_BYTES - (ProductSum.workspace_bytes(dw) if dw else 0)
-    most = max(min(max(room, _LEAST_BYTES), _MOST_BYTES) // row_bytes, 1)
-    unit = TILE_ROWS if most >= TILE_ROWS else 1
-    units, most_units = ceil_div(tokens, unit), most // unit
-    return ceil_div(units, ceil_div(units, most_units)) * unit
-
-
-def _rows(ref: Ref | None, start: int, count: int) -> Any:
-    """A chunk's part of a tensor; a 0-d one serves every chunk."""
-    return ref.narrow(0, start, count) if ref and ref.ndim else ref
-
-
 def _sweep(
-    p: Builder, arguments: dict[str, Any], losses: Ref, grad: Ref | None, gradients: list[Any]
+    p: Builder, arguments: dict[str, Any], results: list[Any], grad: Any, gradients: list[Any]
 ) -> None:
-    """Writes each sample's loss and, from `grad`, the `gradients` that are not None."""
-    (shape, _, target), (x, w, b) = _by_token(arguments), map(arguments.get, _LINEAR)
-    dx, dw, db, dt, dc = gradients
-    assert x and w
-    tokens, width, features = shape[0], prod(shape[1:]), x.shape[-1]
-    if not tokens * width:
-        for ref in filter(None, (losses, *gradients)):
+    """Writes each sample's loss and hit and, from `grad`, the `gradients` that are not None."""
+    (shape, _, target), (dt, dc) = _by_token(arguments), gradients[3:]
+    head = Head.of([arguments[name] for name in LINEAR], gradients[:3])
+    size = arguments["chunk_size"] or tokens_in_chunk([head])
+    if 0 in shape:
+        for ref in filter(None, (*results, dt, dc)):
             p.clear(ref)
-        return
-    x, dx = (ref and ref.reshape(tokens, features) for ref in (x, dx))
-    w, dw = (ref and ref.reshape(width, features) for ref in (w, dw))
-    b, dt = b and b.reshape(width), dt and dt.reshape(*shape)
-    size = min(arguments["chunk_size"] or _chunk_size(tokens, width * x.dtype.itemsize, dw), tokens)
-    starts = range(0, tokens, size)
-    bias_sums, class_sums = (
-        ref and p.empty((len(starts), ref.size), losses.dtype) for ref in (db, dc)
-    )
-    weight_sum = dw and ProductSum(p, dw, len(starts))
-    op = catalog.find("cross_entropy")
-    kept, room = p.workspace_top, p.empty((size, width), x.dtype)
+        dc = None
+    class_sums = dc and p.empty((geometry.ceil_div(shape[0], size), dc.size), dc.dtype)
+    options = {name: arguments[name] for name in ("weight", "label_smoothing")}
+    options["ignore_index"] = _ignored(arguments)
 
-    for k, start in enumerate(starts):
-        top, count = p.workspace_top, min(size, tokens - start)
-        rows, own_target, own_losses, own_grad, own_dt = (
-            _rows(ref, start, count) for ref in (x, target, losses, grad, dt)
-        )
-        logits = p.ops.linear(rows, w, b, out=room.narrow(0, 0, count))
-        scores = logits.reshape(count, *shape[1:])
-        given = scores, own_target, arguments["weight"], None, _ignored(arguments), None, "none"
-        named = dict(zip(op.names, (*given, arguments["label_smoothing"])))
+    def step(chunk: Chunk, part: Head) -> list[Ref]:
+        sums = p.ops.linear(*part[:3], out=p.empty(part.shape, part.x.dtype))
+        scores = sums.reshape(chunk.length, *shape[1:])
         wanted = {
-            "input": scores,
-            "target": own_dt,
-            "weight": class_sums and class_sums.select(0, k),
+            "input": scores if part.learns else None,
+            "target": chunk.of(dt and dt.reshape(*shape)),
+            "weight": class_sums and class_sums.select(0, chunk.number),
         }
-        plan_with_gradients(p, op, named, own_losses, own_grad, wanted if grad else {})
-        if dx:
-            p.ops.matmul(logits, w, out=_rows(dx, start, count))
-        if weight_sum:
-            weight_sum.add(logits.mT, rows)
-        if bias_sums:
-            reduce(p, SUM, "x", [0], bias_sums.select(0, k), x=logits)
-        p.workspace_top = top  # the next chunk takes over this one's workspace
-    p.workspace_top = kept
-    if weight_sum:
-        weight_sum.finish()
-    for total, sums in (db, bias_sums), (dc, class_sums):
-        reduce(p, SUM, "x", [0], [total], x=sums)
+        given = {"input": scores, "target": chunk.of(target), **options}
+        extras = Scaling.of(arguments), arguments["z_loss"]
+        score(p, given, *extras, [*map(chunk.of, results)], chunk.of(grad), wanted)
+        return [sums]
+
+    sweep(p, [head], TOKENS, size, step)
+    reduce(p, SUM, "x", [0], [dc], x=class_sums)
 
 
 def plan(p: Builder, reduction: str, arguments: dict[str, Any], outputs: list[Any]) -> None:
-    (output, divisor, *slopes), (shape, samples, target) = outputs, _by_token(arguments)
+    (output, accuracy, divisor, *slopes), (shape, samples, target) = outputs, _by_token(arguments)
     wide, axes, weight = output.dtype.wide, range(len(shape)), arguments["weight"]
     losses, grad = p.empty(samples, wide), p.empty((), wide) if any(slopes) else None
+    hits = accuracy and (
+        accuracy.reshape(*samples) if reduction == "none" else p.empty_like(losses)
+    )
     if reduction == "mean":
         divisor, soft = divisor or p.empty((), wide), target.dtype.inexact
         values: dict[str, Any] = {
@@ -174,11 +134,15 @@ def plan(p: Builder, reduction: str, arguments: dict[str, Any], outputs: list[An
         reduce(p, SUM, _SHARE, axes, [divisor, grad], finish, wide, x=losses, soft=soft, **values)
     elif grad:
         elementwise(p, "1.0", grad)
-    _sweep(p, arguments, losses, grad, [*slopes, None, None])
+    _sweep(p, arguments, [losses, hits], grad, [*slopes, None, None])
     if reduction == "none":
         p.copy(output.reshape(*samples), losses)
-    else:
-        reduce(p, SUM, "x", axes, output, "total / n", wide, x=losses, n=divisor or 1)
+        return
+    reduce(p, SUM, "x", axes, output, "total / n", wide, x=losses, n=divisor or 1)
+    if accuracy:
+        values = {"t": Exact(target.reshape(*samples)), "ignored": Exact(_ignored(arguments))}
+        finish = "total[0] / maximum(total[1], 1)"
+        reduce(p, SUM, "hit, t != ignored", axes, accuracy, finish, wide, hit=hits, **values)
 
 
 def gradient(
@@ -191,14 +155,12 @@ def gradient(
     weight_slope: Value | None,
     bias_slope: Value | None,
 ) -> dict[str, Value]:
-    slopes = zip(_LINEAR, (input_slope, weight_slope, bias_slope))
-    found = {n: ops.map("g * s", s.dtype, g=grad, s=s) for n, s in slopes if s and n in needs}
+    found = logits.scaled_slopes(ops, needs, grad, input_slope, weight_slope, bias_slope)
     if wanted := tuple(name for name in _DIFFERENTIABLE if name in needs and name not in found):
         if divisor:
             grad = ops.map("grad / n", divisor.dtype, grad=grad, n=divisor)
         given = [arguments[name] for name in (*_DIFFERENTIABLE, *_OPTIONS)]
-        made = ops.linear_cross_entropy_backward(grad, *given, wanted)
-        found.update(zip(wanted, made if len(wanted) > 1 else [made]))
+        found |= logits.by_name(wanted, ops.linear_cross_entropy_backward(grad, *given, wanted))
     weight, target = arguments["weight"], arguments["target"]
     if "weight" in needs and divisor and not target.dtype.inexact:
         # The loss is linear in the weights but for its divisor, which is the sum of w[target].
@@ -215,7 +177,9 @@ def gradient(
 
 
 def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:
-    return _gradient_specs(arguments, wanted)
+    *specs, weight = logits.gradient_specs(arguments, _DIFFERENTIABLE, wanted)
+    # A mean's divisor has a share of the class weights' gradient still to come.
+    return [*specs, weight and Spec(weight.shape, arguments["input"].dtype.wide)]
 
 
 def plan_backward(
@@ -223,4 +187,4 @@ def plan_backward(
 ) -> None:
     samples = _by_token(arguments)[1]
     grad = grad.reshape(*(() if grad.size == 1 else samples))
-    _sweep(p, arguments, p.empty(samples, input.dtype.wide), grad, outputs)
+    _sweep(p, arguments, [p.empty(samples, input.dtype.wide), None], grad, outputs)

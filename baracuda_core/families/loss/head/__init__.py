@@ -1,0 +1,1 @@
+"""Losses of a linear head, whose logits are never all in memory."""

@@ -1,0 +1,148 @@
+"""linear_kl_div, a chunk of tokens at a time.
+
+Where the loss is one number, the forward pass finds the student's slopes, as linear_cross_entropy's
+does. A teacher's gradients are seldom wanted, and come from a second sweep.
+"""
+
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import bool_
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
+from baracuda_core.families.loss.head import logits
+from baracuda_core.families.loss.head.chunks import TOKENS, Chunk, Head, sweep, tokens_in_chunk
+from baracuda_core.families.loss.head.logits import LINEAR, Scaling
+from baracuda_core.families.loss.reduction import reduction_of
+from baracuda_core.ir.operands import Exact
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import along, elementwise, reduce
+
+_TEACHER = ("teacher_input", "teacher_weight", "teacher_bias")
+_DIFFERENTIABLE = (*LINEAR, *_TEACHER)
+_OPTIONS = (
+    *("mask", "labels", "beta", "temperature", "logit_scale", "softcap"),
+    *("teacher_logit_scale", "teacher_softcap", "ignore_index", "chunk_size"),
+)
+_KEPT = "(mask is None or mask != 0) and (labels is None or labels != ignored)"
+# The student has q and the teacher p. Each is compared with the other, or with their mixture, whose
+# last term keeps its logarithm finite. A class that has no probability adds nothing.
+_DIVERGENCE = """
+s, t = scaled_logit(student, inner, outer), scaled_logit(teacher, t_inner, t_outer)
+s_peak, s_total = sum_exp(s)
+t_peak, t_total = sum_exp(t)
+log_q, log_p = s - s_peak - log(s_total), t - t_peak - log(t_total)
+q, p = exp_approx(log_q), exp_approx(log_p)
+log_m = log_q if form == 'forward' else log_p if form == 'reverse' else log(
+    beta * p + ((1 - beta) * q + 1e-37))
+of_q, of_p = 0 if q == 0 else q * (log_q - log_m), 0 if p == 0 else p * (log_p - log_m)
+kl_q, kl_p = sum(of_q), sum(of_p)
+loss = kl_p if form == 'forward' else kl_q if form == 'reverse' else beta * kl_p + (1 - beta) * kl_q
+ds = q - p if form == 'forward' else (1 if form == 'reverse' else 1 - beta) * (of_q - q * kl_q)
+dt = p - q if form == 'reverse' else (1 if form == 'forward' else beta) * (of_p - p * kl_p)
+(loss if kept else 0,
+ scaled_logit_gradient(s, inner, outer, g * ds) if kept else 0,
+ scaled_logit_gradient(t, t_inner, t_outer, g * dt) if kept else 0)"""
+
+
+def infer(
+    input: Spec,
+    linear_weight: Spec,
+    mask: Spec | None,
+    labels: Spec | None,
+    arguments: dict[str, Any],
+) -> list[Spec | None]:
+    for names, prefix in (LINEAR, ""), (_TEACHER, "teacher_"):
+        logits.check_linear(arguments, names)
+        Scaling.of(arguments, prefix)
+    tokens, reduction = input.shape[:-1], reduction_of(arguments)
+    checks.shape((*tokens, "features"), teacher_input=arguments["teacher_input"])
+    checks.shape((linear_weight.shape[0], "features"), teacher_weight=arguments["teacher_weight"])
+    checks.shape(tokens, mask=mask, labels=labels)
+    checks.kind("bool", "int", "uint", mask=mask)
+    checks.kind("int", "uint", labels=labels)
+    checks.within(0, 1, beta=arguments["beta"])
+    dtype = input.dtype.wide if arguments["widen"] else input.dtype
+    early = reduction != "none" and logits.has_slopes(input)
+    return [
+        Spec(tokens if reduction == "none" else (), dtype),
+        Spec((), input.dtype.wide) if reduction == "mean" else None,
+        *logits.gradient_specs(arguments, LINEAR, LINEAR if early else ()),
+    ]
+
+
+def _kept(p: Builder, input: Ref, arguments: dict[str, Any]) -> Ref:
+    """Whether each token counts."""
+    kept = p.empty(input.shape[:-1], bool_)
+    given = {name: arguments[name] and Exact(arguments[name]) for name in ("mask", "labels")}
+    elementwise(p, _KEPT, kept, ignored=Exact(arguments["ignore_index"]), **given)
+    return kept.reshape(kept.size, 1)
+
+
+def _sweep(
+    p: Builder, arguments: dict[str, Any], kept: Ref, losses: Any, grad: Any, gradients: list[Any]
+) -> None:
+    """Writes each token's loss and, from `grad`, the `gradients` that are not None."""
+    operands, beta = [arguments[name] for name in _DIFFERENTIABLE], arguments["beta"]
+    heads = Head.of(operands[:3], gradients[:3]), Head.of(operands[3:], gradients[3:])
+    dtype, form = operands[0].dtype, {0: "forward", 1: "reverse"}.get(beta, "mixed")
+    values = {"form": form, "beta": float(beta), "narrow": dtype.itemsize == 2}
+    values |= Scaling.of(arguments)._asdict()
+    values["t_inner"], values["t_outer"] = Scaling.of(arguments, "teacher_")
+
+    def step(chunk: Chunk, *parts: Head) -> list[Ref]:
+        both = [p.ops.linear(*part[:3], out=p.empty(part.shape, dtype)) for part in parts]
+        outputs = chunk.of(losses), *(z if part.learns else None for z, part in zip(both, parts))
+        own = {"kept": Exact(chunk.of(kept)), "g": chunk.of(grad) or 1.0}
+        own["student"], own["teacher"] = both
+        along(p, _DIVERGENCE, [1], outputs, dtype.wide, **own, **values)
+        return both
+
+    sweep(p, heads, TOKENS, arguments["chunk_size"] or tokens_in_chunk(heads), step)
+
+
+def plan(
+    p: Builder, input: Ref, reduction: str, arguments: dict[str, Any], outputs: list[Any]
+) -> None:
+    (output, divisor, *slopes), kept, grad = outputs, _kept(p, input, arguments), None
+    wide = output.dtype.wide
+    losses = output.reshape(*kept.shape) if reduction == "none" else p.empty(kept.shape, wide)
+    if reduction == "mean":
+        grad, finish = p.empty((), wide), "total, 1 / maximum(total, 1)"
+        reduce(p, SUM, "kept", [0, 1], [divisor, grad], finish, wide, kept=kept)
+    _sweep(p, arguments, kept, losses, grad, [*slopes, None, None, None])
+    if reduction != "none":
+        reduce(p, SUM, "x", [0, 1], output, "total * g", wide, x=losses, g=grad or 1)
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    arguments: dict[str, Any],
+    divisor: Value | None,
+    input_slope: Value | None,
+    weight_slope: Value | None,
+    bias_slope: Value | None,
+) -> dict[str, Value]:
+    found = logits.scaled_slopes(ops, needs, grad, input_slope, weight_slope, bias_slope)
+    if wanted := tuple(name for name in _DIFFERENTIABLE if name in needs and name not in found):
+        if divisor:
+            grad = ops.map("grad / maximum(n, 1)", divisor.dtype, grad=grad, n=divisor)
+        given = [arguments[name] for name in (*_DIFFERENTIABLE, *_OPTIONS)]
+        grad = grad.broadcast_to(arguments["input"].shape[:-1])
+        found |= logits.by_name(wanted, ops.linear_kl_div_backward(grad, *given, wanted))
+    return found
+
+
+def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:
+    return logits.gradient_specs(arguments, _DIFFERENTIABLE, wanted)
+
+
+def plan_backward(
+    p: Builder, grad: Ref, input: Ref, arguments: dict[str, Any], outputs: list[Any]
+) -> None:
+    kept = _kept(p, input, arguments)
+    _sweep(p, arguments, kept, None, grad.reshape(*kept.shape), outputs)

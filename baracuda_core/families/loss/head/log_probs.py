@@ -1,0 +1,170 @@
+"""linear_log_probs.
+
+The forward pass saves the softmax's statistics. The backward pass takes the logits again, a chunk
+of classes at a time, with their gradient as the product's epilogue. Under a frozen head a token's
+log-probability has one gradient, whatever its cotangent, so the forward pass finds that as a slope.
+"""
+
+from typing import Any
+
+from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import float32, int32
+from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
+from baracuda_core.families.loss.classes import CLASS_DTYPES
+from baracuda_core.families.loss.head import logits, statistics
+from baracuda_core.families.loss.head.chunks import CLASSES, TOKENS, Chunk, Head, even_size, sweep
+from baracuda_core.families.loss.head.logits import LINEAR, Scaling
+from baracuda_core.families.loss.head.statistics import GAP, LOGIT, Statistics
+from baracuda_core.ir.operands import Alarm, Exact, Position
+from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.schedules.product.dense import Product, dense_product
+from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
+from baracuda_core.schedules.product.launch import require_small
+
+_OPTIONS = ("temperature", "logit_scale", "softcap", "ignore_index", "chunk_size")
+_TOKEN_CHUNK_BYTES, _CLASS_CHUNK_BYTES = 448 << 20, 256 << 20
+_LEAST_CLASSES = 4096  # of a chunk, so that its products outlast the traffic of dx's sums
+
+# A class is -1 if its token is ignored, and -2 if it is out of range.
+_CLASS = "int32(-1 if t == ignored else t if 0 <= t < end else int64(alarm[t]) - 2)"
+_RESULTS = """spoilt = 0 if t == -1 else nan
+(picked - peak - log(total) if t >= 0 else spoilt), (log(total) - mean if t >= 0 else spoilt)"""
+# With cotangents g and h, the gradient of z is g * [z is the class] - p * (g + h * (gap - mean)).
+_FACTORS = """spoilt = 0 if t == -1 else nan
+level = (g if h is None else g - h * mean) / total if t >= 0 else spoilt
+level, (h / total if h is not None and t >= 0 else spoilt)"""
+_GRADIENT = f"""gap = {GAP.format("z")}
+spread = exp_approx(gap) * (level if tilt is None else level + tilt * gap)
+scaled_logit_gradient(z, inner, outer, (g if int32(position) == t else 0) - spread)"""
+
+
+def infer(input: Spec, target: Spec, arguments: dict[str, Any]) -> list[Spec | None]:
+    logits.check_linear(arguments)
+    Scaling.of(arguments)
+    checks.dtype(*CLASS_DTYPES, target=target)
+    checks.shape(input.shape[:-1], target=target)
+    slope = Spec(input.shape, input.dtype) if logits.has_slopes(input) else None
+    return [*[Spec(target.shape, input.dtype.wide)] * 5, slope]
+
+
+def _classes(p: Builder, head: Head, arguments: dict[str, Any]) -> Ref:
+    tokens, end = head.shape
+    require_small(end)
+    classes, alarm = p.empty((tokens,), int32), Alarm(p.bad_index("target"))
+    numbers = {"ignored": Exact(arguments["ignore_index"]), "end": Exact(end)}
+    target = Exact(arguments["target"].reshape(tokens))
+    elementwise(p, _CLASS, classes, t=target, alarm=alarm, **numbers)
+    return classes
+
+
+def _factors(
+    p: Builder, classes: Ref, peak: Ref, total: Ref, mean: Ref, g: Ref | float, h: Ref | None
+) -> dict[str, Any]:
+    """What `_GRADIENT` reads of each token."""
+    level, tilt = p.empty_like(peak), h and p.empty_like(peak)
+    given = {"t": Exact(classes), "total": total, "mean": mean, "g": g, "h": h}
+    elementwise(p, _FACTORS, [level, tilt], peak.dtype, **given)
+    return {"peak": peak, "level": level, "tilt": tilt, "g": g}
+
+
+def _gradient_operands(
+    head: Head, scaling: Scaling, shape: tuple[int, ...], classes: Ref, factors: dict[str, Any]
+) -> dict[str, Any]:
+    """For logits of that `shape`, in which the classes may take two axes."""
+
+    def column(x: Any) -> Any:
+        return x.reshape(*shape[:1], *[1] * len(shape[1:])) if isinstance(x, Ref) else x
+
+    found = {name: column(x) for name, x in factors.items()} | scaling._asdict()
+    found |= {"t": Exact(column(classes)), "position": Position(shape[1:])}
+    return found | {"narrow": head.x.dtype.itemsize == 2}
+
+
+def plan(p: Builder, input: Ref, arguments: dict[str, Any], outputs: list[Any]) -> None:
+    head = Head.of([arguments[name] for name in LINEAR], (outputs[-1], None, None))
+    scaling, wide, tokens = Scaling.of(arguments), input.dtype.wide, head.shape[TOKENS]
+    log_probs, entropy, *saved = (
+        ref.reshape(tokens) if ref else p.empty((tokens,), wide) for ref in outputs[:-1]
+    )
+    found, classes = Statistics(*saved, p.empty((tokens,), wide)), _classes(p, head, arguments)
+
+    def step(chunk: Chunk, part: Head) -> list[Ref]:
+        own, own_classes = Statistics(*map(chunk.of, found)), chunk.of(classes)
+        if statistics.reduces_in_epilogue(p, part):
+            kept, peaks = statistics.of_tiles(p, part, scaling, own_classes, own, part.learns)
+            z, values = "gaps + peaks", {"gaps": kept, "peaks": peaks}
+        else:
+            kept = statistics.of_rows(p, part, scaling, own_classes, own)
+            z, values = LOGIT, {"sums": kept, "bias": part.b}
+        if not kept or not part.learns:
+            return []
+        grad = _in_place_of(p, kept, part)
+        factors = _factors(p, own_classes, *own[:3], 1.0, None)
+        values |= _gradient_operands(part, scaling, grad.shape, own_classes, factors)
+        elementwise(p, f"z = {z}\n{_GRADIENT}", grad, wide, **values)
+        return [grad.reshape(chunk.length, grad.size // chunk.length).narrow(1, 0, part.shape[1])]
+
+    most = _TOKEN_CHUNK_BYTES // statistics.bytes_for_token(p, head, head.learns)
+    sweep(p, [head], TOKENS, arguments["chunk_size"] or even_size(tokens, most), step)
+    elementwise(p, _RESULTS, [log_probs, entropy], wide, t=Exact(classes), **found._asdict())
+
+
+def _in_place_of(p: Builder, kept: Ref, head: Head) -> Ref:
+    """Room for the gradient of the logits that were `kept`: their own, if it is as wide."""
+    if kept.dtype.itemsize == head.x.dtype.itemsize:
+        return kept.view(kept.shape, dtype=head.x.dtype)
+    return p.empty(kept.shape, head.x.dtype)
+
+
+def gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    arguments: dict[str, Any],
+    peak: Value,
+    total: Value,
+    mean: Value,
+    input_slope: Value | None,
+    grad_entropy: Value | None = None,
+) -> dict[str, Value]:
+    if input_slope and needs == {"input"} and not grad_entropy:
+        return logits.scaled_slopes(ops, needs, grad.unsqueeze(-1), input_slope)
+    wanted = tuple(name for name in LINEAR if name in needs)
+    given = [arguments[name] for name in (*LINEAR, "target", *_OPTIONS)]
+    made = ops.linear_log_probs_backward(grad, grad_entropy, peak, total, mean, *given, wanted)
+    return logits.by_name(wanted, made)
+
+
+def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:
+    return logits.gradient_specs(arguments, LINEAR, wanted)
+
+
+def plan_backward(p: Builder, input: Ref, arguments: dict[str, Any], outputs: list[Any]) -> None:
+    head, scaling = Head.of([arguments[name] for name in LINEAR], outputs), Scaling.of(arguments)
+    (tokens, columns), dtype, classes = head.shape, input.dtype, _classes(p, head, arguments)
+    given = (arguments[name] for name in ("peak", "total", "mean", "grad", "grad_entropy"))
+    factors = _factors(p, classes, *(x and p.dense(x.reshape(tokens)) for x in given))
+    fuses, formula = statistics.reduces_in_epilogue(p, head), f"z = {LOGIT}\n{_GRADIENT}"
+
+    def step(chunk: Chunk, part: Head) -> list[Ref]:
+        own = p.empty_like(classes)  # counted from the chunk's first
+        elementwise(p, "t - start", own, int32, t=classes, start=chunk.start)
+        values = _gradient_operands(part, scaling, part.shape, own, factors) | {"bias": part.b}
+        if fuses:
+            grad = p.empty((tokens, -(-chunk.length // 8) * 8), dtype).narrow(1, 0, chunk.length)
+            loop = epilogue_loop(formula, [grad], float32, sums=Sums(float32), **values)
+            dense_product(p, Product(part.x, [part.w], loop))
+        else:
+            sums = statistics.wide_sums(p, part)
+            grad = _in_place_of(p, sums, part)
+            elementwise(p, formula, grad, dtype.wide, sums=sums, **values)
+        return [grad]
+
+    held = dtype.itemsize + dtype.wide.itemsize * (dtype.itemsize == 2 and not fuses)
+    most = max(_CLASS_CHUNK_BYTES // (max(tokens, 1) * held), _LEAST_CLASSES)
+    if tokens_held := arguments["chunk_size"]:
+        most = max(tokens_held * columns // max(tokens, 1), 1)
+    sweep(p, [head], CLASSES, even_size(columns, most), step)

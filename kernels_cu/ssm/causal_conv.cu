@@ -1,74 +1,93 @@
-// output[b, c, t] = bias[c] + sum over k of weight[c, k] * x[b, c, t + k - Lead]. Before the start
-// of x comes `history`, of Lead steps, or zeros; after its end, zeros. A thread takes Channels x
-// Steps. Packs run across channels if there are several, and else, if Steps are too, along time.
-#include "sequence.cuh"
+// The forward pass of causal_conv.cuh. `state`, which may be null, takes the last Lead inputs.
+#include "causal_conv.cuh"
 
 namespace bc {
 
-constexpr int kConvThreads = 256;
-
-template <class T, class Weight, class Out, int Width, int Lead, int Channels, int Steps, bool Silu,
-          bool ChannelsLast, class Index>
+// A thread takes Channels x Steps. Packs run across channels if there are several, and else, if
+// Steps are too, along time. With a length of 1, the state may be the history.
+template <class Conv, int Channels, int Steps, bool ChannelsLast, class Index>
 __global__ void __launch_bounds__(kConvThreads)
-    causal_conv(Shape<Index, 3> tiles, i64 length, i64 output_length, Strided<const T, 3> x,
-                Strided<const T, 3> history, Strided<const Weight, 2> weight,
-                Strided<const Weight, 1> bias, Strided<Out, 3> output, Strided<T, 3> state) {
-  using C = Wide<T>;
+    causal_conv(Conv s, Slots slots, Strided<typename Conv::Element, 3> output,
+                Strided<typename Conv::Element, 3> state, Shape<Index, 3> tiles, i64 length) {
+  using T = typename Conv::Element;
+  using Real = typename Conv::Real;
+  constexpr int kLead = Conv::kWidth - 1;
   const Index thread = Index(blockIdx.x) * kConvThreads + threadIdx.x;
   if (thread >= tiles.count) return;
   Index at[3];
   tiles.split(thread, at);
   const Index batch = at[2], channel = at[!ChannelsLast] * Channels,
               first = at[ChannelsLast] * Steps;
+  const i64 slot = Steps == 1 ? slots.of(batch) : batch;
 
-  const T* line = x.at(batch, channel);
+  const T* line = s.x.at(batch, channel);
   auto step = [&](i64 t) {
     auto pack = splat<Channels>(convert<T>(0));
-    if (u64(t) < length) pack = load<Channels>(line + t * x.strides[2]);
-    if (t < 0 && history.data) {
-      BC_UNROLL for (int c = 0; c < Channels; ++c) pack[c] =
-          *history.at(batch, channel + c, t + Lead);
+    if (u64(t) < length) pack = load<Channels>(line + t * s.x.strides[2]);
+    if (t < 0 && s.history.data) {
+      BC_UNROLL for (int c = 0; c < Channels; ++c) pack[c] = s.earlier(slot, channel + c, t);
     }
     return pack;
   };
 
-  Pack<T, Channels> window[Steps + Width - 1];
-  BC_UNROLL for (int i = 0; i < Steps + Width - 1; ++i) {
-    if (ChannelsLast || Steps == 1 || i < Lead || i >= Lead + Steps)
-      window[i] = step(first + i - Lead);
+  Pack<T, Channels> window[Steps + kLead];
+  BC_UNROLL for (int i = 0; i < Steps + kLead; ++i) {
+    if (ChannelsLast || Steps == 1 || i < kLead) window[i] = step(first + i - kLead);
   }
   if constexpr (!ChannelsLast && Steps > 1) {
     const Pack<T, Steps> own = load<Steps>(line + first);
-    BC_UNROLL for (int i = 0; i < Steps; ++i) window[Lead + i][0] = own[i];
+    BC_UNROLL for (int i = 0; i < Steps; ++i) window[kLead + i][0] = own[i];
   }
 
-  Pack<C, Channels> results[Steps];
+  Pack<Real, Channels> results[Steps];
   BC_UNROLL for (int c = 0; c < Channels; ++c) {
-    C weights[Width];
-    BC_UNROLL for (int k = 0; k < Width; ++k) weights[k] = convert<C>(*weight.at(channel + c, k));
-    const C offset = bias.data ? convert<C>(*bias.at(channel + c)) : 0;
-    BC_UNROLL for (int i = 0; i < Steps; ++i) {
-      C sum = offset;
-      BC_UNROLL for (int k = 0; k < Width; ++k) sum += weights[k] * widen(window[i + k][c]);
-      results[i][c] = Silu ? sum * logistic<Out>(sum) : sum;
-    }
+    const auto filter = s.filter(channel + c);
+    Real inputs[Steps + kLead];
+    BC_UNROLL for (int i = 0; i < Steps + kLead; ++i) inputs[i] = widen(window[i][c]);
+    BC_UNROLL for (int i = 0; i < Steps; ++i) results[i][c] = filter(inputs + i);
   }
 
-  Out* to = output.at(batch, channel, first);
+  T* to = output.at(batch, channel, first);
   if constexpr (ChannelsLast) {
     BC_UNROLL for (int i = 0; i < Steps; ++i) {
-      if (first + i < output_length)
-        store(to + i * output.strides[2], convert_pack<Out>(results[i]));
+      if (first + i < length) store(to + i * output.strides[2], convert_pack<T>(results[i]));
     }
   } else {
-    store(to, convert_pack<Out>(bit_cast<Pack<C, Steps>>(results)));
+    store(to, convert_pack<T>(bit_cast<Pack<Real, Steps>>(results)));
   }
 
-  if (!state.data || first) return;
-  for (int k = 0; k < Lead; ++k) {
-    const Pack<T, Channels> kept = step(length - Lead + k);
-    BC_UNROLL for (int c = 0; c < Channels; ++c) * state.at(batch, channel + c, k) = kept[c];
+  if (!state.data || first || slot < 0) return;
+  for (int k = 0; k < kLead; ++k) {
+    const Pack<T, Channels> kept = step(length - kLead + k);
+    BC_UNROLL for (int c = 0; c < Channels; ++c) * state.at(slot, channel + c, k) = kept[c];
   }
+}
+
+// A packed row is convolved as one sequence, and only the first Lead outputs of each see too far
+// back. A thread makes those again, for one channel of one sequence. The state may be the history.
+template <class Conv>
+__global__ void __launch_bounds__(kConvThreads)
+    causal_conv_edges(Conv s, Slots slots, Strided<typename Conv::Element, 3> output,
+                      Strided<typename Conv::Element, 3> state, Sequences sequences, i64 channels) {
+  using T = typename Conv::Element;
+  constexpr int kLead = Conv::kWidth - 1;
+  const i64 thread = i64(blockIdx.x) * kConvThreads + threadIdx.x;
+  const i64 sequence = thread / channels, channel = thread % channels;
+  if (sequence >= sequences.count) return;
+  const auto run = sequences.of(sequence);
+  const i64 slot = slots.of(sequence), length = run.end - run.first;
+  auto step = [&](i64 t) {
+    return t < 0 ? s.earlier(slot, channel, t) : *s.x.at(run.row, channel, run.first + t);
+  };
+
+  const auto filter = s.filter(channel);
+  for (int t = 0; t < kLead && t < length; ++t) {
+    typename Conv::Real window[kLead + 1];
+    BC_UNROLL for (int k = 0; k <= kLead; ++k) window[k] = widen(step(t + k - kLead));
+    *output.at(run.row, channel, run.first + t) = convert<T>(filter(window));
+  }
+  for (int k = 0; state.data && slot >= 0 && k < kLead; ++k)
+    *state.at(slot, channel, k) = step(length - kLead + k);
 }
 
 }  // namespace bc

@@ -23,7 +23,7 @@ struct Sweep {
   // Any of the rest may be null.
   Real* shares;  // [segment, block, value and then the decay, thread]
   Strided<const Real, 2> skip;
-  Strided<Real, 4> initial, last;  // [sequence, head, v, k]
+  Real *initial, *last;  // [sequence, head, v, k]
   Heads<T> kept;
   Parts<Out> output;  // by the parts of k
 };
@@ -76,14 +76,16 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
   BC_UNROLL for (int ahead = 0; ahead < Stages - 1; ++ahead) fetch(begin + ahead);
 
   typename P::template Sums<Depth> state{};
-  auto with_stored = [&](const Strided<Real, 4>& stored, auto visit) {
-    if (!stored.data) return;
-    Real* corner = stored.at(sequence, head, first_v + own, first_k);
-    state.each([&](int slot, int n, int i) {
-      const int v = state.slot_row(slot), k = state.pair_column(n) + i;
-      if (first_v + own + v < s.size && first_k + k < s.states)
-        visit(state.at(slot, n, i), corner[v * stored.strides[2] + k * stored.strides[3]]);
-    });
+  auto with_stored = [&](Real* stored, auto visit) {
+    BC_UNROLL for (int slot = 0; slot < 2; ++slot) {
+      const int v = first_v + own + state.slot_row(slot), k = first_k + state.pair_column(0);
+      if (!stored || v >= s.size) continue;
+      Real* line = stored + ((i64(sequence) * heads + head) * s.size + v) * s.states + k;
+      BC_UNROLL for (int n = 0; n < Depth / 4; ++n) {
+        const int column = n / 2 * 8 + n % 2;
+        if (column < s.states - k) visit(state.at(slot, n / 2, n % 2), line[column]);
+      }
+    }
   };
   // Only whole segments have shares, and no two of those begin within a segment of each other.
   auto share = [&](i32 segment) {
@@ -122,6 +124,11 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     ptx::wait_for_copies<Stages - 1>();
     P::publish();
 
+    const auto total = steps.total();
+    const Real decay = steps.decay(total);
+    BC_UNROLL for (Real& value : state.values[0]) value *= decay;
+    whole_decay *= decay;
+    P::template wait<0>(state);  // or ptxas would move that among the products, and serialise them
     Square scores, y;
     if constexpr (Outputs) {
       P::multiply_transposed(scores, tiles.deep[Stages + stage], k);
@@ -129,15 +136,11 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     }
 
     Square terms = P::template read<true>(v);
-    const auto total = steps.total();
     Square::each([&](int slot, int n, int i) {
       const int j = Square::pair_column(n) + i;
       const Real decay = steps.decay(reverse ? steps.exponents[j] : total - steps.exponents[j]);
       terms.at(slot, n, i) *= reverse ? decay : decay * steps.dt[j];
     });
-    const Real decay = steps.decay(total);
-    BC_UNROLL for (Real& value : state.values[0]) value *= decay;
-    whole_decay *= decay;
     typename P::Left rounded = terms;
     P::accumulate(state, rounded, k);
     if constexpr (Precise) {

@@ -1,169 +1,178 @@
-"""causal_conv1d. Its gradient for x is the same convolution, with the weights in reverse."""
+"""causal_conv1d and its backward pass."""
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from baracuda_core.backends import layout
+from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.errors import require
-from baracuda_core.base.geometry import ceil_div
+from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES, Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.ssm.operands import check_floats, strided
-from baracuda_core.ir.functions import Array
+from baracuda_core.families.ssm import convolution_host as host
+from baracuda_core.families.ssm.convolution_host import Problem
+from baracuda_core.families.ssm.operands import check_floats, instance, strided
+from baracuda_core.families.ssm.sequences import Sequences, count_sequences
+from baracuda_core.families.ssm.states import States, carried, check_states, initial_of, pass_on
 from baracuda_core.ir.reducers import SUM
-from baracuda_core.schedules.formulas import elementwise, reduce
+from baracuda_core.schedules.formulas import reduce
 
 _THREADS = 256
 _STEPS = 8  # for a thread whose packs run across channels; more would spill its window
+_CHUNK = 64  # steps, for a thread of the backward pass
+_MOST_CHANNELS, _HELD_BYTES = 4, 64  # of such a thread, and of their weights
 _ACTIVATIONS = (None, "silu", "swish")
+_TENSORS = Problem._fields[:-1]
+
+
+def _state(arguments: Mapping[str, Any]) -> Spec:
+    x, width = arguments["x"], arguments["weight"].shape[1]
+    return Spec((count_sequences(arguments, x.shape[0]), x.shape[1], width - 1), x.dtype)
 
 
 def infer(x: Spec, weight: Spec, return_state: bool, arguments: dict[str, Any]) -> Any:
     checks.axes("batch, channels, length", x=x)
     checks.axes("channels, width", weight=weight)
-    (batch, channels, _), width = x.shape, weight.shape[1]
+    channels, width = x.shape[1], weight.shape[1]
     require(width > 0, "'weight' needs a width of 1 or more")
     checks.one_of(_ACTIVATIONS, activation=arguments["activation"])
-    kept = batch, channels, width - 1
-    check_floats(arguments, weight=(channels, width), bias=(channels,), initial_state=kept)
-    checks.dtype(x.dtype, initial_state=arguments["initial_state"])
-    return x.like(), Spec(kept, x.dtype) if return_state else None
+    check_floats(arguments, weight=(channels, width), bias=(channels,))
+    entering = check_states(arguments, state := _state(arguments))
+    checks.dtype(x.dtype, **{name: arguments[name] for name in ("initial_state", "state_pool")})
+    return x.like(), state if return_state else None, entering
 
 
-def _on_host(
-    x: Array,
-    history: Array | None,
-    weight: Array,
-    bias: Array | None,
-    lead: int,
-    silu: bool,
-    output: Array,
-    state: Array | None,
-) -> None:
-    wide, width = np.promote_types(x.dtype, np.float32), weight.shape[1]
-    padded = np.pad(x.astype(wide), ((0, 0), (0, 0), (lead, output.shape[2] + width)))
-    if history is not None:
-        padded[..., :lead] = history
-    total = np.zeros(output.shape, wide) + (0 if bias is None else bias.astype(wide)[:, None])
-    for k in range(width):
-        total += weight[:, k, None].astype(wide) * padded[..., k : k + output.shape[2]]
-    np.copyto(output, total / (1 + np.exp(-total)) if silu else total, "unsafe")
-    if state is not None:
-        np.copyto(state, padded[..., x.shape[2] : x.shape[2] + lead], "unsafe")
-
-
-def _convolve(
-    p: Builder,
-    x: Ref,
-    weight: Ref,
-    lead: int,
-    output: Ref,
-    history: Ref | None = None,
-    bias: Ref | None = None,
-    silu: bool = False,
-    state: Ref | None = None,
-) -> None:
-    """As the kernel of causal_conv.cu."""
-    if p.on_host:
-        p.host(_on_host, x, history, weight, bias, lead, silu, output, state)
-        return
+def _problem(arguments: Mapping[str, Any], initial_state: Ref | None) -> Problem:
+    x, weight, bias = (arguments[name] for name in _TENSORS[:-1])
     if bias and bias.dtype is not weight.dtype:
         weight, bias = weight.to(x.dtype.wide), bias.to(x.dtype.wide)
+    return Problem(x, weight, bias, initial_state, arguments["activation"] is not None)
+
+
+def _convolution(s: Problem) -> tuple[str, Packed]:
+    """The type CausalConv, and the kernel argument."""
+    types = f"{s.x.dtype.ctype}, {s.weight.dtype.ctype}"
+    return (
+        f"CausalConv<{types}, {s.weight.shape[1]}, {str(s.silu).lower()}>",
+        struct(*map(strided, (s.x, s.initial_state, s.weight, s.bias), (3, 3, 2, 1))),
+    )
+
+
+def _launch(
+    p: Builder, s: Problem, name: list[Any], threads: int, output: Ref, carry: States, *more: Any
+) -> None:
+    ctype, argument = _convolution(s._replace(initial_state=carry.before))
+    p.launch(
+        instance("causal_conv", name[0], ctype, *name[1:]),
+        ceil_div(threads, _THREADS),
+        _THREADS,
+        *(argument, carry.slots(p), strided(output, 3), strided(carry.after, 3), *more),
+    )
+
+
+def _plan_rows(p: Builder, s: Problem, output: Ref, carry: States) -> None:
     batch, channels, length = output.shape
     channels_last = channels > 1 and (length == 1 or output.strides[1] < output.strides[2])
-    along, limit = 1 if channels_last else 2, VECTOR_BYTES // x.dtype.itemsize
-    vec = min(layout.pack_along(ref, along, limit) for ref in (x, output))
+    along, limit = 1 if channels_last else 2, VECTOR_BYTES // output.dtype.itemsize
+    vec = min(layout.pack_along(ref, along, limit) for ref in (s.x, output))
     if channels_last:
         tile = vec, _STEPS if length > _STEPS // 2 else 1
         tiles = channels // vec, ceil_div(length, tile[1]), batch
     else:
-        tile = 1, vec if length == x.shape[2] else 1
-        tiles = length // tile[1], channels, batch
+        tile, tiles = (1, vec), (length // vec, channels, batch)
     index = layout.index_type(output.shape)
-    parameters = *(ref.dtype.ctype for ref in (x, weight, output)), weight.shape[1], lead, *tile
-    name = ", ".join(map(str, (*parameters, silu, channels_last, index))).lower()
-    p.launch(
-        Kernel("ssm/causal_conv.cu", f"causal_conv<{name}>"),
-        ceil_div(prod(tiles), _THREADS),
-        _THREADS,
-        *(layout.shape_argument(index, tiles), x.shape[2], length),
-        *map(strided, (x, history, weight, bias, output, state), (3, 3, 2, 1, 3, 3)),
-    )
+    name = ["causal_conv", *tile, channels_last, index]
+    _launch(p, s, name, prod(tiles), output, carry, layout.shape_argument(index, tiles), length)
 
 
 def plan(
     p: Builder,
-    x: Ref,
-    weight: Ref,
-    bias: Ref | None,
-    activation: str | None,
-    initial_state: Ref | None,
+    cu_seqlens: Ref | None,
+    arguments: dict[str, Any],
     output: Ref,
     state: Ref | None,
+    entering: Ref | None,
 ) -> None:
-    if output.size:
-        silu = activation is not None
-        _convolve(p, x, weight, weight.shape[1] - 1, output, initial_state, bias, silu, state)
-    elif state:
-        elementwise(p, "0 if given is None else given", state, given=initial_state)
+    batch, channels, length = output.shape
+    sequences = Sequences.of(p, cu_seqlens, batch, length)
+    with carried(p, arguments, _state(arguments), state, entering, direct=True) as carry:
+        s = _problem(arguments, carry.before)
+        if p.on_host:
+            p.host(host.forward, tuple(s), sequences.offsets, output, carry.after)
+        elif not cu_seqlens and (length == 1 or (length and not carry.indices)):
+            _plan_rows(p, s, output, carry)
+        else:
+            if output.size:
+                _plan_rows(p, s, output, States(None, None))
+            threads, edges = sequences.number * channels, (sequences.argument, channels)
+            _launch(p, s, ["causal_conv_edges"], threads, output, carry, *edges)
+    sequences.clear_margins(p, 2, output)
+    sequences.poison_if_bad(p, state)
 
 
 def gradient(
-    ops: Ops, grad: Value, grad_state: Value | None, arguments: dict[str, Any]
+    ops: Ops,
+    grad: Value,
+    grad_state: Value | None,
+    entering: Value | None,
+    arguments: dict[str, Any],
 ) -> dict[str, Value]:
-    names = "x", "weight", "bias", "initial_state"
-    given = (arguments[name] for name in (*names, "activation"))
-    return dict(zip(names, ops.causal_conv1d_backward(grad, grad_state, *given)))
+    arguments = {**arguments, "initial_state": initial_of(arguments, entering)}
+    given = (arguments[name] for name in (*_TENSORS, "activation", "cu_seqlens"))
+    return dict(zip(_TENSORS, ops.causal_conv1d_backward(grad, grad_state, *given)))
 
 
-def infer_backward(x: Spec, weight: Spec) -> tuple[Spec, ...]:
-    wide, kept = x.dtype.wide, (*x.shape[:2], weight.shape[1] - 1)
-    return x.like(), Spec(weight.shape, wide), Spec(weight.shape[:1], wide), Spec(kept, x.dtype)
+def infer_backward(x: Spec, weight: Spec, arguments: dict[str, Any]) -> list[Spec | None]:
+    wide, d_initial = x.dtype.wide, arguments["initial_state"] and _state(arguments)
+    return [x.like(), Spec(weight.shape, wide), Spec(weight.shape[:1], wide), d_initial]
+
+
+def _plan_chunks(
+    p: Builder, s: Problem, sequences: Sequences, grad: Ref, grad_state: Any, outputs: list[Any]
+) -> None:
+    d_x, d_weight, d_bias, d_initial = outputs
+    (channels, width), wide = s.weight.shape, grad.dtype.wide
+
+    def across(ref: Ref) -> Ref:
+        """`ref` if it is dense across channels, as a warp reads it; else such a tensor, empty."""
+        return ref if ref.strides[1] == 1 or channels == 1 else p.empty(ref.mT.shape, ref.dtype).mT
+
+    x, grad = (ref if (to := across(ref)) is ref else p.copy(to, ref) for ref in (s.x, grad))
+    written, limit = across(d_x), max(_HELD_BYTES // wide.itemsize // next_power_of_two(width), 1)
+    vec = min(layout.pack_along(ref, 1, min(limit, _MOST_CHANNELS)) for ref in (x, grad, written))
+    threads = channels // vec, sequences.chunks(_CHUNK)
+    terms = p.empty((threads[1], width + 1, channels), wide)
+    ctype, argument = _convolution(s._replace(x=x))
+    p.launch(
+        instance("causal_conv_backward", "causal_conv_backward", ctype, vec),
+        ceil_div(prod(threads), _THREADS),
+        _THREADS,
+        *(argument, sequences.argument, layout.shape_argument("i64", threads)),
+        struct(*(strided(ref, 3) for ref in (grad, grad_state, written, d_initial))),
+        terms,
+    )
+    if written is not d_x:
+        p.copy(d_x, written)
+    reduce(p, SUM, "x", [0], d_weight.mT, x=terms.narrow(1, 0, width))
+    reduce(p, SUM, "x", [0], d_bias, x=terms.select(1, width))
 
 
 def plan_backward(
-    p: Builder,
-    grad: Ref,
-    grad_state: Ref | None,
-    x: Ref,
-    weight: Ref,
-    bias: Ref | None,
-    initial_state: Ref | None,
-    activation: str | None,
-    outputs: list[Ref],
+    p: Builder, grad: Ref, grad_state: Ref | None, arguments: dict[str, Any], outputs: list[Any]
 ) -> None:
+    s = _problem(arguments, arguments["initial_state"])
+    sequences = Sequences.of(p, arguments["cu_seqlens"], grad.shape[0], grad.shape[2])
     d_x, d_weight, d_bias, d_initial = outputs
-    (batch, channels, length), lead, wide = x.shape, weight.shape[1] - 1, x.dtype.wide
-    if activation and x.size:
-        sums, outer = (p.empty_like(x.like(wide)) for _ in range(2))
-        _convolve(p, x, weight, lead, sums, initial_state, bias)
-        elementwise(p, "silu_backward(s, g)", outer, s=sums, g=grad)
-        grad = outer
-    reduce(p, SUM, "g", (0, 2), d_bias, g=grad)
-
-    # The state and x, end to end.
-    padded = p.empty_like(x.like(shape=(batch, channels, lead + length)))
-    elementwise(p, "0 if given is None else given", padded.narrow(2, 0, lead), given=initial_state)
-    p.copy(padded.narrow(2, lead, length), x)
-    for k in range(lead + 1):
-        reduce(
-            p, SUM, "g * x", (0, 2), d_weight.select(1, k), g=grad, x=padded.narrow(2, k, length)
-        )
-
-    mirrored = weight.narrow(1, lead, 1).view(weight.shape, (weight.strides[0], -weight.strides[1]))
-    if not grad_state:
-        _convolve(p, grad, mirrored, 0, d_x)
-        _convolve(p, grad, mirrored, lead, d_initial)
-        return
-    d_padded = p.empty_like(padded.like(wide))
-    _convolve(p, grad, mirrored, lead, d_padded)
-    kept = d_padded.narrow(2, length, lead)
-    elementwise(p, "a + b", kept, a=kept, b=grad_state)
-    p.copy(d_initial, d_padded.narrow(2, 0, lead))
-    p.copy(d_x, d_padded.narrow(2, lead, length))
+    if p.on_host:
+        p.host(host.backward, tuple(s), sequences.offsets, grad, grad_state, outputs)
+    elif grad.size and sequences.number:
+        _plan_chunks(p, s, sequences, grad, grad_state, outputs)
+    else:
+        p.clear(d_weight)
+        p.clear(d_bias)
+        pass_on(p, grad_state, d_initial)
+    sequences.clear_margins(p, 2, d_x)

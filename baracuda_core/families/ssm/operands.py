@@ -5,6 +5,7 @@ from typing import Any
 
 from baracuda_core.backends.arguments import Packed, i64, struct
 from baracuda_core.backends.ref import Ref
+from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.families import checks
@@ -24,3 +25,9 @@ def check_groups(groups: int, members: int, what: str) -> None:
 def strided(ref: Ref | None, rank: int) -> Packed:
     """Strided<T, rank> of sequence.cuh, over the first axes."""
     return struct(ref, i64(*(ref.strides[:rank] if ref else [0] * rank)))
+
+
+def instance(file: str, template: str, *parameters: object) -> Kernel:
+    """Of a kernel in kernels_cu/ssm. Dtypes and bools are written as C++ has them."""
+    shown = (str(x).lower() if type(x) is bool else getattr(x, "ctype", x) for x in parameters)
+    return Kernel(f"ssm/{file}.cu", f"{template}<{', '.join(map(str, shown))}>")

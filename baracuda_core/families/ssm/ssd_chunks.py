@@ -9,11 +9,11 @@ from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, i32, number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import WARP, Kernel
+from baracuda_core.backends.steps import WARP
 from baracuda_core.base.dtypes import DType, float64, uint8
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.ssm.operands import strided
+from baracuda_core.families.ssm.operands import instance, strided
 from baracuda_core.families.ssm.sequences import Sequences
 from baracuda_core.families.ssm.ssd_host import STEPS, Problem
 from baracuda_core.ir.reducers import SUM
@@ -47,12 +47,6 @@ def _parts(ref: Ref | None) -> Packed:
     return struct(_heads(ref and ref.select(0, 0)), ref.strides[0] if ref else 0)
 
 
-def _name(template: str, *parameters: object) -> Kernel:
-    shown = (str(x).lower() if type(x) is bool else getattr(x, "ctype", x) for x in parameters)
-    file = "ssd_steps" if template == "ssd_step_gradients" else template
-    return Kernel(f"ssm/{file}.cu", f"{template}<{', '.join(map(str, shown))}>")
-
-
 class Chunks:
     """Its sequences have tokens, and its heads a size."""
 
@@ -76,7 +70,7 @@ class Chunks:
             *(*(number(bound, float64) for bound in s.dt_limit), s.dt_softplus),
         )
         blocks = ceil_div(self.count * self.heads * WARP, _STEPS_THREADS)
-        kernel = _name(template, self.dtype, s.dt.dtype)
+        kernel = instance("ssd_steps", template, self.dtype, s.dt.dtype)
         self.p.launch(kernel, blocks, _STEPS_THREADS, sizes, *arguments)
 
     def _tile_bytes(self, width: int) -> int:
@@ -121,7 +115,7 @@ class Chunks:
                 *(i32(segment, self.heads // s.B.shape[2], self.size, s.B.shape[3]), x.reverse),
                 *(*map(_heads, (self.C, x.k, x.v)), self.steps),
                 p.empty(shape, wide) if shared_out else None,
-                *map(strided, (s.D, x.initial and x.initial.to(wide), x.last), (2, 4, 4)),
+                *(strided(s.D, 2), x.initial and p.dense(x.initial, wide), x.last),
                 *(_heads(x.kept), _parts(output)),
             )
             for x in sweeps
@@ -138,7 +132,7 @@ class Chunks:
             written = output.dtype if output and outputs else self.dtype
             classes = written, depth, stages, outputs, precise, len(sweeps)
             p.launch(
-                _name("ssd_sweep", self.products, *classes),
+                instance("ssd_sweep", "ssd_sweep", self.products, *classes),
                 (prod(blocks), len(sweeps)),
                 _WARPGROUP,
                 *(struct(*arguments), sharing_out),
@@ -192,7 +186,15 @@ class Chunks:
                 stack.enter_context(self._summed(x, blocks[0], columns)) for x in (d_B, d_C)
             )
             p.launch(
-                _name("ssd_gradients", self.products, d_x.dtype, d_B.dtype, depth, stages),
+                instance(
+                    "ssd_gradients",
+                    "ssd_gradients",
+                    self.products,
+                    d_x.dtype,
+                    d_B.dtype,
+                    depth,
+                    stages,
+                ),
                 prod(blocks),
                 2 * _WARPGROUP,
                 struct(

@@ -214,7 +214,7 @@ class QuantTensor:
         words = [self._family]
         tensors = [self._data if self._order is None else self._unsorted(_ops_of(self._data))]
         for name, part in (self._statics | self._parts).items():
-            if _is_tensor(part) and not isinstance(part, np.generic):
+            if not isinstance(part, (int, float, str, tuple, list, np.generic)):
                 words.append(name)
                 tensors.append(part)
             else:

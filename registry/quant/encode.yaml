@@ -35,7 +35,6 @@ ops:
       - "`nested_offset` is the correctly rounded mean, whose last bit may differ from PyTorch's sum."
     dtypes: [floats]
     outputs: [packed, absmax, nested_absmax, nested_quant_map, nested_offset]
-    constants: [x]
     module: quant.nf4_encode
     skus: [{backend: [numpy, kernel], planner: plan}]
     reference: references.quant_encode.nf4_quantize

@@ -31,19 +31,23 @@ def infer(op: Op, arguments: Mapping[str, Any]) -> list[Spec]:
 def gradients_by_name(
     ops: Ops, op: Op, arguments: Mapping[str, Any], wanted: Sequence[bool], **results: Any
 ) -> dict[str, Any]:
-    """Calls the backward op of `op`. The arguments that it lacks, which only add, come last."""
+    """Calls the backward op of `op`. That lacks the arguments which only add to the result."""
     backward = catalog.find(f"{op.name}_backward")
     given = {name: x for name, x in arguments.items() if name in backward.names}
-    tensors = _tensors(op, given)
-    positions = tuple(i for i in range(len(tensors)) if wanted[i])
+    owners = [
+        (name, want) for (name, _), want in zip(_tensors(op, arguments), wanted) if name in given
+    ]
+    positions = tuple(i for i, (_, want) in enumerate(owners) if want)
     given |= {**results, "wanted": positions}
     packed = {p.name for p in op.of_type("Weight") if type(arguments[p.name]) is list}
-    if any(tensors[i][0] in packed for i in positions):  # the planners take scales to be frozen
+    if any(
+        want and name in packed for name, want in owners
+    ):  # the planners take scales to be frozen
         made = backward.composite({"op": backward, "ops": ops, "arguments": given})
     else:
         made = getattr(ops, backward.name)(**given) if positions else ()
     by_position, found = dict(zip(positions, made)), defaultdict(list)
-    for i, (name, _) in enumerate(tensors):
+    for i, (name, _) in enumerate(owners):
         found[name].append(by_position.get(i))
     return found
 

@@ -30,10 +30,10 @@ def infer(arguments: Mapping[str, Any], x: Spec, bias: Spec | None) -> list[Spec
     return [Spec((*x.shape[:-1], outputs), x.dtype), latent_spec(x, [projection])]
 
 
-def composite(ops: Ops, arguments: Mapping[str, Any], x: Value, bias: Value | None) -> list[Value]:
+def composite(ops: Ops, arguments: Mapping[str, Any], x: Value, bias: Value | None) -> list[Any]:
     projection = _projection(arguments)
     y = projection.plain(ops, x.to(plain_dtype(x, [projection])))
-    return [(y + bias if bias else y).to(x.dtype)]
+    return [(y + bias if bias else y).to(x.dtype), None]
 
 
 def plan(

@@ -41,13 +41,13 @@ def infer(
 
 def composite(
     ops: Ops, arguments: Mapping[str, Any], x: Value, residual: Value | None, activation: str
-) -> list[Value]:
+) -> list[Any]:
     *first, down = projections = named(arguments, *_NAMES)
     wide = x.to(plain_dtype(x, projections))
     a, b = (each.plain(ops, wide) for each in first)
     product = ops.map(gate_formula(activation), a.dtype, a=a, b=b, **options(activation, a.dtype))
     y = down.plain(ops, product)
-    return [(y + residual if residual else y).to(x.dtype)]
+    return [(y + residual if residual else y).to(x.dtype), *[None] * 4]
 
 
 def plan(

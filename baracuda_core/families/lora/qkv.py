@@ -31,15 +31,14 @@ def infer(
 
 def composite(
     ops: Ops, arguments: Mapping[str, Any], x: Value, num_heads: int, bias: Any
-) -> list[Value]:
+) -> list[Any]:
     projections = named(arguments, *"qkv")
     wide = rows(x).to(plain_dtype(x, projections))
     found = [each.plain(ops, wide) for each in projections]
     found = [y + own if own else y for y, own in zip(found, qkv.apart(bias, found))]
     size = found[0].shape[1] // num_heads
-    return [
-        y.to(x.dtype).reshape(*x.shape[:2], y.shape[1] // size, size).movedim(2, 1) for y in found
-    ]
+    heads = (y.to(x.dtype).reshape(*x.shape[:2], y.shape[1] // size, size) for y in found)
+    return [*(y.movedim(2, 1) for y in heads), None]
 
 
 def plan(p: Builder, arguments: Mapping[str, Any], x: Ref, bias: Any, outputs: list[Any]) -> None:

@@ -14,11 +14,9 @@ def moe_block(ops: Any, w: Mapping[str, Any], x: Any, k: int) -> tuple[Any, Any]
 
     `ops` is bc.ops or any adapter, and `w` the state dict of transformers' MixtralSparseMoeBlock.
     """
-    tokens = ops.reshape(x, (-1, x.shape[-1]))
-    chosen, shares = ops.moe_topk_routing(ops.linear(tokens, w["gate.weight"]), k)
-    gate, up = ops.chunk(ops.moe_gemm(tokens, w["experts.gate_up_proj"], chosen), 2, -1)
-    answers = ops.moe_gemm(ops.silu_mul(gate, up), w["experts.down_proj"], chosen, shares)
-    return ops.reshape(ops.sum(answers, 1), x.shape), chosen
+    chosen, shares = ops.moe_topk_routing(ops.linear(x, w["gate.weight"]), k)
+    y = ops.moe_mlp(x, w["experts.gate_up_proj"], w["experts.down_proj"], chosen, shares)
+    return y, ops.reshape(chosen, (-1, k))
 
 
 def main() -> None:

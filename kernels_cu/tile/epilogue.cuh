@@ -233,6 +233,21 @@ class Epilogue {
     BC_UNROLL for (int i = 0; i < 8; ++i) values[i] = C(f.sums[(K * kColumns + f.left) / 2 + i]);
     return values;
   }
+  // Of each 8 columns, lane c of a quad has c and c + 4, and needs 2c and 2c + 1. It first gets the
+  // even one of those if c < 2, and else the odd one.
+  template <int K, class C>
+  BC_INLINE auto read(const InterleavedProduct<K, C>&, Nothing, const Fragment& f) const {
+    const u32 c = threadIdx.x % 4, from = threadIdx.x % kWarp - c + c % 2 * 2 + c / 2;
+    Array<C, 8> values;
+    BC_UNROLL for (int i = 0; i < 8; i += 2) {
+      const int at = f.left + i / 4 * 8 + i % 4 + K;
+      const auto low = f.sums[at], high = f.sums[at + 4];
+      const C first = shuffle(c % 2 ? high : low, from);
+      const C second = shuffle(c % 2 ? low : high, from ^ 1);
+      values[i] = c < 2 ? first : second, values[i + 1] = c < 2 ? second : first;
+    }
+    return values;
+  }
   template <class T, class C, int Number, Grouping G>
   BC_INLINE auto read(const TmaInput<T, C, Number, G>&, Nothing, const Fragment& f) const {
     const Pack<u32, 4> words = ptx::load_matrices<kTransposed>(matrices(Number, f));

@@ -14,6 +14,29 @@ struct Product {
   BC_NO_STORE
 };
 
+// The same, where two products take the accumulator's columns in turn.
+template <int K, class C>
+struct InterleavedProduct {
+  BC_NO_STORE
+};
+
+// Results 0 and 1 are the even and the odd columns of one matrix. The first stores both.
+template <class T, int K>
+struct InterleavedOutput {
+  T* data;
+  i64 stride, group_stride;
+
+  template <class Results, int N>
+  BC_INLINE void store(const auto& at, const Array<Results, N>& results) const {
+    if (K) return;
+    Pack<decltype(get<0>(results[0])), 2 * N> picked;
+    BC_UNROLL for (int i = 0; i < N; ++i) {
+      picked[2 * i] = get<0>(results[i]), picked[2 * i + 1] = get<1>(results[i]);
+    }
+    bc::store(data + at[2] * group_stride + at[1] * stride + 2 * at[0], convert_pack<T>(picked));
+  }
+};
+
 // An input that is the same in every row, as a PerRow is in every column.
 template <class Operand>
 struct PerColumn {

@@ -68,6 +68,14 @@ struct TmaLoader {
   }
 };
 
+// Two matrices whose columns alternate, as one with twice as many.
+template <class Loader>
+struct InterleavedLoader : Loader {
+  BC_INLINE auto open(const Task& task, i32 first, i32 count) const {
+    return Loader::open(task, 2 * first, 2 * count);
+  }
+};
+
 // A line's address takes one instruction. A producer has few cycles for each of its copies.
 template <class T>
 BC_INLINE const T* line_at(const T* first, u32 line, u32 pitch) {

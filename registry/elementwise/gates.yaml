@@ -18,11 +18,11 @@ ops:
     checks:
       limit > 0: "'limit' is {limit}; it must be positive"
     formula: |
-      u = minimum(a, limit)
+      u = limit if a > limit else a
       u * logistic(alpha * u) * (clamp(b, -limit, limit) + 1)
     gradient:
       a: 0 if a > limit else silu_backward(alpha * a, grad * (clamp(b, -limit, limit) + 1))
-      b: u = minimum(a, limit); 0 if abs(b) > limit else grad * u * logistic(alpha * u)
+      b: u = limit if a > limit else a; 0 if abs(b) > limit else grad * u * logistic(alpha * u)
     reference: references.moe.clamped_swiglu
     samples: ["t(7, 149) * 4, t(7, 149) * 4", "t(3, 1, 16), t(5, 16), 1.25, 0.5"]
 

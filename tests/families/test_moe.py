@@ -8,7 +8,7 @@ from torch.testing._comparison import default_tolerances
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.catalog import find
-from baracuda_core.families.moe import packed
+from baracuda_core.families.moe import experts as stacks
 from baracuda_core.families.quant.gguf_blocks import BLOCKS
 from conformance.check import check
 from conformance.samples import call
@@ -102,7 +102,7 @@ def test_gguf_experts_under_skew(format, shape, dtype, device):
 @pytest.mark.parametrize("backend", ON_TENSOR_CORES)
 def test_many_rows_of_gguf_experts(device, monkeypatch):
     """Without wgmma, a few experts at a time are decoded."""
-    monkeypatch.setattr(packed, "_SLAB_BYTES", 2 * 24 * 64 * 2)
+    monkeypatch.setattr(stacks, "_SLAB_BYTES", 2 * 24 * 64 * 2)
     ids = torch.randint(-1, 3, (200, 2))
     check_gguf("Q5_0", torch.randn(200, 64).bfloat16(), 3, 24, ids, device)
 

@@ -13,8 +13,8 @@ V = TypeVar("V", bound=Value)
 _CLAMPED = "clamped_swiglu"
 _ALPHA, _LIMIT = 1.702, 7.0  # gpt-oss's
 _FUNCTIONS = ACTIVATIONS | {"sigmoid": "logistic"}
-_CLAMPS = """u = a if limit is None else minimum(a, limit)
-v = b if limit is None else minimum(maximum(b, -limit), limit)
+_CLAMPS = """u = a if limit is None else limit if a > limit else a
+v = b if limit is None else limit if b > limit else -limit if b < -limit else b
 """
 
 
@@ -60,11 +60,12 @@ class Gate(NamedTuple):
         lines += "da = da if limit is None else 0 if a > limit else da\n"
         return self.forward + lines + "db = db if limit is None else 0 if abs(b) > limit else db\n"
 
-    def halves(self, whole: V, dim: int) -> tuple[V, V]:
-        """The gate's part of an axis, and the up projection's."""
-        before, half, after = whole.shape[:dim], whole.shape[dim] // 2, whole.shape[dim + 1 :]
-        if not self.interleaved:
-            return whole.narrow(dim, 0, half), whole.narrow(dim, half, half)
-        pairs = whole.reshape(*before, half, 2, *after)
-        a, b = (pairs.narrow(dim + 1, i, 1).squeeze(dim + 1) for i in (0, 1))
-        return a, b
+
+def halves(whole: V, dim: int, interleaved: bool = False) -> tuple[V, V]:
+    """The gate's part of an axis, and the up projection's."""
+    before, half, after = whole.shape[:dim], whole.shape[dim] // 2, whole.shape[dim + 1 :]
+    if not interleaved:
+        return whole.narrow(dim, 0, half), whole.narrow(dim, half, half)
+    pairs = whole.reshape(*before, half, 2, *after)
+    a, b = (pairs.narrow(dim + 1, i, 1).squeeze(dim + 1) for i in (0, 1))
+    return a, b

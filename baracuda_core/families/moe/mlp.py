@@ -1,5 +1,6 @@
 """moe_mlp's forward pass. Between its two products the choices are rows in the order of their
-experts. Rows of no expert come last, and no product reads or writes them."""
+experts. Rows of no expert come last, and no product reads or writes them. The saved
+projections are the gate's and then the up projection's, even of interleaved matrices."""
 
 from math import prod
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.moe.experts import Experts, checked_shape
-from baracuda_core.families.moe.gate import Gate
+from baracuda_core.families.moe.gate import Gate, halves
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.permute import Chosen, check_choices, combine, order_choices
 from baracuda_core.families.moe.product import gathered, on_wgmma, row_product
@@ -20,6 +21,8 @@ from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.schedules.formulas import elementwise
 from baracuda_core.schedules.product.dense import Product
 from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
+
+LIVE = "live = id >= 0 and id < count\n"
 
 
 class Order(NamedTuple):
@@ -107,60 +110,47 @@ def plan(
     ordered = Order.of(order or p.empty((Order.size(ids.size, count),), int32), ids)
     top, blanks = p.workspace_top, p.empty((ids.size,), float32)  # so that each bad id has a row
     order_choices(p, ids, ordered.offsets, *ordered[:3], blanks, past_last=True)
-    gate = Gate.of(arguments)
-    if gate_up.is_dense and gate_up.data.size and fuses(p, gate, hidden):
-        _in_epilogue(p, hidden, projections, rows(x), gate_up.data, gate_up_bias, gate, ordered)
+    gate, results = Gate.of(arguments), [hidden, *(halves(projections, 1) if projections else ())]
+    if gate_up.is_dense and gate_up.data.size and on_wgmma(p, x.dtype) and hidden.size:
+        _in_epilogue(p, results, rows(x), gate_up.data, gate_up_bias, gate, ordered)
     elif hidden.size:
-        sums = projections or p.empty((ids.size, 2 * inner), x.dtype)
+        sums = projections if projections and not gate.interleaved else None
+        sums = sums or p.empty((ids.size, 2 * inner), x.dtype)
         gate_up.product(p, sums, rows(x), ordered.groups, Routing(ordered.tokens))
-        _in_a_pass(p, hidden, sums, gate_up_bias, ids, gate, ordered)
+        results = [hidden] if sums is projections and not gate_up_bias else results
+        _in_a_pass(p, results, sums, gate_up_bias, ids, gate, ordered)
     p.workspace_top = top
-    results = p.empty((ids.size, features), x.dtype)
-    down.product(p, results, hidden, ordered.groups, Routing())
+    answers = p.empty((ids.size, features), x.dtype)
+    down.product(p, answers, hidden, ordered.groups, Routing())
     chosen = Chosen(ids, count, down_bias)
-    combine(p, rows(output), results, ordered.permutation, rows(weights), chosen)
-
-
-def fuses(p: Builder, gate: Gate, hidden: Spec) -> bool:
-    """Whether the gate is a product's epilogue."""
-    return on_wgmma(p, hidden.dtype) and hidden.size > 0 and not gate.interleaved
+    combine(p, rows(output), answers, ordered.permutation, rows(weights), chosen)
 
 
 def _in_epilogue(
-    p: Builder,
-    hidden: Ref,
-    projections: Ref | None,
-    x: Ref,
-    gate_up: Ref,
-    bias: Ref | None,
-    gate: Gate,
-    order: Order,
+    p: Builder, results: list[Ref], x: Ref, gate_up: Ref, bias: Ref | None, gate: Gate, order: Order
 ) -> None:
-    shape = gate_up.shape[0] if bias else 1, *hidden.shape  # each row is written by one group
-    outputs = [hidden, *(gate.halves(projections, 1) if projections else ())]
+    """The `results` are `hidden`, and the two projections if they are saved."""
+    shape = gate_up.shape[0] if bias else 1, *results[0].shape  # each row is one group's
     values = {"a": Sums(float32, 0), "b": Sums(float32, 1), **gate.values(x.dtype)}
     formula = gate.forward + "hidden, a, b"
     if bias:
-        values |= dict(zip(("a_bias", "b_bias"), gate.halves(bias.unsqueeze(1), 2)))
+        values |= dict(zip(("a_bias", "b_bias"), halves(bias.unsqueeze(1), 2, gate.interleaved)))
         formula = "a = a + a_bias; b = b + b_bias\n" + formula
-    loop = epilogue_loop(formula, [ref.broadcast_to(shape) for ref in outputs], float32, **values)
+    loop = epilogue_loop(formula, [ref.broadcast_to(shape) for ref in results], float32, **values)
     x, sources = gathered(p, x, order.tokens, order.groups, gate_up.shape[1])
-    row_product(p, Product(x, gate.halves(gate_up, 1), loop), order.groups, Routing(sources))
+    product = Product(x, halves(gate_up, 1, gate.interleaved), loop)
+    row_product(p, product, order.groups, Routing(sources))
 
 
 def _in_a_pass(
-    p: Builder, hidden: Ref, sums: Ref, bias: Ref | None, ids: Ref, gate: Gate, order: Order
+    p: Builder, results: list[Ref], sums: Ref, bias: Ref | None, ids: Ref, gate: Gate, order: Order
 ) -> None:
-    """It adds the bias to the `sums`, which the backward pass may read."""
-    a, b = gate.halves(sums, 1)
-    values = {"a": a, "b": b, **gate.values(hidden.dtype)}
-    if not bias:
-        elementwise(p, gate.forward + "hidden", hidden, float32, **values)
-        return
-    experts = p.ops.index_select(ids.reshape(ids.size), 0, order.choices).unsqueeze(1)
-    for name, half in zip(("a_bias", "b_bias"), gate.halves(bias, 1)):
-        values[name] = Table(half, 0, p.bad_index("ids"))
-    values |= {"id": Exact(experts), "count": Exact(bias.shape[0])}
-    formula = "live = id >= 0 and id < count\n"
-    formula += "a = a + (a_bias[id] if live else 0); b = b + (b_bias[id] if live else 0)\n"
-    elementwise(p, formula + gate.forward + "hidden, a, b", [hidden, a, b], float32, **values)
+    values = dict(zip("ab", halves(sums, 1, gate.interleaved)), **gate.values(sums.dtype))
+    formula = gate.forward + "hidden, a, b"
+    if bias:
+        experts = p.ops.index_select(ids.reshape(ids.size), 0, order.choices).unsqueeze(1)
+        a, b = (Table(half, 0, p.bad_index("ids")) for half in halves(bias, 1, gate.interleaved))
+        values |= {"a_bias": a, "b_bias": b, "id": Exact(experts), "count": Exact(bias.shape[0])}
+        added = "a = a + (a_bias[id] if live else 0); b = b + (b_bias[id] if live else 0)\n"
+        formula = LIVE + added + formula
+    elementwise(p, formula, results, float32, **values)

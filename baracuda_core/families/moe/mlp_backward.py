@@ -17,11 +17,11 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.moe.experts import Experts, dense_shape
-from baracuda_core.families.moe.gate import Gate
+from baracuda_core.families.moe.gate import Gate, halves
 from baracuda_core.families.moe.groups import Routing
-from baracuda_core.families.moe.mlp import Order, fuses, stored
+from baracuda_core.families.moe.mlp import LIVE, Order, stored
 from baracuda_core.families.moe.permute import Chosen, combine
-from baracuda_core.families.moe.product import gathered, grouped_product, row_product
+from baracuda_core.families.moe.product import gathered, grouped_product, on_wgmma, row_product
 from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.schedules.formulas import along, elementwise
 from baracuda_core.schedules.product.dense import Product
@@ -111,8 +111,8 @@ def plan(
 
     dy, sources = gathered(p, grad, ordered.tokens, groups, inner)
     hidden = room(inner, d_gate_up) if d_down and not late else None
-    values = dict(zip("ab", gate.halves(projections, 1)), weight=weight, **gate.values(dtype))
-    slopes = [*(gate.halves(d_sums, 1) if d_sums else (None, None)), hidden]
+    values = dict(zip("ab", halves(projections, 1)), weight=weight, **gate.values(dtype))
+    slopes = [*(halves(d_sums, 1, gate.interleaved) if d_sums else (None, None)), hidden]
     terms = _through_gate(p, slopes, bool(d_weights), dy, sources, down, gate, ordered, values)
     if d_weights and terms:
         _weights_gradient(p, d_weights, terms, grad, Chosen(ids, count, down_bias), ordered)
@@ -170,7 +170,7 @@ def _through_gate(
     formula = gate.backward + "da, db, weight * hidden, "
     if not (sums or any(slopes)):
         return None
-    if not (down.data.size and fuses(p, gate, Spec(shape, dy.dtype))):
+    if not (down.data.size and on_wgmma(p, dy.dtype)):
         g, totals = p.empty(shape, dy.dtype), p.empty((shape[0], 1), float32) if sums else None
         down.product(p, g, dy, groups, Routing(sources), transposed=True)
         along(p, formula + "sum(g * hidden)", [1], [*slopes, totals], float32, g=g, **values)
@@ -191,11 +191,10 @@ def _weights_gradient(
 ) -> None:
     (ids, count, bias), fault = chosen, p.bad_index("ids")
     values = {"id": Exact(ids.unsqueeze(2)), "count": Exact(count)}
-    live = "live = id >= 0 and id < count\n"
     added = p.empty((*ids.shape, 1), float32) if bias else None
     if bias:
-        table, formula = Table(bias, 0, fault), live + "sum(g * bias[id] if live else 0)"
+        table, formula = Table(bias, 0, fault), LIVE + "sum(g * bias[id] if live else 0)"
         along(p, formula, [2], [added], float32, g=grad.unsqueeze(1), bias=table, **values)
     values |= {"terms": Table(terms.mT, 0, fault), "row": Exact(order.permutation.unsqueeze(2))}
-    formula = live + "sum(terms[row] if live else 0) + added"
+    formula = LIVE + "sum(terms[row] if live else 0) + added"
     along(p, formula, [2], [output.unsqueeze(2)], float32, added=added or 0.0, **values)

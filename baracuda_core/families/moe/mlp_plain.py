@@ -1,14 +1,14 @@
 """moe_mlp's backward pass in ops that have gradients, for second derivatives and forward mode.
 Each choice keeps its place, as (tokens, k, columns)."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from baracuda_core.base.dtypes import float32
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.families.moe.gate import Gate
+from baracuda_core.families.moe.gate import Gate, halves
 from baracuda_core.families.moe.gradients import by_choice, decoded, outer_sums
 from baracuda_core.families.moe.mlp import stored
 from baracuda_core.families.moe.mlp_backward import GRADIENTS
@@ -23,9 +23,10 @@ def _chosen(ops: Ops, ordered: Value, order: Value, arguments: dict[str, Any]) -
 
 
 def _through_projections(
-    ops: Ops, needs: Collection[str], grad: Value, ids: Value, arguments: dict[str, Any]
+    ops: Ops, needs: Collection[str], slopes: Sequence[Value], ids: Value, arguments: dict[str, Any]
 ) -> dict[str, Value]:
-    found, count = {}, arguments["gate_up"].shape[0]
+    found, (count, wide, _) = {}, arguments["gate_up"].shape
+    grad = ops.stack(slopes, 3 if arguments["interleaved"] else 2).reshape(*ids.shape, wide)
     if "x" in needs:
         gate_up = decoded(ops, *stored(arguments, "gate_up"), grad.dtype)
         found["x"] = ops.sum(ops.moe_gemm(grad, gate_up.mT, ids), 1)
@@ -45,7 +46,7 @@ def saved_gradient(
     arguments: dict[str, Any],
 ) -> dict[str, Value]:
     ids, grad = _chosen(ops, grad_projections, order, arguments)
-    found = _through_projections(ops, needs, grad, ids, arguments)
+    found = _through_projections(ops, needs, halves(grad, 2), ids, arguments)
     return {name: value.reshape(*arguments[name].shape) for name, value in found.items()}
 
 
@@ -62,15 +63,14 @@ def backward(
     (ids, sums), gate = _chosen(ops, projections, order, arguments), Gate.of(arguments)
     down = decoded(ops, *stored(arguments, "down"), grad.dtype)
     weight = ops.where(ops.ge(ids, 0), weights, 0).unsqueeze(2)
-    values = dict(zip("ab", gate.halves(sums, 2)), weight=weight, **gate.values(grad.dtype))
+    values = dict(zip("ab", halves(sums, 2)), weight=weight, **gate.values(grad.dtype))
     *slopes, hidden, terms = ops.map(
         gate.backward + "da, db, weight * hidden, g * hidden",
         [grad.dtype] * 3 + [float32],
         g=ops.moe_gemm(grad, down.mT, ids),
         **values,
     )
-    d_sums = ops.stack(slopes, 3 if gate.interleaved else 2).reshape(*sums.shape)
-    found = _through_projections(ops, needs, d_sums, ids, arguments)
+    found = _through_projections(ops, needs, slopes, ids, arguments)
     for name, right in ("down", hidden), ("down_bias", weight.to(grad.dtype)):
         if name in needs:
             made = outer_sums(ops, grad, right, ids, down.shape[0])

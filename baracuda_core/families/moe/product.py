@@ -14,7 +14,12 @@ from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.schedules.product import loaders
 from baracuda_core.schedules.product.dense import WITHOUT_WGMMA, Product, few_rows_tiling
-from baracuda_core.schedules.product.epilogue import STRIP, Sums, epilogue_loop
+from baracuda_core.schedules.product.epilogue import (
+    STRIP,
+    Sums,
+    epilogue_loop,
+    with_interleaved_sums,
+)
 from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch, mma, require_small
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
@@ -35,7 +40,7 @@ def _tiling(p: Builder, product: Product, groups: int, routing: Routing) -> Tili
     if rows <= _FEW_ROWS * groups:
         tiling = few_rows_tiling(p.gpu, b[0], min(rows, groups), count * columns)
         strips = any(ref.ndim < len(epilogue.shape) for ref in epilogue.targets)
-        least = STRIP if strips or loaders.is_mn_major(b[0]) else 16
+        least = STRIP if strips or loaders.is_mn_major(b[0]) else 32 if b[0].strides[1] == 2 else 16
         return tiling._replace(columns=max(tiling.columns // count, least))
     if count > 1:
         return Tiling(64, 256 // count)
@@ -67,8 +72,12 @@ def row_product(p: Builder, product: Product, groups: Groups, routing: Routing) 
     require_small(depth)
     tiling = _tiling(p, product, groups.ends.size, routing)
     down, across = tiling.cluster
-    mn_major, streams = loaders.is_mn_major(b[0]), tiling.blocks > 1
-    if len(b) == 1:
+    mn_major, streams, epilogue = loaders.is_mn_major(b[0]), tiling.blocks > 1, product.epilogue
+    if whole := loaders.interleaved(b, 1):
+        right = loaders.loader(p, whole, 2 * tiling.columns, True, down)
+        right = right._replace(ctype=f"tile::InterleavedLoader<{right.ctype}>")
+        epilogue = with_interleaved_sums(epilogue)
+    elif len(b) == 1:
         right = loaders.loader(p, b[0], tiling.columns, mn_major, down)
     else:
         right = loaders.tma_loader(p, b, tiling.columns, mn_major, down)
@@ -86,7 +95,7 @@ def row_product(p: Builder, product: Product, groups: Groups, routing: Routing) 
         part = Part(f"tile::DynamicRowGroups<{tiling.grid}>", struct(argument, taken))
     scheduler = Scheduler(part, most, True, bool(routing.targets))
     mainloop = dense_mainloop(mma(p, a.dtype, tiling.rows, len(b) * tiling.columns), left, right)
-    launch(p, DENSE, tiling, mainloop, scheduler, product.epilogue, products=len(b))
+    launch(p, DENSE, tiling, mainloop, scheduler, epilogue, products=len(b))
 
 
 def _depth_product(

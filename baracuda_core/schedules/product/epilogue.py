@@ -12,8 +12,9 @@ from baracuda_core.ir import formula as formulas
 from baracuda_core.ir import operands as kinds
 from baracuda_core.ir.loops import Loop
 from baracuda_core.ir.operands import Input, Operand, Output
+from baracuda_core.schedules.alignment import has_whole_packs
 from baracuda_core.schedules.map import functor
-from baracuda_core.schedules.product.loaders import boxes, can_map, has_tma
+from baracuda_core.schedules.product.loaders import boxes, can_map, has_tma, interleaved
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
 _CHUNK_ROWS = 16
@@ -37,6 +38,15 @@ class Sums(Operand):
         return Part(f"tile::Product<{self.number}, {self.dtype.ctype}>", Packed(b"\0", 1))
 
 
+class InterleavedSums(Sums):
+    """Those of two products, which take the accumulator's columns in turn."""
+
+    @property
+    def part(self) -> Part:
+        ctype = f"tile::InterleavedProduct<{self.number}, {self.dtype.ctype}>"
+        return super().part._replace(ctype=ctype)
+
+
 class StripSums(Output):
     """A float32 target (strips, rows), which takes its result's sums over each STRIP columns."""
 
@@ -58,6 +68,13 @@ def epilogue_loop(
     operands, typed, statics = kinds.named(values, compute)
     results = formulas.read(formula, typed, compute, statics)
     return Loop.of(next(filter(None, outputs)).shape, (), operands, outputs, results)
+
+
+def with_interleaved_sums(loop: Loop) -> Loop:
+    operands = [
+        InterleavedSums(x.dtype, x.number) if isinstance(x, Sums) else x for x in loop.operands
+    ]
+    return loop._replace(operands=operands)
 
 
 def prelude_of(loop: Loop) -> str:
@@ -94,6 +111,7 @@ def finish(
         if operand.itemsize == 2 and can_map(lines := operand.ref.view(shape, strides[k]))
         if (tma or not transposed) and shape[2] % 8 == 0  # so that no chunk is stored in part
     }
+    paired = {} if transposed else _interleaved_outputs(loop)
     width, sets, buffers = _staging(tiling, every, staged, has_tma(p))
     if all(k in buffers or isinstance(operand, Sums) for k, operand in enumerate(every)):
         vec = 2  # none uses it, so an odd count of tokens compiles nothing new
@@ -114,8 +132,20 @@ def finish(
     return Finish(
         prelude_of(loop),
         f"tile::Finish<{index}, {products}, {vec}, {width}, {sets}, {int(transposed)}>",
-        [part(*numbered) for numbered in enumerate(every)],
+        [paired.get(k) or part(k, operand) for k, operand in enumerate(every)],
     )
+
+
+def _interleaved_outputs(loop: Loop) -> dict[int, Part]:
+    """Where the first two targets are one matrix's even and odd columns, a lane stores both."""
+    whole = interleaved(loop.targets[:2], -1)
+    if not (whole and has_whole_packs(whole)):
+        return {}
+    if whole.dtype.itemsize > 4 or loop.results[0].dtype is not loop.results[1].dtype:
+        return {}
+    group_stride, stride, _ = (0, *loop.strides(loop.targets[0]))[-3:]
+    argument = struct(whole, stride, group_stride)
+    return {k: Part(f"tile::InterleavedOutput<{whole.dtype.ctype}, {k}>", argument) for k in (0, 1)}
 
 
 def _staging(

@@ -7,6 +7,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.tensor_map import FAR, ragged_axes, tensor_map
+from baracuda_core.base.geometry import replaced
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.schedules.alignment import (
     has_aligned_rows,
@@ -61,6 +62,20 @@ def is_mn_major(operand: Ref) -> bool:
         operand.dtype.itemsize > 1
         and not has_aligned_rows(operand)
         and has_aligned_rows(operand.mT)
+    )
+
+
+def interleaved(pair: Sequence[Ref], axis: int) -> Ref | None:
+    """The tensor whose even and odd elements along a dense `axis` they are, if there is one."""
+    if len(pair) != 2:
+        return None
+    even, odd = pair
+    alike = (even.slot, even.dtype, even.strides) == (odd.slot, odd.dtype, odd.strides)
+    if not alike or even.strides[axis] != 2 or odd.offset != even.offset + even.dtype.itemsize:
+        return None
+    axis %= even.ndim
+    return even.view(
+        replaced(even.shape, axis, 2 * even.shape[axis]), replaced(even.strides, axis, 1)
     )
 
 

@@ -180,13 +180,13 @@ class Backward(_Group):
         terms: list[Term] = [(grad, [self._dense(i).mT]) for i, grad in enumerate(grads)]
         if not self.drops:
             return terms + [(self._grad_latent, [self._a])] * bool(self.latent.size), None
-        p, total = self.p, self.p.zeros((self.latent.shape[0], self._a.shape[0]), self.dtype)
-        top = p.workspace_top
+        ops, shares = self.p.ops, []
         for i in self.adapted:
-            share = p.ops.linear(self._own(self._grad_latent, i), self._own(self._a, i))
-            p.ops.add(total, self.projections[i].dropped(p.ops, share), out=total)
-            p.workspace_top = top
-        return terms, total
+            share = ops.linear(self._own(self._grad_latent, i), self._own(self._a, i))
+            shares.append(self.projections[i].dropped(ops, share, out=share))
+        for share in shares[1:]:
+            ops.add(shares[0], share, out=shares[0])
+        return terms, shares[0]
 
     def finish(self, x: Ref, grads: Sequence[Ref], grad_x: Ref | None) -> None:
         """All that follows `passes_over_grads`."""

@@ -43,11 +43,11 @@ class Projection(NamedTuple):
         check_key(self.key)
         return outputs
 
-    def dropped(self, ops: Ops, x: Any) -> Any:
+    def dropped(self, ops: Ops, x: Any, out: Any = None) -> Any:
         if not self.key:
             return x
         key = ops.bitwise_xor(self.key, self.number * _KEY_STEP) if self.number else self.key
-        return ops.dropout(x, self.dropout, generator=key)
+        return ops.dropout(x, self.dropout, generator=key, out=out)
 
     def plain(self, ops: Ops, x: Any) -> Any:
         y = ops.linear(x, self.weight.dense(ops, x.dtype))

@@ -34,7 +34,8 @@ _RATES = {
     (160, True): 0.94,
     (128, True): 0.87,
 }
-_FEW_ROWS, _CLUSTERED_ROWS, _STEP = 64, 4096, 64
+_FEW_ROWS, _CLUSTERED_ROWS = 64, 4096
+_STEP, _LEAST_STEP = 64, 16  # of the depth: a stage, and one wgmma
 WITHOUT_WGMMA = Tiling(64, 128, staging_bytes=16 << 10)
 
 
@@ -163,7 +164,9 @@ def dense_product(p: Builder, product: Product) -> None:
     require_small(depth)
     if not can_run(p, product):
         tiling = WITHOUT_WGMMA
-    elif rows <= _FEW_ROWS and len(b) == 1 and p.forced:  # `is_worthwhile` times no such tiling
+    elif (
+        rows <= _FEW_ROWS and len(b) == 1 and p.forced and not more
+    ):  # `is_worthwhile` times no such tiling
         tiling = few_rows_tiling(p.gpu, b[0], groups, columns)
     else:
         tiling = _tiling(p.gpu, product)
@@ -171,7 +174,8 @@ def dense_product(p: Builder, product: Product) -> None:
     if more:
         depths = i32(*(a.shape[-1] for a, _ in product.terms))
         argument = struct(mainloop.argument, *(other.argument for other in others), depths)
-        mainloop = Part(f"tile::ChainedMainloop<{mainloop.ctype}, {len(more)}>", argument)
+        last = ceil_div(depth % _STEP or _STEP, _LEAST_STEP) * _LEAST_STEP
+        mainloop = Part(f"tile::ChainedMainloop<{mainloop.ctype}, {len(more)}, {last}>", argument)
     scheduler = batch(tiling, *product.sizes)
     launch(p, DENSE, tiling, mainloop, scheduler, epilogue.converting_stores(), products=len(b))
 

@@ -96,7 +96,7 @@ def _view_of(ref: Ref) -> tuple[object, ...]:
 
 
 def _regrouped(product: Product, groups: int, rows: int) -> Product | None:
-    a, (b,), epilogue = product
+    a, (b,), epilogue, _ = product
     if groups == a.shape[0] and rows == a.shape[1]:
         return product
     if a.shape[:2] != (1, groups * rows):

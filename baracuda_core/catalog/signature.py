@@ -138,7 +138,7 @@ class Parameter(NamedTuple):
             return _NO if any(item is _NO for item in items) else items
         if kind == "Weight" and isinstance(value, tuple | list):  # as `prologue` unpacks it
             is_described = len(value) > 1 and isinstance(value[0], str)
-            tensors = self._bind_as("Tensors", value[1:], leaves) if is_described else _NO
+            tensors: Any = self._bind_as("Tensors", value[1:], leaves) if is_described else _NO
             return _NO if tensors is _NO else [value[0], *tensors]
         if is_tensor(value):
             tensor = leaves.tensor(value)

@@ -152,11 +152,10 @@ class Backward(_Group):
         jobs = []
         for i in self.adapted:
             each, b = self.projections[i], self._b.get(i)
-            right = b and Side(b, [Share(self._own(self._grad_latent, i), 0, each.scale)])
+            share = Share(self._own(self._grad_latent, i), 0, each.scale)
             target = self._targets.get(id(each.b))
-            jobs.append(
-                Thin(grads[i], right, target and Side(self._own(self.latent, i), [Share(target)]))
-            )
+            left = Side(self._own(self.latent, i), [Share(target)]) if target else None
+            jobs.append(Thin(grads[i], Side(b, [share]) if b else None, left))
         return jobs
 
     def passes_over_input(self, x: Ref) -> list[Thin]:

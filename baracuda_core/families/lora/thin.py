@@ -6,7 +6,7 @@ Reading the activation is all their cost, so one pass makes both x @ right and x
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from baracuda_core.backends.arguments import Packed, i32, struct
+from baracuda_core.backends.arguments import Argument, Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
@@ -102,13 +102,14 @@ def _block(p: Builder, jobs: Sequence[Thin], width: int) -> tuple[int, int]:
 
 
 def _launch(p: Builder, jobs: Sequence[Thin]) -> list[PaddedSum]:
-    width, parts, blocks = _width(jobs), [], 0
+    width, blocks = _width(jobs), 0
+    parts: list[PaddedSum] = []
     band, strip = _block(p, jobs, width)
     members: list[Packed] = []
     for job in jobs:
         rows, columns = job.x.shape
         bands, strips = ceil_div(rows, _TILE * band), ceil_div(columns, _TILE * strip)
-        sides = []
+        sides: list[Argument] = []
         for side, shape in (job.right, (strips, rows)), (job.left, (bands, columns)):
             if side:
                 partials = p.empty((*shape, job.rank), float32)

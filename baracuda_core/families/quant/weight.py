@@ -33,8 +33,8 @@ class Weight:
     def __init__(self, name: str, given: Any) -> None:
         self.name, self.is_packed = name, type(given) is list
         self.tensors = given[1:] if self.is_packed else [given]
-        self._family, *words = given[0].split() if self.is_packed else [""]
-        pairs = [word.partition("=") for word in words]
+        words: list[str] = given[0].split() if self.is_packed else [""]
+        self._family, pairs = words[0], [word.partition("=") for word in words[1:]]
         self._parts = dict(zip((key for key, _, text in pairs if not text), self.tensors[1:]))
         self._parts |= {key: _static(key, text) for key, _, text in pairs if text}
 

@@ -24,11 +24,12 @@ class _Mlp(torch.nn.ModuleDict):
 
 
 def _frozen_layer(weight: torch.Tensor, nf4: bool) -> Any:
-    layer: Any = torch.nn.Linear(*weight.shape[::-1], bias=False, device="meta")
+    outputs, inputs = weight.shape
+    layer: Any = torch.nn.Linear(inputs, outputs, bias=False, device="meta")
     layer.weight = torch.nn.Parameter(weight, requires_grad=False)
     if nf4:
         nn = importlib.import_module("bitsandbytes").nn
-        layer = nn.Linear4bit(*weight.shape[::-1], False, weight.dtype, True, "nf4", device="meta")
+        layer = nn.Linear4bit(inputs, outputs, False, weight.dtype, True, "nf4", device="meta")
         layer.weight = nn.Params4bit(weight, quant_type="nf4", module=layer).to(weight.device)
     return layer
 
@@ -68,7 +69,8 @@ def _mlp(tokens: int, features: int, hidden: int, nf4: bool) -> Case:
     factors = [x for n, k in shapes for x in (randn(RANK, k) / k**0.5, randn(n, RANK) / 16)]
 
     def ours(x: torch.Tensor, *factors: torch.Tensor) -> Any:
-        return bt.lora_mlp(x, *weights, *zip(factors[::2], factors[1::2]), scale=SCALE)  # type: ignore[misc]
+        gate, up, down = weights
+        return bt.lora_mlp(x, gate, up, down, factors[:2], factors[2:4], factors[4:], SCALE)
 
     def plain(x: torch.Tensor, *factors: torch.Tensor) -> torch.Tensor:
         def layer(i: int, x: torch.Tensor) -> torch.Tensor:

@@ -241,7 +241,8 @@ class Epilogue {
     Array<C, 8> values;
     BC_UNROLL for (int i = 0; i < 8; i += 2) {
       const int at = f.left + i / 4 * 8 + i % 4 + K;
-      const auto low = f.sums[at], high = f.sums[at + 4];
+      // Sums that only shuffles read would be kept as integers, and copied around each wgmma.
+      const auto low = f.sums[at] + 0, high = f.sums[at + 4] + 0;
       const C first = shuffle(c % 2 ? high : low, from);
       const C second = shuffle(c % 2 ? low : high, from ^ 1);
       values[i] = c < 2 ? first : second, values[i + 1] = c < 2 ? second : first;

@@ -28,12 +28,13 @@ struct InterleavedOutput {
 
   template <class Results, int N>
   BC_INLINE void store(const auto& at, const Array<Results, N>& results) const {
-    if (K) return;
-    Pack<decltype(get<0>(results[0])), 2 * N> picked;
-    BC_UNROLL for (int i = 0; i < N; ++i) {
-      picked[2 * i] = get<0>(results[i]), picked[2 * i + 1] = get<1>(results[i]);
+    if constexpr (K == 0) {
+      Pack<decltype(get<0>(results[0])), 2 * N> picked;
+      BC_UNROLL for (int i = 0; i < N; ++i) {
+        picked[2 * i] = get<0>(results[i]), picked[2 * i + 1] = get<1>(results[i]);
+      }
+      bc::store(data + at[2] * group_stride + at[1] * stride + 2 * at[0], convert_pack<T>(picked));
     }
-    bc::store(data + at[2] * group_stride + at[1] * stride + 2 * at[0], convert_pack<T>(picked));
   }
 };
 

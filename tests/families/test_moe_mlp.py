@@ -154,12 +154,13 @@ def test_it_keeps_the_projections_and_no_other_rows(frozen, kept):
 
 @pytest.mark.parametrize("backend", ["cpu", *HOPPER])
 @pytest.mark.parametrize("bad", [-2, 4])
-def test_a_bad_id_is_reported(bad, device):
+def test_a_bad_id_is_reported(bad, backend, device):
     given = {name: t.to(device) for name, t in layer(4, 2, 3, 8, 8).items()}
     given["ids"][1, 1], out = bad, torch.zeros_like(given["x"])
     with pytest.raises(IndexError, match=f"moe_mlp: 'ids' holds the index {bad}"):
         bc.ops.moe_mlp(**given, out=out)
         bc.synchronize()
+    assert backend == "cpu" or out.isnan().all(1).tolist() == [False, True, False, False]
 
 
 @pytest.mark.parametrize(

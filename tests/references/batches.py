@@ -171,6 +171,17 @@ def _experts(m, n, k):
     return Case(ours, exact, (t(m, k, dtype=F16), t(m, 3)), (weight(3, n, k, dtype=F16),))
 
 
+def _expert_layer(m, n, k):
+    def ours(x, ids, scales, gate_up, down, prefer):
+        return bt.moe_mlp(x, gate_up, down, ids, scales, prefer=prefer)
+
+    def exact(x, ids, scales, gate_up, down):
+        return moe.mlp(x, gate_up, down, ids, scales)
+
+    rows = t(m, k, dtype=F16), torch.randint(3, (m, 2)), t(m, 2)
+    return Case(ours, exact, rows, (weight(3, 2 * n, k, dtype=F16), weight(3, k, n, dtype=F16)))
+
+
 def _scaled(m, n, k, recipe):
     """Sums in float32, which show their order."""
     blocks = recipe != "RowWise"
@@ -230,6 +241,7 @@ PRODUCTS = {
     "moe_gemm": _routed,
     "moe_gemm Q8_0": lambda *sizes: _routed(*sizes, "Q8_0"),
     "experts": _experts,
+    "moe_mlp": _expert_layer,
     "scaled_mm by rows": lambda *sizes: _scaled(*sizes, "RowWise"),
     "scaled_mm by blocks": lambda *sizes: _scaled(*sizes, "BlockWise1x128"),
     "fp8_linear": lambda *sizes: _linear("fp8_linear", fp8.linear, *sizes, BF16),

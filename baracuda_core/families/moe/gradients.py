@@ -13,6 +13,8 @@ def by_choice(ops: Ops, rows: Value, permutation: Value) -> Any:
 
 
 def permuted(ops: Ops, grad: Value, permutation: Value) -> Any:
+    if grad.dtype.wide is float32 and grad.dtype.itemsize > 1:
+        return ops.moe_unpermute(grad, permutation)
     return ops.sum(by_choice(ops, grad, permutation), 1)
 
 

@@ -24,6 +24,7 @@ from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
 _FEW_ROWS = 32  # to a group
+_PANEL = 64  # halves
 _STATIC_WAVES = 2  # in which blocks drift too little to pay for clearing a counter
 _GATHERED_COLUMNS = 4096  # of a result. With more, a copy that TMA can load pays for itself.
 
@@ -32,16 +33,23 @@ def on_wgmma(p: Builder, dtype: dtypes.DType) -> bool:
     return not p.on_host and loaders.has_tma(p) and dtype.itemsize == 2
 
 
+def _least_columns(product: Product) -> int:
+    """Of a tile. It has whole strips, and whole panels of an MN-major operand."""
+    if any(ref.ndim < len(product.epilogue.shape) for ref in product.epilogue.targets):
+        return STRIP
+    if loaders.interleaved(product.b, 1):
+        return _PANEL // 2
+    return _PANEL if loaders.is_mn_major(product.b[0]) else 16
+
+
 def _tiling(p: Builder, product: Product, groups: int, routing: Routing) -> Tiling:
-    b, epilogue, (_, rows, columns, _) = product.b, product.epilogue, product.sizes
+    b, (_, rows, columns, _) = product.b, product.sizes
     if not on_wgmma(p, product.a.dtype):
         return WITHOUT_WGMMA
     count = len(b)
     if rows <= _FEW_ROWS * groups:
         tiling = few_rows_tiling(p.gpu, b[0], min(rows, groups), count * columns)
-        strips = any(ref.ndim < len(epilogue.shape) for ref in epilogue.targets)
-        least = STRIP if strips or loaders.is_mn_major(b[0]) else 32 if b[0].strides[1] == 2 else 16
-        return tiling._replace(columns=max(tiling.columns // count, least))
+        return tiling._replace(columns=max(tiling.columns // count, _least_columns(product)))
     if count > 1:
         return Tiling(64, 256 // count)
     if len(product.matrices) > 1:

@@ -34,15 +34,33 @@ struct PagedHeads {
   }
 };
 
+// A token has a position on each of Axes. rope_sections.py says which one a pair takes.
+template <int Axes, bool Interleaved>
+struct Sections {
+  static constexpr int kAxes = Axes;
+  i32 limits[Axes];
+
+  BC_INLINE i64 choose(const i64 (&positions)[Axes], u32 pair) const {
+    i64 found = positions[0];
+    BC_UNROLL for (int k = 1; k < Axes; ++k) {
+      const bool claims = Interleaved ? pair % Axes == k && pair < limits[k] : pair >= limits[k];
+      found = claims ? positions[k] : found;
+    }
+    return found;
+  }
+};
+
 // The tables are dense, [rows][half]. With no positions, a token's is its place in the sequence.
-template <class W, class Position>
+template <class W, class Position, class Sections>
 struct Angles {
   using Element = W;
+  static constexpr int kAxes = Sections::kAxes;
   const W *cos, *sin;
   i64 rows, half;
   const Position* positions;
-  i64 batch_stride, token_stride;
+  i64 axis_stride, batch_stride, token_stride;
   Fault bad_position;
+  Sections sections;
 };
 
 // `work` counts [packs in a half][groups of Group heads][tokens][batch].
@@ -83,12 +101,15 @@ struct Rotation {
         packs[g][k] = load<Vec>(x.data + (first_head + g) * x.head_stride + places[k]);
       }
     }
-    i64 position = s;
-    if (angles.positions)
-      position = angles.positions[b * angles.batch_stride + s * angles.token_stride];
+    i64 positions[A::kAxes] = {s};
+    if (angles.positions) {
+      const auto* own = angles.positions + b * angles.batch_stride + s * angles.token_stride;
+      BC_UNROLL for (int k = 0; k < A::kAxes; ++k) positions[k] = own[k * angles.axis_stride];
+    }
     const auto y = job.y.of(b, s);
     bool spoiled = is_lost(s);
-    if (u64(position) >= u64(angles.rows)) {
+    BC_UNROLL for (i64 position : positions) {
+      if (u64(position) < u64(angles.rows)) continue;
       angles.bad_position.raise(position);
       spoiled = Turns;
     }
@@ -102,8 +123,16 @@ struct Rotation {
     }
 
     auto fetch = [&](const W* table) {
-      table += position * angles.half;
-      if constexpr (kWithinPacks) {
+      if constexpr (A::kAxes == 1) table += positions[0] * angles.half;
+      if constexpr (A::kAxes > 1) {
+        Pack<C, Vec> found;
+        BC_UNROLL for (int i = 0; i < Vec; ++i) {
+          const u32 pair = kWithinPacks ? places[2 * i / Vec] / 2 + 2 * i % Vec / 2 : f + i;
+          found[i] =
+              convert<C>(table[angles.sections.choose(positions, pair) * angles.half + pair]);
+        }
+        return found;
+      } else if constexpr (kWithinPacks) {
         const Pack<W, Vec / 2> parts[] = {load<Vec / 2>(table + places[0] / 2),
                                           load<Vec / 2>(table + places[1] / 2)};
         return convert_pack<C>(bit_cast<Pack<W, Vec>>(parts));

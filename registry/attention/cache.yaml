@@ -56,10 +56,11 @@ ops:
     signature: >
       q: Tensor, k: Tensor, v: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, k_pages: Tensor,
       v_pages: Tensor, slots: Tensor, interleaved: bool = False, *, k_scale: Scalar = None,
-      v_scale: Scalar = None
+      v_scale: Scalar = None, mrope_section: ints = None, mrope_interleaved: bool = False
     doc: >
       Returns rope of q [tokens, heads, size], and stores rope of k, and v, as reshape_and_cache does.
-      That is one launch if whole heads are rotated and the pages have q's dtype.
+      That is one launch if whole heads are rotated and the pages have q's dtype. `positions` are
+      [tokens], or with `mrope_section` [sections, tokens].
     module: attention.rope_cache
     skus:
       - {backend: kernel, planner: plan_fused}

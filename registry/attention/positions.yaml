@@ -4,11 +4,15 @@ defaults:
   dtypes: [floats]
 ops:
   rope:
-    signature: "x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor = None, interleaved: bool = False"
+    signature: >
+      x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor = None, interleaved: bool = False, *,
+      mrope_section: ints = None, mrope_interleaved: bool = False
     doc: >
       Rotates the first R features of x [batch, tokens, heads, size] by tables [positions, R / 2].
       Feature i pairs with i + R / 2, or with its neighbour if `interleaved`. `positions` broadcasts to
-      [batch, tokens], and counts from 0 by default.
+      [batch, tokens], and counts from 0 by default. With `mrope_section`, which counts the pairs that
+      turn by each of a token's positions, they are [sections, batch, tokens]. The sections follow
+      one another, as in Qwen2-VL, or with `mrope_interleaved` take pairs in turn, as in Qwen3-VL.
     <<: &rotation
       module: attention.rope
       skus:
@@ -16,7 +20,9 @@ ops:
         - {backend: numpy, planner: plan_by_formula, in_place: x}
       gradient: gradient
       kept_for: {x: [cos, sin]}
-    batch: &rope_batch {axes: "x: n _ h _; positions: n? _?", broadcasts: positions}
+    batch: &rope_batch
+      - {when: mrope_section is None, axes: "x: n _ h _; positions: n? _?", broadcasts: positions}
+      - {when: mrope_section is not None, axes: "x: n _ h _; positions: _ n _", broadcasts: positions}
     fuses: recomputed
     reference: references.attention_state.rope
     samples:
@@ -25,10 +31,15 @@ ops:
       - t(2, 3, 5, 24).transpose(1, 2), t(7, 4, dtype=torch.float32), t(7, 4, dtype=torch.float32)
       - t(2, 5, 1, 7), t(9, 3), t(9, 3), index(9, 5).int(), True
       - t(1, 2, 2, 6), t(2, 3), t(2, 3)
+      - t(2, 5, 3, 32), t(9, 16), t(9, 16), index(9, 3, 2, 5), mrope_section=(3, 7, 6)
+      - >
+        t(2, 5, 3, 40), t(9, 16), t(9, 16), index(9, 3, 1, 5).int(), True, mrope_section=(7, 5, 4),
+        mrope_interleaved=True
 
   rope_backward:
     signature: >
-      x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None, interleaved: bool, inverse: bool
+      x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None, interleaved: bool, inverse: bool,
+      mrope_section: ints = None, mrope_interleaved: bool = False
     doc: rope, in either direction.
     fuses: recomputed
     serves: [rope]

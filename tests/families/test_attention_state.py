@@ -60,6 +60,62 @@ def test_rope_follows_transformers(device, scaling, original, options):
     torch.testing.assert_close(rotated, expected, rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    ("model", "prefix", "sections", "options"),
+    [
+        ("qwen2_vl", "Qwen2VL", [4, 6, 6], {}),
+        ("qwen2_5_vl", "Qwen2_5_VL", [2, 7, 7], {}),
+        ("qwen3_vl", "Qwen3VLText", [6, 5, 5], {"mrope_interleaved": True}),
+        ("qwen3_vl", "Qwen3VLText", [9, 4, 3], {"mrope_interleaved": True}),
+    ],
+)
+def test_multimodal_rope_follows_transformers(device, model, prefix, sections, options, fused):
+    module = pytest.importorskip(f"transformers.models.{model}.modeling_{model}")
+    parameters = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": sections}
+    config = getattr(module, prefix.removesuffix("Text") + "TextConfig")(
+        hidden_size=64, num_attention_heads=2, head_dim=32, rope_parameters=parameters
+    )
+    x, positions = torch.randn(2, 3, 7, 32, requires_grad=True), torch.randint(20, (3, 2, 7))
+    theirs = getattr(module, f"{prefix}RotaryEmbedding")(config)(x, positions)
+    expected, _ = module.apply_rotary_pos_emb(x, x, *theirs)
+
+    def rotate(x, cos, sin, positions):
+        return bt.rope(x, cos, sin, positions, mrope_section=sections, **options) * 2
+
+    tables = bt.rope_tables(20, 32, 100.0, device=device)
+    given = x.to(device).transpose(1, 2), *tables, positions.to(device)
+    found = (bt.fuse(rotate) if fused else rotate)(*given).transpose(1, 2).cpu() / 2
+    grad = torch.randn_like(x)
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y, x, grad)) for y in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    ("named", "positions", "options"),
+    [
+        ("mrope_section", (3, 3, 5), {"mrope_section": (2, 3, 4)}),
+        ("mrope_section", (3, 3, 5), {"mrope_section": (9, 0, -1)}),
+        ("mrope_section", None, {"mrope_section": (2, 3, 3)}),
+        ("positions", (3, 5), {"mrope_section": (2, 3, 3)}),  # which may be one for each sequence
+        ("positions", (4, 3, 5), {"mrope_section": (2, 3, 3)}),
+        ("positions", (3, 3, 5), {}),
+        ("mrope_interleaved", (3, 5), {"mrope_interleaved": True}),
+    ],
+)
+def test_bad_sections_are_named(named, positions, options):
+    at = positions and torch.zeros(positions, dtype=torch.int64)
+    with pytest.raises(ValueError, match=f"'{named}'"):
+        bt.rope(torch.ones(3, 5, 1, 16), *torch.ones(2, 5, 8), at, **options)
+
+
+def test_a_bad_position_on_any_axis_raises(device):
+    x, table = torch.ones(1, 1, 1, 16, device=device), torch.ones(5, 8, device=device)
+    at = torch.tensor([0, 1, 5], device=device).view(3, 1, 1)
+    with pytest.raises(IndexError, match="'positions'"):
+        bt.rope(x, table, table, at, mrope_section=(2, 3, 3))
+        bc.synchronize()
+
+
 def test_far_positions_keep_their_angle(device):
     cos, _ = bc.ops.rope_tables(40_000, 4, 7.0, device=device)
     exact = (torch.arange(40_000, dtype=torch.float64) / 7**0.5).cos()

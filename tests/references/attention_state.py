@@ -5,17 +5,25 @@ import math
 import torch
 import torch.nn.functional as F
 
-from conformance.samples import call
+from conformance.samples import call, index
 
 
-def rope(x, cos, sin, positions=None, interleaved=False):
+def rope(
+    x, cos, sin, positions=None, interleaved=False, mrope_section=None, mrope_interleaved=False
+):
     half = cos.shape[1]
     if positions is None:
         positions = torch.arange(x.shape[1])
-    turn = torch.complex(cos.double(), sin.double())[positions].unsqueeze(-2)
+    turn = torch.complex(cos.double(), sin.double())[positions]
+    if mrope_section:
+        count, axes = len(mrope_section), torch.zeros(half, dtype=torch.int64)
+        for k, size in enumerate(mrope_section):
+            first = k if mrope_interleaved else sum(mrope_section[:k])
+            axes[first :: count if mrope_interleaved else 1][:size] = k
+        turn = turn.movedim(0, -1)[..., torch.arange(half), axes]
     head = x[..., : 2 * half].double()
     pairs = (head[..., ::2], head[..., 1::2]) if interleaved else head.chunk(2, -1)
-    z = torch.complex(*pairs) * turn
+    z = torch.complex(*pairs) * turn.unsqueeze(-2)
     rotated = torch.stack([z.real, z.imag], -1 if interleaved else -2).flatten(-2)
     return torch.cat([rotated.to(x.dtype), x[..., 2 * half :]], -1)
 
@@ -90,10 +98,11 @@ def slot_samples(t, dtype):
 
 
 def rope_and_cache(
-    q, k, v, cos, sin, positions, k_pages, v_pages, slots, interleaved=False, **scales
+    q, k, v, cos, sin, positions, k_pages, v_pages, slots, interleaved=False, **more
 ):
-    q, k = (rope(x[None], cos, sin, positions, interleaved)[0] for x in (q, k))
-    reshape_and_cache(k, v, k_pages, v_pages, slots, **scales)
+    sections = {name: more.pop(name) for name in [*more] if name.startswith("mrope")}
+    q, k = (rope(x[None], cos, sin, positions, interleaved, **sections)[0] for x in (q, k))
+    reshape_and_cache(k, v, k_pages, v_pages, slots, **more)
     return q
 
 
@@ -102,6 +111,10 @@ def rope_and_cache_samples(t, dtype):
     for size, half, interleaved in ((32, 16, False), (6, 3, True), (16, 4, False)):
         qkv, pages = t(5, 7, size).split([3, 2, 2], 1), [t(4, 5, 2, size) for _ in "kv"]
         yield call(*qkv, t(9, half), t(9, half), positions, *pages, slots.int(), interleaved)
+    for half, sections in (8, (4, 2, 2)), (4, (2, 1, 1)):
+        pages, options = [t(4, 5, 2, 16) for _ in "kv"], {"mrope_interleaved": half == 8}
+        tables = t(9, half), t(9, half), index(9, 3, 5)
+        yield call(*qkv, *tables, *pages, slots.int(), mrope_section=sections, **options)
 
 
 def merge_attention_states(parts, lses):

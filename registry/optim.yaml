@@ -86,6 +86,29 @@ ops:
     reference: references.optim.lamb_step
     sampler: references.optim.lamb_samples
 
+  muon_step:
+    signature: >
+      params: Tensors, grads: Tensors, momentum_buffers: Tensors, *, lr: Scalar = 1e-3,
+      weight_decay: Scalar = 0.1, momentum: Scalar = 0.95, nesterov: bool = True,
+      ns_coefficients: floats = (3.4445, -4.775, 2.0315), eps: Scalar = 1e-7, ns_steps: int = 5,
+      adjust_lr_fn: str = None, maximize: bool = False, master_params: Tensors = None,
+      follow_params: bool = False, grad_scale: Scalar = None, found_inf: Scalar = None
+    doc: >
+      One step of Muon on matrices, in place. Each one's momentum, which starts as zeros, is
+      orthogonalised by `ns_steps` Newton-Schulz iterations in bfloat16. Its rate is multiplied by
+      sqrt(max(1, rows / columns)), or if `adjust_lr_fn` is 'match_rms_adamw' by
+      0.2 * sqrt(max(rows, columns)). The last five arguments are as in `adam_step`.
+    departures:
+      - It is the step of torch.optim.Muon as a function; baracuda_torch.optim has the class.
+      - Without `nesterov`, PyTorch leaves a bfloat16 momentum divided by its norm. This does not.
+    mutates: [params, momentum_buffers, master_params]
+    module: optim.muon
+    skus: [{backend: [numpy, kernel], planner: plan}]
+    reference: references.optim.muon_step
+    tolerances:
+      - {dtypes: floats, atol: 5.0e-4, reason: "the iteration amplifies bfloat16's roundings, to 5% of a sample's rate"}
+    sampler: references.optim.muon_samples
+
   grad_unscale_clip:
     signature: "grads: Tensors, scale: Scalar = 1.0, max_norm: Scalar = None"
     doc: >

@@ -17,9 +17,10 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 import baracuda_torch as bt
-from baracuda_core.base.errors import ArgumentTypeError, require
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.families.optim import muon
 
-__all__ = ["LAMB", "SGD", "Adam", "AdamW"]
+__all__ = ["LAMB", "SGD", "Adam", "AdamW", "Muon"]
 Group = dict[str, Any]
 
 # A key of a parameter's state -> the list of the step op that it joins.
@@ -60,6 +61,7 @@ def _unscale(grads: list[Tensor], scale: Tensor) -> None:
 class _Optimizer(torch.optim.Optimizer):
     _step_supports_amp_scaling = True  # GradScaler then hands over `grad_scale` and `found_inf`
     _numbers: ClassVar[tuple[str, ...]]  # a group's entries that the op takes by the same name
+    _settings: ClassVar[tuple[str, ...]] = ()  # and those that are no numbers of a step
 
     def __init__(self, params: ParamsT, options: Mapping[str, Any], **defaults: Any) -> None:
         if unknown := options.keys() - {*_OPTIONS, *_IGNORED}:
@@ -149,7 +151,7 @@ class _Optimizer(torch.optim.Optimizer):
                     if isinstance(value, Tensor):
                         device = value.device if value.is_cpu else lists["params"][0].device
                         numbers[name] = value.reshape(()).to(device)
-                flags = {name: group[name] for name in ("maximize", "nesterov") if name in group}
+                flags = {name: group[name] for name in ("maximize", *self._settings)}
                 self._op(group)(**lists, **numbers, **flags, follow_params=True)
                 # Only now, since a float16 gradient may underflow.
                 if (scale := numbers["grad_scale"]) is not None:
@@ -219,6 +221,7 @@ class SGD(_Optimizer):
     """As torch.optim.SGD."""
 
     _numbers = ("lr", "momentum", "dampening", "weight_decay")
+    _settings = ("nesterov",)
 
     def __init__(
         self,
@@ -275,3 +278,56 @@ class LAMB(_Optimizer):
 
     def _state_keys(self, group: Group) -> list[str]:
         return ["step", "exp_avg", "exp_avg_sq"]
+
+
+class Muon(_Optimizer):
+    """As torch.optim.Muon."""
+
+    _numbers = ("lr", "weight_decay", "momentum", "eps")
+    _settings = ("nesterov", "ns_coefficients", "ns_steps", "adjust_lr_fn")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            params,
+            options,
+            lr=lr,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            nesterov=nesterov,
+            ns_coefficients=ns_coefficients,
+            eps=eps,
+            ns_steps=ns_steps,
+            adjust_lr_fn=adjust_lr_fn,
+        )
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        muon.check_options(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)  # which makes a list of the parameters
+        for param in param_group["params"]:
+            if param.ndim != 2 or param.is_complex():
+                self.param_groups.pop()
+                raise ArgumentValueError(
+                    f"Muon takes only real matrices, not {param.dtype} of shape {(*param.shape,)}; "
+                    "give such parameters to another optimizer"
+                )
+
+    def _op(self, group: Group) -> Any:
+        return bt.muon_step
+
+    def _state_keys(self, group: Group) -> list[str]:
+        return ["momentum_buffer"]

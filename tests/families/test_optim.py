@@ -206,6 +206,54 @@ def test_a_captured_step_counts_and_reads_its_rate():
     assert_follows(ours, theirs)
 
 
+def matrices(device="cpu"):
+    """At 0, so that they are their updates."""
+    made = [torch.zeros(shape, device=device) for shape in [(16, 40), (40, 16), (16, 40), (24, 24)]]
+    return [torch.nn.Parameter(tensor) for tensor in (*made[:3], made[3].T)]
+
+
+def assert_updated_alike(ours, theirs):
+    """Muon's iteration amplifies the roundings of bfloat16."""
+    assert all((a.cpu() - b).norm() < 0.02 * b.norm() for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"lr": 0.5, "nesterov": False, "adjust_lr_fn": "match_rms_adamw"}]
+)
+def test_muon_passes_its_state_to_and_from_pytorch(device, options):
+    mixed, theirs, state = matrices(device), matrices(), None
+    for turn, kind in enumerate([bt.optim.Muon, torch.optim.Muon] * 2):
+        optimizer = kind(mixed) if state else kind(mixed, **options)
+        if state:
+            optimizer.load_state_dict(state)
+        train(optimizer, range(3 * turn, 3 * turn + 3))
+        state = optimizer.state_dict()
+    train(reference := torch.optim.Muon(theirs, **options), range(12))
+    assert_updated_alike(mixed, theirs)
+    torch.testing.assert_close(state["state"], reference.state_dict()["state"], check_device=False)
+
+
+def test_muon_cuts_a_large_batch(monkeypatch):
+    monkeypatch.setattr("baracuda_core.families.optim.muon._BATCH_ELEMENTS", 2 * 9 * 20)
+    ours, theirs = ([torch.zeros(9, 20, requires_grad=True) for _ in range(5)] for _ in range(2))
+    train(bt.optim.Muon(ours), [1])
+    train(torch.optim.Muon(theirs), [1])
+    assert_updated_alike(ours, theirs)
+
+
+def test_muon_refuses_what_pytorchs_does():
+    optimizer = bt.optim.Muon(matrices())
+    for bad in torch.ones(3), torch.ones(3, 3, dtype=torch.complex64):
+        with pytest.raises(ValueError, match="only real matrices"):
+            optimizer.add_param_group({"params": [bad]})
+    assert len(optimizer.param_groups) == 1
+    for name, bad in {"ns_steps": 100, "ns_coefficients": (1, 2), "adjust_lr_fn": "rms"}.items():
+        with pytest.raises(ValueError, match=f"'{name}'"):
+            bt.optim.Muon(matrices(), **{name: bad})
+    with pytest.raises(ValueError, match=r"'params\[0\]' has shape \(3,\)"):
+        bt.muon_step(*([torch.ones(3)] for _ in range(3)))
+
+
 def test_bad_arguments():
     x, step = [torch.ones(3)], [torch.zeros(())]
     with pytest.raises(bc.BaracudaError, match=r"'grads\[0\]' has shape \(2,\)"):

@@ -71,6 +71,12 @@ def adagrad_step(params, grads, state_sums, steps, **options):
     _step(torch.optim.Adagrad, params, grads, {"sum": state_sums, "step": steps}, **options)
 
 
+def muon_step(params, grads, momentum_buffers, maximize=False, **options):
+    assert all(param.ndim == 2 for param in params)  # even where the step is skipped
+    grads = [-grad if maximize else grad for grad in grads]
+    _step(torch.optim.Muon, params, grads, {"momentum_buffer": momentum_buffers}, **options)
+
+
 def grad_unscale_clip(grads, scale=1.0, max_norm=None):
     holders = [torch.zeros_like(grad) for grad in grads]
     for holder, grad in zip(holders, grads):
@@ -135,6 +141,19 @@ def sgd_samples(t, dtype):
 
 def adagrad_samples(t, dtype):
     yield from _samples(t, [(0, 2)], lr_decay=0.1)
+
+
+def muon_samples(t, dtype):
+    shapes = (8, 24), (17, 5), (8, 24), (1, 6), (0, 3)
+    yield call(*_lists(t, None, None, None, shapes=shapes), lr=0.01)
+    options = {"ns_coefficients": (1.5, -0.5, 0.1), "ns_steps": 2, "eps": 9.0, "momentum": 0.5}
+    lists = _lists(t, None, None, None, shapes=shapes)
+    yield call(*lists, lr=0.01, nesterov=False, adjust_lr_fn="match_rms_adamw", **options)
+    masters, buffers = _lists(t, None, None, shapes=shapes)
+    narrow = _lists(t, None, None, shapes=shapes, dtype=torch.float16)
+    on_device = {"lr": torch.tensor(0.01), "grad_scale": torch.tensor(4.0)}
+    yield call(*narrow, buffers, master_params=masters, maximize=True, **on_device)
+    yield call(*_lists(t, None, None, None, shapes=shapes), found_inf=torch.tensor(1.0))
 
 
 def loss_scale_samples(t, dtype):

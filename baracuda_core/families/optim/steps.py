@@ -11,7 +11,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.optim.foreach import foreach, widest
 
 # Every rule starts from these. A formula knows a list by the name of the op's parameter.
-_START = """
+START = """
 w = params if master_params is None else master_params
 w = params if follow_params and master_params is not None and promoted(w) != params else w
 g = grads if grad_scale is None else grads * (1 / grad_scale)
@@ -27,7 +27,7 @@ _CORRECTIONS = {
     "first_correction": "1 / (1 - pow(beta1, t))",
     "second_correction": "1 / sqrt(1 - pow(beta2, t))",
 }
-_WEIGHTS = {"params": "w", "master_params": "w"}
+WEIGHTS = {"params": "w", "master_params": "w"}
 _NEW_MOMENTS = {"exp_avgs": "m", "exp_avg_sqs": "v"}
 _PRECISE = ("beta1", "beta2", "dampening")  # in float32, 1 - 0.999 is off by 1e-5 of itself
 _COUNTERS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
@@ -92,24 +92,24 @@ def _update(
 def plan_adam(p: Builder, arguments: dict[str, Any], *, decoupled: bool = False) -> None:
     decay = "w = w * (1 - lr * weight_decay)\n" if decoupled else _L2_PENALTY
     amsgrad = "moment = v\nv = v if max_exp_avg_sqs is None else maximum(v, max_exp_avg_sqs)\n"
-    rule = _START + decay + _MOMENTS + amsgrad + _DIRECTION + "w = w - lr * u"
-    writes = {**_WEIGHTS, **_NEW_MOMENTS, "exp_avg_sqs": "moment", "max_exp_avg_sqs": "v"}
+    rule = START + decay + _MOMENTS + amsgrad + _DIRECTION + "w = w - lr * u"
+    writes = {**WEIGHTS, **_NEW_MOMENTS, "exp_avg_sqs": "moment", "max_exp_avg_sqs": "v"}
     _update(p, arguments, rule, writes, **_count_step(p, arguments, _CORRECTIONS))
 
 
 def plan_lamb(p: Builder, arguments: dict[str, Any]) -> None:
     """The first pass only measures. The second makes u again, so it needs no workspace."""
     terms = _count_step(p, arguments, _CORRECTIONS)
-    rule = _START + _MOMENTS + _DIRECTION + "u = u + weight_decay * w\n"
+    rule = START + _MOMENTS + _DIRECTION + "u = u + weight_decay * w\n"
     squares = _update(p, arguments, rule, {}, sums=["w * w", "u * u"], **terms)
     assert squares
     terms.update(ww=squares.select(1, 0), uu=squares.select(1, 1))
     rule += "w = w - lr * (sqrt(ww) / sqrt(uu) if ww > 0 and uu > 0 else 1.0) * u"
-    _update(p, arguments, rule, {**_WEIGHTS, **_NEW_MOMENTS}, **terms)
+    _update(p, arguments, rule, {**WEIGHTS, **_NEW_MOMENTS}, **terms)
 
 
 def plan_sgd(p: Builder, arguments: dict[str, Any]) -> None:
-    rule = _START + _L2_PENALTY
+    rule = START + _L2_PENALTY
     if arguments["momentum_buffers"]:
         rule += (
             "b = momentum * momentum_buffers + cast(1 - dampening) * g\n"
@@ -117,10 +117,10 @@ def plan_sgd(p: Builder, arguments: dict[str, Any]) -> None:
             "g = g + momentum * b if nesterov else b\n"
         )
     terms = _count_step(p, arguments, {"count": "t"}) if arguments["steps"] else {"count": None}
-    _update(p, arguments, rule + "w = w - lr * g", {**_WEIGHTS, "momentum_buffers": "b"}, **terms)
+    _update(p, arguments, rule + "w = w - lr * g", {**WEIGHTS, "momentum_buffers": "b"}, **terms)
 
 
 def plan_adagrad(p: Builder, arguments: dict[str, Any]) -> None:
-    rule = _START + _L2_PENALTY + "s = state_sums + g * g\nw = w - rate * g / (sqrt(s) + eps)"
+    rule = START + _L2_PENALTY + "s = state_sums + g * g\nw = w - rate * g / (sqrt(s) + eps)"
     terms = _count_step(p, arguments, {"rate": "lr / (1 + (t - 1) * lr_decay)"})
-    _update(p, arguments, rule, {**_WEIGHTS, "state_sums": "s"}, **terms)
+    _update(p, arguments, rule, {**WEIGHTS, "state_sums": "s"}, **terms)

@@ -1,5 +1,7 @@
 """Workloads of the optim family. Each function returns the parameters that it has updated."""
 
+from functools import partial
+from math import inf
 from typing import Any
 
 import torch
@@ -56,6 +58,35 @@ def sgd() -> Case:
     inputs = _tensors(), _tensors(), _tensors()
     traffic = 5 * sum(x.nbytes for x in inputs[0])
     return Case(inputs, ours, {"torch eager": fused}, traffic=traffic, compiles=False)
+
+
+def _muon(layers: int, hidden: int, inner: int) -> Case:
+    """On the matrices of a transformer's blocks, which start at 0 so that the updates are compared."""
+
+    def ours(p: Tensors, g: Tensors, buffers: Tensors) -> Tensors:
+        bt.muon_step(p, g, buffers)
+        return p
+
+    def eager(p: Tensors, g: Tensors, buffers: Tensors) -> Tensors:
+        optimizer = torch.optim.Muon(p)
+        for param, grad, buffer in zip(p, g, buffers):
+            param.grad, optimizer.state[param] = grad, {"momentum_buffer": buffer}
+        optimizer.step()
+        return p
+
+    def check(ours: Tensors, reference: Tensors) -> None:
+        """The iteration amplifies bf16's roundings."""
+        if not all((a - b).norm() <= 0.05 * b.norm() for a, b in zip(ours, reference)):
+            raise AssertionError("an update differs by more than 5%")
+
+    shapes = ([(hidden, hidden)] * 4 + [(inner, hidden), (hidden, inner)]) * layers
+    g, buffers = ([randn(*shape, dtype=torch.float32) for shape in shapes] for _ in range(2))
+    inputs = [*map(torch.zeros_like, g)], g, buffers
+    return Case(inputs, ours, {"torch eager": eager}, compiles=False, memory=inf, check=check)
+
+
+for _sizes in (12, 768, 3072), (4, 2048, 8192):
+    workload("muon f32 {} layers of {} and {}".format(*_sizes), "optim")(partial(_muon, *_sizes))
 
 
 @workload("grad_unscale_clip f32 48 tensors of 2048x2048", "optim")

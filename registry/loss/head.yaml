@@ -95,6 +95,9 @@ ops:
     tolerances:
       - {dtypes: halves, gradient_only: true, ulps_of_largest: 2,
          reason: "the logits' gradient is rounded, as `linear` takes it"}
+    skips:
+      - {when: "layout == 'broadcast' and dtype.itemsize == 2",
+         reason: "with equal classes the input's gradient is 0, and only that rounding is left"}
     samples:
       - t(11, 16), t(72, 16) / 4, index(72, 11), chunk_size=4
       - >

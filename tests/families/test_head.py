@@ -52,7 +52,7 @@ def test_log_probs_across_tiles(device, frozen, reached):
     x, w = head(140, 72, 385)
     target = torch.randint(385, (140,))
     target[:8] = torch.tensor([0, 1, 190, 191, 192, 383, 384, -100])
-    tensors = dict(input=x.requires_grad_(), linear_weight=w.requires_grad_(not frozen))
+    tensors = {"input": x.requires_grad_(), "linear_weight": w.requires_grad_(not frozen)}
     results = compare("linear_log_probs", {**tensors, "target": target}, device, reached)
     assert_close(*results, rtol=0, atol=2e-5, check_dtype=False)
 
@@ -60,7 +60,7 @@ def test_log_probs_across_tiles(device, frozen, reached):
 @pytest.mark.parametrize("backend", ["simulator80"])
 def test_log_probs_without_wgmma(device):
     x, w = (t.requires_grad_() for t in head(9, 16, 200))
-    tensors = dict(input=x, linear_weight=w, target=torch.randint(200, (9,)))
+    tensors = {"input": x, "linear_weight": w, "target": torch.randint(200, (9,))}
     results = compare("linear_log_probs", tensors, device, (0, 1), chunk_size=5)
     assert_close(*results, rtol=0, atol=2e-5, check_dtype=False)
 
@@ -80,8 +80,8 @@ def test_classes_that_a_bias_rules_out(device, frozen):
     x, w = head(6, 16, 400)
     bias, target = torch.zeros(400, dtype=BF16), torch.tensor([0, 1, 2, 3, 399, -100])
     bias[100:390] = -torch.inf  # a whole tile, and parts of two
-    tensors = dict(input=x.requires_grad_(), linear_weight=w.requires_grad_(not frozen))
-    tensors |= dict(target=target, linear_bias=bias)
+    tensors = {"input": x.requires_grad_(), "linear_weight": w.requires_grad_(not frozen)}
+    tensors |= {"target": target, "linear_bias": bias}
     results = compare("linear_log_probs", tensors, device, (0,) if frozen else (0, 1))
     assert_close(*results, rtol=0, atol=2e-5, check_dtype=False)
     x, w, target, bias = (t.detach().to(device) for t in tensors.values())
@@ -190,7 +190,7 @@ def test_bad_arguments_are_named(named, run):
 @pytest.mark.parametrize(("classes", "softcap"), [(151936, None), (50257, 30.0)])
 def test_log_probs_at_a_models_size(classes, softcap, frozen):
     x, w = head(2500, 896, classes, device="cuda")
-    tensors = dict(input=x.requires_grad_(), linear_weight=w.requires_grad_(not frozen))
+    tensors = {"input": x.requires_grad_(), "linear_weight": w.requires_grad_(not frozen)}
     tensors["target"] = torch.randint(classes, (2500,))
     results = compare("linear_log_probs", tensors, "cuda", softcap=softcap, temperature=0.9)
     assert_close(*results, rtol=0, atol=1e-3, check_dtype=False)
@@ -201,7 +201,12 @@ def test_log_probs_at_a_models_size(classes, softcap, frozen):
 def test_a_divergence_at_a_models_size(beta):
     x, w = (t.requires_grad_() for t in head(1100, 896, 151936, device="cuda"))
     teacher_x, teacher_w = head(1100, 1536, 151936, device="cuda")
-    tensors = dict(input=x, linear_weight=w, teacher_input=teacher_x, teacher_weight=teacher_w)
+    tensors = {
+        "input": x,
+        "linear_weight": w,
+        "teacher_input": teacher_x,
+        "teacher_weight": teacher_w,
+    }
     results = compare("linear_kl_div", tensors, "cuda", limit=0.03, beta=beta, chunk_size=512)
     assert_close(*results, rtol=0.01, atol=0, check_dtype=False)
 

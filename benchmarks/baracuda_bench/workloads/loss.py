@@ -59,7 +59,7 @@ def _head(tokens: int, features: int, classes: int) -> tuple[torch.Tensor, torch
 
 
 def _log_probs(features: int, learns: int) -> Case:
-    """Of x and the head, the first `learns` have gradients, which come through the log-probability."""
+    """The first `learns` of x and the head take the gradient of the log-probability."""
 
     def plain(x: torch.Tensor, w: torch.Tensor, target: torch.Tensor) -> Any:
         log_p = F.linear(x, w).float().log_softmax(-1)

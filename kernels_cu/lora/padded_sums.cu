@@ -16,7 +16,8 @@ struct PaddedSum {
   u32 first;                 // the target's column for their first
 };
 
-template <class To, class From, class Sum, int Unroll, int Capacity>
+// A thread makes Unroll elements, and loads Depth terms of each at a time.
+template <class To, class From, class Sum, int Unroll, int Depth, int Capacity>
 __global__ void padded_sums(
     const __grid_constant__ Array<PaddedSum<To, From, Sum>, Capacity> parts) {
   const auto& part = parts[blockIdx.y];
@@ -36,9 +37,16 @@ __global__ void padded_sums(
     if (row >= part.height) to[i] = nullptr;
     if (row >= part.rows || own >= part.columns) from[i] = nullptr;
   }
-  _Pragma("unroll 4") for (u32 n = 0; n < part.count; ++n) {
-    BC_UNROLL for (int i = 0; i < Unroll; ++i) {
-      sums[i] += convert<Sum>(from[i] ? from[i][n * part.term_strides[0]] : From{});
+  _Pragma("unroll 1") for (u32 first = 0; first < part.count; first += Depth) {
+    From terms[Depth][Unroll] = {};
+    BC_UNROLL for (u32 n = 0; n < Depth; ++n) {
+      BC_UNROLL for (int i = 0; i < Unroll; ++i) {
+        if (from[i] && first + n < part.count)
+          terms[n][i] = from[i][(first + n) * part.term_strides[0]];
+      }
+    }
+    BC_UNROLL for (const auto& loaded : terms) {
+      BC_UNROLL for (int i = 0; i < Unroll; ++i) sums[i] += convert<Sum>(loaded[i]);
     }
   }
   BC_UNROLL for (int i = 0; i < Unroll; ++i) {

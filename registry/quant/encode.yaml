@@ -31,7 +31,8 @@ ops:
       absmax is uint8, and nested_absmax, nested_quant_map and nested_offset follow. All are named as
       `nf4_dequantize` and QuantTensor take them.
     departures:
-      - On every device the bytes are those that bitsandbytes writes on a CPU.
+      - On every device the bytes are those that bitsandbytes writes on a CPU. On a GPU it gives a block
+        of zeros the code of -1 and not of 0, and about one compressed absmax in 500 a neighbouring code.
       - "`nested_offset` is the correctly rounded mean, whose last bit may differ from PyTorch's sum."
     dtypes: [floats]
     outputs: [packed, absmax, nested_absmax, nested_quant_map, nested_offset]

@@ -16,7 +16,9 @@ from baracuda_core.base.geometry import ceil_div
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.schedules.product.launch import require_small
 
-_THREADS, _UNROLL, _CAPACITY = 256, 4, 6
+_THREADS, _CAPACITY = 256, 6
+# A thread's elements, and the terms of each that it loads at once. The time goes to waiting for loads.
+_COPYING, _ADDING = (4, 1), (2, 16)
 
 
 class PaddedSum(NamedTuple):
@@ -53,10 +55,12 @@ def padded_sums(p: Builder, parts: Sequence[PaddedSum]) -> None:
             for part in alike:
                 p.host(_on_host, *part, to, sums)
             continue
-        name = f"padded_sums<{to.ctype}, {source.ctype}, {sums.ctype}, {_UNROLL}, {_CAPACITY}>"
+        unroll, depth = _ADDING if any(x.terms.shape[0] > 1 for x in alike) else _COPYING
+        types = ", ".join(dtype.ctype for dtype in (to, source, sums))
+        name = f"padded_sums<{types}, {unroll}, {depth}, {_CAPACITY}>"
         for start in range(0, len(alike), _CAPACITY):
             some = alike[start : start + _CAPACITY]
-            blocks = ceil_div(max(part.target.size for part in some), _THREADS * _UNROLL)
+            blocks = ceil_div(max(part.target.size for part in some), _THREADS * unroll)
             members = [part.argument(sums) for part in some]
             p.launch(
                 Kernel("lora/padded_sums.cu", name),

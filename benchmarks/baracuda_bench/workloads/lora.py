@@ -105,17 +105,8 @@ def _nf4_quantize() -> Case:
         codes = torch.bucketize(blocks * absmax.reciprocal(), bounds).to(torch.uint8).view(-1, 2)
         return codes[:, :1] << 4 | codes[:, 1:], absmax[:, 0]
 
-    def theirs() -> Function:
-        importlib.import_module("bitsandbytes")  # which defines the op
-        return lambda x: torch.ops.bitsandbytes.quantize_4bit(x, 64, "nf4", torch.uint8)
-
-    return Case(
-        (randn(14336, 4096),),
-        bt.nf4_quantize,
-        {"torch eager": plain},
-        compiles=False,
-        optional={"bitsandbytes": theirs},
-    )
+    # bitsandbytes' own kernel runs on the default stream, where no graph can time it.
+    return Case((randn(14336, 4096),), bt.nf4_quantize, {"torch eager": plain}, compiles=False)
 
 
 for _sizes in (4096, 2048, 8192), (4096, 4096, 14336):

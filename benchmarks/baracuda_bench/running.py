@@ -30,6 +30,11 @@ def agree(ours: Any, reference: Any) -> None:
             raise AssertionError("the result differs from the reference's")
 
 
+def agree_in_bf16(*results: Any) -> None:
+    """For float32 gradients that have passed through bf16 activations."""
+    agree(*tree_map_only(torch.Tensor, torch.Tensor.bfloat16, results))
+
+
 def agree_in_distribution(ours: Any, reference: Any, another: Any) -> None:
     """Ours must be as large as the reference, and as far from it as `another` draw of it is."""
     for tensors in zip(*map(tensors_of, (ours, reference, another)), strict=True):

@@ -18,10 +18,10 @@ struct ChannelRows {
   alignas(16) Matrix q, k, decay;
 
   // Lanes take packs of four channels in turn, so that their reads of a row meet no bank twice.
-  static BC_INLINE int token() { return threadIdx.x / kLanes; }
-  static BC_INLINE int channel(int n) {
-    return (n / 4 * kLanes + threadIdx.x % kLanes) * 4 + n % 4;
-  }
+  // Neighbours have the same channels, which halves the cycles of a 16-byte load.
+  static BC_INLINE int token() { return threadIdx.x / (2 * kLanes) * 2 + threadIdx.x % 2; }
+  static BC_INLINE int part() { return threadIdx.x / 2 % kLanes; }
+  static BC_INLINE int channel(int n) { return (n / 4 * kLanes + part()) * 4 + n % 4; }
 
   template <class T>
   static BC_INLINE Own read(const T* row, int columns = R::kDepth) {
@@ -44,7 +44,7 @@ struct ChannelRows {
   static BC_INLINE Real dot(const Own& a, const Own& b) {
     Real sum = 0;
     each([&](int n) { sum += a[n] * b[n]; });
-    return warp_reduce(sum, Plus(), kLanes);
+    return strided_sum(sum, 2, 2 * kLanes);
   }
 
   template <class G>
@@ -79,10 +79,10 @@ __global__ void __launch_bounds__(ChannelRows<R>::kThreads)
   const Chunk chunk = rule.chunk(blockIdx.x);
   rows.fill(rule, g, chunk);
 
-  for (int d = threadIdx.x; d < to.q.columns; d += Rows::kThreads) {
+  if (const int d = threadIdx.x; d < R::kDepth) {
     const auto q = to.q.of(chunk, d), k = to.k.of(chunk, d), written = to.written.of(chunk, d);
     Real so_far = 1, to_end = 1;
-    for (int i = 0, j = chunk.count - 1; j >= 0; ++i, --j) {
+    for (int i = 0, j = chunk.count - 1; j >= 0 && d < to.q.columns; ++i, --j) {
       so_far *= rows.decay[i][d];
       *q(i) = convert<T>(rows.q[i][d] * so_far), *k(i) = convert<T>(rows.k[i][d] * so_far);
       *written(j) = convert<T>(rows.k[j][d] * to_end);
@@ -90,8 +90,6 @@ __global__ void __launch_bounds__(ChannelRows<R>::kThreads)
     }
     to.whole[chunk.number * R::kDepth + d] = so_far;
   }
-  for (int d = to.q.columns + threadIdx.x; d < R::kDepth; d += Rows::kThreads)
-    to.whole[chunk.number * R::kDepth + d] = 1;
   if (!to.products) return;
 
   // Key j, as token i finds it.
@@ -105,7 +103,7 @@ __global__ void __launch_bounds__(ChannelRows<R>::kThreads)
       Rows::each([&](int n) { key[n] = i == j ? k[n] : key[n] * decay[n]; });
       score = Rows::dot(Rows::read(rows.q[i]), key), overlap = Rows::dot(k, key);
     }
-    if (const int which = threadIdx.x % Rows::kLanes; which < 2)
+    if (const int which = Rows::part(); which < 2)
       column[(which * R::kSize + i) * R::kSize] = which ? overlap : score;
   }
 }
@@ -133,11 +131,23 @@ __global__ void __launch_bounds__(ChannelRows<R>::kThreads)
   if (!chunk.count) return;
   const auto& f = rule.factors[chunk.number];
   const auto& given = a.undecayed[chunk.number];
-  const int own = Rows::token();
+  const int own = Rows::token(), d = threadIdx.x;  // the first threads each have a channel too
+
+  // The state that leaves the chunk times its gradient, for channel d. It starts as S . dS.
+  Real leaving = 0;
+  typename Rows::Own share{};
+  for (i64 v = own; v < a.value_size; v += R::kSize) {
+    const i64 at = (chunk.number * a.value_size + v) * R::kDepth;
+    const auto s = Rows::read(a.states + at), ds = Rows::read(a.d_states + at);
+    Rows::each([&](int n) { share[n] += s[n] * ds[n]; });
+  }
+  Rows::write(rows.q[own], share), __syncthreads();
+  for (int i = 0; i < R::kSize && d < R::kDepth; ++i) leaving += rows.q[i][d];
+  __syncthreads();
   rows.fill(rule, g, chunk, f.over_q[own], f.over_k[own]);
 
   auto reading = Rows::read(given.reading[own]), recalling = Rows::read(given.recalling[own]);
-  _Pragma("unroll 1") for (int j = 0; j <= own; ++j) {
+  _Pragma("unroll 4") for (int j = 0; j <= own; ++j) {
     const auto k = Rows::read(rows.k[j]), decay = Rows::read(rows.decay[j]);
     const Real dp = convert<Real>(given.d_scores[own][j]) * f.beta[j];
     const Real dl = j < own ? convert<Real>(given.d_system[own][j]) * f.beta[j] : 0;
@@ -147,7 +157,7 @@ __global__ void __launch_bounds__(ChannelRows<R>::kThreads)
     });
   }
   auto writing = Rows::read(given.writing[own]);
-  _Pragma("unroll 1") for (int i = R::kSize - 1; i > own; --i) {
+  _Pragma("unroll 4") for (int i = R::kSize - 1; i > own; --i) {
     const auto q = Rows::read(rows.q[i]), k = Rows::read(rows.k[i]);
     const auto decay = Rows::read(rows.decay[i]);
     const Real dp = convert<Real>(given.d_scores[i][own]) * rule.scale;
@@ -171,26 +181,18 @@ __global__ void __launch_bounds__(ChannelRows<R>::kThreads)
   __syncwarp();
   write(a.dq, dq, q, f.over_q[own]), write(a.dk, dk, k, f.over_k[own]);
   const Real d_beta = Rows::dot(k, writing);
-  if (own < chunk.count && threadIdx.x % Rows::kLanes == 0)
+  if (own < chunk.count && Rows::part() == 0)
     *a.d_beta.at(chunk.row, chunk.first + own, chunk.head) = d_beta;
 
-  // dg is the sum of dc from a token on, and of the leaving state times its gradient.
+  // dg is `leaving`, plus the sum of dc from a token on.
+  share = Rows::read(given.writing[own]);
+  Rows::each([&](int n) { share[n] *= beta * k[n]; });
   __syncthreads();
-  Rows::write(rows.q[own], dc);
-  __syncthreads();
-  for (int d = threadIdx.x; d < a.dg.columns; d += Rows::kThreads) {
-    Real sum = 0;
-    const i64 first = chunk.number * a.value_size * R::kDepth + d;
-    _Pragma("unroll 16") for (i64 v = 0; v < a.value_size; ++v) {
-      const i64 at = first + v * R::kDepth;
-      sum += convert<Real>(a.states[at]) * convert<Real>(a.d_states[at]);
-    }
-    _Pragma("unroll 16") for (int j = 0; j < R::kSize; ++j) {
-      sum = sum * rows.decay[j][d] + convert<Real>(given.writing[j][d]) * f.beta[j] * rows.k[j][d];
-    }
-    const auto dg = a.dg.of(chunk, d);
-    for (int i = chunk.count - 1; i >= 0; --i) *dg(i) = sum += rows.q[i][d];
-  }
+  Rows::write(rows.q[own], dc), Rows::write(rows.k[own], share), __syncthreads();
+  if (d >= a.dg.columns) return;
+  for (int j = 0; j < R::kSize; ++j) leaving = leaving * rows.decay[j][d] + rows.k[j][d];
+  const auto dg = a.dg.of(chunk, d);
+  for (int i = chunk.count - 1; i >= 0; --i) *dg(i) = leaving += rows.q[i][d];
 }
 
 }  // namespace bc::delta

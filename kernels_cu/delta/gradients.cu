@@ -55,14 +55,17 @@ struct Gradients : Roles {
   R rule;
   Tokens<const T> d_output, d_values, errors;
   const T *states, *d_states;  // [chunk, value, kDepth]
-  Tokens<T> dq, dk;            // for each head of the values
+  Tokens<T> dq, dk;            // a block takes the heads that share a row in turn, and adds to it
   Strided<Real, 3> dg, d_beta;
   Undecayed<R>* undecayed;  // with a decay for each channel, this takes the place of those four
   i32 chunks, value_size;
 
   BC_INLINE void each_chunk(auto visit) const {
-    for (i32 number = blockIdx.x, turn = 0; number < chunks; number += gridDim.x) {
-      if (const Chunk chunk = rule.chunk(number); chunk.count) visit(chunk, turn++);
+    i32 turn = 0;
+    for (i32 first = blockIdx.x * dq.sharing; first < chunks; first += gridDim.x * dq.sharing) {
+      for (i32 number = first; number < first + dq.sharing; ++number) {
+        if (const Chunk chunk = rule.chunk(number); chunk.count) visit(chunk, turn++);
+      }
     }
   }
 
@@ -223,8 +226,7 @@ struct Gradients : Roles {
     if (threadIdx.x % kWarp == 0) dots.states[warp.number] = states;
     if (warp.has_pairs()) {
       BC_UNROLL for (int n = 0; n < 2 * Pairs::kPairs; ++n) {
-        Real sum = columns[n / 2][n % 2];
-        BC_UNROLL for (int mask = 4; mask < kWarp; mask *= 2) sum += shuffle_xor(sum, mask);
+        const Real sum = strided_sum(columns[n / 2][n % 2], 4, kWarp);
         const int j = warp.pair() + Pairs::pair_column(n / 2) + n % 2;
         if (threadIdx.x % kWarp < 4) dots.writing_within[warp.top / 16][j] = sum;
       }
@@ -248,10 +250,9 @@ struct Gradients : Roles {
         with_rows(tile, warp,
                   [&](int slot, int n, int i, Real x) { sums.at(slot, n, i) -= x * share[slot]; });
       }
-      const auto row_at = to.of(chunk, warp.channel());
-      sums.write_sectors(
-          to.columns - warp.channel(), [&](int i) { return row_at(warp.top + i); },
-          [](int) { return Real(1); });
+      auto row_at = [&, at = to.of(chunk, warp.channel())](int i) { return at(warp.top + i); };
+      if (chunk.head % to.sharing) add_stored(sums, to.columns - warp.channel(), row_at);
+      sums.write_sectors(to.columns - warp.channel(), row_at, [](int) { return Real(1); });
     };
     write(dq, d_query, rows.q,
           [&](int i) { return total(dots.reading, i) * f.over_q[i] * f.over_q[i]; });
@@ -259,6 +260,20 @@ struct Gradients : Roles {
       return (total(dots.recalling, i) + f.beta[i] * beta_gradient(dots, i)) * f.over_k[i] *
              f.over_k[i];
     });
+  }
+
+  static BC_INLINE void add_stored(Channels& sums, int columns, auto row_at) {
+    BC_UNROLL for (int slot = 0; slot < 2; ++slot) {
+      const T* row = row_at(Channels::slot_row(slot));
+      BC_UNROLL for (int n = 0; n < Channels::kPairs; ++n) {
+        const int column = Channels::pair_column(n);
+        Words<T, 2> words{};
+        if (row && column < columns) words = *reinterpret_cast<const Words<T, 2>*>(row + column);
+        const auto pair = convert_pack<Real>(bit_cast<Pack<T, 2>>(words));
+        sums.at(slot, n, 0) += pair[0], sums.at(slot, n, 1) += pair[1];
+      }
+    }
+    __syncwarp();  // other lanes write what this one has read
   }
 
   static BC_INLINE Real beta_gradient(const Dots& dots, int token) {
@@ -291,7 +306,7 @@ struct Gradients : Roles {
 
 template <class G>
 __global__ void __launch_bounds__(G::kThreads, 1) gradients(const __grid_constant__ G g) {
-  constexpr int kKept = 56;
+  constexpr int kKept = 72;
   auto& shared = ptx::aligned_shared<typename G::Shared>();
   static_assert(sizeof shared <= G::kBudget);
   if (threadIdx.x == 0) {

@@ -18,15 +18,15 @@ BC_INLINE auto squared_norm(const Tile& tile, int row) {
   return sums[0] + sums[1];
 }
 
-// A column of (I + L)^-1 by forward substitution, for a strictly lower L. The column stays in a
-// thread's registers, and each read of L is a broadcast.
-template <class T, class Real, int Size, int Pitch>
+// A column of (I + L)^-1 by forward substitution, for a strictly lower L and a column that is at
+// least First. It stays in a thread's registers, and each read of L is a broadcast.
+template <int First, class T, class Real, int Size, int Pitch>
 BC_INLINE void invert(T (&inverse)[Size][Size], const Real (&lower)[Size][Pitch], int column) {
   constexpr int kPack = 16 / sizeof(Real);
   Real x[Size];
   BC_UNROLL for (int i = 0; i < Size; ++i) {
-    Real sums[2]{Real(i == column)};
-    BC_UNROLL for (int first = 0; first < i; first += kPack) {
+    Real sums[2]{Real(i >= First && i == column)};
+    BC_UNROLL for (int first = First; first < i; first += kPack) {
       const auto row = load<kPack>(lower[i] + first);
       BC_UNROLL for (int j = first; j < first + kPack; ++j) {
         if (j < i) sums[j % 2] -= row[j - first] * x[j];
@@ -39,7 +39,7 @@ BC_INLINE void invert(T (&inverse)[Size][Size], const Real (&lower)[Size][Pitch]
 
 // With a decay for each channel, `products` holds the decayed Q K^T and K K^T, and `g` is null.
 template <class R, class G, class Beta>
-__global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 5 : 1)
+__global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 4 : 1)
     prepare(const __grid_constant__ R rule, Strided<const G, 3> g, Strided<const Beta, 3> beta,
             const typename R::Real* products) {
   using T = typename R::Element;
@@ -105,13 +105,17 @@ __global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 5 :
       [&](int slot) { return factors.over_k[top + system.slot_row(slot)]; });
   __syncthreads();
 
-  if (of_key) {
-    using Words = Pack<u32, 4>;
-    for (u32 i = token; i < sizeof factors / sizeof(Words); i += kSize)
-      reinterpret_cast<Words*>(rule.factors + chunk.number)[i] =
-          reinterpret_cast<Words*>(&factors)[i];
+  // A warp's place picks its scheduler, so blocks differ in which warp has the longest columns.
+  const int column = (threadIdx.x + blockIdx.x % 13 * kWarp) % kThreads;
+  if (column >= kSize) {
+    const auto* from = reinterpret_cast<const Real*>(&factors);
+    auto* to = reinterpret_cast<Real*>(rule.factors + chunk.number);
+    for (u32 i = 4 * (column - kSize); i < sizeof factors / sizeof(Real); i += 4 * kSize)
+      store(to + i, load<4>(from + i));
+  } else if (column >= kWarp) {
+    invert<kWarp>(solved.inverse, tiles.lower, column);
   } else {
-    invert(solved.inverse, tiles.lower, token);
+    invert<0>(solved.inverse, tiles.lower, column);
   }
 }
 

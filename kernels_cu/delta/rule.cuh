@@ -26,6 +26,13 @@ BC_INLINE Real over_norm(Real squares, bool normalises) {
   return normalises ? rsqrt(squares + Real(1e-6)) : 1;
 }
 
+// Over the lanes that are a multiple of `stride` apart, in aligned groups of `lanes`.
+template <class Real>
+BC_INLINE Real strided_sum(Real x, int stride, int lanes) {
+  BC_UNROLL for (int mask = stride; mask < lanes; mask *= 2) x += shuffle_xor(x, mask);
+  return x;
+}
+
 // One head's share of some tokens. `number` counts all chunks of all heads.
 struct Chunk {
   i32 row, first, count, head;

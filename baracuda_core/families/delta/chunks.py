@@ -17,6 +17,7 @@ from baracuda_core.schedules.formulas import reduce
 from baracuda_core.schedules.product.tiling import Tiling
 
 _FACTORS = 8  # vectors in Rule::Factors
+_MOST_SUMMED = 4  # heads whose dq and dk a block adds up: it rounds after each
 _OWN_CHANNELS = 16  # kOwn of channels.cu
 
 
@@ -87,7 +88,9 @@ class Chunked:
         p, s, keys = self.p, self.s, self._keys(None)
         grad, errors = in_whole_packs(p, grad), p.empty(self.v.shape, self.dtype)
         states = [p.empty((self.count, dv.shape[3], self.depth), self.dtype) for _ in range(2)]
-        q_room, k_room, v_room = map(self._room_for, (dq, dk, dv))
+        summed = max(n for n in range(1, _MOST_SUMMED + 1) if s.sharing % n == 0)
+        q_room, k_room = (self._room_for(x, 1 if s.per_channel else summed) for x in (dq, dk))
+        v_room = self._room_for(dv)
         self._sweep("kErrors", keys, self.v, errors, before, None, states[0])
         self._sweep("kGradients", keys, grad, v_room, grad_state, d_before, states[1])
 
@@ -123,9 +126,9 @@ class Chunked:
             *(self._tokens(q), self._tokens(k), self.factors, self.solved),
         )
 
-    def _room_for(self, result: Ref) -> Ref:
-        """Kernels write whole packs, for each head of the values."""
-        shape = *result.shape[:2], self.heads, padded_shape(result)[3]
+    def _room_for(self, result: Ref, summed: int = 1) -> Ref:
+        """Kernels write whole packs, in a row for so many heads of the values."""
+        shape = *result.shape[:2], self.heads // summed, padded_shape(result)[3]
         return result if shape == result.shape else self.p.empty(shape, self.dtype)
 
     def _deliver(self, result: Ref, room: Ref) -> None:
@@ -133,7 +136,7 @@ class Chunked:
             return
         self.sequences.clear_margins(self.p, 1, room)
         batch, length, heads, size = result.shape
-        shares = room.reshape(batch, length, heads, self.heads // heads, room.shape[3])
+        shares = room.reshape(batch, length, heads, room.shape[2] // heads, room.shape[3])
         reduce(self.p, SUM, "x", [3], result, x=shares.narrow(4, 0, size))
 
     def _keys(self, products: Ref | None) -> _Keys:

@@ -1,5 +1,7 @@
 """One token of the gated delta rule on a GPU."""
 
+from math import prod
+
 from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32, number, struct
 from baracuda_core.backends.builder import Builder
@@ -22,14 +24,14 @@ def step(p: Builder, s: Problem, carry: States, output: Ref) -> None:
         vec, size, *(layout.pack_along(x, 3, vec) for x in (before, carry.after) if x)
     )
     g = (s.g if s.per_channel else s.g.unsqueeze(3)).broadcast_to((batch, 1, heads, s.k.shape[3]))
-    warps = ceil_div(size, _ACROSS * vec), s.sharing, s.k.shape[2], batch
+    blocks = ceil_div(size, _THREADS // WARP * _ACROSS * vec), s.sharing, s.k.shape[2], batch
     types = ", ".join(each.ctype for each in (dtype, g.dtype, s.beta.dtype, stored))
     p.launch(
         Kernel("delta/step.cu", f"delta::step<{types}, {depth_of(s.k)}, {vec}>"),
-        ceil_div(warps[0] * heads * batch * WARP, _THREADS),
+        prod(blocks),
         _THREADS,
         struct(
-            *(layout.shape_argument("i32", warps), i32(s.k.shape[3], size)),
+            *(layout.shape_argument("i32", blocks), i32(s.k.shape[3], size)),
             *(number(s.scale, dtype), s.normalises),
             *(strided(x.squeeze(1), x.ndim - 1) for x in (s.q, s.k, s.v, g, s.beta)),
             *(carry.slots(p), strided(before, 4), strided(carry.after, 4), output),

@@ -69,6 +69,7 @@ class SkuEntry(Model):
     accumulator: str | None = None
     deterministic: bool = True
     bit_stable: bool = False
+    batch_invariant: bool = False
 
 
 class DynamicSize(Model):

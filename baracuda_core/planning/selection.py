@@ -58,7 +58,8 @@ def _batch_dependence(sku: Sku) -> str | None:
         return None
     if sku.backend != "kernel":
         return "the library orders its sums by shape"
-    return None if op.family in _ORDERED else "it may order its sums by shape"
+    ordered = sku.entry.batch_invariant or op.family in _ORDERED
+    return None if ordered else "it may order its sums by shape"
 
 
 def preference_within(op: Op, prefer: Preference) -> Preference:

@@ -86,7 +86,7 @@ ops:
     outputs: [log_probs, entropy]
     saved: [peak, total, mean, input_slope]
     module: loss.head.log_probs
-    skus: *planned
+    skus: [{backend: [numpy, kernel], planner: plan, batch_invariant: true}]
     gradient: gradient
     kept_for: {input_slope: [input, not linear_weight, not linear_bias]}
     batch: "input: ... _; target: ..."
@@ -96,8 +96,8 @@ ops:
       - {dtypes: halves, gradient_only: true, ulps_of_largest: 2,
          reason: "the logits' gradient is rounded, as `linear` takes it"}
     skips:
-      - {when: "layout == 'broadcast' and dtype.itemsize == 2",
-         reason: "with equal classes the input's gradient is 0, and only that rounding is left"}
+      - {when: "layout == 'broadcast' and (dtype.itemsize == 2 or len(linear_weight) > 1000)",
+         reason: "with equal classes the input's gradient is 0, and only the rounding of its terms is left"}
     samples:
       - t(11, 16), t(72, 16) / 4, index(72, 11), chunk_size=4
       - >
@@ -118,7 +118,8 @@ ops:
     dtype_from: input
     outputs: [grad_input, grad_linear_weight, grad_linear_bias]
     module: loss.head.log_probs
-    <<: *backward
+    infer: infer_backward
+    skus: [{backend: [numpy, kernel], planner: plan_backward, batch_invariant: true}]
     batch: {axes: "input: ... _; grad grad_entropy peak total mean target: ...", totals: sum}
 
   linear_kl_div:

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import baracuda_core as bc
 import baracuda_torch as bt
-from references import dynamic, fp8, gemm, moe, norm, packed, packed_samples, softmax
+from references import dynamic, fp8, gemm, loss, moe, norm, packed, packed_samples, softmax
 
 INVARIANT = bc.Preference(batch_invariant=True)
 BF16, F16, F32, E4M3 = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
@@ -218,6 +218,16 @@ def _int8(m, n, k):
 
 
 # Each takes the counts of rows, outputs and inputs.
+def _log_probs(m, n, k):
+    rows = t(m, k // 8, dtype=F16), torch.randint(7 * n, (m,))
+
+    def of(function):
+        return lambda x, target, w, **prefer: function(x, w, target, **prefer)
+
+    head = weight(7 * n, k // 8, dtype=F16)
+    return Case(of(bt.linear_log_probs), of(loss.linear_log_probs), rows, (head,))
+
+
 PRODUCTS = {
     "linear": lambda *sizes: _linear("linear", F.linear, *sizes, F16),
     "linear f32": lambda *sizes: _linear("linear", F.linear, *sizes, F32),
@@ -232,6 +242,7 @@ PRODUCTS = {
         "bmm", torch.bmm, (t(m, 2, k // 2, dtype=F16), t(m, k // 2, 8, dtype=F16))
     ),
     "addmm": _addmm,
+    "linear_log_probs": _log_probs,
     "gated_mlp": _mlp,
     "linear_swiglu": _swiglu,
     "fused block": lambda m, n, k: _fused(

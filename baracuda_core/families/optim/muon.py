@@ -71,7 +71,7 @@ def _step(p: Builder, shape: Shape, arguments: dict[str, Any]) -> None:
 
 
 def _newton_schulz(p: Builder, x: Ref, coefficients: tuple[float, ...], count: int) -> Ref:
-    """x <- a x + (b G + c G^2) x, with G = x x^T. A tall x takes the smaller x^T x, on its right."""
+    """x <- a x + (b G + c G^2) x, with G = x x^T. A tall x takes x^T x, on its right."""
     (a, b, c), (batch, rows, columns) = coefficients, x.shape
     side, tall, spare = min(rows, columns), rows > columns, p.empty_like(x)
     gram, polynomial = (p.empty((batch, side, side), bfloat16) for _ in range(2))

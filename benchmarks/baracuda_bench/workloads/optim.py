@@ -61,7 +61,7 @@ def sgd() -> Case:
 
 
 def _muon(layers: int, hidden: int, inner: int) -> Case:
-    """On the matrices of a transformer's blocks, which start at 0 so that the updates are compared."""
+    """On a transformer's matrices, which start at 0 so that the updates are compared."""
 
     def ours(p: Tensors, g: Tensors, buffers: Tensors) -> Tensors:
         bt.muon_step(p, g, buffers)

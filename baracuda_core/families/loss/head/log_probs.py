@@ -10,6 +10,7 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.dtypes import float32, int32
+from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
@@ -142,9 +143,20 @@ def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[S
     return logits.gradient_specs(arguments, LINEAR, wanted)
 
 
+def _classes_in_chunk(p: Builder, head: Head, chunk_size: int | None) -> int:
+    tokens, classes, dtype = max(head.shape[TOKENS], 1), head.shape[CLASSES], head.x.dtype
+    if p.prefer.batch_invariant:  # the chunks are the terms of dx
+        return even_size(classes, _LEAST_CLASSES)
+    if chunk_size:
+        return even_size(classes, max(chunk_size * classes // tokens, 1))
+    widened = dtype is not dtype.wide and not statistics.reduces_in_epilogue(p, head)
+    held = tokens * (dtype.itemsize + widened * dtype.wide.itemsize)
+    return even_size(classes, max(_CLASS_CHUNK_BYTES // held, _LEAST_CLASSES))
+
+
 def plan_backward(p: Builder, input: Ref, arguments: dict[str, Any], outputs: list[Any]) -> None:
     head, scaling = Head.of([arguments[name] for name in LINEAR], outputs), Scaling.of(arguments)
-    (tokens, columns), dtype, classes = head.shape, input.dtype, _classes(p, head, arguments)
+    tokens, dtype, classes = head.shape[TOKENS], input.dtype, _classes(p, head, arguments)
     given = (arguments[name] for name in ("peak", "total", "mean", "grad", "grad_entropy"))
     factors = _factors(p, classes, *(x and p.dense(x.reshape(tokens)) for x in given))
     fuses, formula = statistics.reduces_in_epilogue(p, head), f"z = {LOGIT}\n{_GRADIENT}"
@@ -153,8 +165,10 @@ def plan_backward(p: Builder, input: Ref, arguments: dict[str, Any], outputs: li
         own = p.empty_like(classes)  # counted from the chunk's first
         elementwise(p, "t - start", own, int32, t=classes, start=chunk.start)
         values = _gradient_operands(part, scaling, part.shape, own, factors) | {"bias": part.b}
-        if fuses:
-            grad = p.empty((tokens, -(-chunk.length // 8) * 8), dtype).narrow(1, 0, chunk.length)
+        if fuses:  # in rows of whole 16-byte packs, for TMA
+            grad = p.empty((tokens, ceil_div(chunk.length, 8) * 8), dtype).narrow(
+                1, 0, chunk.length
+            )
             loop = epilogue_loop(formula, [grad], float32, sums=Sums(float32), **values)
             dense_product(p, Product(part.x, [part.w], loop))
         else:
@@ -163,8 +177,4 @@ def plan_backward(p: Builder, input: Ref, arguments: dict[str, Any], outputs: li
             elementwise(p, formula, grad, dtype.wide, sums=sums, **values)
         return [grad]
 
-    held = dtype.itemsize + dtype.wide.itemsize * (dtype.itemsize == 2 and not fuses)
-    most = max(_CLASS_CHUNK_BYTES // (max(tokens, 1) * held), _LEAST_CLASSES)
-    if tokens_held := arguments["chunk_size"]:
-        most = max(tokens_held * columns // max(tokens, 1), 1)
-    sweep(p, [head], CLASSES, even_size(columns, most), step)
+    sweep(p, [head], CLASSES, _classes_in_chunk(p, head, arguments["chunk_size"]), step)

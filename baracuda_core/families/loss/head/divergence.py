@@ -110,7 +110,8 @@ def plan(
     wide = output.dtype.wide
     losses = output.reshape(*kept.shape) if reduction == "none" else p.empty(kept.shape, wide)
     if reduction == "mean":
-        grad, finish = p.empty((), wide), "total, 1 / maximum(total, 1)"
+        # Shards' means are weighed by their divisors, so these must not all be 0.
+        grad, finish = p.empty((), wide), "maximum(total, 1e-30), 1 / maximum(total, 1)"
         reduce(p, SUM, "kept", [0, 1], [divisor, grad], finish, wide, kept=kept)
     _sweep(p, arguments, kept, losses, grad, [*slopes, None, None, None])
     if reduction != "none":

@@ -83,10 +83,11 @@ def test_an_expert_with_more_rows_than_a_loader_holds_sources_for(device):
 
 
 @pytest.mark.parametrize("backend", ["cpu", *HOPPER])
-def test_wide_experts_make_their_activations_again_in_slices(device, monkeypatch):
-    monkeypatch.setattr(mlp_backward, "_SLICE", 256)
+@pytest.mark.parametrize("tokens", [12, 20], ids=["in one gradient", "moved from the other"])
+def test_wide_experts_keep_their_rows_in_their_gradients(tokens, device, monkeypatch):
+    monkeypatch.setattr(mlp_backward, "_SLICE", 64)
     _native.clear_plans()
-    compare(skewed(layer(12, 2, 3, 16, 264)), device)
+    compare(skewed(layer(tokens, 2, 3, 16, 72)), device)
 
 
 @pytest.mark.parametrize("activation", [*reference.ACTIVATIONS, "clamped_swiglu"])
@@ -187,9 +188,14 @@ def test_bad_arguments_are_named(change, message):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
-@pytest.mark.parametrize("sizes", [(2000, 4, 40, 520, 392), (300, 2, 8, 264, 4360)], ids=str)
-def test_long_pipelines(sizes, dtype):
-    compare(skewed(layer(*sizes, dtype, biases=True)), "cuda:0", ulps=3)
+@pytest.mark.parametrize(
+    "sizes", [(2000, 4, 40, 520, 376), (300, 2, 8, 264, 4360), (700, 2, 8, 264, 4360)], ids=str
+)
+@pytest.mark.parametrize("gpt_oss", [False, True])
+def test_long_pipelines(sizes, dtype, gpt_oss):
+    given = skewed(layer(*sizes, dtype, biases=True))
+    options = {"activation": "clamped_swiglu", "interleaved": True} if gpt_oss else {}
+    compare(transposed(given) if gpt_oss else given, "cuda:0", ulps=3, **options)
 
 
 @pytest.mark.gpu

@@ -129,9 +129,10 @@ class Experts(NamedTuple):
         step = ceil_div(count, ceil_div(count * columns * depth * dtype.itemsize, _SLAB_BYTES))
         for first in range(0, count, step):
             size = min(step, count - first)
-            data, scales = (ref and ref.narrow(0, first, size) for ref in (self.data, self.scales))
+            data = self.data.narrow(0, first, size)
+            scales = self.scales and self.scales.narrow(0, first, size)
             slab = p.empty((size * columns, depth), dtype)
-            self._replace(data=data, scales=scales)._stacked(p).decode(p, slab)
+            Experts(data, self.format, scales)._stacked(p).decode(p, slab)
             yield slab.view((size, columns, depth)), groups.part(first, size)
             p.workspace_top = top
 

@@ -4,7 +4,8 @@ With g = grad @ down, a routing weight's gradient is the sum of g * hidden, so t
 results are not needed. The epilogue that has g makes `hidden` again, for the gradient of `down`.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from math import prod
 from typing import Any
 
@@ -21,14 +22,20 @@ from baracuda_core.families.moe.gate import Gate, halves
 from baracuda_core.families.moe.groups import Routing
 from baracuda_core.families.moe.mlp import LIVE, Order, stored
 from baracuda_core.families.moe.permute import Chosen, combine
-from baracuda_core.families.moe.product import gathered, grouped_product, on_wgmma, row_product
+from baracuda_core.families.moe.product import (
+    Gathered,
+    gathered,
+    grouped_product,
+    on_wgmma,
+    row_product,
+)
 from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.schedules.formulas import along, elementwise
 from baracuda_core.schedules.product.dense import Product
 from baracuda_core.schedules.product.epilogue import STRIP, Sums, epilogue_loop
 
 GRADIENTS = "x", "gate_up", "down", "weights", "gate_up_bias", "down_bias"
-_SLICE = 2048  # columns of `hidden` that are made again at a time
+_SLICE = 1536  # columns of `hidden` that are made again at a time, in whole tiles
 
 
 def gradient(
@@ -71,130 +78,143 @@ def _laid_like(stack: Spec) -> Spec:
 
 
 def plan(
-    p: Builder,
-    sku: Sku,
-    grad: Ref,
-    projections: Ref,
-    order: Ref,
-    x: Ref | None,
-    ids: Ref,
-    weights: Ref,
-    down_bias: Ref | None,
-    arguments: dict[str, Any],
-    outputs: list[Ref | None],
+    p: Builder, sku: Sku, x: Ref | None, arguments: dict[str, Any], outputs: list[Ref | None]
 ) -> None:
-    """The matrices' gradients lend their memory until they are written. That of `gate_up` comes
-    last, unless the experts are so wide that it pays to make `hidden` again, a slice at a time,
-    so that the projections' gradient can lie in that of `down`."""
+    """The matrices' gradients lend their memory until they are written.
+
+    That of `gate_up` comes last, and lends to `hidden` and the shares of x. But wide experts' rows
+    outweigh all else, so there that of `down` comes last, and lends to the projections' gradient.
+    """
     d_x, d_gate_up, d_down, d_weights, d_gate_up_bias, d_down_bias = outputs
-    if not ids.size:
+    if not arguments["ids"].size:
         for output in filter(None, outputs):
             p.clear(output)
         return
-    dtype, gate, ordered = grad.dtype, Gate.of(arguments), Order.of(order, ids)
-    gate_up, down = (Experts.of(p, sku, *stored(arguments, n), dtype) for n in ("gate_up", "down"))
-    (count, _, inner), groups = down.shape, ordered.groups
+    steps = _Steps(p, sku, arguments)
+    (_, features, inner), size = steps.down.shape, arguments["projections"].size
+    late = d_down if d_gate_up and inner > features and size <= d_gate_up.size else None
+    moves = late and size > late.size  # it starts in the other, and `late` takes what fits
+    d_sums = None
+    if d_x or d_gate_up or d_gate_up_bias:
+        d_sums = steps.rows(2 * inner, d_gate_up if moves else late)
 
-    def room(width: int, lender: Ref | None = None) -> Ref:
-        shape = ids.size, width
-        return (
-            lender.view(shape) if lender and prod(shape) <= lender.size else p.empty(shape, dtype)
-        )
-
-    def outer_sums(output: Ref, by_token: Ref, sources: Ref | None, by_row: Ref) -> None:
-        grouped_product(p, output, by_token.mT, by_row.mT, groups, Routing(sources))
-
-    weight = p.ops.index_select(weights.reshape(ids.size), 0, ordered.choices).unsqueeze(1)
-    late = d_down if d_down and _defers(d_down, d_gate_up, projections) else None
-    d_sums = room(2 * inner, late) if d_x or d_gate_up or d_gate_up_bias else None
-    top = p.workspace_top
-
-    dy, sources = gathered(p, grad, ordered.tokens, groups, inner)
-    hidden = room(inner, d_gate_up) if d_down and not late else None
-    values = dict(zip("ab", halves(projections, 1)), weight=weight, **gate.values(dtype))
-    slopes = [*(halves(d_sums, 1, gate.interleaved) if d_sums else (None, None)), hidden]
-    terms = _through_gate(p, slopes, bool(d_weights), dy, sources, down, gate, ordered, values)
-    if d_weights and terms:
-        _weights_gradient(p, d_weights, terms, grad, Chosen(ids, count, down_bias), ordered)
-    if d_down and hidden:
-        outer_sums(d_down, dy, sources, hidden)
-    if d_down_bias:
-        outer_sums(d_down_bias.unsqueeze(2), dy, sources, weight.to(dtype))
-    p.workspace_top = top
-
+    with steps.scratch():
+        dy = steps.by_row(steps.grad, inner)
+        hidden = steps.rows(inner, d_gate_up) if d_down and not late else None
+        steps.through_gate(dy, d_sums, hidden, d_weights)
+        if d_down and hidden:
+            steps.outer_sums(d_down, dy, hidden)
+        if d_down_bias:
+            steps.outer_sums(d_down_bias.unsqueeze(2), dy, steps.weight.to(steps.grad.dtype))
     if d_x and d_sums:
-        shares = room(d_x.shape[1], d_gate_up)
-        gate_up.product(p, shares, d_sums, groups, Routing(), transposed=True)
-        combine(p, d_x, shares, ordered.permutation, None, Chosen(ids, count))
-        p.workspace_top = top
+        with steps.scratch():
+            steps.to_tokens(d_x, d_sums, steps.rows(d_x.shape[1], None if moves else d_gate_up))
     if d_gate_up_bias and d_sums:
-        ones = p.ops.ones((ids.size, 1), dtype=dtype, device=p.device)
-        outer_sums(d_gate_up_bias.unsqueeze(2), d_sums, None, ones)
+        ones = p.ops.ones((d_sums.shape[0], 1), dtype=d_sums.dtype, device=p.device)
+        steps.outer_sums(d_gate_up_bias.unsqueeze(2), (d_sums, None), ones)
     if d_gate_up and d_sums and x:
-        outer_sums(d_gate_up.mT, *gathered(p, x, ordered.tokens, groups, 2 * inner), d_sums)
-    p.workspace_top = top
-
+        with steps.scratch():
+            parts = steps.moved(d_sums, late) if late and moves else [(0, d_sums)]
+            inputs = steps.by_row(x, 2 * inner)
+            for first, part in parts:
+                steps.outer_sums(d_gate_up.narrow(1, first, part.shape[1]).mT, inputs, part)
     if late:
-        dy, sources = gathered(p, grad, ordered.tokens, groups, inner)
-        step = 256 * ceil_div(ceil_div(inner, ceil_div(inner, _SLICE)), 256)
-        buffer = room(min(step, inner))
-        for first in range(0, inner, step):
-            width = min(step, inner - first)
-            some, part = (
-                {n: values[n].narrow(1, first, width) for n in "ab"},
-                buffer.narrow(1, 0, width),
-            )
-            elementwise(p, gate.forward + "weight * hidden", part, float32, **values | some)
-            outer_sums(late.narrow(2, first, width), dy, sources, part)
+        steps.down_in_slices(late)
 
 
-def _defers(d_down: Ref, d_gate_up: Ref | None, projections: Ref) -> bool:
-    _, features, inner = d_down.shape
-    return bool(d_gate_up) and inner > features and projections.size <= d_down.size
+class _Steps:
+    """What the steps of one backward pass share."""
 
+    def __init__(self, p: Builder, sku: Sku, arguments: dict[str, Any]) -> None:
+        self.p, self.gate, self.grad = p, Gate.of(arguments), arguments["grad"]
+        ids, dtype = arguments["ids"], self.grad.dtype
+        self.gate_up, self.down = (
+            Experts.of(p, sku, *stored(arguments, name), dtype) for name in ("gate_up", "down")
+        )
+        self.chosen = Chosen(ids, self.down.shape[0], arguments["down_bias"])
+        self.order = Order.of(arguments["order"], ids)
+        weights = arguments["weights"].reshape(ids.size)
+        self.weight = p.ops.index_select(weights, 0, self.order.choices).unsqueeze(1)
+        a, b = halves(arguments["projections"], 1)
+        self.values = {"a": a, "b": b, "weight": self.weight, **self.gate.values(dtype)}
 
-def _through_gate(
-    p: Builder,
-    slopes: list[Ref | None],
-    sums: bool,
-    dy: Ref,
-    sources: Ref | None,
-    down: Experts,
-    gate: Gate,
-    order: Order,
-    values: dict[str, Any],
-) -> Ref | None:
-    """Fills the `slopes`: both projections' gradients, and weight * hidden. If `sums`, it returns
-    (parts, rows), which add up to the gradient of each row's weight."""
-    shape, groups = values["a"].shape, order.groups
-    formula = gate.backward + "da, db, weight * hidden, "
-    if not (sums or any(slopes)):
-        return None
-    if not (down.data.size and on_wgmma(p, dy.dtype)):
-        g, totals = p.empty(shape, dy.dtype), p.empty((shape[0], 1), float32) if sums else None
-        down.product(p, g, dy, groups, Routing(sources), transposed=True)
-        along(p, formula + "sum(g * hidden)", [1], [*slopes, totals], float32, g=g, **values)
-        return totals and totals.mT
-    strips = p.empty((ceil_div(shape[1], STRIP), shape[0]), float32) if sums else None
-    outputs = [*slopes, strips]
-    loop = epilogue_loop(formula + "g * hidden", outputs, float32, g=Sums(float32), **values)
-    whole = 1, *shape  # the same for all groups
-    targets = [ref if ref is strips else ref.broadcast_to(whole) for ref in loop.targets]
-    loop = loop._replace(shape=whole, targets=targets)
-    for slab, some in down.slabs(p, dy.dtype, groups):
-        row_product(p, Product(dy, [slab.mT], loop), some, Routing(sources))
-    return strips
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        top = self.p.workspace_top
+        yield
+        self.p.workspace_top = top
 
+    def rows(self, width: int, lender: Ref | None = None) -> Ref:
+        """A row for each choice, in the `lender`'s memory if they fit."""
+        shape = self.chosen.ids.size, width
+        if lender and prod(shape) <= lender.size:
+            return lender.view(shape)
+        return self.p.empty(shape, self.grad.dtype)
 
-def _weights_gradient(
-    p: Builder, output: Ref, terms: Ref, grad: Ref, chosen: Chosen, order: Order
-) -> None:
-    (ids, count, bias), fault = chosen, p.bad_index("ids")
-    values = {"id": Exact(ids.unsqueeze(2)), "count": Exact(count)}
-    added = p.empty((*ids.shape, 1), float32) if bias else None
-    if bias:
-        table, formula = Table(bias, 0, fault), LIVE + "sum(g * bias[id] if live else 0)"
-        along(p, formula, [2], [added], float32, g=grad.unsqueeze(1), bias=table, **values)
-    values |= {"terms": Table(terms.mT, 0, fault), "row": Exact(order.permutation.unsqueeze(2))}
-    formula = LIVE + "sum(terms[row] if live else 0) + added"
-    along(p, formula, [2], [output.unsqueeze(2)], float32, added=added or 0.0, **values)
+    def by_row(self, by_token: Ref, columns: int) -> Gathered:
+        return gathered(self.p, by_token, self.order.tokens, self.order.groups, columns)
+
+    def outer_sums(self, output: Ref, left: Gathered, right: Ref) -> None:
+        """Each expert's sum of the outer products of its rows."""
+        grouped_product(self.p, output, left[0].mT, right.mT, self.order.groups, Routing(left[1]))
+
+    def through_gate(
+        self, dy: Gathered, d_sums: Ref | None, hidden: Ref | None, d_weights: Ref | None
+    ) -> None:
+        """`hidden` gets each row's weight too."""
+        p, values, groups, (x, sources) = self.p, self.values, self.order.groups, dy
+        count, inner = values["a"].shape
+        slopes = [*(halves(d_sums, 1, self.gate.interleaved) if d_sums else (None, None)), hidden]
+        formula = self.gate.backward + "da, db, weight * hidden, "
+        if not (d_weights or any(slopes)):
+            return
+        if self.down.data.size and on_wgmma(p, x.dtype):
+            terms = d_weights and p.empty((ceil_div(inner, STRIP), count), float32)
+            shape = 1, count, inner  # the same for every group
+            outputs = [*(ref and ref.broadcast_to(shape) for ref in slopes), terms]
+            values = {"g": Sums(float32), **values}
+            loop = epilogue_loop(formula + "g * hidden", outputs, float32, **values)
+            loop = loop._replace(shape=shape)
+            for slab, some in self.down.slabs(p, x.dtype, groups):
+                row_product(p, Product(x, [slab.mT], loop), some, Routing(sources))
+        else:
+            g, terms = self.rows(inner), d_weights and p.empty((1, count), float32)
+            self.down.product(p, g, x, groups, Routing(sources), transposed=True)
+            outputs = [*slopes, terms and terms.mT]
+            along(p, formula + "sum(g * hidden)", [1], outputs, float32, g=g, **values)
+        if d_weights and terms:
+            self._to_choices(d_weights, terms)
+
+    def _to_choices(self, d_weights: Ref, terms: Ref) -> None:
+        """Adds up each row's column of `terms`, and what the bias gives."""
+        p, (ids, count, bias), fault = self.p, self.chosen, self.p.bad_index("ids")
+        values = {"id": Exact(ids.unsqueeze(2)), "count": Exact(count)}
+        added = p.empty((*ids.shape, 1), float32) if bias else None
+        if bias:
+            table, formula = Table(bias, 0, fault), LIVE + "sum(g * bias[id] if live else 0)"
+            along(p, formula, [2], [added], float32, g=self.grad.unsqueeze(1), bias=table, **values)
+        places = Exact(self.order.permutation.unsqueeze(2))
+        values |= {"terms": Table(terms.mT, 0, fault), "row": places}
+        formula = LIVE + "sum(terms[row] if live else 0) + added"
+        along(p, formula, [2], [d_weights.unsqueeze(2)], float32, added=added or 0.0, **values)
+
+    def to_tokens(self, d_x: Ref, d_sums: Ref, shares: Ref) -> None:
+        self.gate_up.product(self.p, shares, d_sums, self.order.groups, Routing(), transposed=True)
+        combine(self.p, d_x, shares, self.order.permutation, None, self.chosen._replace(bias=None))
+
+    def moved(self, matrix: Ref, lender: Ref) -> list[tuple[int, Ref]]:
+        """Copies of the columns that the `lender` has room for and of the rest, by their first."""
+        count, width = matrix.shape
+        cut = lender.size // count // STRIP * STRIP
+        rooms = (0, self.rows(cut, lender)), (cut, self.rows(width - cut))
+        return [(i, self.p.copy(to, matrix.narrow(1, i, to.shape[1]))) for i, to in rooms]
+
+    def down_in_slices(self, d_down: Ref) -> None:
+        """It makes `hidden` again."""
+        inner, formula = d_down.shape[2], self.gate.forward + "weight * hidden"
+        dy, room = self.by_row(self.grad, inner), self.rows(min(_SLICE, inner))
+        for first in range(0, inner, _SLICE):
+            width = min(_SLICE, inner - first)
+            some = {name: self.values[name].narrow(1, first, width) for name in "ab"}
+            elementwise(self.p, formula, room.narrow(1, 0, width), float32, **self.values | some)
+            self.outer_sums(d_down.narrow(2, first, width), dy, room.narrow(1, 0, width))

@@ -101,10 +101,10 @@ def plan_unpermute(
 
 
 class Chosen(NamedTuple):
-    """Of `count` experts. The row of a choice that names none is not read."""
+    """The row of a choice that names none of the experts is not read."""
 
     ids: Ref
-    count: int
+    experts: int
     bias: Ref | None = None  # a row for each expert
 
 

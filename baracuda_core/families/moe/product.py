@@ -23,6 +23,8 @@ from baracuda_core.schedules.product.epilogue import (
 from baracuda_core.schedules.product.launch import DENSE, dense_mainloop, launch, mma, require_small
 from baracuda_core.schedules.product.tiling import Part, Scheduler, Tiling
 
+Gathered = tuple[Ref, Ref | None]  # a matrix, and its row for each row of a product, or None
+
 _FEW_ROWS = 32  # to a group
 _PANEL = 64  # halves
 _STATIC_WAVES = 2  # in which blocks drift too little to pay for clearing a counter
@@ -52,26 +54,26 @@ def _tiling(p: Builder, product: Product, groups: int, routing: Routing) -> Tili
         return tiling._replace(columns=max(tiling.columns // count, _least_columns(product)))
     if count > 1:
         return Tiling(64, 256 // count)
-    if len(product.matrices) > 1:
-        return Tiling(128, 128, ping_pong=True, staging_bytes=64 << 10)
+    if len(product.matrices) > 1:  # a heavy epilogue, which ping-pong hides
+        # Without staging, 192 sums would spill. L2 can feed narrow tiles where rows are gathered.
+        staged = columns % 8 == 0 and all(ref.strides[-1] == 1 for ref in product.matrices)
+        if routing.sources or not staged:
+            return Tiling(128, 128, ping_pong=True, staging_bytes=64 << 10)
+        if -columns % 192 <= columns / 16:
+            return Tiling(128, 192, ping_pong=True, staging_bytes=48 << 10)
+        return Tiling(64, 256)
     # 192 sums leave no room to scatter.
     if routing.targets or routing.sources or -columns % 256 <= -columns % 192:
         return Tiling(64, 256)
     return Tiling(128, 192, ping_pong=True)
 
 
-def _depth_tiling(p: Builder, product: Product, gathers: bool) -> Tiling:
+def _depth_tiling(p: Builder, dtype: dtypes.DType, columns: int) -> Tiling:
     """Few steps make a tile, so its epilogue must be hidden."""
-    columns = product.b[0].shape[0]
-    if not on_wgmma(p, product.a.dtype):
+    if not on_wgmma(p, dtype):
         return WITHOUT_WGMMA
     width = 192 if -columns % 192 < columns / 8 else 128
     return Tiling(128, width, ping_pong=True, cluster=(2, 1))
-
-
-def gathers_well(columns: int) -> bool:
-    """Whether cp.async should gather an operand that meets so many columns."""
-    return columns <= _GATHERED_COLUMNS
 
 
 def row_product(p: Builder, product: Product, groups: Groups, routing: Routing) -> None:
@@ -111,13 +113,13 @@ def _depth_product(
 ) -> None:
     (count, rows, columns), depth = output.shape, b.shape[1]
     require_small(depth)
-    transposed = not output.is_contiguous and output.mT.is_contiguous
+    transposed = columns > 1 and output.strides[1] == 1 != output.strides[2]
     if transposed and not (sources and on_wgmma(p, a.dtype)):  # only TMA stores a transpose well
         a = p.ops.index_select(a.mT, 0, sources).mT if sources else a
         _depth_product(p, output.mT, b, a, groups, None)
         return
     epilogue = _epilogue(output.mT if transposed else output, groups, Routing())
-    tiling = _depth_tiling(p, Product(a, [b], epilogue), bool(sources))
+    tiling = _depth_tiling(p, a.dtype, columns)
     down, across = tiling.cluster
     if sources:
         left = loaders.depth_gather_loader(p, a, tiling.height, sources)
@@ -148,11 +150,9 @@ def _epilogue(output: Ref, groups: Groups, routing: Routing) -> Loop:
     )
 
 
-def gathered(
-    p: Builder, a: Ref, sources: Ref | None, groups: Groups, columns: int
-) -> tuple[Ref, Ref | None]:
+def gathered(p: Builder, a: Ref, sources: Ref | None, groups: Groups, columns: int) -> Gathered:
     """`a` and its `sources` or, if that is faster for products of `columns`, its rows in order."""
-    if not sources or p.on_host or not loaders.has_tma(p) or gathers_well(columns):
+    if not sources or p.on_host or not loaders.has_tma(p) or columns <= _GATHERED_COLUMNS:
         return a, sources
     if on_wgmma(p, a.dtype) and sources.size <= _FEW_ROWS * groups.ends.size:
         return a, sources

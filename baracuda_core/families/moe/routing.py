@@ -75,7 +75,8 @@ def on_host(
     scale: float,
 ) -> tuple[Array, Array]:
     scores = _softmax(logits) if score == "softmax" else 1 / (1 + np.exp(-logits))
-    limited = (top_groups or groups) < groups
+    kept = top_groups or groups
+    limited = kept < groups
     keys = logits  # which order as their scores do, and lose nothing to rounding
     if bias is not None or (limited and group_score != "max"):
         keys = scores if bias is None else scores + bias.astype(scores.dtype)
@@ -84,7 +85,7 @@ def on_host(
         size = logits.shape[-1] // groups
         rising = np.sort(keys.reshape(*keys.shape[:-1], groups, size))
         places = _ranked(rising[..., -_TERMS[group_score] :].sum(-1)).argsort()
-        barred = np.take_along_axis(places, ids // size, -1) >= top_groups
+        barred = np.take_along_axis(places, ids // size, -1) >= kept
         ids = np.take_along_axis(ids, barred.argsort(kind="stable"), -1)
     ids = ids[..., :k]
     weights = np.take_along_axis(scores, ids, -1)
@@ -134,14 +135,14 @@ def gradient(
 ) -> Any:
     """With t = grad * weights, a chosen log score gets t, less its share of sum(t) where the scores
     are divided by a sum."""
-    values: dict[str, Any] = {"g": grad_weights, "w": weights}
-    total = ops.sum(grad_weights * weights, -1, True) if normalize or score == "softmax" else None
-    term = "g * w"
+    if score == "softmax" and not normalize:  # every logit is in the divisor
+        terms = grad_weights * weights
+        rest = ops.softmax(logits.to(float32), -1) * -ops.sum(terms, -1, True)
+        return ops.scatter_add(rest, -1, ids, terms)
+    term, values = "g * w", dict[str, Any](g=grad_weights, w=weights)
     if normalize:
-        term, values = "w * (g - total / scale)", values | {"total": total, "scale": scale}
+        term = "w * (g - total / scale)"
+        values |= {"total": ops.sum(grad_weights * weights, -1, True), "scale": scale}
     if score == "sigmoid":
-        term, values = term + " * sigmoid(-x)", values | {"x": ops.gather(logits, -1, ids)}
-    if score == "softmax" and not normalize:  # the others' logits are in the divisor too
-        rest = ops.softmax(logits.to(float32), -1) * -total
-        return ops.scatter_add(rest, -1, ids, grad_weights * weights)
+        term, values["x"] = term + " * sigmoid(-x)", ops.gather(logits, -1, ids)
     return ops.scatter_add(filled(ops, logits, 0), -1, ids, ops.map(term, logits.dtype, **values))

@@ -2,7 +2,8 @@
 
 Each has one of two schemas, whatever its signature: tensors and symbolic sizes go in lists, and the
 other arguments in a string. `baracuda::NAME` is functional, and returns the op's results followed
-by the new values of what it mutates. All but running statistics are mutated by `baracuda::NAME_`.
+by the new values of what it mutates. Unless those are running statistics, or the call saves results
+for its backward pass, they are mutated by `baracuda::NAME_`.
 """
 
 from collections.abc import Callable, Sequence
@@ -168,7 +169,7 @@ def call(front: Front, op: Op, values: Values, prefer: Preference, saved: Saved)
     # Inductor's disk cache knows a call by its text alone, and a release may change what is saved.
     ranks = [spec.ndim for spec in leaves(specs)] if saved is True else saved
     text = call_text.write([template, tuple(prefer), ranks, mutated])
-    if mutated and not op.keeps_statistics:
+    if mutated and not (op.keeps_statistics or (saved and op.entry.saved)):
         results: list[Any] = map_leaves(empty, specs)
         reads = [t for i, t in enumerate(tensors) if i not in mutated]
         _mutating(front, op)(reads, [*(tensors[i] for i in mutated), *leaves(results)], sizes, text)

@@ -35,6 +35,7 @@ struct alignas(16) Steps {
   using Exponent = If<kHalf<T>, f32, f64>;
   Exponent exponents[kSteps];  // a, in base 2
   Wide<T> dt[kSteps];
+  Wide<T> weights[kSteps];  // L[e][j] dt[j], to the precision of a state
 
   static BC_INLINE Wide<T> decay(Exponent exponent) {
     if constexpr (kSame<T, f64>)

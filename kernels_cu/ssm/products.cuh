@@ -19,6 +19,13 @@ struct GroupProducts {
 
   struct Rounded : tile::Fragments<T, 64> {
     BC_INLINE Rounded(const Square& sums) { this->round(sums); }
+    // Takes these from the sums that they were rounded from.
+    BC_INLINE Square& residuals(Square& sums) const {
+      BC_UNROLL for (int i = 0; i < 32; ++i) {
+        sums.values[0][i] -= convert_element<f32>(bit_cast<Pack<T, 2>>(this->words[i / 2]), i % 2);
+      }
+      return sums;
+    }
     template <class>
     BC_INLINE Pack<u32, 4> fragment(int, int k) const {
       return this->at(16 * k);

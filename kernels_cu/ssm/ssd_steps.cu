@@ -44,14 +44,16 @@ __global__ void __launch_bounds__(kStepsThreads) ssd_steps(StepSizes<T, Dt> s, S
   const i32 head = item % s.heads, first = threadIdx.x % kWarp * 2;
   const Chunk chunk = Chunk::find(s.sequences, item / s.heads);
   const f64 rate = *s.A.at(head) * 1.4426950408889634074;
-  Pack<Wide<T>, 2> dt;
+  Pack<Wide<T>, 2> dt, weights;
   Pack<f64, 2> own{};
   BC_UNROLL for (int i = 0; i < 2; ++i) {
     dt[i] = s.at(chunk, head, first + i).size;
     if (first + i < chunk.count) own[i] = maximum(dt[i] * rate, kForgets);
   }
-  own[0] += warp_scan(own[0] + own[1], 0.0, Plus()).before, own[1] += own[0];
-  store(steps[item].dt + first, dt);
+  const auto [before, total] = warp_scan(own[0] + own[1], 0.0, Plus());
+  own[0] += before, own[1] += own[0];
+  BC_UNROLL for (int i = 0; i < 2; ++i) weights[i] = dt[i] * Steps<T>::decay(total - own[i]);
+  store(steps[item].dt + first, dt), store(steps[item].weights + first, weights);
   store(steps[item].exponents + first, convert_pack<typename Steps<T>::Exponent>(own));
 }
 

@@ -36,7 +36,8 @@ struct SweepTiles {
   typename P::Real skip[kPart];
 };
 
-// Tensor cores take terms rounded to 16 bits. If Precise, the state gets their residuals too.
+// Tensor cores take terms rounded to 16 bits. If Precise, the state gets their residuals too, to
+// the bits of a float.
 template <class P, class Out, int Depth, int Stages, bool Outputs, bool Precise, int Count>
 __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     ssd_sweep(const __grid_constant__ Array<Sweep<typename P::Element, Out>, Count> sweeps,
@@ -124,8 +125,7 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     ptx::wait_for_copies<Stages - 1>();
     P::publish();
 
-    const auto total = steps.total();
-    const Real decay = steps.decay(total);
+    const Real decay = steps.decay(steps.total());
     BC_UNROLL for (Real& value : state.values[0]) value *= decay;
     whole_decay *= decay;
     P::template wait<0>(state);  // or ptxas would move that among the products, and serialise them
@@ -138,16 +138,16 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     Square terms = P::template read<true>(v);
     Square::each([&](int slot, int n, int i) {
       const int j = Square::pair_column(n) + i;
-      const Real decay = steps.decay(reverse ? steps.exponents[j] : total - steps.exponents[j]);
-      terms.at(slot, n, i) *= reverse ? decay : decay * steps.dt[j];
+      terms.at(slot, n, i) *= reverse ? steps.decay(steps.exponents[j]) : steps.weights[j];
     });
     typename P::Left rounded = terms;
     P::accumulate(state, rounded, k);
     if constexpr (Precise) {
-      BC_UNROLL for (Real& term : terms.values[0]) term -= widen(convert<T>(term));
-      typename P::Left residuals = terms;
-      P::accumulate(state, residuals, k);
-      P::template wait<0>(residuals);
+      BC_UNROLL for (int rest = 0; rest < (kSame<T, bf16> ? 2 : 1); ++rest) {
+        P::template wait<0>(state, rounded);
+        rounded = rounded.residuals(terms);
+        P::accumulate(state, rounded, k);
+      }
     }
 
     if constexpr (Outputs) {

@@ -159,3 +159,30 @@ def test_strong_decays(device, name, decay, dtype):
     share = 2e-2 if dtype is torch.bfloat16 else 1e-5
     for a, b in zip(*sides, strict=True):
         torch.testing.assert_close(a.cpu().double(), b, rtol=0, atol=share * b.abs().max().item())
+
+
+def ssd_layer(batch, length, heads, groups, size, states, dtype):
+    """As a model makes them: x, B and C are pieces of one projection."""
+    torch.manual_seed(0)
+    widths = heads * size, groups * states, groups * states
+    x, B, C = torch.randn(batch, length, sum(widths)).to(dtype).split(widths, 2)
+    B, C = (mixing.unflatten(2, (groups, states)) for mixing in (B, C))
+    dt, (A, D, bias) = torch.randn(batch, length, heads).to(dtype), torch.rand(3, heads).to(dtype)
+    return x.unflatten(2, (heads, size)), dt, -4 * A, B, C, D, bias - 4, True
+
+
+@pytest.mark.parametrize("backend", ["simulator", "simulator80"])
+def test_whole_tiles_of_mamba2_and_more_heads_than_stages(device):
+    check(find("ssd_chunk_scan"), call(*ssd_layer(1, 130, 8, 2, 64, 128, torch.bfloat16)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("heads", "groups", "size", "states"), [(24, 1, 64, 128), (32, 8, 64, 64), (4, 1, 128, 256)]
+)
+def test_mamba2_at_size_over_packed_sequences(heads, groups, size, states, dtype):
+    bounds, state = torch.tensor([0, 1, 130, 130, 800]), torch.randn(4, heads, size, states)
+    options = {"cu_seqlens": bounds, "initial_state": state.to(dtype), "return_state": True}
+    given = ssd_layer(1, 810, heads, groups, size, states, dtype)
+    check(find("ssd_chunk_scan"), call(*given, **options), device="cuda:0")

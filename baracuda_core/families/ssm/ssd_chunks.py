@@ -58,7 +58,7 @@ class Chunks:
         self.parts, self.narrow = ceil_div(self.size, _PART), self.dtype.itemsize == 2
         wgmma = self.narrow and p.gpu.arch == "sm_90a"
         self.products = f"GroupProducts<{self.dtype.ctype}, {str(wgmma).lower()}>"
-        self.steps_bytes = STEPS * (8 if self.narrow else 8 + self.dtype.itemsize)
+        self.steps_bytes = STEPS * ((4 if self.narrow else 8) + 2 * self.dtype.wide.itemsize)
         self.steps = p.empty((self.count, self.heads, self.steps_bytes), uint8)
         self._for_each_head("ssd_steps", self.steps)
 

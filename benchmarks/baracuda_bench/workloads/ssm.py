@@ -1,8 +1,10 @@
-"""Workloads of the ssm family: a layer of the 130M Mamba models, beside transformers' fallbacks."""
+"""Workloads of the ssm family: layers of Mamba models, beside mamba-ssm and transformers' loops."""
 
 import importlib
 import inspect
+from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import Any
 
 import torch
@@ -14,6 +16,7 @@ from baracuda_bench.workload import Case, Function, randn, workload
 
 _CHANNELS, _HEADS, _SIZE = 1536, 24, 64
 _CHUNK = 64  # the fallback's work and memory grow with it
+_THEIR_CHUNK = 256  # mamba-ssm's default
 _SLICE = 2  # sequences that Mamba-2's fallback takes at once: each may need over 3 GB
 
 
@@ -52,6 +55,13 @@ def _selective(batch: int, length: int, backward: bool = False) -> Case:
     return _case(inputs, partial(bt.selective_scan, delta_softplus=True), peer, backward)
 
 
+def _mamba_ssm() -> Function:
+    scan = importlib.import_module("mamba_ssm.ops.triton.ssd_combined").mamba_chunk_scan_combined
+    return lambda *inputs: scan(
+        *inputs[:5], _THEIR_CHUNK, inputs[5], None, inputs[6], dt_softplus=True
+    )
+
+
 def _ssd(batch: int, length: int, backward: bool = False) -> Case:
     x, dt = randn(batch, length, _HEADS, _SIZE), randn(batch, length, _HEADS)
     B, C = (randn(batch, length, 1, 128) for _ in range(2))
@@ -63,7 +73,8 @@ def _ssd(batch: int, length: int, backward: bool = False) -> Case:
         return torch.cat(parts).to(x.dtype)
 
     inputs = x, dt, _rates(_HEADS), B, C, _f32(_HEADS), _f32(_HEADS) - 4
-    return _case(inputs, partial(bt.ssd_chunk_scan, dt_softplus=True), peer, backward)
+    case = _case(inputs, partial(bt.ssd_chunk_scan, dt_softplus=True), peer, backward)
+    return replace(case, optional={"mamba-ssm": _mamba_ssm}, memory=inf)
 
 
 def _ssd_step(batch: int) -> Case:
@@ -87,13 +98,15 @@ def _convolution(channels_last: bool, backward: bool = False) -> Case:
     return _case((x, randn(_CHANNELS, 4), randn(_CHANNELS)), ours, peer, backward)
 
 
-workload("selective_scan bf16 8x1536x4096 n16", "ssm", 5)(partial(_selective, 8, 4096))
+workload("selective_scan bf16 8x1536x4096 n16", "ssm")(partial(_selective, 8, 4096))
 workload("selective_scan bf16 2x1536x512 n16 with backward", "ssm")(
     partial(_selective, 2, 512, True)
 )
-workload("ssd_chunk_scan bf16 8x4096x24x64 n128", "ssm", 5)(partial(_ssd, 8, 4096))
+workload("ssd_chunk_scan bf16 8x4096x24x64 n128", "ssm", 1.3)(partial(_ssd, 8, 4096))
 workload("ssd_chunk_scan bf16 1x4096x24x64 n128", "ssm")(partial(_ssd, 1, 4096))
-workload("ssd_chunk_scan bf16 2x2048x24x64 n128 with backward", "ssm")(partial(_ssd, 2, 2048, True))
+workload("ssd_chunk_scan bf16 2x2048x24x64 n128 with backward", "ssm", 1.3)(
+    partial(_ssd, 2, 2048, True)
+)
 workload("ssd_chunk_scan step bf16 64x24x64 n128", "ssm")(partial(_ssd_step, 64))
 workload("causal_conv1d bf16 8x1536x4096", "ssm")(partial(_convolution, False))
 workload("causal_conv1d bf16 8x1536x4096 channels last", "ssm")(partial(_convolution, True))

@@ -40,7 +40,7 @@ def with_gradients(function, given, **options):
 
 
 def assert_near(found, wanted, dtype, ulps=1):
-    """In norm. A 16-bit result has passed a dozen roundings, each of a fifth of an ulp on average."""
+    """In norm. A 16-bit result has passed a dozen roundings, each of about a fifth of an ulp."""
     limit = torch.finfo(dtype).eps * (ulps if dtype.itemsize == 2 else 32)
     for name, exact in wanted.items():
         error = (found[name].to(exact) - exact).norm()

@@ -17,11 +17,13 @@ def mamba2_block(
     state: State = (None, None),
     groups: int = 1,
     eps: float = 1e-5,
+    cu_seqlens: Any = None,
 ) -> tuple[Any, State]:
     """The result for x [batch, length, width], and the state from which the sequence goes on.
 
     `ops` is bc.ops or any adapter, and `w` the state dict of transformers' Mamba2Block. The
-    residual keeps the dtype of x, which may be wider than that of the weights.
+    residual keeps the dtype of x, which may be wider than that of the weights. With `cu_seqlens`,
+    x is one row of packed sequences.
     """
     batch, length, width = x.shape
     (heads,), (inner,) = w["mixer.D"].shape, w["mixer.norm.weight"].shape
@@ -43,6 +45,7 @@ def mamba2_block(
         "silu",
         initial_state=state[0],
         return_state=True,
+        cu_seqlens=cu_seqlens,
     )
     u, B, C = ops.split(ops.transpose(mixed, 1, 2), (inner, mixing, mixing), -1)
     A = ops.neg(ops.exp(ops.astype(w["mixer.A_log"], "float32")))
@@ -57,6 +60,7 @@ def mamba2_block(
         dt_softplus=True,
         initial_state=state[1],
         return_state=True,
+        cu_seqlens=cu_seqlens,
     )
     gated = in_parts(ops.silu_mul(gate, ops.reshape(y, gate.shape)), groups)
     y = ops.reshape(ops.rms_norm(gated, gated.shape[-1:], None, eps), gate.shape)

@@ -74,6 +74,19 @@ def test_mamba2_prompt_then_tokens(device, front):
 
 
 @on_real_devices
+@pytest.mark.parametrize("front", FRONTS)
+def test_mamba2_packed(device, front):
+    block, groups = their_mamba2()
+    x, bounds = torch.randn(1, 80, 32), torch.tensor([0, 2, 72, 80], dtype=torch.int32)
+
+    def packed(ops, w, x, bounds):
+        return mamba2.mamba2_block(ops, w, x, groups=groups, cu_seqlens=bounds)[0]
+
+    wanted = torch.cat([block(piece) for piece in x.split([2, 70, 8], 1)], 1)
+    close(run(front, device, packed, dict(block.state_dict()), x, bounds), wanted)
+
+
+@on_real_devices
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 5e-2)])
 def test_mamba2_gradients(device, dtype, tolerance):
     import baracuda_torch as bt

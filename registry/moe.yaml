@@ -65,15 +65,14 @@ ops:
 
   moe_gemm:
     signature: >
-      x: Tensor, experts: Tensor, ids: Tensor, weights: Tensor = None, *, format: str = None,
-      scales: Tensor = None
+      x: Tensor, experts: Weight, ids: Tensor, weights: Tensor = None, *, format: str = None
     doc: >
       result[t, j] = weights[t, j] * experts[ids[t, j]] @ x[t], or x[t, j] if x has a row for each
-      choice. An id of -1 gives zeros. `experts` is (E, N, K) or, with a `format` such as 'Q4_K',
-      GGUF blocks (E, N, row bytes), which are rounded as in `gguf_matmul`. With `scales`
-      (E, N, K / 32), it is MXFP4 codes (E, N, K / 2) as in `fp4_matmul`. Either is decoded in the
-      product's kernel up to a mean of 128 rows an expert (32 of f32), and beyond that into about
-      512 MiB of workspace, a few experts at a time. The gradient of x decodes them all at once.
+      choice. An id of -1 gives zeros. `experts` is (E, N, K), dense or a QuantTensor, or with a
+      `format` such as 'Q4_K', GGUF blocks (E, N, row bytes). Quantised weights are rounded as in
+      `gguf_matmul`. GGUF's and MXFP4 are decoded in the product's kernel up to a mean of 128 rows an
+      expert (32 of f32), and beyond that into about 512 MiB of workspace, a few experts at a time.
+      Other formats, and the gradient of x, decode them all at once.
     module: moe.grouped
     infer: infer_routed
     skus:
@@ -93,11 +92,9 @@ ops:
 
   moe_mlp:
     signature: >
-      x: Tensor, gate_up: Tensor, down: Tensor, ids: Tensor, weights: Tensor,
+      x: Tensor, gate_up: Weight, down: Weight, ids: Tensor, weights: Tensor,
       gate_up_bias: Tensor = None, down_bias: Tensor = None, activation: str = 'silu', *,
-      alpha: float = None, limit: float = None, interleaved: bool = False,
-      gate_up_format: str = None, down_format: str = None, gate_up_scales: Tensor = None,
-      down_scales: Tensor = None
+      alpha: float = None, limit: float = None, interleaved: bool = False
     doc: >
       A layer of experts. For each of a token's `ids` (..., k), `gate_up` (E, 2I, H) projects x to a
       gate and an up projection, and `down` (E, H, I) projects activation(gate) * up; the results are
@@ -105,8 +102,8 @@ ops:
       `interleaved`, the even ones. The activation is 'silu', 'relu', 'gelu', 'gelu_tanh' or
       'sigmoid'. A `limit` first clamps the gate from above, and up from both sides.
       'clamped_swiglu' is `clamped_silu_mul`, with its `alpha` and `limit`. Either stack may be a
-      transposed view or, with a format or scales, quantised as in `moe_gemm`. The backward pass
-      keeps the two projections. Nothing is read back from the device.
+      transposed view or a QuantTensor, and is rounded to x's dtype. The backward pass keeps the two
+      projections. Nothing is read back from the device.
     module: moe.mlp
     saved: [projections, order]
     skus: &experts
@@ -116,7 +113,7 @@ ops:
     kept_for: {x: [gate_up]}
     saved_gradient: moe.mlp_plain:saved_gradient
     autocast: lower
-    uncast: [weights]
+    uncast: [gate_up, down, weights]
     reference: references.moe.mlp
     sampler: references.moe.mlp_samples
     tolerances:
@@ -125,11 +122,9 @@ ops:
 
   moe_mlp_backward:
     signature: >
-      grad: Tensor, projections: Tensor, order: Tensor, x: Tensor | None, gate_up: Tensor,
-      down: Tensor, ids: Tensor, weights: Tensor, down_bias: Tensor | None, activation: str,
-      alpha: float | None, limit: float | None, interleaved: bool, gate_up_format: str | None,
-      down_format: str | None, gate_up_scales: Tensor | None, down_scales: Tensor | None,
-      needs: Any
+      grad: Tensor, projections: Tensor, order: Tensor, x: Tensor | None, gate_up: Weight,
+      down: Weight, ids: Tensor, weights: Tensor, down_bias: Tensor | None, activation: str,
+      alpha: float | None, limit: float | None, interleaved: bool, needs: Any
     doc: The gradients of moe_mlp that `needs` names.
     serves: [moe_mlp]
     module: moe.mlp_backward

@@ -2,12 +2,14 @@
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core import _native
 from baracuda_core.families.moe import experts, mlp_backward
 from references import moe as reference
+from references.minifloat import fp4_dequantize
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 HOPPER = ["simulator", CUDA]
@@ -38,12 +40,12 @@ def compare(given, device, wanted=FLOATS, ulps=2, **options):
     """The result and the `wanted` gradients, to `ulps` of the largest in each."""
 
     def run(function, place):
-        placed = {name: place(t).detach() for name, t in given.items()}
+        placed = tree_map_only(torch.Tensor, lambda t: place(t).detach(), given)
         sources = [placed[name].requires_grad_() for name in wanted if name in given]
         y = function(**placed, **options)
         return y.detach(), *(torch.autograd.grad(y, sources, place(grad)) if sources else ())
 
-    grad = torch.randn(len(given["x"]), given["down"].shape[1]).to(given["x"].dtype)
+    grad = torch.randn_like(given["x"])
     ours = run(bt.moe_mlp, lambda t: t.to(device))
     exact = run(reference.mlp, lambda t: t.double() if t.is_floating_point() else t)
     eps = torch.finfo(grad.dtype).eps * (4 if grad.dtype is torch.float32 else 1)
@@ -112,16 +114,9 @@ def test_an_empty_axis(sizes, device):
     compare(layer(*sizes, biases=True), device)
 
 
-def quantised(given, kind):
-    count, width, inner = given["down"].shape
-    shapes = {"gate_up": (count, 2 * inner, width), "down": (count, width, inner)}
-    given = given | {"x": torch.randn_like(given["x"]) / 4}
-    if kind != "MXFP4":
-        blocks = {name: reference.gguf_experts(kind, *shape) for name, shape in shapes.items()}
-        return given | blocks, {"gate_up_format": kind, "down_format": kind}
-    for name, shape in shapes.items():
-        given[name], given[f"{name}_scales"] = reference.mxfp4_experts(*shape)
-    return given, {}
+def quantised(given, make):
+    stacks = {name: make(*given[name].shape) for name in ("gate_up", "down")}
+    return given | stacks | {"x": torch.randn_like(given["x"]) / 4}
 
 
 FROZEN = "x", "weights", "gate_up_bias", "down_bias"
@@ -132,14 +127,36 @@ FROZEN = "x", "weights", "gate_up_bias", "down_bias"
 def test_mxfp4_experts_pass_gradients_on(tokens, device, monkeypatch):
     """Two of the three are decoded at a time, and an expert's scales start off a 16-byte line."""
     monkeypatch.setattr(experts, "_SLAB_BYTES", 2 * 64 * 96 * 2)
-    given, _ = quantised(skewed(layer(tokens, 2, 3, 96, 32, biases=True)), "MXFP4")
+    given = quantised(skewed(layer(tokens, 2, 3, 96, 32, biases=True)), reference.mxfp4_experts)
     compare(given, device, FROZEN, 3, activation="clamped_swiglu", interleaved=True)
 
 
 @pytest.mark.parametrize("backend", ["cpu", *HOPPER])
 def test_gguf_experts_pass_gradients_on(device):
-    given, formats = quantised(skewed(layer(9, 2, 3, 64, 32)), "Q8_0")
-    compare(given, device, FROZEN, 3, **formats)
+    def blocks(*shape):
+        return ["gguf format=Q8_0", reference.gguf_experts("Q8_0", *shape)]
+
+    compare(quantised(skewed(layer(9, 2, 3, 64, 32)), blocks), device, FROZEN, 3)
+
+
+def test_quant_tensors_of_two_formats(device):
+    """NVFP4 has no kernel here, and is decoded whole."""
+    given = layer(9, 2, 3, 32, 32, torch.float32)
+    _, *mxfp4 = reference.mxfp4_experts(3, 64, 32)
+    nvfp4 = mxfp4[0][:, :32], torch.rand(3, 32, 2).to(torch.float8_e4m3fn), torch.tensor(0.125)
+    exact = given | {"gate_up": fp4_dequantize(*mxfp4), "down": fp4_dequantize(*nvfp4)}
+    given = {name: t.to(device) for name, t in given.items()}
+    given["gate_up"] = bc.QuantTensor(mxfp4[0], "MXFP4", scales=mxfp4[1]).to(device)
+    down = bc.QuantTensor(nvfp4[0], "NVFP4", scales=nvfp4[1], global_scale=nvfp4[2]).to(device)
+    given["down"], made = down, []
+    for function, arguments in (bt.moe_mlp, given), (reference.mlp, exact):
+        x = arguments["x"].detach().requires_grad_()
+        y = function(**arguments | {"x": x})
+        made.append([y.cpu(), torch.autograd.grad(y.sum(), x)[0].cpu()])
+    torch.testing.assert_close(*made)
+    down.parts["global_scale"].requires_grad_()
+    with pytest.raises(bc.BaracudaError, match="'down' is quantised, and its scales have no"):
+        bt.moe_mlp(**given).sum().backward()
 
 
 @pytest.mark.parametrize(("frozen", "kept"), [(False, ["x"]), (True, [])])
@@ -170,8 +187,8 @@ def test_a_bad_id_is_reported(bad, backend, device):
         ({"gate_up": torch.ones(3, 8, 32)}, r"'x' .* as 'gate_up' is \(experts, outputs, inputs\)"),
         ({"down": torch.ones(3, 16, 8)}, "'down' .* half as many inputs"),
         ({"down": torch.ones(2, 8, 16)}, "'down' .* have 3 experts"),
-        ({"down": torch.ones(3, 8, 16).byte()}, "'down' is uint8; name the 'format'"),
-        ({"down_scales": torch.ones(3, 8, 1).byte()}, "'down' is float32; it must be uint8"),
+        ({"down": torch.ones(3, 8, 16).byte()}, "'down' is uint8; make a QuantTensor"),
+        ({"down": torch.ones(8, 16)}, r"'down' .* \(experts, outputs, inputs\)"),
         ({"ids": torch.ones(5, 2).int()}, "'ids' has shape"),
         ({"ids": torch.ones(4, 2)}, "'ids' is float32"),
         ({"weights": torch.ones(4, 3)}, "'weights' has shape"),

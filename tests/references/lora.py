@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 
 from conformance.samples import call
-from references import gemm, packed, packed_samples, random
+from references import gemm, minifloat, packed, packed_samples, random
 
 KEY_STEP = 0x1E3779B9
 
 
-def _dense(weight, dtype):
+def dense(weight, dtype):
     """A quantised weight comes as the ops unpack it: a description, and its tensors."""
     if torch.is_tensor(weight):
         return weight.to(dtype)
@@ -17,12 +17,14 @@ def _dense(weight, dtype):
     statics = dict(word.split("=") for word in description.split() if "=" in word)
     if description.startswith("gguf"):
         return packed.gguf_dequantize(*tensors, statics["format"], torch.float32).to(dtype)
+    if description.startswith("fp4"):
+        return minifloat.fp4_dequantize(*tensors).to(dtype)
     shape = [int(size) for size in statics["shape"].split(",")]
     return packed.nf4_dequantize(*tensors, shape, dtype=dtype)
 
 
 def lora_linear(x, weight, a, b, scale=1.0, bias=None, *, dropout=0.0, generator=None):
-    y = F.linear(x, _dense(weight, x.dtype), bias)
+    y = F.linear(x, dense(weight, x.dtype), bias)
     if a is None:
         return y
     x = random.dropout(x, dropout, generator=generator).to(x.dtype) if dropout else x

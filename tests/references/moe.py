@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from conformance.samples import call, index
-from references.minifloat import fp4_dequantize
+from references.lora import dense
 from references.packed import gguf_dequantize
 from references.packed_samples import gguf_blocks
 
@@ -54,14 +54,8 @@ def permute(x, ids, num_experts):
     return x[order // ids.shape[1]], offsets.int(), order.argsort().view(ids.shape).int()
 
 
-def dense(experts, format, scales, dtype):
-    if scales is not None:
-        return fp4_dequantize(experts, scales, dtype=dtype)
-    return gguf_dequantize(experts, format, dtype) if format else experts
-
-
-def gemm(x, experts, ids, weights=None, *, format=None, scales=None):
-    experts = dense(experts, format, scales, x.dtype)
+def gemm(x, experts, ids, weights=None, *, format=None):
+    experts = gguf_dequantize(experts, format, x.dtype) if format else dense(experts, x.dtype)
     rows = x if x.ndim == 3 else x[:, None].expand(-1, ids.shape[1], -1)
     result = x.new_zeros(*ids.shape, experts.shape[1])
     for expert, matrix in enumerate(experts):
@@ -74,9 +68,9 @@ def gguf_experts(format, count, n, k):
 
 
 def mxfp4_experts(count, n, k):
-    """Codes and scales, for weights of about 1 / 8."""
+    """As a QuantTensor is unpacked. The weights are about 1 / 8."""
     codes = torch.randint(256, (count, n, k // 2), dtype=torch.uint8)
-    return codes, torch.randint(121, 124, (count, n, k // 32), dtype=torch.uint8)
+    return ["fp4 scales", codes, torch.randint(121, 124, (count, n, k // 32), dtype=torch.uint8)]
 
 
 def gguf_samples(t, dtype):
@@ -85,8 +79,7 @@ def gguf_samples(t, dtype):
         experts = gguf_experts("Q8_0", 3, 5, 96)
         yield call(t(6, 96), experts, index(4, 6, 2) - 1, t(6, 2), format="Q8_0")
         yield call(t(2, 2, 0), experts[..., :0], index(3, 2, 2), format="Q8_0")
-        codes, scales = mxfp4_experts(3, 5, 96)
-        yield call(t(6, 96), codes, index(4, 6, 2) - 1, t(6, 2), scales=scales)
+        yield call(t(6, 96), mxfp4_experts(3, 5, 96), index(4, 6, 2) - 1, t(6, 2))
 
 
 def clamped_swiglu(a, b, alpha=1.702, limit=7.0):
@@ -116,13 +109,8 @@ def mlp(
     alpha=None,
     limit=None,
     interleaved=False,
-    gate_up_format=None,
-    down_format=None,
-    gate_up_scales=None,
-    down_scales=None,
 ):
-    gate_up = dense(gate_up, gate_up_format, gate_up_scales, x.dtype)
-    down = dense(down, down_format, down_scales, x.dtype)
+    gate_up, down = dense(gate_up, x.dtype), dense(down, x.dtype)
     result = x.new_zeros(*ids.shape, down.shape[1])
     for e in range(len(down)):
         rows = x.unsqueeze(-2).expand(*ids.shape, x.shape[-1])[ids == e]
@@ -155,9 +143,8 @@ def mlp_samples(t, dtype):
     yield call(t(5, 7), t(2, 18, 7) / 4, t(2, 3, 9) / 4, index(2, 5, 1), t(5, 1), activation="gelu")
     yield call(t(0, 8), t(2, 16, 8), t(2, 8, 8), index(2, 0, 2), t(0, 2))
     if dtype == torch.float32:
-        (codes, scales), blocks = mxfp4_experts(2, 64, 32), gguf_experts("Q8_0", 2, 8, 32)
-        given = t(5, 32), codes, blocks, index(2, 5, 2), t(5, 2)
-        yield call(*given, gate_up_scales=scales, down_format="Q8_0")
+        down = ["gguf format=Q8_0", gguf_experts("Q8_0", 2, 8, 32)]
+        yield call(t(5, 32), mxfp4_experts(2, 64, 32), down, index(2, 5, 2), t(5, 2))
 
 
 def grouped_mm(mat_a, mat_b, *, offs=None):

@@ -1,7 +1,7 @@
-"""A stack of experts' matrices (E, N, K): dense, GGUF blocks, or MXFP4 codes with their scales."""
+"""A stack of experts' matrices (E, N, K), dense or quantised."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,18 +10,18 @@ from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentTypeError, require
-from baracuda_core.base.geometry import ceil_div
-from baracuda_core.base.spec import Spec
+from baracuda_core.base.errors import ArgumentTypeError, UnsupportedError, require
+from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.packed import packed_product
 from baracuda_core.families.moe.product import gathered, grouped_product, product_on_host
 from baracuda_core.families.quant.fp4 import Fp4Matrix
-from baracuda_core.families.quant.gguf import GgufMatrix, row_length
+from baracuda_core.families.quant.gguf import GgufMatrix
 from baracuda_core.families.quant.gguf_blocks import block_of, decode_on_host
 from baracuda_core.families.quant.matrix import MAX_SIZE, Matrix
+from baracuda_core.families.quant.weight import Weight
 from baracuda_core.ir.functions import Array
 
 _SLAB_BYTES = 2**29
@@ -30,64 +30,59 @@ _E2M1 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel
 _E8M0 = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float32)
 
 
-def dense_shape(data: Spec, format: str | None, scales: Spec | None) -> tuple[int, int, int]:
-    count, columns, depth = data.shape
-    return count, columns, 2 * depth if scales else row_length(data, format) if format else depth
+def described(experts: Any, format: str | None) -> Any:
+    """Blocks of a `format`, as a QuantTensor is unpacked."""
+    return experts if format is None else [f"gguf format={format}", experts]
 
 
-def checked_shape(
-    name: str, data: Spec, format: str | None, scales_name: str, scales: Spec | None, dtype: DType
-) -> tuple[int, int, int]:
-    checks.axes("experts, outputs, inputs or row bytes", **{name: data})
-    if scales:
-        require(format in (None, "MXFP4"), f"'{scales_name}' are for MXFP4, and not for {format}")
-        checks.dtype(dtypes.uint8, **{name: data, scales_name: scales})
-        checks.last_axis_multiple(_GROUP // 2, **{name: data})
-        checks.shape((*data.shape[:2], 2 * data.shape[2] // _GROUP), **{scales_name: scales})
-    elif format is not None:
-        row_length(data, format, name)
-    elif data.dtype is dtypes.uint8:
-        raise ArgumentTypeError(
-            f"'{name}' is uint8; name the 'format' of its blocks, or pass '{scales_name}'"
-        )
-    else:
-        checks.dtype(dtype, **{name: data})
-    count, columns, depth = dense_shape(data, format, scales)
-    if data.dtype is dtypes.uint8:
+def checked_shape(name: str, given: Any) -> Shape:
+    """Of an argument of the type Weight."""
+    weight = Weight(name, given)
+    stack = weight.spec
+    if stack.dtype is dtypes.uint8:
+        raise ArgumentTypeError(f"'{name}' is uint8; make a QuantTensor of it")
+    checks.kind("float", **{name: stack})
+    checks.axes("experts, outputs, inputs", **{name: stack})
+    if weight.is_packed:
+        count, columns, depth = stack.shape
         require(max(count * columns, depth) < MAX_SIZE, f"'{name}' has 2^28 rows or inputs")
-    return count, columns, depth
+    return stack.shape
+
+
+def check_frozen(needs: Collection[str], **stacks: Any) -> None:
+    for name, given in stacks.items():
+        if name in needs and Weight(name, given).is_packed:
+            raise UnsupportedError(f"'{name}' is quantised, and its scales have no gradient")
 
 
 class Experts(NamedTuple):
+    """Dense matrices, or those that kernels decode: GGUF's blocks, and MXFP4's codes."""
+
+    shape: Shape
     data: Ref
     format: str | None = None
     scales: Ref | None = None
 
     @classmethod
-    def of(
-        cls, p: Builder, sku: Sku, data: Ref, format: str | None, scales: Ref | None, dtype: DType
-    ) -> Self:
-        """For products with rows of `dtype`."""
-        if not (format or scales):
-            return cls(data)
-        if not p.on_host and dtype.itemsize == 2 and sku.entry.math == "ieee":
+    def of(cls, p: Builder, sku: Sku, given: Any, dtype: DType) -> Self:
+        """For products with rows of `dtype`. A stack in any other format is decoded whole."""
+        weight = Weight("experts", given)
+        if weight.is_packed and not p.on_host and dtype.itemsize == 2 and sku.entry.math == "ieee":
             raise Refused("tensor cores take decoded weights in 16 bits")
-        shape = dense_shape(data, format, scales)
-        if not data.size:
-            return cls(p.empty(shape, dtype))
+        shape, data = weight.spec.shape, weight.tensors[0]
+        format, scales = weight.parts.get("format"), weight.parts.get("scales")
+        mxfp4 = weight.family == "fp4" and [x.dtype for x in weight.tensors] == [dtypes.uint8] * 2
+        if not (data.size and (format or mxfp4)):
+            return cls(shape, weight.dense(p.ops, dtype))
         if p.on_host:
-            return cls(data, format, scales)
+            return cls(shape, data, format, scales)
         if format and block_of(format).weights == 1 and dtypes.as_dtype(format.lower()) is dtype:
-            return cls(p.dense(data).view(shape, dtype=dtype))
-        return cls(p.dense(data), format, scales and p.dense(scales))
+            return cls(shape, p.dense(data).view(shape, dtype=dtype))
+        return cls(shape, p.dense(data), format, scales and p.dense(scales))
 
     @property
     def is_dense(self) -> bool:
         return not (self.format or self.scales)
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return dense_shape(*self)
 
     def product(
         self,
@@ -116,7 +111,7 @@ class Experts(NamedTuple):
         elif transposed or not packed_product(p, output, x, self._stacked(p), groups, routing):
             x, sources = gathered(p, x, routing.sources, groups, output.shape[1])
             for slab, some in self.slabs(p, x.dtype, groups):
-                Experts(slab).product(
+                Experts(slab.shape, slab).product(
                     p, output, x, some, routing._replace(sources=sources), transposed
                 )
 
@@ -132,7 +127,7 @@ class Experts(NamedTuple):
             data = self.data.narrow(0, first, size)
             scales = self.scales and self.scales.narrow(0, first, size)
             slab = p.empty((size * columns, depth), dtype)
-            Experts(data, self.format, scales)._stacked(p).decode(p, slab)
+            self._replace(data=data, scales=scales)._stacked(p).decode(p, slab)
             yield slab.view((size, columns, depth)), groups.part(first, size)
             p.workspace_top = top
 

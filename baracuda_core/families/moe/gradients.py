@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from baracuda_core.base.dtypes import DType, float32
+from baracuda_core.base.dtypes import float32
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import filled
+from baracuda_core.families.moe.experts import check_frozen, described
+from baracuda_core.families.quant.weight import Weight
 
 
 def by_choice(ops: Ops, rows: Value, permutation: Value) -> Any:
@@ -46,32 +48,24 @@ def outer_sums(ops: Ops, a: Value, b: Value, ids: Value, count: int) -> Any:
     return ops.grouped_mm(left.mT, right, offs=offsets.narrow(0, 1, count))
 
 
-def decoded(
-    ops: Ops, experts: Value, format: str | None, scales: Value | None, dtype: DType
-) -> Any:
-    if scales:
-        return ops.fp4_dequantize(experts, scales, dtype=dtype)
-    return ops.gguf_dequantize(experts, format, dtype) if format else experts
-
-
 def routed(
     ops: Ops,
     needs: set[str],
     grad: Value,
     x: Value,
-    experts: Value,
+    experts: Any,
     ids: Value,
     weights: Value | None,
     format: str | None,
-    scales: Value | None,
 ) -> dict[str, Any]:
+    check_frozen(needs, experts=experts)
     found: dict[str, Any] = {}
     if "x" in needs:
-        dense = decoded(ops, experts, format, scales, x.dtype)
+        dense = Weight("experts", described(experts, format)).dense(ops, x.dtype)
         shares = ops.moe_gemm(grad, dense.mT, ids, weights)
         found["x"] = shares if x.ndim == 3 else ops.sum(shares, 1)
     if "weights" in needs:
-        unweighted = ops.moe_gemm(x, experts, ids, format=format, scales=scales)
+        unweighted = ops.moe_gemm(x, experts, ids, format=format)
         found["weights"] = ops.sum(ops.map("g * y", float32, g=grad, y=unweighted), 2)
     if "experts" in needs and not experts.size:
         found["experts"] = None

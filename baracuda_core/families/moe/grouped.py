@@ -6,15 +6,16 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
-from baracuda_core.families.moe.experts import Experts, checked_shape
+from baracuda_core.families.moe.experts import Experts, checked_shape, described
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.permute import check_choices, order_choices
 from baracuda_core.families.moe.product import grouped_product
+from baracuda_core.families.quant.gguf import row_length
 
 
 def infer(mat_a: Spec, mat_b: Spec, offs: Spec | None, out_dtype: DType | None) -> Spec:
@@ -64,15 +65,18 @@ def gradient(
 
 
 def infer_routed(
-    x: Spec,
-    experts: Spec,
-    ids: Spec,
-    weights: Spec | None,
-    format: str | None,
-    scales: Spec | None,
+    x: Spec, experts: Any, ids: Spec, weights: Spec | None, format: str | None
 ) -> Spec:
     check_choices("ids", ids, weights)
-    _, columns, depth = checked_shape("experts", experts, format, "scales", scales, x.dtype)
+    if isinstance(experts, list):
+        require(format is None, "'experts' is a QuantTensor, which has its own 'format'")
+    elif format is not None:
+        row_length(experts, format, "experts")
+    elif experts.dtype is dtypes.uint8:
+        raise ArgumentTypeError("'experts' is uint8; name the 'format' of its blocks")
+    else:
+        checks.dtype(x.dtype, experts=experts)
+    _, columns, depth = checked_shape("experts", described(experts, format))
     checks.shape((ids.shape[0], depth), (*ids.shape, depth), x=x)
     return Spec((*ids.shape, columns), x.dtype)
 
@@ -81,21 +85,20 @@ def plan_routed(
     p: Builder,
     sku: Sku,
     x: Ref,
-    experts: Ref,
+    experts: Any,
     ids: Ref,
     weights: Ref | None,
     format: str | None,
-    scales: Ref | None,
     output: Ref,
 ) -> None:
-    stack = Experts.of(p, sku, experts, format, scales, x.dtype)
-    offsets = p.empty((experts.shape[0] + 1,), dtypes.int32)
+    stack = Experts.of(p, sku, described(experts, format), x.dtype)
+    offsets = p.empty((stack.shape[0] + 1,), dtypes.int32)
     choices = p.empty((ids.size,), dtypes.int32)
     tokens = p.empty_like(choices) if x.ndim == 2 else None
     blanks = p.empty(choices.shape, dtypes.float32)
     order_choices(p, ids, offsets, None, choices, tokens, blanks)
     factors = weights and p.dense(weights, dtypes.float32).view((ids.size,))
-    groups = Groups(offsets.narrow(0, 1, experts.shape[0]), trusted=True)
+    groups = Groups(offsets.narrow(0, 1, stack.shape[0]), trusted=True)
     routing = Routing(tokens or choices, choices, factors, blanks)
     output = output.view((ids.size, output.shape[2]))
     stack.product(p, output, x if tokens else x.reshape(ids.size, x.shape[2]), groups, routing)

@@ -48,11 +48,6 @@ class Order(NamedTuple):
         return Groups(self.offsets.narrow(0, 1, self.offsets.size - 1), closes=False, trusted=True)
 
 
-def stored(arguments: dict[str, Any], name: str) -> tuple[Any, Any, Any]:
-    """The data, format and scales of 'gate_up' or 'down'."""
-    return arguments[name], arguments[f"{name}_format"], arguments[f"{name}_scales"]
-
-
 def infer(
     x: Spec,
     ids: Spec,
@@ -61,20 +56,17 @@ def infer(
     down_bias: Spec | None,
     arguments: dict[str, Any],
 ) -> list[Spec]:
-    def shape_of(name: str) -> tuple[int, int, int]:
-        data, format, scales = stored(arguments, name)
-        return checked_shape(name, data, format, f"{name}_scales", scales, x.dtype)
-
     Gate.of(arguments).check()
-    (count, wide, depth), (others, features, inner) = shape_of("gate_up"), shape_of("down")
+    first, second = (Spec(checked_shape(n, arguments[n]), x.dtype) for n in ("gate_up", "down"))
+    (count, wide, depth), (others, features, inner) = first.shape, second.shape
     if not count > 0:
-        raise checks.bad_shape("gate_up", arguments["gate_up"], "have an expert")
+        raise checks.bad_shape("gate_up", first, "have an expert")
     if not x.ndim or x.shape[-1] != depth:
         rule = f"be (..., {depth}), as 'gate_up' is (experts, outputs, inputs)"
         raise checks.bad_shape("x", x, rule)
     if others != count or 2 * inner != wide:
         rule = f"have {count} experts, with half as many inputs as 'gate_up' has outputs ({wide})"
-        raise checks.bad_shape("down", arguments["down"], rule)
+        raise checks.bad_shape("down", second, rule)
     checks.shape((*x.shape[:-1], "k"), ids=ids)
     checks.shape(ids.shape, weights=weights)
     choices = prod(x.shape[:-1]), ids.shape[-1]
@@ -102,9 +94,7 @@ def plan(
     projections: Ref | None,
     order: Ref | None,
 ) -> None:
-    gate_up, down = (
-        Experts.of(p, sku, *stored(arguments, n), x.dtype) for n in ("gate_up", "down")
-    )
+    gate_up, down = (Experts.of(p, sku, arguments[n], x.dtype) for n in ("gate_up", "down"))
     (count, features, inner), ids = down.shape, rows(ids)
     hidden = p.empty((ids.size, inner), x.dtype)
     ordered = Order.of(order or p.empty((Order.size(ids.size, count),), int32), ids)

@@ -11,16 +11,16 @@ from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.base.dtypes import float32
+from baracuda_core.base.dtypes import DType, float32
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families.gemm.products import rows
-from baracuda_core.families.moe.experts import Experts, dense_shape
+from baracuda_core.families.moe.experts import Experts, check_frozen
 from baracuda_core.families.moe.gate import Gate, halves
 from baracuda_core.families.moe.groups import Routing
-from baracuda_core.families.moe.mlp import LIVE, Order, stored
+from baracuda_core.families.moe.mlp import LIVE, Order
 from baracuda_core.families.moe.permute import Chosen, combine
 from baracuda_core.families.moe.product import (
     Gathered,
@@ -29,6 +29,7 @@ from baracuda_core.families.moe.product import (
     on_wgmma,
     row_product,
 )
+from baracuda_core.families.quant.weight import Weight
 from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.schedules.formulas import along, elementwise
 from baracuda_core.schedules.product.dense import Product
@@ -46,6 +47,7 @@ def gradient(
     projections: Value,
     order: Value,
 ) -> dict[str, Value]:
+    check_frozen(needs, gate_up=arguments["gate_up"], down=arguments["down"])
     given, wanted = dict(arguments), [name for name in GRADIENTS if name in needs]
     del given["gate_up_bias"]
     given |= {name: rows(given[name]) for name in ("ids", "weights")}
@@ -56,25 +58,20 @@ def gradient(
 
 
 def infer(
-    grad: Spec,
-    gate_up: Spec,
-    down: Spec,
-    weights: Spec,
-    needs: Collection[str],
-    arguments: dict[str, Any],
+    grad: Spec, weights: Spec, needs: Collection[str], arguments: dict[str, Any]
 ) -> list[Spec | None]:
-    """A matrix's gradient lies as the matrix does."""
-    count, wide, depth = dense_shape(*stored(arguments, "gate_up"))
+    gate_up, down = (Weight(name, arguments[name]).spec for name in ("gate_up", "down"))
+    count, wide, depth = gate_up.shape
     x, *biases = (grad.shape[0], depth), (count, wide), (count, grad.shape[1])
-    specs = [Spec(x, grad.dtype), _laid_like(gate_up), _laid_like(down)]
+    specs = [Spec(x, grad.dtype), *(_laid_like(stack, grad.dtype) for stack in (gate_up, down))]
     specs += [Spec(weights.shape, weights.dtype), *(Spec(shape, grad.dtype) for shape in biases)]
     return [spec if name in needs else None for name, spec in zip(GRADIENTS, specs)]
 
 
-def _laid_like(stack: Spec) -> Spec:
+def _laid_like(stack: Spec, dtype: DType) -> Spec:
     _, columns, depth = stack.shape
     transposed = stack.strides[1] == 1 and stack.strides[2] != 1
-    return Spec(stack.shape, stack.dtype, (columns * depth, 1, columns) if transposed else None)
+    return Spec(stack.shape, dtype, (columns * depth, 1, columns) if transposed else None)
 
 
 def plan(
@@ -129,7 +126,7 @@ class _Steps:
         self.p, self.gate, self.grad = p, Gate.of(arguments), arguments["grad"]
         ids, dtype = arguments["ids"], self.grad.dtype
         self.gate_up, self.down = (
-            Experts.of(p, sku, *stored(arguments, name), dtype) for name in ("gate_up", "down")
+            Experts.of(p, sku, arguments[name], dtype) for name in ("gate_up", "down")
         )
         self.chosen = Chosen(ids, self.down.shape[0], arguments["down_bias"])
         self.order = Order.of(arguments["order"], ids)

@@ -9,14 +9,18 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.gemm.products import rows
 from baracuda_core.families.indexing.constants import filled
 from baracuda_core.families.moe.gate import Gate, halves
-from baracuda_core.families.moe.gradients import by_choice, decoded, outer_sums
-from baracuda_core.families.moe.mlp import stored
+from baracuda_core.families.moe.gradients import by_choice, outer_sums
 from baracuda_core.families.moe.mlp_backward import GRADIENTS
+from baracuda_core.families.quant.weight import Weight
+
+
+def _stack(arguments: dict[str, Any], name: str) -> Weight:
+    return Weight(name, arguments[name])
 
 
 def _chosen(ops: Ops, ordered: Value, order: Value, arguments: dict[str, Any]) -> tuple[Any, Any]:
     """The ids, with -1 for no expert, and each choice's row, with zeros for those."""
-    ids, count = rows(arguments["ids"]), arguments["down"].shape[0]
+    ids, count = rows(arguments["ids"]), _stack(arguments, "down").spec.shape[0]
     ids = ops.where(ops.eq(ids, count), -1, ids)
     picked = by_choice(ops, ordered, order.narrow(0, 0, ids.size).reshape(*ids.shape))
     return ids, ops.where(ops.ge(ids, 0).unsqueeze(2), picked, 0)
@@ -25,10 +29,10 @@ def _chosen(ops: Ops, ordered: Value, order: Value, arguments: dict[str, Any]) -
 def _through_projections(
     ops: Ops, needs: Collection[str], slopes: Sequence[Value], ids: Value, arguments: dict[str, Any]
 ) -> dict[str, Value]:
-    found, (count, wide, _) = {}, arguments["gate_up"].shape
+    found, (count, wide, _) = {}, _stack(arguments, "gate_up").spec.shape
     grad = ops.stack(slopes, 3 if arguments["interleaved"] else 2).reshape(*ids.shape, wide)
     if "x" in needs:
-        gate_up = decoded(ops, *stored(arguments, "gate_up"), grad.dtype)
+        gate_up = _stack(arguments, "gate_up").dense(ops, grad.dtype)
         found["x"] = ops.sum(ops.moe_gemm(grad, gate_up.mT, ids), 1)
     if "gate_up" in needs:
         found["gate_up"] = outer_sums(ops, grad, rows(arguments["x"]), ids, count)
@@ -61,7 +65,7 @@ def backward(
     arguments: dict[str, Any],
 ) -> list[Value | None]:
     (ids, sums), gate = _chosen(ops, projections, order, arguments), Gate.of(arguments)
-    down = decoded(ops, *stored(arguments, "down"), grad.dtype)
+    down = _stack(arguments, "down").dense(ops, grad.dtype)
     weight = ops.where(ops.ge(ids, 0), weights, 0).unsqueeze(2)
     values = dict(zip("ab", halves(sums, 2)), weight=weight, **gate.values(grad.dtype))
     *slopes, hidden, terms = ops.map(

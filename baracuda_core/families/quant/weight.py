@@ -34,22 +34,28 @@ class Weight:
         self.name, self.is_packed = name, type(given) is list
         self.tensors = given[1:] if self.is_packed else [given]
         words: list[str] = given[0].split() if self.is_packed else [""]
-        self._family, pairs = words[0], [word.partition("=") for word in words[1:]]
-        self._parts = dict(zip((key for key, _, text in pairs if not text), self.tensors[1:]))
-        self._parts |= {key: _static(key, text) for key, _, text in pairs if text}
+        self.family, pairs = words[0], [word.partition("=") for word in words[1:]]
+        self.parts = dict(zip((key for key, _, text in pairs if not text), self.tensors[1:]))
+        self.parts |= {key: _static(key, text) for key, _, text in pairs if text}
+
+    @property
+    def spec(self) -> Spec:
+        """Of the dense weight."""
+        spec: Spec = self._inferred() if self.is_packed else self.tensors[0]
+        return spec
 
     @property
     def shape(self) -> Shape:
         """It checks that the tensors make a matrix."""
-        matrix = self._inferred() if self.is_packed else self.tensors[0]
+        matrix = self.spec
         checks.kind("float", **{self.name: matrix})
         checks.axes("outputs, inputs", **{self.name: matrix})
         return matrix.shape
 
     def _inferred(self) -> Spec:
-        op, same = catalog.find(op_name(self._family, "dequantize")), Leaves(lambda x: x, constant)
+        op, same = catalog.find(op_name(self.family, "dequantize")), Leaves(lambda x: x, constant)
         try:
-            values = op.arguments(self.tensors[0], **self._parts)
+            values = op.arguments(self.tensors[0], **self.parts)
             named = {p.name: p.bind(value, same) for p, value in zip(op.parameters, values)}
             assert op.infer
             matrix: Spec = op.infer({**named, "op": op, "arguments": named})
@@ -60,10 +66,10 @@ class Weight:
     def dense(self, ops: Ops, dtype: DType) -> Any:
         if not self.is_packed:
             return self.tensors[0].to(dtype)
-        dequantize = getattr(ops, op_name(self._family, "dequantize"))
+        dequantize = getattr(ops, op_name(self.family, "dequantize"))
         decoded = float32 if dtype is float64 else dtype
-        return dequantize(self.tensors[0], **self._parts, dtype=decoded).to(dtype)
+        return dequantize(self.tensors[0], **self.parts, dtype=decoded).to(dtype)
 
     def packed_product(self, ops: Ops, x: Any) -> Any:
         """x @ weight.T, decoded in the product's kernel."""
-        return getattr(ops, op_name(self._family, "matmul"))(x, self.tensors[0], **self._parts)
+        return getattr(ops, op_name(self.family, "matmul"))(x, self.tensors[0], **self.parts)

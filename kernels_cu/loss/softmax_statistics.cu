@@ -10,7 +10,7 @@ namespace bc::tile {
 template <class T, bool Biased, bool KeepsGaps>
 struct SoftmaxStatistics {
   const T* bias;
-  const i32* classes;  // one for each row, or a negative number
+  const i32* classes;  // if any: one for each row, or a negative number
   f32* picked;         // that class's logit
   f32* statistics;     // [3][tiles across][rows]
   f16* gaps;           // each d, in rows of whole tiles. It is most exact where exp(d) is largest
@@ -53,7 +53,7 @@ class Epilogue<Formula, Finish, Mma, SoftmaxStatistics<T, Biased, KeepsGaps>> {
   }
   static BC_INLINE i32 class_of(const Task& task, i32 top, int slot, const Operands& with) {
     const i32 row = row_of(task, top, slot);
-    return row < task.rows.count ? with.classes[row] : -1;
+    return with.classes && row < task.rows.count ? with.classes[row] : -1;
   }
 
   // Few tiles hold a row's class or reach past the last one, so only those are Checked. No copy of
@@ -125,8 +125,9 @@ class Epilogue<Formula, Finish, Mma, SoftmaxStatistics<T, Biased, KeepsGaps>> {
       const bool upper = threadIdx.x & bit;
       BC_UNROLL for (int i = 0; i < 4; ++i) {
         if (i & bit) continue;
-        const u32 traded = shuffle_xor(upper ? words[i] : words[i + bit], bit);
-        words[i] = upper ? traded : words[i], words[i + bit] = upper ? words[i + bit] : traded;
+        const u32 low = words[i], high = words[i + bit];
+        const u32 traded = shuffle_xor(upper ? low : high, bit);
+        words[i] = upper ? traded : low, words[i + bit] = upper ? high : traded;
       }
     }
     return words;

@@ -35,7 +35,7 @@ ops:
       weights: divisor
       totals: &totals {output: reduction, divisor: sum, input_slope: reduction, weight_slope: reduction, bias_slope: reduction}
     reference: references.loss.linear_cross_entropy
-    tolerances: &rounded
+    tolerances:
       - {dtypes: halves, ulps_of_largest: 2, reason: "logits are rounded, as `linear` rounds them"}
     samples:
       - t(11, 16), t(72, 16) / 4, index(72, 11), chunk_size=4
@@ -92,7 +92,7 @@ ops:
     batch: "input: ... _; target: ..."
     autocast: lower
     reference: references.loss.linear_log_probs
-    tolerances:
+    tolerances: &rounded
       - {dtypes: halves, gradient_only: true, ulps_of_largest: 2,
          reason: "the logits' gradient is rounded, as `linear` takes it"}
     skips:
@@ -136,8 +136,8 @@ ops:
       0, and KL(q || p) for 1. In between it is beta * KL(p || m) + (1 - beta) * KL(q || m), with
       m = beta * p + (1 - beta) * q. A token counts unless its `mask` is 0 or its label is
       `ignore_index`, and 'mean' is over those that count, or 0 if none does. Scales, caps, chunks
-      and `widen` are as in linear_cross_entropy. The teacher's tensors
-      have gradients too, so detach them if it is not to learn.
+      and `widen` are as in linear_cross_entropy. The teacher's tensors have gradients too, so detach
+      them if it is not to learn.
     saved: [divisor, input_slope, weight_slope, bias_slope]
     module: loss.head.divergence
     skus: *planned

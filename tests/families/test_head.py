@@ -130,6 +130,16 @@ def test_a_divergence_passes_over_classes_that_both_rule_out(device, beta):
     assert_close(*((y, *torch.autograd.grad(y, x)) for y in (ours, theirs)))
 
 
+@pytest.mark.parametrize("beta", [0.0, 0.4, 1.0])
+def test_a_divergence_of_like_heads_keeps_its_digits(device, beta):
+    """It could not with logits in bfloat16. The classes take three tiles."""
+    x, w = (t.requires_grad_() for t in head(40, 72, 385))
+    near = (x.detach() + 0.01 * torch.randn(x.shape)).to(BF16)
+    tensors = {"input": x, "linear_weight": w, "teacher_input": near, "teacher_weight": w.detach()}
+    results = compare("linear_kl_div", tensors, device, limit=0.02, beta=beta, widen=True)
+    assert_close(*results, rtol=0.005, atol=0, check_dtype=False)
+
+
 def test_a_divergence_of_no_tokens_is_zero(device):
     x, w = (t.requires_grad_() for t in head(3, 16, 24, device=device))
     loss = bt.linear_kl_div(x, w, -x, w, mask=torch.zeros(3, dtype=torch.int64, device=device))

@@ -62,8 +62,10 @@ def _log_probs(features: int, learns: int) -> Case:
     """The first `learns` of x and the head take the gradient of the log-probability."""
 
     def plain(x: torch.Tensor, w: torch.Tensor, target: torch.Tensor) -> Any:
-        log_p = F.linear(x, w).float().log_softmax(-1)
-        return log_p.gather(-1, target[:, None])[:, 0], -(log_p.exp() * log_p).sum(-1)
+        # Compiled, a gather or an entropy that stays attached doubles the time outside products.
+        z = F.linear(x, w).float()
+        log_p = z.detach().log_softmax(-1)
+        return -F.cross_entropy(z, target, reduction="none"), -(log_p.exp() * log_p).sum(-1)
 
     return Case(
         (*_head(8192, features, 151936), randint(151936, 8192)),

@@ -72,9 +72,8 @@ def even_size(count: int, most: int) -> int:
     return ceil_div(units, ceil_div(units, most_units)) * unit
 
 
-def tokens_in_chunk(heads: Sequence[Head]) -> int:
-    """Where the logits of all `heads` are held together."""
-    row_bytes = sum(head.shape[CLASSES] * head.x.dtype.itemsize for head in heads) or 1
+def tokens_in_chunk(heads: Sequence[Head], row_bytes: int) -> int:
+    """Where each takes so much workspace."""
     tokens = heads[0].shape[TOKENS]
     if tokens * row_bytes <= _MOST_BYTES:
         return tokens

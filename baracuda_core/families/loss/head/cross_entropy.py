@@ -89,7 +89,7 @@ def _sweep(
     """Writes each sample's loss and hit and, from `grad`, the `gradients` that are not None."""
     (shape, _, target), (dt, dc) = _by_token(arguments), gradients[3:]
     head = Head.of([arguments[name] for name in LINEAR], gradients[:3])
-    size = arguments["chunk_size"] or tokens_in_chunk([head])
+    size = arguments["chunk_size"] or tokens_in_chunk([head], head.shape[1] * head.x.dtype.itemsize)
     if 0 in shape:
         for ref in filter(None, (*results, dt, dc)):
             p.clear(ref)

@@ -12,9 +12,10 @@ from baracuda_core.base.dtypes import bool_
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.loss.head import logits
+from baracuda_core.families.loss.head import logits, statistics
 from baracuda_core.families.loss.head.chunks import TOKENS, Chunk, Head, sweep, tokens_in_chunk
 from baracuda_core.families.loss.head.logits import LINEAR, Scaling
+from baracuda_core.families.loss.head.statistics import Statistics
 from baracuda_core.families.loss.reduction import reduction_of
 from baracuda_core.ir.operands import Exact
 from baracuda_core.ir.reducers import SUM
@@ -28,22 +29,22 @@ _OPTIONS = (
 )
 _KEPT = "(mask is None or mask != 0) and (labels is None or labels != ignored)"
 # The student has q and the teacher p. Each is compared with the other, or with their mixture, whose
-# last term keeps its logarithm finite. A class that has no probability adds nothing.
+# last term keeps its logarithm finite. A class that has no probability adds nothing. The terms
+# q - p add up to 0, and cancel the first order of the logits' rounding.
 _DIVERGENCE = """
-s, t = scaled_logit(student, inner, outer), scaled_logit(teacher, t_inner, t_outer)
-s_peak, s_total = sum_exp(s)
-t_peak, t_total = sum_exp(t)
 log_q, log_p = s - s_peak - log(s_total), t - t_peak - log(t_total)
 q, p = exp_approx(log_q), exp_approx(log_p)
-log_m = log_q if form == 'forward' else log_p if form == 'reverse' else log(
-    beta * p + ((1 - beta) * q + 1e-37))
+m = beta * p + ((1 - beta) * q + 1e-37)
+log_m = log_q if form == 'forward' else log_p if form == 'reverse' else (
+    log_unit_approx(m) if narrow else log(m))
 of_q, of_p = 0 if q == 0 else q * (log_q - log_m), 0 if p == 0 else p * (log_p - log_m)
-kl_q, kl_p = sum(of_q), sum(of_p)
+kl_q = sum(of_q + (p - q) if form == 'reverse' else of_q) if kl_q is None else kl_q
+kl_p = sum(of_p + (q - p) if form == 'forward' else of_p) if kl_p is None else kl_p
 loss = kl_p if form == 'forward' else kl_q if form == 'reverse' else beta * kl_p + (1 - beta) * kl_q
 ds = q - p if form == 'forward' else (1 if form == 'reverse' else 1 - beta) * (of_q - q * kl_q)
 dt = p - q if form == 'reverse' else (1 if form == 'forward' else beta) * (of_p - p * kl_p)
-(loss if kept else 0,
- scaled_logit_gradient(s, inner, outer, g * ds) if kept else 0,
+(loss if kept else 0, kl_q, kl_p,
+ scaled_logit_gradient(s, s_inner, s_outer, g * ds) if kept else 0,
  scaled_logit_gradient(t, t_inner, t_outer, g * dt) if kept else 0)"""
 
 
@@ -87,20 +88,36 @@ def _sweep(
     """Writes each token's loss and, from `grad`, the `gradients` that are not None."""
     operands, beta = [arguments[name] for name in _DIFFERENTIABLE], arguments["beta"]
     heads = Head.of(operands[:3], gradients[:3]), Head.of(operands[3:], gradients[3:])
-    dtype, form = operands[0].dtype, {0: "forward", 1: "reverse"}.get(beta, "mixed")
-    values = {"form": form, "beta": float(beta), "narrow": dtype.itemsize == 2}
-    values |= Scaling.of(arguments)._asdict()
-    values["t_inner"], values["t_outer"] = Scaling.of(arguments, "teacher_")
+    scalings = Scaling.of(arguments), Scaling.of(arguments, "teacher_")
+    wide, form = operands[0].dtype.wide, {0: "forward", 1: "reverse"}.get(beta, "mixed")
 
-    def step(chunk: Chunk, *parts: Head) -> list[Ref]:
-        both = [p.ops.linear(*part[:3], out=p.empty(part.shape, dtype)) for part in parts]
-        outputs = chunk.of(losses), *(z if part.learns else None for z, part in zip(both, parts))
-        own = {"kept": Exact(chunk.of(kept)), "g": chunk.of(grad) or 1.0}
-        own["student"], own["teacher"] = both
-        along(p, _DIVERGENCE, [1], outputs, dtype.wide, **own, **values)
-        return both
+    def step(chunk: Chunk, *parts: Head) -> list[Ref | None]:
+        formula, both = _DIVERGENCE, []
+        values: dict[str, Any] = {"form": form, "beta": float(beta), "kl_q": None, "kl_p": None}
+        for name, part, scaling in zip("st", parts, scalings):
+            found = Statistics(*(p.empty((chunk.length,), wide) for _ in range(2)))
+            z = statistics.find(p, part, scaling, None, found, keeps=True)
+            assert z
+            line, own = z.read_as(name)
+            values |= own | {f"{name}_{k}": z.by_token(x) for k, x in found._asdict().items()}
+            formula, both = line + formula, [*both, z]
+        by_token, dims = both[0].by_token, range(1, both[0].stored.ndim)
+        values |= {"kept": Exact(by_token(chunk.of(kept))), "g": by_token(chunk.of(grad)) or 1.0}
+        loss, rooms = (
+            by_token(chunk.of(losses)),
+            [z.room(p) if z.head.learns else None for z in both],
+        )
+        # Two rows of logits are too long to stay on chip, so a gradient that reads a sum of
+        # them takes a second pass.
+        if (rooms[0] and form != "forward") or (rooms[1] and form != "reverse"):
+            kl_q, kl_p = (by_token(p.empty((chunk.length,), wide)) for _ in range(2))
+            along(p, formula, dims, [loss, kl_q, kl_p, None, None], wide, **values)
+            loss, values = None, values | {"kl_q": kl_q, "kl_p": kl_p}
+        along(p, formula, dims, [loss, None, None, *rooms], wide, **values)
+        return [room and z.matrix(room) for z, room in zip(both, rooms)]
 
-    sweep(p, heads, TOKENS, arguments["chunk_size"] or tokens_in_chunk(heads), step)
+    row_bytes = sum(statistics.bytes_for_token(p, head, keeps=True) for head in heads)
+    sweep(p, heads, TOKENS, arguments["chunk_size"] or tokens_in_chunk(heads, row_bytes), step)
 
 
 def plan(

@@ -18,7 +18,7 @@ from baracuda_core.families.loss.classes import CLASS_DTYPES
 from baracuda_core.families.loss.head import logits, statistics
 from baracuda_core.families.loss.head.chunks import CLASSES, TOKENS, Chunk, Head, even_size, sweep
 from baracuda_core.families.loss.head.logits import LINEAR, Scaling
-from baracuda_core.families.loss.head.statistics import GAP, LOGIT, Statistics
+from baracuda_core.families.loss.head.statistics import GAP, Kept, Statistics
 from baracuda_core.ir.operands import Alarm, Exact, Position
 from baracuda_core.schedules.formulas import elementwise
 from baracuda_core.schedules.product.dense import Product, dense_product
@@ -39,7 +39,7 @@ level = (g if h is None else g - h * mean) / total if t >= 0 else spoilt
 level, (h / total if h is not None and t >= 0 else spoilt)"""
 _GRADIENT = f"""gap = {GAP.format("z")}
 spread = exp_approx(gap) * (level if tilt is None else level + tilt * gap)
-scaled_logit_gradient(z, inner, outer, (g if int32(position) == t else 0) - spread)"""
+scaled_logit_gradient(z, z_inner, z_outer, (g if int32(position) == t else 0) - spread)"""
 
 
 def infer(input: Spec, target: Spec, arguments: dict[str, Any]) -> list[Spec | None]:
@@ -62,62 +62,42 @@ def _classes(p: Builder, head: Head, arguments: dict[str, Any]) -> Ref:
 
 
 def _factors(
-    p: Builder, classes: Ref, peak: Ref, total: Ref, mean: Ref, g: Ref | float, h: Ref | None
+    p: Builder, classes: Ref, found: Statistics, g: Ref | float, h: Ref | None
 ) -> dict[str, Any]:
-    """What `_GRADIENT` reads of each token."""
-    level, tilt = p.empty_like(peak), h and p.empty_like(peak)
-    given = {"t": Exact(classes), "total": total, "mean": mean, "g": g, "h": h}
-    elementwise(p, _FACTORS, [level, tilt], peak.dtype, **given)
-    return {"peak": peak, "level": level, "tilt": tilt, "g": g}
+    """What `_GRADIENT` reads of each token, besides its class."""
+    level, tilt = p.empty_like(found.peak), h and p.empty_like(found.peak)
+    elementwise(p, _FACTORS, [level, tilt], t=Exact(classes), g=g, h=h, **found._asdict())
+    return {"peak": found.peak, "level": level, "tilt": tilt, "g": g}
 
 
-def _gradient_operands(
-    head: Head, scaling: Scaling, shape: tuple[int, ...], classes: Ref, factors: dict[str, Any]
-) -> dict[str, Any]:
-    """For logits of that `shape`, in which the classes may take two axes."""
-
-    def column(x: Any) -> Any:
-        return x.reshape(*shape[:1], *[1] * len(shape[1:])) if isinstance(x, Ref) else x
-
-    found = {name: column(x) for name, x in factors.items()} | scaling._asdict()
-    found |= {"t": Exact(column(classes)), "position": Position(shape[1:])}
-    return found | {"narrow": head.x.dtype.itemsize == 2}
+def _gradient(kept: Kept, classes: Ref, factors: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The formula of the logits' gradient, and its values."""
+    line, values = kept.read_as("z")
+    values |= {name: kept.by_token(x) for name, x in factors.items()}
+    values |= {"t": Exact(kept.by_token(classes)), "position": Position(kept.stored.shape[1:])}
+    return line + _GRADIENT, values
 
 
 def plan(p: Builder, input: Ref, arguments: dict[str, Any], outputs: list[Any]) -> None:
     head = Head.of([arguments[name] for name in LINEAR], (outputs[-1], None, None))
     scaling, wide, tokens = Scaling.of(arguments), input.dtype.wide, head.shape[TOKENS]
-    log_probs, entropy, *saved = (
+    log_probs, entropy, peak, total, mean = (
         ref.reshape(tokens) if ref else p.empty((tokens,), wide) for ref in outputs[:-1]
     )
-    found, classes = Statistics(*saved, p.empty((tokens,), wide)), _classes(p, head, arguments)
+    found = Statistics(peak, total, mean, p.empty((tokens,), wide))
+    classes = _classes(p, head, arguments)
 
     def step(chunk: Chunk, part: Head) -> list[Ref]:
         own, own_classes = Statistics(*map(chunk.of, found)), chunk.of(classes)
-        if statistics.reduces_in_epilogue(p, part):
-            kept, peaks = statistics.of_tiles(p, part, scaling, own_classes, own, part.learns)
-            z, values = "gaps + peaks", {"gaps": kept, "peaks": peaks}
-        else:
-            kept = statistics.of_rows(p, part, scaling, own_classes, own)
-            z, values = LOGIT, {"sums": kept, "bias": part.b}
-        if not kept or not part.learns:
+        if not (kept := statistics.find(p, part, scaling, own_classes, own, part.learns)):
             return []
-        grad = _in_place_of(p, kept, part)
-        factors = _factors(p, own_classes, *own[:3], 1.0, None)
-        values |= _gradient_operands(part, scaling, grad.shape, own_classes, factors)
-        elementwise(p, f"z = {z}\n{_GRADIENT}", grad, wide, **values)
-        return [grad.reshape(chunk.length, grad.size // chunk.length).narrow(1, 0, part.shape[1])]
+        formula, values = _gradient(kept, own_classes, _factors(p, own_classes, own, 1.0, None))
+        elementwise(p, formula, grad := kept.room(p), wide, **values)
+        return [kept.matrix(grad)]
 
     most = _TOKEN_CHUNK_BYTES // statistics.bytes_for_token(p, head, head.learns)
     sweep(p, [head], TOKENS, arguments["chunk_size"] or even_size(tokens, most), step)
     elementwise(p, _RESULTS, [log_probs, entropy], wide, t=Exact(classes), **found._asdict())
-
-
-def _in_place_of(p: Builder, kept: Ref, head: Head) -> Ref:
-    """Room for the gradient of the logits that were `kept`: their own, if it is as wide."""
-    if kept.dtype.itemsize == head.x.dtype.itemsize:
-        return kept.view(kept.shape, dtype=head.x.dtype)
-    return p.empty(kept.shape, head.x.dtype)
 
 
 def gradient(
@@ -158,23 +138,22 @@ def plan_backward(p: Builder, input: Ref, arguments: dict[str, Any], outputs: li
     head, scaling = Head.of([arguments[name] for name in LINEAR], outputs), Scaling.of(arguments)
     tokens, dtype, classes = head.shape[TOKENS], input.dtype, _classes(p, head, arguments)
     given = (arguments[name] for name in ("peak", "total", "mean", "grad", "grad_entropy"))
-    factors = _factors(p, classes, *(x and p.dense(x.reshape(tokens)) for x in given))
-    fuses, formula = statistics.reduces_in_epilogue(p, head), f"z = {LOGIT}\n{_GRADIENT}"
+    peak, total, mean, g, h = (x and p.dense(x.reshape(tokens)) for x in given)
+    factors = _factors(p, classes, Statistics(peak, total, mean), g, h)
 
     def step(chunk: Chunk, part: Head) -> list[Ref]:
         own = p.empty_like(classes)  # counted from the chunk's first
         elementwise(p, "t - start", own, int32, t=classes, start=chunk.start)
-        values = _gradient_operands(part, scaling, part.shape, own, factors) | {"bias": part.b}
-        if fuses:  # in rows of whole 16-byte packs, for TMA
-            grad = p.empty((tokens, ceil_div(chunk.length, 8) * 8), dtype).narrow(
-                1, 0, chunk.length
-            )
-            loop = epilogue_loop(formula, [grad], float32, sums=Sums(float32), **values)
+        if statistics.reduces_in_epilogue(p, part):
+            padded = p.empty((tokens, ceil_div(chunk.length, 8) * 8), dtype)  # as TMA needs
+            grad = padded.narrow(1, 0, chunk.length)
+            formula, values = _gradient(Kept(part, scaling, grad), own, factors)
+            loop = epilogue_loop(formula, [grad], float32, **values | {"z_stored": Sums(float32)})
             dense_product(p, Product(part.x, [part.w], loop))
         else:
-            sums = statistics.wide_sums(p, part)
-            grad = _in_place_of(p, sums, part)
-            elementwise(p, formula, grad, dtype.wide, sums=sums, **values)
+            kept = Kept(part, scaling, statistics.wide_sums(p, part))
+            formula, values = _gradient(kept, own, factors)
+            elementwise(p, formula, grad := kept.room(p), dtype.wide, **values)
         return [grad]
 
     sweep(p, [head], CLASSES, _classes_in_chunk(p, head, arguments["chunk_size"]), step)

@@ -38,8 +38,8 @@ def check_linear(arguments: dict[str, Any], names: tuple[str, str, str] = LINEAR
     named_x, named_weight, named_bias = ({name: arguments[name]} for name in names)
     checks.min_rank(1, **named_x)
     checks.shape(("classes", x.shape[-1]), **named_weight)
-    if weight.shape[0] == 0:
-        raise checks.bad_shape(names[1], weight, "have at least one class")
+    if weight.size == 0:
+        raise checks.bad_shape(names[1], weight, "have at least one class and one feature")
     checks.shape(weight.shape[:1], **named_bias)
     checks.dtype(arguments["input"].dtype, **named_x, **named_weight, **named_bias)
     checks.positive(chunk_size=arguments["chunk_size"])

@@ -60,6 +60,10 @@ class Frozen:
             self.weight = bc.QuantTensor(
                 data, "GPTQ", **dict(zip(("qzeros", "scales", "g_idx"), rest))
             )
+        elif format == "FP8":
+            codes, scales = torch.randn(n, k).to(torch.float8_e4m3fn), torch.rand(n // 16, 1) / 8
+            self.dense = codes.float() * scales.repeat_interleave(16, 0)
+            self.weight = bc.QuantTensor(codes, "FP8", scales=scales, block=(16, k))
         else:
             blocks = packed_samples.gguf_blocks(format, n, k)
             self.dense = packed.gguf_dequantize(blocks, format)
@@ -149,6 +153,10 @@ def test_qkv_over_several_tiles(card):
 @pytest.mark.parametrize("format", ["NF4", "Q4_0", "GPTQ"])
 def test_few_rows_stay_packed(format, device):
     agree("lora_linear", device, tokens(3, 128), Frozen(format, 32, 128), *adapter(32, 128, 4), 2.0)
+
+
+def test_fp8_blocks():
+    agree("lora_linear", "cpu", tokens(9, 128), Frozen("FP8", 32, 128), *adapter(32, 128, 4), 2.0)
 
 
 @pytest.mark.parametrize("wanted", range(10))

@@ -17,7 +17,7 @@ from baracuda_core.ir.functions import Array, cast
 from baracuda_core.schedules.product.launch import require_small
 
 _THREADS, _CAPACITY = 256, 6
-# A thread's elements, and the terms of each that it loads at once. The time goes to waiting for loads.
+# A thread's elements, and the terms of each that it loads at once: its time is the loads' latency.
 _COPYING, _ADDING = (4, 1), (2, 16)
 
 

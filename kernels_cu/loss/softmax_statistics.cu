@@ -80,7 +80,7 @@ class Epilogue<Formula, Finish, Mma, SoftmaxStatistics<T, Biased, KeepsGaps>> {
     i32 wanted[kSlots];
     BC_UNROLL for (int slot = 0; slot < kSlots; ++slot) {
       const f32 most = warp_reduce(peaks[slot], [](f32 a, f32 b) { return fmax(a, b); }, 4);
-      peaks[slot] = fmax(logit(most), kMasked);  // which keeps the order
+      peaks[slot] = fmax(logit(most), kMasked);  // since `logit` rises with its sum
       const i32 row = row_of(task, top, slot);
       const i64 at = task.column / Sums::kColumns * i64(task.rows.count) + row;
       if (row < task.rows.count && own == 0) with.statistics[at] = peaks[slot];

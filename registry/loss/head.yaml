@@ -82,7 +82,7 @@ ops:
       temperature). `logit_scale` and `softcap` act as in linear_cross_entropy, before the
       temperature. Both results are differentiable, and 0 where the target is `ignore_index`. For
       16-bit floats they are float32, as the logits are. No more logits are held at a time than
-      `chunk_size` tokens have: by default, under 0.5 GiB.
+      `chunk_size` tokens have: by default, under 0.5 GiB for up to 65,536 tokens.
     outputs: [log_probs, entropy]
     saved: [peak, total, mean, input_slope]
     module: loss.head.log_probs

@@ -32,7 +32,7 @@ class Head(NamedTuple):
     db: Ref | None
 
     @staticmethod
-    def of(operands: Sequence[Any], gradients: Sequence[Ref | None] = (None, None, None)) -> "Head":
+    def of(operands: Sequence[Any], gradients: Sequence[Any]) -> "Head":
         """The leading axes of x become one, and so do those of w."""
         x, w, _ = operands
         shapes = *((prod(r.shape[:-1]), r.shape[-1]) for r in (x, w)), (prod(w.shape[:-1]),)

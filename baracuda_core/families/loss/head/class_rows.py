@@ -37,7 +37,7 @@ def score(
         for name, number in {**scaling._asdict(), "z_loss": z_loss}.items()
     }
     formula = traits.reader(call.key, **numbers)
-    (formula.scope["loss"],) = formula.results(op.formula)
+    (formula.scope["loss"],) = formula.results(str(op.formula))
     results = formula.results(_RESULTS)
     # The formula reads logits from the row, and picks the target's. Both are scaled.
     scaled = {

@@ -15,7 +15,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.loss.head import logits, statistics
 from baracuda_core.families.loss.head.chunks import TOKENS, Chunk, Head, sweep, tokens_in_chunk
 from baracuda_core.families.loss.head.logits import LINEAR, Scaling
-from baracuda_core.families.loss.head.statistics import Statistics
+from baracuda_core.families.loss.head.statistics import Kept, Statistics
 from baracuda_core.families.loss.reduction import reduction_of
 from baracuda_core.ir.operands import Exact
 from baracuda_core.ir.reducers import SUM
@@ -92,7 +92,8 @@ def _sweep(
     wide, form = operands[0].dtype.wide, {0: "forward", 1: "reverse"}.get(beta, "mixed")
 
     def step(chunk: Chunk, *parts: Head) -> list[Ref | None]:
-        formula, both = _DIVERGENCE, []
+        formula = _DIVERGENCE
+        both: list[Kept] = []
         values: dict[str, Any] = {"form": form, "beta": float(beta), "kl_q": None, "kl_p": None}
         for name, part, scaling in zip("st", parts, scalings):
             found = Statistics(*(p.empty((chunk.length,), wide) for _ in range(2)))

@@ -2,7 +2,7 @@
 
 With z a logit: `peak` is the largest, `total` is sum(exp(z - peak)), `mean` is the expected
 z - peak, and `picked` is the z of the token's class. A log-sum-exp would lose the total beside a
-huge peak. Logits stay in float32 throughout.
+huge peak. No logit is rounded to 16 bits on the way.
 """
 
 from math import prod
@@ -139,4 +139,4 @@ def _of_tiles(
     peaks, totals, weighted = (parts.select(0, k) for k in range(3))
     outputs = [ref and ref.unsqueeze(0) for ref in found[:3]]
     along(p, _OF_TILES, [0], outputs, peaks=peaks, totals=totals, weighted=weighted)
-    return gaps and Kept(head, scaling, gaps, peaks.mT.unsqueeze(2))
+    return Kept(head, scaling, gaps, peaks.mT.unsqueeze(2)) if gaps else None

@@ -18,28 +18,36 @@ BC_INLINE auto squared_norm(const Tile& tile, int row) {
   return sums[0] + sums[1];
 }
 
-// A column of (I + L)^-1 by forward substitution, for a strictly lower L and a column that is at
-// least First. It stays in a thread's registers, and each read of L is a broadcast.
-template <int First, class T, class Real, int Size, int Pitch>
-BC_INLINE void invert(T (&inverse)[Size][Size], const Real (&lower)[Size][Pitch], int column) {
-  constexpr int kPack = 16 / sizeof(Real);
-  Real x[Size];
-  BC_UNROLL for (int i = 0; i < Size; ++i) {
-    Real sums[2]{Real(i >= First && i == column)};
-    BC_UNROLL for (int first = First; first < i; first += kPack) {
-      const auto row = load<kPack>(lower[i] + first);
-      BC_UNROLL for (int j = first; j < first + kPack; ++j) {
-        if (j < i) sums[j % 2] -= row[j - first] * x[j];
+template <class Real, int Size>
+struct alignas(16) System {
+  Real transposed[Size][Size + 4];  // L^T; the padding spreads a warp's sums over the banks
+  Real inverse[Size][Size];
+
+  // A column of (I + L)^-1 by forward substitution, 16 rows at a time. Each read of L is a
+  // broadcast. Rows above `first` are zero in all the warp's columns.
+  template <class T>
+  BC_INLINE void invert(T (&rounded)[Size][Size], int column, int first) {
+    _Pragma("unroll 1") for (int top = 0; top < Size; top += 16) {
+      Pack<Real, 16> x;
+      BC_UNROLL for (int i = 0; i < 16; ++i) x[i] = top + i == column;
+      auto eliminate = [&](int j, Real known, int from) {
+        const auto weights = load<16>(transposed[j] + top);
+        BC_UNROLL for (int i = from; i < 16; ++i) x[i] -= weights[i] * known;
+      };
+      if (top >= first) {
+        _Pragma("unroll 8") for (int j = first; j < top; ++j) eliminate(j, inverse[j][column], 0);
+        BC_UNROLL for (int j = 0; j < 15; ++j) eliminate(top + j, x[j], j + 1);
+      }
+      BC_UNROLL for (int i = 0; i < 16; ++i) {
+        rounded[top + i][column] = convert<T>(inverse[top + i][column] = x[i]);
       }
     }
-    x[i] = sums[0] + sums[1];
-    inverse[i][column] = convert<T>(x[i]);
   }
-}
+};
 
 // With a decay for each channel, `products` holds the decayed Q K^T and K K^T, and `g` is null.
 template <class R, class G, class Beta>
-__global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 4 : 1)
+__global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 5 : 1)
     prepare(const __grid_constant__ R rule, Strided<const G, 3> g, Strided<const Beta, 3> beta,
             const typename R::Real* products) {
   using T = typename R::Element;
@@ -48,7 +56,7 @@ __global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 4 :
   __shared__ typename R::Factors factors;
   __shared__ union {
     typename R::Keys rows[2];
-    alignas(16) Real lower[kSize][kSize + 8];
+    System<Real, kSize> system;
   } tiles;
   auto &q = tiles.rows[0], &k = tiles.rows[1];
 
@@ -93,29 +101,23 @@ __global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 4 :
   scores.each([&](int slot, int n, int pair) {
     const int i = top + scores.slot_row(slot), j = scores.pair_column(n) + pair;
     const Real weight = factors.decay(i, j) * (factors.beta[j] * factors.over_k[j]);
-    Real &score = scores.at(slot, n, pair), &overlap = system.at(slot, n, pair);
-    score = j <= i ? score * weight : 0, overlap *= weight;
+    Real& score = scores.at(slot, n, pair);
+    score = j <= i ? score * weight : 0;
+    tiles.system.transposed[j][i] = system.at(slot, n, pair) * weight * factors.over_k[i];
   });
   auto& solved = rule.solved[chunk.number];
   scores.write_sectors(
       kSize, [&](int i) { return solved.scores[top + i]; },
       [&](int slot) { return rule.scale * factors.over_q[top + scores.slot_row(slot)]; });
-  system.write(
-      kSize, [&](int i) { return tiles.lower[top + i]; },
-      [&](int slot) { return factors.over_k[top + system.slot_row(slot)]; });
   __syncthreads();
 
-  // A warp's place picks its scheduler, so blocks differ in which warp has the longest columns.
-  const int column = (threadIdx.x + blockIdx.x % 13 * kWarp) % kThreads;
-  if (column >= kSize) {
+  if (of_key) {
     const auto* from = reinterpret_cast<const Real*>(&factors);
     auto* to = reinterpret_cast<Real*>(rule.factors + chunk.number);
-    for (u32 i = 4 * (column - kSize); i < sizeof factors / sizeof(Real); i += 4 * kSize)
+    for (u32 i = 4 * token; i < sizeof factors / sizeof(Real); i += 4 * kSize)
       store(to + i, load<4>(from + i));
-  } else if (column >= kWarp) {
-    invert<kWarp>(solved.inverse, tiles.lower, column);
   } else {
-    invert<0>(solved.inverse, tiles.lower, column);
+    tiles.system.invert(solved.inverse, token, token & -kWarp);
   }
 }
 

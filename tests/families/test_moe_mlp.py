@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_map_only
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core import _native
-from baracuda_core.families.moe import experts, mlp_backward
+from baracuda_core.families.moe import experts, mlp, mlp_backward
 from references import moe as reference
 from references.minifloat import fp4_dequantize
 
@@ -127,6 +127,7 @@ FROZEN = "x", "weights", "gate_up_bias", "down_bias"
 def test_mxfp4_experts_pass_gradients_on(tokens, device, monkeypatch):
     """Two of the three are decoded at a time, and an expert's scales start off a 16-byte line."""
     monkeypatch.setattr(experts, "_SLAB_BYTES", 2 * 64 * 96 * 2)
+    monkeypatch.setattr(mlp, "_DECODED_ROWS", 100)
     given = quantised(skewed(layer(tokens, 2, 3, 96, 32, biases=True)), reference.mxfp4_experts)
     compare(given, device, FROZEN, 3, activation="clamped_swiglu", interleaved=True)
 

@@ -22,6 +22,9 @@ from baracuda_core.schedules.formulas import elementwise
 from baracuda_core.schedules.product.dense import Product
 from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 
+_DECODED_ROWS = (
+    512  # to an expert, from which decoding it first costs less than a pass for the gate
+)
 LIVE = "live = id >= 0 and id < count\n"
 
 
@@ -101,8 +104,9 @@ def plan(
     top, blanks = p.workspace_top, p.empty((ids.size,), float32)  # so that each bad id has a row
     order_choices(p, ids, ordered.offsets, *ordered[:3], blanks, past_last=True)
     gate, results = Gate.of(arguments), [hidden, *(halves(projections, 1) if projections else ())]
-    if gate_up.is_dense and gate_up.data.size and on_wgmma(p, x.dtype) and hidden.size:
-        _in_epilogue(p, results, rows(x), gate_up.data, gate_up_bias, gate, ordered)
+    decodes = ids.size >= _DECODED_ROWS * count and not p.prefer.batch_invariant
+    if (gate_up.is_dense or decodes) and gate_up.data.size and on_wgmma(p, x.dtype) and hidden.size:
+        _in_epilogue(p, results, rows(x), gate_up, gate_up_bias, gate, ordered)
     elif hidden.size:
         sums = projections if projections and not gate.interleaved else None
         sums = sums or p.empty((ids.size, 2 * inner), x.dtype)
@@ -117,19 +121,30 @@ def plan(
 
 
 def _in_epilogue(
-    p: Builder, results: list[Ref], x: Ref, gate_up: Ref, bias: Ref | None, gate: Gate, order: Order
+    p: Builder,
+    results: list[Ref],
+    x: Ref,
+    gate_up: Experts,
+    bias: Ref | None,
+    gate: Gate,
+    order: Order,
 ) -> None:
     """The `results` are `hidden`, and the two projections if they are saved."""
-    shape = gate_up.shape[0] if bias else 1, *results[0].shape  # each row is one group's
     values = {"a": Sums(float32, 0), "b": Sums(float32, 1), **gate.values(x.dtype)}
-    formula = gate.forward + "hidden, a, b"
-    if bias:
-        values |= dict(zip(("a_bias", "b_bias"), halves(bias.unsqueeze(1), 2, gate.interleaved)))
-        formula = "a = a + a_bias; b = b + b_bias\n" + formula
-    loop = epilogue_loop(formula, [ref.broadcast_to(shape) for ref in results], float32, **values)
-    x, sources = gathered(p, x, order.tokens, order.groups, gate_up.shape[1])
-    product = Product(x, halves(gate_up, 1, gate.interleaved), loop)
-    row_product(p, product, order.groups, Routing(sources))
+    formula = "a = a + a_bias; b = b + b_bias\n" * bool(bias) + gate.forward + "hidden, a, b"
+    (x, sources), first = gathered(p, x, order.tokens, order.groups, gate_up.shape[1]), 0
+    for slab, groups in gate_up.slabs(p, x.dtype, order.groups):
+        count = slab.shape[0]
+        if bias:
+            some = bias.narrow(0, first, count).unsqueeze(1)
+            values |= dict(zip(("a_bias", "b_bias"), halves(some, 2, gate.interleaved)))
+        shape = count if bias else 1, *results[0].shape  # each row is one group's
+        outputs = [ref.broadcast_to(shape) for ref in results]
+        loop = epilogue_loop(formula, outputs, float32, **values)
+        row_product(
+            p, Product(x, halves(slab, 1, gate.interleaved), loop), groups, Routing(sources)
+        )
+        first += count
 
 
 def _in_a_pass(

@@ -185,15 +185,15 @@ class _Steps:
     def _to_choices(self, d_weights: Ref, terms: Ref) -> None:
         """Adds up each row's column of `terms`, and what the bias gives."""
         p, (ids, count, bias), fault = self.p, self.chosen, self.p.bad_index("ids")
-        values = {"id": Exact(ids.unsqueeze(2)), "count": Exact(count)}
-        added = p.empty((*ids.shape, 1), float32) if bias else None
-        if bias:
-            table, formula = Table(bias, 0, fault), LIVE + "sum(g * bias[id] if live else 0)"
-            along(p, formula, [2], [added], float32, g=self.grad.unsqueeze(1), bias=table, **values)
         places = Exact(self.order.permutation.unsqueeze(2))
-        values |= {"terms": Table(terms.mT, 0, fault), "row": places}
-        formula = LIVE + "sum(terms[row] if live else 0) + added"
-        along(p, formula, [2], [d_weights.unsqueeze(2)], float32, added=added or 0.0, **values)
+        values = {"id": Exact(ids.unsqueeze(2)), "count": Exact(count), "row": places}
+        values["terms"], formula = Table(terms.mT, 0, fault), "sum(terms[row] if live else 0)"
+        if bias:  # a product with every expert's takes less than a sum for each choice
+            wide = None if bias.dtype is float32 else float32
+            dots = p.ops.bmm(self.grad.unsqueeze(0), bias.mT.unsqueeze(0), wide)
+            values["dots"] = Table(dots.reshape(ids.shape[0], 1, count), 2, fault)
+            formula += " + (dots[id] if live else 0)"
+        along(p, LIVE + formula, [2], [d_weights.unsqueeze(2)], float32, **values)
 
     def to_tokens(self, d_x: Ref, d_sums: Ref, shares: Ref) -> None:
         self.gate_up.product(self.p, shares, d_sums, self.order.groups, Routing(), transposed=True)

@@ -56,10 +56,11 @@ ops:
     doc: >
       `gated_mlp`, where each projection is a `lora_linear` if it has an adapter (a, b). `scale` is
       one number, or one for each. Each adapter drops inputs by a mask of its own. The backward pass
-      keeps x, the gate and the up projection, and a few columns for each adapter.
+      keeps x, two of the three wide intermediates, and a column for each rank.
+    departures: In bfloat16, a gate within 2^-80 of zero counts as that far from it.
     module: lora.mlp
-    saved: [gate, up, latent, down_latent]
-    constants: [gate, up, latent, down_latent]
+    saved: [gate, up_or_product, latent, down_latent]
+    constants: [gate, up_or_product, latent, down_latent]
     skus: *forward
     composite: composite
     gradient: gradient
@@ -74,14 +75,14 @@ ops:
   lora_mlp_backward:
     <<: *backward
     signature: >
-      grad_output: Tensor, gate: Tensor, up: Tensor, latent: Tensor, down_latent: Tensor, x: Tensor,
-      gate_weight: Weight, up_weight: Weight, down_weight: Weight, gate_lora: Tensors | None,
+      grad_output: Tensor, gate: Tensor, up_or_product: Tensor, latent: Tensor, down_latent: Tensor,
+      x: Tensor, gate_weight: Weight, up_weight: Weight, down_weight: Weight, gate_lora: Tensors | None,
       up_lora: Tensors | None, down_lora: Tensors | None, scale: floats, activation: str,
       wanted: ints, *, dropout: float, generator: Generator = None
     serves: [lora_mlp]
     module: lora.mlp
-    constants: [gate, up, latent, down_latent]
-    batch: {axes: "x grad_output gate up latent down_latent: ... m? _", totals: sum}
+    constants: [gate, up_or_product, latent, down_latent]
+    batch: {axes: "x grad_output gate up_or_product latent down_latent: ... m? _", totals: sum}
 
   lora_qkv:
     signature: >

@@ -139,9 +139,38 @@ def test_mlp_over_several_tiles(ranks, formats, card):
     agree("lora_mlp", card, *mlp_arguments(140, 64, 320, ranks, formats), (0.5, 2, 1))
 
 
+def test_mlp_in_float16(card):
+    arguments = tree_map_only(
+        torch.Tensor, torch.Tensor.half, mlp_arguments(140, 64, 136, (16, 16, 16))
+    )
+    agree("lora_mlp", card, *arguments)
+
+
 def test_mlp_with_dropout(card):
     arguments = mlp_arguments(140, 64, 136, (16, 16, 16))
     agree("lora_mlp", card, *arguments, dropout=0.25, generator=KEY)
+
+
+@pytest.mark.parametrize("activation", ["silu", "relu", "gelu", "gelu_tanh"])
+def test_gates_that_are_zero_or_saturated(activation, device):
+    """One-hot tokens, so that each gate is an entry of the weight. All gradients are compared
+    element by element, since the up projection is recovered by a division."""
+    gates = torch.tensor(
+        [0, -0.0, 1e-38, -1e-30, 1e-20, 1e-3, -0.5, 3, -6, -15, -80, -95, -1e4, 1e4, 1, 2]
+    )
+    x, down = torch.eye(16, dtype=BF16), torch.ones(1, 16, dtype=BF16)
+    weights = gates.expand(16, 16).to(BF16), torch.randn(16, 16).to(BF16)
+
+    def gradients(function, where, dtype):
+        sources = [w.to(where, dtype).requires_grad_() for w in weights]
+        y = function(x.to(where, dtype), *sources, down.to(where, dtype), activation=activation)
+        return [grad.cpu().double() for grad in torch.autograd.grad(y.sum(), sources)]
+
+    found, wanted = (
+        gradients(bt.lora_mlp, device, BF16),
+        gradients(reference.lora_mlp, "cpu", torch.float64),
+    )
+    torch.testing.assert_close(found, wanted, rtol=1.6e-2, atol=1e-5)
 
 
 def test_qkv_over_several_tiles(card):

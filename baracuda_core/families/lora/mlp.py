@@ -1,10 +1,16 @@
-"""lora_mlp. As gated_mlp does, it keeps the gate and the up projection, and not their product."""
+"""lora_mlp. Of its three wide intermediates it keeps the gate and one other.
+
+In bfloat16 that is the product, which the forward pass writes anyway and the down adapter's gradient
+reads: so neither pass writes a third. The up projection is then product / activation(gate). With
+float32's exponents, that has the one rounding that storing it would have had.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import bfloat16
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
@@ -22,6 +28,12 @@ from baracuda_core.families.lora.thin import thin_products
 from baracuda_core.schedules.formulas import elementwise
 
 _NAMES = "gate", "up", "down"
+# Both passes see the gate as it is stored, and 2^-80 from zero at least, so that it can be divided
+# out. Where the activation underflows, so does its slope.
+_STORED_GATE = """a = cast(bfloat16(a)); size = maximum(abs(a), cast(8.271806125530277e-25))
+a = size if a > 0 else -size
+"""
+_UP_FROM_PRODUCT = "s = {}(a); b = cast(0) if abs(s) < 1e-30 else b * reciprocal_approx(s)\n"
 
 
 def infer(
@@ -64,8 +76,11 @@ def plan(
     down = Forward(p, [last], x, down_latent)
     padded_sums(p, both.copies + down.copies)
     both.find_latent(x)
-    product, top = p.empty((x.shape[0], last.weight.shape[1]), x.dtype), p.workspace_top
-    formula, statics = gate_formula(activation), options(activation, x.dtype)
+    formula, statics, product = gate_formula(activation), options(activation, x.dtype), None
+    if x.dtype is bfloat16:
+        formula, product, up = _STORED_GATE + formula, up, None
+    product = product or p.empty((x.shape[0], last.weight.shape[1]), x.dtype)
+    top = p.workspace_top
     if both.together:
         map_products(p, formula, [product], both.terms(x), {"a": gate, "b": up}, **statics)
     else:
@@ -87,11 +102,11 @@ def gradient(
     wanted: list[bool],
     grad: Value,
     gate: Value,
-    up: Value,
+    up_or_product: Value,
     latent: Value,
     down_latent: Value,
 ) -> dict[str, Any]:
-    saved = {"gate": gate, "up": up, "latent": latent, "down_latent": down_latent}
+    saved = dict(zip(op.entry.saved, (gate, up_or_product, latent, down_latent)))
     found = gradients_by_name(ops, op, arguments, wanted, grad_output=grad, **saved)
     return {**found, "residual": grad}
 
@@ -104,32 +119,33 @@ def plan_backward(
     activation: str,
     grad_output: Ref,
     gate: Ref,
-    up: Ref,
+    up_or_product: Ref,
     latent: Ref,
     down_latent: Ref,
     gradients: list[Ref],
 ) -> None:
     *first, last = named(arguments, *_NAMES)
     targets = targets_of(op, arguments, gradients)
-    grad_x, dy, gate, up = targets.get(id(x)), rows(grad_output), rows(gate), rows(up)
+    grad_x, dy, gate, kept = targets.get(id(x)), *map(rows, (grad_output, gate, up_or_product))
     both = Backward(p, first, rows(latent), targets, bool(grad_x))
     down = Backward(p, [last], rows(down_latent), targets, True)
     padded_sums(p, both.copies + down.copies)
     thin_products(p, down.passes_over_grads([dy]))
 
     inner, top = [p.empty(gate.shape, x.dtype) for _ in first], p.workspace_top
-    product = p.empty(gate.shape, x.dtype) if down.reads_input else None
+    keeps_product = x.dtype is bfloat16
+    product = p.empty(gate.shape, x.dtype) if down.reads_input and not keeps_product else None
     decoded = p.workspace_top
     terms, addend = down.input_terms([dy])
-    formula = "g = g + addend; " * bool(addend) + gate_gradients(activation, True)
-    values = {"a": gate, "b": up, "addend": addend, **options(activation, x.dtype)}
+    formula = "g = g + addend\n" * bool(addend)
+    formula += (_STORED_GATE + _UP_FROM_PRODUCT.format(ACTIVATIONS[activation])) * keeps_product
+    formula += gate_gradients(activation, True)
+    values = {"a": gate, "b": kept, "addend": addend, **options(activation, x.dtype)}
     map_products(p, formula, [*inner, product], terms, {"g": None}, **values)
     p.workspace_top = decoded
 
-    jobs = both.passes_over_grads(inner)
-    if product:
-        down.find_weight_gradients(product, [dy])
-        jobs += down.passes_over_input(product)
+    down.find_weight_gradients(product or kept, [dy])
+    jobs = both.passes_over_grads(inner) + down.passes_over_input(product or kept)
     thin_products(p, jobs)
     p.workspace_top = top
     both.finish(rows(x), inner, grad_x and rows(grad_x))

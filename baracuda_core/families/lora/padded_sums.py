@@ -16,9 +16,9 @@ from baracuda_core.base.geometry import ceil_div
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.schedules.product.launch import require_small
 
-_THREADS, _CAPACITY = 256, 6
+_THREADS, _SM_THREADS, _CAPACITY = 256, 2048, 6
 # A thread's elements, and the terms of each that it loads at once: its time is the loads' latency.
-_COPYING, _ADDING = (4, 1), (2, 16)
+_COPYING, _ADDING_FEW, _ADDING_MANY = (4, 1), (1, 16), (4, 4)
 
 
 class PaddedSum(NamedTuple):
@@ -55,7 +55,10 @@ def padded_sums(p: Builder, parts: Sequence[PaddedSum]) -> None:
             for part in alike:
                 p.host(_on_host, *part, to, sums)
             continue
-        unroll, depth = _ADDING if any(x.terms.shape[0] > 1 for x in alike) else _COPYING
+        unroll, depth = _COPYING
+        if any(part.terms.shape[0] > 1 for part in alike):
+            one_wave = sum(part.target.size for part in alike) <= p.gpu.processors * _SM_THREADS
+            unroll, depth = _ADDING_FEW if one_wave else _ADDING_MANY
         types = ", ".join(dtype.ctype for dtype in (to, source, sums))
         name = f"padded_sums<{types}, {unroll}, {depth}, {_CAPACITY}>"
         for start in range(0, len(alike), _CAPACITY):

@@ -6,7 +6,7 @@ namespace bc {
 // A thread takes Channels x Steps. Packs run across channels if there are several, and else, if
 // Steps are too, along time. With a length of 1, the state may be the history.
 template <class Conv, int Channels, int Steps, bool ChannelsLast, class Index>
-__global__ void __launch_bounds__(kConvThreads)
+__global__ void __launch_bounds__(kConvThreads, Conv::kWidth <= 4 ? 2 : 1)
     causal_conv(Conv s, Slots slots, Strided<typename Conv::Element, 3> output,
                 Strided<typename Conv::Element, 3> state, Shape<Index, 3> tiles, i64 length) {
   using T = typename Conv::Element;
@@ -20,31 +20,37 @@ __global__ void __launch_bounds__(kConvThreads)
               first = at[ChannelsLast] * Steps;
   const i64 slot = Steps == 1 ? slots.of(batch) : batch;
 
+  // No load has a branch, so all are in flight at once. Steps past the end feed no output.
   const T* line = s.x.at(batch, channel);
-  auto step = [&](i64 t) {
-    auto pack = splat<Channels>(convert<T>(0));
-    if (u64(t) < length) pack = load<Channels>(line + t * s.x.strides[2]);
-    if (t < 0 && s.history.data) {
-      BC_UNROLL for (int c = 0; c < Channels; ++c) pack[c] = s.earlier(slot, channel + c, t);
-    }
+  auto clamped = [&](i64 t) {
+    return load<Channels>(line + maximum(minimum(t, length - 1), i64(0)) * s.x.strides[2]);
+  };
+  auto earlier = [&](i64 t) {
+    Pack<T, Channels> pack;
+    BC_UNROLL for (int c = 0; c < Channels; ++c) pack[c] = s.earlier(slot, channel + c, t);
     return pack;
   };
 
   Pack<T, Channels> window[Steps + kLead];
   BC_UNROLL for (int i = 0; i < Steps + kLead; ++i) {
-    if (ChannelsLast || Steps == 1 || i < kLead) window[i] = step(first + i - kLead);
+    if (ChannelsLast || Steps == 1 || i < kLead) window[i] = clamped(first + i - kLead);
   }
   if constexpr (!ChannelsLast && Steps > 1) {
     const Pack<T, Steps> own = load<Steps>(line + first);
     BC_UNROLL for (int i = 0; i < Steps; ++i) window[kLead + i][0] = own[i];
   }
+  if (first < kLead) {
+    BC_UNROLL for (int i = 0; i < kLead; ++i) {
+      if (first + i < kLead) window[i] = earlier(first + i - kLead);
+    }
+  }
 
+  const auto filters = s.template filters<Channels>(channel);
   Pack<Real, Channels> results[Steps];
   BC_UNROLL for (int c = 0; c < Channels; ++c) {
-    const auto filter = s.filter(channel + c);
     Real inputs[Steps + kLead];
     BC_UNROLL for (int i = 0; i < Steps + kLead; ++i) inputs[i] = widen(window[i][c]);
-    BC_UNROLL for (int i = 0; i < Steps; ++i) results[i][c] = filter(inputs + i);
+    BC_UNROLL for (int i = 0; i < Steps; ++i) results[i][c] = filters[c](inputs + i);
   }
 
   T* to = output.at(batch, channel, first);
@@ -57,8 +63,9 @@ __global__ void __launch_bounds__(kConvThreads)
   }
 
   if (!state.data || first || slot < 0) return;
-  for (int k = 0; k < kLead; ++k) {
-    const Pack<T, Channels> kept = step(length - kLead + k);
+  BC_UNROLL for (int k = 0; k < kLead; ++k) {
+    const i64 t = length - kLead + k;
+    const auto kept = Steps == 1 && length == 1 ? window[k + 1] : t < 0 ? earlier(t) : clamped(t);
     BC_UNROLL for (int c = 0; c < Channels; ++c) * state.at(slot, channel + c, k) = kept[c];
   }
 }
@@ -80,7 +87,7 @@ __global__ void __launch_bounds__(kConvThreads)
     return t < 0 ? s.earlier(slot, channel, t) : *s.x.at(run.row, channel, run.first + t);
   };
 
-  const auto filter = s.filter(channel);
+  const auto filter = s.template filters<1>(channel)[0];
   for (int t = 0; t < kLead && t < length; ++t) {
     typename Conv::Real window[kLead + 1];
     BC_UNROLL for (int k = 0; k <= kLead; ++k) window[k] = widen(step(t + k - kLead));

@@ -15,8 +15,7 @@ struct CausalConv {
   static constexpr int kWidth = Width;
   static constexpr bool kSilu = Silu;
   Strided<const T, 3> x, history;  // history and bias may be null
-  Strided<const Weight, 2> weight;
-  Strided<const Weight, 1> bias;
+  const Weight *weight, *bias;
 
   struct Filter {
     Real weights[Width], bias;
@@ -36,18 +35,26 @@ struct CausalConv {
       return open * (1 + total * (1 - open));
     }
   };
-  BC_INLINE Filter filter(i64 channel) const {
-    Filter made;
-    BC_UNROLL for (int k = 0; k < Width; ++k) made.weights[k] =
-        convert<Real>(*weight.at(channel, k));
-    made.bias = bias.data ? convert<Real>(*bias.at(channel)) : 0;
+  // Of the channels from a multiple of Count on, in a few wide loads.
+  template <int Count>
+  BC_INLINE Array<Filter, Count> filters(i64 channel) const {
+    Pack<Weight, Count> packs[Width], biases = splat<Count>(convert<Weight>(0));
+    BC_UNROLL for (int k = 0; k < Width; ++k) packs[k] =
+        load<Count>(weight + channel * Width + k * Count);
+    if (bias) biases = load<Count>(bias + channel);
+    Array<Filter, Count> made;
+    BC_UNROLL for (int n = 0; n < Count * Width; ++n) {
+      made[n / Width].weights[n % Width] = convert<Real>(packs[n / Count][n % Count]);
+    }
+    BC_UNROLL for (int c = 0; c < Count; ++c) made[c].bias = convert<Real>(biases[c]);
     return made;
   }
 
   // The input at a step before 0.
   BC_INLINE T earlier(i64 slot, i64 channel, i64 t) const {
-    if (history.data && slot >= 0) return *history.at(slot, channel, t + Width - 1);
-    return convert<T>(Slots::absent(slot));
+    T input = convert<T>(Slots::absent(slot));
+    if (history.data && slot >= 0) input = *history.at(slot, channel, t + Width - 1);
+    return input;
   }
 };
 

@@ -40,9 +40,8 @@ __global__ void __launch_bounds__(kConvThreads)
       return u32(t) < u32(length) ? load<Channels>(from.at(run.row, channel, run.first + t))
                                   : splat<Channels>(convert<T>(0));
     };
-    typename Conv::Filter filters[Channels];
+    const auto filters = s.template filters<Channels>(channel);
     Real window[Channels][kWidth], pending[Channels][kWidth]{};
-    BC_UNROLL for (int c = 0; c < Channels; ++c) filters[c] = s.filter(channel + c);
     BC_UNROLL for (int k = 0; k < kLead; ++k) {
       const i32 t = begin - kLead + k;
       const auto x = read(s.x, t);

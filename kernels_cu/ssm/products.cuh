@@ -41,6 +41,20 @@ struct GroupProducts {
     __syncthreads();
   }
 
+  // Turn t's tiles are stage t % Stages of a ring, and fetch(t) copies them as one group. Each turn
+  // calls both of these. The fence waits for all of a thread's copies and stores, so those that can
+  // should start just after it.
+  template <int Stages>
+  static BC_INLINE void await_stage(i32 turn, auto fetch) {
+    if constexpr (Stages == 1) __syncthreads(), fetch(turn);
+    ptx::wait_for_copies<(Stages > 1 ? Stages - 2 : 0)>();
+    publish();
+  }
+  template <int Stages>
+  static BC_INLINE void refill_stage(i32 turn, auto fetch) {
+    if constexpr (Stages > 1) fetch(turn + Stages - 1);
+  }
+
   // sums = a b^T
   template <class A>
   static BC_INLINE void multiply_transposed(Square& sums, const A& a, const A& b) {

@@ -29,8 +29,10 @@ struct Selective {
   }
 };
 
-// One lane's Items steps of one channel. If Whole, they are one aligned pack, or all past the end.
-template <class T, int Lanes, int Items, bool Whole>
+// One lane's Items steps of one channel. If Whole, they are one aligned pack. That is all in the
+// sequence or all past its end, unless it is Ragged: packed sequences share the packs at their
+// ends.
+template <class T, int Lanes, int Items, bool Whole, bool Ragged>
 struct Run {
   using Real = Wide<T>;
   using Reals = Pack<Real, Items>;
@@ -39,11 +41,24 @@ struct Run {
   static_assert(Lanes == 1 << kLevels);
   using Spans = Array<Real, kLevels + 1>;
   i64 first;
-  int live;  // how many of the steps are in the sequence
+  int skipped, live;  // those before the sequence, and before its end
 
-  static BC_INLINE Run in_tile(i64 tile, i64 start, i64 end) {
-    const i64 first = start + tile * kTile + threadIdx.x % Lanes * Items;
-    return {first, int(maximum(minimum(end - first, i64(Items)), i64(0)))};
+  static BC_INLINE i64 origin(const Sequences::Run& span) {
+    return Ragged ? span.first & -Items : span.first;
+  }
+  static BC_INLINE i64 tiles(const Sequences::Run& span) {
+    return span.chunks ? ceil_div<i64>(span.end - origin(span), kTile) : 0;
+  }
+  static BC_INLINE Run in_tile(i64 tile, const Sequences::Run& span, bool present = true) {
+    const i64 first = origin(span) + tile * kTile + threadIdx.x % Lanes * Items;
+    auto before = [&](i64 step) { return int(maximum(minimum(step - first, i64(Items)), i64(0))); };
+    return {first, Ragged ? before(span.first) : 0, present ? before(span.end) : 0};
+  }
+  BC_INLINE bool has(int i) const { return (!Ragged || i >= skipped) && i < live; }
+  BC_INLINE Reals widened(const Pack<T, Items>& pack) const {
+    Reals values = convert_pack<Real>(pack);
+    BC_UNROLL for (int i = 0; Ragged && i < Items; ++i) values[i] = has(i) ? values[i] : 0;
+    return values;
   }
   BC_INLINE Reals read(const T* line) const {
     auto pack = splat<Items>(convert<T>(0));
@@ -54,7 +69,7 @@ struct Run {
         if (i < live) pack[i] = line[first + i];
       }
     }
-    return convert_pack<Real>(pack);
+    return widened(pack);
   }
   // `read` in two halves, for values that do not matter past the end. Across a loop the compiler
   // would keep 16-bit elements a register each, so a whole pack is held as words.
@@ -65,28 +80,28 @@ struct Run {
     else
       return read(line);
   }
-  static BC_INLINE Reals unpack(const auto& fetched) {
+  BC_INLINE Reals unpack(const auto& fetched) const {
     if constexpr (kWords)
-      return convert_pack<Real>(bit_cast<Pack<T, Items>>(fetched));
+      return widened(bit_cast<Pack<T, Items>>(fetched));
     else
       return fetched;
   }
   BC_INLINE void write(T* line, const Reals& values) const {
     const auto pack = convert_pack<T>(values);
-    if constexpr (Whole) {
+    if (Whole && (!Ragged || live - skipped == Items)) {
       if (live) store(line + first, pack);
     } else {
       BC_UNROLL for (int i = 0; i < Items; ++i) {
-        if (i < live) line[first + i] = pack[i];
+        if (has(i)) line[first + i] = pack[i];
       }
     }
   }
-  // dt is 0 past the end, which leaves h as it is.
+  // dt is 0 outside the sequence, which leaves h as it is.
   BC_INLINE Reals step_sizes(const Selective<T>& s, i64 batch, i64 channel) const {
     Reals dt = read(s.delta.at(batch, channel));
     const Real bias = s.bias ? s.bias[channel] : 0;
     BC_UNROLL for (int i = 0; i < Items; ++i) {
-      dt[i] = i >= live ? 0 : s.softplus ? softplus(dt[i] + bias) : dt[i] + bias;
+      dt[i] = !has(i) ? 0 : s.softplus ? softplus(dt[i] + bias) : dt[i] + bias;
     }
     return dt;
   }
@@ -167,12 +182,12 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
   for (int n = lane; (!s.initial || !span.chunks) && n < states; n += Run::kLanes)
     state[n] = s.initial ? entering[n] : 0;
 
-  for (i64 tile = 0; tile < span.chunks; ++tile, entering = state) {
+  for (i64 tile = 0; tile < Run::tiles(span); ++tile, entering = state) {
     if (Run::kLanes > 1) __syncwarp();  // other lanes stored the state
     for (int n = lane; checkpoints && n < states; n += Run::kLanes)
       checkpoints[tile * states + n] = entering[n];
     if (Run::kLanes > 1) __syncwarp();
-    const Run run = Run::in_tile(tile, span.first, span.end);
+    const Run run = Run::in_tile(tile, span);
     const auto u = run.read(s.u.at(batch, channel)), dt = run.step_sizes(s, batch, channel);
     const auto driven = u * dt;
     auto y = s.D ? u * splat<Run::kItems>(s.D[channel]) : splat<Run::kItems>(Wide<T>(0));
@@ -190,8 +205,8 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
     };
     if (states) fetch(0);
     for (int n = 0; n < states; ++n) {
-      const auto inputs = driven * Run::unpack(next_B);
-      const auto readout = Run::unpack(next_C);
+      const auto inputs = driven * run.unpack(next_B);
+      const auto readout = run.unpack(next_C);
       const Wide<T> rate = next_rate;
       Wide<T> carried = next_h;
       if (n + 1 < states) fetch(n + 1);
@@ -237,14 +252,14 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
   const i64 part = s.sequences.offsets ? split * s.groups + group : blockIdx.x;
   const i64 begin = split * per_split, end = minimum(begin + per_split, s.channels);
 
-  for (i64 tile = span.chunks - 1; tile >= 0; --tile) {
+  for (i64 tile = Run::tiles(span) - 1; tile >= 0; --tile) {
     for (i64 round = begin; round < end; round += kSelectiveWarps) {
       // A spare warp sees a sequence of no steps.
       const i64 member = round + threadIdx.x / kWarp;
       const i64 channel = group * s.channels + minimum(member, end - 1);
       const i64 line = sequence * width + channel, row = (batch * width + channel) * length;
       const bool present = member < end, leads = present && threadIdx.x % kWarp == 0;
-      const Run run = Run::in_tile(tile, span.first, present ? span.end : 0);
+      const Run run = Run::in_tile(tile, span, present);
       auto add_total = [&](i64 k, Real term) {
         term = warp_reduce(term, Plus());
         if (leads) d.totals[line * (s.states + 2) + k] += term;
@@ -291,8 +306,8 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
         of_lane[0][threadIdx.x] = d_B;
         of_lane[1][threadIdx.x] = d_C;
         __syncthreads();
-        const i64 step = span.first + tile * Run::kTile + threadIdx.x;
-        if (step >= span.end) continue;
+        const i64 step = Run::origin(span) + tile * Run::kTile + threadIdx.x;
+        if (step < span.first || step >= span.end) continue;
         BC_UNROLL for (int k = 0; k < 2; ++k) {
           Real& to = d.partial[((part * s.states + n) * 2 + k) * length + step];
           Real sum = round == begin ? 0 : to;
@@ -311,7 +326,7 @@ __global__ void __launch_bounds__(kSelectiveThreads, kHalf<T>&& Run::kWords ? 2 
       BC_UNROLL for (int i = 0; i < kItems; ++i) {
         d_u[i] = d_driven[i] * dt[i] + skip * g[i];
         d_dt[i] = (d_dt[i] + d_driven[i] * u[i]) * (s.softplus ? logistic<T>(delta[i] + bias) : 1);
-        d_bias += i < run.live ? d_dt[i] : 0;
+        d_bias += run.has(i) ? d_dt[i] : 0;
         d_skip += g[i] * u[i];
       }
       add_total(s.states, d_skip);

@@ -133,10 +133,7 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
 
   typename P::template Sums<Depth> d_mixing{};
   for (i32 turn = begin; turn < end; ++turn) {
-    __syncthreads();  // the last turn's tiles have been read
-    fetch(turn + Stages - 1);
-    ptx::wait_for_copies<Stages - 1>();
-    P::publish();
+    P::template await_stage<Stages>(turn, fetch);
     const u32 stage = u32(turn) % Stages;
     const auto& values = tiles.values[stage];
     const auto& states = tiles.states[stage];
@@ -147,6 +144,7 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
     // What passes through the state: C S^T and g S, or B dS^T and x dS.
     Square read;
     P::multiply_transposed(read, tiles.mixing[side], states[side]);
+    P::template refill_stage<Stages>(turn, fetch);
     typename Steps<typename P::Element>::Exponent now[2];
     Real edge[2], dt[2], through[2]{};
     BC_UNROLL for (int slot = 0; slot < 2; ++slot) {

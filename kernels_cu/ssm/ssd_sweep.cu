@@ -108,31 +108,38 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     tiles.skip[threadIdx.x] = present ? *s.skip.at(head, first_v + threadIdx.x) : 0;
   }
 
+  Square y{};
+  auto write_outputs = [&](i32 turn) {
+    if (turn >= begin) s.output[at[1]].write(y, own, Chunk::of(run, turn), head, first_v);
+  };
   Real whole_decay = 1;
   for (i32 turn = begin; turn < end; ++turn) {
     const u32 stage = u32(turn) % Stages;
     const auto& v = tiles.v[stage];
     const auto& k = tiles.deep[stage];
     const Steps<T>& steps = tiles.steps[stage];
-    __syncthreads();  // the last chunk has been read
-    fetch(turn + Stages - 1);
     if constexpr (Outputs) {
+      __syncthreads();  // the last state has been read
       P::template write<Depth>(tiles.deep[2 * Stages], state);
-    } else if (!sharing_out) {
-      const Chunk lines{run.first_chunk + number(turn), first_v, s.size - first_v};
-      if (s.kept.lines.data) s.kept.write(state, own, lines, head, first_k);
     }
-    ptx::wait_for_copies<Stages - 1>();
-    P::publish();
+    P::template await_stage<Stages>(turn, fetch);
+    if constexpr (Outputs) {
+      write_outputs(turn - 1);
+    } else {
+      P::template refill_stage<Stages>(turn, fetch);
+      const Chunk lines{run.first_chunk + number(turn), first_v, s.size - first_v};
+      if (s.kept.lines.data && !sharing_out) s.kept.write(state, own, lines, head, first_k);
+    }
 
     const Real decay = steps.decay(steps.total());
     BC_UNROLL for (Real& value : state.values[0]) value *= decay;
     whole_decay *= decay;
     P::template wait<0>(state);  // or ptxas would move that among the products, and serialise them
-    Square scores, y;
+    Square scores;
     if constexpr (Outputs) {
       P::multiply_transposed(scores, tiles.deep[Stages + stage], k);
       P::multiply_transposed(y, tiles.deep[Stages + stage], tiles.deep[2 * Stages]);
+      P::template refill_stage<Stages>(turn, fetch);
     }
 
     Square terms = P::template read<true>(v);
@@ -165,11 +172,11 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
       typename P::Left weights = scores;
       P::accumulate(y, weights, v);
       P::template wait<0>(y, weights);
-      s.output[at[1]].write(y, own, Chunk::of(run, turn), head, first_v);
     }
     P::template wait<0>(state, rounded);
   }
 
+  if constexpr (Outputs) write_outputs(end - 1);
   if (sharing_out) {
     Real* to = share(segment);
     BC_UNROLL for (int i = 0; i < kValues; ++i) to[i * kThreads] = state.values[0][i];

@@ -26,8 +26,8 @@ def exactly(name, given, **options):
 
 
 def test_margins_are_never_read_and_give_zeros(device, name):
-    (given, _), bounds = tensors(name, batch=1), torch.tensor([2, 3, 3, 9])
-    axis, margins = given[0][1], torch.tensor([0, 1, 9, 10])
+    (given, _), bounds = tensors(name, batch=1, length=16), torch.tensor([2, 3, 3, 14])
+    axis, margins = given[0][1], torch.tensor([0, 1, 14, 15])
     exact = [x.double().requires_grad_() for x, _ in given]
     wanted, _ = exactly(name, exact, cu_seqlens=bounds)
     grad = torch.randn(wanted.shape)
@@ -40,10 +40,12 @@ def test_margins_are_never_read_and_give_zeros(device, name):
 
 
 def test_nan_stays_in_its_sequence(device, name):
-    (given, _), bounds = tensors(name, batch=1), torch.tensor([0, 4, 5, 11])
+    (given, _), bounds = tensors(name, batch=1, length=16), torch.tensor([0, 4, 5, 16])
     wanted, _ = exactly(name, on("cpu", given), cu_seqlens=bounds)
-    (x, axis), others = given[0], torch.arange(11) != 4
-    x.select(axis, 4).fill_(torch.nan)
+    axis, others = given[0][1], torch.arange(16) != 4
+    given = [
+        (x.index_fill(along, torch.tensor(4), torch.nan) if along else x, 0) for x, along in given
+    ]
     found = getattr(bt, name)(*on(device, given), cu_seqlens=bounds.to(device)).cpu()
     close(found.movedim(axis, 0)[others], wanted.movedim(axis, 0)[others])
 

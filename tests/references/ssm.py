@@ -130,7 +130,7 @@ def selective_samples(t, dtype):
     delta = t(1, 18, 301, domain=(0, 0.1))
     yield call(t(1, 301, 18).mT, delta, _rates(t, 18, 2), t(1, 2, 2, 301), t(1, 2, 2, 301))
     packed = every_option(1, 2, 280, 2, 3)
-    yield call(*packed.args, initial_state=t(4, 2, 3), cu_seqlens=torch.tensor([1, 4, 4, 270, 277]))
+    yield call(*packed.args, initial_state=t(4, 2, 3), cu_seqlens=torch.tensor([1, 4, 4, 259, 277]))
     pool = {"state_pool": t(4, 2, 4), "state_indices": torch.tensor([3, -1, 0])}
     yield call(*every_option(3, 2, 1, 4).args[:-1], **pool)
     pool = {"state_pool": t(4, 2, 4), "state_indices": torch.tensor([-1, 1, 2]).int()}

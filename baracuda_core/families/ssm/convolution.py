@@ -15,7 +15,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.ssm import convolution_host as host
 from baracuda_core.families.ssm.convolution_host import Problem
-from baracuda_core.families.ssm.operands import check_floats, instance, strided
+from baracuda_core.families.ssm.operands import check_floats, cpp_type, instance, strided
 from baracuda_core.families.ssm.sequences import Sequences, count_sequences
 from baracuda_core.families.ssm.states import States, carried, check_states, initial_of, pass_on
 from baracuda_core.ir.reducers import SUM
@@ -46,19 +46,18 @@ def infer(x: Spec, weight: Spec, return_state: bool, arguments: dict[str, Any]) 
     return x.like(), state if return_state else None, entering
 
 
-def _problem(arguments: Mapping[str, Any], initial_state: Ref | None) -> Problem:
+def _problem(p: Builder, arguments: Mapping[str, Any], initial_state: Ref | None) -> Problem:
     x, weight, bias = (arguments[name] for name in _TENSORS[:-1])
-    if bias and bias.dtype is not weight.dtype:
-        weight, bias = weight.to(x.dtype.wide), bias.to(x.dtype.wide)
+    dtype = x.dtype.wide if bias and bias.dtype is not weight.dtype else weight.dtype
+    weight, bias = p.dense(weight, dtype), bias and p.dense(bias, dtype)
     return Problem(x, weight, bias, initial_state, arguments["activation"] is not None)
 
 
 def _convolution(s: Problem) -> tuple[str, Packed]:
     """The type CausalConv, and the kernel argument."""
-    types = f"{s.x.dtype.ctype}, {s.weight.dtype.ctype}"
     return (
-        f"CausalConv<{types}, {s.weight.shape[1]}, {str(s.silu).lower()}>",
-        struct(*map(strided, (s.x, s.initial_state, s.weight, s.bias), (3, 3, 2, 1))),
+        cpp_type("CausalConv", s.x.dtype, s.weight.dtype, s.weight.shape[1], s.silu),
+        struct(strided(s.x, 3), strided(s.initial_state, 3), s.weight, s.bias),
     )
 
 
@@ -100,7 +99,7 @@ def plan(
     batch, channels, length = output.shape
     sequences = Sequences.of(p, cu_seqlens, batch, length)
     with carried(p, arguments, _state(arguments), state, entering, direct=True) as carry:
-        s = _problem(arguments, carry.before)
+        s = _problem(p, arguments, carry.before)
         if p.on_host:
             p.host(host.forward, tuple(s), sequences.offsets, output, carry.after)
         elif not cu_seqlens and (length == 1 or (length and not carry.indices)):
@@ -164,7 +163,7 @@ def _plan_chunks(
 def plan_backward(
     p: Builder, grad: Ref, grad_state: Ref | None, arguments: dict[str, Any], outputs: list[Any]
 ) -> None:
-    s = _problem(arguments, arguments["initial_state"])
+    s = _problem(p, arguments, arguments["initial_state"])
     sequences = Sequences.of(p, arguments["cu_seqlens"], grad.shape[0], grad.shape[2])
     d_x, d_weight, d_bias, d_initial = outputs
     if p.on_host:

@@ -27,7 +27,12 @@ def strided(ref: Ref | None, rank: int) -> Packed:
     return struct(ref, i64(*(ref.strides[:rank] if ref else [0] * rank)))
 
 
-def instance(file: str, template: str, *parameters: object) -> Kernel:
-    """Of a kernel in kernels_cu/ssm. Dtypes and bools are written as C++ has them."""
+def cpp_type(template: str, *parameters: object) -> str:
+    """Dtypes and bools are written as C++ has them."""
     shown = (str(x).lower() if type(x) is bool else getattr(x, "ctype", x) for x in parameters)
-    return Kernel(f"ssm/{file}.cu", f"{template}<{', '.join(map(str, shown))}>")
+    return f"{template}<{', '.join(map(str, shown))}>"
+
+
+def instance(file: str, template: str, *parameters: object) -> Kernel:
+    """Of a kernel in kernels_cu/ssm."""
+    return Kernel(f"ssm/{file}.cu", cpp_type(template, *parameters))

@@ -13,7 +13,13 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.ssm import selective_host as host
-from baracuda_core.families.ssm.operands import check_floats, check_groups, strided
+from baracuda_core.families.ssm.operands import (
+    check_floats,
+    check_groups,
+    cpp_type,
+    instance,
+    strided,
+)
 from baracuda_core.families.ssm.selective_host import TILE, Problem
 from baracuda_core.families.ssm.sequences import Sequences, count_chunks, count_sequences
 from baracuda_core.families.ssm.states import States, carried, check_states, initial_of, pass_on
@@ -21,7 +27,6 @@ from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import reduce
 
-_SOURCE = "ssm/selective_scan.cu"
 _THREADS = 256
 _ITEMS = TILE // WARP
 _BLOCKS_PER_SM = 4  # that the backward pass aims for
@@ -72,13 +77,11 @@ def _argument(s: Problem, sequences: Sequences) -> Packed:
 def _kernel(name: str, s: Problem, packed: bool, lanes: int, items: int, *more: Ref) -> Kernel:
     dtype, sequences = s.u.dtype, (s.u, s.delta, s.z or s.u, s.B, s.C, *more)
     pack = min(items, 16 // dtype.itemsize)
-    whole = (
-        not packed
-        and s.u.shape[2] % items == 0
-        and all(layout.pack_along(ref, -1, pack) == pack for ref in sequences)
+    whole = s.u.shape[2] % items == 0 and all(
+        layout.pack_along(ref, -1, pack) == pack for ref in sequences
     )
-    run = f"Run<{dtype.ctype}, {lanes}, {items}, {str(whole).lower()}>"
-    return Kernel(_SOURCE, f"{name}<{dtype.ctype}, {run}>")
+    run = cpp_type("Run", dtype, lanes, items, whole, whole and packed)
+    return instance("selective_scan", name, dtype, run)
 
 
 def _plan_step(p: Builder, s: Problem, output: Ref, carry: States) -> None:

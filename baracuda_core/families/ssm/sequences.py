@@ -11,15 +11,13 @@ from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.dtypes import int32
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
-from baracuda_core.families.ssm.operands import strided
+from baracuda_core.families.ssm.operands import instance, strided
 from baracuda_core.ir.functions import Array
 
-_SOURCE = "ssm/sequences.cu"
 _THREADS = 256
 _MOST_TOKENS = 2**31 - 2**16  # kernels count them in 32 bits, and round up to whole chunks
 
@@ -60,7 +58,7 @@ class Sequences(NamedTuple):
         if p.on_host:
             p.host(_check_on_host, cu_seqlens, length, fault, offsets)
         else:
-            kernel = Kernel(_SOURCE, f"check_offsets<{cu_seqlens.dtype.ctype}>")
+            kernel = instance("sequences", "check_offsets", cu_seqlens.dtype)
             given = strided(cu_seqlens, 1), i32(made.number), i32(length), p.raising(fault)
             p.launch(kernel, 1, _THREADS, *given, offsets)
         return made
@@ -90,7 +88,7 @@ class Sequences(NamedTuple):
             self._fill(p, "poison_if_bad", state.reshape(state.size))
 
     def _fill(self, p: Builder, name: str, ref: Ref) -> None:
-        kernel = Kernel(_SOURCE, f"{name}<{ref.dtype.ctype}>")
+        kernel = instance("sequences", name, ref.dtype)
         ref = ref.reshape(*ref.shape, *[1] * (3 - ref.ndim))
         token = layout.shape_argument("i64", ref.shape[:0:-1])
         blocks = min(p.gpu.processors, ref.size // _THREADS + 1)

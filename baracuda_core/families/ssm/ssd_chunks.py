@@ -13,7 +13,7 @@ from baracuda_core.backends.steps import WARP
 from baracuda_core.base.dtypes import DType, float64, uint8
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.ssm.operands import instance, strided
+from baracuda_core.families.ssm.operands import cpp_type, instance, strided
 from baracuda_core.families.ssm.sequences import Sequences
 from baracuda_core.families.ssm.ssd_host import STEPS, Problem
 from baracuda_core.ir.reducers import SUM
@@ -57,7 +57,7 @@ class Chunks:
         self.heads, self.size = s.x.shape[2:]
         self.parts, self.narrow = ceil_div(self.size, _PART), self.dtype.itemsize == 2
         wgmma = self.narrow and p.gpu.arch == "sm_90a"
-        self.products = f"GroupProducts<{self.dtype.ctype}, {str(wgmma).lower()}>"
+        self.products = cpp_type("GroupProducts", self.dtype, wgmma)
         self.steps_bytes = STEPS * ((4 if self.narrow else 8) + 2 * self.dtype.wide.itemsize)
         self.steps = p.empty((self.count, self.heads, self.steps_bytes), uint8)
         self._for_each_head("ssd_steps", self.steps)

@@ -14,13 +14,12 @@ from baracuda_core.backends.arguments import Packed, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.dtypes import int64
 from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
-from baracuda_core.families.ssm.operands import check_floats, strided
+from baracuda_core.families.ssm.operands import check_floats, instance, strided
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.formulas import elementwise
 
@@ -94,10 +93,7 @@ def _move(p: Builder, way: str, pooled: States, dense: Ref) -> None:
         return
     index = layout.index_type(dense.shape)
     p.launch(
-        Kernel(
-            "ssm/sequences.cu",
-            f"{way}_states<{pool.dtype.ctype}, {dense.dtype.ctype}, {index}, {dense.ndim}>",
-        ),
+        instance("sequences", f"{way}_states", pool.dtype, dense.dtype, index, dense.ndim),
         ceil_div(dense.size, _THREADS),
         _THREADS,
         *(layout.shape_argument(index, dense.shape[::-1]), pooled.slots(p)),

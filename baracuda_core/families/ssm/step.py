@@ -7,11 +7,10 @@ from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import Packed, number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.dtypes import float64
 from baracuda_core.base.geometry import Shape, ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.ssm.operands import strided
+from baracuda_core.families.ssm.operands import instance, strided
 from baracuda_core.families.ssm.states import States
 
 _THREADS = 256
@@ -49,9 +48,8 @@ def step(
         vec, states, *(layout.pack_along(x, 4, vec) for x in (before, after) if x)
     )
     lanes, index = min(next_power_of_two(states // vec or 1), _MAX_LANES), layout.index_type(rows)
-    types = ", ".join(dtype.ctype for dtype in (output.dtype, dt.dtype, stored))
     p.launch(
-        Kernel("ssm/step.cu", f"state_step<{types}, {index}, {vec}>"),
+        instance("step", "state_step", output.dtype, dt.dtype, stored, index, vec),
         ceil_div(output.size * lanes, _THREADS),
         _THREADS,
         struct(

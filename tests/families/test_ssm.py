@@ -186,3 +186,16 @@ def test_mamba2_at_size_over_packed_sequences(heads, groups, size, states, dtype
     options = {"cu_seqlens": bounds, "initial_state": state.to(dtype), "return_state": True}
     given = ssd_layer(1, 810, heads, groups, size, states, dtype)
     check(find("ssd_chunk_scan"), call(*given, **options), device="cuda:0")
+
+
+@pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.parametrize("empty", ["batch", "width", "states"])
+@pytest.mark.parametrize("name", OPS[1:])
+def test_an_empty_axis(device, name, empty, length):
+    given, flag = tensors(name, length=length, **{empty: 0})
+    given = [x.to(device) for x, _ in given]
+    wanted = given[0] * given[-1][:, None]  # the skip alone
+    torch.testing.assert_close(getattr(bt, name)(*given), wanted)
+    found, _ = getattr(bt, name)(*(x.requires_grad_() for x in given), **{flag: True})
+    grads = torch.autograd.grad(found.sum(), given)
+    assert all(grad.eq(0).all() for grad in grads[1:-1])

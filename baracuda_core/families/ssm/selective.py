@@ -123,7 +123,9 @@ def plan(
 ) -> None:
     sequences = Sequences.of(p, cu_seqlens, output.shape[0], output.shape[2])
     spec = Spec((sequences.number, *A.shape), output.dtype.wide)
-    single = output.shape[2] == 1 and not (p.on_host or cu_seqlens or checkpoints)
+    single = (
+        sequences.length == 1 and spec.size > 0 and not (p.on_host or cu_seqlens or checkpoints)
+    )
     with carried(p, arguments, spec, state, entering, single) as carry:
         s = _problem(p, {**arguments, "initial_state": None if single else carry.before})
         if single:

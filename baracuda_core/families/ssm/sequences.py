@@ -19,7 +19,7 @@ from baracuda_core.families.ssm.operands import instance, strided
 from baracuda_core.ir.functions import Array
 
 _THREADS = 256
-_MOST_TOKENS = 2**31 - 2**16  # kernels count them in 32 bits, and round up to whole chunks
+_MOST_TOKENS = 2**30  # kernels count them in 32 bits, and round up to whole segments
 
 
 def count_sequences(arguments: Mapping[str, Any], batch: int) -> int:

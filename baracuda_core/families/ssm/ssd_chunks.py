@@ -67,7 +67,8 @@ class Chunks:
         sizes = struct(
             *(self.sequences.argument, self.count, self.heads),
             *map(strided, (s.dt, s.A, s.dt_bias), (3, 1, 1)),
-            *(*(number(bound, float64) for bound in s.dt_limit), s.dt_softplus),
+            *(number(bound, float64) for bound in s.dt_limit),
+            s.dt_softplus,
         )
         blocks = ceil_div(self.count * self.heads * WARP, _STEPS_THREADS)
         kernel = instance("ssd_steps", template, self.dtype, s.dt.dtype)
@@ -113,7 +114,8 @@ class Chunks:
             struct(
                 *(self.sequences.argument, layout.shape_argument("i32", blocks)),
                 *(i32(segment, self.heads // s.B.shape[2], self.size, s.B.shape[3]), x.reverse),
-                *(*map(_heads, (self.C, x.k, x.v)), self.steps),
+                *map(_heads, (self.C, x.k, x.v)),
+                self.steps,
                 p.empty(shape, wide) if shared_out else None,
                 *(strided(s.D, 2), x.initial and p.dense(x.initial, wide), x.last),
                 *(_heads(x.kept), _parts(output)),

@@ -47,7 +47,7 @@ struct alignas(16) System {
 
 // With a decay for each channel, `products` holds the decayed Q K^T and K K^T, and `g` is null.
 template <class R, class G, class Beta>
-__global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 5 : 1)
+__global__ void __launch_bounds__(2 * R::kSize, kHalf<typename R::Element> ? 4 : 1)
     prepare(const __grid_constant__ R rule, Strided<const G, 3> g, Strided<const Beta, 3> beta,
             const typename R::Real* products) {
   using T = typename R::Element;

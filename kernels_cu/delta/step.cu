@@ -1,10 +1,11 @@
 // One token of rule.cuh. The time goes to moving the state, so it stays in registers between its
-// read and its write. A warp has all Depth keys of 4 Vec value columns, so its sums are its own.
+// read and its write. A block has all Depth keys of some value columns.
 #include "rule.cuh"
 
 namespace bc::delta {
 
-constexpr int kStepThreads = 128, kAcross = 4, kDown = kWarp / kAcross;
+// Lanes along a row of the state. With under 128 bytes of it, a load is a fifth slower.
+constexpr int kStepThreads = 128, kAcross = 16, kDown = kStepThreads / kAcross;
 
 // Operands are [sequence, head, key or value].
 template <class T, class G, class Beta, class Stored>
@@ -29,9 +30,8 @@ __global__ void __launch_bounds__(kStepThreads) step(const Step<T, G, Beta, Stor
   i32 at[4];
   s.blocks.split(blockIdx.x, at);
   const int sequence = at[3], head = at[2] * s.blocks.axes[1].size + at[1];
-  const int warp = at[0] * (kStepThreads / kWarp) + threadIdx.x / kWarp;
-  const int column = (warp * kAcross + threadIdx.x % kAcross) * Vec;
-  const int first = threadIdx.x % kWarp / kAcross;
+  const int across = threadIdx.x % kAcross, first = threadIdx.x / kAcross;
+  const int column = (at[0] * kAcross + across) * Vec;
   const bool live = column < s.value_size;
   const i64 slot = s.slots.of(sequence);
 
@@ -60,22 +60,33 @@ __global__ void __launch_bounds__(kStepThreads) step(const Step<T, G, Beta, Stor
   __syncthreads();
 
   // o = q S + (q . k) beta e for the decayed S, so one pass has all the sums.
-  Real qq = 0, kk = 0, qk = 0, read[Vec]{}, recalled[Vec]{};
+  enum { kRead, kRecalled = Vec, kQq = 2 * Vec, kKk, kQk, kSums };
+  Real sums[kSums]{};
   BC_UNROLL for (int n = 0; n < kRows; ++n) {
     const auto [q, k, decay, _] = load<4>(channels[first + n * kDown].items).items;
-    qq += q * q, kk += k * k, qk += q * k;
+    sums[kQq] += q * q, sums[kKk] += k * k, sums[kQk] += q * k;
     BC_UNROLL for (int i = 0; i < Vec; ++i) {
-      state[n][i] *= decay, read[i] += q * state[n][i], recalled[i] += k * state[n][i];
+      state[n][i] *= decay;
+      sums[kRead + i] += q * state[n][i], sums[kRecalled + i] += k * state[n][i];
     }
   }
-  auto total = [](Real x) { return strided_sum(x, kAcross, kWarp); };
-  const Real over_q = over_norm(total(qq), s.normalises);
-  const Real over_k = over_norm(total(kk), s.normalises);
-  qk = total(qk);
+  __shared__ Real shares[kSums][kStepThreads / kWarp][kAcross];
+  BC_UNROLL for (int i = 0; i < kSums; ++i) {
+    const Real share = strided_sum(sums[i], kAcross, kWarp);
+    if (threadIdx.x % kWarp < kAcross) shares[i][threadIdx.x / kWarp][across] = share;
+  }
+  __syncthreads();
+  auto total = [&](int i) {
+    Real sum = 0;
+    BC_UNROLL for (const auto& of_warp : shares[i]) sum += of_warp[across];
+    return sum;
+  };
+  const Real over_q = over_norm(total(kQq), s.normalises);
+  const Real over_k = over_norm(total(kKk), s.normalises);
   Pack<Real, Vec> output;
   BC_UNROLL for (int i = 0; i < Vec; ++i) {
-    errors[i] = beta * over_k * (errors[i] - over_k * total(recalled[i]));
-    output[i] = s.scale * over_q * (total(read[i]) + qk * errors[i]);
+    errors[i] = beta * over_k * (errors[i] - over_k * total(kRecalled + i));
+    output[i] = s.scale * over_q * (total(kRead + i) + total(kQk) * errors[i]);
   }
   const i64 row = s.blocks.axes[0].quotient(blockIdx.x);
   if (live && !first) store(s.output + row * s.value_size + column, convert_pack<T>(output));

@@ -6,14 +6,14 @@ from baracuda_core.backends import layout
 from baracuda_core.backends.arguments import i32, number, struct
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import WARP, Kernel
+from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import VECTOR_BYTES
 from baracuda_core.families.delta.problem import Problem, depth_of
 from baracuda_core.families.ssm.operands import strided
 from baracuda_core.families.ssm.states import States
 
-_THREADS, _ACROSS = 128, 4  # kStepThreads and kAcross
+_THREADS, _ACROSS = 128, 16  # kStepThreads and kAcross
 
 
 def step(p: Builder, s: Problem, carry: States, output: Ref) -> None:
@@ -24,7 +24,7 @@ def step(p: Builder, s: Problem, carry: States, output: Ref) -> None:
         vec, size, *(layout.pack_along(x, 3, vec) for x in (before, carry.after) if x)
     )
     g = (s.g if s.per_channel else s.g.unsqueeze(3)).broadcast_to((batch, 1, heads, s.k.shape[3]))
-    blocks = ceil_div(size, _THREADS // WARP * _ACROSS * vec), s.sharing, s.k.shape[2], batch
+    blocks = ceil_div(size, _ACROSS * vec), s.sharing, s.k.shape[2], batch
     types = ", ".join(each.ctype for each in (dtype, g.dtype, s.beta.dtype, stored))
     p.launch(
         Kernel("delta/step.cu", f"delta::step<{types}, {depth_of(s.k)}, {vec}>"),

@@ -40,13 +40,8 @@ struct Sections {
   static constexpr int kAxes = Axes;
   i32 limits[Axes];
 
-  BC_INLINE i64 choose(const i64 (&positions)[Axes], u32 pair) const {
-    i64 found = positions[0];
-    BC_UNROLL for (int k = 1; k < Axes; ++k) {
-      const bool claims = Interleaved ? pair % Axes == k && pair < limits[k] : pair >= limits[k];
-      found = claims ? positions[k] : found;
-    }
-    return found;
+  BC_INLINE bool claims(int axis, u32 pair) const {
+    return Interleaved ? pair % Axes == axis && pair < limits[axis] : pair >= limits[axis];
   }
 };
 
@@ -122,23 +117,27 @@ struct Rotation {
       return;
     }
 
-    auto fetch = [&](const W* table) {
-      if constexpr (A::kAxes == 1) table += positions[0] * angles.half;
-      if constexpr (A::kAxes > 1) {
-        Pack<C, Vec> found;
-        BC_UNROLL for (int i = 0; i < Vec; ++i) {
-          const u32 pair = kWithinPacks ? places[2 * i / Vec] / 2 + 2 * i % Vec / 2 : f + i;
-          found[i] =
-              convert<C>(table[angles.sections.choose(positions, pair) * angles.half + pair]);
-        }
-        return found;
-      } else if constexpr (kWithinPacks) {
+    auto fetch_row = [&](const W* table, int axis) {
+      table += positions[axis] * angles.half;
+      if constexpr (kWithinPacks) {
         const Pack<W, Vec / 2> parts[] = {load<Vec / 2>(table + places[0] / 2),
                                           load<Vec / 2>(table + places[1] / 2)};
         return convert_pack<C>(bit_cast<Pack<W, Vec>>(parts));
       } else {
         return convert_pack<C>(load<Vec>(table + f));
       }
+    };
+    // A pack from each axis takes fewer of L1's cycles than a load for each pair.
+    auto fetch = [&](const W* table) {
+      Pack<C, Vec> found = fetch_row(table, 0);
+      BC_UNROLL for (int axis = 1; axis < A::kAxes; ++axis) {
+        const Pack<C, Vec> other = fetch_row(table, axis);
+        BC_UNROLL for (int i = 0; i < Vec; ++i) {
+          const u32 pair = kWithinPacks ? places[2 * i / Vec] / 2 + 2 * i % Vec / 2 : f + i;
+          if (angles.sections.claims(axis, pair)) found[i] = other[i];
+        }
+      }
+      return found;
     };
     Pack<C, Vec> cos, sin;
     if constexpr (Turns) cos = fetch(angles.cos), sin = fetch(angles.sin);

@@ -73,7 +73,7 @@ def _log_probs(features: int, learns: int) -> Case:
         {"torch eager": plain},
         backward=learns > 0,
         constants=3 - learns,
-        memory=inf if learns else 0.25,
+        memory=0.25,
         check=_agrees_in_norm,
     )
 
@@ -88,9 +88,7 @@ def _agrees_in_norm(ours: Any, reference: Any) -> None:
 for _features in 896, 2048, 4096:
     _title = f"linear_log_probs bf16 8192x{_features}x151936"
     for _learns, _passes in enumerate(("", " fwd+bwd, frozen head", " fwd+bwd")):
-        workload(_title + _passes, "loss", None if _learns else 1.1)(
-            partial(_log_probs, _features, _learns)
-        )
+        workload(_title + _passes, "loss", 1.1)(partial(_log_probs, _features, _learns))
 
 
 def _distillation(beta: float) -> Case:

@@ -282,7 +282,7 @@ def test_bad_arguments(changed, message):
 @pytest.mark.parametrize("rows", [1, 200, 3001])
 def test_the_mlp_of_a_model(rows, format):
     arguments = mlp_arguments(rows, 2048, 8192, (16, 16, 16), (format,) * 3)
-    agree("lora_mlp", "cuda:0", *arguments, 2.0, exact_on="cuda:0")
+    agree("lora_mlp", "cuda:0", *arguments, 0.5, exact_on="cuda:0")
 
 
 def test_a_row_does_not_depend_on_its_batch(card):

@@ -1,8 +1,8 @@
 """lora_mlp. Of its three wide intermediates it keeps the gate and one other.
 
-In bfloat16 that is the product, which the forward pass writes anyway and the down adapter's gradient
-reads: so neither pass writes a third. The up projection is then product / activation(gate). With
-float32's exponents, that has the one rounding that storing it would have had.
+In bfloat16 that is the product, which the forward pass writes anyway and the down adapter's
+gradient reads: so neither pass writes a third. The up projection is then product over
+activation(gate). With float32's exponents, that has the one rounding that storing it would have.
 """
 
 from collections.abc import Mapping

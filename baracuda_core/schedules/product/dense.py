@@ -24,6 +24,7 @@ _MOST_MATRICES, _MOST_VECTORS, _MOST_NODES = 5, 4, 96
 _LAUNCH, _TERMS, _BYTES = 2.5, 2.85e6, 2.8e6
 _FINISHED = 14e3  # elements, by one warpgroup with a light formula
 _LIBRARY_RATE = 0.94  # its last wave and its stores included
+_LIBRARY_SUM_RATE = 0.8  # for several terms: where ours has a partial wave, each of its calls does
 # By the width of a tile of 128 rows, and whether it is ping-pong. Narrow ones are bound by L2.
 _RATES = {
     (256, False): 1,
@@ -100,7 +101,8 @@ def is_worthwhile(p: Builder, product: Product) -> bool:
         return False
     groups, rows, columns, depth = product.sizes
     count, elements = len(product.b), groups * rows * columns
-    library = count * (_LAUNCH + elements * depth / (_LIBRARY_RATE * _TERMS * p.gpu.processors))
+    rate = _LIBRARY_SUM_RATE if product.more else _LIBRARY_RATE
+    library = count * (_LAUNCH + elements * depth / (rate * _TERMS * p.gpu.processors))
     passed = 2 * count * elements + sum(ref.dtype.itemsize * elements for ref in product.matrices)
     return _time(p.gpu, product, _tiling(p.gpu, product)) < library + _LAUNCH + passed / _BYTES
 

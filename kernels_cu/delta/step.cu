@@ -5,7 +5,7 @@
 namespace bc::delta {
 
 // Lanes along a row of the state. With under 128 bytes of it, a load is a fifth slower.
-constexpr int kStepThreads = 128, kAcross = 16, kDown = kStepThreads / kAcross;
+constexpr int kStepThreads = 128, kAcross = 8, kDown = kStepThreads / kAcross;
 
 // Operands are [sequence, head, key or value].
 template <class T, class G, class Beta, class Stored>

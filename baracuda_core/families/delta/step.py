@@ -13,7 +13,7 @@ from baracuda_core.families.delta.problem import Problem, depth_of
 from baracuda_core.families.ssm.operands import strided
 from baracuda_core.families.ssm.states import States
 
-_THREADS, _ACROSS = 128, 16  # kStepThreads and kAcross
+_THREADS, _ACROSS = 128, 8  # kStepThreads and kAcross
 
 
 def step(p: Builder, s: Problem, carry: States, output: Ref) -> None:

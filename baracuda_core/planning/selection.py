@@ -10,17 +10,10 @@ from baracuda_core.catalog.op import Op, Sku
 
 _MAY_USE_TF32 = ("cublas", "cublaslt", "cusolver", "cudnn")
 # Families whose planners fix the order of a row's sums under `batch_invariant`, as schedules do.
-_ORDERED: tuple[str, ...] = (
-    "attention",
-    "embedding",
-    "fp8",
-    "gemm",
-    "indexing",
-    "lora",
-    "moe",
-    "norm",
+_ORDERED = (
+    *("attention", "embedding", "fp8", "gemm", "indexing"),
+    *("lora", "moe", "norm", "quant", "softmax"),
 )
-_ORDERED += "quant", "softmax"
 
 
 def refusal(sku: Sku, dtype: DType, backend: Backend, prefer: Preference) -> str | None:

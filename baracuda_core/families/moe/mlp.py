@@ -22,9 +22,7 @@ from baracuda_core.schedules.formulas import elementwise
 from baracuda_core.schedules.product.dense import Product
 from baracuda_core.schedules.product.epilogue import Sums, epilogue_loop
 
-_DECODED_ROWS = (
-    512  # to an expert, from which decoding it first costs less than a pass for the gate
-)
+_DECODED_ROWS = 512  # to an expert, from which decoding it first costs less than a gate's pass
 LIVE = "live = id >= 0 and id < count\n"
 
 

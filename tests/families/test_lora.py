@@ -279,10 +279,15 @@ def test_bad_arguments(changed, message):
 
 @gpu
 @pytest.mark.parametrize("format", [None, "NF4"])
-@pytest.mark.parametrize("rows", [1, 200, 3001])
-def test_the_mlp_of_a_model(rows, format):
+@pytest.mark.parametrize(("rows", "at_once"), [(64, 1), (200, 200), (3001, 3001)])
+def test_the_mlp_of_a_model(rows, at_once, format):
+    """Single rows are taken many times: one has only 16 latents, too few for a mean error."""
+
+    def in_turn(x, *rest):
+        return torch.cat([bt.lora_mlp(some, *rest) for some in x.split(at_once)])
+
     arguments = mlp_arguments(rows, 2048, 8192, (16, 16, 16), (format,) * 3)
-    agree("lora_mlp", "cuda:0", *arguments, 0.5, exact_on="cuda:0")
+    agree("lora_mlp", "cuda:0", *arguments, 0.5, ours=in_turn, exact_on="cuda:0")
 
 
 def test_a_row_does_not_depend_on_its_batch(card):

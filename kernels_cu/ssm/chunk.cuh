@@ -5,7 +5,9 @@
 //   S'   = exp(a[e]) S + sum over j of L[e][j] dt[j] outer(x[j], B[j])
 #pragma once
 
-#include "../tile/fetch_rows.cuh"
+#include <ptx/overlap.cuh>
+#include <ptx/tensor_core.cuh>
+
 #include "sequence.cuh"
 
 namespace bc {
@@ -59,12 +61,21 @@ struct Heads {
   Strided<T, 3> lines;
   i32 columns;
 
-  template <int Threads>
-  BC_INLINE void fetch(auto& tile, const Chunk& chunk, i32 head, i32 column) const {
-    const T* corner = lines.at(chunk.row, chunk.first, head) + column;
-    tile::fetch_rows<Threads>(tile, columns - column, [&](int line) {
-      return line < chunk.count ? corner + line * lines.strides[1] : nullptr;
-    });
+  // With few warps on an SM, a chunk's time is that of its instructions. So this steps its
+  // addresses, where tile::fetch_rows would find each line's anew.
+  template <int Threads, class Tile>
+  BC_INLINE void fetch(Tile& tile, const Chunk& chunk, i32 head, i32 column) const {
+    constexpr int kPacks = Tile::kWidth / Tile::kChunk, kLanes = kPacks < 8 ? kPacks : 8;
+    const int line = threadIdx.x % Threads / kLanes, first = threadIdx.x % kLanes * Tile::kChunk;
+    const T* from = lines.at(chunk.row, chunk.first + line, head) + column + first;
+    BC_UNROLL for (int down = 0; down < Tile::kLines; down += Threads / kLanes) {
+      BC_UNROLL for (int across = 0; across < Tile::kWidth; across += kLanes * Tile::kChunk) {
+        ptx::copy_async(tile.at(line, first) + (tile.at(down, across) - tile.at(0, 0)),
+                        from + across,
+                        down < chunk.count - line && across < columns - column - first);
+      }
+      from += Threads / kLanes * lines.strides[1];
+    }
   }
 
   // A warp's sums, whose first line is `own`.

@@ -18,6 +18,7 @@ struct GroupProducts {
   using Tile = tile::FastestTile<kHalf<T>, T, 64, Width>;
 
   struct Rounded : tile::Fragments<T, 64> {
+    Rounded() = default;
     BC_INLINE Rounded(const Square& sums) { this->round(sums); }
     // Takes these from the sums that they were rounded from.
     BC_INLINE Square& residuals(Square& sums) const {
@@ -42,8 +43,7 @@ struct GroupProducts {
   }
 
   // Turn t's tiles are stage t % Stages of a ring, and fetch(t) copies them as one group. Each turn
-  // calls both of these. The fence waits for all of a thread's copies and stores, so those that can
-  // should start just after it.
+  // calls both of these.
   template <int Stages>
   static BC_INLINE void await_stage(i32 turn, auto fetch) {
     if constexpr (Stages == 1) __syncthreads(), fetch(turn);
@@ -72,10 +72,26 @@ struct GroupProducts {
       add_product(sums, left, b);
   }
 
+  // The same for a left operand that is the sum of its pieces.
+  template <int Count>
+  static BC_INLINE void accumulate(auto& sums, Left (&pieces)[Count], const auto& b) {
+    if constexpr (Wgmma) {
+      ptx::pin(sums.values), pin(pieces);
+      ptx::wgmma_fence();
+      BC_UNROLL for (int k = 0; k < 64 * Count; k += 16) {
+        ptx::wgmma(sums.values[0], pieces[k / 64].at(k % 64),
+                   tile::matrix<tile::kMnMajor>(b, 0, k % 64));
+      }
+      ptx::wgmma_commit();
+    } else {
+      BC_UNROLL for (Left& piece : pieces) add_product(sums, piece, b);
+    }
+  }
+
   // Waits until at most Pending products are unfinished. `done` are the others' sums and Lefts.
   template <int Pending>
   static BC_INLINE void wait(auto&... done) {
-    if constexpr (Wgmma) ptx::wgmma_wait<Pending>(registers(done)...);
+    if constexpr (Wgmma) ptx::wgmma_wait<Pending>(), (pin(done), ...);
   }
 
   // The warp's rows of a tile, or of its transpose.
@@ -116,11 +132,14 @@ struct GroupProducts {
   }
 
  private:
-  static BC_INLINE auto& registers(auto& operand) {
-    if constexpr (requires { operand.words; })
-      return operand.words;
-    else
-      return operand.values;
+  static BC_INLINE void pin(auto& operand) {
+    if constexpr (requires { operand.words; }) {
+      ptx::pin(operand.words);
+    } else if constexpr (requires { operand.values; }) {
+      ptx::pin(operand.values);
+    } else {
+      BC_UNROLL for (auto& piece : operand) pin(piece);
+    }
   }
 };
 

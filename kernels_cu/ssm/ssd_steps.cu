@@ -39,6 +39,7 @@ template <class T, class Dt>
 __global__ void __launch_bounds__(kStepsThreads) ssd_steps(StepSizes<T, Dt> s, Steps<T>* steps) {
   // No step's exponent is taken below this, whose power is 0 already: it would swallow later ones.
   constexpr f64 kForgets = kSame<T, f64> ? -1076 : -151;
+  ptx::let_next_kernel_start();
   const i64 item = warp_in_grid();
   if (item >= s.chunks * s.heads) return;
   const i32 head = item % s.heads, first = threadIdx.x % kWarp * 2;

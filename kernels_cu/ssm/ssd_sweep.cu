@@ -46,6 +46,8 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
   using Real = typename P::Real;
   using Square = typename P::Square;
   constexpr int kThreads = tile::kWarpgroup, kValues = Depth / 2;
+  constexpr int kPieces = !Precise ? 1 : kSame<T, bf16> ? 3 : 2;
+  ptx::let_next_kernel_start(), ptx::wait_for_previous_kernel();
   auto& tiles = ptx::aligned_shared<SweepTiles<P, Depth, Stages, Outputs>>();
   const auto& s = sweeps[Count > 1 ? blockIdx.y : 0];
   const bool reverse = !Outputs && s.reverse;
@@ -108,10 +110,6 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     tiles.skip[threadIdx.x] = present ? *s.skip.at(head, first_v + threadIdx.x) : 0;
   }
 
-  Square y{};
-  auto write_outputs = [&](i32 turn) {
-    if (turn >= begin) s.output[at[1]].write(y, own, Chunk::of(run, turn), head, first_v);
-  };
   Real whole_decay = 1;
   for (i32 turn = begin; turn < end; ++turn) {
     const u32 stage = u32(turn) % Stages;
@@ -123,23 +121,9 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
       P::template write<Depth>(tiles.deep[2 * Stages], state);
     }
     P::template await_stage<Stages>(turn, fetch);
-    if constexpr (Outputs) {
-      write_outputs(turn - 1);
-    } else {
-      P::template refill_stage<Stages>(turn, fetch);
+    if (!Outputs && s.kept.lines.data && !sharing_out) {
       const Chunk lines{run.first_chunk + number(turn), first_v, s.size - first_v};
-      if (s.kept.lines.data && !sharing_out) s.kept.write(state, own, lines, head, first_k);
-    }
-
-    const Real decay = steps.decay(steps.total());
-    BC_UNROLL for (Real& value : state.values[0]) value *= decay;
-    whole_decay *= decay;
-    P::template wait<0>(state);  // or ptxas would move that among the products, and serialise them
-    Square scores;
-    if constexpr (Outputs) {
-      P::multiply_transposed(scores, tiles.deep[Stages + stage], k);
-      P::multiply_transposed(y, tiles.deep[Stages + stage], tiles.deep[2 * Stages]);
-      P::template refill_stage<Stages>(turn, fetch);
+      s.kept.write(state, own, lines, head, first_k);
     }
 
     Square terms = P::template read<true>(v);
@@ -147,36 +131,46 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
       const int j = Square::pair_column(n) + i;
       terms.at(slot, n, i) *= reverse ? steps.decay(steps.exponents[j]) : steps.weights[j];
     });
-    typename P::Left rounded = terms;
-    P::accumulate(state, rounded, k);
+    const Real decay = steps.decay(steps.total());
+    BC_UNROLL for (Real& value : state.values[0]) value *= decay;
+    whole_decay *= decay;
+    typename P::Left pieces[kPieces]{terms};
     if constexpr (Precise) {
-      BC_UNROLL for (int rest = 0; rest < (kSame<T, bf16> ? 2 : 1); ++rest) {
-        P::template wait<0>(state, rounded);
-        rounded = rounded.residuals(terms);
-        P::accumulate(state, rounded, k);
-      }
+      BC_UNROLL for (int i = 1; i < kPieces; ++i) pieces[i] = pieces[i - 1].residuals(terms);
     }
+    P::accumulate(state, pieces, k);
 
+    Square scores, y;
     if constexpr (Outputs) {
-      P::template wait<1>(scores, y);
+      P::multiply_transposed(scores, tiles.deep[Stages + stage], k);
+      P::multiply_transposed(y, tiles.deep[Stages + stage], tiles.deep[2 * Stages]);
+    }
+    P::template refill_stage<Stages>(turn, fetch);  // while the products run
+    if constexpr (!Outputs) {
+      P::template wait<0>(state, pieces);
+    } else {
+      P::template wait<0>(state, pieces, scores, y);
       const int rows[]{own + Square::slot_row(0), own + Square::slot_row(1)};
-      const Square x = P::read(v);
       Square::each([&](int slot, int n, int i) {
         const int j = Square::pair_column(n) + i;
         const auto now = steps.exponents[rows[slot]];
         const Real weight = steps.decay(now - steps.exponents[j]) * steps.dt[j];
         scores.at(slot, n, i) = j <= rows[slot] ? scores.at(slot, n, i) * weight : 0;
         y.at(slot, n, i) *= steps.decay(now);
-        if (s.skip.data) y.at(slot, n, i) += tiles.skip[j] * x.values[0][4 * n + 2 * slot + i];
       });
+      if (s.skip.data) {
+        Square x = P::read(v);
+        Square::each([&](int slot, int n, int i) {
+          y.at(slot, n, i) += tiles.skip[Square::pair_column(n) + i] * x.at(slot, n, i);
+        });
+      }
       typename P::Left weights = scores;
       P::accumulate(y, weights, v);
       P::template wait<0>(y, weights);
+      s.output[at[1]].write(y, own, Chunk::of(run, turn), head, first_v);
     }
-    P::template wait<0>(state, rounded);
   }
 
-  if constexpr (Outputs) write_outputs(end - 1);
   if (sharing_out) {
     Real* to = share(segment);
     BC_UNROLL for (int i = 0; i < kValues; ++i) to[i * kThreads] = state.values[0][i];

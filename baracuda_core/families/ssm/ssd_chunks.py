@@ -139,6 +139,7 @@ class Chunks:
                 _WARPGROUP,
                 *(struct(*arguments), sharing_out),
                 shared_bytes=ceil_div(fixed + stages * stage, 128) * 128,
+                overlaps=True,
             )
 
     def forward(self, output: Ref, last: Ref | None) -> None:

@@ -36,23 +36,14 @@ struct Sequences {
   // The last sequence whose first chunk is not after this one, or 0. A gap is outside its chunks.
   BC_INLINE int with_chunk(int chunk, int size) const {
     if (!offsets) return chunk / ceil_div(length, size);
-    return last([&](int i) { return offsets[i] / size + i <= chunk; });
-  }
-  // Likewise for a packed token.
-  BC_INLINE int with_token(int token) const {
-    return last([&](int i) { return offsets[i] <= token; });
-  }
-  BC_INLINE bool bad() const { return offsets && offsets[count + 1]; }
-
- private:
-  BC_INLINE int last(auto reached) const {
     int low = 0;
     for (int high = count; high - low > 1;) {
       const int middle = (low + high) / 2;
-      (reached(middle) ? low : high) = middle;
+      (offsets[middle] / size + middle <= chunk ? low : high) = middle;
     }
     return low;
   }
+  BC_INLINE bool bad() const { return offsets && offsets[count + 1]; }
 };
 
 // Which row of the states is a sequence's: its own, or the slot of a pool that its index picks.

@@ -33,6 +33,16 @@ def rare_samples():
         q, pages = torch.randn(140, 2, 64).bfloat16(), torch.randn(2, 70, page, 1, 64).bfloat16()
         table, lengths = torch.randperm(70)[None], torch.tensor([333])
         yield "paged_attention", call(q, torch.tensor([0, 137]), *pages, table, lengths, True)
+    for length, heads in (330, 2), (5, 68):  # more chunks than stages; two consumers
+        q, k, v = (torch.randn(1, length, n, 128).bfloat16() / 16 for n in (2, 2, heads))
+        g, beta = torch.rand(2, 1, length, heads)
+        yield "gated_delta_rule", call(q, k, v, -g, beta)
+    x, (B, C) = torch.randn(1, 700, 4, 64).bfloat16(), torch.randn(2, 1, 700, 1, 128).bfloat16()
+    yield "ssd_chunk_scan", call(x, torch.rand(1, 700, 4), -torch.rand(4), B, C)
+    x, gate_up, down = (
+        torch.randn(s).bfloat16() for s in ((400, 136), (3, 272, 136), (3, 136, 136))
+    )
+    yield "moe_mlp", call(x, gate_up, down, torch.randint(3, (400, 2)), torch.rand(400, 2))
     yield "cumsum", call(torch.randn(8195), 0)
 
 

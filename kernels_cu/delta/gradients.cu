@@ -76,9 +76,7 @@ struct Gradients : Roles {
         Slice& slice = shared.slices.acquire(step);
         auto fetch_state = [&](auto& tile, const T* from) {
           from += (chunk.number * value_size + first) * R::kDepth;
-          tile::fetch_rows<kProducers>(tile, R::kDepth, [&](int v) {
-            return first + v < value_size ? from + v * R::kDepth : nullptr;
-          });
+          tile::fetch_matrix<kProducers>(tile, from, R::kDepth, value_size - first, R::kDepth);
         };
         fetch_state(slice.state, states), fetch_state(slice.d_state, d_states);
         d_output.template fetch<kProducers>(slice.d_output, chunk, first);
@@ -90,7 +88,7 @@ struct Gradients : Roles {
         Rows& rows = shared.rows.acquire(turn);
         rule.q.template fetch<kProducers>(rows.q, chunk);
         rule.k.template fetch<kProducers>(rows.k, chunk);
-        fetch_whole<kProducers>(rows.factors, rule.factors[chunk.number]);
+        tile::fetch_whole<kProducers>(rows.factors, rule.factors[chunk.number]);
         shared.rows.full(turn).arrive_after_copies(), ++turns;
       }
     });
@@ -250,7 +248,7 @@ struct Gradients : Roles {
         with_rows(tile, warp,
                   [&](int slot, int n, int i, Real x) { sums.at(slot, n, i) -= x * share[slot]; });
       }
-      auto row_at = [&, at = to.of(chunk, warp.channel())](int i) { return at(warp.top + i); };
+      const auto row_at = to.of(chunk, warp.channel(), warp.top);
       if (chunk.head % to.sharing) add_stored(sums, to.columns - warp.channel(), row_at);
       sums.write_sectors(to.columns - warp.channel(), row_at, [](int) { return Real(1); });
     };

@@ -15,8 +15,7 @@
 
 #include <block_scan.cuh>
 
-#include "../ssm/sequence.cuh"
-#include "../tile/fetch_rows.cuh"
+#include "../ssm/chunks.cuh"
 #include "../tile/recurrence.cuh"
 
 namespace bc::delta {
@@ -33,28 +32,23 @@ BC_INLINE Real strided_sum(Real x, int stride, int lanes) {
   return x;
 }
 
-// One head's share of some tokens. `number` counts all chunks of all heads.
-struct Chunk {
-  i32 row, first, count, head;
+// One head's share of a chunk. `number` counts all chunks of all heads.
+struct Chunk : bc::Chunk {
+  i32 head;
   i64 number;
 };
 
-// [batch, token, head, column] in whole packs, each row of which serves `sharing` heads.
+// Each line serves `sharing` heads.
 template <class T>
-struct Tokens {
-  Strided<T, 3> rows;
-  i32 sharing, columns;
+struct Tokens : Heads<T> {
+  i64 sharing;
 
-  // i -> the chunk's token i, or null.
-  BC_INLINE auto of(const Chunk& chunk, int column = 0) const {
-    T* first = rows.at(chunk.row, chunk.first, chunk.head / sharing) + column;
-    return [=, step = rows.strides[1], count = chunk.count](int i) {
-      return i < count ? first + i * step : nullptr;
-    };
+  BC_INLINE auto of(const Chunk& chunk, int column = 0, int own = 0) const {
+    return Heads<T>::of(chunk, chunk.head / i32(sharing), column, own);
   }
   template <int Threads>
   BC_INLINE void fetch(auto& tile, const Chunk& chunk, int column = 0) const {
-    tile::fetch_rows<Threads>(tile, columns - column, of(chunk, column));
+    Heads<T>::template fetch<Threads>(tile, chunk, chunk.head / i32(sharing), column);
   }
 };
 
@@ -103,28 +97,12 @@ struct Rule {
   Solved* solved;
 
   BC_INLINE Chunk chunk(const Sequences::Run& run, int i, int head) const {
-    const i32 first = run.first + i * Size;
-    return {run.row, first, minimum(run.end - first, Size), head,
-            i64(run.first_chunk + i) * heads + head};
+    return {bc::Chunk::of(run, i, Size), head, i64(run.first_chunk + i) * heads + head};
   }
-  // One in a gap between packed sequences has no tokens.
   BC_INLINE Chunk chunk(i32 number) const {
-    const i32 place = number / heads;
-    const auto run = sequences.of(sequences.with_chunk(place, Size), Size);
-    const i32 i = place - run.first_chunk;
-    return i >= 0 && i < run.chunks ? chunk(run, i, number % heads)
-                                    : Chunk{0, 0, 0, number % heads, number};
+    return {bc::Chunk::find(sequences, number / heads, Size), number % heads, number};
   }
 };
-
-// Starts copying an object to shared memory.
-template <int Threads, class Object>
-BC_INLINE void fetch_whole(Object& to, const Object& from) {
-  BC_UNROLL for (u32 first = 0; first < sizeof to; first += 16 * Threads) {
-    if (const u32 at = first + threadIdx.x % Threads * 16; at < sizeof to)
-      ptx::copy_async(reinterpret_cast<u8*>(&to) + at, reinterpret_cast<const u8*>(&from) + at);
-  }
-}
 
 // Calls visit(value, row, column) for each of a warp's sums.
 template <class Sums>

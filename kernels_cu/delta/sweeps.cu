@@ -80,18 +80,18 @@ struct Sweep : Roles {
 
   BC_INLINE void fetch_all_but_values(Stage& stage, const Chunk& chunk) const {
     auto fetch_square = [](auto& tile, const auto& rows) {
-      tile::fetch_rows<kProducers>(tile, R::kSize, [&](int i) { return rows[i]; });
+      tile::fetch_matrix<kProducers>(tile, rows[0], R::kSize, R::kSize, R::kSize);
     };
     rule.k.template fetch<kProducers>(stage.keys[kKeys], chunk);
     fetch_square(stage.squares[kInverse], rule.solved[chunk.number].inverse);
-    fetch_whole<kProducers>(stage.factors, rule.factors[chunk.number]);
+    tile::fetch_whole<kProducers>(stage.factors, rule.factors[chunk.number]);
     if constexpr (kQueries) {
       rule.q.template fetch<kProducers>(stage.keys[kQueryRows], chunk);
       fetch_square(stage.squares[kScores], rule.solved[chunk.number].scores);
     }
     if constexpr (R::kPerChannel) {
       written.template fetch<kProducers>(stage.keys[kWritten], chunk);
-      fetch_whole<kProducers>(stage.channel_decays, channel_decays[chunk.number]);
+      tile::fetch_whole<kProducers>(stage.channel_decays, channel_decays[chunk.number]);
     }
   }
 

@@ -1,4 +1,4 @@
-// The gradients of one chunk of Mamba-2, in the terms of chunk.cuh, from the state S that enters
+// The gradients of one chunk of Mamba-2, in the terms of ssd.cuh, from the state S that enters
 // it, the gradient dS of the state that leaves, and the gradient g of its outputs. With G = C B^T
 // and H[i][j] = (g[i] . x[j]) L[i][j] dt[j]:
 //
@@ -9,7 +9,7 @@
 // The first two mirror each other. So one warpgroup's rows are the outputs i, and the other's the
 // inputs j. A block takes many heads of one group: it makes G once, and sums dB and dC in
 // registers.
-#include "products.cuh"
+#include "ssd_products.cuh"
 #include "ssd_step_sums.cuh"
 
 namespace bc {
@@ -97,12 +97,12 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
     ssd_gradients(const __grid_constant__ Gradients<typename P::Element, Dx, Dq> s) {
   using Real = typename P::Real;
   using Square = typename P::Square;
-  using Left = typename P::Left;
+  using T = typename P::Element;
   constexpr int kThreads = tile::kWarpgroup;
   auto& tiles = ptx::aligned_shared<GradientTiles<P, Depth, Stages>>();
   i32 at[4];
   s.blocks.split(blockIdx.x, at);
-  const Chunk chunk = Chunk::find(s.sequences, at[3]);
+  const Chunk chunk = Chunk::find(s.sequences, at[3], kSteps);
   if (!chunk.count) return;
   const i32 first_k = at[1] * Depth, group = at[2], own = P::first_row();
   const i32 begin = group * s.turns + at[0] * s.per_split;
@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
       const Chunk lines{at[3], first_v, s.size - first_v};
       s.values[side].template fetch<kThreads>(tiles.values[stage][side], chunk, head, first_v);
       s.states[side].template fetch<kThreads>(tiles.states[stage][side], lines, head, first_k);
-      tiles.steps[stage].fetch(s.steps[i64(at[3]) * s.heads + head]);
+      tile::fetch_whole<2 * kThreads>(tiles.steps[stage], s.steps[i64(at[3]) * s.heads + head]);
     }
     ptx::commit_copies();
   };
@@ -128,8 +128,8 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
   ptx::wait_for_copies<Stages - 1>();
   P::publish();
   Square G;
-  P::multiply_transposed(G, tiles.mixing[side], tiles.mixing[!side]);
-  P::template wait<0>(G);
+  P::start_anew(G, P::own_rows(tiles.mixing[side]), rows_of(tiles.mixing[!side]));
+  P::wait(G);
 
   typename P::template Sums<Depth> d_mixing{};
   for (i32 turn = begin; turn < end; ++turn) {
@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
 
     // What passes through the state: C S^T and g S, or B dS^T and x dS.
     Square read;
-    P::multiply_transposed(read, tiles.mixing[side], states[side]);
+    P::start_anew(read, P::own_rows(tiles.mixing[side]), rows_of(states[side]));
     P::template refill_stage<Stages>(turn, fetch);
     typename Steps<typename P::Element>::Exponent now[2];
     Real edge[2], dt[2], through[2]{};
@@ -151,12 +151,12 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
       now[slot] = steps.exponents[rows[slot]], dt[slot] = of_outputs ? 1 : steps.dt[rows[slot]];
       edge[slot] = steps.decay(of_outputs ? now[slot] : steps.total() - now[slot]);
     }
-    Square mine = P::read(values[side]), scaled;
+    Square mine = P::read(P::own_rows(values[side])), scaled;
     Square::each([&](int slot, int n, int i) {
       scaled.at(slot, n, i) = mine.at(slot, n, i) * (edge[slot] * dt[slot]);
     });
-    Left rounded = scaled;
-    P::accumulate(d_mixing, rounded, states[side]);
+    auto rounded = tile::as_operand<T>(scaled);
+    P::start(d_mixing, rounded, columns_of(states[side]));
     P::template wait<1>(read);
     Square::each([&](int slot, int n, int i) {
       through[slot] += read.at(slot, n, i) * mine.at(slot, n, i);
@@ -166,16 +166,16 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
     }
 
     Square H;
-    P::multiply_transposed(H, values[side], values[!side]);
-    P::template wait<0>(H, d_mixing, rounded);
+    P::start_anew(H, P::own_rows(values[side]), rows_of(values[!side]));
+    P::wait(H, d_mixing, rounded);
     if (of_outputs) {
       Square::each([&](int slot, int n, int i) {
         const int j = Square::pair_column(n) + i;
         const Real weight = steps.decay(now[slot] - steps.exponents[j]) * steps.dt[j];
         H.at(slot, n, i) = j <= rows[slot] ? H.at(slot, n, i) * weight : 0;
       });
-      Left scores = H;
-      P::accumulate(d_mixing, scores, tiles.mixing[0]);
+      auto scores = tile::as_operand<T>(H);
+      P::start(d_mixing, scores, columns_of(tiles.mixing[0]));
       Square terms;
       Square::each([&](int slot, int n, int i) {
         terms.at(slot, n, i) = H.at(slot, n, i) * G.at(slot, n, i);
@@ -184,7 +184,7 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
       const Real carried = inner_product(states[0], states[1], own) * steps.decay(steps.total());
       store(sums.across[own / 16] + 2 * lane,
             Pack<Real, 2>{{across[0] + carried, across[1] + carried}});
-      P::template wait<0>(d_mixing, scores);
+      P::wait(d_mixing, scores);
     } else {
       Square decayed;
       Real direct[2]{};
@@ -195,21 +195,21 @@ __global__ void __launch_bounds__(2 * tile::kWarpgroup, 1)
         direct[slot] += decayed.at(slot, n, i) * H.at(slot, n, i);
         H.at(slot, n, i) *= L * dt[slot], read.at(slot, n, i) *= edge[slot];
       });
-      Left weights = decayed, scores = H;
-      P::accumulate(read, weights, values[1]);
-      P::accumulate(d_mixing, scores, tiles.mixing[1]);
+      auto weights = tile::as_operand<T>(decayed), scores = tile::as_operand<T>(H);
+      P::start(read, weights, columns_of(values[1]));
+      P::start(d_mixing, scores, columns_of(tiles.mixing[1]));
       BC_UNROLL for (int slot = 0; slot < 2; ++slot) {
         direct[slot] = row_sum(direct[slot]) + through[slot];
         if (lane % 4 == 0)
           sums.direct[rows[slot]] = direct[slot],
           sums.onward[rows[slot]] = through[slot] * dt[slot];
       }
-      P::template wait<0>(read, weights, d_mixing, scores);
+      P::wait(read, weights, d_mixing, scores);
 
       const i32 head = turn / s.parts, first_v = turn % s.parts * kPart;
       Square::each([&](int slot, int n, int i) { read.at(slot, n, i) *= dt[slot]; });
       if (s.skip.data && !first_k) {
-        Square x = P::read(values[0]), g = P::read(values[1]);
+        Square x = P::read(P::own_rows(values[0])), g = P::read(P::own_rows(values[1]));
         Real pairs[8][2]{};
         Square::each([&](int slot, int n, int i) {
           const int column = minimum(first_v + Square::pair_column(n) + i, s.size - 1);

@@ -5,7 +5,7 @@
 // running sums, it is exact where the decay is strong, and A may magnify it.
 #pragma once
 
-#include "chunk.cuh"
+#include "ssd.cuh"
 
 namespace bc {
 

@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kStepsThreads) ssd_steps(StepSizes<T, Dt> s, S
   const i64 item = warp_in_grid();
   if (item >= s.chunks * s.heads) return;
   const i32 head = item % s.heads, first = threadIdx.x % kWarp * 2;
-  const Chunk chunk = Chunk::find(s.sequences, item / s.heads);
+  const Chunk chunk = Chunk::find(s.sequences, item / s.heads, kSteps);
   const f64 rate = *s.A.at(head) * 1.4426950408889634074;
   Pack<Wide<T>, 2> dt, weights;
   Pack<f64, 2> own{};
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kStepsThreads)
   const i64 item = warp_in_grid();
   if (item >= s.chunks * s.heads) return;
   const i32 head = item % s.heads, first = threadIdx.x % kWarp * 2;
-  const Chunk chunk = Chunk::find(s.sequences, item / s.heads);
+  const Chunk chunk = Chunk::find(s.sequences, item / s.heads, kSteps);
   Real direct[2]{}, onward[2]{}, d_exponent[2]{};
   for (int part = 0; chunk.count && part < parts; ++part) {
     const auto& found = sums[item * parts + part];

@@ -1,11 +1,11 @@
-// Carries Mamba-2's state from chunk to chunk, as chunk.cuh has it, and makes the outputs or keeps
+// Carries Mamba-2's state from chunk to chunk, as ssd.cuh has it, and makes the outputs or keeps
 // the state of each chunk. In reverse, with v the outputs' gradient and k = C, it carries the
 // state's gradient: dS = exp(a[e]) dS' + sum over i of exp(a[i]) outer(v[i], k[i]).
 //
 // A block walks a segment of a sequence, for a kPart x Depth part of one head's state, which stays
 // in registers. So that segments can run at once, a first launch finds each one's own share.
-#include "chunk.cuh"
-#include "products.cuh"
+#include "ssd.cuh"
+#include "ssd_products.cuh"
 
 namespace bc {
 
@@ -66,13 +66,14 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
   auto number = [&](i32 turn) { return reverse ? run.chunks - 1 - turn : turn; };
   auto fetch = [&](i32 turn) {
     if (turn < end) {
-      const Chunk chunk = Chunk::of(run, number(turn));
+      const Chunk chunk = Chunk::of(run, number(turn), kSteps);
       const u32 stage = u32(turn) % Stages;
       s.v.template fetch<kThreads>(tiles.v[stage], chunk, head, first_v);
       s.k.template fetch<kThreads>(tiles.deep[stage], chunk, group, first_k);
       if constexpr (Outputs)
         s.q.template fetch<kThreads>(tiles.deep[Stages + stage], chunk, group, first_k);
-      tiles.steps[stage].fetch(s.steps[i64(run.first_chunk + number(turn)) * heads + head]);
+      tile::fetch_whole<kThreads>(tiles.steps[stage],
+                                  s.steps[i64(run.first_chunk + number(turn)) * heads + head]);
     }
     ptx::commit_copies();
   };
@@ -118,7 +119,7 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     const Steps<T>& steps = tiles.steps[stage];
     if constexpr (Outputs) {
       __syncthreads();  // the last state has been read
-      P::template write<Depth>(tiles.deep[2 * Stages], state);
+      P::save(P::own_rows(tiles.deep[2 * Stages]), state);
     }
     P::template await_stage<Stages>(turn, fetch);
     if (!Outputs && s.kept.lines.data && !sharing_out) {
@@ -126,7 +127,7 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
       s.kept.write(state, own, lines, head, first_k);
     }
 
-    Square terms = P::template read<true>(v);
+    Square terms = P::read(columns_of(v, own));
     Square::each([&](int slot, int n, int i) {
       const int j = Square::pair_column(n) + i;
       terms.at(slot, n, i) *= reverse ? steps.decay(steps.exponents[j]) : steps.weights[j];
@@ -134,22 +135,24 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
     const Real decay = steps.decay(steps.total());
     BC_UNROLL for (Real& value : state.values[0]) value *= decay;
     whole_decay *= decay;
-    typename P::Left pieces[kPieces]{terms};
+    decltype(tile::as_operand<T>(terms)) pieces[kPieces]{tile::as_operand<T>(terms)};
     if constexpr (Precise) {
-      BC_UNROLL for (int i = 1; i < kPieces; ++i) pieces[i] = pieces[i - 1].residuals(terms);
+      BC_UNROLL for (int i = 1; i < kPieces; ++i) {
+        pieces[i - 1].take_from(terms), pieces[i].round(terms);
+      }
     }
-    P::accumulate(state, pieces, k);
+    BC_UNROLL for (auto& piece : pieces) P::start(state, piece, columns_of(k));
 
     Square scores, y;
     if constexpr (Outputs) {
-      P::multiply_transposed(scores, tiles.deep[Stages + stage], k);
-      P::multiply_transposed(y, tiles.deep[Stages + stage], tiles.deep[2 * Stages]);
+      P::start_anew(scores, P::own_rows(tiles.deep[Stages + stage]), rows_of(k));
+      P::start_anew(y, P::own_rows(tiles.deep[Stages + stage]), rows_of(tiles.deep[2 * Stages]));
     }
     P::template refill_stage<Stages>(turn, fetch);  // while the products run
     if constexpr (!Outputs) {
-      P::template wait<0>(state, pieces);
+      P::wait(state, pieces);
     } else {
-      P::template wait<0>(state, pieces, scores, y);
+      P::wait(state, pieces, scores, y);
       const int rows[]{own + Square::slot_row(0), own + Square::slot_row(1)};
       Square::each([&](int slot, int n, int i) {
         const int j = Square::pair_column(n) + i;
@@ -159,15 +162,15 @@ __global__ void __launch_bounds__(tile::kWarpgroup, 2)
         y.at(slot, n, i) *= steps.decay(now);
       });
       if (s.skip.data) {
-        Square x = P::read(v);
+        Square x = P::read(P::own_rows(v));
         Square::each([&](int slot, int n, int i) {
           y.at(slot, n, i) += tiles.skip[Square::pair_column(n) + i] * x.at(slot, n, i);
         });
       }
-      typename P::Left weights = scores;
-      P::accumulate(y, weights, v);
-      P::template wait<0>(y, weights);
-      s.output[at[1]].write(y, own, Chunk::of(run, turn), head, first_v);
+      auto weights = tile::as_operand<T>(scores);
+      P::start(y, weights, columns_of(v));
+      P::wait(y, weights);
+      s.output[at[1]].write(y, own, Chunk::of(run, turn, kSteps), head, first_v);
     }
   }
 

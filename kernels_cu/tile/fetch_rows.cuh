@@ -78,6 +78,33 @@ BC_INLINE void fetch_rows(To& tile, int columns, auto row_at) {
   }
 }
 
+// The same for `rows` that are `step` apart. With few warps on an SM, a tile's time is that of its
+// instructions, so this steps its addresses.
+template <int Threads, class To, class T>
+BC_INLINE void fetch_matrix(To& tile, const T* corner, i64 step, int rows, int columns) {
+  using Deal = ChunkDeal<Threads, To>;
+  constexpr int kWide = Deal::kLanes * To::kChunk;
+  const int line = threadIdx.x % Threads / Deal::kLanes,
+            first = threadIdx.x % Deal::kLanes * To::kChunk;
+  if (To::kLines < Deal::kStep && line >= To::kLines) return;
+  const T* from = corner + line * step + first;
+  BC_UNROLL for (int down = 0; down < To::kLines; down += Deal::kStep, from += Deal::kStep * step) {
+    BC_UNROLL for (int across = 0; across < To::kWidth; across += kWide) {
+      ptx::copy_async(tile.at(line, first) + (tile.at(down, across) - tile.at(0, 0)), from + across,
+                      down < rows - line && across < columns - first);
+    }
+  }
+}
+
+// Starts copying a whole object.
+template <int Threads, class Object>
+BC_INLINE void fetch_whole(Object& to, const Object& from) {
+  BC_UNROLL for (u32 first = 0; first < sizeof to; first += 16 * Threads) {
+    if (const u32 at = first + threadIdx.x % Threads * 16; at < sizeof to)
+      ptx::copy_async(reinterpret_cast<u8*>(&to) + at, reinterpret_cast<const u8*>(&from) + at);
+  }
+}
+
 // The way back. A thread has the chunks that it fetches, so a fetch may follow with no barrier.
 template <int Threads, class From>
 BC_INLINE void store_rows(From& tile, int columns, auto row_at) {

@@ -94,6 +94,10 @@ struct Products {
   static BC_INLINE auto first_64(const A& a, int k) {
     return matrix<A::kMajor>(a.tile, a.first & -64, k);
   }
+  template <class Operand, int Count>
+  static BC_INLINE void pin(Operand (&several)[Count]) {
+    BC_UNROLL for (auto& each : several) pin(each);
+  }
   static BC_INLINE void pin(auto& operand) {
     if constexpr (requires { operand.values; }) ptx::pin(operand.values);
     if constexpr (requires { operand.words; }) ptx::pin(operand.words);

@@ -31,6 +31,12 @@ struct Fragments {
       words[i] = T::pair(sums.values[block][2 * i], sums.values[block][2 * i + 1]);
     }
   }
+  // Leaves in the sums what rounding them lost.
+  BC_INLINE void take_from(Accumulator<f32, 1, Depth>& sums) const {
+    BC_UNROLL for (int i = 0; i < Depth / 2; ++i) {
+      sums.values[0][i] -= convert_element<f32>(bit_cast<Pack<T, 2>>(words[i / 2]), i % 2);
+    }
+  }
   template <class Tile>
   BC_INLINE void load(const Tile& tile, u32 row) {
     BC_UNROLL for (int k = 0; k < Depth / 16; ++k) {

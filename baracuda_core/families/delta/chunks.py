@@ -9,7 +9,7 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.families.delta.problem import Problem, depth_of
-from baracuda_core.families.ssm.operands import strided
+from baracuda_core.families.ssm.operands import heads_of, strided
 from baracuda_core.families.ssm.sequences import Sequences, count_chunks
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.alignment import in_whole_packs, padded_shape
@@ -116,8 +116,7 @@ class Chunked:
             self._deliver(result, room)
 
     def _tokens(self, ref: Ref | None) -> Packed:
-        sizes = (self.heads // (ref.shape[2] or 1) or 1, ref.shape[3]) if ref else (1, 0)
-        return struct(strided(ref, 3), i32(*sizes))
+        return struct(heads_of(ref), self.heads // (ref.shape[2] or 1) or 1 if ref else 1)
 
     def _rule(self, q: Ref, k: Ref) -> Packed:
         s = self.s

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from baracuda_core.backends.arguments import Packed, i64, struct
+from baracuda_core.backends.arguments import Packed, i32, i64, struct
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.errors import ArgumentValueError
@@ -36,3 +36,8 @@ def cpp_type(template: str, *parameters: object) -> str:
 def instance(file: str, template: str, *parameters: object) -> Kernel:
     """Of a kernel in kernels_cu/ssm."""
     return Kernel(f"ssm/{file}.cu", cpp_type(template, *parameters))
+
+
+def heads_of(ref: Ref | None) -> Packed:
+    """Heads<T> of chunks.cuh."""
+    return struct(strided(ref, 3), i32(ref.shape[3] if ref else 0))

@@ -1,4 +1,4 @@
-"""Plans Mamba-2's kernels, whose formulas are in chunk.cuh."""
+"""Plans Mamba-2's kernels, whose formulas are in ssd.cuh."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,7 +13,7 @@ from baracuda_core.backends.steps import WARP
 from baracuda_core.base.dtypes import DType, float64, uint8
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.ssm.operands import cpp_type, instance, strided
+from baracuda_core.families.ssm.operands import cpp_type, heads_of, instance, strided
 from baracuda_core.families.ssm.sequences import Sequences
 from baracuda_core.families.ssm.ssd_host import STEPS, Problem
 from baracuda_core.ir.reducers import SUM
@@ -39,12 +39,8 @@ class _Sweep(NamedTuple):
     reverse: bool = False
 
 
-def _heads(ref: Ref | None) -> Packed:
-    return struct(strided(ref, 3), i32(ref.shape[3] if ref else 0))
-
-
 def _parts(ref: Ref | None) -> Packed:
-    return struct(_heads(ref and ref.select(0, 0)), ref.strides[0] if ref else 0)
+    return struct(heads_of(ref and ref.select(0, 0)), ref.strides[0] if ref else 0)
 
 
 class Chunks:
@@ -114,11 +110,11 @@ class Chunks:
             struct(
                 *(self.sequences.argument, layout.shape_argument("i32", blocks)),
                 *(i32(segment, self.heads // s.B.shape[2], self.size, s.B.shape[3]), x.reverse),
-                *map(_heads, (self.C, x.k, x.v)),
+                *map(heads_of, (self.C, x.k, x.v)),
                 self.steps,
                 p.empty(shape, wide) if shared_out else None,
                 *(strided(s.D, 2), x.initial and p.dense(x.initial, wide), x.last),
-                *(_heads(x.kept), _parts(output)),
+                *(heads_of(x.kept), _parts(output)),
             )
             for x in sweeps
         ]
@@ -203,7 +199,7 @@ class Chunks:
                 struct(
                     *(self.sequences.argument, layout.shape_argument("i32", blocks)),
                     i32(self.parts, turns, per_split, self.heads, self.size),
-                    *map(_heads, (self.B, self.C, self.x, grad, d_states, states)),
+                    *map(heads_of, (self.B, self.C, self.x, grad, d_states, states)),
                     *(self.steps, strided(s.D, 2), *map(_parts, (d_x, d_B, d_C)), sums, d_skip),
                 ),
                 shared_bytes=shared_bytes,

@@ -1,4 +1,4 @@
-"""Mamba-2 in NumPy, by the formulas of chunk.cuh and ssd_gradients.cu.
+"""Mamba-2 in NumPy, by the formulas of ssd.cuh and ssd_gradients.cu.
 
 A chunk's arrays are [row, head, step, column].
 """

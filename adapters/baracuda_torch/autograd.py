@@ -116,6 +116,7 @@ class TransformedOp(torch.autograd.Function):
 def apply(
     front: Front, op: Op, arguments: Flat, prefer: Preference | None, saved: Saved
 ) -> list[Any]:
+    missing_gradients.refuse_recomputation(op, arguments)
     transformed = torch._C._are_functorch_transforms_active()
     if op.differentiable or transformed:
         call = _Call(front, op, arguments.emptied(), prefer, saved)

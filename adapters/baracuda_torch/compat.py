@@ -8,6 +8,7 @@ from baracuda_core.base import versions
 _NEEDS = (
     "torch:Tensor.__dlpack_c_exchange_api__",
     "torch:_C._are_functorch_transforms_active",
+    "torch:_C._current_graph_task_id",
     "torch:_C._dynamo.guards._empty_strided_cpu",
     "torch:_C._dynamo.guards._empty_strided_cuda",
     "torch:_C._functorch.peek_interpreter_stack",

@@ -21,7 +21,7 @@ from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import Leaves, constant
 from baracuda_core.planning.blueprint import Blueprint, Seen
 from baracuda_core.planning.flat import flatten, flatten_arguments
-from baracuda_core.planning.gradients import missing_gradients, missing_in_written
+from baracuda_core.planning.gradients import advanced, missing_gradients, missing_in_written
 from baracuda_core.planning.inference import Inferred
 from baracuda_core.planning.namespace import leaves
 from baracuda_torch import autocast, modes
@@ -81,7 +81,9 @@ def plan(
     if not any(wanted):
         return front.planned(op, values, seen, prefer, out)
     flat = flatten_arguments(op, values)
-    if missing_in_written(op, flat, wanted.__getitem__) or len({x.ref.device for x in seen}) > 1:
+    if missing_in_written(op, flat, wanted.__getitem__) or advanced(op, flat):
+        return None
+    if len({x.ref.device for x in seen}) > 1:
         return None
     blueprint = front.blueprint(op, values, seen, prefer, None, op.saved_for(flat.owners, wanted))
     outputs = zip(op.entry.outputs, blueprint.results)

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning.flat import Flat, flatten
-from baracuda_core.planning.gradients import missing_gradients, missing_in_written
+from baracuda_core.planning.gradients import advanced, missing_gradients, missing_in_written
 from baracuda_torch.tensors import needs_gradient
 
 
@@ -97,6 +97,15 @@ def _is_parameter(tensor: torch.Tensor) -> bool:
 def _tied(tensors: list[Any], mutated: bool, arguments: Flat, missing: dict[int, str]) -> list[Any]:
     tokens = [_token(arguments.tensors[i], message) for i, message in missing.items() if tensors]
     return [_tie(tensor, mutated, *tokens) for tensor in tensors]
+
+
+def refuse_recomputation(op: Op, arguments: Flat) -> None:
+    """A call within a backward pass is activation checkpointing's second run of it."""
+    if (names := advanced(op, arguments)) and torch._C._current_graph_task_id() != -1:
+        raise UnsupportedError(
+            f"{op.name}: the forward pass has overwritten '{min(names)}', so activation "
+            "checkpointing cannot repeat the call; pass 'initial_state' instead"
+        )
 
 
 def guarded(op: Op, arguments: Flat, results: list[Any]) -> list[Any]:

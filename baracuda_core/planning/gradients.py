@@ -50,6 +50,11 @@ def underived_inputs(op: Op) -> frozenset[str]:
     return names - ({*op.entry.mutates} - {*op.entry.no_gradient}) if op.differentiable else names
 
 
+def advanced(op: Op, arguments: Flat) -> set[str]:
+    """The arguments that the call both reads for its results and writes, as a pool of states."""
+    return {*op.mutated(dict(zip(op.names, arguments.template)))} & {*op.entry.no_gradient}
+
+
 def missing_gradients(op: Op, arguments: Flat, moving: Callable[[int], bool]) -> dict[int, str]:
     """The flat arguments that are `moving`, affect the results and have no gradient, each with the
     error of a backward pass that needs it."""

@@ -2,10 +2,12 @@
 
 import importlib
 import inspect
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import baracuda_core as bc
 import baracuda_torch as bt
@@ -138,6 +140,18 @@ def test_a_prompt_then_steps_in_a_pool(device, per_channel):
     assert_near(found, {"output": output, "state": state}, torch.float32)
     pool[slots, 1] = 0
     assert not pool.any()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("trained", [0, 1], ids=["q", "k"])
+def test_checkpointing_cannot_advance_a_pool_twice(reentrant, trained):
+    given, pool = operands(5, dtype=torch.float32), torch.zeros(2, 1, 16, 8)
+    given[trained].requires_grad_()
+    layer = partial(bt.gated_delta_rule, state_pool=pool, state_indices=torch.tensor([1]))
+    output = checkpoint(layer, *given, use_reentrant=reentrant)
+    with pytest.raises(bc.UnsupportedError, match="overwritten 'state_pool'"):
+        output.sum().backward()
+    torch.testing.assert_close(pool[1:], reference(*given, output_final_state=True)[1])
 
 
 def test_no_tokens_pass_the_state_on(device):

@@ -13,7 +13,8 @@ from baracuda_bench.workload import CHAINS, Case, Function, Workload
 
 Timer = Callable[[], float]
 _ROTATED_BYTES = 200 << 20  # four times an H100's L2
-_WEAK_PEERS = ("torch loop", "transformers")  # unfused fallbacks
+_OWN_FORWARD = "our forward"
+_WEAK_PEERS = ("torch loop", "transformers", _OWN_FORWARD)  # the first two are unfused fallbacks
 CHAINS_TARGET = 1.25  # of their geometric mean
 
 
@@ -100,7 +101,7 @@ def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> R
     peaks: dict[str, int] = {}
 
     def timer(name: str, function: Function) -> Timer:
-        call = whole(case, function, cotangents)
+        call = function if name == _OWN_FORWARD else whole(case, function, cotangents)
         made = gpu_timer(call, sets)
         if case.memory:
             peaks[name] = _peak_bytes(call, case.inputs)
@@ -114,7 +115,8 @@ def measure(workload: Workload, copy_rate: float, only_eager: bool = False) -> R
     for name, load in case.optional.items():
         others[name] = lambda name=name, load=load: timer(name, load())  # type: ignore[misc]
 
-    timers = {name: timer(name, f) for name, f in {"ours": case.ours, **case.peers}.items()}
+    own = dict.fromkeys(["ours", *[_OWN_FORWARD] * case.against_forward], case.ours)
+    timers = {name: timer(name, f) for name, f in {**own, **case.peers}.items()}
     notes = []
     for name, make in () if only_eager else others.items():
         try:

@@ -19,6 +19,7 @@ from baracuda_bench.cost import Cost
 from baracuda_bench.measure import CHAINS_TARGET, Row, chains_apart, mean_speedup
 
 _EAGER = "torch eager"
+_MEAN_AND_WORST: tuple[Any, ...] = statistics.geometric_mean, min
 _LOSING = 0.95  # of eager PyTorch's speed, in the sweeps
 
 
@@ -35,19 +36,23 @@ def _over_eager(row: Row) -> float:
     return row.peers_us.get(_EAGER, row.peers_us[row.best_peer]) / row.ours_us
 
 
+def _loses(row: Row) -> bool:
+    return row.has_strong_peer and row.speedup < 1
+
+
 def _targets(rows: Sequence[Row], mean_target: float | None = None) -> str:
     header = "workload", "ours, µs", "of copy rate", "best peer", "µs", "speed-up", "target"
     lines = (
         [
             *_times(row),
             *(row.best_peer, f"{row.peers_us[row.best_peer]:.1f}"),
-            f"**{row.speedup:.3f}**" if row.speedup < 1 else f"{row.speedup:.2f}",
+            f"**{row.speedup:.3f}**" if _loses(row) else f"{row.speedup:.2f}",
             f"{row.target:.2f}" if row.met else f"**{row.target:.2f}, missed**",
         ]
         for row in rows
     )
-    strong, lost = sum(row.has_strong_peer for row in rows), sum(row.speedup < 1 for row in rows)
-    worst = 1 / min(row.speedup for row in rows) - 1
+    strong, lost = sum(row.has_strong_peer for row in rows), sum(map(_loses, rows))
+    worst = 1 / min((row.speedup for row in rows if _loses(row)), default=1) - 1
     mean, goal = mean_speedup(rows), ""
     if mean_target:
         verdict = "meets" if mean >= mean_target else "**misses**"
@@ -91,9 +96,11 @@ def _sweeps(rows: Sequence[Row]) -> str:
     family = attrgetter("family")
     summaries = []
     for name, group in groupby(sorted(rows, key=family), family):
-        ratios, shares = zip(*((_over_eager(r), r.floor_us / r.ours_us) for r in group))
-        mean, share = statistics.geometric_mean(ratios), statistics.median(shares)
-        summaries.append((name, len(ratios), f"{share:.0%}", f"{mean:.2f}", f"{min(ratios):.2f}"))
+        cases = [*group]
+        share = statistics.median(row.floor_us / row.ours_us for row in cases)
+        ratios = [_over_eager(row) for row in cases if row.has_strong_peer]
+        shown = (f"{of(ratios):.2f}" if ratios else "" for of in _MEAN_AND_WORST)
+        summaries.append((name, len(cases), f"{share:.0%}", *shown))
     header = "family", "cases", "of copy rate, median", "speed-up, geometric mean", "worst"
     lost = sorted((row for row in rows if _over_eager(row) < _LOSING), key=_over_eager)
     losses = _table(

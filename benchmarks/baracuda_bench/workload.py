@@ -28,6 +28,7 @@ class Case:
     backward: bool = False  # include the gradients of the floating-point inputs
     outputs: int = 1  # how many of the first results have a cotangent
     constants: int = 0  # how many of the last inputs take no gradient
+    against_forward: bool = False  # our own forward pass is a peer too
     random: bool = False  # each call draws anew, so results agree in distribution only
     memory: float | None = None  # the most allowed of our peak over the best peer's; inf: any
     jax: Function | None = None  # a peer on JAX arrays

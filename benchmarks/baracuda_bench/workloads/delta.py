@@ -40,6 +40,7 @@ def _chunked(batch: int, length: int, backward: bool = False) -> Case:
         {"transformers": _output(plain)},
         compiles=False,
         backward=backward,
+        against_forward=backward,
         memory=inf,
         check=agree_in_bf16,
         optional={} if backward else {"fla": lambda: _output(_fla("chunk_gated_delta_rule"))},
@@ -64,7 +65,7 @@ def _step(batch: int) -> Case:
 
 workload("gated_delta_rule bf16 4x4096x32x128", "delta", 1.5)(partial(_chunked, 4, 4096))
 workload("gated_delta_rule bf16 1x16384x32x128", "delta", 1.5)(partial(_chunked, 1, 16384))
-workload("gated_delta_rule bf16 4x4096x32x128 with backward", "delta")(
+workload("gated_delta_rule bf16 4x4096x32x128 with backward", "delta", 1 / (1 + 3))(
     partial(_chunked, 4, 4096, True)
 )
 workload("gated_delta_rule step bf16 64x32x128", "delta")(partial(_step, 64))

@@ -1,30 +1,22 @@
 """Workloads of the ssm family: layers of Mamba models, beside mamba-ssm and transformers' loops."""
 
 import importlib
-import inspect
 from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 import baracuda_torch as bt
-from baracuda_bench.running import agree
+from baracuda_bench.peers import transformers_fallback
+from baracuda_bench.running import agree_in_bf16
 from baracuda_bench.workload import Case, Function, randn, workload
 
 _CHANNELS, _HEADS, _SIZE = 1536, 24, 64
 _CHUNK = 64  # the fallback's work and memory grow with it
 _THEIR_CHUNK = 256  # mamba-ssm's default
 _SLICE = 2  # sequences that Mamba-2's fallback takes at once: each may need over 3 GB
-
-
-def _fallback(model: str, name: str) -> Function:
-    """The PyTorch function itself, and not a fused kernel that may be installed in its place."""
-    module = importlib.import_module(f"transformers.models.{model}.modeling_{model}")
-    function: Function = inspect.unwrap(getattr(module, name))
-    return function
 
 
 def _rates(*shape: int) -> torch.Tensor:
@@ -35,13 +27,8 @@ def _f32(*shape: int) -> torch.Tensor:
     return randn(*shape, dtype=torch.float32)
 
 
-def _agree_in_bf16(*results: Any) -> None:
-    """The fallback takes the float32 parameters' gradients through bf16 activations."""
-    agree(*tree_map_only(torch.Tensor, torch.Tensor.bfloat16, results))
-
-
 def _case(inputs: tuple[Any, ...], ours: Function, peer: Function, backward: bool = False) -> Case:
-    check = _agree_in_bf16 if backward else None
+    check = agree_in_bf16 if backward else None
     return Case(
         inputs, ours, {"transformers": peer}, compiles=False, backward=backward, check=check
     )
@@ -51,7 +38,7 @@ def _selective(batch: int, length: int, backward: bool = False) -> Case:
     u, delta, z = (randn(batch, _CHANNELS, length) for _ in range(3))
     B, C = (randn(batch, 16, length) for _ in range(2))
     inputs = u, delta, _rates(_CHANNELS, 16), B, C, _f32(_CHANNELS), z, _f32(_CHANNELS) - 4
-    peer = partial(_fallback("mamba", "mamba_selective_scan"), delta_softplus=True)
+    peer = partial(transformers_fallback("mamba", "mamba_selective_scan"), delta_softplus=True)
     return _case(inputs, partial(bt.selective_scan, delta_softplus=True), peer, backward)
 
 
@@ -65,7 +52,7 @@ def _mamba_ssm() -> Function:
 def _ssd(batch: int, length: int, backward: bool = False) -> Case:
     x, dt = randn(batch, length, _HEADS, _SIZE), randn(batch, length, _HEADS)
     B, C = (randn(batch, length, 1, 128) for _ in range(2))
-    scan = _fallback("mamba2", "mamba2_chunk_scan")
+    scan = transformers_fallback("mamba2", "mamba2_chunk_scan")
 
     def peer(x: Any, dt: Any, A: Any, B: Any, C: Any, D: Any, bias: Any) -> torch.Tensor:
         slices = zip(*(sequence.split(_SLICE) for sequence in (x, dt.float(), B, C)))
@@ -80,7 +67,7 @@ def _ssd(batch: int, length: int, backward: bool = False) -> Case:
 def _ssd_step(batch: int) -> Case:
     x, dt = randn(batch, 1, _HEADS, _SIZE), _f32(batch, 1, _HEADS).sigmoid() / 10
     B, C = (randn(batch, 1, 1, 128) for _ in range(2))
-    update = _fallback("mamba2", "mamba2_selective_state_update")
+    update = transformers_fallback("mamba2", "mamba2_selective_state_update")
 
     def ours(state: Any, *inputs: Any) -> Any:
         return bt.ssd_chunk_scan(*inputs, initial_state=state, return_state=True)
@@ -93,7 +80,7 @@ def _ssd_step(batch: int) -> Case:
 
 def _convolution(channels_last: bool, backward: bool = False) -> Case:
     x = randn(8, 4096, _CHANNELS).mT if channels_last else randn(8, _CHANNELS, 4096)
-    peer = partial(_fallback("mamba", "causal_conv1d_fn"), activation="silu")
+    peer = partial(transformers_fallback("mamba", "causal_conv1d_fn"), activation="silu")
     ours = partial(bt.causal_conv1d, activation="silu")
     return _case((x, randn(_CHANNELS, 4), randn(_CHANNELS)), ours, peer, backward)
 
@@ -103,7 +90,7 @@ workload("selective_scan bf16 2x1536x512 n16 with backward", "ssm")(
     partial(_selective, 2, 512, True)
 )
 workload("ssd_chunk_scan bf16 8x4096x24x64 n128", "ssm", 1.3)(partial(_ssd, 8, 4096))
-workload("ssd_chunk_scan bf16 1x4096x24x64 n128", "ssm")(partial(_ssd, 1, 4096))
+workload("ssd_chunk_scan bf16 1x4096x24x64 n128", "ssm", 1.3)(partial(_ssd, 1, 4096))
 workload("ssd_chunk_scan bf16 2x2048x24x64 n128 with backward", "ssm", 1.3)(
     partial(_ssd, 2, 2048, True)
 )

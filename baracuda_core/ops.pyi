@@ -2,7 +2,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baracuda_core.api.quant_tensor import QuantTensor
 from baracuda_core.api.tensor import Tensor
 from baracuda_core.base.preference import Preference
 

@@ -53,9 +53,8 @@ def stub(surface: Surface) -> str:
         lines.append("import builtins")
     lines += ["from collections.abc import Callable, Sequence", "from typing import Any"]
     modules = (f"from {surface.module} import {name} as {name}" for name in surface.lazy_modules)
-    ours = sorted(
-        [_QUANT_TENSOR, *modules, *(line for line in _IMPORTS[surface] if "baracuda" in line)]
-    )
+    weights = [_QUANT_TENSOR] * any("QuantTensor" in definition for definition in definitions)
+    ours = sorted([*weights, *modules, *(line for line in _IMPORTS[surface] if "baracuda" in line)])
     lines += ["", *(line for line in _IMPORTS[surface] if line not in ours), *ours, ""]
     lines += definitions
     for prefix in SUBMODULES:

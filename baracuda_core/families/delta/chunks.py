@@ -110,7 +110,7 @@ class Chunked:
             shared_bytes=block.shared_bytes(p.gpu),
         )
         if undecayed:
-            rest = i32(dv.shape[3]), *results, self._tokens(dg), strided(d_beta, 3)
+            rest = [i32(dv.shape[3]), *results, self._tokens(dg), strided(d_beta, 3)]
             self._by_channel("channel_gradients", struct(undecayed, *states, *rest))
         for result, room in (dq, q_room), (dk, k_room), (dv, v_room):
             self._deliver(result, room)

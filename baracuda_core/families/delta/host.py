@@ -83,7 +83,7 @@ def backward(
                 checkpoints.append((state, tokens[i : i + _SPAN]))
             state = x.step(state, t)[2]
         for state, some in reversed(checkpoints):
-            steps = []
+            steps: list[tuple[Array, Array, Array]] = []
             for t in some:
                 steps.append(x.step(steps[-1][2] if steps else state, t))
             for t, (decayed, error, after) in zip(reversed(some), reversed(steps)):

@@ -13,7 +13,7 @@ from baracuda_bench.peers import transformers_fallback
 from baracuda_bench.running import agree_in_bf16
 from baracuda_bench.workload import Case, Function, randn, workload
 
-_UNIT = {"use_qk_l2norm_in_kernel": True}
+_UNIT: dict[str, Any] = {"use_qk_l2norm_in_kernel": True}
 
 
 def _inputs(batch: int, length: int, heads: int = 32, size: int = 128) -> tuple[Any, ...]:

@@ -103,8 +103,11 @@ class Chunked:
             min(self.count, p.gpu.processors),
             block.threads,
             struct(
-                *(self._rule(self.q, self.k), *map(self._tokens, (grad, v_room, errors)), *states),
-                *(*results, strided(dg, 3), strided(d_beta, 3), undecayed),
+                self._rule(self.q, self.k),
+                *map(self._tokens, (grad, v_room, errors)),
+                *states,
+                *results,
+                *(strided(dg, 3), strided(d_beta, 3), undecayed),
                 i32(self.count, dv.shape[3]),
             ),
             shared_bytes=block.shared_bytes(p.gpu),

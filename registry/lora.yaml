@@ -43,7 +43,7 @@ ops:
     skus:
       - {backend: kernel, planner: plan_backward, dtypes: [float32], math: tf32}
       - {backend: [numpy, kernel], planner: plan_backward}
-    composite: baracuda_core.planning.gradients:adjoint
+    composite: baracuda_core.planning.gradients:adjoint_of_served
     gradient: composite
     batch: {axes: "x grad_output latent: ... m? _", totals: sum}
 

@@ -250,11 +250,9 @@ def _by_composite(
     return as_one_call(ops, (op, key_of(flat.filled(inputs)), (*wanted,)), derived, given)
 
 
-def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op | None = None) -> Any:
+def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op) -> Any:
     """The composite of a backward op that takes `grad_<output>` and gives `grad_<argument>`, or
-    else a list: the gradients of the tensors whose positions are `wanted`. By default, `forward` is
-    the op that it serves."""
-    forward = forward or catalog.find(op.entry.serves[0])
+    else a list: the gradients of the tensors whose positions are `wanted`."""
     flat = flatten_arguments(forward, [arguments.get(name) for name in forward.names])
     listed = arguments["wanted"] if op.results == ("gradients",) else ()
     wanted = [f"grad_{name}" in op.results or i in listed for i, name in enumerate(flat.owners)]
@@ -266,6 +264,10 @@ def adjoint(op: Op, ops: Namespace, arguments: dict[str, Any], *, forward: Op | 
         if want
     ]
     return made if listed or len(made) > 1 else made[0]
+
+
+def adjoint_of_served(op: Op, ops: Namespace, arguments: dict[str, Any]) -> Any:
+    return adjoint(op, ops, arguments, forward=catalog.find(op.entry.serves[0]))
 
 
 class _Record(NamedTuple):

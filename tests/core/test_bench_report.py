@@ -19,11 +19,13 @@ def test_losses_and_misses_show_and_weak_peers_do_not_lift_the_mean(tmp_path, mo
         row("chain", 1, 10.0, "fuse", **{"torch.compile": 15.0, "jax.jit": 12.0}),
         row("uncompiled", 1, 10.0, "fuse", **{"torch eager": 90.0}),
         row("swept", None, 10.0, **{"torch eager": 9.0}),
+        row("scan", None, 10.0, "ssm", transformers=3000.0),
     ]
+    rows[1] |= {"peak_bytes": {"ours": 3 << 20, "liger": 6 << 20}, "memory_target": 0.25}
     run = {"card": "A card", "copy_rate": 3e12, "versions": {}, "rows": rows, "overheads": []}
     results, page = tmp_path / "rows.json", tmp_path / "page.md"
     results.write_text(json.dumps(run))
-    names = "machine", "targets", "overheads", "sweeps"
+    names = "machine", "targets", "memory", "overheads", "sweeps"
     page.write_text("".join(f"<!-- {name} -->\nstale\n<!-- end -->\n" for name in names))
     report.main(page, [results])
     text = page.read_text()
@@ -32,3 +34,5 @@ def test_losses_and_misses_show_and_weak_peers_do_not_lift_the_mean(tmp_path, mo
     assert "the speed-up is 1.20, which **misses** its target of 1.25" in text
     assert "| behind | 10.0 | 50% | liger | 5.0 | **0.500** | **0.90, missed** |" in text
     assert "| swept | 10.0 | 50% | 0.90 |" in text
+    assert "| behind | 3 | liger | 6 | 0.50 | **0.25, missed** |" in text
+    assert "| ssm | 1 | 50% |  |  |" in text

@@ -82,6 +82,7 @@ RULES = {
     "normal_cdf": ("normal_cdf(a)", torch.special.ndtr),
     "normal_cdf_approx": ("normal_cdf_approx(a)", torch.special.ndtr),
     "round_to_f32": ("round_to_f32(a)", lambda a: a.float().double()),
+    "rounded_product": ("rounded_product(a, b)", torch.mul),
     "sigmoid_approx": ("sigmoid_approx(a)", torch.sigmoid),
     "softplus": ("softplus(a)", torch.nn.functional.softplus),
     "tanh_approx": ("tanh_approx(a)", torch.tanh),

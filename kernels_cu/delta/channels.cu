@@ -13,31 +13,34 @@ template <class R>
 struct ChannelRows {
   using Real = typename R::Real;
   using Own = Array<Real, kOwn>;
+  static constexpr int kPack = 16 / sizeof(Real);
   static constexpr int kLanes = R::kDepth / kOwn, kThreads = R::kSize * kLanes;
   using Matrix = Real[R::kSize][R::kDepth];
   alignas(16) Matrix q, k, decay;
 
-  // Lanes take packs of four channels in turn, so that their reads of a row meet no bank twice.
+  // Lanes take packs of channels in turn, so that their reads of a row meet no bank twice.
   // Neighbours have the same channels, which halves the cycles of a 16-byte load.
   static BC_INLINE int token() { return threadIdx.x / (2 * kLanes) * 2 + threadIdx.x % 2; }
   static BC_INLINE int part() { return threadIdx.x / 2 % kLanes; }
-  static BC_INLINE int channel(int n) { return (n / 4 * kLanes + part()) * 4 + n % 4; }
+  static BC_INLINE int channel(int n) { return (n / kPack * kLanes + part()) * kPack + n % kPack; }
 
   template <class T>
   static BC_INLINE Own read(const T* row, int columns = R::kDepth) {
     Own own;
-    BC_UNROLL for (int n = 0; n < kOwn; n += 4) {
+    BC_UNROLL for (int n = 0; n < kOwn; n += kPack) {
       const bool live = row && channel(n) < columns;
-      const auto four = live ? convert_pack<Real>(load<4>(row + channel(n))) : splat<4>(Real(0));
-      BC_UNROLL for (int i = 0; i < 4; ++i) own[n + i] = four[i];
+      const auto pack =
+          live ? convert_pack<Real>(load<kPack>(row + channel(n))) : splat<kPack>(Real(0));
+      BC_UNROLL for (int i = 0; i < kPack; ++i) own[n + i] = pack[i];
     }
     return own;
   }
   template <class T>
   static BC_INLINE void write(T* row, const Own& own, int columns = R::kDepth) {
-    BC_UNROLL for (int n = 0; n < kOwn; n += 4) {
-      const Pack<Real, 4> four{{own[n], own[n + 1], own[n + 2], own[n + 3]}};
-      if (row && channel(n) < columns) store(row + channel(n), convert_pack<T>(four));
+    BC_UNROLL for (int n = 0; n < kOwn; n += kPack) {
+      Pack<Real, kPack> pack;
+      BC_UNROLL for (int i = 0; i < kPack; ++i) pack[i] = own[n + i];
+      if (row && channel(n) < columns) store(row + channel(n), convert_pack<T>(pack));
     }
   }
   static BC_INLINE void each(auto visit) { BC_UNROLL for (int n = 0; n < kOwn; ++n) visit(n); }

@@ -84,6 +84,11 @@ def test_head_sizes(device, key_size, size, per_channel):
     compare(operands(70, key_size, size, heads=(1, 2), per_channel=per_channel), device, **UNIT)
 
 
+@KERNELS
+def test_float64_keys_that_end_inside_four_channels(device):
+    compare(operands(20, 5, 3, heads=(2, 2), per_channel=True, dtype=torch.float64), device, **UNIT)
+
+
 @pytest.mark.parametrize(
     "gpu", [Gpu(90, 1, 227 << 10), Gpu(89, 1, 99 << 10)], ids=["two consumers", "one stage"]
 )

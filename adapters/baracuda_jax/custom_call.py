@@ -53,12 +53,13 @@ def _runtime_numbers(op: Op, values: Values) -> list[Any]:
     return [leaf for leaf in leaves(runtime) if not isinstance(leaf, Hole)]
 
 
-def _resolve(text: str, ordinal: int) -> tuple[_native.Program, list[Any], bool]:
+def _resolve(text: str, ordinal: int) -> tuple[_native.Program, list[Any], bool, list[int]]:
     *description, workspace_bytes, waits = call_text.parsed(text)
     blueprint = _plan(description, device_of(ordinal))
     if blueprint.builder.workspace_bytes > workspace_bytes:
         raise BackendError(f"{description[0]}: it was traced for another device; trace it again")
-    return blueprint.program(), _runtime_numbers(blueprint.call.op, description[1]), waits
+    numbers = _runtime_numbers(blueprint.call.op, description[1])
+    return blueprint.program(), numbers, waits, blueprint.builder.written
 
 
 _ON_CPU, _ON_CUDA, _CAPTURED = _native.xla_handlers(_resolve)

@@ -53,6 +53,7 @@ struct LaunchConfig {  // CUlaunchConfig
   X(query, cuEventQuery, void*)                                                                 \
   X(allocate, cuMemAllocFromPoolAsync, void**, size_t, void*, Stream)                           \
   X(free, cuMemFreeAsync, void*, Stream)                                                        \
+  X(copy, cuMemcpyAsync, void*, const void*, size_t, Stream)                                    \
   X(create_user_object, cuUserObjectCreate, void**, void*, void (*)(void*), unsigned, unsigned) \
   X(retain_user_object, cuGraphRetainUserObject, void*, void*, unsigned, unsigned)
 

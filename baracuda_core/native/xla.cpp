@@ -1,5 +1,6 @@
 #include <xla/ffi/api/ffi.h>
 
+#include <cstring>
 #include <map>
 #include <unordered_map>
 
@@ -19,7 +20,8 @@ struct Prepared {
   PyObject* owner;
   const Program* program;
   std::vector<Number> numbers;
-  bool waits;  // for its kernels, so that a fault fails this very computation
+  std::vector<size_t> written;  // the operands whose new values are the last results
+  bool waits;                   // for its kernels, so that a fault fails this very computation
   ~Prepared() { release_anywhere(owner); }
 };
 
@@ -30,7 +32,7 @@ using Plans = std::unordered_map<std::string, std::shared_ptr<Prepared>, TextHas
 
 auto& mutex = *new std::mutex;
 auto& plans_by_device = *new std::map<int, Plans>;
-nb::handle resolve;  // (text, ordinal) -> (Program, numbers, waits)
+nb::handle resolve;  // (text, ordinal) -> (Program, numbers, waits, written)
 
 std::shared_ptr<Prepared> prepare(std::string_view text, int ordinal) {
   {
@@ -43,6 +45,7 @@ std::shared_ptr<Prepared> prepare(std::string_view text, int ordinal) {
   auto prepared = std::make_shared<Prepared>();
   prepared->program = nb::cast<const Program*>(resolved[0]);
   for (nb::handle number : resolved[1]) prepared->numbers.push_back(Number::from(number));
+  for (nb::handle slot : resolved[3]) prepared->written.push_back(nb::cast<size_t>(slot));
   prepared->waits = prepared->program->needs_flag && nb::cast<bool>(resolved[2]);
   prepared->owner = resolved.release().ptr();
 
@@ -73,6 +76,26 @@ void run(const Prepared& prepared, std::span<char* const> addresses, Stream stre
   raise_fault(*flag);
 }
 
+// A mutated operand is aliased to its result. But in a loop XLA may hand over a slice of the loop's
+// input and one of its output, so the call works on the result's buffer, after a copy if they
+// differ.
+void move_to_results(const Prepared& prepared, ffi::RemainingArgs arguments,
+                     std::span<char*> addresses, Stream stream) {
+  const Target* target = prepared.program->target;
+  auto result = addresses.end() - prepared.written.size();
+  for (size_t slot : prepared.written) {
+    char *from = addresses[slot], *to = addresses[slot] = *result++;
+    const size_t bytes = arguments.get<ffi::AnyBuffer>(slot)->size_bytes();
+    if (from == to || !bytes) continue;
+    if (target) {
+      ContextScope context(target);
+      target->driver.check(target->driver.copy(to, from, bytes, stream), "copying an operand");
+    } else {
+      std::memcpy(to, from, bytes);
+    }
+  }
+}
+
 ffi::Error execute(Stream stream, int ordinal, ffi::RemainingArgs arguments,
                    ffi::RemainingRets results, std::string_view text) {
   try {
@@ -85,7 +108,9 @@ ffi::Error execute(Stream stream, int ordinal, ffi::RemainingArgs arguments,
     };
     for (size_t i = 0; i < arguments.size(); ++i) add(*arguments.get<ffi::AnyBuffer>(i));
     for (size_t i = 0; i < results.size(); ++i) add(**results.get<ffi::AnyBuffer>(i));
-    run(*prepare(text, ordinal), addresses, stream);
+    const auto prepared = prepare(text, ordinal);
+    move_to_results(*prepared, arguments, addresses, stream);
+    run(*prepared, addresses, stream);
     return ffi::Error::Success();
   } catch (nb::python_error& error) {
     nb::gil_scoped_acquire gil;

@@ -207,3 +207,13 @@ def test_eager_calls_compile_once(caplog):
 def test_without_jit():
     with jax.disable_jit():
         assert bj.mul(jnp.ones(2), 3).tolist() == [3, 3]
+
+
+def test_a_mutated_operand_that_xla_does_not_alias(monkeypatch):
+    """As on a GPU, where it gives a call within a loop slices of the loop's input and output."""
+    aliased = jax.ffi.ffi_call
+    monkeypatch.setattr(jax.ffi, "ffi_call", lambda target, results, **_: aliased(target, results))
+    weights, grads = jnp.arange(39.0).reshape(3, 13), jnp.ones((3, 13))
+    (stepped,) = jax.tree.leaves(jax.jit(lambda w: bj.sgd_step([w], [grads], lr=0.5))(weights))
+    np.testing.assert_array_equal(weights, np.arange(39.0).reshape(3, 13))
+    np.testing.assert_array_equal(stepped, weights - 0.5)

@@ -69,6 +69,9 @@ __global__ void __launch_bounds__(kConvThreads)
       BC_UNROLL for (int i = 0; i < kAhead; ++i) {
         x[i] = read(s.x, first + i), grad[i] = read(d.output, first + i);
       }
+      // Sums that stay float32 are made in two levels, which halves their rounding error.
+      Reals lately[kWidth + 1]{};
+      auto& d_filter = kHalf<T> ? d_weights : lately;
       BC_UNROLL for (int i = 0; i < kAhead; ++i) {
         const i32 t = first + i;
         Reals sums;
@@ -77,10 +80,10 @@ __global__ void __launch_bounds__(kConvThreads)
           Real g = convert_element<Real>(grad[i], c);
           if (Conv::kSilu && t < length) g *= filters[c].slope(window[c]);
           BC_UNROLL for (int k = 0; k < kWidth; ++k) {
-            if (t < end) d_weights[k][c] += g * window[c][k];
+            if (t < end) d_filter[k][c] += g * window[c][k];
             pending[c][k] += g * filters[c].weights[k];
           }
-          if (t < end) d_weights[kWidth][c] += g;
+          if (t < end) d_filter[kWidth][c] += g;
           sums[c] = pending[c][0];
           BC_UNROLL for (int k = 0; k < kLead; ++k) {
             window[c][k] = window[c][k + 1], pending[c][k] = pending[c][k + 1];
@@ -88,6 +91,9 @@ __global__ void __launch_bounds__(kConvThreads)
           pending[c][kLead] = 0;
         }
         if (t - kLead < end) complete(t - kLead, sums);
+      }
+      BC_UNROLL for (int k = 0; k <= kWidth && !kHalf<T>; ++k) {
+        BC_UNROLL for (int c = 0; c < Channels; ++c) d_weights[k][c] += lately[k][c];
       }
     }
   }

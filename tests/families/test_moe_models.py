@@ -44,6 +44,8 @@ def theirs(model):
     block = getattr(module, name)(config).double()
     for tensor in block.state_dict().values():
         tensor.copy_(torch.randn(tensor.shape) / 4)
+    if model == "gpt_oss":  # transformers 5.17 does not read it from the configuration
+        block.experts.limit = config.swiglu_limit
     if hasattr(block, "shared_experts"):
         block.shared_experts = torch.nn.Identity()
     return block

@@ -13,7 +13,7 @@ from baracuda_core.backends.cuda.absent import AbsentGpu
 from baracuda_core.base import dtypes, paths
 from conformance.rehearsed import rehearsed
 from conformance.samples import Sample, in_layout, is_skipped, opinfo_samples, own_samples
-from sanitizer.rare import library_samples, rare_samples
+from sanitizer.rare import READ_WHAT_TMA_STORES, library_samples, rare_samples
 
 DTYPES = (dtypes.bfloat16, dtypes.float32)
 _DECLARED = re.compile(
@@ -43,7 +43,7 @@ def load(path):
 
 def template_of(kernel):
     """Names are unique only within a folder."""
-    return f"{kernel.source.partition('/')[0]}/{kernel.template}"
+    return f"{kernel.source.partition('/')[0]}/{kernel.template.rpartition('::')[2]}"
 
 
 def declared_templates():
@@ -103,7 +103,11 @@ def choose(ops, gpu, instances):
     # From the second round on, in an order that does not favour the tiniest inputs.
     rounds = [(1, ranked), *((n, own[n::7] + own) for n in range(2, instances + 1))]
     last = sorted(_candidates(rare, gpu), key=lambda pair: pair[0])
-    rounds.append((inf, [case._replace(memcheck_only=library) for (library, _), case in last]))
+    marked = [
+        case._replace(memcheck_only=library or case.op in READ_WHAT_TMA_STORES)
+        for (library, _), case in last
+    ]
+    rounds.append((inf, marked))
     for wanted, offered in rounds:
         for case in offered:
             known = [(kernel, seen[template_of(kernel)]) for kernel in case.kernels]

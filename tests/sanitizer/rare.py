@@ -5,6 +5,8 @@ import torch
 from conformance.samples import call
 from references.packed_samples import gguf_blocks
 
+READ_WHAT_TMA_STORES = {"moe_mlp"}  # in their rare samples, which initcheck would report
+
 
 def rare_samples():
     """For the kernel templates, and the parts of the tile layer, that no sample reaches on a

@@ -181,7 +181,8 @@ def plan_backward(
         splits = ceil_div(channels // groups, per_split)
     pass_on(p, grad_state, d_state)
     totals = p.zeros((count, channels, states + 2), s.A.dtype)
-    partial = p.empty((splits, batch, groups, states, 2, length), s.A.dtype)
+    room = p.zeros if sequences.offsets else p.empty  # tokens in no sequence are summed too
+    partial = room((splits, batch, groups, states, 2, length), s.A.dtype)
     written, checkpoints = (d_u, d_delta, d_z, d_state, totals, partial), p.dense(checkpoints)
     if not (grad.size and count):
         p.clear(partial)

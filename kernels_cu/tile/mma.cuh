@@ -99,13 +99,15 @@ struct WarpMma : ByWarps<typename Atom::Sum, Rows, Columns> {
   }
 };
 
-// IEEE float32, without tensor cores.
+// IEEE float32, without tensor cores. A stage is summed on its own, since one running sum of
+// thousands of terms would lose several times as much to rounding.
 template <int Rows, int Columns>
 struct LaneMma : ByWarps<f32, Rows, Columns> {
   using Sums = typename LaneMma::ByWarps::Sums;
 
   template <int Blocks = Sums::kBlocks, class A, class B>
   static BC_INLINE void multiply(Sums& sums, const A& a, u32 top, const B& b) {
+    f32 stage[Blocks][32]{};
     _Pragma("unroll 4") for (int k = 0; k < A::kDepth; ++k) {
       BC_UNROLL for (int block = 0; block < Blocks; ++block) {
         const u32 first = top + LaneMma::row(block);
@@ -113,9 +115,12 @@ struct LaneMma : ByWarps<f32, Rows, Columns> {
                              *a.element(first + Sums::row(2), k)};
         BC_UNROLL for (int i = 0; i < 32; ++i) {
           const f32 right = *b.element(LaneMma::column() + Sums::column(i), k);
-          sums.values[block][i] = fmaf(left[i / 2 % 2], right, sums.values[block][i]);
+          stage[block][i] = fmaf(left[i / 2 % 2], right, stage[block][i]);
         }
       }
+    }
+    BC_UNROLL for (int block = 0; block < Blocks; ++block) {
+      BC_UNROLL for (int i = 0; i < 32; ++i) sums.values[block][i] += stage[block][i];
     }
   }
 };

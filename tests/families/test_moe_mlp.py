@@ -232,3 +232,8 @@ def test_a_captured_step_follows_new_routing():
     given["ids"].random_(-1, 3)
     graph.replay()
     torch.testing.assert_close(made, step(reference.mlp), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("sizes", [(16, 2, 3, 24, 4360), (2000, 2, 3, 24, 16)], ids=str)
+def test_long_float32_sums(sizes, device):
+    compare(skewed(layer(*sizes, torch.float32)), device)

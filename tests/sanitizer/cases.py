@@ -65,14 +65,15 @@ def _samples(op):
 
 def _ranked(op, sample, prefer, backend):
     """NVIDIA's libraries are slow to instrument, so calls that use one come last, and the forward
-    pass is offered alone too if only the backward pass uses one."""
+    pass is offered alone too if only the backward pass uses one. So is a step of the delta rule,
+    whose kernel runs only where no gradient is wanted."""
     size = sum(tensor.numel() for tensor in sample.tensors)
     for backward in True, False:
         planned = rehearsed(op, sample, backend, prefer, backward)
         if backward or not planned.unfinished:
             case = Case(op.name, sample, prefer, backward, [*planned.kernels])
             yield (bool(planned.unfinished), size), case
-        if not planned.unfinished:
+        if not planned.unfinished and op.name != "gated_delta_rule":
             return
 
 

@@ -15,6 +15,7 @@ from baracuda_torch.patching.classes import (
     patched_class,
     runs_library_code,
 )
+from baracuda_torch.patching.report import Report, Skipped
 
 
 def _is_of_transformers(cls: type) -> bool:
@@ -36,22 +37,36 @@ def _replacement(module: nn.Module) -> Replacement | None:
     return found if found and runs_library_code(type(module)) else None
 
 
-def patch(model: nn.Module) -> dict[str, str]:
-    """Moves to fused ops, in place, every torch.nn norm and the norms, gated MLPs, RoPE and loss
-    of a transformers Llama, Mistral or Qwen. Parameters, hooks and the state dict are kept, and
-    code that was replaced, before or after, still runs.
+def patch(
+    model: nn.Module,
+    *,
+    norm: bool = True,
+    mlp: bool = True,
+    rope: bool = True,
+    attention: bool = True,
+    experts: bool = True,
+    recurrence: bool = True,
+    lora: bool = True,
+    loss: bool = True,
+) -> Report:
+    """Moves a model's layers to fused ops, in place. Each keyword can switch one part off.
 
-    Returns {name of a changed module: the op that it now calls}; the model's own name is "".
+    Parameters, hooks and the state dict are kept, and code that was replaced, before or after,
+    still runs. Returns {name of a changed module: the op that it now calls}, whose `skipped` has
+    the modules that were left, with the reasons.
     """
     if not isinstance(model, nn.Module):
         raise ArgumentTypeError(f"patch: 'model' must be a torch.nn.Module, not {type(model)}")
     if any(_is_of_transformers(type(module)) for module in model.modules()):
         versions.require("transformers", sys.modules["transformers"].__version__)
-    changes = [
-        (name, module, found.op, patched_class(module.__class__, found.methods))
-        for name, module in model.named_modules()
-        if (found := _replacement(module))
-    ]
-    for _, module, _, cls in changes:
+    report, changes = Report(), []
+    for name, module in model.named_modules():
+        try:
+            if found := _replacement(module):
+                changes.append((name, module, found.op, patched_class(type(module), found.methods)))
+        except Skipped as reason:
+            report.skipped[name] = str(reason)
+    for name, module, op, cls in changes:
         module.__class__ = cls
-    return {name: op for name, _, op, _ in changes if op}
+        report.update({name: op} if op else {})
+    return report

@@ -101,7 +101,7 @@ class Builder:
     def empty(
         self, shape: Sequence[int], dtype: DType, strides: Sequence[int] | None = None
     ) -> Ref:
-        """Dense workspace, which lasts until this op's planner returns."""
+        """Dense workspace, which lasts until this op's planner returns or its `scratch` ends."""
         if self._buffers is not None:
             self._buffers.append(ref := Ref(shape, dtype, strides, self.device))
             ref.ops, ref.slot, ref.offset, ref.writable = self.ops, -len(self._buffers), 0, True
@@ -114,6 +114,13 @@ class Builder:
         self.workspace_bytes = max(self.workspace_bytes, self.workspace_top)
         self._workspace.shape = (self.workspace_bytes,)
         return ref
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Later steps take over the workspace that `empty` gives meanwhile."""
+        top = self.workspace_top
+        yield
+        self.workspace_top = top
 
     def empty_like(self, spec: Spec) -> Ref:
         return self.empty(spec.shape, spec.dtype, spec.like().strides)

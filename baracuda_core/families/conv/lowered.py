@@ -25,26 +25,26 @@ def plan(p: Builder, problem: Problem, sku: SkuEntry) -> None:
     if p.prefer.max_workspace_bytes is not None:
         room = min(room, p.prefer.max_workspace_bytes // 2)
     sample_bytes = (channels * taps + weight.shape[0]) * prod(counts) * wide.itemsize
-    part, top = max(room // sample_bytes, 1), p.workspace_top
+    part = max(room // sample_bytes, 1)
     for start in range(0, batch, part):
         n = min(part, batch - start)
         x, y = image.narrow(0, start, n), features.narrow(0, start, n).movedim(0, 1)
         # With the batch inside, each group is one product. Sums stay wide until they are whole.
-        stored = p.empty((channels, taps, n, *counts), wide if result == "image" else x.dtype)
-        patches, matrices = stored.movedim(2, 0), _by_group(stored, groups, shape[2])
-        if result != "image":
-            columns.unfold(p, patches, x, windows)
-        if result == "features":
-            product = p.empty(y.shape, y.dtype)
-            gemm(p, _by_group(product, *shape[:2]), filters, matrices, math=sku.math)
-            p.copy(y, product)
-        elif result == "image":
-            gemm(p, matrices, filters.mT, _by_group(y, *shape[:2]), math=sku.math)
-            columns.fold(p, x, patches, windows)
-        else:
-            so_far = Epilogue(addend=filters if start else None)
-            gemm(p, filters, _by_group(y, *shape[:2]), matrices.mT, so_far, sku.math)
-        p.workspace_top = top
+        with p.scratch():
+            stored = p.empty((channels, taps, n, *counts), wide if result == "image" else x.dtype)
+            patches, matrices = stored.movedim(2, 0), _by_group(stored, groups, shape[2])
+            if result != "image":
+                columns.unfold(p, patches, x, windows)
+            if result == "features":
+                product = p.empty(y.shape, y.dtype)
+                gemm(p, _by_group(product, *shape[:2]), filters, matrices, math=sku.math)
+                p.copy(y, product)
+            elif result == "image":
+                gemm(p, matrices, filters.mT, _by_group(y, *shape[:2]), math=sku.math)
+                columns.fold(p, x, patches, windows)
+            else:
+                so_far = Epilogue(addend=filters if start else None)
+                gemm(p, filters, _by_group(y, *shape[:2]), matrices.mT, so_far, sku.math)
     if result == "weight":
         p.copy(weight, filters.view(weight.shape))
 

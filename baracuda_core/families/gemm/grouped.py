@@ -41,10 +41,9 @@ def infer(a: list[Spec], b: list[Spec]) -> list[Spec]:
 
 
 def plan_in_turn(p: Builder, sku: Sku, a: list[Ref], b: list[Ref], output: list[Ref]) -> None:
-    top = p.workspace_top
     for operands in zip(output, a, b):
-        gemm_by(p, sku, *operands)
-        p.workspace_top = top
+        with p.scratch():
+            gemm_by(p, sku, *operands)
 
 
 def gradient(

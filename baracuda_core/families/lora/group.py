@@ -92,17 +92,17 @@ class Forward(_Group):
         ]
 
     def find_latent(self, x: Ref) -> None:
-        top, jobs = self.p.workspace_top, []
-        for first, some in self._of_inputs():
-            start, end = self.starts[some[0]], self.starts[some[-1] + 1]
-            shares = [
-                Share(self._own(self.latent, i), self.starts[i] - start, self.projections[i].scale)
-                for i in some
-            ]
-            factor = self._a.narrow(1, start, end - start)
-            jobs.append(Thin(first.dropped(self.p.ops, x), right=Side(factor, shares)))
-        thin_products(self.p, jobs)
-        self.p.workspace_top = top
+        with self.p.scratch():
+            thin_products(self.p, [self._latent_job(x, *group) for group in self._of_inputs()])
+
+    def _latent_job(self, x: Ref, first: Projection, some: Sequence[int]) -> Thin:
+        start, end = self.starts[some[0]], self.starts[some[-1] + 1]
+        shares = [
+            Share(self._own(self.latent, i), self.starts[i] - start, self.projections[i].scale)
+            for i in some
+        ]
+        factor = self._a.narrow(1, start, end - start)
+        return Thin(first.dropped(self.p.ops, x), right=Side(factor, shares))
 
     def terms(self, x: Ref) -> list[Term]:
         """Of all the products, if they run `together`."""
@@ -112,15 +112,15 @@ class Forward(_Group):
     def project(
         self, i: int, x: Ref, output: Ref, bias: Ref | None = None, addend: Ref | None = None
     ) -> None:
-        p, top, each = self.p, self.p.workspace_top, self.projections[i]
-        terms: list[Term] = [(self._own(self.latent, i), [self._b[i]])] * bool(each.width)
-        if self._packed[i]:
-            product = each.weight.packed_product(p.ops, x)
-            addend = product + addend if addend else product
-        else:
-            terms.insert(0, (x, [self._dense(i)]))
-        sum_of_products(p, output, terms, bias, addend)
-        p.workspace_top = top
+        p, each = self.p, self.projections[i]
+        with p.scratch():
+            terms: list[Term] = [(self._own(self.latent, i), [self._b[i]])] * bool(each.width)
+            if self._packed[i]:
+                product = each.weight.packed_product(p.ops, x)
+                addend = product + addend if addend else product
+            else:
+                terms.insert(0, (x, [self._dense(i)]))
+            sum_of_products(p, output, terms, bias, addend)
 
 
 class Backward(_Group):
@@ -189,10 +189,9 @@ class Backward(_Group):
 
     def finish(self, x: Ref, grads: Sequence[Ref], grad_x: Ref | None) -> None:
         """All that follows `passes_over_grads`."""
-        top = self.p.workspace_top
-        thin_products(self.p, self.passes_over_input(x))
-        self.find_weight_gradients(x, grads)
-        self.p.workspace_top = top
+        with self.p.scratch():
+            thin_products(self.p, self.passes_over_input(x))
+            self.find_weight_gradients(x, grads)
         if grad_x:
             terms, addend = self.input_terms(grads)
             sum_of_products(self.p, grad_x, terms, None, addend)

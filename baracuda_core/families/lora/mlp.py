@@ -80,15 +80,14 @@ def plan(
     if x.dtype is bfloat16:
         formula, product, up = _STORED_GATE + formula, up, None
     product = product or p.empty((x.shape[0], last.weight.shape[1]), x.dtype)
-    top = p.workspace_top
-    if both.together:
-        map_products(p, formula, [product], both.terms(x), {"a": gate, "b": up}, **statics)
-    else:
-        gate, up = gate or product, up or p.empty_like(product)
-        both.project(0, x, gate)
-        both.project(1, x, up)
-        elementwise(p, formula, product, a=gate, b=up, **statics)
-    p.workspace_top = top
+    with p.scratch():
+        if both.together:
+            map_products(p, formula, [product], both.terms(x), {"a": gate, "b": up}, **statics)
+        else:
+            gate, up = gate or product, up or p.empty_like(product)
+            both.project(0, x, gate)
+            both.project(1, x, up)
+            elementwise(p, formula, product, a=gate, b=up, **statics)
     down.find_latent(product)
     down.project(
         0, product, output, None, residual and rows(residual.broadcast_to(outputs[0].shape))
@@ -132,20 +131,20 @@ def plan_backward(
     padded_sums(p, both.copies + down.copies)
     thin_products(p, down.passes_over_grads([dy]))
 
-    inner, top = [p.empty(gate.shape, x.dtype) for _ in first], p.workspace_top
+    inner = [p.empty(gate.shape, x.dtype) for _ in first]
     keeps_product = x.dtype is bfloat16
-    product = p.empty(gate.shape, x.dtype) if down.reads_input and not keeps_product else None
-    decoded = p.workspace_top
-    terms, addend = down.input_terms([dy])
-    formula = "g = g + addend\n" * bool(addend)
-    formula += (_STORED_GATE + _UP_FROM_PRODUCT.format(ACTIVATIONS[activation])) * keeps_product
-    formula += gate_gradients(activation, True)
-    values = {"a": gate, "b": kept, "addend": addend, **options(activation, x.dtype)}
-    map_products(p, formula, [*inner, product], terms, {"g": None}, **values)
-    p.workspace_top = decoded
+    with p.scratch():
+        product = p.empty(gate.shape, x.dtype) if down.reads_input and not keeps_product else None
+        with p.scratch():
+            terms, addend = down.input_terms([dy])
+            formula = "g = g + addend\n" * bool(addend)
+            if keeps_product:
+                formula += _STORED_GATE + _UP_FROM_PRODUCT.format(ACTIVATIONS[activation])
+            formula += gate_gradients(activation, True)
+            values = {"a": gate, "b": kept, "addend": addend, **options(activation, x.dtype)}
+            map_products(p, formula, [*inner, product], terms, {"g": None}, **values)
 
-    down.find_weight_gradients(product or kept, [dy])
-    jobs = both.passes_over_grads(inner) + down.passes_over_input(product or kept)
-    thin_products(p, jobs)
-    p.workspace_top = top
+        down.find_weight_gradients(product or kept, [dy])
+        jobs = both.passes_over_grads(inner) + down.passes_over_input(product or kept)
+        thin_products(p, jobs)
     both.finish(rows(x), inner, grad_x and rows(grad_x))

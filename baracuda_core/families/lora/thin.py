@@ -66,18 +66,18 @@ def _suits_kernel(p: Builder, job: Thin) -> bool:
 
 def thin_products(p: Builder, jobs: Sequence[Thin]) -> None:
     """All the activations have the same rows. Both factors of one have the same width."""
-    top, parts = p.workspace_top, []
+    parts: list[PaddedSum] = []
     jobs = [job for job in jobs if job.right or job.left]
     ours = [job for job in jobs if _suits_kernel(p, job)]
-    for start in range(0, len(ours), _CAPACITY):
-        parts += _launch(p, ours[start : start + _CAPACITY])
-    for x, right, left in (job for job in jobs if not _suits_kernel(p, job)):
-        for side, matrix in (right, x), (left, x.mT):
-            if side:
-                product = p.ops.bmm(matrix.unsqueeze(0), side.factor.unsqueeze(0), x.dtype.wide)
-                parts += _shared_out(side, product)
-    padded_sums(p, parts)
-    p.workspace_top = top
+    with p.scratch():
+        for start in range(0, len(ours), _CAPACITY):
+            parts += _launch(p, ours[start : start + _CAPACITY])
+        for x, right, left in (job for job in jobs if not _suits_kernel(p, job)):
+            for side, matrix in (right, x), (left, x.mT):
+                if side:
+                    product = p.ops.bmm(matrix.unsqueeze(0), side.factor.unsqueeze(0), x.dtype.wide)
+                    parts += _shared_out(side, product)
+        padded_sums(p, parts)
 
 
 def _shared_out(side: Side, partials: Ref) -> Iterator[PaddedSum]:

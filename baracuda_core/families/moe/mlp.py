@@ -99,19 +99,20 @@ def plan(
     (count, features, inner), ids = down.shape, rows(ids)
     hidden = p.empty((ids.size, inner), x.dtype)
     ordered = Order.of(order or p.empty((Order.size(ids.size, count),), int32), ids)
-    top, blanks = p.workspace_top, p.empty((ids.size,), float32)  # so that each bad id has a row
-    order_choices(p, ids, ordered.offsets, *ordered[:3], blanks, past_last=True)
     gate, results = Gate.of(arguments), [hidden, *(halves(projections, 1) if projections else ())]
     decodes = ids.size >= _DECODED_ROWS * count and not p.prefer.batch_invariant
-    if (gate_up.is_dense or decodes) and gate_up.data.size and on_wgmma(p, x.dtype) and hidden.size:
-        _in_epilogue(p, results, rows(x), gate_up, gate_up_bias, gate, ordered)
-    elif hidden.size:
-        sums = projections if projections and not gate.interleaved else None
-        sums = sums or p.empty((ids.size, 2 * inner), x.dtype)
-        gate_up.product(p, sums, rows(x), ordered.groups, Routing(ordered.tokens))
-        results = [hidden] if sums is projections and not gate_up_bias else results
-        _in_a_pass(p, results, sums, gate_up_bias, ids, gate, ordered)
-    p.workspace_top = top
+    fuses = (gate_up.is_dense or decodes) and gate_up.data.size and on_wgmma(p, x.dtype)
+    with p.scratch():
+        blanks = p.empty((ids.size,), float32)  # so that each bad id has a row
+        order_choices(p, ids, ordered.offsets, *ordered[:3], blanks, past_last=True)
+        if fuses and hidden.size:
+            _in_epilogue(p, results, rows(x), gate_up, gate_up_bias, gate, ordered)
+        elif hidden.size:
+            sums = projections if projections and not gate.interleaved else None
+            sums = sums or p.empty((ids.size, 2 * inner), x.dtype)
+            gate_up.product(p, sums, rows(x), ordered.groups, Routing(ordered.tokens))
+            results = [hidden] if sums is projections and not gate_up_bias else results
+            _in_a_pass(p, results, sums, gate_up_bias, ids, gate, ordered)
     answers = p.empty((ids.size, features), x.dtype)
     down.product(p, answers, hidden, ordered.groups, Routing())
     chosen = Chosen(ids, count, down_bias)

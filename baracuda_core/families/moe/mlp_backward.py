@@ -4,8 +4,7 @@ With g = grad @ down, a routing weight's gradient is the sum of g * hidden, so t
 results are not needed. The epilogue that has g makes `hidden` again, for the gradient of `down`.
 """
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from math import prod
 from typing import Any
 
@@ -95,7 +94,7 @@ def plan(
     if d_x or d_gate_up or d_gate_up_bias:
         d_sums = steps.rows(2 * inner, d_gate_up if moves else late)
 
-    with steps.scratch():
+    with p.scratch():
         dy = steps.by_row(steps.grad, inner)
         hidden = steps.rows(inner, d_gate_up) if d_down and not late else None
         steps.through_gate(dy, d_sums, hidden, d_weights)
@@ -104,13 +103,13 @@ def plan(
         if d_down_bias:
             steps.outer_sums(d_down_bias.unsqueeze(2), dy, steps.weight.to(steps.grad.dtype))
     if d_x and d_sums:
-        with steps.scratch():
+        with p.scratch():
             steps.to_tokens(d_x, d_sums, steps.rows(d_x.shape[1], None if moves else d_gate_up))
     if d_gate_up_bias and d_sums:
         ones = p.ops.ones((d_sums.shape[0], 1), dtype=d_sums.dtype, device=p.device)
         steps.outer_sums(d_gate_up_bias.unsqueeze(2), (d_sums, None), ones)
     if d_gate_up and d_sums and x:
-        with steps.scratch():
+        with p.scratch():
             parts = steps.moved(d_sums, late) if late and moves else [(0, d_sums)]
             inputs = steps.by_row(x, 2 * inner)
             for first, part in parts:
@@ -134,12 +133,6 @@ class _Steps:
         self.weight = p.ops.index_select(weights, 0, self.order.choices).unsqueeze(1)
         a, b = halves(arguments["projections"], 1)
         self.values = {"a": a, "b": b, "weight": self.weight, **self.gate.values(dtype)}
-
-    @contextmanager
-    def scratch(self) -> Iterator[None]:
-        top = self.p.workspace_top
-        yield
-        self.p.workspace_top = top
 
     def rows(self, width: int, lender: Ref | None = None) -> Ref:
         """A row for each choice, in the `lender`'s memory if they fit."""

@@ -45,10 +45,10 @@ def plan(p: Builder, params: list[Ref], arguments: dict[str, Any]) -> None:
     for shape, members in by_shape.items():
         batches = ceil_div(len(members), max(_BATCH_ELEMENTS // prod(shape), 1))
         for k in range(batches):
-            top, chosen = p.workspace_top, members[k::batches]
+            chosen = members[k::batches]
             lists = {n: [v[i] for i in chosen] for n, v in arguments.items() if type(v) is list}
-            _step(p, shape, arguments | lists)
-            p.workspace_top = top  # the next batch takes over this one's workspace
+            with p.scratch():
+                _step(p, shape, arguments | lists)
 
 
 def _step(p: Builder, shape: Shape, arguments: dict[str, Any]) -> None:

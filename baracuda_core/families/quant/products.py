@@ -70,12 +70,11 @@ def _in_slabs(p: Builder, x: Ref, matrix: Matrix, output: Ref) -> None:
     n, k = matrix.n, matrix.k
     limit = _HOST_SLAB_WEIGHTS if p.on_host else _SLAB_WEIGHTS
     height = 256 * ceil_div(ceil_div(n or 1, ceil_div(n * k or 1, limit)), 256)
-    top = p.workspace_top
     for first in range(0, n, height):
-        slab = p.empty((min(height, n - first), k), x.dtype)
-        matrix.decode(p, slab, first)
-        gemm(p, output.narrow(1, first, slab.shape[0]), x, slab.mT)
-        p.workspace_top = top
+        with p.scratch():
+            slab = p.empty((min(height, n - first), k), x.dtype)
+            matrix.decode(p, slab, first)
+            gemm(p, output.narrow(1, first, slab.shape[0]), x, slab.mT)
 
 
 def _registers(tiling: Tiling) -> int:

@@ -89,13 +89,13 @@ def _lexicographic_keys(p: Builder, columns: Ref) -> Ref:
     n = columns.shape[1]
     while (rows := columns.shape[0]) > 1:
         pairs = geometry.ceil_div(rows, 2)
-        joined, top = p.empty((pairs, n), dtypes.int64), p.workspace_top
-        ranks = p.zeros((pairs, 2, n), dtypes.int64)
-        search_rows(p, sorted_rows(p, columns)[0], columns, ranks.view((rows, n)))
-        elementwise(
-            p, "a * base + b", joined, a=ranks.select(1, 0), b=ranks.select(1, 1), base=n + 1
-        )
-        columns, p.workspace_top = joined, top
+        joined = p.empty((pairs, n), dtypes.int64)
+        with p.scratch():
+            ranks = p.zeros((pairs, 2, n), dtypes.int64)
+            search_rows(p, sorted_rows(p, columns)[0], columns, ranks.view((rows, n)))
+            a, b = ranks.select(1, 0), ranks.select(1, 1)
+            elementwise(p, "a * base + b", joined, a=a, b=b, base=n + 1)
+        columns = joined
     return columns
 
 

@@ -92,12 +92,11 @@ def sweep(
     count = heads[0].shape[axis]
     starts = range(0, count, size)
     totals = [_Gradients(p, head, axis, len(starts)) for head in heads]
-    top = p.workspace_top
     for number, start in enumerate(starts):
         chunk = Chunk(axis, number, start, min(size, count - start))
-        for total, grad in zip(totals, step(chunk, *map(chunk.of_head, heads))):
-            total.add(chunk, grad)
-        p.workspace_top = top  # the next chunk takes over this one's workspace
+        with p.scratch():
+            for total, grad in zip(totals, step(chunk, *map(chunk.of_head, heads))):
+                total.add(chunk, grad)
     for total in totals:
         total.finish()
 

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
@@ -17,7 +15,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.moe.groups import Groups, Routing
 from baracuda_core.families.moe.packed import packed_product
 from baracuda_core.families.moe.product import gathered, grouped_product, product_on_host
-from baracuda_core.families.quant.fp4 import Fp4Matrix
+from baracuda_core.families.quant.fp4 import Fp4Matrix, decode_mxfp4_on_host
 from baracuda_core.families.quant.gguf import GgufMatrix
 from baracuda_core.families.quant.gguf_blocks import block_of, decode_on_host
 from baracuda_core.families.quant.matrix import MAX_SIZE, Matrix
@@ -25,9 +23,6 @@ from baracuda_core.families.quant.weight import Weight
 from baracuda_core.ir.functions import Array
 
 _SLAB_BYTES = 2**29
-_GROUP = 32  # weights to a scale of MXFP4
-_E2M1 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel()
-_E8M0 = np.append(np.exp2(np.arange(-127, 128)), np.nan).astype(np.float32)
 
 
 def described(experts: Any, format: str | None) -> Any:
@@ -120,16 +115,16 @@ class Experts(NamedTuple):
         if self.is_dense:
             yield self.data, groups
             return
-        (count, columns, depth), top = self.shape, p.workspace_top
+        count, columns, depth = self.shape
         step = ceil_div(count, ceil_div(count * columns * depth * dtype.itemsize, _SLAB_BYTES))
         for first in range(0, count, step):
             size = min(step, count - first)
             data = self.data.narrow(0, first, size)
             scales = self.scales and self.scales.narrow(0, first, size)
-            slab = p.empty((size * columns, depth), dtype)
-            self._replace(data=data, scales=scales)._stacked(p).decode(p, slab)
-            yield slab.view((size, columns, depth)), groups.part(first, size)
-            p.workspace_top = top
+            with p.scratch():
+                slab = p.empty((size * columns, depth), dtype)
+                self._replace(data=data, scales=scales)._stacked(p).decode(p, slab)
+                yield slab.view((size, columns, depth)), groups.part(first, size)
 
     def _stacked(self, p: Builder) -> Matrix:
         count, columns, row_bytes = self.data.shape
@@ -143,6 +138,4 @@ class Experts(NamedTuple):
         if scales is None:
             assert self.format
             return decode_on_host(data, self.format).reshape(len(data), -1)
-        levels = _E2M1[np.stack([data & 15, data >> 4], -1)].reshape(*scales.shape, _GROUP)
-        weights: Array = levels * _E8M0[scales][..., None]
-        return weights.reshape(len(data), -1)
+        return decode_mxfp4_on_host(data, scales).reshape(len(data), -1)

@@ -1,7 +1,10 @@
 """The ops on MXFP4 and NVFP4 weights, laid out as safetensors checkpoints hold them."""
 
+from functools import cache
 from math import gcd
 from typing import Any
+
+import numpy as np
 
 from baracuda_core.backends.arguments import Packed, i32, struct
 from baracuda_core.backends.builder import Builder
@@ -25,7 +28,10 @@ from baracuda_core.families.quant.products import (
     multiply,
     weight_gradient,
 )
+from baracuda_core.ir import formula as formulas
+from baracuda_core.ir.functions import Array
 from baracuda_core.ir.operands import Exact, Position
+from baracuda_core.ir.to_numpy import evaluate
 from baracuda_core.schedules.formulas import elementwise
 
 # By the dtype of the scales, in which uint8 stands for e8m0.
@@ -41,6 +47,24 @@ code = int32(codes) >> 4 * int32(nibble); size = code & 7
 level = float32(size if size < 2 else (2 + (size & 1)) << (size >> 1) >> 1) * 0.5
 (-level if code & 8 != 0 else level) * scales
 """
+
+
+@cache
+def _mxfp4_tables() -> tuple[Array, Array]:
+    """By the formulas above: the two levels of each byte of codes, and each scale."""
+    byte, nibble = np.arange(256, dtype=np.uint8)[:, None], np.arange(2, dtype=np.uint8)
+    typed = ("codes", uint8), ("nibble", uint8), ("scales", float32)
+    (levels,) = evaluate(formulas.read(_WEIGHT, typed, float32), [byte, nibble, np.float32(1)])
+    with np.errstate(over="ignore"):  # 255 is NaN, but both branches are evaluated
+        (scales,) = evaluate(formulas.read(_SCALES[uint8], (("scales", uint8),), float32), [byte])
+    return levels, scales
+
+
+def decode_mxfp4_on_host(codes: Array, scales: Array) -> Array:
+    """[..., groups, weights] in float32."""
+    levels, factors = _mxfp4_tables()
+    weights: Array = levels[codes].reshape(*scales.shape, _GROUPS[uint8]) * factors[scales]
+    return weights
 
 
 class Fp4Matrix(Matrix):

@@ -9,11 +9,9 @@ from baracuda_core.backends.steps import Kernel
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.families.delta.problem import Problem, depth_of
-from baracuda_core.families.ssm.operands import heads_of, strided
+from baracuda_core.families.ssm.operands import Shares, heads_of, strided
 from baracuda_core.families.ssm.sequences import Sequences, count_chunks
-from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.alignment import in_whole_packs, padded_shape
-from baracuda_core.schedules.formulas import reduce
 from baracuda_core.schedules.product.tiling import Tiling
 
 _FACTORS = 8  # vectors in Rule::Factors
@@ -40,6 +38,11 @@ class _Keys(NamedTuple):
     k: Ref
     written: Ref | None = None
     decays: Ref | None = None
+
+
+def _by_head(shares: Shares) -> Ref:
+    batch, length, heads, parts, columns = shares.room.shape
+    return shares.room.reshape(batch, length, heads * parts, columns)
 
 
 class Chunked:
@@ -69,9 +72,9 @@ class Chunked:
             2 * self.size,
             *(self._rule(self.q, self.k), strided(g, 3), strided(s.beta, 3), products),
         )
-        padded = self._room_for(output)
-        self._sweep("kOutputs", keys, self.v, padded, before, after)
-        self._deliver(output, padded)
+        shares = self._shares(output)
+        self._sweep("kOutputs", keys, self.v, _by_head(shares), before, after)
+        self._add_up(shares)
 
     def backward(
         self,
@@ -89,8 +92,9 @@ class Chunked:
         grad, errors = in_whole_packs(p, grad), p.empty(self.v.shape, self.dtype)
         states = [p.empty((self.count, dv.shape[3], self.depth), self.dtype) for _ in range(2)]
         summed = max(n for n in range(1, _MOST_SUMMED + 1) if s.sharing % n == 0)
-        q_room, k_room = (self._room_for(x, 1 if s.per_channel else summed) for x in (dq, dk))
-        v_room = self._room_for(dv)
+        parts = s.sharing if s.per_channel else s.sharing // summed
+        shares = self._shares(dq, parts), self._shares(dk, parts), self._shares(dv)
+        q_room, k_room, v_room = map(_by_head, shares)
         self._sweep("kErrors", keys, self.v, errors, before, None, states[0])
         self._sweep("kGradients", keys, grad, v_room, grad_state, d_before, states[1])
 
@@ -115,8 +119,8 @@ class Chunked:
         if undecayed:
             rest = [i32(dv.shape[3]), *results, self._tokens(dg), strided(d_beta, 3)]
             self._by_channel("channel_gradients", struct(undecayed, *states, *rest))
-        for result, room in (dq, q_room), (dk, k_room), (dv, v_room):
-            self._deliver(result, room)
+        for each in shares:
+            self._add_up(each)
 
     def _tokens(self, ref: Ref | None) -> Packed:
         return struct(heads_of(ref), self.heads // (ref.shape[2] or 1) or 1 if ref else 1)
@@ -128,18 +132,14 @@ class Chunked:
             *(self._tokens(q), self._tokens(k), self.factors, self.solved),
         )
 
-    def _room_for(self, result: Ref, summed: int = 1) -> Ref:
-        """Kernels write whole packs, in a row for so many heads of the values."""
-        shape = *result.shape[:2], self.heads // summed, padded_shape(result)[3]
-        return result if shape == result.shape else self.p.empty(shape, self.dtype)
+    def _shares(self, result: Ref, parts: int = 1) -> Shares:
+        """Kernels write whole packs, and a head's parts as so many heads."""
+        return Shares(self.p, result, 3, parts, padded_shape(result)[3], self.dtype)
 
-    def _deliver(self, result: Ref, room: Ref) -> None:
-        if room is result:
-            return
-        self.sequences.clear_margins(self.p, 1, room)
-        batch, length, heads, size = result.shape
-        shares = room.reshape(batch, length, heads, room.shape[2] // heads, room.shape[3])
-        reduce(self.p, SUM, "x", [3], result, x=shares.narrow(4, 0, size))
+    def _add_up(self, shares: Shares) -> None:
+        if shares.in_workspace:  # tokens in no sequence are summed too
+            self.sequences.clear_margins(self.p, 1, _by_head(shares))
+        shares.add_up()
 
     def _keys(self, products: Ref | None) -> _Keys:
         if not self.s.per_channel:

@@ -14,7 +14,7 @@ from baracuda_core.families.delta.problem import Problem
 from baracuda_core.families.delta.step import step
 from baracuda_core.families.ssm.operands import check_floats
 from baracuda_core.families.ssm.sequences import Sequences, count_sequences
-from baracuda_core.families.ssm.states import carried, check_states, initial_of
+from baracuda_core.families.ssm.states import carried, check_states, for_backward
 
 _TENSORS = "q", "k", "v", "g", "beta", "initial_state"
 
@@ -56,7 +56,8 @@ def plan(
     s = Problem.of(p, arguments)
     sequences = Sequences.of(p, cu_seqlens, *output.shape[:2])
     single = output.shape[1] == 1 and not (p.on_host or cu_seqlens or solved)
-    with carried(p, arguments, _state(s.k, s.v, arguments), state, entering, single) as carry:
+    spec = _state(s.k, s.v, arguments)
+    with carried(p, arguments, sequences, spec, output, state, entering, single) as carry:
         if single:
             step(p, s, carry, output)
         elif p.on_host:
@@ -65,8 +66,6 @@ def plan(
                 p.clear(unused)
         else:
             Chunked(p, s, sequences, factors, solved).forward(carry.before, output, carry.after)
-    sequences.clear_margins(p, 1, output)
-    sequences.poison_if_bad(p, state)
 
 
 def gradient(
@@ -78,11 +77,8 @@ def gradient(
     entering: Value | None,
     arguments: dict[str, Any],
 ) -> dict[str, Value]:
-    arguments = {**arguments, "initial_state": initial_of(arguments, entering)}
-    given = (arguments[name] for name in (*_TENSORS, "scale", "use_qk_l2norm_in_kernel"))
-    found = ops.gated_delta_rule_backward(
-        grad, grad_state, factors, solved, *given, arguments["cu_seqlens"]
-    )
+    given = for_backward(arguments, entering, *_TENSORS, "scale", "use_qk_l2norm_in_kernel")
+    found = ops.gated_delta_rule_backward(grad, grad_state, factors, solved, *given.values())
     return dict(zip(_TENSORS, found))
 
 

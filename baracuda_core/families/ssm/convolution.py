@@ -17,7 +17,7 @@ from baracuda_core.families.ssm import convolution_host as host
 from baracuda_core.families.ssm.convolution_host import Problem
 from baracuda_core.families.ssm.operands import check_floats, cpp_type, instance, strided
 from baracuda_core.families.ssm.sequences import Sequences, count_sequences
-from baracuda_core.families.ssm.states import States, carried, check_states, initial_of, pass_on
+from baracuda_core.families.ssm.states import States, carried, check_states, for_backward, pass_on
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import reduce
 
@@ -97,8 +97,8 @@ def plan(
     entering: Ref | None,
 ) -> None:
     batch, channels, length = output.shape
-    sequences = Sequences.of(p, cu_seqlens, batch, length)
-    with carried(p, arguments, _state(arguments), state, entering, direct=True) as carry:
+    sequences, spec = Sequences.of(p, cu_seqlens, batch, length), _state(arguments)
+    with carried(p, arguments, sequences, spec, output.mT, state, entering, direct=True) as carry:
         s = _problem(p, arguments, carry.before)
         if p.on_host:
             p.host(host.forward, tuple(s), sequences.offsets, output, carry.after)
@@ -109,8 +109,6 @@ def plan(
                 _plan_rows(p, s, output, States(None, None))
             threads, edges = sequences.number * channels, (sequences.argument, channels)
             _launch(p, s, ["causal_conv_edges"], threads, output, carry, *edges)
-    sequences.clear_margins(p, 2, output)
-    sequences.poison_if_bad(p, state)
 
 
 def gradient(
@@ -120,9 +118,8 @@ def gradient(
     entering: Value | None,
     arguments: dict[str, Any],
 ) -> dict[str, Value]:
-    arguments = {**arguments, "initial_state": initial_of(arguments, entering)}
-    given = (arguments[name] for name in (*_TENSORS, "activation", "cu_seqlens"))
-    return dict(zip(_TENSORS, ops.causal_conv1d_backward(grad, grad_state, *given)))
+    given = for_backward(arguments, entering, *_TENSORS, "activation")
+    return dict(zip(_TENSORS, ops.causal_conv1d_backward(grad, grad_state, *given.values())))
 
 
 def infer_backward(x: Spec, weight: Spec, arguments: dict[str, Any]) -> list[Spec | None]:

@@ -22,7 +22,7 @@ from baracuda_core.families.ssm.operands import (
 )
 from baracuda_core.families.ssm.selective_host import TILE, Problem
 from baracuda_core.families.ssm.sequences import Sequences, count_chunks, count_sequences
-from baracuda_core.families.ssm.states import States, carried, check_states, initial_of, pass_on
+from baracuda_core.families.ssm.states import States, carried, check_states, for_backward, pass_on
 from baracuda_core.families.ssm.step import step
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import reduce
@@ -108,7 +108,6 @@ def _plan_scan(
         kernel = _kernel("selective_scan", s, packed, lanes, items)
         blocks = ceil_div(sequences.number * channels * lanes, _THREADS)
         p.launch(kernel, blocks, _THREADS, _argument(s, sequences), output, state, checkpoints)
-    sequences.clear_margins(p, 2, output)
 
 
 def plan(
@@ -126,13 +125,12 @@ def plan(
     single = (
         sequences.length == 1 and spec.size > 0 and not (p.on_host or cu_seqlens or checkpoints)
     )
-    with carried(p, arguments, spec, state, entering, single) as carry:
+    with carried(p, arguments, sequences, spec, output.mT, state, entering, single) as carry:
         s = _problem(p, {**arguments, "initial_state": None if single else carry.before})
         if single:
             _plan_step(p, s, output, carry)
         else:
             _plan_scan(p, s, sequences, output, carry.after or p.empty_like(spec), checkpoints)
-    sequences.poison_if_bad(p, state)
 
 
 def gradient(
@@ -143,10 +141,9 @@ def gradient(
     entering: Value | None,
     arguments: dict[str, Any],
 ) -> dict[str, Value]:
-    arguments = {**arguments, "initial_state": initial_of(arguments, entering)}
-    given = (arguments[name] for name in (*Problem._fields, "cu_seqlens"))
+    given = for_backward(arguments, entering, *Problem._fields)
     names = [name for name in _TENSORS if name != "z" or arguments["z"] is not None]
-    found = ops.selective_scan_backward(grad, grad_state, checkpoints, *given)
+    found = ops.selective_scan_backward(grad, grad_state, checkpoints, *given.values())
     return dict(zip(names, found, strict=True))
 
 

@@ -15,7 +15,7 @@ from baracuda_core.families.ssm.operands import check_floats, check_groups
 from baracuda_core.families.ssm.sequences import Sequences, count_sequences
 from baracuda_core.families.ssm.ssd_chunks import Chunks
 from baracuda_core.families.ssm.ssd_host import Problem
-from baracuda_core.families.ssm.states import States, carried, check_states, initial_of, pass_on
+from baracuda_core.families.ssm.states import States, carried, check_states, for_backward, pass_on
 from baracuda_core.families.ssm.step import step
 
 _TENSORS = Problem._fields[:-2]
@@ -73,7 +73,9 @@ def plan(
 ) -> None:
     sequences = Sequences.of(p, cu_seqlens, *output.shape[:2])
     single = sequences.length == 1 and not (p.on_host or cu_seqlens)
-    with carried(p, arguments, _state(arguments), state, entering, single) as carry:
+    with carried(
+        p, arguments, sequences, _state(arguments), output, state, entering, single
+    ) as carry:
         s = _problem(arguments, carry.before)
         if not (output.size and sequences.number):
             pass_on(p, carry.before, carry.after)
@@ -83,8 +85,6 @@ def plan(
             p.host(host.forward, tuple(s), sequences.offsets, output, carry.after)
         else:
             Chunks(p, s, sequences).forward(output, carry.after)
-    sequences.clear_margins(p, 1, output)
-    sequences.poison_if_bad(p, state)
 
 
 def gradient(
@@ -94,10 +94,10 @@ def gradient(
     entering: Value | None,
     arguments: dict[str, Any],
 ) -> dict[str, Value]:
-    arguments = {**arguments, "initial_state": initial_of(arguments, entering)}
-    given = (arguments[name] for name in (*Problem._fields, "cu_seqlens"))
-    names = [name for name in _TENSORS if name == "dt_bias" or arguments[name] is not None]
-    return dict(zip(names, ops.ssd_chunk_scan_backward(grad, grad_state, *given), strict=True))
+    given = for_backward(arguments, entering, *Problem._fields)
+    names = [name for name in _TENSORS if name == "dt_bias" or given[name] is not None]
+    found = ops.ssd_chunk_scan_backward(grad, grad_state, *given.values())
+    return dict(zip(names, found, strict=True))
 
 
 def infer_backward(

@@ -1,7 +1,6 @@
 """Plans Mamba-2's kernels, whose formulas are in ssd.cuh."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from math import isqrt, prod
 from typing import Any, NamedTuple
 
@@ -13,15 +12,15 @@ from baracuda_core.backends.steps import WARP
 from baracuda_core.base.dtypes import DType, float64, uint8
 from baracuda_core.base.geometry import ceil_div, next_power_of_two
 from baracuda_core.base.spec import VECTOR_BYTES
-from baracuda_core.families.ssm.operands import cpp_type, heads_of, instance, strided
+from baracuda_core.families.ssm.operands import Shares, cpp_type, heads_of, instance, strided
 from baracuda_core.families.ssm.sequences import Sequences
 from baracuda_core.families.ssm.ssd_host import STEPS, Problem
 from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.alignment import in_whole_packs
 from baracuda_core.schedules.formulas import reduce
+from baracuda_core.schedules.product.tiling import WARPGROUP
 
 _PART = 64  # of a head's size
-_WARPGROUP = 128
 _STEPS_THREADS = 256
 _STEP_SUMS = 6 * STEPS  # the numbers in a StepSums
 _SWEEPS_PER_SM = 2
@@ -82,16 +81,6 @@ class Chunks:
     def _depth_parts(self, depth: int) -> int:
         return max(ceil_div(self.B.shape[3], depth), 1)
 
-    @contextmanager
-    def _summed(self, target: Ref, parts: int, columns: int) -> Iterator[Ref]:
-        """Where the parts of a result go, in rows of `columns`."""
-        if parts == 1 and columns == target.shape[3]:
-            yield target.unsqueeze(0)
-            return
-        partial = self.p.empty((parts, *target.shape[:3], columns), self.dtype.wide)
-        yield partial
-        reduce(self.p, SUM, "x", [0], target, x=partial.narrow(4, 0, target.shape[3]))
-
     def _segment(self, blocks: int) -> int:
         """Segments fill the GPU, but each reads the shares of all before it. Packed sequences may
         be one long one and many short, so they are cut as one."""
@@ -105,7 +94,7 @@ class Chunks:
         segment = self._segment(prod(each) * len(sweeps))
         blocks = *each, self.sequences.chunks(segment * STEPS)
         shared_out = segment * STEPS < self.sequences.length
-        shape = ceil_div(self.count, segment), *each, depth // 2 + 1, _WARPGROUP
+        shape = ceil_div(self.count, segment), *each, depth // 2 + 1, WARPGROUP
         arguments = [
             struct(
                 *(self.sequences.argument, layout.shape_argument("i32", blocks)),
@@ -132,15 +121,17 @@ class Chunks:
             p.launch(
                 instance("ssd_sweep", "ssd_sweep", self.products, *classes),
                 (prod(blocks), len(sweeps)),
-                _WARPGROUP,
+                WARPGROUP,
                 *(struct(*arguments), sharing_out),
                 shared_bytes=ceil_div(fixed + stages * stage, 128) * 128,
                 overlaps=True,
             )
 
     def forward(self, output: Ref, last: Ref | None) -> None:
-        with self._summed(output, self._depth_parts(self._depths()[0]), self.x.shape[3]) as parts:
-            self._sweep([_Sweep(self.B, self.x, self.s.initial_state, last)], parts)
+        parts = self._depth_parts(self._depths()[0])
+        shares = Shares(self.p, output, 0, parts, self.x.shape[3], self.dtype.wide)
+        self._sweep([_Sweep(self.B, self.x, self.s.initial_state, last)], shares.room)
+        shares.add_up()
 
     def _gradient_tiling(self) -> tuple[int, int, int]:
         """The depth, the stages and their shared memory."""
@@ -179,31 +170,25 @@ class Chunks:
         sums = p.empty((self.count, self.heads, self.parts * each[0], _STEP_SUMS), wide)
         with_gaps = p.zeros if self.sequences.offsets else p.empty
         d_skip = d_D and with_gaps((4 * self.count, self.heads, self.parts * _PART), wide)
-        with ExitStack() as stack:
-            d_x = stack.enter_context(self._summed(d_x, each[0], self.x.shape[3]))
-            d_B, d_C = (
-                stack.enter_context(self._summed(x, blocks[0], columns)) for x in (d_B, d_C)
-            )
-            p.launch(
-                instance(
-                    "ssd_gradients",
-                    "ssd_gradients",
-                    self.products,
-                    d_x.dtype,
-                    d_B.dtype,
-                    depth,
-                    stages,
-                ),
-                prod(blocks),
-                2 * _WARPGROUP,
-                struct(
-                    *(self.sequences.argument, layout.shape_argument("i32", blocks)),
-                    i32(self.parts, turns, per_split, self.heads, self.size),
-                    *map(heads_of, (self.B, self.C, self.x, grad, d_states, states)),
-                    *(self.steps, strided(s.D, 2), *map(_parts, (d_x, d_B, d_C)), sums, d_skip),
-                ),
-                shared_bytes=shared_bytes,
-            )
+        of_x = Shares(p, d_x, 0, each[0], self.x.shape[3], wide)
+        of_B, of_C = (Shares(p, result, 0, blocks[0], columns, wide) for result in (d_B, d_C))
+        classes = of_x.room.dtype, of_B.room.dtype, depth, stages
+        p.launch(
+            instance("ssd_gradients", "ssd_gradients", self.products, *classes),
+            prod(blocks),
+            2 * WARPGROUP,
+            struct(
+                *(self.sequences.argument, layout.shape_argument("i32", blocks)),
+                i32(self.parts, turns, per_split, self.heads, self.size),
+                *map(heads_of, (self.B, self.C, self.x, grad, d_states, states)),
+                *(self.steps, strided(s.D, 2)),
+                *(_parts(shares.room) for shares in (of_x, of_B, of_C)),
+                *(sums, d_skip),
+            ),
+            shared_bytes=shared_bytes,
+        )
+        for shares in of_C, of_B, of_x:
+            shares.add_up()
 
         totals = p.empty((self.count, self.heads, 2), wide)
         given = sums, i32(sums.shape[2]), strided(d_dt, 3), totals

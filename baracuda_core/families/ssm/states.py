@@ -20,6 +20,7 @@ from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
 from baracuda_core.families.ssm.operands import check_floats, instance, strided
+from baracuda_core.families.ssm.sequences import Sequences
 from baracuda_core.ir.functions import Array
 from baracuda_core.schedules.formulas import elementwise
 
@@ -62,12 +63,15 @@ class States(NamedTuple):
 def carried(
     p: Builder,
     arguments: Mapping[str, Any],
+    sequences: Sequences,
     spec: Spec,
+    output: Ref,
     state: Ref | None,
     entering: Ref | None,
     direct: bool = False,
 ) -> Iterator[States]:
-    """The states for the steps planned within. `state` and `entering` are the op's results.
+    """The states for the steps planned within. `output`, which is [batch, length, ...], `state`
+    and `entering` are the op's results. What no sequence writes of the first two is filled after.
 
     A pool is gathered before those steps and scattered after them, in the dtype of `spec`. It is
     handed over as it is only if they are `direct`: one kernel, which takes `slots`.
@@ -82,6 +86,8 @@ def carried(
         _move(p, "gather", States(pool, pool, indices), before)
         yield States(before, after)
         _move(p, "scatter", States(pool, pool, indices), after)
+    sequences.clear_margins(p, 1, output)
+    sequences.poison_if_bad(p, state)
 
 
 def _move(p: Builder, way: str, pooled: States, dense: Ref) -> None:
@@ -117,6 +123,8 @@ def pass_on(p: Builder, before: Ref | None, after: Ref | None) -> None:
     elementwise(p, "0 if given is None else given", [after], given=before)
 
 
-def initial_of(arguments: Mapping[str, Any], entering: Any) -> Any:
-    """For a gradient: the states that the forward pass began with."""
-    return arguments["initial_state"] if entering is None else entering
+def for_backward(arguments: Mapping[str, Any], entering: Any, *names: str) -> dict[str, Any]:
+    """The arguments of these `names`, then `cu_seqlens`. States that came from a pool are the
+    `initial_state`."""
+    given = {name: arguments[name] for name in (*names, "cu_seqlens")}
+    return given if entering is None else given | {"initial_state": entering}

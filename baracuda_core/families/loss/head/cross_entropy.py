@@ -155,12 +155,13 @@ def gradient(
     weight_slope: Value | None,
     bias_slope: Value | None,
 ) -> dict[str, Value]:
-    found = logits.scaled_slopes(ops, needs, grad, input_slope, weight_slope, bias_slope)
-    if wanted := tuple(name for name in _DIFFERENTIABLE if name in needs and name not in found):
-        if divisor:
-            grad = ops.map("grad / n", divisor.dtype, grad=grad, n=divisor)
+    def backward(wanted: tuple[str, ...]) -> Any:
+        each = ops.map("grad / n", divisor.dtype, grad=grad, n=divisor) if divisor else grad
         given = [arguments[name] for name in (*_DIFFERENTIABLE, *_OPTIONS)]
-        found |= logits.by_name(wanted, ops.linear_cross_entropy_backward(grad, *given, wanted))
+        return ops.linear_cross_entropy_backward(each, *given, wanted)
+
+    slopes = input_slope, weight_slope, bias_slope
+    found = logits.loss_gradients(ops, needs, grad, slopes, _DIFFERENTIABLE, backward)
     weight, target = arguments["weight"], arguments["target"]
     if "weight" in needs and divisor and not target.dtype.inexact:
         # The loss is linear in the weights but for its divisor, which is the sum of w[target].

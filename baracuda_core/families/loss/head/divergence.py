@@ -146,14 +146,14 @@ def gradient(
     weight_slope: Value | None,
     bias_slope: Value | None,
 ) -> dict[str, Value]:
-    found = logits.scaled_slopes(ops, needs, grad, input_slope, weight_slope, bias_slope)
-    if wanted := tuple(name for name in _DIFFERENTIABLE if name in needs and name not in found):
-        if divisor:
-            grad = ops.map("grad / maximum(n, 1)", divisor.dtype, grad=grad, n=divisor)
+    def backward(wanted: tuple[str, ...]) -> Any:
+        formula, tokens = "grad / maximum(n, 1)", arguments["input"].shape[:-1]
+        each = ops.map(formula, divisor.dtype, grad=grad, n=divisor) if divisor else grad
         given = [arguments[name] for name in (*_DIFFERENTIABLE, *_OPTIONS)]
-        grad = grad.broadcast_to(arguments["input"].shape[:-1])
-        found |= logits.by_name(wanted, ops.linear_kl_div_backward(grad, *given, wanted))
-    return found
+        return ops.linear_kl_div_backward(each.broadcast_to(tokens), *given, wanted)
+
+    slopes = input_slope, weight_slope, bias_slope
+    return logits.loss_gradients(ops, needs, grad, slopes, _DIFFERENTIABLE, backward)
 
 
 def infer_backward(arguments: dict[str, Any], wanted: tuple[str, ...]) -> list[Spec | None]:

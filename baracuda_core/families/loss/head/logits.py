@@ -1,6 +1,6 @@
 """What the heads' arguments have in common: the linear layer, and how its logits are scaled."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
@@ -69,3 +69,17 @@ def scaled_slopes(
 def by_name(wanted: tuple[str, ...], made: Any) -> dict[str, Value]:
     """The results of a backward op."""
     return dict(zip(wanted, made if len(wanted) > 1 else [made]))
+
+
+def loss_gradients(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    slopes: Sequence[Value | None],
+    names: Iterable[str],
+    backward: Callable[[tuple[str, ...]], Any],
+) -> dict[str, Value]:
+    """Those that the `slopes` give. `backward` calls the op that finds the rest of `names`."""
+    found = scaled_slopes(ops, needs, grad, *slopes)
+    wanted = tuple(name for name in names if name in needs and name not in found)
+    return found | by_name(wanted, backward(wanted)) if wanted else found

@@ -4,7 +4,7 @@ import pytest
 
 from baracuda_core import catalog
 from baracuda_core.backends.cuda.absent import TYPICAL
-from sanitizer import cases, reports
+from sanitizer import cases, rare, reports
 
 LOG = """========= COMPUTE-SANITIZER
 ========= Invalid __global__ read of size 4 bytes
@@ -28,6 +28,20 @@ def test_reports_are_counted_by_kernel():
     }
     assert reports.is_complete(LOG)
     assert not reports.is_complete(LOG[:200])
+
+
+def chosen_for(name):
+    return cases.choose([catalog.find(name)], TYPICAL["sm_90a"], 1)
+
+
+def test_a_kernel_for_inference_gets_a_call_without_gradients():
+    forward = [case for case in chosen_for("gated_delta_rule") if not case.backward]
+    assert "delta/step" in {cases.template_of(k) for case in forward for k in case.kernels}
+
+
+def test_reading_a_tma_store_skips_only_initcheck():
+    marked = [case for case in chosen_for("moe_mlp") if case.sample.label == rare.READS_TMA_STORES]
+    assert {case.unfit_tools for case in marked} == {("initcheck",)}
 
 
 def test_the_cases_reach_every_template(request):

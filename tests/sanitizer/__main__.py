@@ -114,7 +114,7 @@ def main():
     given.logs.mkdir(parents=True, exist_ok=True)
     tools = given.tools.split(",")
     for tool in tools:
-        own = [case for case in chosen if tool == "memcheck" or not case.memcheck_only]
+        own = [case for case in chosen if tool not in case.unfit_tools]
         for shard in range(given.shards):
             cases.save(own[shard :: given.shards], given.logs / f"{tool}-{shard}.pickle")
     running = [

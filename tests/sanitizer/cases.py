@@ -13,12 +13,12 @@ from baracuda_core.backends.cuda.absent import AbsentGpu
 from baracuda_core.base import dtypes, paths
 from conformance.rehearsed import rehearsed
 from conformance.samples import Sample, in_layout, is_skipped, opinfo_samples, own_samples
-from sanitizer.rare import READ_WHAT_TMA_STORES, library_samples, rare_samples
+from sanitizer.rare import READS_TMA_STORES, library_samples, rare_samples
 
 DTYPES = (dtypes.bfloat16, dtypes.float32)
-_DECLARED = re.compile(
-    r"__global__\s+void\s+(?:__\w+__\((?:[^()]|\([^()]*\))*\)\s*)*(\w+)\s*\(", re.DOTALL
-)
+_ATTRIBUTES = r"(?:__\w+__\((?:[^()]|\([^()]*\))*\)\s*)*"
+_DECLARED = re.compile(rf"__global__\s+{_ATTRIBUTES}void\s+{_ATTRIBUTES}(\w+)\s*\(")
+_INCLUDED = re.compile(r'#include "(.+\.cu)"')
 
 
 class Case(NamedTuple):
@@ -27,9 +27,7 @@ class Case(NamedTuple):
     prefer: Preference | None
     backward: bool
     kernels: list
-    # For large products with a library call. initcheck does not see what TMA stores, and reports
-    # the kernels that read it back; racecheck crashes on cuBLASLt's, under PyTorch alone too.
-    memcheck_only: bool = False
+    unfit_tools: tuple[str, ...] = ()
 
 
 def save(chosen, path):
@@ -46,11 +44,19 @@ def template_of(kernel):
     return f"{kernel.source.partition('/')[0]}/{kernel.template.rpartition('::')[2]}"
 
 
+def _declared_in(path):
+    """A source that includes another has its templates too, with parts of its own."""
+    text = path.read_text()
+    yield from _DECLARED.findall(text)
+    for included in _INCLUDED.findall(text):
+        yield from _declared_in(path.parent / included)
+
+
 def declared_templates():
     return {
         f"{path.relative_to(paths.KERNELS).parts[0]}/{name}"
         for path in paths.KERNELS.rglob("*.cu*")
-        for name in _DECLARED.findall(path.read_text())
+        for name in _declared_in(path)
     }
 
 
@@ -64,17 +70,22 @@ def _samples(op):
 
 
 def _ranked(op, sample, prefer, backend):
-    """NVIDIA's libraries are slow to instrument, so calls that use one come last, and the forward
-    pass is offered alone too if only the backward pass uses one. So is a step of the delta rule,
-    whose kernel runs only where no gradient is wanted."""
+    """NVIDIA's libraries are slow to instrument, so calls that use one come last. The forward pass
+    is offered alone, and first: some kernels run only where no gradient is wanted, and a rehearsal
+    of both passes lists those too."""
     size = sum(tensor.numel() for tensor in sample.tensors)
-    for backward in True, False:
+    for backward in (False, True) if op.differentiable else (False,):
         planned = rehearsed(op, sample, backend, prefer, backward)
-        if backward or not planned.unfinished:
-            case = Case(op.name, sample, prefer, backward, [*planned.kernels])
-            yield (bool(planned.unfinished), size), case
-        if not planned.unfinished and op.name != "gated_delta_rule":
-            return
+        case = Case(op.name, sample, prefer, backward, [*planned.kernels])
+        yield (bool(planned.unfinished), size), case
+
+
+def _unfit_tools(rare_case, uses_library):
+    """initcheck does not see what TMA stores, cuBLASLt's large products included, and reports the
+    kernels that read it back. racecheck crashes on those products, under PyTorch alone too."""
+    if uses_library:
+        return "racecheck", "initcheck"
+    return ("initcheck",) if rare_case.sample.label == READS_TMA_STORES else ()
 
 
 def _candidates(calls, gpu):
@@ -104,10 +115,7 @@ def choose(ops, gpu, instances):
     # From the second round on, in an order that does not favour the tiniest inputs.
     rounds = [(1, ranked), *((n, own[n::7] + own) for n in range(2, instances + 1))]
     last = sorted(_candidates(rare, gpu), key=lambda pair: pair[0])
-    marked = [
-        case._replace(memcheck_only=library or case.op in READ_WHAT_TMA_STORES)
-        for (library, _), case in last
-    ]
+    marked = [case._replace(unfit_tools=_unfit_tools(case, library)) for (library, _), case in last]
     rounds.append((inf, marked))
     for wanted, offered in rounds:
         for case in offered:

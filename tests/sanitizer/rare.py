@@ -5,7 +5,7 @@ import torch
 from conformance.samples import call
 from references.packed_samples import gguf_blocks
 
-READ_WHAT_TMA_STORES = {"moe_mlp"}  # in their rare samples, which initcheck would report
+READS_TMA_STORES = "reads what TMA stores"  # the label of a sample that initcheck would report
 
 
 def rare_samples():
@@ -44,7 +44,8 @@ def rare_samples():
     x, gate_up, down = (
         torch.randn(s).bfloat16() for s in ((400, 136), (3, 272, 136), (3, 136, 136))
     )
-    yield "moe_mlp", call(x, gate_up, down, torch.randint(3, (400, 2)), torch.rand(400, 2))
+    layer = call(x, gate_up, down, torch.randint(3, (400, 2)), torch.rand(400, 2))
+    yield "moe_mlp", layer._replace(label=READS_TMA_STORES)
     yield "cumsum", call(torch.randn(8195), 0)
 
 

@@ -1,6 +1,6 @@
 """The output of a compiled model in training.
 
-A compiled graph computes every tensor that leaves it. So the output leaves with a `Projection` for
+A compiled graph computes every tensor that leaves it. So the output leaves with a `Promise` for
 its logits, which becomes a tensor when it is first reached, within the graph or after it.
 """
 
@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from baracuda_torch.patching.logits import Projection
+from baracuda_torch.patching.logits import Promise
 
 
 def _resolve(output: Any) -> None:
     held = OrderedDict.get(output, "logits")
-    if isinstance(held, Projection):
+    if isinstance(held, Promise):
         output["logits"] = held.logits()
 
 
@@ -60,7 +60,7 @@ def deferring_class(base: Any) -> Any:
 
         def items(self) -> Any:
             held = OrderedDict.get(self, "logits")
-            awaited = isinstance(held, Projection) and held.awaits_float
+            awaited = isinstance(held, Promise) and held.awaits_float
             if not (awaited and torch.compiler.is_dynamo_compiling()):
                 _resolve(self)
             return super().items()

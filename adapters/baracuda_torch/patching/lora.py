@@ -1,0 +1,195 @@
+"""PEFT's LoRA layers and bitsandbytes' 4-bit layers, alone or as those of an MLP or an attention.
+
+A layer is read at each call, since adapters are added, switched and merged after the patch.
+"""
+
+import sys
+from collections.abc import Sequence
+from functools import cache
+from math import gcd
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import baracuda_torch as bt
+from baracuda_torch.patching import nf4
+from baracuda_torch.patching.classes import Replacement, would_run
+from baracuda_torch.patching.plain import Original, are_plain, is_plain_linear, is_unhooked
+from baracuda_torch.patching.report import Skipped
+
+_OPS = {
+    ("peft.tuners.lora.layer", "Linear"): "lora_linear",
+    ("peft.tuners.lora.bnb", "Linear4bit"): "lora_linear",
+    ("bitsandbytes.nn.modules", "Linear4bit"): "nf4_matmul",
+}
+_IDENTITY, _DROPOUT = Original(nn.Identity, "forward"), Original(nn.Dropout, "forward")
+_DROPS = Original(F, "dropout")
+
+
+class _Linear(NamedTuple):
+    """linear(x, weight, bias) + scale * b(a(dropout(x))), where `adapter` is (a, b)."""
+
+    weight: Any
+    bias: Any
+    dtype: torch.dtype | None = None  # of a 4-bit layer's product; its result has that of x
+    adapter: tuple[Tensor, Tensor] | None = None
+    scale: float = 1.0
+    dropout: float = 0.0
+
+
+@cache
+def _find_op(forward: Any) -> str | None:
+    for (home, name), op in _OPS.items():
+        cls = getattr(sys.modules.get(home), name, None)
+        if cls and Original(cls, "forward").is_same(forward):
+            return op
+    return None
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _op_of(forward: Any) -> str | None:
+    return _find_op(forward)
+
+
+def _rate(dropout: Any) -> float | None:
+    """None unless a call of the module is a dropout that our ops have."""
+    if not is_unhooked(dropout):
+        return None
+    if _IDENTITY.is_same(type(dropout).forward):
+        return 0.0
+    if _DROPOUT.is_same(type(dropout).forward) and _DROPS.is_in_place() and dropout.p < 1:
+        return dropout.p if dropout.training else 0.0
+    return None
+
+
+def _quantised(layer: Any, x: Tensor) -> _Linear | None:
+    weight, bias, dtype = nf4.weight_of(layer), layer.bias, layer.compute_dtype or x.dtype
+    if weight is None or not are_plain(weight.packed, bias):
+        return None
+    return _Linear(weight, bias if bias is None else bias.to(dtype), dtype)
+
+
+def _adapted(layer: Any, x: Tensor) -> _Linear | None:
+    base, downs = _called(layer.base_layer, x), layer.lora_A
+    if base is None or base.adapter or layer.merged:
+        return None
+    active = [] if layer.disable_adapters else [n for n in layer.active_adapters if n in downs]
+    if not active:
+        return base
+    if len(active) > 1 or (name := active[0]) in layer.lora_variant:
+        return None
+    a, b, scale = downs[name], layer.lora_B[name], layer.scaling[name]
+    rate = _rate(layer.lora_dropout[name])
+    plain = is_plain_linear(a) and is_plain_linear(b) and a.bias is None and b.bias is None
+    if not plain or rate is None or isinstance(scale, Tensor):
+        return None
+    return _Linear(base.weight, base.bias, base.dtype, (a.weight, b.weight), scale, rate)
+
+
+def _read(layer: Any, op: str | None, x: Tensor) -> _Linear | None:
+    return _adapted(layer, x) if op == "lora_linear" else _quantised(layer, x)
+
+
+def _called(layer: Any, x: Tensor) -> _Linear | None:
+    """What a call of the layer would compute, if that is all that it would do."""
+    if would_run(layer, _methods):
+        return _read(layer, _op_of(type(layer)._baracuda_patch.cls.forward), x)
+    if op := _op_of(type(layer).forward):
+        return _read(layer, op, x) if is_unhooked(layer) else None
+    if not is_plain_linear(layer):
+        return None
+    weight = layer.weight
+    casts = torch.is_autocast_enabled(x.device.type) and torch.float64 not in (
+        x.dtype,
+        weight.dtype,
+    )
+    return _Linear(weight, layer.bias) if casts or weight.dtype == x.dtype else None
+
+
+def _together(layers: Sequence[Any], x: Tensor) -> tuple[list[Any], dict[str, Any]] | None:
+    """The layers, and the keywords of the one op that can stand for them."""
+    if all(type(layer) is nn.Linear for layer in layers) or not are_plain(x):
+        return None
+    parts: list[Any] = [_called(layer, x) for layer in layers]
+    if any(part is None or part.dtype != parts[0].dtype for part in parts):
+        return None
+    rates = [part.dropout for part in parts if part.adapter] or [0.0]
+    if any(rate != rates[0] for rate in rates):
+        return None
+    return parts, {"scale": [part.scale for part in parts], "dropout": rates[0]}
+
+
+def _entering(x: Tensor, part: _Linear) -> Tensor:
+    return x if part.dtype in (None, x.dtype) else x.to(part.dtype)
+
+
+def _leaving(y: Tensor, x: Tensor, part: _Linear) -> Tensor:
+    return y if part.dtype is None or y.dtype == x.dtype else y.to(x.dtype)
+
+
+def mlp(x: Tensor, gate: Any, up: Any, down: Any, activation: str) -> Tensor | None:
+    """down(activation(gate(x)) * up(x))"""
+    if not (found := _together((gate, up, down), x)):
+        return None
+    (g, u, d), options = found
+    if g.bias is not None or u.bias is not None or d.bias is not None:
+        return None
+    operands = g.weight, u.weight, d.weight, g.adapter, u.adapter, d.adapter
+    return _leaving(bt.lora_mlp(_entering(x, g), *operands, activation=activation, **options), x, g)
+
+
+def projections(x: Tensor, layers: Sequence[Any]) -> tuple[Tensor, ...] | None:
+    """The results of the layers that make q, k and v."""
+    if x.ndim != 3 or not (found := _together(layers, x)):
+        return None
+    (q, k, v), options = found
+    (queries, keys, values), biases = (
+        (p.weight.shape[0] for p in (q, k, v)),
+        [q.bias, k.bias, v.bias],
+    )
+    if keys != values or any((bias is None) != (q.bias is None) for bias in biases):
+        return None
+    size = gcd(queries, keys)  # heads of any size lie side by side in a token's row
+    operands = q.weight, k.weight, v.weight, queries // size, keys // size
+    operands += q.adapter, k.adapter, v.adapter  # type: ignore[assignment]
+    heads = bt.lora_qkv(
+        _entering(x, q), *operands, bias=None if q.bias is None else biases, **options
+    )
+    rows = (y.squeeze(1) if y.shape[1] == 1 else y.transpose(1, 2).flatten(2) for y in heads)
+    return tuple(_leaving(y, x, q) for y in rows)
+
+
+def _product(x: Tensor, part: _Linear | None) -> Tensor | None:
+    if part is None or not (part.adapter or part.dtype):
+        return None
+    if part.adapter:
+        operands = part.weight, *part.adapter, part.scale, part.bias
+        return _leaving(
+            bt.lora_linear(_entering(x, part), *operands, dropout=part.dropout), x, part
+        )
+    y = bt.nf4_matmul(_entering(x, part), *part.weight)
+    return _leaving(y if part.bias is None else y + part.bias, x, part)
+
+
+def _methods(cls: Any) -> dict[str, Any]:
+    op = _op_of(cls.forward)
+
+    def forward(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+        return None if args or kwargs or not are_plain(x) else _product(x, _read(self, op, x))
+
+    return {"forward": forward}
+
+
+def replacement(module: Any) -> Replacement | None:
+    if not (op := _op_of(type(module).forward)):
+        return None
+    base = module.get_base_layer() if op == "lora_linear" else module
+    if not isinstance(base, nn.Linear):
+        raise Skipped(f"it adapts a {type(base).__name__}, which is no linear layer")
+    if (format := getattr(base.weight, "quant_type", "nf4")) != "nf4":
+        raise Skipped(f"its weight is {format}, and not nf4")
+    if op == "lora_linear" and module.lora_A.keys() <= module.lora_variant.keys():
+        raise Skipped("its adapter is a variant of LoRA, as DoRA is")
+    return Replacement(op, _methods)

@@ -39,8 +39,8 @@ def models(device):
 @pytest.fixture
 def products(monkeypatch):
     """An entry for each time that logits are computed."""
-    made, compute = [], lazy._verified_linear
-    monkeypatch.setattr(lazy, "_verified_linear", lambda *a: made.append(1) or compute(*a))
+    made, compute = [], lazy._verified_logits
+    monkeypatch.setattr(lazy, "_verified_logits", lambda *a: made.append(1) or compute(*a))
     return made
 
 

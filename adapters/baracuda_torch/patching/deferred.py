@@ -1,8 +1,8 @@
 """What a model's own `forward` gets from its head in the place of logits.
 
-Scales, soft caps, casts, biases, slices and reshapes change the `Projection` that it stands for, and
-cross entropy takes that. Any other use runs all that the code has asked for so far, in its order,
-so that views and edits in place are PyTorch's own. It is no tensor, so torch.compile traces it away.
+Scales, soft caps, casts, biases, slices and reshapes change the `Projection` that it stands for,
+and cross entropy takes that. Any other use runs all that the code has asked for so far, in order,
+so views and edits in place are PyTorch's own. It is no tensor, and torch.compile traces it away.
 """
 
 import operator
@@ -13,7 +13,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from baracuda_torch.patching.logits import Projection
 from baracuda_torch.patching.plain import are_plain
@@ -106,6 +105,8 @@ def _cross_entropy(
 
 
 def real(x: Any) -> Any:
+    if type(x) in (tuple, list):
+        return type(x)([real(each) for each in x])
     return x.value() if isinstance(x, Deferred) else x
 
 
@@ -113,7 +114,7 @@ def _method(function: Callable[..., Any], rule: Any = None) -> Callable[..., Any
     def method(self: "Deferred", *args: Any, **kwargs: Any) -> Any:
         if rule and self.is_pending() and (made := rule(self.projection, *args, **kwargs)):
             return Deferred(made, self.tape, lambda: function(self.value(), *args, **kwargs))
-        return function(self.value(), *map(real, args), **kwargs)
+        return function(self.value(), *real(args), **kwargs)
 
     return method
 
@@ -161,11 +162,14 @@ class Deferred:
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is torch.tanh and len(args) == 1 and not kwargs:
+        if func is torch.tanh and not kwargs:
             return args[0].tanh()
+        if func is Tensor.add and not kwargs:  # what torch.compile makes of `+`, in either order
+            logits, other = args if isinstance(args[0], cls) else args[::-1]
+            return logits.__add__(other)
         if func is F.cross_entropy and (loss := _cross_entropy(*args, **kwargs)) is not None:
             return loss
-        return func(*tree_map(real, args), **tree_map(real, kwargs))
+        return func(*real(args), **{name: real(x) for name, x in kwargs.items()})
 
     __mul__ = __rmul__ = _method(operator.mul, _times)
     __truediv__ = _method(operator.truediv, _over)

@@ -68,10 +68,6 @@ class LazyTensor(Tensor):
         made._compute, made._computed = None, value
         return made
 
-    def later(self, function: Callable[[Tensor], Tensor]) -> Any:
-        """The result of a function that keeps the shape and the dtype, and as lazy as this."""
-        return _Later.apply(self, function)  # type: ignore[no-untyped-call]
-
     def float(self, **options: Any) -> Tensor:
         return self.to(torch.float32, **options)
 
@@ -118,20 +114,3 @@ class _Convert(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
         return grad, None
-
-
-class _Later(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, lazy: LazyTensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(lazy)
-        ctx.function = function
-        return LazyTensor.of(lazy.shape, lazy.dtype, lazy.device, lambda: function(lazy._value))
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        if grad is None:
-            return None, None
-        (lazy,), records = ctx.saved_tensors, torch.is_grad_enabled()
-        with torch.enable_grad():
-            return *torch.autograd.grad(ctx.function(lazy), lazy, grad, create_graph=records), None

@@ -41,7 +41,7 @@ def _linear(*operands: Any) -> Any:
         return bt.linear(*_cast_alike(*operands))
 
 
-def _verify(operands: list[Any], checksums: list[Tensor]) -> None:
+def _verify(operands: Sequence[Any], checksums: list[Tensor]) -> None:
     pairs = zip(_checksums(operands), checksums)
     same = torch.stack([(now == then).all() for now, then in pairs]).all()
     compiling = torch.compiler.is_dynamo_compiling()
@@ -49,39 +49,6 @@ def _verify(operands: list[Any], checksums: list[Tensor]) -> None:
         torch._assert_async(same, _STALE)  # a graph cannot read it back
     elif not same:
         raise StaleLogitsError(_STALE)
-
-
-def _verified_linear(operands: list[Any], checksums: list[Tensor]) -> Any:
-    if any(x is not None and x.numel() and not x.untyped_storage().nbytes() for x in operands):
-        raise StaleLogitsError(_STALE)
-    _verify(operands, checksums)
-    return _linear(*operands)
-
-
-class _Project(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, compute: Any, hidden: Tensor, weight: Tensor, bias: Any) -> Tensor:
-        ctx.set_materialize_grads(False)  # DDP passes through here when the logits go unused
-        ctx.save_for_backward(hidden, weight)
-        shape = (*hidden.shape[:-1], len(weight))
-        return LazyTensor.of(shape, hidden.dtype, hidden.device, compute)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None) -> Any:
-        if grad is None:
-            return None, None, None, None
-        (hidden, weight), (_, *needs) = ctx.saved_tensors, ctx.needs_input_grad
-        rows = grad.flatten(0, -2)
-        return (
-            None,
-            _linear(grad, weight.T) if needs[0] else None,
-            _linear(rows.T, hidden.flatten(0, -2).T) if needs[1] else None,
-            bt.sum(rows, 0) if needs[2] else None,
-        )
-
-
-def _scaled(logits: Tensor, scale: float, cap: float | None) -> Tensor:
-    return logits * scale if cap is None else torch.tanh(logits * scale) * cap
 
 
 class Projection(NamedTuple):
@@ -94,17 +61,70 @@ class Projection(NamedTuple):
     scale: float = 1.0
     cap: float | None = None
 
+    @staticmethod
+    def of(hidden: Tensor, weight: Tensor, bias: Any) -> "Projection":
+        """In the dtype that autocast gives a linear layer."""
+        kind = hidden.device.type
+        if torch.is_autocast_enabled(kind) and hidden.dtype != torch.float64:
+            hidden = hidden.to(torch.get_autocast_dtype(kind))
+        return Projection(hidden, weight, bias, hidden.dtype)
+
     def product(self) -> Any:
         return _linear(self.hidden, self.weight, self.bias)
 
+    def logits(self) -> Any:
+        z = self.product().to(self.dtype)
+        z = z if self.scale == 1 else z * self.scale
+        return z if self.cap is None else torch.tanh(z) * self.cap
+
     def cross_entropy(self, target: Tensor, **options: Any) -> Any:
-        """Float32 for 16-bit floats."""
+        return self._reduced(bt.linear_cross_entropy, target, widen=True, **options)
+
+    def log_probs(self, target: Tensor, temperature: float) -> Any:
+        return self._reduced(bt.linear_log_probs, target, temperature=temperature)
+
+    def _reduced(self, op: Any, target: Tensor, **options: Any) -> Any:
         hidden, weight, bias = _cast_alike(self.hidden, self.weight, self.bias)
         scaling = {"logit_scale": self.scale * (self.cap or 1.0), "softcap": self.cap}
         with uncast(hidden):
-            return bt.linear_cross_entropy(
-                hidden, weight, target, linear_bias=bias, widen=True, **scaling, **options
-            )
+            return op(hidden, weight, target, linear_bias=bias, **scaling, **options)
+
+
+def _verified_logits(projection: Projection, checksums: list[Tensor]) -> Any:
+    operands = projection[:3]
+    if any(x is not None and x.numel() and not x.untyped_storage().nbytes() for x in operands):
+        raise StaleLogitsError(_STALE)
+    _verify(operands, checksums)
+    return projection.logits()
+
+
+class _Project(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kept: Projection, checksums: list[Tensor], *operands: Any) -> Tensor:
+        ctx.set_materialize_grads(False)  # DDP passes through here when the logits go unused
+        ctx.save_for_backward(*operands)
+        ctx.scaling = kept.dtype, kept.scale, kept.cap
+        shape = (*kept.hidden.shape[:-1], len(kept.weight))
+        compute = partial(_verified_logits, kept, checksums)
+        return LazyTensor.of(shape, kept.dtype, kept.hidden.device, compute)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        if grad is None:
+            return (None,) * 5
+        (hidden, weight, bias), (dtype, scale, cap) = ctx.saved_tensors, ctx.scaling
+        if cap is not None:  # tanh' = 1 - tanh^2
+            tanh = Projection(hidden, weight, bias, dtype, scale, cap=1.0).logits()
+            grad = grad * cap * (1 - tanh**2)
+        grad = (grad if scale == 1 else grad * scale).to(hidden.dtype)
+        rows, needs = grad.reshape(-1, len(weight)), ctx.needs_input_grad[2:]
+        return (
+            None,
+            None,
+            _linear(grad, weight.T) if needs[0] else None,
+            _linear(rows.T, hidden.reshape(-1, weight.shape[1]).T) if needs[1] else None,
+            bt.sum(rows, 0) if needs[2] else None,
+        )
 
 
 class Promise:
@@ -114,7 +134,7 @@ class Promise:
         """`awaits_float` says that accelerate's mixed precision is about to walk the output and
         call `float`."""
         hidden, weight, bias, self.dtype, self.scale, self.cap = projection
-        self.operands, self.records = [hidden, weight, bias], torch.is_grad_enabled()
+        self.operands, self.records = (hidden, weight, bias), torch.is_grad_enabled()
         self.kept = list(self.operands)
         if is_sharded:  # FSDP frees the gathered parameters
             self.kept[1:] = [x if x is None else x.detach().clone() for x in (weight, bias)]
@@ -125,16 +145,12 @@ class Promise:
         return self
 
     def logits(self) -> Any:
-        is_scaled = self.scale != 1 or self.cap is not None
+        scaling = self.dtype, self.scale, self.cap
         if torch.compiler.is_dynamo_compiling():
             _verify(self.kept, self.checksums)
             with torch.set_grad_enabled(self.records):
-                logits = _linear(*self.operands).to(self.dtype)
-                return _scaled(logits, self.scale, self.cap) if is_scaled else logits
-        values = [x if x is None else x.detach() for x in self.kept]
-        compute = partial(_verified_linear, values, self.checksums)
+                return Projection(*self.operands, *scaling).logits()
+        hidden, weight, bias = (x if x is None else x.detach() for x in self.kept)
+        kept = Projection(hidden, weight, bias, *scaling)
         with torch.inference_mode(False), torch.set_grad_enabled(self.records):
-            lazy = _Project.apply(compute, *self.operands).to(self.dtype)  # type: ignore[no-untyped-call]
-            return (
-                lazy.later(partial(_scaled, scale=self.scale, cap=self.cap)) if is_scaled else lazy
-            )
+            return _Project.apply(kept, self.checksums, *self.operands)  # type: ignore[no-untyped-call]

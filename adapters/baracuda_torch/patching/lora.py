@@ -38,19 +38,36 @@ class _Linear(NamedTuple):
     scale: float = 1.0
     dropout: float = 0.0
 
+    def input(self, x: Tensor) -> Tensor:
+        return x if self.dtype in (None, x.dtype) else x.to(self.dtype)
+
+    def result(self, y: Tensor, x: Tensor) -> Tensor:
+        return y if self.dtype is None or y.dtype == x.dtype else y.to(x.dtype)
+
 
 @cache
-def _find_op(forward: Any) -> str | None:
-    for (home, name), op in _OPS.items():
-        cls = getattr(sys.modules.get(home), name, None)
-        if cls and Original(cls, "forward").is_same(forward):
-            return op
-    return None
+def _defines(forward: Any, home: str, name: str) -> bool:
+    cls = getattr(sys.modules.get(home), name, None)
+    return cls is not None and Original(cls, "forward").is_same(forward)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _op_of(forward: Any) -> str | None:
-    return _find_op(forward)
+    return next((op for place, op in _OPS.items() if _defines(forward, *place)), None)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _wraps(forward: Any) -> bool:
+    return _defines(forward, "peft.utils.other", "AuxiliaryTrainingWrapper")
+
+
+def trained_copy(module: Any) -> Any:
+    """The copy that one of PEFT's `modules_to_save` calls. Any other module stands for itself."""
+    if _wraps(type(module).forward) and is_unhooked(module) and not module.disable_adapters:
+        active, copies = module.active_adapters, getattr(module, "modules_to_save", ())
+        if len(active) == 1 and active[0] in copies:
+            return copies[active[0]]
+    return module
 
 
 def _rate(dropout: Any) -> float | None:
@@ -101,14 +118,11 @@ def _called(layer: Any, x: Tensor) -> _Linear | None:
     if not is_plain_linear(layer):
         return None
     weight = layer.weight
-    casts = torch.is_autocast_enabled(x.device.type) and torch.float64 not in (
-        x.dtype,
-        weight.dtype,
-    )
-    return _Linear(weight, layer.bias) if casts or weight.dtype == x.dtype else None
+    takes_x = weight.dtype == x.dtype or torch.is_autocast_enabled(x.device.type)
+    return _Linear(weight, layer.bias) if takes_x else None
 
 
-def _together(layers: Sequence[Any], x: Tensor) -> tuple[list[Any], dict[str, Any]] | None:
+def _together(layers: Sequence[Any], x: Tensor) -> tuple[list[_Linear], dict[str, Any]] | None:
     """The layers, and the keywords of the one op that can stand for them."""
     if all(type(layer) is nn.Linear for layer in layers) or not are_plain(x):
         return None
@@ -121,14 +135,6 @@ def _together(layers: Sequence[Any], x: Tensor) -> tuple[list[Any], dict[str, An
     return parts, {"scale": [part.scale for part in parts], "dropout": rates[0]}
 
 
-def _entering(x: Tensor, part: _Linear) -> Tensor:
-    return x if part.dtype in (None, x.dtype) else x.to(part.dtype)
-
-
-def _leaving(y: Tensor, x: Tensor, part: _Linear) -> Tensor:
-    return y if part.dtype is None or y.dtype == x.dtype else y.to(x.dtype)
-
-
 def mlp(x: Tensor, gate: Any, up: Any, down: Any, activation: str) -> Tensor | None:
     """down(activation(gate(x)) * up(x))"""
     if not (found := _together((gate, up, down), x)):
@@ -137,7 +143,8 @@ def mlp(x: Tensor, gate: Any, up: Any, down: Any, activation: str) -> Tensor | N
     if g.bias is not None or u.bias is not None or d.bias is not None:
         return None
     operands = g.weight, u.weight, d.weight, g.adapter, u.adapter, d.adapter
-    return _leaving(bt.lora_mlp(_entering(x, g), *operands, activation=activation, **options), x, g)
+    y = bt.lora_mlp(g.input(x), *operands, activation=activation, **options)
+    return g.result(y, x)
 
 
 def projections(x: Tensor, layers: Sequence[Any]) -> tuple[Tensor, ...] | None:
@@ -145,20 +152,15 @@ def projections(x: Tensor, layers: Sequence[Any]) -> tuple[Tensor, ...] | None:
     if x.ndim != 3 or not (found := _together(layers, x)):
         return None
     (q, k, v), options = found
-    (queries, keys, values), biases = (
-        (p.weight.shape[0] for p in (q, k, v)),
-        [q.bias, k.bias, v.bias],
-    )
-    if keys != values or any((bias is None) != (q.bias is None) for bias in biases):
+    queries, keys, biases = q.weight.shape[0], k.weight.shape[0], [q.bias, k.bias, v.bias]
+    if v.weight.shape[0] != keys or any((bias is None) != (q.bias is None) for bias in biases):
         return None
     size = gcd(queries, keys)  # heads of any size lie side by side in a token's row
-    operands = q.weight, k.weight, v.weight, queries // size, keys // size
-    operands += q.adapter, k.adapter, v.adapter  # type: ignore[assignment]
-    heads = bt.lora_qkv(
-        _entering(x, q), *operands, bias=None if q.bias is None else biases, **options
-    )
+    weights, adapters = (q.weight, k.weight, v.weight), (q.adapter, k.adapter, v.adapter)
+    options["bias"] = None if q.bias is None else biases
+    heads = bt.lora_qkv(q.input(x), *weights, queries // size, keys // size, *adapters, **options)
     rows = (y.squeeze(1) if y.shape[1] == 1 else y.transpose(1, 2).flatten(2) for y in heads)
-    return tuple(_leaving(y, x, q) for y in rows)
+    return tuple(q.result(y, x) for y in rows)
 
 
 def _product(x: Tensor, part: _Linear | None) -> Tensor | None:
@@ -166,11 +168,9 @@ def _product(x: Tensor, part: _Linear | None) -> Tensor | None:
         return None
     if part.adapter:
         operands = part.weight, *part.adapter, part.scale, part.bias
-        return _leaving(
-            bt.lora_linear(_entering(x, part), *operands, dropout=part.dropout), x, part
-        )
-    y = bt.nf4_matmul(_entering(x, part), *part.weight)
-    return _leaving(y if part.bias is None else y + part.bias, x, part)
+        return part.result(bt.lora_linear(part.input(x), *operands, dropout=part.dropout), x)
+    y = bt.nf4_matmul(part.input(x), *part.weight)
+    return part.result(y if part.bias is None else y + part.bias, x)
 
 
 def _methods(cls: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from transformers import PreTrainedModel
 from transformers.loss import loss_utils
 from transformers.utils import ModelOutput
 
+from baracuda_torch.patching import lora, trl_head
 from baracuda_torch.patching.classes import Replacement, StandIn, definer, rebound, with_body
 from baracuda_torch.patching.deferred import Deferred, Tape, real
 from baracuda_torch.patching.logits import Projection, Promise
@@ -38,12 +39,9 @@ _CRITERION = nn.CrossEntropyLoss
 def _project(head: Any, hidden: Tensor) -> Any:
     if not (is_plain_linear(head) and are_plain(hidden)):
         return head(hidden)
-    x, kind = hidden, hidden.device.type
-    if torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
-        x = x.to(torch.get_autocast_dtype(kind))
-    elif x.dtype != head.weight.dtype:
+    if hidden.dtype != head.weight.dtype and not torch.is_autocast_enabled(hidden.device.type):
         return head(hidden)  # which raises
-    projection = Projection(x, head.weight, head.bias, x.dtype)
+    projection = Projection.of(hidden, head.weight, head.bias)
     return Deferred(projection, Tape(), projection.product)
 
 
@@ -57,13 +55,30 @@ class _Calling(StandIn):
 def _towards_head(module: Any, names: tuple[str, ...], forwards: list[Original]) -> Any:
     """The module, with the head that lies `names` below it deferred."""
     if not names:
-        return _Calling(module, calls=partial(_project, module))
+        return _Calling(module, calls=partial(_project, lora.trained_copy(module)))
     if not (forwards[0].is_same(type(module).forward) and is_unhooked(module)):
         return module
-    child = _towards_head(getattr(module, names[0]), names[1:], forwards[1:])
-    return _Calling(
-        module, calls=partial(type(module).forward, StandIn(module, **{names[0]: child}))
-    )
+    way = {names[0]: _towards_head(getattr(module, names[0]), names[1:], forwards[1:])}
+    return _Calling(module, calls=partial(type(module).forward, StandIn(module, **way)))
+
+
+def _handed_over(output: Any, model: Any, head: Any, deferring: dict[type, type]) -> Any:
+    """The output with lazy logits, and all else that was deferred computed."""
+    if not isinstance(output, ModelOutput):
+        return real(output)
+    logits = output.get("logits")
+    is_lazy = isinstance(logits, Deferred) and logits.is_pending() and type(output) in deferring
+    for name, x in list(output.items()):
+        if not (is_lazy and name == "logits"):
+            output[name] = real(x)
+    if not is_lazy:
+        return output
+    is_sharded = getattr(head, "_is_fsdp_managed_module", False)
+    promise = Promise(logits.projection, is_sharded, hasattr(model, "_original_forward"))
+    if torch.compiler.is_dynamo_compiling():
+        return deferring[type(output)](**{**output, "logits": promise})
+    output["logits"] = promise.logits()
+    return output
 
 
 def _fuses(model: Any, given: dict[str, Any], names: tuple[str, ...]) -> bool:
@@ -103,10 +118,10 @@ def _traceable(body: Any) -> Callable[..., Any]:
 
 
 def _outputs(body: Any) -> list[type]:
-    """The classes of output that the code names, and that have logits."""
+    """The classes of output that the code names, and that have a loss and logits."""
     named = (body.__globals__.get(name) for name in body.__code__.co_names)
     classes = (x for x in named if isinstance(x, type) and issubclass(x, ModelOutput))
-    return [cls for cls in classes if any(field.name == "logits" for field in fields(cls))]
+    return [cls for cls in classes if {"loss", "logits"} <= {field.name for field in fields(cls)}]
 
 
 @dataclass(frozen=True)
@@ -123,26 +138,8 @@ class _Methods:
 
         def body(model: Any, *args: Any, **kwargs: Any) -> Any:
             child = getattr(model, first)
-            output = code(
-                StandIn(model, **{first: _towards_head(child, rest, forwards)}), *args, **kwargs
-            )
-            if not isinstance(output, ModelOutput):
-                return tuple(map(real, output))
-            for name, x in list(output.items()):
-                if not isinstance(x, Deferred):
-                    continue
-                if name == "logits" and x.is_pending():
-                    is_sharded = getattr(child, "_is_fsdp_managed_module", False)
-                    promise = Promise(x.projection, is_sharded, hasattr(model, "_original_forward"))
-                    output[name] = promise
-                else:
-                    output[name] = x.value()
-            if not isinstance(promise := output.get("logits"), Promise):
-                return output
-            if torch.compiler.is_dynamo_compiling() and type(output) in deferring:
-                return deferring[type(output)](**output)
-            output["logits"] = promise.logits()
-            return output
+            stand_in = StandIn(model, **{first: _towards_head(child, rest, forwards)})
+            return _handed_over(code(stand_in, *args, **kwargs), model, child, deferring)
 
         decorated = with_body(cls.forward, body)
 
@@ -152,7 +149,7 @@ class _Methods:
                 return decorated(model, *args, **kwargs)
             return None
 
-        return {"forward": forward}
+        return {"forward": forward, "__setattr__": trl_head.set_attribute}
 
 
 methods = _Methods(("lm_head",))
@@ -177,7 +174,7 @@ def replacement(module: nn.Module) -> Replacement | None:
     between = [module.get_submodule(".".join(names[:n])) for n in range(1, len(names))]
     if any(isinstance(each, PreTrainedModel) for each in between):
         return None  # that model has the head
-    if not isinstance(head, nn.Linear):
+    if not isinstance(lora.trained_copy(head), nn.Linear):
         raise Skipped(f"its head is a {type(head).__name__}, and no linear layer")
     if any(map(_needs_itself, (own, *(inspect.unwrap(type(m).forward) for m in between)))):
         raise Skipped("its forward calls super() or sets an attribute")

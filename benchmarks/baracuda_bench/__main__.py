@@ -4,8 +4,6 @@ import json
 import os
 import re
 import traceback
-from importlib import metadata
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,19 +13,9 @@ import typer
 from baracuda_bench.measure import CHAINS_TARGET, Row, chains_apart, mean_speedup, measure
 from baracuda_bench.overhead import costs
 from baracuda_bench.timing import copy_rate
+from baracuda_bench.versions import versions
 from baracuda_bench.warm import warm
 from baracuda_bench.workload import all_workloads
-
-_PACKAGES = (
-    *("torch", "jax", "cupy-cuda13x", "cupy-cuda12x", "nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
-    *("liger-kernel", "flashinfer-python", "humming-kernels", "transformers"),
-    *("fla-core", "mamba-ssm", "peft", "bitsandbytes"),
-)
-
-
-def _versions() -> dict[str, str]:
-    installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
-    return {name: installed[name] for name in _PACKAGES if name in installed}
 
 
 def _line(row: Row) -> str:
@@ -47,7 +35,6 @@ def main(
     ] = False,
     only_eager: Annotated[bool, typer.Option(help="Leave out the peers that compile.")] = False,
     overheads: Annotated[bool, typer.Option(help="Host costs too.")] = True,
-    models: Annotated[bool, typer.Option(help="Training steps too. Needs transformers.")] = False,
     jobs: Annotated[int, typer.Option(help="First compile the peers in so many processes.")] = 0,
     output: Annotated[Path | None, typer.Option(help="Write the figures as JSON.")] = None,
 ) -> None:
@@ -69,7 +56,7 @@ def main(
     report: dict[str, Any] = {
         "card": torch.cuda.get_device_name(),
         "copy_rate": rate,
-        "versions": _versions(),
+        "versions": versions(),
     }
     report.update(rows=[], overheads=[], failures=failures)
     print(f"{report['card']}: copies at {rate / 1e12:.2f} TB/s; {report['versions']}")
@@ -78,12 +65,7 @@ def main(
         if output:
             output.write_text(json.dumps(report, indent=1))
 
-    host_costs = [costs()] if overheads and not sweeps else []
-    if models:
-        from baracuda_bench.patched_models import model_costs
-
-        host_costs.append(model_costs())
-    for cost in chain(*host_costs):
+    for cost in costs() if overheads and not sweeps else ():
         peer = f" (peer {cost.peer_us:.1f})" if cost.peer_us else ""
         limit = f", limit {cost.limit_us:.1f}" if cost.limit_us else ""
         print(f"{cost.name:58} {cost.ours_us:10.1f} us{limit}{peer}{'' if cost.met else ' MISSED'}")

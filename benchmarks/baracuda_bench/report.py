@@ -16,16 +16,13 @@ from typing import Any
 import typer
 
 from baracuda_bench.cost import Cost
+from baracuda_bench.markdown import table
 from baracuda_bench.measure import CHAINS_TARGET, Row, chains_apart, mean_speedup
+from baracuda_bench.models import tables
 
 _EAGER = "torch eager"
 _MEAN_AND_WORST: tuple[Any, ...] = statistics.geometric_mean, min
 _LOSING = 0.95  # of eager PyTorch's speed, in the sweeps
-
-
-def _table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
-    cells = header, ["---"] * len(header), *lines
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in cells)
 
 
 def _times(row: Row) -> list[str]:
@@ -63,7 +60,7 @@ def _targets(rows: Sequence[Row], mean_target: float | None = None) -> str:
     )
     if lost:
         summary += f"\nWe lose {lost} rows, by {worst:.1%} at most; their speed-up is in bold."
-    return f"{summary}\n\n{_table(header, lines)}"
+    return f"{summary}\n\n{table(header, lines)}"
 
 
 def _memory(rows: Iterable[Row]) -> str:
@@ -76,7 +73,7 @@ def _memory(rows: Iterable[Row]) -> str:
         ]
 
     header = "workload", "ours, MiB", "fastest peer", "MiB", "share", "at most"
-    return _table(header, (line(row, row.peak_bytes) for row in rows if row.peak_bytes))
+    return table(header, (line(row, row.peak_bytes) for row in rows if row.peak_bytes))
 
 
 def _overheads(costs: Iterable[Cost]) -> str:
@@ -89,7 +86,7 @@ def _overheads(costs: Iterable[Cost]) -> str:
         ]
         for cost in costs
     )
-    return _table(("cost", "ours, µs", "the framework alone, µs", "limit, µs"), lines)
+    return table(("cost", "ours, µs", "the framework alone, µs", "limit, µs"), lines)
 
 
 def _sweeps(rows: Sequence[Row]) -> str:
@@ -103,11 +100,11 @@ def _sweeps(rows: Sequence[Row]) -> str:
         summaries.append((name, len(cases), f"{share:.0%}", *shown))
     header = "family", "cases", "of copy rate, median", "speed-up, geometric mean", "worst"
     lost = sorted((row for row in rows if _over_eager(row) < _LOSING), key=_over_eager)
-    losses = _table(
+    losses = table(
         ("workload", "ours, µs", "of copy rate", "speed-up"),
         ([*_times(row), f"{_over_eager(row):.2f}"] for row in lost),
     )
-    return f"{_table(header, summaries)}\n\nThese run at under {_LOSING} of its speed:\n\n{losses}"
+    return f"{table(header, summaries)}\n\nThese run at under {_LOSING} of its speed:\n\n{losses}"
 
 
 def _draw(rows: Sequence[Row], card: str, path: Path) -> None:
@@ -127,9 +124,7 @@ def _draw(rows: Sequence[Row], card: str, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def main(page: Path, results: list[Path]) -> None:
-    """RESULTS are the `--output` files of the benchmark and of its sweeps."""
-    runs: list[dict[str, Any]] = [json.loads(path.read_text()) for path in results]
+def _ops(runs: Sequence[dict[str, Any]], chart: Path) -> dict[str, str]:
     rows = [Row(**row) for run in runs for row in run["rows"]]
     targeted, first = [row for row in rows if row.target], runs[0]
     versions = ", ".join(f"{name} {version}" for name, version in first["versions"].items())
@@ -137,20 +132,31 @@ def main(page: Path, results: list[Path]) -> None:
     targets = _targets(singles)
     if chains:
         targets += f"\n\n### Fused chains\n\n{_targets(chains, CHAINS_TARGET)}"
-    parts = {
+    _draw(targeted, first["card"], chart)
+    return {
         "machine": f"{first['card']}, copying at {first['copy_rate'] / 1e12:.2f} TB/s; {versions}.",
         "targets": targets,
         "memory": _memory(targeted),
         "overheads": _overheads(Cost(**cost) for run in runs for cost in run["overheads"]),
         "sweeps": _sweeps([row for row in rows if not row.target]),
     }
-    text = page.read_text()
+
+
+def main(page: Path, results: list[Path]) -> None:
+    """RESULTS are `--output` files: of the benchmark and its sweeps, of the models, or of all."""
+    runs: list[dict[str, Any]] = [json.loads(path.read_text()) for path in results]
+    text, parts = page.read_text(), {}
+    if of_models := [run for run in runs if "models" in run]:
+        parts = tables.parts(tables.merged(of_models))
+        if "<!-- models -->" not in text:  # a page may give the measures alone
+            del parts["models"]
+    if of_ops := [run for run in runs if "rows" in run]:
+        parts |= _ops(of_ops, page.with_suffix(".png"))
     for name, part in parts.items():
         place = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", text, re.DOTALL)
         if not place:
             raise SystemExit(f"{page} has no <!-- {name} --> ... <!-- end -->")
         text = f"{text[: place.start(1)]}{part}\n{text[place.end(1) :]}"
-    _draw(targeted, first["card"], page.with_suffix(".png"))
     page.write_text(text)
 
 

@@ -1,4 +1,4 @@
-"""A training step of a 1B-shaped Llama in bf16: unpatched, with Liger, and patched by us.
+"""Loss curves of a 1B-shaped Llama in bf16 under AdamW: unpatched, with Liger, and patched by us.
 
 python -m baracuda_bench.training --help
 """
@@ -6,7 +6,6 @@ python -m baracuda_bench.training --help
 import gc
 import json
 import statistics
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -20,32 +19,18 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from transformers.models.llama import modeling_llama
 
 import baracuda_torch as bt
+from baracuda_bench.models.cases import llama
+from baracuda_bench.models.run import kernels
+from baracuda_bench.models.variants import liger
 
 _WARM_STEPS = 2  # the first compiles and makes the optimizer's state; the second grows the pool
 _WORDS = 4096  # that the text uses, so that 50 steps learn something
 _RATE = 1e-4
-LLAMA_1B: dict[str, Any] = {
-    "vocab_size": 128256,
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "max_position_embeddings": 4096,
-    "tie_word_embeddings": True,
-    "use_cache": False,
-}
-
-
-def _liger(model: Any) -> None:
-    from liger_kernel.transformers import apply_liger_kernel_to_llama
-
-    apply_liger_kernel_to_llama(model=model)
-
 
 # A variant -> what changes the model, and the name of its AdamW.
 _VARIANTS: dict[str, tuple[Callable[[Any], Any], Callable[[], Any]]] = {
     "unpatched": (lambda model: None, lambda: torch.optim.AdamW),
-    "liger": (_liger, lambda: torch.optim.AdamW),
+    "liger": (liger, lambda: torch.optim.AdamW),
     "ours": (bt.patch, lambda: torch.optim.AdamW),
     "ours+optim": (bt.patch, lambda: bt.optim.AdamW),
 }
@@ -68,16 +53,6 @@ def _texts(steps: int, batch: int, tokens: int, device: str) -> torch.Tensor:
     generator = torch.Generator(device).manual_seed(1)
     strides = torch.randint(1, 5, (steps, batch, tokens), generator=generator, device=device)
     return strides.cumsum(-1) % _WORDS
-
-
-def _print_kernels(step: Callable[[], Any]) -> None:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        step()
-    events = sorted(profile.key_averages(), key=lambda event: -event.device_time_total)
-    print(f"  kernels: {sum(event.device_time_total for event in events) / 1e3:.1f} ms")
-    for event in events[:30]:
-        print(f"  {event.device_time_total / 1e3:7.2f} ms {event.count:4} x {event.key[:130]}")
-    sys.stdout.flush()
 
 
 def train(variant: str, config: Any, texts: torch.Tensor, profile: bool = False) -> dict[str, Any]:
@@ -113,7 +88,8 @@ def train(variant: str, config: Any, texts: torch.Tensor, profile: bool = False)
         flush=True,
     )
     if profile:
-        _print_kernels(lambda: step(texts[0]))
+        for ms, count, name in kernels(lambda: step(texts[0]))[:30]:
+            print(f"  {ms:7.2f} ms {count:4} x {name[:130]}", flush=True)
     return {"step_ms": statistics.median(timed), "peak_gib": peak, "losses": losses}
 
 
@@ -134,7 +110,7 @@ def main(
         raise typer.BadParameter("the benchmark needs a GPU")
     card = torch.cuda.get_device_name()
     print(f"{card}, torch {torch.__version__}, {layers} layers, {batch} x {tokens}", flush=True)
-    config = LlamaConfig(num_hidden_layers=layers, **LLAMA_1B)
+    config = LlamaConfig(**llama(layers))
     texts, runs = _texts(steps, batch, tokens, "cuda"), {}
     for variant in variants.split(","):
         with _isolated():

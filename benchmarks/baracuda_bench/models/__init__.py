@@ -1,0 +1,1 @@
+"""Training steps of whole models, ours beside eager PyTorch, Inductor and Liger."""

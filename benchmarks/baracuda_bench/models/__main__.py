@@ -60,10 +60,9 @@ def _machine(device: str) -> tuple[Any, str, float]:
 def _summary(results: dict[str, Any]) -> str:
     shown = "step_ms", "peak_gib", "first_s", "loss", "gradient_norm", "graphs"
     figures = [f"{key} {results[key]:.4g}" for key in shown if results.get(key) is not None]
-    errors = re.findall(
-        r"^[\w.]*(?:Error|Exception|Failed|Backend).*", results.get("error", ""), re.M
-    )
-    return ", ".join(filter(None, [*figures, (errors or [results.get("error", "")])[-1][:200]]))
+    error = results.get("error", "")
+    *_, cause = error, *re.findall(r"^[\w.]+: .*", error, re.MULTILINE)
+    return ", ".join(filter(None, [*figures, cause[:200]]))
 
 
 def main(

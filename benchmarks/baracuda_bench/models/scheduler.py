@@ -70,7 +70,7 @@ def _serve(job: Job, pipe: Connection) -> None:
         line.ask(Need.CORE)
         job.work(line)
     except Exception:
-        line.report(error=traceback.format_exc()[-3000:])
+        line.report(error=traceback.format_exc(-12)[-6000:])
     pipe.send(None)
     signal.pause()
 

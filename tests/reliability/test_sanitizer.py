@@ -4,7 +4,7 @@ import pytest
 
 from baracuda_core import catalog
 from baracuda_core.backends.cuda.absent import TYPICAL
-from sanitizer import cases, rare, reports
+from sanitizer import cases, reports
 
 LOG = """========= COMPUTE-SANITIZER
 ========= Invalid __global__ read of size 4 bytes
@@ -40,8 +40,13 @@ def test_a_kernel_for_inference_gets_a_call_without_gradients():
 
 
 def test_reading_a_tma_store_skips_only_initcheck():
-    marked = [case for case in chosen_for("moe_mlp") if case.sample.label == rare.READS_TMA_STORES]
-    assert {case.unfit_tools for case in marked} == {("initcheck",)}
+    chosen = chosen_for("moe_mlp")
+    (large,) = {case.unfit_tools for case in chosen if len(case.sample.tensors[0]) == 400}
+    assert large == ("initcheck",)
+    checked = {
+        cases.template_of(k) for case in chosen if not case.unfit_tools for k in case.kernels
+    }
+    assert "moe/combine_rows" in checked
 
 
 def test_the_cases_reach_every_template(request):

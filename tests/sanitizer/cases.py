@@ -13,7 +13,7 @@ from baracuda_core.backends.cuda.absent import AbsentGpu
 from baracuda_core.base import dtypes, paths
 from conformance.rehearsed import rehearsed
 from conformance.samples import Sample, in_layout, is_skipped, opinfo_samples, own_samples
-from sanitizer.rare import READS_TMA_STORES, library_samples, rare_samples
+from sanitizer.rare import library_samples, rare_samples
 
 DTYPES = (dtypes.bfloat16, dtypes.float32)
 _ATTRIBUTES = r"(?:__\w+__\((?:[^()]|\([^()]*\))*\)\s*)*"
@@ -76,16 +76,13 @@ def _ranked(op, sample, prefer, backend):
     size = sum(tensor.numel() for tensor in sample.tensors)
     for backward in (False, True) if op.differentiable else (False,):
         planned = rehearsed(op, sample, backend, prefer, backward)
-        case = Case(op.name, sample, prefer, backward, [*planned.kernels])
+        if not backward:
+            # initcheck does not see what TMA stores, and reports the kernels that read it back.
+            reads_back = any("TmaOutput" in kernel.name for kernel in [*planned.kernels][:-1])
+        case = Case(
+            op.name, sample, prefer, backward, [*planned.kernels], ("initcheck",) * reads_back
+        )
         yield (bool(planned.unfinished), size), case
-
-
-def _unfit_tools(rare_case, uses_library):
-    """initcheck does not see what TMA stores, cuBLASLt's large products included, and reports the
-    kernels that read it back. racecheck crashes on those products, under PyTorch alone too."""
-    if uses_library:
-        return "racecheck", "initcheck"
-    return ("initcheck",) if rare_case.sample.label == READS_TMA_STORES else ()
 
 
 def _candidates(calls, gpu):
@@ -115,7 +112,9 @@ def choose(ops, gpu, instances):
     # From the second round on, in an order that does not favour the tiniest inputs.
     rounds = [(1, ranked), *((n, own[n::7] + own) for n in range(2, instances + 1))]
     last = sorted(_candidates(rare, gpu), key=lambda pair: pair[0])
-    marked = [case._replace(unfit_tools=_unfit_tools(case, library)) for (library, _), case in last]
+    # cuBLASLt's large products store by TMA too, and racecheck crashes on them, under PyTorch alone.
+    unfit = "racecheck", "initcheck"
+    marked = [case._replace(unfit_tools=unfit) if library else case for (library, _), case in last]
     rounds.append((inf, marked))
     for wanted, offered in rounds:
         for case in offered:

@@ -5,8 +5,6 @@ import torch
 from conformance.samples import call
 from references.packed_samples import gguf_blocks
 
-READS_TMA_STORES = "reads what TMA stores"  # the label of a sample that initcheck would report
-
 
 def rare_samples():
     """For the kernel templates, and the parts of the tile layer, that no sample reaches on a
@@ -44,8 +42,7 @@ def rare_samples():
     x, gate_up, down = (
         torch.randn(s).bfloat16() for s in ((400, 136), (3, 272, 136), (3, 136, 136))
     )
-    layer = call(x, gate_up, down, torch.randint(3, (400, 2)), torch.rand(400, 2))
-    yield "moe_mlp", layer._replace(label=READS_TMA_STORES)
+    yield "moe_mlp", call(x, gate_up, down, torch.randint(3, (400, 2)), torch.rand(400, 2))
     yield "cumsum", call(torch.randn(8195), 0)
 
 

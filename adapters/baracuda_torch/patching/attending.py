@@ -17,7 +17,7 @@ from baracuda_torch.patching.masks import Rule
 from baracuda_torch.patching.plain import Original, are_plain, is_unobserved
 
 _KEYWORDS = {"scaling", "dropout", "softcap", "s_aux", "position_bias"}
-_WIDEST_HEAD = 512
+_WIDEST_HEAD, _WIDEST_DECODED_BYTES = 512, 512
 _SDPA = Original(F, "scaled_dot_product_attention")
 _SDPA_FORWARD = Original(sdpa_attention, "sdpa_attention_forward")
 NAMES_KERNELS = "its code gives other arguments to any attention but 'eager' and 'sdpa'"
@@ -37,7 +37,7 @@ def caller(cls: type) -> Caller | None:
     methods = [*sources.methods_of(cls)]
     for method in methods:
         names, scope = method.__code__.co_names, method.__globals__
-        if "ALL_ATTENTION_FUNCTIONS" in names and "__name__" in scope:
+        if "ALL_ATTENTION_FUNCTIONS" in names:
             eager = next((n for n in names if "eager" in n and callable(scope.get(n))), None)
             read = set()
             if eager:
@@ -71,48 +71,57 @@ def _seen(rule: Rule, query: Tensor, key: Tensor) -> Tensor:
     return rule.dense(query.shape[0], query.shape[2], key.shape[2], query.device)
 
 
-def _packed(q: Tensor, k: Tensor, v: Tensor, window: Any, options: dict[str, Any]) -> Tensor:
-    boundaries, longest = options["cu_seq_lens_q"], options.get("max_length_q")
-    batch, _, length, _ = q.shape
-    if longest is None or isinstance(longest, Tensor):
-        longest = batch * length
-    output: Tensor = bt.varlen_attn(
-        *[x.transpose(1, 2).flatten(0, 1) for x in (q, k, v)],
-        *(boundaries, boundaries, longest, longest),
-        scale=options.get("scaling"),
-        window_size=window,
-        enable_gqa=True,
-        sinks=options.get("s_aux"),
-    )
-    return output.unflatten(0, (batch, length))
+def _given(options: dict[str, Any], *names: str) -> bool:
+    return any(options.get(name) is not None for name in names)
 
 
-def _ours(q: Tensor, k: Tensor, v: Tensor, mask: Any, options: dict[str, Any]) -> Tensor:
-    """`mask` is a Rule or a tensor. The result is [batch, heads, length, size]."""
-    scale, sinks, bias = options.get("scaling"), options.get("s_aux"), options.get("position_bias")
+def _boundaries(module: Any, causal: bool, options: dict[str, Any]) -> Tensor | None:
+    """The keyword is of the text, but reaches image encoders too."""
+    found: Tensor | None = options.get("cu_seq_lens_q")
+    if found is None or causal or hasattr(getattr(module, "config", None), "vocab_size"):
+        return found
+    return None
+
+
+def _ours(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, boundaries: Tensor | None, options: dict[str, Any]
+) -> Any:
+    """`mask` is a Rule or a tensor. The result is [batch, length, heads, size]."""
     cap, dropout = options.get("softcap") or 0.0, options.get("dropout") or 0.0
-    window, lengths, output = masks.ALL, None, None
-    if not isinstance(mask, Rule):
-        pass
-    elif mask.window is not None and not mask.packed:
-        window, lengths, mask = mask.window, mask.lengths, mask.padding
-    elif dropout or bias is not None:
-        mask = _seen(mask, q, k)
-    else:
-        capped = (lambda score, b, h, i, j: cap * torch.tanh(score / cap)) if cap else None
-        return bt.flex_attention(q, k, v, capped, mask.sees, scale=scale, sinks=sinks)[0]
+    common = {"scale": options.get("scaling"), "sinks": options.get("s_aux")}
+    bias = options.get("position_bias")
+    batch, _, length, _ = q.shape
+    window, lengths = masks.ALL, None
+    if isinstance(mask, Rule):
+        rule, is_plain = mask, not dropout and bias is None
+        if boundaries is not None and rule.window and rule.padding is None and is_plain and not cap:
+            longest = options.get("max_length_q")
+            longest = batch * length if longest is None or torch.is_tensor(longest) else longest
+            tokens = [x.transpose(1, 2).flatten(0, 1) for x in (q, k, v)]
+            given = *tokens, boundaries, boundaries, longest, longest
+            output = bt.varlen_attn(*given, window_size=rule.window, enable_gqa=True, **common)
+            return output.unflatten(0, (batch, length))
+        if rule.window and rule.is_window and is_plain and _is_decoding(q, k, v):
+            given = q.transpose(1, 2), k, v, rule.lengths
+            return bt.decode_attention(*given, window=rule.window[0], softcap=cap, **common)
+        if rule.window and not rule.packed:
+            window, lengths, mask = rule.window, rule.lengths, rule.padding
+        elif is_plain:
+            capped = (lambda score, b, h, i, j: cap * torch.tanh(score / cap)) if cap else None
+            return bt.flex_attention(q, k, v, capped, rule.sees, **common)[0].transpose(1, 2)
+        else:
+            mask = _seen(rule, q, k)
     if bias is not None and mask is not None:
         bias = torch.where(mask, bias, -torch.inf) if mask.dtype == torch.bool else mask + bias
-    return bt.flash_attention(
-        *(q, k, v),
-        scale=scale,
-        window=window,
-        softcap=cap,
-        mask=mask if bias is None else bias,
-        lengths=lengths,
-        dropout_p=dropout,
-        sinks=sinks,
-    )[0]
+    rest = {"mask": mask if bias is None else bias, "lengths": lengths, "dropout_p": dropout}
+    output, _ = bt.flash_attention(q, k, v, window=window, softcap=cap, **rest, **common)
+    return output.transpose(1, 2)
+
+
+def _is_decoding(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    fits = max(q.shape[3], v.shape[3]) * q.element_size() <= _WIDEST_DECODED_BYTES
+    is_step = q.shape[2] == 1 and not torch.is_grad_enabled()
+    return is_step and fits and q.dtype == k.dtype == v.dtype
 
 
 def _is_for_our_ops(query: Tensor, key: Tensor, value: Tensor) -> bool:
@@ -136,9 +145,8 @@ def _theirs(
 ) -> Any:
     """By the model's eager `function` or, with None, by transformers' sdpa."""
     if isinstance(mask, Rule):
-        is_bare = mask.padding is None and mask.lengths is None and not mask.packed
         is_triangle = mask.window == masks.CAUSAL and q.shape[-2] == k.shape[-2]
-        if is_bare and (mask.window == masks.ALL or (is_triangle and not function)):
+        if mask.is_window and (mask.window == masks.ALL or (is_triangle and not function)):
             mask, options = None, {**options, "is_causal": is_triangle}
         else:
             mask = _seen(mask, q, k)
@@ -171,21 +179,18 @@ def attention(
     else:
         mask = masks.UNMASKED
 
-    is_own = eager and (_wants_weights(options) or any(options.get(n) is not None for n in foreign))
-    is_ours = not is_own and _is_for_our_ops(query, key, value)
-    boundaries = options.get("cu_seq_lens_q")
-    # The keyword is of the text, but reaches cross attention and image encoders too.
-    if boundaries is not None and isinstance(mask, Rule) and queries == keys:
-        if causal or hasattr(getattr(module, "config", None), "vocab_size"):
-            extras = mask.padding, mask.lengths, options.get("position_bias")
-            is_bare = not (options.get("softcap") or options.get("dropout"))
-            if is_ours and mask.window and is_bare and all(x is None for x in extras):
-                return _packed(query, key, value, mask.window, options), None
-            mask = mask.within(boundaries, query.shape[0], queries)
-    if is_ours:
-        return _ours(query, key, value, mask, options).transpose(1, 2).contiguous(), None
-    if is_own or any(options.get(n) is not None for n in ("softcap", "s_aux", "position_bias")):
+    boundaries = None
+    if isinstance(mask, Rule) and queries == keys:
+        boundaries = _boundaries(module, causal, options)
+    if boundaries is not None:
+        mask = mask.within(boundaries, query.shape[0], queries)
+
+    is_own = eager and (_wants_weights(options) or _given(options, *foreign))
+    if not is_own and _is_for_our_ops(query, key, value):
+        return _ours(query, key, value, mask, boundaries, options).contiguous(), None
+    function = None
+    if is_own or _given(options, "softcap", "s_aux", "position_bias"):
         if not eager:
             raise UnsupportedError(f"{type(module).__name__} has no eager attention for this call")
-        return _theirs(getattr(sys.modules[home], eager), module, query, key, value, mask, options)
-    return _theirs(None, module, query, key, value, mask, options)
+        function = getattr(sys.modules[home], eager)
+    return _theirs(function, module, query, key, value, mask, options)

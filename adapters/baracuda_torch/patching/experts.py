@@ -57,9 +57,8 @@ def forward(self: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights
         x = x.to(torch.get_autocast_dtype(x.device.type))
     elsewhere = ids == len(up)  # under expert parallelism
     ids = ids.masked_fill(elsewhere, -1)
-    h = (self._apply_gate if getattr(self, "has_gate", True) else self.act_fn)(
-        _product(x, up, up_bias, ids)
-    )
+    activation = self._apply_gate if getattr(self, "has_gate", True) else self.act_fn
+    h = activation(_product(x, up, up_bias, ids))
     y = _product(h.to(x.dtype).unflatten(0, ids.shape), down, down_bias, ids)
     if getattr(self, "has_post_expert_norm", False):
         y = self._apply_post_expert_norm(y, ids.clamp(min=0).flatten())

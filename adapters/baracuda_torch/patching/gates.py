@@ -2,7 +2,7 @@
 
 from functools import cache, partial
 from itertools import product
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ _ACTIVATIONS: dict[str, Any] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
 }
+_NUMBERS = (int, float, type(None))
 Gate = tuple[str, float | None, float | None, bool]  # activation, alpha, limit, interleaved
 
 
@@ -30,12 +31,18 @@ def _gated(x: Tensor, activation: str, alpha: Any, limit: Any, interleaved: bool
     return up * _ACTIVATIONS[activation](gate)  # type: ignore[no-any-return]
 
 
+class _Attributes:
+    def __getattr__(self, name: str) -> Any:
+        raise LookupError(name)  # which a default of `getattr` does not hide
+
+
 @cache
 def _matched(function: Any, attributes: tuple[tuple[str, Any], ...], width: int) -> Gate | None:
     """The function sees only `attributes`, so nothing else of the module can change the answer."""
     if {"detach", "data", "no_grad", "apply"} & {*function.__code__.co_names}:
         return None  # values do not show what these do to gradients
-    module = SimpleNamespace(**{name: _ACTIVATIONS.get(x, x) for name, x in attributes})
+    module = _Attributes()
+    vars(module).update({name: _ACTIVATIONS.get(x, x) for name, x in attributes})
     values = *(x for _, x in attributes), *sources.constants(function)
     numbers = sorted({float(x) for x in values if type(x) in (int, float) and 0 < x < torch.inf})
     gates = [*product(_ACTIVATIONS, [None], [None, *numbers], (False, True))]
@@ -45,7 +52,7 @@ def _matched(function: Any, attributes: tuple[tuple[str, Any], ...], width: int)
         x *= torch.logspace(-2, 6, 24)[:, None]  # past any clamp
         try:
             y = function(module, x.clone())
-        except (AttributeError, TypeError):
+        except (LookupError, TypeError, RuntimeError):
             return None
         if y.shape != (24, width // 2):
             return None
@@ -55,28 +62,21 @@ def _matched(function: Any, attributes: tuple[tuple[str, Any], ...], width: int)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _names(cls: Any) -> tuple[str, ...]:
-    gate = cls._apply_gate
-    return gate.__code__.co_names if isinstance(gate, FunctionType) else ()
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _gate(cls: Any, names: tuple[str, ...], values: tuple[Any, ...], width: int) -> Gate | None:
-    return _matched(cls._apply_gate, tuple(zip(names, values)), width)
+def _gate(function: Any, names: tuple[str, ...], values: tuple[Any, ...], width: int) -> Any:
+    return _matched(function, tuple(zip(names, values)), width)
 
 
 def gate_of(experts: Any, width: int) -> Gate | None:
     """`width` is that of the gate and the up projection together."""
-    if "_apply_gate" in experts.__dict__ or not (read := _names(type(experts))):
+    function, found = type(experts)._apply_gate, {}
+    if "_apply_gate" in experts.__dict__ or not isinstance(function, FunctionType):
         return None
-    found = {}
-    for name in read:
+    for name in function.__code__.co_names:
         if name in experts._modules:
             found[name] = activations.activation_of(experts._modules[name])
             if found[name] not in _ACTIVATIONS:
                 return None
-        elif name in experts.__dict__:
-            if (value := getattr(experts, name)) is None or isinstance(value, (int, float)):
-                found[name] = value
-    gate: Gate | None = _gate(type(experts), tuple(found), tuple(found.values()), width)
+        elif name in experts.__dict__ and isinstance(getattr(experts, name), _NUMBERS):
+            found[name] = getattr(experts, name)
+    gate: Gate | None = _gate(function, tuple(found), tuple(found.values()), width)
     return gate

@@ -13,15 +13,11 @@ from transformers import (
 )
 from transformers.integrations import moe
 
-from baracuda_torch.patching import attending, experts, masks
-from baracuda_torch.patching.classes import definer
+from baracuda_torch.patching import attending, experts, masks, sources
 from baracuda_torch.patching.report import Report, Skipped
 
 NAME = "baracuda"
-_FIELDS = {
-    "attention": "_attn_implementation_internal",
-    "experts": "_experts_implementation_internal",
-}
+_LIBRARIES = ("transformers.", "kernels.", "baracuda_torch.")
 
 AttentionInterface.register(NAME, attending.attention)
 AttentionMaskInterface.register(NAME, masks.mask)
@@ -37,41 +33,53 @@ class _Switch(NamedTuple):
     choices: list[tuple[Any, str, str]]  # in the copies: the configuration, its field and value
 
 
+def _forwards(module: nn.Module, home: str) -> list[Any]:
+    """Its `forward` and those within. Other code may expect the masks that it had."""
+    found = [*sources.layers(type(module).forward)]
+    scopes = (getattr(function, "__globals__", {}).get("__name__", "") for function in found)
+    if "forward" in vars(module) or not all(x.startswith((home, *_LIBRARIES)) for x in scopes):
+        raise Skipped("its `forward` was replaced")
+    return found
+
+
 def _attention(module: Any, owner: Any) -> str | None:
-    if not (caller := attending.caller(type(module))):
-        is_innermost = not any("Attention" in type(x).__name__ for x in [*module.modules()][1:])
-        if type(module).__name__.endswith("Attention") and is_innermost:
+    if not (caller := attending.caller(type(module))) or not hasattr(module, "config"):
+        names = [type(each).__name__ for each in module.modules()]
+        if names[0].endswith("Attention") and not any("Attention" in name for name in names[1:]):
             raise Skipped("its attention does not go through transformers' AttentionInterface")
         return None
-    chosen = module.config._attn_implementation
+    _forwards(module, caller.home)
     if caller.names_kernels:
         raise Skipped(attending.NAMES_KERNELS)
-    if (
-        chosen != "eager"
-        or owner is None
-        or owner._supports_sdpa
-        or module.config.output_attentions
-    ):
-        if chosen != "sdpa":
-            raise Skipped(f"attn_implementation={chosen!r} was chosen")
-    elif not (owner._supports_flash_attn or owner._supports_flex_attn):
+    default = "sdpa" if owner is None or owner._supports_sdpa else "eager"
+    if (chosen := module.config._attn_implementation) != default:
+        raise Skipped(f"attn_implementation={chosen!r} was chosen")
+    if module.config.output_attentions:
+        raise Skipped("its configuration asks for the attention weights")
+    if default == "eager" and not (owner._supports_flash_attn or owner._supports_flex_attn):
         raise Skipped("its model supports no attention but its own")
     return "flash_attention"
 
 
 def _experts(module: Any, owner: Any) -> str | None:
-    if not hasattr(module, "_apply_gate") or not hasattr(module, "is_transposed"):
+    if not (hasattr(module, "_apply_gate") and hasattr(module, "is_transposed")):
         if type(module).__name__.endswith("Experts"):
             raise Skipped("it does not go through transformers' ExpertsInterface")
         return None
-    cells = getattr(definer(type(module)).forward, "__closure__", None) or ()  # type: ignore[attr-defined]
-    if "forward" in vars(module) or not any(
-        c.cell_contents is moe.ALL_EXPERTS_FUNCTIONS for c in cells
-    ):
-        raise Skipped("its forward is not that of transformers' dense experts")
+    forwards = _forwards(module, type(module).__module__)
+    held = (cell.cell_contents for function in forwards for cell in function.__closure__ or ())
+    if not any(x is moe.ALL_EXPERTS_FUNCTIONS for x in held):
+        raise Skipped("it has an interface of its own, as quantised experts do")
     if (chosen := module.config._experts_implementation) not in ("auto", "grouped_mm"):
         raise Skipped(f"experts_implementation={chosen!r} was chosen")
     return experts.op_of(module)
+
+
+# A keyword of `patch` -> the field of a configuration, and what gives a module's op.
+_PARTS = {
+    "attention": ("_attn_implementation_internal", _attention),
+    "experts": ("_experts_implementation_internal", _experts),
+}
 
 
 def _with_owners(module: nn.Module, name: str = "", owners: Any = ()) -> Iterator[Any]:
@@ -82,22 +90,16 @@ def _with_owners(module: nn.Module, name: str = "", owners: Any = ()) -> Iterato
         yield from _with_owners(child, f"{name}.{child_name}".lstrip("."), owners)
 
 
-def _chosen(model: nn.Module, part: str, report: Report) -> list[Any]:
+def _chosen(model: nn.Module, field: str, op_of: Any, report: Report) -> list[Any]:
     """The configurations to switch. One serves many modules, so each of them has a veto."""
-    field, found, vetoes = _FIELDS[part], [], {}
+    found, vetoes = [], {}
     for name, module, owners in _with_owners(model):
-        config = getattr(module, "config", None)
-        if getattr(config, field, None) == NAME:
-            continue
+        config, owner = getattr(module, "config", None), owners[0] if owners else None
         try:
-            op = {"attention": _attention, "experts": _experts}[part](
-                module, next(iter(owners), None)
-            )
-            if op:
+            if getattr(config, field, None) != NAME and (op := op_of(module, owner)):
                 found.append((name, op, config, owners))
         except Skipped as reason:
-            report.skipped[name] = str(reason)
-            vetoes[id(config)] = name
+            report.skipped[name], vetoes[id(config)] = str(reason), name
     configs = []
     for name, op, config, owners in found:
         if id(config) in vetoes:
@@ -112,10 +114,10 @@ def _chosen(model: nn.Module, part: str, report: Report) -> list[Any]:
 def install(model: nn.Module, parts: frozenset[str], report: Report) -> None:
     """Other models may share a configuration, so this one gets copies."""
     chosen = [
-        (x, _FIELDS[part])
-        for part in _FIELDS
+        (config, field)
+        for part, (field, op_of) in _PARTS.items()
         if part in parts
-        for x in _chosen(model, part, report)
+        for config in _chosen(model, field, op_of, report)
     ]
     if not chosen:
         return
@@ -137,9 +139,8 @@ def _state(config: Any) -> dict[str, Any]:
 
 def restore(model: nn.Module) -> None:
     """Copies that were edited since, as by `resize_token_embeddings`, stay the model's."""
-    switches = [
-        (m, x) for m in model.modules() for x in vars(m).pop("_baracuda_switches", ())[::-1]
-    ]
+    kept = ((module, vars(module).pop("_baracuda_switches", ())) for module in model.modules())
+    switches = [(module, switch) for module, each in kept for switch in reversed(each)]
     for _, switch in switches:
         for config, field, value in switch.choices:
             if getattr(config, field) == NAME:

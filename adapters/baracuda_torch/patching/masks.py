@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from transformers import masking_utils as library
+from transformers.utils.import_utils import is_tracing
 
 from baracuda_torch.patching.lazy import LazyTensor
 from baracuda_torch.patching.plain import is_unobserved
@@ -31,6 +32,11 @@ class Rule(NamedTuple):
     packed: bool = False
     needs_vmap: bool = False
 
+    @property
+    def is_window(self) -> bool:
+        """And nothing more."""
+        return self.window is not None and self.padding is None and not self.packed
+
     def dense(self, batch: int, queries: int, keys: int, device: Any) -> Tensor:
         seen: Tensor = library.sdpa_mask(
             batch_size=batch,
@@ -47,9 +53,8 @@ class Rule(NamedTuple):
     def within(self, boundaries: Tensor, batch: int, length: int) -> "Rule":
         """Confined to sequences that lie end to end, row after row."""
         tokens = torch.arange(batch * length, device=boundaries.device).view(batch, length)
-        same = library.packed_sequence_mask_function(
-            torch.bucketize(tokens, boundaries, right=True)
-        )
+        sequence = torch.bucketize(tokens, boundaries, right=True)
+        same = library.packed_sequence_mask_function(sequence)
         return self._replace(sees=library.and_masks(self.sees, same), packed=True)
 
 
@@ -91,9 +96,30 @@ def additive(seen: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class _Mask(LazyTensor):
+    baracuda_rule: Rule | None = None
+    untyped_storage = Tensor.untyped_storage  # type: ignore[assignment]
+
+    def __tensor_flatten__(self) -> Any:
+        """A compiled function sees no version of its arguments, but is guarded by this result."""
+        if self._version:
+            self.baracuda_rule = None
+        return super().__tensor_flatten__()[0], bool(self._version)
+
+    @staticmethod
+    def __tensor_unflatten__(*arguments: Any) -> Tensor:
+        made = LazyTensor.__tensor_unflatten__(*arguments)
+        made.__class__ = _Mask
+        return made
+
     def contiguous(self, **options: Any) -> Tensor:  # type: ignore[override]
         """Which `generate` calls. A row for one query is small, and suits a CUDA graph."""
         return self if self.shape[2] > 1 else super().contiguous(**options)
+
+
+def _may_hide(padding: Tensor, keys: int) -> bool:
+    """Read back only in decoding, which waits for each token anyway."""
+    may_read = not (torch.is_grad_enabled() or is_tracing(padding) or padding.is_meta)
+    return not (may_read and padding.shape[1] >= keys and padding.all())
 
 
 def mask(
@@ -115,7 +141,9 @@ def mask(
         q_length, q_offset, device = len(cache_position), cache_position[0], cache_position.device
     window, packed = _band(mask_function) or (None, False)
     sees, padding, lengths = mask_function, None, None
-    if attention_mask is not None:
+    if attention_mask is not None and (
+        q_length > 1 or _may_hide(attention_mask, kv_offset + kv_length)
+    ):
         kept = library.prepare_padding_mask(attention_mask, kv_length, kv_offset).bool()
         sees = library.and_masks(sees, library.padding_mask_function(kept))
         padding = kept[:, None, None, kv_offset : kv_offset + kv_length]

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from inspect import unwrap
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
@@ -31,23 +31,28 @@ _WHOLE_LAYERS = ("mamba_inner_fn", "mamba2_split_conv1d_scan_combined")
 
 
 def _called(function: Any, home: ModuleType) -> dict[str, Any]:
-    """The functions of `home` that this one calls, by name."""
-    names = unwrap(function).__code__.co_names
-    found = {n: sources.decorated(x) for n in names if callable(x := vars(home).get(n))}
-    return {n: x for n, x in found.items() if getattr(unwrap(x), "__globals__", None) is vars(home)}
+    """The global functions that this one calls, by name; None for one that `home` did not write."""
+    found = {name: vars(home).get(name) for name in unwrap(function).__code__.co_names}
+    return {
+        name: sources.decorated(x) if Original(home, name).is_in_place() else None
+        for name, x in found.items()
+        if isinstance(x, FunctionType | nn.Module)
+    }
 
 
 def _ops(function: Any, home: ModuleType, above: tuple[str, ...] = ()) -> set[str]:
     """Ours, that can serve the function and what it calls."""
     ops = set()
     for name, called in _called(function, home).items():
+        if called is None or name in above:
+            continue
         if name in _FUNCTIONS:
             op, ours = _FUNCTIONS[name]
             theirs = sources.parameters(called)
             if theirs != sources.parameters(ours)[: len(theirs)]:
                 raise Skipped(f"transformers' {name} has parameters that we do not know")
             ops.add(op)
-        elif name not in above:
+        else:
             ops |= _ops(called, home, (*above, name))
     return ops
 
@@ -81,7 +86,7 @@ def _on_our_ops(function: Any, home: ModuleType) -> Callable[..., Any]:
         elif name in _WHOLE_LAYERS:
             ours = _declined
         else:
-            ours = _on_our_ops(called, home) if _ops(called, home) else _left
+            ours = _on_our_ops(called, home) if called and _ops(called, home) else _left
         names[name] = _instead(home, name, ours)
     return rebound(function, **names)
 
@@ -90,14 +95,16 @@ def methods(cls: Any) -> dict[str, Any]:
     home = sys.modules[definer(cls).__module__]
     run = _on_our_ops(cls.forward, home)
     # Mamba-1's layers tell their convolution of packed sequences, but not their scan.
-    refused = scans.PACKING if "selective_scan" in _ops(cls.forward, home) else ()
+    packs = "selective_scan" not in _ops(cls.forward, home)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         # Where `kernelize` puts its choices for this module's functions.
         if not all(is_unhooked(each) for each in getattr(self, "_kernel_funcs", {}).values()):
             return None
-        if any(kwargs.get(name) is not None for name in refused):
-            return None
+        if any(kwargs.get(name) is not None for name in scans.PACKING):
+            rows = len(args[0] if args else kwargs["hidden_states"])
+            if rows != 1 or not packs:
+                return None
         return run(self, *args, **kwargs)
 
     return {"forward": forward}

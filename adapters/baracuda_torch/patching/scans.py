@@ -22,8 +22,7 @@ def _boundaries(options: dict[str, Any]) -> Tensor | None:
             return options[name]  # type: ignore[no-any-return]
     if (sequence := options.get("seq_idx")) is None:
         return None
-    starts = F.pad(sequence.diff() != 0, (1, 0), value=True)
-    return F.pad(starts.flatten(), (0, 1), value=True).nonzero()[:, 0]
+    return F.pad(sequence[0].diff() != 0, (1, 1), value=True).nonzero()[:, 0]
 
 
 def causal_conv1d_fn(
@@ -36,10 +35,8 @@ def causal_conv1d_fn(
 ) -> Any:
     if dilation != 1 or activation not in _ACTIVATIONS:
         return NotImplemented
-    boundaries = _boundaries(options)
-    return bt.causal_conv1d(
-        hidden_states, weight, bias, _ACTIVATIONS[activation], cu_seqlens=boundaries
-    )
+    given = hidden_states, weight, bias, _ACTIVATIONS[activation]
+    return bt.causal_conv1d(*given, cu_seqlens=_boundaries(options))
 
 
 def causal_conv1d_update(
@@ -55,10 +52,8 @@ def causal_conv1d_update(
         return NotImplemented
     inputs = torch.cat([conv_state.to(hidden_states.dtype), hidden_states], -1)
     conv_state.copy_(inputs[..., -held:])
-    state = inputs[..., held - needed : held]
-    return bt.causal_conv1d(
-        hidden_states, weight, bias, _ACTIVATIONS[activation], initial_state=state
-    )
+    given = hidden_states, weight, bias, _ACTIVATIONS[activation]
+    return bt.causal_conv1d(*given, initial_state=inputs[..., held - needed : held])
 
 
 def mamba_selective_scan(

@@ -15,6 +15,13 @@ def decorated(function: Any) -> Any:
     return function
 
 
+def layers(function: Any) -> Iterator[Any]:
+    """The function, and each one that it decorates."""
+    while function is not None:
+        yield function
+        function = getattr(function, "__wrapped__", None)
+
+
 def methods_of(cls: type) -> Iterator[FunctionType]:
     """Without their decorators, and those that every module or model has."""
     for base in cls.__mro__:

@@ -35,12 +35,12 @@ def _tanh(p: Projection) -> Projection | None:
 
 
 def _plus(p: Projection, bias: Any) -> Projection | None:
-    if not (isinstance(bias, Tensor) and are_plain(bias) and bias.device == p.hidden.device):
+    if not (isinstance(bias, Tensor) and bias.is_floating_point() and p.scale == 1 and not p.cap):
         return None
     is_row = 0 < bias.ndim <= p.hidden.ndim and bias.shape[-1] == bias.numel() == len(p.weight)
-    if not (is_row and bias.is_floating_point() and p.scale == 1 and p.cap is None):
+    if not (is_row and bias.device == p.hidden.device and are_plain(row := bias.reshape(-1))):
         return None
-    total = bias.flatten() if p.bias is None else p.bias + bias.flatten()
+    total = row if p.bias is None else p.bias + row
     return _to(p._replace(bias=total), torch.promote_types(p.dtype, bias.dtype))
 
 

@@ -24,6 +24,7 @@ _OPS = {
     ("peft.tuners.lora.bnb", "Linear4bit"): "lora_linear",
     ("bitsandbytes.nn.modules", "Linear4bit"): "nf4_matmul",
 }
+_WRAPPER = "peft.utils.other", "AuxiliaryTrainingWrapper"
 _IDENTITY, _DROPOUT = Original(nn.Identity, "forward"), Original(nn.Dropout, "forward")
 _DROPS = Original(F, "dropout")
 
@@ -45,20 +46,24 @@ class _Linear(NamedTuple):
         return y if self.dtype is None or y.dtype == x.dtype else y.to(x.dtype)
 
 
-@cache
 def _defines(forward: Any, home: str, name: str) -> bool:
     cls = getattr(sys.modules.get(home), name, None)
     return cls is not None and Original(cls, "forward").is_same(forward)
 
 
+@cache
+def _place(forward: Any) -> Any:
+    return next((place for place in (*_OPS, _WRAPPER) if _defines(forward, *place)), None)
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _op_of(forward: Any) -> str | None:
-    return next((op for place, op in _OPS.items() if _defines(forward, *place)), None)
+    return _OPS.get(_place(forward))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _wraps(forward: Any) -> bool:
-    return _defines(forward, "peft.utils.other", "AuxiliaryTrainingWrapper")
+    return bool(_place(forward) == _WRAPPER)
 
 
 def trained_copy(module: Any) -> Any:
@@ -89,7 +94,8 @@ def _quantised(layer: Any, x: Tensor) -> _Linear | None:
 
 
 def _adapted(layer: Any, x: Tensor) -> _Linear | None:
-    base, downs = _called(layer.base_layer, x), layer.lora_A
+    children = layer._modules  # as attributes, each would take a failed lookup first
+    base, downs = _called(children["base_layer"], x), children["lora_A"]._modules
     if base is None or base.adapter or layer.merged:
         return None
     active = [] if layer.disable_adapters else [n for n in layer.active_adapters if n in downs]
@@ -97,8 +103,8 @@ def _adapted(layer: Any, x: Tensor) -> _Linear | None:
         return base
     if len(active) > 1 or (name := active[0]) in layer.lora_variant:
         return None
-    a, b, scale = downs[name], layer.lora_B[name], layer.scaling[name]
-    rate = _rate(layer.lora_dropout[name])
+    a, b, scale = downs[name], children["lora_B"][name], layer.scaling[name]
+    rate = _rate(children["lora_dropout"][name])
     plain = is_plain_linear(a) and is_plain_linear(b) and a.bias is None and b.bias is None
     if not plain or rate is None or isinstance(scale, Tensor):
         return None

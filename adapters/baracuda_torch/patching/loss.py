@@ -20,7 +20,14 @@ from transformers.loss import loss_utils
 from transformers.utils import ModelOutput
 
 from baracuda_torch.patching import lora, trl_head
-from baracuda_torch.patching.classes import Replacement, StandIn, definer, rebound, with_body
+from baracuda_torch.patching.classes import (
+    Replacement,
+    StandIn,
+    definer,
+    rebound,
+    unpatched_class,
+    with_body,
+)
 from baracuda_torch.patching.deferred import Deferred, Tape, real
 from baracuda_torch.patching.logits import Projection, Promise
 from baracuda_torch.patching.outputs import deferring_class
@@ -127,7 +134,7 @@ def _outputs(body: Any) -> list[type]:
 @dataclass(frozen=True)
 class _Methods:
     names: tuple[str, ...]  # from the model to its head
-    between: tuple[type, ...] = ()  # the classes of the modules on that way
+    between: tuple[type, ...]  # the classes of the modules on that way
 
     def __call__(self, cls: Any) -> dict[str, Any]:
         own = inspect.unwrap(cls.forward)
@@ -152,9 +159,6 @@ class _Methods:
         return {"forward": forward, "__setattr__": trl_head.set_attribute}
 
 
-methods = _Methods(("lm_head",))
-
-
 def _needs_itself(function: Any) -> bool:
     """Whether the code would tell a stand-in from its module: by `super()`, or by a store."""
     steps = pairwise(dis.get_instructions(function))
@@ -162,8 +166,13 @@ def _needs_itself(function: Any) -> bool:
     return stores or "__class__" in function.__code__.co_freevars
 
 
+def _is_of_transformers(module: nn.Module) -> bool:
+    return definer(unpatched_class(module)).__module__.startswith("transformers.")
+
+
 def replacement(module: nn.Module) -> Replacement | None:
-    if not isinstance(module, PreTrainedModel):
+    # Other code might hand the logits to an autograd function, which must get a tensor.
+    if not (isinstance(module, PreTrainedModel) and _is_of_transformers(module)):
         return None
     own = inspect.unwrap(type(module).forward)
     head = "labels" in inspect.signature(own).parameters and module.get_output_embeddings()
@@ -174,10 +183,14 @@ def replacement(module: nn.Module) -> Replacement | None:
     between = [module.get_submodule(".".join(names[:n])) for n in range(1, len(names))]
     if any(isinstance(each, PreTrainedModel) for each in between):
         return None  # that model has the head
+    if not all(map(_is_of_transformers, between)):
+        raise Skipped("its head lies within a module that is not transformers'")
     if not isinstance(lora.trained_copy(head), nn.Linear):
         raise Skipped(f"its head is a {type(head).__name__}, and no linear layer")
     if any(map(_needs_itself, (own, *(inspect.unwrap(type(m).forward) for m in between)))):
         raise Skipped("its forward calls super() or sets an attribute")
     if names[0] not in own.__code__.co_names or not _outputs(own):
         raise Skipped("its forward does not return the logits of its head")
-    return Replacement("linear_cross_entropy", _Methods(names, tuple(map(type, between))))
+    return Replacement(
+        "linear_cross_entropy", _Methods(names, tuple(map(unpatched_class, between)))
+    )

@@ -36,7 +36,8 @@ def weight_of(layer: Any) -> NF4 | None:
         return None
     if getattr(state, "packing_format_for_cpu", False):
         return None
-    packed = weight.data if weight.dtype == torch.uint8 else weight.data.view(torch.uint8)
+    packed = weight.data  # whose attributes, unlike the parameter's, run no Python
+    packed = packed if packed.dtype == torch.uint8 else packed.view(torch.uint8)
     if not state.nested:
         return NF4(packed, state.absmax, shape, state.blocksize)
     nested = state.state2.absmax, state.state2.code, state.offset, state.state2.blocksize

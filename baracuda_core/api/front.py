@@ -220,6 +220,7 @@ class FrontOps(Namespace):
         arguments = flatten_arguments(op, values)
         values = arguments.filled([value.data for value in arguments.tensors])
         prefer = self.preference_for(op)
-        results = self.front.results(op, self.front.prepared(op, values, prefer), prefer, saved)
+        values, out = self.front.prepared(op, values, prefer), map_leaves(lambda x: x.data, out)
+        results = self.front.results(op, values, prefer, saved, out)
         wrapped: list[Any] = map_leaves(self.wrap, results[: len(op.results)])
         return wrapped

@@ -7,7 +7,6 @@ tensor, a number or a flag, is read afresh.
 import threading
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 from weakref import ref as weak
 
@@ -21,20 +20,20 @@ from baracuda_core.api.tensor import Tensor
 from baracuda_core.api.traced import Traced
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 from baracuda_core.base.forks import cached_property
 from baracuda_core.base.nested import map_nested
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import as_device
 from baracuda_core.base.trees import leaves, map_leaves
-from baracuda_core.base.value import Counted, Value
+from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import STATIC, is_tensor
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import map_tree
-from baracuda_core.planning.inference import AS_THEY_ARE, bind, blame
+from baracuda_core.planning.inference import blame
 from baracuda_core.planning.recorded import fused_arguments
-from baracuda_core.planning.recorder import Recorder
+from baracuda_core.planning.recorder import Recorder, stands_alone
 
 _MOST_COPIED_BYTES = 1 << 20  # a copy of so much takes about as long as a launch
 
@@ -147,7 +146,7 @@ class Trace:
             foreign = (x for x in leaves(values) if not isinstance(x, Traced | Tensor))
             known = (self._operands[id(x)].data for x in foreign if id(x) in self._operands)
             self._unversioned.update(n for n in known if self._versions.get(n) is None)
-        own = self._sized(op, self.settled(op, own, out is None))
+        own = self.recorder.sized(op, self.settled(op, own, out is None))
         if op.name == "pow" and self._is_literal_power(*own):
             op = catalog.find("integer_pow")
         if "functions" in vars(self) and (made := self.functions.applied(op, own)) is not None:
@@ -156,7 +155,7 @@ class Trace:
         for base in leaves(values[0]) if shared else ():
             if isinstance(base, Traced):
                 base.shared = True
-        if prefer or _stands_alone(op, own):
+        if prefer or stands_alone(op, own):
             made = self._alone(op, values, own, prefer)
         else:
             own = map_tree(self._copied, own) if self._unversioned and not shared else own
@@ -226,20 +225,6 @@ class Trace:
         is_small = type(exponent) is int and 2 <= exponent <= 4
         is_float = isinstance(base, Value) and base.dtype.kind == "float"
         return is_small and is_float and exponent not in self.numbers
-
-    def _sized(self, op: Op, values: Values) -> Values:
-        """With a dynamic size filled in, if it follows from the shapes alone."""
-        if not (size := op.entry.dynamic_size):
-            return values
-        named = dict(zip(op.names, values))
-        if size.is_open(named[size.parameter]):
-            with suppress(BaracudaError):  # which the call itself raises, with the op's name
-                counted = op.count(
-                    {**bind(op, values, AS_THEY_ARE), "op": op, "ops": self.recorder}
-                )
-                if not isinstance(counted, Value | Counted):
-                    named[size.parameter] = counted
-        return [*named.values()]
 
     def _with_keys(self, op: Op, values: Values) -> Values:
         """Keys are drawn now, in the order and from the generators that plain calls would use."""
@@ -353,13 +338,3 @@ class Trace:
                 made = front.results(catalog.find("fused"), arguments, self.prefer, False)[0]
                 real.update(zip((x.data for x in there), made))
         return [real[x.data] for x in values]
-
-
-def _stands_alone(op: Op, values: Values) -> bool:
-    """No program holds a write to an argument, a size from the data or a transfer."""
-    entry = op.entry
-    if not (entry.mutates or entry.dynamic_size or entry.synchronizes or "group" in op.names):
-        return False
-    named = dict(zip(op.names, values))
-    writes = any(leaves([named[name] for name in op.mutated(named)]))
-    return writes or op.is_unsized(named) or entry.synchronizes or named.get("group") is not None

@@ -1,17 +1,19 @@
 """The ops namespace that writes a program. Each Value's data is its number."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from baracuda_core.base.errors import BaracudaError
 from baracuda_core.base.spec import Number, Spec, View
 from baracuda_core.base.trees import leaves, map_leaves
-from baracuda_core.base.value import Value
+from baracuda_core.base.value import Counted, Value
 from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.catalog.signature import RUNTIME, constant, is_symbolic
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import Hole, map_tree
-from baracuda_core.planning.inference import Inferred, as_value
+from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, as_value, bind
 from baracuda_core.planning.namespace import Namespace
 from baracuda_core.planning.program import Call, Numbers, Program, asking, run_recorded
 
@@ -112,6 +114,18 @@ class Recorder(Namespace):
         )
         return results
 
+    def sized(self, op: Op, values: Sequence[Any]) -> Sequence[Any]:
+        """With a dynamic size filled in, if it follows from the shapes alone."""
+        if not (size := op.entry.dynamic_size):
+            return values
+        named = dict(zip(op.names, values))
+        if size.is_open(named[size.parameter]):
+            with suppress(BaracudaError):  # which the call itself raises, with the op's name
+                counted = op.count({**bind(op, values, AS_THEY_ARE), "op": op, "ops": self})
+                if not isinstance(counted, Value | Counted):
+                    named[size.parameter] = counted
+        return [*named.values()]
+
     def _with_tensors(self, op: Op, values: Sequence[Any]) -> Sequence[Any]:
         """Numbers become tensors where an op takes none, or would have no tensor at all."""
         alone = all(x.data in self._numbers for x in leaves(values) if isinstance(x, Value))
@@ -138,6 +152,16 @@ class Recorder(Namespace):
         distinct = {x.data: x for x in values if x and x.data not in self.sources}
         program = asking(self.program([*distinct.values()]))
         return program, self.sources, [x.data if x else None for x in values]
+
+
+def stands_alone(op: Op, values: Sequence[Any]) -> bool:
+    """No program holds a write to an argument, a size from the data or a transfer."""
+    entry = op.entry
+    if not (entry.mutates or entry.dynamic_size or entry.synchronizes or "group" in op.names):
+        return False
+    named = dict(zip(op.names, values))
+    writes = any(leaves([named[name] for name in op.mutated(named)]))
+    return writes or op.is_unsized(named) or entry.synchronizes or named.get("group") is not None
 
 
 def as_one_call(

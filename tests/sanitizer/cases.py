@@ -112,7 +112,7 @@ def choose(ops, gpu, instances):
     # From the second round on, in an order that does not favour the tiniest inputs.
     rounds = [(1, ranked), *((n, own[n::7] + own) for n in range(2, instances + 1))]
     last = sorted(_candidates(rare, gpu), key=lambda pair: pair[0])
-    # cuBLASLt's large products store by TMA too, and racecheck crashes on them, under PyTorch alone.
+    # cuBLASLt's large products store by TMA too, and crash racecheck, under PyTorch alone.
     unfit = "racecheck", "initcheck"
     marked = [case._replace(unfit_tools=unfit) if library else case for (library, _), case in last]
     rounds.append((inf, marked))

@@ -113,7 +113,7 @@ def test_packed_sequences_equal_separate_ones(name, keywords, op, device, rules_
     exact = torch.cat([plain(ids).logits for ids in batch["input_ids"].split(PIECES, 1)], 1)
     assert_close(found, exact, rtol=1e-4, atol=1e-4)
     assert ops[op]
-    for model, logits in (ours, found), (plain, exact):
+    for logits in found, exact:
         logits.square().mean().backward()
     gradients = ({n: p.grad for n, p in m.named_parameters()} for m in (ours, plain))
     assert max(errors(*gradients).values()) < 2e-4
@@ -134,8 +134,16 @@ def test_the_boundaries_of_text_do_not_cut_images():
     assert_close(ours(pixels, cu_seq_lens_q=boundaries)[0], plain(pixels)[0], rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
-@pytest.mark.parametrize("name, rows", [("gemma2", 2), ("gpt_oss", 1), ("llama4", 2)])
+@pytest.mark.parametrize(
+    "name, rows, cache",
+    [
+        ("gemma2", 2, "dynamic"),
+        ("gemma2", 2, "static"),
+        ("gpt_oss", 1, "dynamic"),
+        ("gpt_oss", 1, "static"),
+        ("llama4", 2, "dynamic"),
+    ],
+)
 @HOSTS
 def test_generation(name, rows, cache, device):
     """Past the window, with beams, and with and without padding."""

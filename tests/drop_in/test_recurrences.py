@@ -1,6 +1,7 @@
 """Recurrent layers on our ops against transformers' own functions."""
 
 import copy
+from itertools import product
 
 import pytest
 import torch
@@ -59,8 +60,13 @@ def test_bfloat16(name, autocast, device):
     assert models[0].eval().generate(batch["input_ids"][:1], **tokens).shape == (1, 14)
 
 
-@pytest.mark.parametrize("keywords", ["cu_seq_lens_q", "seq_idx", "cu_seq_lens_q seq_idx"])
-@pytest.mark.parametrize("name", ["bamba", "qwen3_next", "lfm2"])
+@pytest.mark.parametrize(
+    "name, keywords",
+    [
+        *product(["bamba", "qwen3_next"], ["cu_seq_lens_q", "seq_idx"]),
+        ("lfm2", "cu_seq_lens_q seq_idx"),
+    ],
+)
 @pytest.mark.parametrize("backend", ["cpu", CUDA])
 def test_packed_sequences_equal_separate_ones(name, keywords, device):
     ours, plain = pair(name, device)

@@ -67,8 +67,10 @@ def _experts(module: Any, owner: Any) -> str | None:
             raise Skipped("it does not go through transformers' ExpertsInterface")
         return None
     forwards = _forwards(module, type(module).__module__)
+    if not any(function.__globals__ is vars(moe) for function in forwards):
+        raise Skipped("its `forward` is a subclass's own")
     held = (cell.cell_contents for function in forwards for cell in function.__closure__ or ())
-    if not any(x is moe.ALL_EXPERTS_FUNCTIONS for x in held):
+    if any(moe.ExpertsInterface in type(x).__mro__[1:] for x in held):
         raise Skipped("it has an interface of its own, as quantised experts do")
     if (chosen := module.config._experts_implementation) not in ("auto", "grouped_mm"):
         raise Skipped(f"experts_implementation={chosen!r} was chosen")

@@ -28,12 +28,12 @@ _DEFINED: set[str] = set()
 Tensors = Sequence[torch.Tensor]
 
 
-def _saved(written: Any) -> Saved:
+def saved_in(written: Any) -> Saved:
     """From a call's text, which has the results' ranks where all are saved."""
     return written if type(written) is tuple else bool(written)
 
 
-def _read(op: Op, *call: Any) -> Any:
+def read_call(op: Op, *call: Any) -> Any:
     """A program that an earlier release saved lacks the parameters that were added since."""
     values, *rest = call_text.read(*call)
     if len(values) < len(op.names):
@@ -91,8 +91,8 @@ def _functional(front: Front, op: Op) -> Any:
     def purely(run: Callable[..., Any], tensors: Tensors, sizes: Sequence[int], text: str) -> Any:
         mutated = call_text.parsed(text)[3]
         tensors = [t.clone() if i in mutated else t for i, t in enumerate(tensors)]
-        values, prefer, saved, _ = _read(op, text, tensors, sizes)
-        results = [*leaves(run(values, Preference(*prefer), _saved(saved)))]
+        values, prefer, saved, _ = read_call(op, text, tensors, sizes)
+        results = [*leaves(run(values, Preference(*prefer), saved_in(saved)))]
         if op.entry.view:  # one that is a view only for some strides may meet other strides here
             results = [t.clone() if t._is_view() or t is tensors[0] else t for t in results]
         return [*results, *(tensors[i] for i in mutated)]
@@ -101,9 +101,9 @@ def _functional(front: Front, op: Op) -> Any:
         return purely(partial(_run, front, op), *arguments)
 
     def fake(tensors: Tensors, sizes: Sequence[int], text: str) -> Tensors:
-        values, _, saved, mutated = _read(op, text, tensors, sizes, lambda _: 0.0)
+        values, _, saved, mutated = read_call(op, text, tensors, sizes, lambda _: 0.0)
         meta = "meta" if any(t.device.type == "meta" for t in tensors) else None
-        specs: list[Spec] = list(leaves(_result_specs(op, values, _saved(saved))[0]))
+        specs: list[Spec] = list(leaves(_result_specs(op, values, saved_in(saved))[0]))
         return [*(empty(s, meta) for s in specs), *(torch.empty_like(tensors[i]) for i in mutated)]
 
     def recorded(values: Values, prefer: Preference, saved: Saved) -> Any:
@@ -138,7 +138,7 @@ def _mutating(front: Front, op: Op) -> Any:
         unread, unwritten = iter(reads), iter(writes)
         inputs = range(len(reads) + len(mutated))
         tensors = [next(unwritten if i in mutated else unread) for i in inputs]
-        values, prefer, _, _ = _read(op, text, tensors, sizes)
+        values, prefer, _, _ = read_call(op, text, tensors, sizes)
         return op, values, Preference(*prefer), False, list(unwritten) or None
 
     def real(*arguments: Any) -> None:

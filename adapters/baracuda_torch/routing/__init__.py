@@ -1,6 +1,5 @@
 """`enable`: eager aten ops, served by ours."""
 
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +9,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from baracuda_core.backends.faults import raise_fault
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
-from baracuda_core.planning.namespace import leaves
-from baracuda_torch.routing.calls import Declined
-from baracuda_torch.routing.table import computes, is_composite, route_of
+from baracuda_torch.routing.serving import served
+from baracuda_torch.routing.table import computes, is_composite
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -34,36 +30,6 @@ class Report:
         return f"{text}: {names}" if names else text
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and (tensor.is_cuda or tensor.is_cpu)
-        and tensor.layout is torch.strided
-        and not (tensor.is_conj() or tensor.is_neg() or tensor.is_nested or tensor._is_zerotensor())
-    )
-
-
-def _is_from_a_kernel(error: Exception) -> bool:
-    """Such an error may be an earlier call's, which PyTorch would not raise again."""
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_code is raise_fault.__code__ for frame, _ in frames)
-
-
-def _served(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NotImplemented leaves the call to PyTorch, which computes it or raises its own error."""
-    route = route_of(func)
-    tensors = (x for x in leaves([args, *kwargs.values()]) if isinstance(x, torch.Tensor))
-    if route is None or not all(map(_is_plain, tensors)):
-        return NotImplemented
-    try:
-        with torch.no_grad():
-            return route(args, kwargs)
-    except (Declined, ArgumentTypeError, ArgumentValueError, UnsupportedError) as error:
-        if _is_from_a_kernel(error):
-            raise
-        return NotImplemented
-
-
 class _Routing(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -81,7 +47,7 @@ class _Routing(TorchDispatchMode):
                     return func._op_dk(_COMPOSITE, *args, **kwargs)
             if not computes(func, args, kwargs):
                 return func(*args, **kwargs)
-            if (result := _served(func, args, kwargs)) is not NotImplemented:
+            if (result := served(func, args, kwargs)) is not NotImplemented:
                 self.report.served[str(func)] += 1
                 return result
         result = func(*args, **kwargs)

@@ -3,12 +3,18 @@
 Dropout stays PyTorch's, in both passes.
 """
 
+from math import inf
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from baracuda_torch.routing.calls import copied, decline_if, filled, gradients, results, translates
+from baracuda_core.base.value import Ops, Value
+from baracuda_torch.routing.calls import (
+    decline_if,
+    filled,
+    gradients,
+    in_order,
+    results,
+    translates,
+)
 
 _OP, _ATEN = "scaled_dot_product_attention", "_scaled_dot_product"
 _LSE_ROWS = 32  # to a multiple of which the efficient kernel pads its log-sum-exp
@@ -18,37 +24,32 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
     query, key = given["query"], given["key"]
     decline_if(given["dropout_p"] or given.get("return_debug_mask") or query.ndim != 4)
     # Where the lengths differ, the GPU kernels do not agree on the corner that the diagonal meets.
-    decline_if(given["is_causal"] and query.is_cuda and query.shape[2] != key.shape[2])
+    decline_if(given["is_causal"] and query.device != "cpu" and query.shape[2] != key.shape[2])
     arguments = {name: given[name] for name in ("query", "key", "value", "is_causal", "scale")}
     mask = given.get("attn_mask", given.get("attn_bias"))
     return {**arguments, "attn_mask": mask, "enable_gqa": True}
 
 
-def _attend(given: dict[str, Any], by_token: bool = False) -> tuple[Tensor, Tensor]:
+def _attend(ops: Ops, given: dict[str, Any], by_token: bool = False) -> tuple[Value, Value]:
     """The output lies as the query does, or token by token: callers take views of it."""
-    output, lse = results(_OP, **_arguments(given))
-    query = given["query"]
-    if by_token or query.stride(1) < query.stride(2):
-        batch, heads, tokens, size = output.shape
-        output = copied(output.new_empty((batch, tokens, heads, size)).transpose(1, 2), output)
-    return output, lse
+    output, lse = results(ops, _OP, **_arguments(given))
+    strides = given["query"].strides
+    return in_order(output, (0, 2, 1, 3)) if by_token or strides[1] < strides[2] else output, lse
 
 
-def _unused(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.int64)
+def _unused(like: Value, *shape: int, dtype: str = "int64") -> Value:
+    return filled(like, shape, 0, dtype)
 
 
 @translates(f"{_ATEN}_flash_attention_for_cpu")
-def _on_cpu(**given: Any) -> Any:
-    return _attend(given)
+def _on_cpu(ops: Ops, **given: Any) -> Any:
+    return _attend(ops, given)
 
 
 @translates(f"{_ATEN}_efficient_attention")
-def _efficient(**given: Any) -> Any:
-    output, lse = _attend(given, by_token=True)
-    tokens = lse.shape[2]
-    padded = filled(lse.new_empty((*lse.shape[:2], tokens + -tokens % _LSE_ROWS)), torch.inf)
-    copied(padded[..., :tokens], lse)
+def _efficient(ops: Ops, **given: Any) -> Any:
+    output, lse = _attend(ops, given, by_token=True)
+    padded = ops.pad(lse, (0, -lse.shape[2] % _LSE_ROWS), value=inf)
     return output, padded, _unused(lse), _unused(lse)
 
 
@@ -57,15 +58,15 @@ def _sizes(given: dict[str, Any]) -> tuple[Any, ...]:
 
 
 @translates(f"{_ATEN}_flash_attention")
-def _flash(**given: Any) -> Any:
-    output, lse = _attend(given)
-    state = _unused(lse, 2).view(torch.uint64), _unused(lse).view(torch.uint64)
-    return output, lse, *_sizes(given), *state, output.new_empty(0)
+def _flash(ops: Ops, **given: Any) -> Any:
+    output, lse = _attend(ops, given)
+    state = _unused(lse, 2, dtype="uint64"), _unused(lse, dtype="uint64")
+    return output, lse, *_sizes(given), *state, filled(output, [0])
 
 
 @translates(f"{_ATEN}_cudnn_attention")
-def _cudnn(**given: Any) -> Any:
-    output, lse = _attend(given)
+def _cudnn(ops: Ops, **given: Any) -> Any:
+    output, lse = _attend(ops, given)
     return output, lse.unsqueeze(-1), *_sizes(given), _unused(lse), _unused(lse), None
 
 
@@ -75,10 +76,10 @@ def _cudnn(**given: Any) -> Any:
     f"{_ATEN}_flash_attention_backward",
     f"{_ATEN}_cudnn_attention_backward",
 )
-def _backward(out: Tensor, logsumexp: Tensor, **given: Any) -> Any:
+def _backward(ops: Ops, out: Value, logsumexp: Value, **given: Any) -> Any:
     arguments, grad = _arguments(given), given["grad_out" if "grad_out" in given else "grad_out_"]
     wanted = dict(
         zip(("query", "key", "value", "attn_mask"), given.get("grad_input_mask", [1] * 3))
     )
-    known = {"output": out, "lse": logsumexp[:, :, : out.shape[2]]}
+    known = {"output": out, "lse": logsumexp.narrow(2, 0, out.shape[2])}
     return gradients(_OP, grad, wanted, known, **arguments)

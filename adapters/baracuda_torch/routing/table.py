@@ -5,7 +5,6 @@ whose arguments it takes, and the in-place, `out=` and `_foreach_` forms; its gr
 `NAME_backward`. The translations cover aten ops whose signature is no op's.
 """
 
-from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -13,17 +12,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import baracuda_torch as bt
 from baracuda_core import catalog
 from baracuda_core.base import paths
+from baracuda_core.base.dtypes import float32
+from baracuda_core.base.spec import Number
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_torch.routing.calls import REDUCTIONS, TRANSLATIONS, decline_if, gradients
+from baracuda_core.catalog.signature import RUNTIME
+from baracuda_torch.routing.calls import (
+    REDUCTIONS,
+    TRANSLATIONS,
+    Translation,
+    decline_if,
+    gradients,
+)
+from baracuda_torch.routing.memory import device_of
+from baracuda_torch.tensors import OUR_DTYPES
 
-Route = Callable[[Any, dict[str, Any]], Any]
-
+_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _NO_COMPUTE = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
-    *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set_", "resize_", "resize_as_"),
+    *("set_", "resize_", "resize_as_"),
     *("_local_scalar_dense", "is_pinned", "_pin_memory", "record_stream", "is_same_size"),
 }
 _ALIASES = {
@@ -51,6 +60,10 @@ def is_composite(func: Any) -> bool:
     return has("CompositeImplicitAutograd") and not any(own)
 
 
+def is_view(func: Any) -> bool:
+    return func.is_view or func.overloadpacket.__name__ in _UNDECLARED_VIEWS
+
+
 def computes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     """False for views, allocations, bookkeeping and transfers between devices."""
     name = func.overloadpacket.__name__
@@ -59,8 +72,8 @@ def computes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     if name == "_to_copy":
         target = kwargs.get("device") or args[0].device
         return target.type == args[0].device.type and target.index in (None, args[0].device.index)
-    is_view = func.is_view or torch.Tag.inplace_view in func.tags
-    return not (is_view or name in _NO_COMPUTE or func.namespace in ("profiler", "prim"))
+    views = is_view(func) or torch.Tag.inplace_view in func.tags
+    return not (views or name in _NO_COMPUTE or func.namespace in ("profiler", "prim"))
 
 
 def _counterpart(name: str) -> Op | None:
@@ -87,95 +100,104 @@ def _renaming(op: Op, arguments: list[Any]) -> dict[str, str] | None:
     return None if lacking or missed else names
 
 
+def _unread(op: Op, names: dict[str, str]) -> list[str]:
+    runtime = {parameter.name for parameter in op.parameters if parameter.keying == RUNTIME}
+    return [theirs for theirs, ours in names.items() if ours in runtime]
+
+
+def _kind(value: Any) -> str:
+    """Of a tensor or a number."""
+    return value.dtype.kind if isinstance(value, Value | Number) else type(value).__name__
+
+
 def _ours(op: Op, names: dict[str, str], schema: list[Any], given: dict[str, Any]) -> Any:
     arguments: dict[str, Any] = {}
     for a in schema:
         value = given[a.name]
         if a.name not in names:
-            decline_if(isinstance(value, Tensor))
+            decline_if(isinstance(value, Value))
             decline_if(value != a.default_value and value != _NEUTRAL.get(a.name, a.default_value))
         elif a.name == "reduction" and isinstance(value, int):
             arguments[a.name] = REDUCTIONS[value]
         elif value is not None and not (a.name == "stride" and value == []):
             arguments[names[a.name]] = value
     if "device" in op.names:
-        arguments.setdefault("device", "cpu")
-        decline_if(torch.device(arguments["device"]).type not in ("cpu", "cuda"))
-    if not arguments.get("dtype", torch.float32).is_floating_point:  # we truncate later than aten
-        decline_if(any(isinstance(value, float) for value in arguments.values()))
+        arguments["device"] = device_of("cpu", arguments)
+    if arguments.get("dtype", float32).kind != "float":  # we truncate later than aten
+        numbers = (x for x in arguments.values() if not isinstance(x, Value))
+        decline_if("float" in map(_kind, numbers))
     if torch.get_default_dtype() != torch.float32 and "dtype" not in arguments:
         first = next(iter(given.values()))  # where we would make float32
-        decline_if(not (isinstance(first, Tensor) and first.is_floating_point()))
+        decline_if(not isinstance(first, Value) or _kind(first) != "float")
     return arguments
 
 
-def _forward(schema: Any, op: Op) -> Callable[..., Any] | None:
+def _forward(schema: Any, op: Op) -> Translation | None:
     inputs = [a for a in schema.arguments if not a.is_out]
     targets = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     if (names := _renaming(op, inputs)) is None:
         return None
-    function, count = getattr(bt, op.name), len(schema.returns)
+    count = len(schema.returns)
     fixed = {"return_indices": True} if "return_indices" in op.names else {}
     if count > len(op.entry.outputs) or (count > 1 and op.entry.dynamic_size):
         return None
 
-    def forward(**given: Any) -> Any:
+    def forward(ops: Ops, /, **given: Any) -> Any:
         out = [given[name] for name in targets]
         arguments = _ours(op, names, inputs, given)
-        made = function(**arguments, **fixed, out=out[0] if len(out) == 1 else out or None)
+        made = getattr(ops, op.name)(**arguments, **fixed, out=out or None)
         made = tuple(made) if isinstance(made, tuple) else (made,)
         decline_if(len(made) != count)
         return (*(out or made),) if count > 1 else (out or made)[0]
 
-    return forward
+    return Translation(forward, _unread(op, names))
 
 
-def _backward(schema: Any, op: Op) -> Callable[..., Any] | None:
+def _backward(schema: Any, op: Op) -> Translation | None:
     grad, *rest = schema.arguments
     inputs = [a for a in rest if a.name not in op.results]
     names = _renaming(op, inputs)
     if names is None or schema.is_mutable or len(schema.returns) != 1 or not op.differentiable:
         return None
 
-    def backward(**given: Any) -> Any:
+    def backward(ops: Ops, /, **given: Any) -> Any:
         arguments, wanted = _ours(op, names, inputs, given), {op.names[0]: True}
-        (found,) = gradients(op.name, given[grad.name], wanted, {}, **arguments)
-        decline_if(found is None or found is given[grad.name])
-        return found
+        return gradients(op.name, given[grad.name], wanted, {}, **arguments)[0]
 
-    return backward
+    return Translation(backward)
 
 
-def _foreach(schema: Any, op: Op) -> Callable[..., Any] | None:
+def _foreach(schema: Any, op: Op) -> Translation | None:
     """Only lists that are alike, so that all their calls are served if the first is."""
     if not op.formula or any(a.is_out for a in schema.arguments):
         return None
     if not len(op.operands) <= len(schema.arguments) <= len(op.names):
         return None
-    function = getattr(bt, op.name)
 
-    def foreach(**given: Any) -> Any:
+    def foreach(ops: Ops, /, **given: Any) -> Any:
         first = next(iter(given.values()))
-        decline_if(not isinstance(first, list) or not first or not first[0].is_floating_point())
+        decline_if(not isinstance(first, list) or not first or _kind(first[0]) != "float")
         columns = [v if isinstance(v, list) else [v] * len(first) for v in given.values()]
         decline_if(any(len(column) != len(first) for column in columns))
         for value, column in zip(given.values(), columns):
             for x, like in zip(column, first):
-                if isinstance(x, Tensor) and isinstance(value, list):
-                    decline_if(x.shape != like.shape or 0 in like.stride())
+                if isinstance(x, Value) and isinstance(value, list):
+                    decline_if(x.shape != like.shape or 0 in like.strides)
                     decline_if((x.dtype, x.device) != (first[0].dtype, first[0].device))
                 else:
-                    decline_if(x.ndim if isinstance(x, Tensor) else isinstance(x, complex))
+                    decline_if(x.ndim if isinstance(x, Value) else _kind(x) == "complex")
+        function, in_place = getattr(ops, op.name), schema.is_mutable
         made = [
-            function(**dict(zip(op.names, row)), out=row[0] if schema.is_mutable else None)
+            function(**dict(zip(op.names, row)), out=row[0] if in_place else None)
             for row in zip(*columns)
         ]
-        return None if schema.is_mutable else made
+        return None if in_place else made
 
-    return foreach
+    names = {a.name: name for a, name in zip(schema.arguments, op.names)}
+    return Translation(foreach, _unread(op, names))
 
 
-def _derived(func: Any) -> Callable[..., Any] | None:
+def _derived(func: Any) -> Translation | None:
     name = func.overloadpacket.__name__.removesuffix("_")
     forms = (
         (name, _forward),
@@ -188,18 +210,36 @@ def _derived(func: Any) -> Callable[..., Any] | None:
     return None
 
 
-def _by_name(
-    function: Callable[..., Any], defaults: dict[str, Any], args: Any, kwargs: dict[str, Any]
-) -> Any:
-    return function(**{**defaults, **dict(zip(defaults, args)), **kwargs})
+@cache
+def translation_of(func: Any) -> Translation | None:
+    if not isinstance(func, torch._ops.OpOverload) or func.namespace != "aten":
+        return None
+    for module in ("attention", "layers", "memory", "views"):
+        import_module(f"{__package__}.{module}")
+    return TRANSLATIONS.get(func.name().removeprefix("aten::")) or _derived(func)
 
 
 @cache
-def route_of(func: Any) -> Route | None:
-    if func.namespace != "aten":
-        return None
-    for module in ("attention", "layers", "memory"):
-        import_module(f"{__package__}.{module}")
-    function = TRANSLATIONS.get(func.name().removeprefix("aten::")) or _derived(func)
-    defaults = {a.name: a.default_value for a in func._schema.arguments}
-    return function and partial(_by_name, function, defaults)
+def defaults_of(func: Any) -> dict[str, Any]:
+    return {a.name: a.default_value for a in func._schema.arguments}
+
+
+def arguments_of(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All of a call's, in the order of its schema."""
+    defaults = defaults_of(func)
+    return {**defaults, **dict(zip(defaults, args)), **kwargs}
+
+
+def translated(ops: Ops, func: Any, arguments: dict[str, Any]) -> Any:
+    """The results of an aten call whose tensors are Values."""
+    translation = translation_of(func)
+    assert translation
+    own = {name: _as_ours(value) for name, value in arguments.items()}
+    return translation.function(ops, **own)
+
+
+def _as_ours(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        decline_if(value not in OUR_DTYPES)
+        return OUR_DTYPES[value]
+    return [*value] if isinstance(value, tuple | list) else value

@@ -5,6 +5,7 @@ from baracuda_torch import front as _front
 from baracuda_torch.fusing import fuse as fuse
 from baracuda_torch.patching import patch as patch
 from baracuda_torch.patching import registration as _registration
+from baracuda_torch.patching import unpatch as unpatch
 from baracuda_torch.routing import enable as enable
 
 _front.TORCH.serve(globals())

@@ -10,6 +10,7 @@ from baracuda_core.base.preference import Preference
 from baracuda_torch import optim as optim
 from baracuda_torch.fusing import fuse as fuse
 from baracuda_torch.patching import patch as patch
+from baracuda_torch.patching import unpatch as unpatch
 from baracuda_torch.routing import enable as enable
 
 def abs(input: Tensor, *, out: Any = None, prefer: Preference | None = None) -> Tensor: ...

@@ -34,7 +34,7 @@ from baracuda_torch.traced import TorchTraced
 _FUNCTIONAL = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn")
 
 
-class _Trace(Trace):
+class TorchTrace(Trace):
     traced_type, constant_types = TorchTraced, (torch.dtype, torch.device, torch.Size)
     indexes_own = True
 
@@ -119,7 +119,7 @@ def _enter(tensors: list[Any], prefer: Any) -> list[Any]:
     """With one more at the end, by which the later nodes find the trace."""
     if get_current_node() is not None:  # Dynamo is only inferring shapes
         return [*(tensor.view_as(tensor) for tensor in tensors), torch.empty(0)]
-    trace = _Trace(TORCH, prefer and Preference(*prefer))
+    trace = TorchTrace(TORCH, prefer and Preference(*prefer))
     return [*map(trace.traced, tensors), trace]
 
 
@@ -214,7 +214,7 @@ def _inlined(function: Any, prefer: Preference | None, /, *args: Any, **kwargs: 
 
 
 class _Eager(Fused):
-    front, trace_type = TORCH, _Trace
+    front, trace_type = TORCH, TorchTrace
 
     def needs_gradient(self, tensor: Any) -> bool:
         return needs_gradient(tensor)

@@ -50,9 +50,13 @@ class CachedTrace:
             operands.append(source)
         return self.text, operands, (), self.device
 
+    def detached(self, outputs: Sequence[Any]) -> Sequence[Any]:
+        if not self.constants:
+            return outputs
+        return [x.detach() if k in self.constants else x for k, x in enumerate(outputs)]
+
     def result(self, outputs: Sequence[Any]) -> Any:
-        if self.constants:
-            outputs = [x.detach() if k in self.constants else x for k, x in enumerate(outputs)]
+        outputs = self.detached(outputs)
         if type(self.returns) is Hole:
             return outputs[self.returns.index]
         made = map_tree(lambda x: outputs[x.index] if type(x) is Hole else x, self.returns)
@@ -61,6 +65,8 @@ class CachedTrace:
 
 class Tracer:
     """One front's. It is the policy of its sandboxes."""
+
+    sandbox_type: Callable[..., Sandbox] = Sandbox
 
     def __init__(self, front: Front, trace_type: type[Trace], fused_type: type) -> None:
         self.front, self.trace_type, self.fused_type = front, trace_type, fused_type
@@ -119,7 +125,7 @@ class Tracer:
             if found is NotImplemented:
                 break
             if not found.traced:
-                made = self._traced(Sandbox(guards, [*values], self), tensors)
+                made = self._traced(self.sandbox_type(guards, [*values], self), tensors)
                 if len(guards.reads) >= len(values) and not guards.is_opaque:
                     continue  # the key lacks what the function went on to read
                 vars(found).update(vars(made), traced=True)
@@ -146,7 +152,7 @@ class Tracer:
     def _traced(self, sandbox: Sandbox, tensors: list[Any]) -> CachedTrace:
         """Any error is left for the function's real run to raise."""
         try:
-            return _Capture(self.front, sandbox, tensors).trace(self.trace_type)
+            return Capture(self.front, sandbox, tensors).trace(self.trace_type)
         except Exception as error:
             sandbox.guards.is_opaque |= isinstance(error, Opaque)
             return CachedTrace()
@@ -185,7 +191,7 @@ def _on_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return function(*map_tree(traced, args), **{k: map_tree(traced, x) for k, x in kwargs.items()})
 
 
-class _Capture(Front):
+class Capture(Front):
     """A front that runs nothing, and takes one call: that of the whole program."""
 
     def __init__(self, front: Front, sandbox: Sandbox, tensors: list[Any]) -> None:
@@ -194,20 +200,20 @@ class _Capture(Front):
         self.keys: list[Spec] = []
         self.made = CachedTrace()
 
-    def _real(self, tensor: Any) -> Any:
+    def real(self, tensor: Any) -> Any:
         return self.sandbox.values[place_of(tensor)[1]] if type(tensor) is StandIn else tensor
 
-    def _place(self, tensor: StandIn) -> int:
+    def place(self, tensor: StandIn) -> int:
         """-1 for one that was read for the first time in this run, which is then traced again."""
-        return self.places.get(id(self._real(tensor)), -1)
+        return self.places.get(id(self.real(tensor)), -1)
 
     def _is_tensor(self, value: Any) -> bool:
-        return self.sandbox.policy.is_tensor(self._real(value))
+        return self.sandbox.policy.is_tensor(self.real(value))
 
     def spec(self, tensor: Any) -> Spec:
         if type(tensor) is not Spec and not self._is_tensor(tensor):
             raise Opaque
-        return tensor if type(tensor) is Spec else self.front.spec(self._real(tensor))
+        return tensor if type(tensor) is Spec else self.front.spec(self.real(tensor))
 
     def random_key(self, generator: Any, device: str, beside: Any) -> Spec:
         if generator is not None:
@@ -222,7 +228,7 @@ class _Capture(Front):
         if op.name != "fused" or made.text:
             raise Opaque
         made.text, operands, _, made.device = values
-        made.sources = [Hole(self._place(x)) if type(x) is StandIn else x for x in operands]
+        made.sources = [Hole(self.place(x)) if type(x) is StandIn else x for x in operands]
         if [x for x in made.sources if type(x) is Spec] != self.keys:
             raise Opaque  # an unused draw moves the generator all the same
         return [[*map(Hole, range(len(programs.read(made.text).outputs)))]]
@@ -242,7 +248,7 @@ class _Capture(Front):
         def traced(x: Any) -> Any:
             if type(x) is not StandIn or not self._is_tensor(x):
                 return x
-            made.arguments.append(self._place(x))
+            made.arguments.append(self.place(x))
             return trace.traced(x)
 
         try:
@@ -253,19 +259,19 @@ class _Capture(Front):
                 result = function(*given[: len(args)], **dict(zip(names, given[len(args) :])))
                 sandbox.check_unchanged()
                 outputs = [x for x in leaves(result) if isinstance(x, Traced)]
-                holes = iter(trace.results(outputs))
+                holes = trace.results(outputs)
             if isinstance(result, tuple) and hasattr(result, "_fields"):
                 made.named, result = type(result)._make, (*result,)  # type: ignore[attr-defined]
-            made.returns = map_tree(partial(_returned, holes, sandbox), _plain(result))
-            trace.recorder.sources.update(
-                {n: self._real(x) for n, x in trace.recorder.sources.items()}
-            )
-            numbers = zip((x for x in leaves(made.returns) if type(x) is Hole), outputs)
-            constant = trace.constants([x.value for x in outputs])
-            made.constants = [hole.index for hole, x in numbers if x.value.data in constant]
+            made.returns = map_tree(partial(_returned, iter(holes), sandbox), _plain(result))
+            self.note_constants(trace, outputs, holes)
         finally:
             trace.close()
         return made
+
+    def note_constants(self, trace: Trace, outputs: list[Traced], holes: list[Hole]) -> None:
+        trace.recorder.sources.update({n: self.real(x) for n, x in trace.recorder.sources.items()})
+        constant = trace.constants([x.value for x in outputs])
+        self.made.constants = [h.index for h, x in zip(holes, outputs) if x.value.data in constant]
 
 
 def _plain(tree: Any) -> Any:

@@ -118,6 +118,8 @@ def place_of(stand_in: StandIn) -> tuple["Sandbox", int]:
 class Sandbox:
     """One run. `values` are what the guards have read, and grow with them."""
 
+    stand_in_type = StandIn  # for all but tensors
+
     def __init__(self, guards: Guards, values: list[Any], policy: Policy) -> None:
         self.guards, self.values, self.policy = guards, values, policy
         self._tensors: dict[int, StandIn] = {}  # by id
@@ -138,7 +140,7 @@ class Sandbox:
         if self.policy.is_tensor(value):
             return self.shown(self._tensors.setdefault(id(value), StandIn(self, number)))
         if type(value) not in (tuple, list):
-            return StandIn(self, number)
+            return self.stand_in_type(self, number)
         number = self.read(number, _AS_SEQUENCE[type(value)])
         self.read(number, len)
         items = [self.given(self.read(number, itemgetter, i)) for i in range(len(value))]
@@ -169,7 +171,7 @@ class Sandbox:
     def callable(self, number: int) -> Callable[..., Any]:
         function = self.values[number]
         if pure := self.policy.pure(function):
-            self._pin(number)
+            self.pin(number)
             return pure
         if name := self.policy.inner(function):
             return self.callable(self.read(number, attrgetter, name))
@@ -184,7 +186,12 @@ class Sandbox:
             raise Opaque
         return self._copied(number, function)
 
-    def _pin(self, number: int) -> None:
+    def builtin(self, name: str) -> Any:
+        if name not in _PURE_BUILTINS:
+            raise Opaque
+        return getattr(builtins, name)
+
+    def pin(self, number: int) -> None:
         self.guards.pinned[self.values[self.read(number, id)]] = self.values[number]
 
     def _copied(self, number: int, function: FunctionType) -> FunctionType:
@@ -197,7 +204,7 @@ class Sandbox:
             )
             return CellType(self.given(held))
 
-        self._pin(part("__code__"))
+        self.pin(part("__code__"))
         code, names = function.__code__, _Globals(self, part("__globals__"))
         defaults = self.given(part("__defaults__")) if code.co_argcount else None
         made = FunctionType(
@@ -222,8 +229,8 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         number = self.sandbox.read(self.number, methodcaller, "get", name, _ABSENT)
-        if self.sandbox.values[number] is _ABSENT and name in _PURE_BUILTINS:
-            return getattr(builtins, name)
+        if self.sandbox.values[number] is _ABSENT:
+            return self.sandbox.builtin(name)
         return self.sandbox.given(number)
 
 

@@ -23,6 +23,7 @@ _IMPORTS = {
         _PREFERENCE,
         "from baracuda_torch.fusing import fuse as fuse",
         "from baracuda_torch.patching import patch as patch",
+        "from baracuda_torch.patching import unpatch as unpatch",
         "from baracuda_torch.routing import enable as enable",
     ],
     JAX: ["from jax import Array", "", _PREFERENCE, "from baracuda_jax.fusing import fuse as fuse"],

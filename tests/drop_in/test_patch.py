@@ -11,16 +11,18 @@ import torch
 import transformers
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import baracuda_torch as bt
 from baracuda_bench import training
+from baracuda_torch.patching import programs
 from references.networks import decoder, distance, gradients, loss_and_gradients, scrambled, text
 
 pytestmark = pytest.mark.parametrize(
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
-FUSED = ("rms_norm", "add_rms_norm", "gated_mlp", "qkv_projection", "rope", "linear_cross_entropy")
+FUSED = ("rms_norm", "gated_mlp", "cat", "linear_cross_entropy")  # cat ends a rotation
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 
 
@@ -53,8 +55,7 @@ def assert_same_step(models, *args, **kwargs):
 def test_training_step(family, options, device, calls):
     ids = text(device)
     assert_same_step(pair(decoder(family, device, **options)), ids, labels=ids)
-    assert calls["rope"] and calls["rms_norm"] and calls["add_rms_norm"]
-    assert bool(calls["linear_cross_entropy"]) != ("output_router_logits" in options)
+    assert calls["cat"] == 4 and calls["rms_norm"] >= 5
 
 
 def test_report_and_state(device, calls):
@@ -63,7 +64,7 @@ def test_report_and_state(device, calls):
     assert bt.patch(model) == {
         "": "linear_cross_entropy",
         "model.layers.0": "add_rms_norm",
-        "model.layers.0.self_attn": "rope",
+        "model.layers.0.self_attn": "rope, flash_attention",
         "model.layers.0.mlp": "gated_mlp",
         "model.layers.0.input_layernorm": "rms_norm",
         "model.layers.0.post_attention_layernorm": "rms_norm",
@@ -186,11 +187,6 @@ class Renamed(nn.LayerNorm):
     pass
 
 
-class Doubled(nn.LayerNorm):
-    def forward(self, x):
-        return 2 * super().forward(x)
-
-
 @pytest.mark.parametrize(
     "norm, shape, op",
     [
@@ -229,9 +225,66 @@ def test_torch_norm(norm, shape, op, device, calls):
 def test_what_is_left_alone(device):
     own = nn.LayerNorm(4)
     own.forward = lambda x: x
-    assert bt.patch(nn.Sequential(Doubled(4), own, nn.LazyBatchNorm1d(), nn.Linear(4, 4))) == {}
-    with pytest.raises(TypeError, match="patch: 'model' must be a torch"):
-        bt.patch(own.state_dict())
+    model = nn.Sequential(nn.SyncBatchNorm(4), own, nn.LazyBatchNorm1d(), nn.Linear(4, 4))
+    with pytest.warns(UserWarning, match="nothing in this model was fused"):
+        report = bt.patch(model)
+    assert report == {} and report.skipped.keys() == {"0", "1", "2"}
+    assert "skipped *: its `forward` was replaced" in str(report)
+    for function in bt.patch, bt.unpatch:
+        with pytest.raises(TypeError, match="patch: 'model' must be a torch"):
+            function(own.state_dict())
+
+
+@pytest.mark.parametrize(
+    "part, op",
+    [("norm", "rms_norm"), ("mlp", "gated_mlp"), ("rope", "cat"), ("loss", "linear_cross_entropy")],
+)
+def test_a_part_is_switched_off(part, op, device, calls):
+    models, ids = [decoder("Qwen3", device) for _ in range(2)], text(device)
+    bt.patch(models[0], **{part: False})
+    assert_same_step(models, ids, labels=ids)
+    assert {name for name in FUSED if not calls[name]} == {op} and not calls["rsqrt"]
+
+
+def test_unpatch(device, calls):
+    def state(model):
+        return [(type(x), {k: id(v) for k, v in vars(x).items()}) for x in model.modules()]
+
+    model, ids = decoder("Qwen3Moe", device, **EXPERTS), text(device)
+    before = state(model)
+    report = bt.patch(model)
+    bt.unpatch(model)
+    assert state(model) == before
+    model(ids, labels=ids)
+    assert not calls
+    assert bt.patch(model) == report
+    nn.utils.parametrize.register_parametrization(model.model.norm, "weight", nn.Tanh())
+    bt.unpatch(model)
+    model(ids, labels=ids)
+    assert not calls
+
+
+def test_flop_counts_and_meta_tensors(device):
+    counts, ids = [], text(device)
+    for model in pair(decoder("Qwen3", device, use_cache=False)):
+        with FlopCounterMode(display=False) as counter:
+            loss_and_gradients(model, ids, labels=ids)
+        counts.append(counter.get_total_flops())
+        layer, x = model.model.layers[0].to("meta"), torch.ones(2, 3, 32, device="meta")
+        y = layer(x, position_embeddings=(x[:1, :, :16], x[:1, :, 16:]))
+        assert y.is_meta and y.shape == x.shape
+    assert counts[0] == counts[1] > 0
+
+
+def test_a_layer_is_three_of_our_nodes_and_is_traced_once(device, monkeypatch):
+    (model, _), ids = pair(decoder("Qwen3", device, num_hidden_layers=3)), text(device)
+    for _ in range(2):
+        nodes, pending = set(), [model(ids, labels=ids).loss.grad_fn]
+        while pending:
+            nodes.add(node := pending.pop())
+            pending += (each for each, _ in node.next_functions if each and each not in nodes)
+        assert sum("BaracudaFused" in node.name() for node in nodes) == 3 * 3 + 1
+        monkeypatch.setattr(programs, "RegionTrace", None)
 
 
 def test_loss_curves_of_the_benchmark_agree(device):

@@ -26,7 +26,7 @@ import baracuda_torch as bt
 from references.networks import decoder, distance, loss_and_gradients, text
 
 CLOSE = {"rtol": 1e-4, "atol": 2e-5}
-FUSED = ("rms_norm", "add_rms_norm", "gated_mlp", "qkv_projection", "rope", "linear_cross_entropy")
+FUSED = ("rms_norm", "gated_mlp", "cat", "linear_cross_entropy")  # cat ends a rotation
 
 
 def bent(x):
@@ -184,7 +184,7 @@ def test_fusion_resumes_when_the_original_is_back(calls):
     with CHANGES["rotate_half"](model), CHANGES["linear"](model):
         bt.patch(model)
         step(model)
-    assert not calls["rope"] and not calls["gated_mlp"]
+    assert not calls["cat"] and not calls["gated_mlp"]
     with torch.device("cpu"):  # a function mode, but PyTorch's own
         step(model)
     assert all(calls[name] for name in FUSED)
@@ -203,7 +203,7 @@ def test_a_replaced_class_is_not_reported_or_baked_into_a_copy():
     plain, patched = small(), small()
     bt.patch(patched)
     with CHANGES["LlamaAttention"](None):
-        assert f"{LAYER}.self_attn" not in bt.patch(small())
+        assert f"{LAYER}.self_attn" in bt.patch(small()).skipped
         copied = pickle.loads(pickle.dumps(patched))
     assert_close(step(copied), step(plain), **CLOSE)
 
@@ -254,6 +254,7 @@ def test_the_function_that_an_activation_holds(name, calls):
     assert_close(*map(step, models), **CLOSE)
 
 
+@pytest.mark.filterwarnings("ignore:patch. nothing")
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize(
     "norm, owner, name",

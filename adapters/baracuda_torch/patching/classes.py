@@ -15,6 +15,7 @@ from baracuda_torch.patching.plain import Original, is_unhooked, is_unobserved
 # The class to be patched -> the fused forms of its methods. One that returns None has done
 # nothing, and leaves the call to the class. Pickles name these functions.
 Methods = Callable[[Any], dict[str, Any]]
+RETURNED_NONE = object()  # from a fused form that has run, and whose result is None
 
 
 class Replacement(NamedTuple):
@@ -46,24 +47,30 @@ def definer(cls: type, name: str = "forward") -> type:
 
 
 def _original(cls: type, name: str) -> Original:
-    source = definer(cls, name)
-    # Some releases of transformers make the rotary tables under no_grad.
-    decorators = ("torch.utils._contextlib",) * source.__name__.endswith("RotaryEmbedding")
-    return Original(source, name, decorators)
+    return Original(definer(cls, name), name)
 
 
-def runs_library_code(cls: type) -> bool:
-    """Whether what `forward` does is what torch or transformers wrote."""
+def runs_own_code(cls: type) -> bool:
+    """Whether what `forward` does is what its class was written with."""
     names = [name for name in ("forward", "_apply_instance_norm") if hasattr(cls, name)]
-    return all(
-        definer(cls, name).__module__.startswith(("torch.", "transformers."))
-        and _original(cls, name).is_in_place()
-        for name in names
-    )
+    return all(_original(cls, name).is_in_place() for name in names)
 
 
 def is_patched(module: nn.Module) -> bool:
     return hasattr(type(module), "_baracuda_patch")
+
+
+def unpatched_class(module: nn.Module) -> Any:
+    return _unpatched(type(module))
+
+
+def _unpatched(cls: type) -> type:
+    if not (patch := getattr(cls, "_baracuda_patch", None)):
+        return cls
+    if cls is patch.subclass:
+        return cls.__bases__[0]
+    # FSDP and parametrizations derive a class from ours.
+    return type(cls.__name__, (*map(_unpatched, cls.__bases__),), {**vars(cls)})
 
 
 def would_run(module: nn.Module, methods: Methods) -> bool:
@@ -124,10 +131,11 @@ class _Patch:
             result = fused(module, *args, **kwargs) if self.applies(name) else None
             if result is None:
                 return getattr(super(self.subclass, module), name)(*args, **kwargs)
-            return result
+            return None if result is RETURNED_NONE else result
 
         # transformers reads a model's arguments from the signature of its `forward`.
         own = _copied(method, method.__globals__, method.__closure__)
+        vars(own)["stands_for"] = own, self.cls  # with itself, since `wraps` copies attributes
         return update_wrapper(own, getattr(self.cls, name), updated=())
 
 
@@ -137,4 +145,4 @@ def patched_class(cls: type, methods: Methods) -> type:
 
 
 def _blank(cls: type, methods: Methods) -> object:
-    return object.__new__(patched_class(cls, methods) if runs_library_code(cls) else cls)
+    return object.__new__(patched_class(cls, methods) if runs_own_code(cls) else cls)

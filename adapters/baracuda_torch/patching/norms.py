@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
 import baracuda_torch as bt
-from baracuda_torch.patching.classes import Replacement, StandIn, rebound
+from baracuda_torch.patching.classes import Replacement, StandIn, definer, rebound
 from baracuda_torch.patching.plain import Original, are_plain
 
 
@@ -61,5 +61,5 @@ _REPLACEMENTS: dict[type, Replacement] = {
 }
 
 
-def replacement(source: type) -> Replacement | None:
-    return _REPLACEMENTS.get(source)
+def replacement(module: nn.Module) -> Replacement | None:
+    return _REPLACEMENTS.get(definer(type(module)))

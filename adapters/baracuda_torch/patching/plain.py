@@ -5,7 +5,6 @@ adapters and hooks may arrive after the patch, and in a form that torch.compile 
 """
 
 import inspect
-import sys
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -13,6 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules import module as every_module
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from baracuda_torch.traced import TorchTraced
 
 _LIBRARIES = ("transformers.", "kernels.")  # whose decorators transformers' layers come with
 _PLAIN_TYPES = (Tensor, nn.Parameter)
@@ -22,9 +24,8 @@ class Original:
     """A function of a module or a class, known by where its code was compiled from: names can be
     copied, and it may have been replaced before we were imported."""
 
-    def __init__(self, owner: Any, name: str, decorators: tuple[str, ...] = ()) -> None:
-        """`decorators` are the modules, besides transformers' own, that may wrap it."""
-        self.owner, self.name, self.decorators = owner, name, (*_LIBRARIES, *decorators)
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
         self.known: Any = None
         self.is_in_place()
 
@@ -41,7 +42,7 @@ class Original:
         return True
 
     def _is_decorator(self, function: Any) -> bool:
-        return str(function.__globals__.get("__name__")).startswith(self.decorators)
+        return str(function.__globals__.get("__name__")).startswith(_LIBRARIES)
 
     def _is_defined_by_owner(self, function: Any) -> bool:
         if isinstance(function, BuiltinFunctionType):
@@ -56,20 +57,29 @@ class Original:
             function = function.__wrapped__
         if not isinstance(function, FunctionType):
             return False
-        home, name = self.owner, self.name
-        if isinstance(home, type):
-            home, name = sys.modules[home.__module__], f"{home.__qualname__}.{name}"
-        code = function.__code__
-        return (code.co_filename, code.co_qualname) == (home.__file__, name)
+        owner, name = self.owner, self.name
+        if isinstance(owner, type):
+            home, name = owner.__module__, f"{owner.__qualname__}.{name}"
+        else:
+            home = owner.__name__
+        found = function.__globals__.get("__name__", "builtins"), function.__code__.co_qualname
+        return found == (home, name)
 
 
 _CALL = Original(nn.Module, "_wrapped_call_impl")
 _LINEAR_FORWARD, _LINEAR = Original(nn.Linear, "forward"), Original(F, "linear")
 
 
+def _counts_flops() -> bool:
+    modes = _get_current_dispatch_mode_stack() if torch._C._len_torch_dispatch_stack() else ()
+    return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in modes)
+
+
 def is_unobserved() -> bool:
     """False where a tracer, or a mode that is not PyTorch's own, expects to see each function."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        return False
+    if not torch.compiler.is_dynamo_compiling() and _counts_flops():
         return False
     if not torch._C._len_torch_function_stack():
         return True
@@ -78,13 +88,17 @@ def is_unobserved() -> bool:
 
 
 def are_plain(*tensors: Any) -> bool:
-    """None counts as plain."""
+    """None counts as plain, and so does a tensor of a region that is being traced."""
     for x in tensors:
-        if x is not None and not (
-            type(x) in _PLAIN_TYPES
-            and (x.is_cuda or x.device.type == "cpu")
-            and x.layout is torch.strided
-            and not x.is_nested
+        if (
+            x is not None
+            and type(x) is not TorchTraced
+            and not (
+                type(x) in _PLAIN_TYPES
+                and (x.is_cuda or x.device.type == "cpu")
+                and x.layout is torch.strided
+                and not x.is_nested
+            )
         ):
             return False
     return True

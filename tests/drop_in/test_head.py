@@ -171,7 +171,7 @@ def test_dtypes_in_bfloat16(name, autocast, device, products):
     assert distance(*heads) < 5e-2
 
 
-@pytest.mark.parametrize("name", ["gemma2", "bert", "bart"])
+@pytest.mark.parametrize("name", ["gemma2", "bert"])
 def test_compiled_models(name, device):
     (patched, plain), batch = pair(name, device)
     shapes = []
@@ -180,6 +180,18 @@ def test_compiled_models(name, device):
     for output in found, expected:
         (output.loss + output.logits.sin().mean()).backward()
     assert_close([found.loss, used(patched)], [expected.loss, used(plain)], **CLOSE)
+
+
+def test_a_graph_break_within_the_model(device):
+    models, batch = pair("bart", device)
+    for model in models:
+        model.model.register_forward_hook(lambda *_: torch._dynamo.graph_break())
+    torch.compiler.reset()
+    found, expected = torch.compile(models[0], backend="eager")(**batch), models[1](**batch)
+    assert type(dict.get(found, "logits")) is not torch.Tensor
+    for output in found, expected:
+        (output.loss + output.logits.sin().mean()).backward()
+    assert_close(*map(used, models), **CLOSE)
 
 
 def test_a_hook_on_the_way_to_the_head_sees_logits(device, calls):

@@ -168,16 +168,8 @@ CHANGES = {
     "disabled": lambda model: model.base_model.disable_adapter_layers(),
     "merged and disabled": lambda m: (m.merge_adapter(), m.base_model.disable_adapter_layers()),
     "rescaled": lambda m: m.get_submodule(f"{LAYER}.mlp.up_proj").scale_layer(3),
-    **{
-        f"hook on layer{part}": hooked(part)
-        for part in (
-            "",
-            ".base_layer",
-            ".lora_A.default",
-            ".lora_B.default",
-            ".lora_dropout.default",
-        )
-    },
+    **{f"hook on layer{part}": hooked(part) for part in ("", ".base_layer")},
+    **{f"hook on {part}": hooked(f".lora_{part}.default") for part in ("A", "B", "dropout")},
 }
 
 
@@ -185,7 +177,7 @@ CHANGES = {
 @pytest.mark.parametrize(
     ("change", "weights"),
     [
-        *((name, "dense") for name in CHANGES),
+        *((x, "dense") for x in CHANGES),
         ("merged", "nf4"),
         ("hook on layer.base_layer", "nf4"),
     ],
@@ -284,12 +276,11 @@ def test_compiled(weights, first, device):
 def test_trainer(weights, device, calls, tmp_path):
     options = {"use_cpu": device == "cpu", "report_to": [], "save_strategy": "no", "optim": "sgd"}
     options.update(max_steps=2, learning_rate=0.1, per_device_train_batch_size=2)
+    options.update(gradient_checkpointing=True)
     data, found = [{"input_ids": ids, "labels": ids} for ids in text(shape=(4, 12))], []
     try:
         for model in pair(device, weights):
-            arguments = transformers.TrainingArguments(
-                tmp_path, gradient_checkpointing=True, **options
-            )
+            arguments = transformers.TrainingArguments(tmp_path, **options)
             loss = transformers.Trainer(model, arguments, train_dataset=data).train().training_loss
             found.append([loss, [p for p in model.parameters() if p.requires_grad]])
     finally:

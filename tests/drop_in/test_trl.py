@@ -65,11 +65,9 @@ def grpo(model, usual, **given):
 
 
 def trained(make, when, device, folder):
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=byte_tokenizer(show_progress=False),
-        eos_token="<|end|>",
-        pad_token="<|end|>",
-    )
+    special = {"eos_token": "<|end|>", "pad_token": "<|end|>"}
+    words = byte_tokenizer(show_progress=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, **special)
     usual = {"output_dir": folder, "use_cpu": device == "cpu", "bf16": False, "report_to": []}
     usual.update(save_strategy="no", logging_steps=1, optim="sgd", learning_rate=0.1)
     usual.update(max_steps=2, per_device_train_batch_size=2)
@@ -87,7 +85,7 @@ def trained(make, when, device, folder):
 
 @pytest.mark.parametrize(
     ("make", "when"),
-    [(sft, "before"), (sft_with_lora, "after"), (dpo, "before"), (grpo, "before")],
+    [(sft, "before"), (sft_with_lora, "before"), (dpo, "before"), (grpo, "before")],
 )
 def test_trainers(make, when, device, calls, theirs, tmp_path):
     found = trained(make, when, device, tmp_path)
@@ -104,7 +102,7 @@ def test_each_figure_of_a_token(name, device, theirs):
     labels = models[1](ids).logits.topk(2).indices
     labels = torch.cat([labels[:, :4, 0], labels[:, 4:8, 1], ids[:, 8:]], 1)
     labels[0, 9] = -100
-    bt.patch(models[0])
+    bt.patch(models[0], attention=False)
     found = []
     for model in models:
         assert not theirs
@@ -114,6 +112,16 @@ def test_each_figure_of_a_token(name, device, theirs):
         found.append([dict(output), gradients(model)])
     assert_close(*found, rtol=1e-3, atol=1e-4)
     assert found[0][0]["is_top1"].sum() >= 8
+
+
+def test_an_unpatched_model_has_the_head_of_trl(device, theirs):
+    model, ids = small(device), text(device)
+    bt.patch(model)
+    utils.add_fused_lm_head(model)
+    expected = model(ids, labels=ids, fused_lm_head=True).loss
+    bt.unpatch(model)
+    assert_close(model(ids, labels=ids, fused_lm_head=True).loss, expected, **CLOSE)
+    assert len(theirs) == 1
 
 
 def test_a_truncated_support_is_left_to_trl(device, theirs):

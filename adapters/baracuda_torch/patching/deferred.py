@@ -23,7 +23,7 @@ from baracuda_torch.patching.plain import are_plain
 def _times(p: Projection, factor: Any) -> Projection | None:
     if not (isinstance(factor, int | float) and 0 < factor < inf):
         return None
-    return p._replace(scale=p.scale * factor) if p.cap is None else p._replace(cap=p.cap * factor)
+    return p.replace(scale=p.scale * factor) if p.cap is None else p.replace(cap=p.cap * factor)
 
 
 def _over(p: Projection, divisor: Any) -> Projection | None:
@@ -31,7 +31,7 @@ def _over(p: Projection, divisor: Any) -> Projection | None:
 
 
 def _tanh(p: Projection) -> Projection | None:
-    return p._replace(cap=1.0) if p.cap is None else None
+    return p.replace(cap=1.0) if p.cap is None else None
 
 
 def _plus(p: Projection, bias: Any) -> Projection | None:
@@ -41,7 +41,7 @@ def _plus(p: Projection, bias: Any) -> Projection | None:
     if not (is_row and bias.device == p.hidden.device and are_plain(row := bias.reshape(-1))):
         return None
     total = row if p.bias is None else p.bias + row
-    return _to(p._replace(bias=total), torch.promote_types(p.dtype, bias.dtype))
+    return _to(p.replace(bias=total), torch.promote_types(p.dtype, bias.dtype))
 
 
 def _to(p: Projection, *given: Any, **named: Any) -> Projection | None:
@@ -50,7 +50,7 @@ def _to(p: Projection, *given: Any, **named: Any) -> Projection | None:
         if isinstance(value, torch.dtype) and value in (p.dtype, torch.float32):
             if p.dtype.itemsize > value.itemsize:
                 return None
-            p = p._replace(dtype=value)
+            p = p.replace(dtype=value)
         elif not (isinstance(value, torch.device) and value == p.hidden.device):
             return None
     return p
@@ -59,13 +59,13 @@ def _to(p: Projection, *given: Any, **named: Any) -> Projection | None:
 def _reshape(p: Projection, *shape: Any) -> Projection | None:
     *rows, classes = shape[0] if isinstance(shape[0], tuple | list) else shape
     if classes == len(p.weight) or (classes == -1 and prod(rows) == prod(p.hidden.shape[:-1])):
-        return p._replace(hidden=p.hidden.reshape(*rows, p.hidden.shape[-1]))
+        return p.replace(hidden=p.hidden.reshape(*rows, p.hidden.shape[-1]))
     return None
 
 
 def _flatten(p: Projection, start_dim: int = 0, end_dim: int = -1) -> Projection | None:
     keeps_classes = end_dim not in (-1, p.hidden.ndim - 1)
-    return p._replace(hidden=p.hidden.flatten(start_dim, end_dim)) if keeps_classes else None
+    return p.replace(hidden=p.hidden.flatten(start_dim, end_dim)) if keeps_classes else None
 
 
 def _index(p: Projection, key: Any) -> Projection | None:
@@ -75,13 +75,13 @@ def _index(p: Projection, key: Any) -> Projection | None:
     masks = [k for k in key if isinstance(k, Tensor) and k.dtype in (torch.bool, torch.uint8)]
     axes = len(key) + sum(mask.ndim - 1 for mask in masks)
     if key[-1] is ... or (axes < p.hidden.ndim and not any(k is ... for k in key)):
-        return p._replace(hidden=p.hidden[key])
+        return p.replace(hidden=p.hidden[key])
     if not isinstance(classes := key[-1], slice):
         return None
-    p = p._replace(hidden=p.hidden[(*key[:-1], slice(None))])
+    p = p.replace(hidden=p.hidden[(*key[:-1], slice(None))])
     if classes.start is None and classes.stop is None and classes.step is None:
         return p
-    return p._replace(weight=p.weight[classes], bias=p.bias if p.bias is None else p.bias[classes])
+    return p.replace(weight=p.weight[classes], bias=p.bias if p.bias is None else p.bias[classes])
 
 
 def _cross_entropy(

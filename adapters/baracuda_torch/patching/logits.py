@@ -69,6 +69,10 @@ class Projection(NamedTuple):
             hidden = hidden.to(torch.get_autocast_dtype(kind))
         return Projection(hidden, weight, bias, hidden.dtype)
 
+    def replace(self, **changes: Any) -> "Projection":
+        """PyTorch 2.11 cannot compile `_replace`."""
+        return Projection(**{**dict(zip(self._fields, self)), **changes})
+
     def product(self) -> Any:
         return _linear(self.hidden, self.weight, self.bias)
 
@@ -135,7 +139,7 @@ class Promise:
         call `float`."""
         hidden, weight, bias, self.dtype, self.scale, self.cap = projection
         self.operands, self.records = (hidden, weight, bias), torch.is_grad_enabled()
-        self.kept = list(self.operands)
+        self.kept: list[Any] = list(self.operands)
         if is_sharded:  # FSDP frees the gathered parameters
             self.kept[1:] = [x if x is None else x.detach().clone() for x in (weight, bias)]
         self.checksums, self.awaits_float = _checksums(self.kept), awaits_float
@@ -150,7 +154,6 @@ class Promise:
             _verify(self.kept, self.checksums)
             with torch.set_grad_enabled(self.records):
                 return Projection(*self.operands, *scaling).logits()
-        hidden, weight, bias = (x if x is None else x.detach() for x in self.kept)
-        kept = Projection(hidden, weight, bias, *scaling)
+        kept = Projection._make([*(x if x is None else x.detach() for x in self.kept), *scaling])
         with torch.inference_mode(False), torch.set_grad_enabled(self.records):
             return _Project.apply(kept, self.checksums, *self.operands)  # type: ignore[no-untyped-call]

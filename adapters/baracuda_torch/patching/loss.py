@@ -6,7 +6,7 @@ The model's own `forward` runs, with a head that gives it `Deferred` logits.
 import dis
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from transformers import PreTrainedModel
 from transformers.loss import loss_utils
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from baracuda_torch.patching import lora, trl_head
 from baracuda_torch.patching.classes import (
@@ -73,7 +73,7 @@ def _handed_over(output: Any, model: Any, head: Any, deferring: dict[type, type]
     """The output with lazy logits, and all else that was deferred computed."""
     if not isinstance(output, ModelOutput):
         return real(output)
-    logits = output.get("logits")
+    logits: Any = getattr(output, "logits", None)
     is_lazy = isinstance(logits, Deferred) and logits.is_pending() and type(output) in deferring
     for name, x in list(output.items()):
         if not (is_lazy and name == "logits"):
@@ -114,7 +114,7 @@ def _traceable(body: Any) -> Callable[..., Any]:
     scope, names = body.__globals__, body.__code__.co_names
     if "CrossEntropyLoss" not in names:
         return body  # type: ignore[no-any-return]
-    copied = {name: scope[name] for name in names if name in scope}
+    copied = {name: scope[name] for name in names if callable(scope.get(name))}
     copy = rebound(body, CrossEntropyLoss=_criterion, nn=StandIn(nn, CrossEntropyLoss=_criterion))
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -128,7 +128,7 @@ def _outputs(body: Any) -> list[type]:
     """The classes of output that the code names, and that have a loss and logits."""
     named = (body.__globals__.get(name) for name in body.__code__.co_names)
     classes = (x for x in named if isinstance(x, type) and issubclass(x, ModelOutput))
-    return [cls for cls in classes if {"loss", "logits"} <= {field.name for field in fields(cls)}]
+    return [cls for cls in classes if {"loss", "logits"} <= {*inspect.signature(cls).parameters}]
 
 
 @dataclass(frozen=True)
@@ -170,9 +170,9 @@ def _is_of_transformers(module: nn.Module) -> bool:
     return definer(unpatched_class(module)).__module__.startswith("transformers.")
 
 
-def replacement(module: nn.Module) -> Replacement | None:
+def replacement(module: Any) -> Replacement | None:
     # Other code might hand the logits to an autograd function, which must get a tensor.
-    if not (isinstance(module, PreTrainedModel) and _is_of_transformers(module)):
+    if not (issubclass(type(module), PreTrainedModel) and _is_of_transformers(module)):
         return None
     own = inspect.unwrap(type(module).forward)
     head = "labels" in inspect.signature(own).parameters and module.get_output_embeddings()
@@ -191,6 +191,5 @@ def replacement(module: nn.Module) -> Replacement | None:
         raise Skipped("its forward calls super() or sets an attribute")
     if names[0] not in own.__code__.co_names or not _outputs(own):
         raise Skipped("its forward does not return the logits of its head")
-    return Replacement(
-        "linear_cross_entropy", _Methods(names, tuple(map(unpatched_class, between)))
-    )
+    methods = _Methods(names, tuple(map(unpatched_class, between)))
+    return Replacement("linear_cross_entropy", methods)

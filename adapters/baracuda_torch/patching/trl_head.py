@@ -32,8 +32,9 @@ def _is_top1(head: Projection, targets: Tensor, log_probs: Tensor, entropy: Tens
     between those bounds have their logits taken again."""
     found = log_probs > log(0.5)
     (rows,) = torch.nonzero(~found & (log_probs > -entropy - 1e-3), as_tuple=True)
-    open = head._replace(hidden=head.hidden[rows])
-    found[rows] = open.cross_entropy(targets[rows], reduction="none", return_accuracy=True)[1] > 0
+    undecided = head.replace(hidden=head.hidden[rows])
+    _, right = undecided.cross_entropy(targets[rows], reduction="none", return_accuracy=True)
+    found[rows] = right > 0
     return found
 
 
@@ -62,9 +63,9 @@ def _scores(
     plain = are_plain(hidden, weight, bias, targets) and not hasattr(weight, "ds_id")
     if not (over_all and plain and logit_scale > 0) or (softcap and "mean_logits" in outputs):
         return None
-    head = Projection.of(hidden, weight, bias)._replace(scale=logit_scale)
+    head = Projection.of(hidden, weight, bias).replace(scale=logit_scale)
     if softcap:
-        head = head._replace(scale=logit_scale / softcap, cap=softcap)
+        head = head.replace(scale=logit_scale / softcap, cap=softcap)
     log_probs, entropy = head.log_probs(targets, temperature)
     found = {"entropy": entropy.float()}
     with torch.no_grad():
@@ -83,7 +84,8 @@ def rerouted(method: Any) -> MethodType | None:
     own = getattr(method, "__func__", None)
     if not isinstance(own, FunctionType):
         return None
-    scope = own.__globals__
+    if (scope := own.__globals__) is globals():  # from an earlier patch
+        return MethodType(own, method.__self__)
     if (scope.get("__name__"), own.__code__.co_qualname) != _FORWARD or _FUNCTION not in scope:
         return None
     theirs = scope[_FUNCTION]

@@ -1,0 +1,168 @@
+"""AOTAutograd, set up to hand its graphs to us and to keep the results in its cache on disk."""
+
+import hashlib
+import io
+import operator
+import pickle
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as aot_config
+from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import config as inductor_config
+from torch._inductor.output_code import OutputCode
+from torch.utils.checkpoint import CheckpointPolicy
+
+import baracuda_core
+from baracuda_core import catalog
+from baracuda_core.base import paths
+from baracuda_torch.compiler import replay
+from baracuda_torch.compiler.executable import Executable
+from baracuda_torch.compiler.lowering import Lowering
+from baracuda_torch.compiler.steps import aten
+from baracuda_torch.routing.table import is_view, translation_of
+
+# We have these, but their parts fuse with the ops around them.
+_TAKEN_APART = (
+    aten.native_batch_norm,
+    aten.native_batch_norm_backward,
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+    aten.cudnn_batch_norm,
+    aten.cudnn_batch_norm_backward,
+)
+# Their gradients look for the result among the operands, which must then keep their very bits.
+_EXTREMA = aten.amax, aten.amin, aten.max, aten.min, aten.aminmax
+
+
+def _var_mean(x, dim=None, *, correction=None, keepdim=False):
+    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), aten.mean.dim(
+        x, dim, keepdim
+    )
+
+
+@cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's own definitions of the ops that we lack, in terms of simpler ones."""
+    known = {**dict(core_aten_decompositions().items()), aten.var_mean.correction: _var_mean}
+    lacking = {op: parts for op, parts in known.items() if not translation_of(op)}
+    return lacking | get_decompositions(_TAKEN_APART)
+
+
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, torch._ops.HigherOrderOperator):
+            return f"{value.namespace}.{value.name()}"
+        return str(value) if isinstance(value, torch._ops.OpOverload) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, name: str) -> Any:
+        return operator.attrgetter(name)(torch.ops)
+
+
+class _Compiled(OutputCode):
+    def __init__(self, run: Callable[[list[Any]], Any], is_cached: bool) -> None:
+        self.run, self._boxed_call = run, True
+        if is_cached:
+            self._fx_graph_cache_key = "baracuda"
+
+    def __call__(self, inputs: Any) -> Any:
+        return self.run(inputs)
+
+    def __getstate__(self) -> bytes:
+        _Pickler(file := io.BytesIO()).dump(self.run)
+        return file.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        self.run, self._boxed_call = _Unpickler(io.BytesIO(state)).load(), True
+
+    def _nothing(self, *_: Any) -> None:
+        pass
+
+    prepare_for_serialization = post_compile = set_triton_bundle = _nothing  # type: ignore[assignment]
+
+
+class _Compilation:
+    """Of one of Dynamo's graphs. Both of its passes are replayed as CUDA graphs, or neither."""
+
+    def __init__(self, replays: bool) -> None:
+        self.replays = replays
+
+    def partition(self, joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        self.replays = self.replays and replay.can_capture(joint)
+        for node in joint.graph.nodes:
+            if getattr(node.target, "overloadpacket", None) in _EXTREMA:
+                source = node.args[0]
+                while isinstance(source.target, torch._ops.OpOverload) and is_view(source.target):
+                    source = source.args[0]
+                for each in node, source:
+                    each.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+    def compile(self, kind: str, module: fx.GraphModule, _: Any) -> _Compiled:
+        context = torch._guards.TracingContext.try_get()
+        facts = context and context.fw_metadata
+        visible = facts.num_forward if facts and kind == "forward" else None
+        if kind == "inference":
+            self.replays = self.replays and replay.can_capture(module)
+        static = facts.static_input_indices if facts else []
+        capture = replay.Capture.of(module, kind, static) if self.replays else None
+        run: Any = Executable(Lowering(module, visible, kind == "backward"))
+        has_subgraphs = any(isinstance(x, fx.GraphModule) for x in run.constants.values())
+        return _Compiled(replay.Replayed(run, capture) if capture else run, not has_subgraphs)
+
+
+@cache
+def _release() -> str:
+    """It changes with any source that a graph's steps or gradients may come from."""
+    roots = Path(baracuda_core.__file__).parent, Path(__file__).parents[1], paths.REGISTRY
+    files = sorted(
+        path for root in roots for path in root.rglob("*") if path.suffix in (".py", ".yaml")
+    )
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+
+
+def _cacheable(graph: fx.GraphModule, replays: bool) -> dict[str, str]:
+    """Our functions in the graph, for the cache's key. A user's op may change under its name."""
+    nodes = [n for m in graph.modules() if isinstance(m, fx.GraphModule) for n in m.graph.nodes]
+    ours = [
+        n for n in nodes if str(getattr(n.target, "__module__", "")).startswith("baracuda_torch")
+    ]
+    names = {x for node in ours for x in node.args if isinstance(x, str)} & {*catalog.names()}
+    if not all(catalog.find(name).path.is_relative_to(paths.REGISTRY) for name in names):
+        ours = []
+    functions = ["baracuda", *(f"{n.target.__module__}.{n.target.__name__}" for n in ours)]
+    return dict.fromkeys(sorted(functions), f"{_release()} {replays}")
+
+
+def compiled(graph: fx.GraphModule, inputs: Sequence[Any], replays: bool) -> Callable[..., Any]:
+    compilation = _Compilation(replays)
+    forward, backward, inference = (
+        SerializableAOTDispatchCompiler(_Compiled, partial(compilation.compile, kind))
+        for kind in ("forward", "backward", "inference")
+    )
+    marked = inductor_config.unsafe_marked_cacheable_functions | _cacheable(graph, replays)
+    with (
+        aot_config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
+        inductor_config.patch(unsafe_marked_cacheable_functions=marked),
+    ):
+        return aot_autograd(
+            fw_compiler=forward,
+            bw_compiler=backward,
+            inference_compiler=inference,
+            partition_fn=compilation.partition,
+            decompositions=_decompositions(),
+            keep_inference_input_mutations=True,
+        )(graph, inputs)
+
+
+reset = replay.reset

@@ -94,7 +94,7 @@ class Run:
         model, batch = model_of(self.case, self.device), batch_of(self.case, self.device)
         torch.cuda.empty_cache()
         started = line.ask(Need.CORE)
-        if report := variant.change(model):
+        if (report := variant.change(model)) is not None:
             line.report(report=str(report))
         forward = model
         if variant.backend:

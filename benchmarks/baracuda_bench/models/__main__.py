@@ -1,6 +1,7 @@
 """python -m baracuda_bench.models --help"""
 
 import json
+import logging
 import multiprocessing
 import os
 import re
@@ -29,6 +30,7 @@ from baracuda_bench.versions import versions
 from baracuda_core.base.files import publish
 
 _OUT_OF_MEMORY = re.compile("out.?of.?memory|ALLOC_FAILED|ALLOCATION_FAILED", re.IGNORECASE)
+_USUAL = ",".join(name for name, variant in VARIANTS.items() if not variant.optional)
 _CORES = len(os.sched_getaffinity(0))
 
 
@@ -67,9 +69,7 @@ def _summary(results: dict[str, Any]) -> str:
 
 def main(
     models: Annotated[str, typer.Option(help="Separated by commas.")] = ",".join(CASES),
-    variants: Annotated[str, typer.Option(help=f"Some of {', '.join(VARIANTS)}.")] = ",".join(
-        name for name, variant in VARIANTS.items() if not variant.optional
-    ),
+    variants: Annotated[str, typer.Option(help=f"Some of {', '.join(VARIANTS)}.")] = _USUAL,
     output: Annotated[Path | None, typer.Option(help="JSON, written as results arrive.")] = None,
     keep: Annotated[Path | None, typer.Option(help="An earlier output, to add to.")] = None,
     profile: Annotated[bool, typer.Option(help="Add each step's kernels to the output.")] = False,
@@ -84,7 +84,7 @@ def main(
     [device], ways = _chosen(device, ("cuda", "cpu")), _chosen(variants, VARIANTS)
     cases = {name: CASES[name] for name in _chosen(models, CASES)}
     earlier = [json.loads(keep.read_text())] if keep else []
-    transformers.logging.set_verbosity_error()
+    transformers.logging.set_verbosity(logging.ERROR)
     for case in cases.values():
         getattr(transformers, case.model)
     if "lora" in cases and find_spec("peft"):

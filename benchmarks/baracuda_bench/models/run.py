@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch._functorch.config
 import torch._inductor.config
+from torch._dynamo.callback import callback_handler
 from torch._dynamo.utils import counters
 
 import baracuda_torch as bt
@@ -71,7 +72,7 @@ class Run:
                 line.ask(Need.CARD, self.most_gib)
 
         torch._functorch.config.force_non_lazy_backward_lowering = True
-        torch._dynamo.callback_handler.register_end_callback(compiled)
+        callback_handler.register_end_callback(compiled)
         if VARIANTS[self.variant].backend == "inductor":
             from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
@@ -104,7 +105,7 @@ class Run:
 
         def step(batch: dict[str, torch.Tensor] = batch) -> Any:
             if variant.mode:
-                torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+                torch.compiler.cudagraph_mark_step_begin()
             model.zero_grad()
             with bt.enable() if variant.enabled else nullcontext() as routed[0]:
                 loss = forward(**batch).loss

@@ -13,7 +13,7 @@ ops:
     module: embedding.lookup
     skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
     gradient: gradient
-    batch: "input: ..."
+    batch: {when: not scale_grad_by_freq, axes: "input: ..."}
     fuses: recomputed
     reference: torch.nn.functional.embedding
     opinfo_call: &dense "args[1], args[0], *args[2:], **{**kwargs, 'sparse': False}"
@@ -50,7 +50,7 @@ ops:
     module: embedding.bags
     skus: [{backend: [numpy, kernel], planner: plan}]
     gradient: gradient
-    batch: {when: offsets is None, axes: "input per_sample_weights: n _"}
+    batch: {when: offsets is None and not scale_grad_by_freq, axes: "input per_sample_weights: n _"}
     reference: references.embedding.embedding_bag
     opinfo: nn.functional.embedding_bag
     opinfo_call: *dense

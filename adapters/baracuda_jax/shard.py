@@ -11,12 +11,10 @@ import jax.numpy as jnp
 from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Saved
 from baracuda_core.planning import call_text
-from baracuda_core.planning.sharding import Total
+from baracuda_core.planning.sharding import MeshAxes, Total
 from baracuda_jax import custom_call
 from baracuda_jax.arrays import spec_of
 from baracuda_jax.call import Call
-
-MeshAxes = dict[str, tuple[Any, ...]]  # for each label that is split
 
 
 class Shard:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
-from math import prod
 from typing import Any
 
 import jax
@@ -18,14 +17,14 @@ from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, use_abstract_mesh
 
 from baracuda_core.planning import call_text
-from baracuda_core.planning.sharding import Labels, Splits
+from baracuda_core.planning.sharding import Labels, MeshAxes, Splits
 from baracuda_core.planning.spmd.labels import ProgramSplits
 from baracuda_jax import custom_call
 from baracuda_jax.arrays import has_x64, spec_of, type_of
 from baracuda_jax.autodiff import TANGENTS
 from baracuda_jax.call import Call
 from baracuda_jax.primitive import PRIMITIVE, bind
-from baracuda_jax.shard import MeshAxes, Shard
+from baracuda_jax.shard import Shard
 
 
 class _Split:
@@ -43,21 +42,7 @@ class _Split:
         self.shapes = [s.shape for s in (*results.tensors, *(self.specs[i] for i in written))]
 
     def mesh_axes(self, mesh: Any, specs: Sequence[PartitionSpec]) -> MeshAxes:
-        """The operands': first an axis that needs no exchange, then that of the larger one."""
-        offers = [
-            (self.splits.is_costly(label, self.shown), -like.size, label, names)
-            for like, labels, spec in zip(self.specs, self.splits.operands, specs)
-            for label, names in zip(labels, spec)
-            if label and names
-        ]
-        chosen: MeshAxes = {}
-        for _, _, label, names in sorted(offers, key=lambda offer: offer[:2]):
-            names = names if isinstance(names, tuple) else (names,)
-            met = (chosen[other] for other in chosen if self.splits.meet(label, other))
-            free = set(names).isdisjoint(name for taken in met for name in taken)
-            if free and self.splits.lengths[label] % prod(mesh.shape[n] for n in names) == 0:
-                chosen.setdefault(label, names)
-        return chosen
+        return self.splits.mesh_axes(self.specs, specs, mesh.shape, self.shown)
 
     def rule(self) -> Any:
         """For Shardy, which propagates shardings along the factors that arrays share."""
@@ -100,11 +85,7 @@ class _Split:
         text = call_text.write(splits.of_piece(call.op, call_text.parsed(call.text), shard.pieces))
         saved = call.saved or splits.weights is not None
         made = shard.run(text, saved, arrays, self.specs)
-        weight = 1 if splits.weights is None else made[splits.weights]
-        results = []
-        for k, (array, labels) in enumerate(zip(made[: self.shown], splits.results)):
-            total = splits.total(k, labels, [*shard.pieces])
-            results.append(shard.totalled(total, array, weight) if total else array)
+        results = splits.totalled(made, self.shown, shard.pieces, shard.totalled)
         return results + made[len(made) - len(self.labels) + self.shown :]
 
 

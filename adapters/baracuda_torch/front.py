@@ -5,6 +5,7 @@ takes the general path: through `autograd` and, under tracing, modes and transfo
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -25,7 +26,13 @@ from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves
 from baracuda_torch import autocast, autograd, default_dtype, eager, library, modes
-from baracuda_torch.tensors import TORCH_DTYPES, needs_gradient, raise_if_out_of_memory, spec_of
+from baracuda_torch.tensors import (
+    TORCH_DTYPES,
+    is_distributed,
+    needs_gradient,
+    raise_if_out_of_memory,
+    spec_of,
+)
 
 # While any of these is true, a call must pass through PyTorch's dispatcher.
 BUSY: list[Callable[[], Any]] = [
@@ -48,6 +55,10 @@ def _refuse_jit_trace(op: Op) -> None:
             f"{op.name}: torch.jit.trace and the tracing ONNX exporter cannot record it; "
             "use torch.export or torch.compile"
         )
+
+
+def _dtensors() -> Any:
+    return import_module("baracuda_torch.dtensors")
 
 
 class TorchFront(Front):
@@ -81,6 +92,8 @@ class TorchFront(Front):
         return torch.get_default_device()
 
     def random_key(self, generator: Any, device: str, beside: Any) -> Any:
+        if is_distributed(beside):
+            return _dtensors().agreed(self.random_key(generator, device, None), beside)
         if isinstance(generator, Generator):
             return torch.utils.dlpack.from_dlpack(
                 generator.next_key(device, torch.empty(0, device=device))
@@ -190,6 +203,9 @@ class TorchFront(Front):
             made = view(values[0])
             return [list(made) if type(made) is tuple else made]
         flat = flatten_arguments(op, values)
+        if any(map(is_distributed, flat.tensors)):
+            made = _dtensors().results(self, op, values, prefer)
+            return made if out is None else _copied_to(op, out, made)
         moving = [torch.is_grad_enabled() and needs_gradient(x) for x in flat.tensors]
         recorded = any(moving) or (
             torch.is_grad_enabled() and any(map(needs_gradient, leaves(out)))

@@ -14,11 +14,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 from torch.optim.optimizer import ParamsT
 
 import baracuda_torch as bt
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.families.optim import muon
+from baracuda_torch.tensors import is_distributed
 
 __all__ = ["LAMB", "SGD", "Adam", "AdamW", "Muon"]
 Group = dict[str, Any]
@@ -32,13 +34,22 @@ _LISTS = {
     "momentum_buffer": "momentum_buffers",
     "master_param": "master_params",
 }
-_OPTIONS = {"maximize": False, "master_weights": False, "state_dtype": None}
-_IGNORED = ("foreach", "fused", "capturable", "differentiable")
+_OPTIONS = {
+    "maximize": False,
+    "master_weights": False,
+    "state_dtype": None,
+    "differentiable": False,
+}
+_IGNORED = ("foreach", "fused", "capturable")
 _NOT_DIFFERENTIABLE = "a step cannot be 'differentiable'"
 
 
 def _real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _local(tensor: Any) -> Any:
+    return tensor.to_local() if is_distributed(tensor) else tensor
 
 
 def _has_master(group: Group, param: Tensor) -> bool:
@@ -53,6 +64,7 @@ def _dtype_of(key: str, group: Group, param: Tensor) -> torch.dtype:
 
 
 def _unscale(grads: list[Tensor], scale: Tensor) -> None:
+    grads = [*map(_local, grads)]
     wide = any(grad.dtype == torch.float64 for grad in grads)
     norm = grads[0].new_empty((), dtype=torch.float64 if wide else torch.float32)
     bt.grad_unscale_clip(grads, scale, out=(grads, norm, norm.new_empty((), dtype=torch.float32)))
@@ -62,6 +74,7 @@ class _Optimizer(torch.optim.Optimizer):
     _step_supports_amp_scaling = True  # GradScaler then hands over `grad_scale` and `found_inf`
     _numbers: ClassVar[tuple[str, ...]]  # a group's entries that the op takes by the same name
     _settings: ClassVar[tuple[str, ...]] = ()  # and those that are no numbers of a step
+    _elementwise: ClassVar[bool] = True  # so that a shard's step needs no other shard
 
     def __init__(self, params: ParamsT, options: Mapping[str, Any], **defaults: Any) -> None:
         if unknown := options.keys() - {*_OPTIONS, *_IGNORED}:
@@ -128,14 +141,18 @@ class _Optimizer(torch.optim.Optimizer):
                 continue
             if grad.is_sparse:
                 raise ArgumentTypeError(f"{type(self).__name__} takes no sparse gradients")
-            mastered = _has_master(group, param)
-            lists = calls[param.device, mastered]
-            lists["params"].append(_real(param))
-            lists["grads"].append(_real(grad.resolve_conj()))
+            if (sharded := is_distributed(param)) and grad.placements != param.placements:
+                grad = param.grad = grad.redistribute(placements=param.placements)
+            mastered, gathered = _has_master(group, param), sharded and not self._elementwise
+            tensors = {"params": param, "grads": grad.resolve_conj()}
             for key in [*keys, "master_param"] if mastered else keys:
                 if (tensor := self.state[param].get(key)) is None:
                     tensor = self.state[param][key] = self._initial(key, group, param)
-                lists[_LISTS[key]].append(_real(tensor))
+                tensors[_LISTS[key]] = tensor
+            # The op gathers what it is given, so it is given one such parameter at a time.
+            lists = calls[id(param) if gathered else (param.device, mastered)]
+            for name, tensor in tensors.items():
+                lists[name].append(_real(_local(tensor) if sharded and not gathered else tensor))
         return list(calls.values())
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -156,6 +173,9 @@ class _Optimizer(torch.optim.Optimizer):
                 # Only now, since a float16 gradient may underflow.
                 if (scale := numbers["grad_scale"]) is not None:
                     _unscale(lists["grads"], scale)
+            # A write to a shard does not count as one to its DTensor.
+            groups = (group["params"] for group in self.param_groups)
+            increment_version([p for g in groups for p in g if is_distributed(p)])
         return loss
 
 
@@ -261,6 +281,7 @@ class LAMB(_Optimizer):
     """Adam's direction plus weight decay, scaled to each tensor's norm: see `lamb_step`."""
 
     _numbers = ("lr", "eps", "weight_decay")
+    _elementwise = False
 
     def __init__(
         self,
@@ -285,6 +306,7 @@ class Muon(_Optimizer):
 
     _numbers = ("lr", "weight_decay", "momentum", "eps")
     _settings = ("nesterov", "ns_coefficients", "ns_steps", "adjust_lr_fn")
+    _elementwise = False
 
     def __init__(
         self,

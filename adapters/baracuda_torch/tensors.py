@@ -25,6 +25,11 @@ def spec_of(tensor: Any) -> Spec:
     return Spec(tensor.shape, OUR_DTYPES[tensor.dtype], tensor.stride(), device)
 
 
+def is_distributed(tensor: Any) -> bool:
+    """Whether it is a DTensor, whose module takes too long to import."""
+    return hasattr(type(tensor), "device_mesh")
+
+
 def needs_gradient(tensor: Any) -> bool:
     """A tensor under vmap does not report what the one inside it needs."""
     while isinstance(tensor, torch.Tensor) and not tensor.requires_grad:

@@ -109,14 +109,18 @@ def _exchanged(wanted: Test, exchange: Exchange, tree: Any) -> Any:
     return map_nested(wanted, lambda _: next(made), tree)
 
 
-def _mutable(originals: list[Any], copies: list[Any]) -> list[tuple[Any, Any, list[Any]]]:
+def _mutable(
+    wanted: Test, originals: list[Any], copies: list[Any]
+) -> list[tuple[Any, Any, list[Any]]]:
     """Each container that can change, its copy, and what that holds now."""
     found = []
     for original, own in zip(originals, copies):
+        if wanted(original):
+            continue
         if isinstance(own, (list, dict)) or _is_record(own):
             found.append((original, own, _contents(own)))
         if items := _items(own):
-            found += _mutable(_items(original), items)
+            found += _mutable(wanted, _items(original), items)
     return found
 
 
@@ -138,7 +142,7 @@ def call_exchanged(
         own, containers = [*exchange(given)], []
     else:
         own = _exchanged(wanted, exchange, given)
-        containers = _mutable(given, own)
+        containers = _mutable(wanted, given, own)
     result = function(*own[: len(args)], **dict(zip(kwargs, own[len(args) :])))
     if not containers:
         return _exchanged(*outward, result)

@@ -1,6 +1,6 @@
 """How a call may be split between devices, along its batch axes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from baracuda_core.planning.flat import Flat, flatten
 from baracuda_core.planning.inference import AS_THEY_ARE, Inferred, bind
 
 Labels = list[str | None]
+MeshAxes = dict[str, tuple[Any, ...]]  # for each label that is split
 
 
 def cut(shape: Shape, labels: Labels, pieces: Mapping[str, int]) -> Shape:
@@ -108,6 +109,26 @@ class Splits:
         """Whether splitting by it makes the devices exchange data, for so many results."""
         return any(label not in labels for labels in self.results[:shown])
 
+    def mesh_axes(
+        self, specs: Sequence[Spec], held: Sequence[Any], mesh: Any, shown: int
+    ) -> MeshAxes:
+        """Of those that the operands' axes are `held` on: first for a label that needs no exchange,
+        then the larger operand's. `mesh` gives the size of each."""
+        offers = [
+            (self.is_costly(label, shown), -spec.size, label, names)
+            for spec, labels, own in zip(specs, self.operands, held)
+            for label, names in zip(labels, own)
+            if label and names
+        ]
+        chosen: MeshAxes = {}
+        for _, _, label, names in sorted(offers, key=lambda offer: offer[:2]):
+            names = names if isinstance(names, tuple) else (names,)
+            met = (chosen[other] for other in chosen if self.meet(label, other))
+            free = set(names).isdisjoint(name for taken in met for name in taken)
+            if free and self.lengths[label] % prod(mesh[name] for name in names) == 0:
+                chosen.setdefault(label, names)
+        return chosen
+
     def total(self, result: int, labels: Labels, split: Sequence[str]) -> Total | None:
         """Of a result that bears `labels`, when those in `split` are."""
         kind = self.totals[result]
@@ -115,6 +136,14 @@ class Splits:
             return Total(kind, over) if kind in ("sum", "mean") else None
         is_share = split and kind == "mean" and self.weights is not None
         return Total("share", split) if is_share else None
+
+    def totalled(
+        self, made: Sequence[Any], shown: int, pieces: Mapping[str, int], add: Callable[..., Any]
+    ) -> list[Any]:
+        """The first `shown` results of a piece, after `add(total, result, weight)` where due."""
+        weight = 1 if self.weights is None else made[self.weights]
+        totals = (self.total(k, labels, [*pieces]) for k, labels in enumerate(self.results[:shown]))
+        return [add(total, x, weight) if total else x for total, x in zip(totals, made)]
 
     def of_piece(self, op: Op, values: list[Any], pieces: Mapping[str, int]) -> list[Any]:
         """Normalised arguments, with the shapes among them cut to those of one piece."""

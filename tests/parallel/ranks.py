@@ -7,10 +7,13 @@ import os
 import sys
 import traceback
 from datetime import timedelta
+from math import isqrt
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
+from torch._dynamo.utils import counters
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -19,8 +22,14 @@ from transformers import LlamaForCausalLM  # noqa: F401  (imported once, before 
 import baracuda_torch as bt
 from baracuda_torch.collectives import ProcessGroup
 from baracuda_torch.front import TORCH, TorchFront
+from parallel.sharded import JOBS
 from references.networks import decoder, text
 from references.parallel import CASES
+
+DATA_PARALLEL = [
+    *((kind, "patched") for kind in ("ddp", "fsdp1", "fsdp2")),
+    *((kind, "compiled") for kind in ("ddp", "fsdp2")),
+]
 
 
 def parallel_op(case, group, device):
@@ -60,10 +69,11 @@ def transfer(group, device):
     return arrived.data.cpu()
 
 
-def data_parallel(kind, device):
-    """The parameters of a patched Llama after two steps on each rank's own text."""
+def data_parallel(kind, way, device):
+    """The parameters of a Llama after two steps on each rank's own text."""
     model, rank = decoder(device=device, tie_word_embeddings=True), dist.get_rank()
-    bt.patch(model)
+    if way == "patched":
+        bt.patch(model)
     if kind == "ddp":
         wrapped = DistributedDataParallel(model)
     elif kind == "fsdp1":
@@ -71,12 +81,17 @@ def data_parallel(kind, device):
     else:
         mesh = init_device_mesh(device.type, (dist.get_world_size(),))
         *_, wrapped = (fully_shard(part, mesh=mesh) for part in (*model.model.layers, model))
-    optimizer = torch.optim.SGD(wrapped.parameters(), 0.1)
+    optimizer, graphs = bt.optim.SGD(wrapped.parameters(), 0.1), counters["stats"]["unique_graphs"]
+    if way == "compiled":
+        torch.compiler.reset()
+        for part in model.model.layers if kind == "fsdp2" else [wrapped]:
+            part.compile(backend="baracuda")
     for step in range(2):
         ids = text(device, 10 * step + rank)
         wrapped(ids, labels=ids).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+    assert (counters["stats"]["unique_graphs"] > graphs) == (way == "compiled")
     state = (wrapped if kind == "fsdp1" else model).state_dict()
     return {name: (x.full_tensor() if kind == "fsdp2" else x).cpu() for name, x in state.items()}
 
@@ -88,9 +103,11 @@ def main(rank, backend, world, folder):
     store = dist.FileStore(str(folder / "store"), world)
     dist.init_process_group(backend, None, timedelta(seconds=120), world, rank, store)
     groups = [dist.group.WORLD]
+    mesh = init_device_mesh(device.type, (isqrt(world),) * 2, mesh_dim_names=("a", "b"))
     if world == 4:  # pairs, whose ranks are not the world's
-        groups.append(init_device_mesh(device.type, (2, 2), mesh_dim_names=("a", "b"))["a"])
-    jobs = {kind: (data_parallel, kind) for kind in ("ddp", "fsdp1", "fsdp2")}
+        groups.append(mesh["a"])
+    jobs = {case: (data_parallel, *case) for case in DATA_PARALLEL}
+    jobs.update({name: (lambda job, _: job(mesh), job) for name, job in JOBS.items()})
     for group in groups:
         group = ProcessGroup(group, None).group
         jobs.update({(n, group.size()): (parallel_op, case, group) for n, case in CASES.items()})
@@ -99,7 +116,7 @@ def main(rank, backend, world, folder):
     for key, (function, *arguments) in jobs.items():
         try:
             found[key] = function(*arguments, device)
-        except Exception:
+        except (Exception, pytest.fail.Exception):
             found[key] = traceback.format_exc()
     torch.save(found, folder / f"{rank}.pt")
     dist.destroy_process_group()

@@ -1,4 +1,4 @@
-"""The parallel ops, DDP and FSDP on Gloo with 2 and 4 ranks, and on NCCL with one."""
+"""The parallel ops, DTensors, DDP and FSDP on Gloo with 2 and 4 ranks, and on NCCL with one."""
 
 import os
 import subprocess
@@ -12,6 +12,8 @@ from torch.testing import assert_close
 
 import baracuda_core as bc
 import baracuda_torch as bt
+from parallel.ranks import DATA_PARALLEL
+from parallel.sharded import JOBS
 from references.networks import decoder, text
 from references.parallel import CASES
 
@@ -71,8 +73,8 @@ def test_ring_is_balanced_and_overlaps(size, found):
 
 
 @pytest.mark.parametrize("size", GROUPS[1:])
-@pytest.mark.parametrize("kind", ["ddp", "fsdp1", "fsdp2"])
-def test_data_parallel_equals_one_unpatched_model(kind, size, found):
+@pytest.mark.parametrize("kind, way", DATA_PARALLEL)
+def test_data_parallel_equals_one_plain_model(kind, way, size, found):
     model = decoder(tie_word_embeddings=True)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for step in range(2):
@@ -80,8 +82,17 @@ def test_data_parallel_equals_one_unpatched_model(kind, size, found):
         model(ids, labels=ids).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    for _, state in found(kind, size):
+    for _, state in found((kind, way), size):
         assert_close(state, dict(model.state_dict()), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", GROUPS[1:])
+@pytest.mark.parametrize("name", JOBS)
+def test_dtensors_equal_whole_tensors(name, size, found):
+    # On a GPU, Muon's iteration in bfloat16 differs from the host's by 2% of three steps of 0.01.
+    atol = 6e-4 if (name, size) == ("Muon", 1) else 1e-5
+    for _, (ours, theirs) in found(name, size):
+        assert_close(ours, theirs, rtol=1e-4, atol=atol)
 
 
 def test_bad_arguments_are_refused_before_any_transfer():

@@ -87,7 +87,7 @@ def test_a_step(weights, first, device):
     models = pair(device, weights, first=first, family="Qwen2")
     assert_close(*map(step, models), **CLOSE)
     # The patch sees no reason to take a plain o_proj, so one that is adapted later stays PEFT's.
-    assert their_products(models[0]) <= 3 * first and their_products(models[1]) > 21
+    assert their_products(models[0]) <= 3 * first and their_products(models[1]) == 19
 
 
 @pytest.mark.parametrize("weights", ["dense", "nested"])

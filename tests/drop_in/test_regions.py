@@ -81,11 +81,12 @@ class PartialRotary(nn.Module):
 
     def forward(self, x):
         heads = x.view(2, 6, 2, 8)
+        shape = x.shape[:2]
         q = self.q(x).view(heads.shape).transpose(1, 2)
         turned = torch.cat((-q[..., 2:4], q[..., :2]), -1)
         q = torch.cat((q[..., :4] * self.angles.cos() + turned * self.angles.sin(), q[..., 4:]), -1)
         self.is_view = heads._base is x
-        return q.view(4, 6, 8).cumsum(1) * self.is_view
+        return q.view(4, 6, 8).cumsum(1) * self.is_view * shape.numel()
 
 
 class Aliased(nn.LayerNorm):
@@ -203,6 +204,18 @@ def test_a_branch_on_values_is_left_and_reported(device):
     assert bt.patch(models[0]).skipped == {"0": "it branches on an input's value"}
     assert_same(models, x)
     assert_same(models, -x)
+
+
+def test_a_buffer_that_is_updated_and_then_read(device):
+    class Averaging(nn.LayerNorm):
+        def forward(self, x):
+            self.scale.lerp_(x.detach().abs().mean((0, 1)), 0.5)
+            return super().forward(x * self.scale)
+
+    (module := Averaging(WIDTH)).register_buffer("scale", torch.ones(WIDTH))
+    models = pair(module, device)
+    assert bt.patch(models[0])
+    assert_same(models, torch.randn(TOKENS, device=device))
 
 
 def test_patching_runs_no_effect_of_the_code(device):

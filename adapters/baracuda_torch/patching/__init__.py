@@ -88,7 +88,8 @@ def patch(
     for name, module in model.named_modules():
         try:
             if not is_patched(module) and (found := _replacement(module, finders)):
-                changes.append((name, module, found.op, patched_class(type(module), found.methods)))
+                cls: Any = type(module)
+                changes.append((name, module, found.op, patched_class(cls, found.methods)))
         except Skipped as reason:
             report.skipped[name] = str(reason)
     for name, module, op, cls in changes:

@@ -64,11 +64,11 @@ def unpatched_class(module: nn.Module) -> Any:
     return _unpatched(type(module))
 
 
-def _unpatched(cls: type) -> type:
+def _unpatched(cls: type) -> Any:
     if not (patch := getattr(cls, "_baracuda_patch", None)):
         return cls
     if cls is patch.subclass:
-        return cls.__bases__[0]
+        return patch.cls
     # FSDP and parametrizations derive a class from ours.
     return type(cls.__name__, (*map(_unpatched, cls.__bases__),), {**vars(cls)})
 

@@ -23,7 +23,6 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.trees import leaves
 from baracuda_core.catalog.op import Op
 from baracuda_core.planning import call_text
-from baracuda_core.planning.flat import map_tree
 from baracuda_core.planning.program import Call
 from baracuda_torch.front import BUSY, TORCH
 from baracuda_torch.patching.linears import LinearSandbox
@@ -52,13 +51,15 @@ class _Capture(Capture):
             with Recording(trace):
                 function, args, names, named = self.sandbox.given(0)
                 trace.buffers.clear()  # of the arguments, which may share their memory
-                result = map_tree(trace.laid_out, function(*args, **dict(zip(names, named))))
+                result = function(*args, **dict(zip(names, named)))
                 self.sandbox.check_unchanged()
+                outputs = [trace.laid_out(x) for x in leaves(result) if isinstance(x, Traced)]
             written = [each for each in shown.values() if not self._is_given(each[1])]
-            outputs = [x for x in leaves(result) if isinstance(x, Traced) and not self._is_given(x)]
+            self._refuse_reads([tensor for tensor, _ in written], outputs)
+            outputs = [x for x in outputs if not self._is_given(x)]
             numbers = {x.value.data for x in outputs}
             outputs = [x for x in outputs if numbers.isdisjoint(self._bases(x.value.data))]
-            holes = trace.results(outputs := outputs + [x for _, x in written])
+            holes = trace.results(outputs := [*outputs, *(x for _, x in written)])
             self.positions = {x.value.data: hole.index for x, hole in zip(outputs, holes)}
             writes = [(self.place(tensor), self.positions[x.value.data]) for tensor, x in written]
             self.made.returns = self._getter(result), writes
@@ -71,6 +72,13 @@ class _Capture(Capture):
         """A rewrite leaves the random keys of the calls that it replaces unused."""
         self.keys = [x for x in leaves(values[1]) if type(x) is Spec]
         return super().results(op, values, *rest, **named)
+
+    def _refuse_reads(self, written: list[StandIn], outputs: list[Traced]) -> None:
+        """The backward pass could need the old value of a buffer that the results depend on."""
+        recorder = self.recording.recorder
+        read = (recorder.sources[n] for n in recorder.program([x.value for x in outputs]).operands)
+        if not {*map(id, read)}.isdisjoint(map(id, written)):
+            raise Opaque("it reads a buffer that it updates")
 
     def _is_given(self, x: Traced) -> bool:
         return self.recording.recorder.is_given(x.value.data)

@@ -5,9 +5,10 @@ submodules. The statements between regions, such as a cache's update, run as the
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from inspect import Parameter, signature, unwrap
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -25,7 +26,8 @@ _MOST_PRODUCTS = 6
 Ops = list[tuple[str, object]]
 
 
-class Regions(NamedTuple):
+@dataclass(frozen=True)
+class Regions:
     """The `Methods` of a class. With no spans, all of `forward` is one region."""
 
     parts: frozenset[str]

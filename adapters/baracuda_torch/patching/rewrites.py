@@ -19,8 +19,7 @@ from baracuda_torch.patching import kinds, lora
 from baracuda_torch.patching.classes import uncast
 
 Named = dict[str, Any]
-_GATES = {("silu", None): "silu", ("relu", None): "relu"}
-_GATES |= {("gelu", "none"): "gelu", ("gelu", "tanh"): "gelu_tanh"}
+_GATES = {"silu": "silu", "relu": "relu", "gelu none": "gelu", "gelu tanh": "gelu_tanh"}
 _ROWWISE = {"add", "sub", "mul", "neg", "narrow", "cat"}
 
 
@@ -130,18 +129,20 @@ class RegionTrace(TorchTrace):
         factors = [named["input"], named["other"]] if name == "mul" else []
         for gated, other in zip(factors, factors[::-1]):
             name, named = self._maker(gated)
-            activation = _GATES.get((name, named.get("approximate")))
+            activation = _GATES.get(f"{name} {named['approximate']}" if name == "gelu" else name)
             (first, gate), (second, up) = self._maker(named.get("input")), self._maker(other)
             if not (activation and first == second == "linear"):
                 continue
             x, products = gate["input"], (gate, up, down)
             if x.value is not up["input"].value:
                 continue
-            if any("weight" not in each for each in products):
-                return lora.mlp(x, *(each.get("layer") for each in products), activation)
-            weights = [each["weight"] for each in products]
-            if all(p["bias"] is None for p in products) and weights[0].shape == weights[1].shape:
-                return bt.gated_mlp(x, *weights, None, activation)
+            if all("weight" in each for each in products):
+                weights: Any = gate["weight"], up["weight"], down["weight"]
+                is_bare = all(each["bias"] is None for each in products)
+                if is_bare and weights[0].shape == weights[1].shape:
+                    return bt.gated_mlp(x, *weights, activation=activation)
+            elif all(each.get("layer") for each in products):
+                return lora.mlp(x, gate["layer"], up["layer"], down["layer"], activation)
         return None
 
     def _with_residual(self, y: Any, residual: Any) -> Any:
@@ -196,8 +197,9 @@ class RegionTrace(TorchTrace):
         source = x
         while (maker := self._maker(source))[0] not in ("", "transpose", "linear"):
             source = next(iter(maker[1].values()))
-        is_moved = isinstance(source, Traced) and source.value.data in self._joined
-        return x.contiguous() if is_moved else x
+        if isinstance(source, Traced) and source.value.data in self._joined:
+            x.value = x.contiguous().value
+        return x
 
 
 def _batch_norm(x: Any, *arguments: Any) -> Any:
@@ -205,8 +207,9 @@ def _batch_norm(x: Any, *arguments: Any) -> Any:
     gradients its first."""
     running_mean, running_var, weight, bias, training, momentum, eps = arguments
     count, axes = x.numel() // x.shape[1], (0, *range(2, x.ndim))
-    if training and count < 2:
-        return None
+    shapes = {each.shape for each in arguments[:4] if each is not None}
+    if (training and count < 2) or shapes - {x.shape[1:2]}:
+        return None  # the op has the error
 
     def spread(channels: Any) -> Any:
         return channels.reshape(-1, *[1] * (x.ndim - 2))

@@ -74,7 +74,8 @@ class _Container(StandIn):
         sandbox, number = place_of(self)
         if getattr(type(sandbox.values[number]), "__iter__", None) not in _ITERATORS:
             raise Opaque
-        return iter(sandbox.given(sandbox.read(number, _children)))
+        children: tuple[Any, ...] = sandbox.given(sandbox.read(number, _children))
+        return iter(children)
 
 
 def _children(module: nn.Module) -> tuple[Any, ...]:

@@ -213,7 +213,7 @@ class Method:
 
 def _freeing(body: Sequence[ast.stmt]) -> list[ast.stmt]:
     """A temporary has one reader, and lives no longer than the expression that it was."""
-    made = []
+    made: list[ast.stmt] = []
     for each in body:
         used = sorted(name for name in _reads(each) if name.startswith(_TEMPORARY))
         made += [each, _parsed(f"del {_listed(used)}", each)] if used else [each]

@@ -10,7 +10,6 @@ from baracuda_core.catalog.signature import RUNTIME, STATIC
 from baracuda_core.planning.namespace import Namespace
 from baracuda_torch.routing import recording
 from baracuda_torch.routing.table import (
-    arguments_of,
     defaults_of,
     is_view,
     translated,
@@ -26,19 +25,13 @@ def results_of(ops: Namespace, func: Any, arguments: dict[str, Any]) -> Any:
     return ops.apart(made, [*arguments.values()])
 
 
-@cache
-def _dispatcher(func: Any) -> Callable[..., Any] | None:
-    if not (translation := translation_of(func)):
-        return None
-    keyings = [
-        RUNTIME if "Tensor" in str(a.type) or a.name in translation.unread else STATIC
-        for a in func._schema.arguments
-    ]
-
-    def function(ops: Namespace, *values: Any) -> Any:
-        return results_of(ops, func, dict(zip(defaults_of(func), values)))
-
-    return recording.dispatcher(str(func), keyings, function)
+def _refused(error: Exception) -> Any:
+    """A kernel's error may be an earlier call's, which PyTorch would not raise again."""
+    if any(
+        frame.f_code is raise_fault.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)
+    ):
+        raise error
+    return NotImplemented
 
 
 def attempt(dispatch: Callable[..., Any], *arguments: Any) -> Any:
@@ -46,18 +39,35 @@ def attempt(dispatch: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return dispatch(*arguments, recording.settings(), None)
     except recording.REFUSALS as error:
-        # A kernel's error may be an earlier call's, which PyTorch would not raise again.
-        frames = traceback.walk_tb(error.__traceback__)
-        if any(frame.f_code is raise_fault.__code__ for frame, _ in frames):
-            raise
-        return NotImplemented
+        return _refused(error)
+
+
+@cache
+def server(func: Any) -> Callable[[Any, dict[str, Any]], Any]:
+    """(args, kwargs) -> the call's results, or NotImplemented."""
+    if not (translation := translation_of(func)):
+        return lambda args, kwargs: NotImplemented
+    named = defaults_of(func)
+    keyings = [
+        RUNTIME if "Tensor" in str(a.type) or a.name in translation.unread else STATIC
+        for a in func._schema.arguments
+    ]
+
+    def function(ops: Namespace, *values: Any) -> Any:
+        return results_of(ops, func, dict(zip(named, values)))
+
+    dispatch = recording.dispatcher(str(func), keyings, function)
+    omitted = [dict([*named.items()][count:]) for count in range(len(named) + 1)]
+
+    def serve(args: Any, kwargs: dict[str, Any]) -> Any:
+        rest = omitted[len(args)] | kwargs if kwargs else omitted[len(args)]
+        try:
+            return dispatch(*args, *rest.values(), recording.settings(), None)
+        except recording.REFUSALS as error:
+            return _refused(error)
+
+    return serve
 
 
 def served(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The call's results, or NotImplemented."""
-    dispatch = _dispatcher(func)
-    return (
-        attempt(dispatch, *arguments_of(func, args, kwargs).values())
-        if dispatch
-        else NotImplemented
-    )
+    return server(func)(args, kwargs)

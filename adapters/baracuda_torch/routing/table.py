@@ -50,12 +50,9 @@ _NEUTRAL = {"layout": torch.strided, "pin_memory": False}
 
 
 @cache
-def is_composite(func: Any) -> bool:
-    """Whether it is only other aten ops. Autograd takes such ops apart, but inference mode does
-    not."""
-    if func.namespace != "aten":
-        return False
-    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+def is_composite(name: str) -> bool:
+    """Whether it is only other aten ops."""
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
     own = map(has, ("CPU", "CUDA", "CompositeExplicitAutograd"))
     return has("CompositeImplicitAutograd") and not any(own)
 
@@ -64,16 +61,22 @@ def is_view(func: Any) -> bool:
     return func.is_view or func.overloadpacket.__name__ in _UNDECLARED_VIEWS
 
 
-def computes(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    """False for views, allocations, bookkeeping and transfers between devices."""
+def computes(func: Any) -> bool:
+    """False for views, allocations and bookkeeping."""
+    views = is_view(func) or torch.Tag.inplace_view in func.tags
+    return not (views or func.overloadpacket.__name__ in _NO_COMPUTE)
+
+
+def is_transfer(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     name = func.overloadpacket.__name__
     if name == "copy_":
-        return not isinstance(args[1], Tensor) or args[0].device == args[1].device
-    if name == "_to_copy":
-        target = kwargs.get("device") or args[0].device
-        return target.type == args[0].device.type and target.index in (None, args[0].device.index)
-    views = is_view(func) or torch.Tag.inplace_view in func.tags
-    return not (views or name in _NO_COMPUTE or func.namespace in ("profiler", "prim"))
+        return isinstance(args[1], Tensor) and args[0].device != args[1].device
+    if name == "_to_copy" and (target := kwargs.get("device")):
+        return target.type != args[0].device.type or target.index not in (
+            None,
+            args[0].device.index,
+        )
+    return False
 
 
 def _counterpart(name: str) -> Op | None:

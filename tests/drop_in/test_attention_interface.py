@@ -176,14 +176,8 @@ def test_a_prompt_in_chunks_then_a_token(capacity, dtype, device, rules_only, op
     assert ops["decode_attention"] == 2
 
 
-@pytest.mark.parametrize(
-    "kind, backend",
-    [
-        ("bool", "cpu"),
-        ("additive", "simulator"),
-        pytest.param("additive", "cuda", marks=pytest.mark.gpu),
-    ],
-)
+@pytest.mark.parametrize("kind", ["bool", "additive"])
+@HOSTS
 def test_a_mask_of_the_user(kind, device):
     batch = inputs("llama", device)
     seen = torch.rand(2, 1, 12, 12, device=device) < 0.6

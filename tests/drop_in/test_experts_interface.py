@@ -54,7 +54,8 @@ def layer(gate, activation="silu", norm=False, **flags):
 
         def __init__(self, config):
             super().__init__()
-            self.act_fn, self.limit = ACT2FN[activation], 0.8
+            self.act_fn = activation if callable(activation) else ACT2FN[activation]
+            self.limit = 0.8
             self.gain = nn.Parameter(torch.ones(INNER))
             self.up = "gate_up_proj" if gate else "up_proj"
             sizes = {self.up: (INNER * (2 if gate else 1), HIDDEN), "down_proj": (HIDDEN, INNER)}
@@ -102,6 +103,7 @@ def step(experts, implementation, device, dtype=torch.float32, autocast=False):
 CASES = {
     "plain": (halves, {}, "moe_mlp"),
     "gelu": (halves, {"activation": "gelu_pytorch_tanh", "has_bias": True}, "moe_mlp"),
+    "function": (halves, {"activation": F.silu}, "moe_mlp"),
     "clamped": (clamped, {"is_transposed": True}, "moe_mlp"),
     "interleaved": (interleaved, {"is_transposed": True, "has_bias": True}, "moe_mlp"),
     "mish": (halves, {"activation": "mish"}, "moe_gemm"),

@@ -47,7 +47,7 @@ def _matched(function: Any, attributes: tuple[tuple[str, Any], ...], width: int)
     numbers = sorted({float(x) for x in values if type(x) in (int, float) and 0 < x < torch.inf})
     gates = [*product(_ACTIVATIONS, [None], [None, *numbers], (False, True))]
     gates += product(["clamped_swiglu"], numbers, numbers, (False, True))
-    with _disable_current_modes(), torch.device("cpu"):  # type: ignore[no-untyped-call]
+    with _disable_current_modes(), torch.device("cpu"):
         x = torch.randn(24, width, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
         x *= torch.logspace(-2, 6, 24)[:, None]  # past any clamp
         try:
@@ -68,7 +68,8 @@ def _gate(function: Any, names: tuple[str, ...], values: tuple[Any, ...], width:
 
 def gate_of(experts: Any, width: int) -> Gate | None:
     """`width` is that of the gate and the up projection together."""
-    function, found = type(experts)._apply_gate, {}
+    function = type(experts)._apply_gate
+    found: dict[str, Any] = {}
     if "_apply_gate" in experts.__dict__ or not isinstance(function, FunctionType):
         return None
     for name in function.__code__.co_names:
@@ -76,7 +77,10 @@ def gate_of(experts: Any, width: int) -> Gate | None:
             found[name] = activations.activation_of(experts._modules[name])
             if found[name] not in _ACTIVATIONS:
                 return None
-        elif name in experts.__dict__ and isinstance(getattr(experts, name), _NUMBERS):
-            found[name] = getattr(experts, name)
+        elif name in experts.__dict__:
+            value = getattr(experts, name)
+            if isinstance(value, _NUMBERS):
+                found[name] = value
+            found |= {name: known for known, each in _ACTIVATIONS.items() if value is each}
     gate: Gate | None = _gate(function, tuple(found), tuple(found.values()), width)
     return gate

@@ -13,7 +13,7 @@ from transformers import (
 )
 from transformers.integrations import moe
 
-from baracuda_torch.patching import attending, experts, masks, sources
+from baracuda_torch.patching import attending, callers, experts, masks, sources
 from baracuda_torch.patching.report import Report, Skipped
 
 NAME = "baracuda"
@@ -43,14 +43,15 @@ def _forwards(module: nn.Module, home: str) -> list[Any]:
 
 
 def _attention(module: Any, owner: Any) -> str | None:
-    if not (caller := attending.caller(type(module))) or not hasattr(module, "config"):
+    cls: Any = type(module)
+    if not (caller := callers.caller(cls)) or not hasattr(module, "config"):
         names = [type(each).__name__ for each in module.modules()]
         if names[0].endswith("Attention") and not any("Attention" in name for name in names[1:]):
             raise Skipped("its attention does not go through transformers' AttentionInterface")
         return None
     _forwards(module, caller.home)
     if caller.names_kernels:
-        raise Skipped(attending.NAMES_KERNELS)
+        raise Skipped(callers.NAMES_KERNELS)
     default = "sdpa" if owner is None or owner._supports_sdpa else "eager"
     if (chosen := module.config._attn_implementation) != default:
         raise Skipped(f"attn_implementation={chosen!r} was chosen")

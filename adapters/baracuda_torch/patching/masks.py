@@ -37,8 +37,8 @@ class Rule(NamedTuple):
         """And nothing more."""
         return self.window is not None and self.padding is None and not self.packed
 
-    def dense(self, batch: int, queries: int, keys: int, device: Any) -> Tensor:
-        seen: Tensor = library.sdpa_mask(
+    def dense(self, batch: int, queries: int, keys: int, device: Any) -> Any:
+        return library.sdpa_mask(
             batch_size=batch,
             q_length=queries,
             cache_position=torch.arange(queries, device=device),  # for q_length, in early releases
@@ -48,7 +48,6 @@ class Rule(NamedTuple):
             use_vmap=self.needs_vmap,
             device=device,
         )
-        return seen
 
     def within(self, boundaries: Tensor, batch: int, length: int) -> "Rule":
         """Confined to sequences that lie end to end, row after row."""
@@ -97,7 +96,7 @@ def additive(seen: Tensor, dtype: torch.dtype) -> Tensor:
 
 class _Mask(LazyTensor):
     baracuda_rule: Rule | None = None
-    untyped_storage = Tensor.untyped_storage  # type: ignore[assignment]
+    untyped_storage = Tensor.untyped_storage
 
     def __tensor_flatten__(self) -> Any:
         """A compiled function sees no version of its arguments, but is guarded by this result."""
@@ -144,7 +143,7 @@ def mask(
     if attention_mask is not None and (
         q_length > 1 or _may_hide(attention_mask, kv_offset + kv_length)
     ):
-        kept = library.prepare_padding_mask(attention_mask, kv_length, kv_offset).bool()
+        kept: Any = library.prepare_padding_mask(attention_mask.bool(), kv_length, kv_offset)
         sees = library.and_masks(sees, library.padding_mask_function(kept))
         padding = kept[:, None, None, kv_offset : kv_offset + kv_length]
     if is_static := isinstance(q_offset, Tensor):

@@ -72,7 +72,8 @@ def mamba_selective_scan(
     initial_state: Tensor | None = None,
     **_: Any,
 ) -> Any:
-    dt, B, C, z = (x if x is None else x.to(hidden_states.dtype) for x in (dt, B, C, z))  # type: ignore[assignment]
+    dt, B, C = (x.to(hidden_states.dtype) for x in (dt, B, C))
+    z = z if z is None else z.to(hidden_states.dtype)
     given = hidden_states, dt, A, B, C, D, z, delta_bias, delta_softplus, return_last_state
     return bt.selective_scan(*given, initial_state=initial_state)
 
@@ -90,8 +91,8 @@ def mamba_selective_state_update(
     z: Tensor | None = None,
     **_: Any,
 ) -> Any:
-    x, dt, B, C, z = (t if t is None else t[..., None] for t in (hidden_states, dt, B, C, z))  # type: ignore[assignment]
-    given = x, dt, A, B, C, D, z, dt_bias, dt_softplus, True
+    x, dt, B, C = (t[..., None] for t in (hidden_states, dt, B, C))
+    given = x, dt, A, B, C, D, z if z is None else z[..., None], dt_bias, dt_softplus, True
     y, last = mamba_selective_scan(*given, initial_state=_before_update(state))
     state.copy_(last)
     return y[..., 0]

@@ -13,7 +13,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op, Sku
 from baracuda_core.families.attention import flash, prefill
 from baracuda_core.families.attention.prefill import Arguments
-from baracuda_core.families.attention.problem import Options, Problem
+from baracuda_core.families.attention.problem import Options, Problem, laid_out_as
 from baracuda_core.schedules.attention.problem import Upstream
 
 _COPIED = "(x if scale is None else x * scale) if is_page else 0"
@@ -168,7 +168,7 @@ def unpacked(arguments: Arguments) -> tuple[Problem, Upstream]:
 def infer(query: Spec, key: Spec, value: Spec, sides: Sequence[int], arguments: Arguments) -> Any:
     given = unpacked(arguments)[0].sides
     of_sides = [Spec(given[k].shape, given[k].dtype) for k in sides]
-    return *(Spec(x.shape, x.dtype) for x in (query, key, value)), of_sides
+    return *(laid_out_as(x, x.shape) for x in (query, key, value)), of_sides
 
 
 def plan(

@@ -80,12 +80,16 @@ def _settings(p: Builder, problem: Problem) -> dict[str, Any]:
     return {"attn_scale": problem.scale, mask: options.right == 0}
 
 
-def _readable(p: Builder, ref: Ref) -> Ref:
+def _described(ref: Ref) -> Ref:
     """cuDNN checks the strides of axes of length 1 too."""
     dense = contiguous_strides(ref.shape)
     strides = [step if n > 1 else usual for n, step, usual in zip(ref.shape, ref.strides, dense)]
-    if has_aligned_rows(ref) and min(strides) > 0:
-        return ref.view(ref.shape, strides)
+    return ref.view(ref.shape, strides)
+
+
+def _readable(p: Builder, ref: Ref) -> Ref:
+    if has_aligned_rows(ref) and min(_described(ref).strides) > 0:
+        return _described(ref)
     return p.copy(p.empty(ref.shape, ref.dtype), ref)
 
 
@@ -99,7 +103,10 @@ def plan(
 ) -> None:
     problem = problem_of(op, arguments)
     settings, rows = _settings(p, problem), problem.query.shape[:3]
-    problem, output = _with_operands(p, problem), output.view((*rows, output.shape[-1]))
+    problem, output = (
+        _with_operands(p, problem),
+        _described(output.reshape(*rows, output.shape[-1])),
+    )
     sums = lse or p.empty(rows, output.dtype.wide)
 
     def describe(graph: Graph) -> None:
@@ -122,13 +129,15 @@ def plan_backward(p: Builder, arguments: dict[str, Any], outputs: list[Any]) -> 
         raise Refused("it takes no gradient for the log-sum-exp")
     problem = _with_operands(p, problem)
     # The output and its gradient must lie alike.
-    output, grad = (p.dense(ref).view(ref.shape) for ref in (up.output, up.grad))
+    output, grad = (_readable(p, ref) for ref in (up.output, up.grad))
+    if grad.strides != output.strides:
+        output, grad = (p.dense(ref).view(ref.shape) for ref in (output, grad))
     operands = *problem[:3], output, grad, p.dense(up.lse).view((*up.lse.shape, 1))
 
     def describe(graph: Graph) -> None:
         gradients = graph.nodes.sdpa_backward(*map(graph.input, operands), **settings)
         for tensor, ref in zip(gradients, outputs):
-            graph.output(tensor, ref.view(ref.shape))
+            graph.output(tensor, _described(ref))
 
     add_graph(p, output.dtype, describe)
     up = up._replace(output=output, grad=grad)

@@ -171,7 +171,7 @@ def infer_scaled(
     checks.broadcasts((*lead, query.shape[-2], key.shape[-2]), attn_mask=attn_mask)
     *batch, heads = (1, *lead)
     lse = Spec((prod(batch), heads, query.shape[-2]), query.dtype.wide)
-    return Spec((*lead, query.shape[-2], value.shape[-1]), query.dtype), lse
+    return problems.laid_out_as(query, (*lead, query.shape[-2], value.shape[-1])), lse
 
 
 def plan(p: Builder, op: Op, arguments: Arguments, outputs: list[Any]) -> None:

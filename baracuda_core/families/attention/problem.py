@@ -10,6 +10,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.faults import Fault
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.geometry import Shape, strides_in_order
 from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
 
@@ -111,6 +112,13 @@ def window(causal: bool, sizes: tuple[int, ...], name: str = "window") -> tuple[
     return sizes[0], 0 if causal else sizes[1]
 
 
+def laid_out_as(x: Spec, shape: Shape) -> Spec:
+    """Token by token, if x [batch, heads, tokens, size] lies so. That is how projections give and
+    take it."""
+    by_token = x.ndim == len(shape) == 4 and x.strides[3] < x.strides[1] < x.strides[2]
+    return Spec(shape, x.dtype, strides_in_order(shape, (0, 2, 1, 3)) if by_token else None)
+
+
 def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
     """The output and the log-sum-exp. Errors use the names that the op gives its tensors."""
 
@@ -149,6 +157,5 @@ def infer(problem: Problem, arguments: dict[str, Any]) -> tuple[Spec, Spec]:
         checks.broadcasts(problem.mask_shape(), **{name(mask): mask})
     checks.kind("float", sinks=problem.sinks)
     checks.broadcasts((batch, problem.heads), alibi_slopes=problem.slopes, sinks=problem.sinks)
-    return Spec((*query.shape[:-1], value.shape[-1]), query.dtype), Spec(
-        query.shape[:-1], query.dtype.wide
-    )
+    output = laid_out_as(query, (*query.shape[:-1], value.shape[-1]))
+    return output, Spec(query.shape[:-1], query.dtype.wide)

@@ -30,3 +30,14 @@ ops:
     gradient: gradient
     saved_gradient: gradient
     keeps: keeps
+
+  lowered:
+    signature: "program: str, operands: Operands, sizes: ints, device: device"
+    doc: >
+      As `fused`, for a graph that a framework has differentiated already. A value that is stored in
+      16 bits is read back so, as the framework's own ops would read it.
+    saved: [kept]
+    module: baracuda_core.planning.fused
+    infer: infer
+    composite: composite
+    fuses: recomputed

@@ -5,7 +5,7 @@ stored, or that costs too much to repeat. Each root joins the earliest kernel th
 memory and can take it. Kernels are of bounded size, so the work is linear in the graph's.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from baracuda_core.backends.ref import Ref
@@ -18,6 +18,9 @@ _MOST_REPEATED = 16  # stages, to compute again what is read in several places
 _MOST_REREAD = 3  # whole tensors, likewise
 _MOST_OPERANDS = 64  # of a kernel, whose arguments have 4 KiB
 _MOST_STAGES = 192  # of a kernel, which then compiles in about a second
+# Reducing an angle takes longer than loading an element, so a rotary table is stored if it is
+# broadcast to so many elements that this outweighs a launch.
+_SLOW, _LEAST_SPREAD = ("sin", "cos", "tan"), 2**19
 _CANDIDATES = 8  # the latest kernels, that a root may join
 
 
@@ -79,26 +82,31 @@ def partition(
     """
     tasks = _tasks(work, rounded)
     needed = {task for task, item in zip(tasks, work) if any(map(is_result, writes(item)))}
-    readers: Counter[Task] = Counter()
+    readers: dict[Task, list[Task]] = defaultdict(list)
     for task in reversed(tasks):
-        if task in needed or readers[task]:
-            readers.update(task.producers)
+        for source in task.producers if task in needed or readers[task] else ():
+            readers[source].append(task)
     placement = _Placement(fits)
     for task in tasks:
         if task in needed or readers[task]:
-            placement.add(task, task in needed, readers[task] > 1)
+            placement.add(task, task in needed, readers[task])
     return placement.finished(needed)
 
 
-def _is_costly(stage: Stage, inlined: Collection[Stage], shared: bool) -> bool:
+def _is_costly(stage: Stage, inlined: Collection[Stage], readers: Sequence[Task]) -> bool:
     """Whether to store a stage, which takes those that are `inlined` to compute."""
+    spread = max((reader.size for reader in readers if isinstance(reader, Stage)), default=0)
+    if spread >= max(_LEAST_SPREAD, 2 * stage.size) and any(
+        x.op in _SLOW for part in inlined for x in part.order
+    ):
+        return True
     loaded = {
         operand.identity: type(operand) is Input and operand.ref.size >= stage.size
         for part in inlined
         for operand, sources in zip(part.loop.operands, part.sources)
         if all(source.step is not None for source in sources)
     }
-    if shared and (len(inlined) > _MOST_REPEATED or sum(loaded.values()) > _MOST_REREAD):
+    if len(readers) > 1 and (len(inlined) > _MOST_REPEATED or sum(loaded.values()) > _MOST_REREAD):
         return True
     return len(inlined) > _MOST_INLINED or len(loaded) > _MOST_OPERANDS // 2
 
@@ -117,7 +125,7 @@ class _Placement:
         self.behind: dict[Task, set[Stage]] = {}  # what a stage that is no root brings with it
         self.statistics: set[Task] = set()  # reductions, and what their kernels make of them
 
-    def add(self, task: Task, needed: bool, shared: bool) -> None:
+    def add(self, task: Task, needed: bool, readers: Sequence[Task]) -> None:
         if isinstance(task, Opaque):
             for source in task.producers:
                 self._store(source)
@@ -126,7 +134,7 @@ class _Placement:
             return
         assert isinstance(task, Stage)
         self.behind[task] = inlined = {task}.union(*map(self.behind.__getitem__, _unstored(task)))
-        if needed or task.reduces or task.is_rounded or _is_costly(task, inlined, shared):
+        if needed or task.reduces or task.is_rounded or _is_costly(task, inlined, readers):
             self._store(task)
         if task.reduces or self._finishes_statistics(task):
             self.statistics.add(task)

@@ -201,7 +201,7 @@ class Assembly(Namespace):
                         p.copy(target, value)
             finally:
                 self._collector = None
-        collector.graph.run(collector.work)
+        collector.graph.run(collector.work, rounds_stored=scope["op"].name == "lowered")
 
     def _add_function(self, sku: Sku, call: Inferred, outputs: list[Any]) -> None:
         op, names = call.op, tuple(call.arguments)
@@ -243,7 +243,11 @@ def _label(call: Inferred, outer: str) -> str:
     called = [
         x.op for x in nodes.ordered(nodes.read(call.arguments["formula"])) if is_function(x.op)
     ]
-    return outer * (outer != "fused") or "_".join([*dict.fromkeys(called)][:4]) or "arithmetic"
+    return (
+        outer * (outer not in ("fused", "lowered"))
+        or "_".join([*dict.fromkeys(called)][:4])
+        or "arithmetic"
+    )
 
 
 def _can_write(sku: Sku, spec: Spec, target: Ref, same: Collection[str] | None) -> bool:

@@ -72,10 +72,14 @@ class Graph:
             self._homes[value.slot] = target
         return value.slot in self._homes
 
-    def run(self, work: Sequence[Loop | Opaque]) -> None:
+    def run(self, work: Sequence[Loop | Opaque], rounds_stored: bool = False) -> None:
+        """With `rounds_stored`, loops read from memory what must be there anyway, as it is."""
         p = self.p
         work = [self._whole(x) if isinstance(x, Loop) and 0 in x.shape else x for x in work]
-        work = [*self._unrounded(_with_converting_sums(work, self._homes))]
+        work = _with_converting_sums(work, self._homes)
+        if rounds_stored:
+            self.rounded.update(self._shared_halves(work))
+        work = [*self._unrounded(work)]
         steps = partition(work, self._is_result, self.rounded, lambda x: bool(_scheduled(p, x)))
         calls = [step for step in steps if isinstance(step, Opaque)]
         stored = partial(self._stored, _slots(calls, reads) | _slots(calls, writes) | self.rounded)
@@ -99,16 +103,19 @@ class Graph:
     def _is_result(self, ref: Ref) -> bool:
         return ref.slot >= 0 or ref.slot in self._homes
 
-    def _unrounded(self, work: Sequence[Loop | Opaque]) -> Iterator[Loop | Opaque]:
-        """A 16-bit buffer that is a result, or that a call reads, holds no float32. So loops write
-        a twin of it for other loops, which see the same values however they are partitioned."""
+    def _shared_halves(self, work: Sequence[Loop | Opaque]) -> list[int]:
+        """The 16-bit buffers that loops write and read, and that are results or a call's input."""
         loops, calls = ([x for x in work if isinstance(x, kind)] for kind in (Loop, Opaque))
         narrow = (self._homes.keys() | _slots(calls, reads)) - _slots(calls, writes) - self.rounded
+        return [n for n in sorted(narrow & _slots(loops, reads)) if _is_half(self.buffers[~n])]
+
+    def _unrounded(self, work: Sequence[Loop | Opaque]) -> Iterator[Loop | Opaque]:
+        """Those hold no float32. So loops write a twin of each for other loops, which see the same
+        values however they are partitioned."""
         twins = {}
-        for slot in sorted(narrow & _slots(loops, reads)):
-            if _is_half(self.buffers[~slot]):
-                self.buffers.append(self.buffers[~slot])
-                twins[slot] = -len(self.buffers)
+        for slot in self._shared_halves(work):
+            self.buffers.append(self.buffers[~slot])
+            twins[slot] = -len(self.buffers)
 
         for item in work:
             if isinstance(item, Opaque) or not twins:

@@ -8,14 +8,15 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import fx
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
+from torch._functorch import partitioners
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config as inductor_config
 from torch._inductor.output_code import OutputCode
 from torch.utils.checkpoint import CheckpointPolicy
@@ -26,7 +27,7 @@ from baracuda_core.base import paths
 from baracuda_torch.compiler import replay
 from baracuda_torch.compiler.executable import Executable
 from baracuda_torch.compiler.lowering import Lowering
-from baracuda_torch.compiler.steps import aten
+from baracuda_torch.compiler.steps import aten, is_ours
 from baracuda_torch.routing.table import is_view, translation_of
 
 # We have these, but their parts fuse with the ops around them.
@@ -106,7 +107,13 @@ class _Compilation:
                     source = source.args[0]
                 for each in node, source:
                     each.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
-        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+        # It saves a value, and does not make it again, for a reader that it cannot fuse with.
+        kinds = partitioners.get_default_op_list()
+        for op in filter(is_ours, {node.target for node in joint.graph.nodes}):
+            if catalog.find(op.overloadpacket.__name__.removesuffix("_")).fuses:
+                kinds.fusible_ops.add(op.overloadpacket)
+        with patch.object(partitioners, "get_default_op_list", lambda: kinds):
+            return partitioners.min_cut_rematerialization_partition(joint, *args, **kwargs)
 
     def compile(self, kind: str, module: fx.GraphModule, _: Any) -> _Compiled:
         context = torch._guards.TracingContext.try_get()

@@ -42,6 +42,7 @@ class Lowered(NamedTuple):
     step: Step
     way: Way
     signature: Any  # equal for steps that do the same to tensors of the same shapes
+    is_free: bool = False  # a view or a widening cast
 
 
 class Lowering:
@@ -102,7 +103,7 @@ class Lowering:
             )
             signature = node.target
         _count(node, way)
-        return Lowered(step, way, signature)
+        return Lowered(step, way, signature, _is_free(node))
 
     def _probed(self, step: Step, given: dict[int, Any], expected: Any) -> Way:
         if not (is_ours(step.target) or translation_of(step.target)):
@@ -138,6 +139,12 @@ class Lowering:
 
 def _is_view(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and is_view(node.target)
+
+
+def _is_free(node: fx.Node) -> bool:
+    if node.target is aten._to_copy.default:
+        return bool(_example(node).itemsize > _example(node.all_input_nodes[0]).itemsize)
+    return _is_view(node) and torch.is_tensor(_example(node))
 
 
 def _example(node: fx.Node) -> Any:

@@ -86,7 +86,7 @@ class _Rewriter:
                 self._erase(source)
 
     def _join_projections(self, x: fx.Node) -> None:
-        """Q, K and V. Their backward pass is then two products, not six."""
+        """Q, and the narrower K and V of grouped heads. Their backward pass is then two products."""
         parts = sorted(user for user in x.users if name_of(user) == "linear" and user.args[0] is x)
         if len(parts) != 3 or len({self.epochs[part] for part in parts}) > 1:
             return
@@ -104,7 +104,12 @@ class _Rewriter:
         ):
             return
         rows = [example(weight).shape[0] for weight in weights]
-        if not all(type(n) is int and n for n in rows) or rows[1] != rows[2] or rows[0] % rows[1]:
+        if (
+            not all(type(n) is int and n for n in rows)
+            or rows[1] != rows[2]
+            or rows[0] % rows[1]
+            or rows[0] == rows[1]
+        ):
             return
         if not example(parts[0]).requires_grad or any(example(w).ndim != 2 for w in weights):
             return
@@ -343,6 +348,12 @@ def _dropout(node: fx.Node) -> Match:
     )
 
 
+def _max_pool(node: fx.Node) -> Match:
+    """Ours saves no indices."""
+    given = bound(node, "input kernel_size stride padding dilation ceil_mode return_indices")
+    return (layers.function, "max_pool2d", given) if node.target is F.max_pool2d else None
+
+
 def _global_pool(node: fx.Node) -> Match:
     given = bound(node, "input output_size")
     return (
@@ -359,5 +370,6 @@ _PATTERNS: dict[str | None, tuple[Callable[[fx.Node], Match], ...]] = {
     "cross_entropy": (_cross_entropy,),
     "scaled_dot_product_attention": (_attention,),
     "dropout": (_dropout,),
+    "max_pool2d": (_max_pool,),
     "adaptive_avg_pool2d": (_global_pool,),
 }

@@ -48,6 +48,7 @@ def scheduled(lowering: Lowering) -> list[Segment | Lowered]:
             needed.update(group.step.uses)
         elif (segment := _segment([x.step for x in group], lowering.tensors, needed)).results:
             made.append(segment)
+            needed.difference_update(segment.results)
             needed.update(segment.uses)
     return made[::-1]
 
@@ -68,10 +69,31 @@ def _groups(steps: Sequence[Lowered]) -> Iterator[Sequence[Lowered] | Lowered]:
             pending[x.step.result] = x
             continue
         if _has_effects(x.step.target) or not pending.keys().isdisjoint(x.step.uses):
-            yield from _cut([*pending.values()])
+            yield from _pieces(pending)
             pending = {}
         yield x
-    yield from _cut([*pending.values()])
+    yield from _pieces(pending)
+
+
+def _pieces(run: dict[int, Lowered]) -> Iterator[Sequence[Lowered]]:
+    """Each makes again the views and the widening casts that it reads, so that they are not stored."""
+
+    def with_sources(x: Lowered, piece: dict[int, Lowered]) -> None:
+        for number in x.step.uses:
+            if (
+                number not in piece
+                and number in run
+                and run[number].is_free
+                and run[number].step.order is None
+            ):
+                with_sources(run[number], piece)
+        piece[x.step.result] = x
+
+    for steps in _cut([*run.values()]):
+        piece: dict[int, Lowered] = {}
+        for x in steps:
+            with_sources(x, piece)
+        yield [*piece.values()]
 
 
 def _cut(run: Sequence[Lowered]) -> Iterator[Sequence[Lowered]]:

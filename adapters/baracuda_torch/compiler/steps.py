@@ -67,7 +67,7 @@ def _own_call(ops: AliasRecorder, target: Any, *arguments: Any) -> list[Any]:
         raise NoProgram
     (tensors, sizes, text), op = arguments, catalog.find(target.overloadpacket.__name__)
     values, prefer, saved, mutated = library.read_call(op, text, tensors, sizes, _no_item)
-    saved = library.saved_in(saved)
+    saved = library.saved_in(saved) or False
     # A program has one preference, and its calls save all or nothing.
     if (
         mutated

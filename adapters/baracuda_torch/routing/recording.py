@@ -229,5 +229,5 @@ def _fused(
 ) -> tuple[Term, Sequence[int]]:
     program = programs.asking(recorder.program(outputs))
     values = programs.write(program), _operands(recorder, program.operands), (), outputs[0].device
-    run = _FRONT.dispatcher(catalog.find("fused"), False)
+    run = _FRONT.dispatcher(catalog.find("lowered"), False)
     return Term.call(run, *values, prefer, _out(recorder, program.outputs)), program.outputs

@@ -194,6 +194,14 @@ def test_a_graph_break_within_the_model(device):
     assert_close(*map(used, models), **CLOSE)
 
 
+@pytest.mark.parametrize("name", ["bert", "roberta"])
+def test_a_head_within_a_patched_module(name, device, calls, products):
+    patched, plain, batch = build(name, device), build(name, device), inputs(name, device)
+    bt.patch(patched)
+    assert_close(patched(**batch).loss, plain(**batch).loss, **CLOSE)
+    assert calls["linear_cross_entropy"] == 1 and not products
+
+
 def test_a_hook_on_the_way_to_the_head_sees_logits(device, calls):
     models, batch = pair("bert", device)
     for model in models:

@@ -27,6 +27,7 @@ from baracuda_torch.patching.classes import (
     rebound,
     unpatched_class,
     with_body,
+    would_run,
 )
 from baracuda_torch.patching.deferred import Deferred, Tape, real
 from baracuda_torch.patching.logits import Projection, Promise
@@ -63,10 +64,12 @@ def _towards_head(module: Any, names: tuple[str, ...], forwards: list[Original])
     """The module, with the head that lies `names` below it deferred."""
     if not names:
         return _Calling(module, calls=partial(_project, lora.trained_copy(module)))
-    if not (forwards[0].is_same(type(module).forward) and is_unhooked(module)):
+    patch = getattr(type(module), "_baracuda_patch", None)  # whose region might take the head
+    forward = (patch.cls if patch and would_run(module, patch.methods) else type(module)).forward
+    if not (forwards[0].is_same(forward) and is_unhooked(module)):
         return module
     way = {names[0]: _towards_head(getattr(module, names[0]), names[1:], forwards[1:])}
-    return _Calling(module, calls=partial(type(module).forward, StandIn(module, **way)))
+    return _Calling(module, calls=partial(forward, StandIn(module, **way)))
 
 
 def _handed_over(output: Any, model: Any, head: Any, deferring: dict[type, type]) -> Any:

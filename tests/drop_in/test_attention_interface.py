@@ -36,6 +36,11 @@ def assert_same_step(ours, plain, batch, plain_batch=None, tolerance=2e-4):
     assert not {name: x for name, x in errors(found, exact).items() if not x < tolerance}
 
 
+@pytest.fixture(autouse=True)
+def no_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
 @pytest.fixture
 def rules_only(monkeypatch):
     monkeypatch.setattr(masks.Rule, "dense", lambda *_: pytest.fail("a dense mask was made"))
@@ -83,7 +88,10 @@ def test_windows_biases_and_overlays_are_rules(name, device, rules_only):
 @pytest.mark.parametrize("name", ["llama", "gemma2", "gpt_oss", "llama4", "deepseek_v3", "t5"])
 @pytest.mark.parametrize("backend", [pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_bfloat16(name, device):
-    models, batch = pair(name, device, torch.bfloat16), inputs(name, device)
+    """Every expert is chosen, so that rounding changes no choice."""
+    options = {"num_experts_per_tok": 4} if name in ("gpt_oss", "llama4") else {}
+    options |= {"first_k_dense_replace": 2} if name == "deepseek_v3" else {}
+    models, batch = pair(name, device, torch.bfloat16, **options), inputs(name, device)
     exact = loss_and_gradients(copy.deepcopy(models[1]).float(), **batch)
     ours, plain = (max(errors(loss_and_gradients(m, **batch), exact).values()) for m in models)
     assert ours < 2 * plain + 0.01

@@ -81,6 +81,7 @@ def gate_of(experts: Any, width: int) -> Gate | None:
             value = getattr(experts, name)
             if isinstance(value, _NUMBERS):
                 found[name] = value
-            found |= {name: known for known, each in _ACTIVATIONS.items() if value is each}
+            elif known := [key for key, each in _ACTIVATIONS.items() if value is each]:
+                found[name] = known[0]
     gate: Gate | None = _gate(function, tuple(found), tuple(found.values()), width)
     return gate

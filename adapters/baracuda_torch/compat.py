@@ -1,5 +1,8 @@
 """Refuses a PyTorch that the adapter cannot work with. Imported before anything is registered."""
 
+import ctypes
+import sys
+
 import torch
 
 from baracuda_core.base import versions
@@ -36,3 +39,13 @@ _NEEDS = (
 )
 
 versions.require("torch", torch.__version__, _NEEDS)
+
+
+def stash(key: str, value: object) -> None:
+    """Puts it in PyTorch's thread-local state, which autograd's threads inherit, in a new list.
+    Some releases take no reference to what they hold there, but give one up all the same."""
+    holder = [value]
+    references = sys.getrefcount(holder)
+    torch._C._stash_obj_in_tls(key, holder)
+    if sys.getrefcount(holder) == references:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))

@@ -13,6 +13,8 @@ from baracuda_core.planning.inference import Inferred
 from baracuda_core.planning.namespace import Namespace
 
 REDUCTIONS = ("none", "mean", "sum")  # by aten's number
+INPUT = {"input": True}  # the one gradient that most backward ops give
+AFFINE = ("input", "weight", "bias")
 
 
 class Translation(NamedTuple):
@@ -55,6 +57,10 @@ def in_order(x: Value, order: Sequence[int]) -> Value:
 
 def order_of(strides: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(strides)), key=lambda d: -strides[d]))
+
+
+def dense(x: Value) -> Value:
+    return in_order(x, range(x.ndim))
 
 
 def filled(like: Value, shape: Sequence[int], value: Any = 0, dtype: Any = None) -> Value:

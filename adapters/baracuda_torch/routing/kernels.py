@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from baracuda_torch import compat
 from baracuda_torch.routing import serving
 from baracuda_torch.routing.table import computes, is_composite, is_transfer
 
@@ -23,7 +24,7 @@ _C: Any = torch._C
 _KEY_NAME = "Fake"
 _KEY = _C._parse_dispatch_key(_KEY_NAME)
 _KEYS = _C.DispatchKeySet(_KEY)
-_REPORT = "baracuda.report"  # in PyTorch's thread-local state, which autograd's threads inherit
+_REPORT = "baracuda.report"
 _REGISTERING = Lock()
 
 
@@ -45,12 +46,12 @@ class Report:
 @contextmanager
 def counted() -> Iterator[Report]:
     """The calls of an inner block count for the outer one too."""
-    outer, report = _C._is_key_in_tls(_REPORT) and _C._get_obj_in_tls(_REPORT), Report()
-    _C._stash_obj_in_tls(_REPORT, report)
+    outer, report = _C._is_key_in_tls(_REPORT) and _C._get_obj_in_tls(_REPORT)[0], Report()
+    compat.stash(_REPORT, report)
     try:
         yield report
     finally:
-        _C._stash_obj_in_tls(_REPORT, outer)
+        compat.stash(_REPORT, outer)
         if outer:
             outer.served.update(report.served)
             outer.left.update(report.left)
@@ -66,7 +67,7 @@ def _kernel(func: Any) -> Callable[..., Any]:
         # Before PyTorch 2.13 the key precedes modes, which must see the call.
         if modes() or (made := serve(args, kwargs)) is NotImplemented:
             return _left(func, args, kwargs)
-        local(_REPORT).served[name] += 1
+        local(_REPORT)[0].served[name] += 1
         return made
 
     return kernel
@@ -79,7 +80,7 @@ def _left(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         _C._TorchDispatchModeKey.FAKE
     )
     if not (is_fake or is_transfer(func, args, kwargs)):
-        _C._get_obj_in_tls(_REPORT).left[str(func)] += 1
+        _C._get_obj_in_tls(_REPORT)[0].left[str(func)] += 1
     return made
 
 

@@ -1,15 +1,14 @@
-"""aten's copies, fills and indexing. Results lie in memory as aten's do: callers take views."""
+"""aten's copies, fills and pads. Results lie in memory as aten's do: callers take views."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from baracuda_core.base import geometry
-from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import as_device
 from baracuda_core.base.value import Ops, Value
 from baracuda_torch.routing.calls import (
+    INPUT,
     decline_if,
     gradients,
     in_order,
@@ -137,7 +136,7 @@ def _edge_padding(stem: str, mode: str) -> None:
 
     @translates(*(f"{stem}_pad{rank}d_backward" for rank in (1, 2, 3)))
     def backward(ops: Ops, grad_output: Value, self: Value, padding: list[int]) -> Any:
-        return gradients("pad", grad_output, {"input": True}, {}, self, padding, mode)[0]
+        return gradients("pad", grad_output, INPUT, {}, self, padding, mode)[0]
 
 
 _edge_padding("reflection", "reflect")
@@ -148,66 +147,3 @@ _edge_padding("replication", "replicate")
 def _repeat(ops: Ops, self: Value, repeats: list[int]) -> Any:
     decline_if(len(repeats) < self.ndim)
     return ops.tile(self, repeats)
-
-
-def _index_shape(indices: Sequence[Value]) -> Shape:
-    return geometry.broadcast_shapes(**{f"indices[{k}]": x.shape for k, x in enumerate(indices)})
-
-
-def _indexed_first(x: Value, indices: Sequence[Any]) -> tuple[Value, list[Value], list[int], int]:
-    """x with the indexed axes first, their indices, the order of its axes, and where the indices'
-    own axes go in a result: in the place of those that they index, if these are neighbours."""
-    axes = [d for d, index in enumerate(indices) if index is not None]
-    given = [indices[d] for d in axes]
-    decline_if(not axes or len(indices) > x.ndim or any(i.device != x.device for i in given))
-    decline_if(any(i.dtype.name not in ("int32", "int64") for i in given))
-    order = axes + [d for d in range(x.ndim) if d not in axes]
-    return x.permute(*order), given, order, axes[0] * (axes[-1] - axes[0] < len(axes))
-
-
-@translates("index.Tensor", "_unsafe_index.Tensor")
-def _index(ops: Ops, self: Value, indices: list[Value | None]) -> Any:
-    x, given, order, place = _indexed_first(self, indices)
-    if len(given) == 1:  # which fuses
-        (index,), dim = given, order[0]
-        index = ops.map("i + n if i < 0 else i", index.dtype, i=index, n=self.shape[dim])
-        taken = ops.index_select(self, dim, index.reshape(index.size))
-        return taken.reshape(*geometry.replaced(self.shape, dim, *index.shape))
-    shape = _index_shape(given)
-    taken = ops.gather_nd(x, ops.stack([index.broadcast_to(shape) for index in given], -1))
-    own, rest = range(len(shape)), range(len(shape), taken.ndim)
-    return ops.contiguous(taken.permute(*rest[:place], *own, *rest[place:]))
-
-
-@translates("index_put", "_unsafe_index_put")
-def _index_put(
-    ops: Ops, self: Value, indices: Any, values: Value, accumulate: bool, **out: Value
-) -> Any:
-    if all(index is not None for index in indices):
-        return ops.index_put(self, indices, values, accumulate, **out)
-    x, given, order, place = _indexed_first(self, indices)
-    count = len(_index_shape(given))
-    rank = x.ndim - len(given) + count
-    decline_if(values.ndim > rank)
-    values = values.reshape(*(1,) * (rank - values.ndim), *values.shape)
-    values = values.permute(
-        *range(place, place + count), *range(place), *range(place + count, rank)
-    )
-    made = ops.index_put(x, given, values, accumulate, out=x if out else None)
-    return self if out else made.permute(*map(order.index, range(x.ndim)))
-
-
-@translates("index_put_", "_index_put_impl_")
-def _index_put_into(ops: Ops, self: Value, unsafe: bool = False, **arguments: Any) -> Any:
-    return _index_put(ops, self, **arguments, out=self)
-
-
-@translates("nonzero")
-def _nonzero(ops: Ops, self: Value) -> Value:
-    """Each column is dense in aten's."""
-    return in_order(ops.nonzero(self), (1, 0))
-
-
-@translates("_foreach_norm.Scalar")
-def _norms(ops: Ops, self: list[Value], ord: float, dtype: Any) -> list[Any]:
-    return [ops.linalg_vector_norm(x, ord, dtype=dtype) for x in self]

@@ -29,6 +29,10 @@ from baracuda_torch.routing.calls import (
 from baracuda_torch.routing.memory import device_of
 from baracuda_torch.tensors import OUR_DTYPES
 
+_FAMILIES = (
+    *("attention", "embeddings", "fft", "images", "indexing", "linalg", "losses", "memory"),
+    *("norms", "pointwise", "products", "reductions", "views", "windows"),
+)
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _NO_COMPUTE = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
@@ -213,13 +217,40 @@ def _derived(func: Any) -> Translation | None:
     return None
 
 
+def _stated(func: Any) -> Translation | None:
+    return TRANSLATIONS.get(func.name().removeprefix("aten::"))
+
+
+def _writing(schema: Any) -> Translation | None:
+    """The in-place or `out=` form of a stated translation with one result, which it copies."""
+    targets = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+    inputs = {a.name: a.type for a in schema.arguments if not a.is_out}
+    name = schema.name.removeprefix("aten::")
+    name = name.replace("__i", "__") if name.endswith("__") else name.removesuffix("_")
+    if len(targets) != 1 or len(schema.returns) != 1 or not hasattr(torch.ops.aten, name):
+        return None
+    packet = getattr(torch.ops.aten, name)
+    forms = (getattr(packet, overload) for overload in packet.overloads())
+    alike = (f for f in forms if {a.name: a.type for a in f._schema.arguments} == inputs)
+    if not (stated := next(filter(None, map(_stated, alike)), None)):
+        return None
+
+    def writing(ops: Ops, /, **given: Any) -> Any:
+        made, out = stated.function(ops, **{n: given[n] for n in inputs}), given[targets[0]]
+        decline_if(not isinstance(made, Value) or not isinstance(out, Value))
+        decline_if((made.shape, made.dtype, made.device) != (out.shape, out.dtype, out.device))
+        return ops.astype(made, out.dtype, out=out)
+
+    return Translation(writing, stated.unread)
+
+
 @cache
 def translation_of(func: Any) -> Translation | None:
     if not isinstance(func, torch._ops.OpOverload) or func.namespace != "aten":
         return None
-    for module in ("attention", "layers", "memory", "views"):
+    for module in _FAMILIES:
         import_module(f"{__package__}.{module}")
-    return TRANSLATIONS.get(func.name().removeprefix("aten::")) or _derived(func)
+    return _stated(func) or _writing(func._schema) or _derived(func)
 
 
 @cache

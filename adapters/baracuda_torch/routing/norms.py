@@ -1,6 +1,6 @@
-"""aten's layers and their backward ops, whose signatures differ from the public functions'."""
+"""aten's softmax and norms, whose backward ops take what the forward ones saved."""
 
-from math import inf, prod
+from math import inf
 from typing import Any
 
 from torch import Tensor
@@ -8,60 +8,22 @@ from torch import Tensor
 from baracuda_core.base.dtypes import DType, float32
 from baracuda_core.base.value import Ops, Value
 from baracuda_torch.routing.calls import (
-    REDUCTIONS,
+    AFFINE,
     decline_if,
+    dense,
     filled,
     gradients,
-    in_order,
     results,
     translates,
     unread,
 )
-
-_AFFINE = ("input", "weight", "bias")
-_INPUT = {"input": True}
-
-
-@translates("pow.Tensor_Scalar")
-def _power(ops: Ops, self: Value, exponent: Any) -> Any:
-    if self.dtype.kind == "float" and exponent in (2, 3, 4):
-        return ops.integer_pow(self, int(exponent))
-    simple = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
-    if self.dtype.kind == "float" and exponent in simple:
-        return getattr(ops, simple[exponent])(self)
-    decline_if(not self.dtype.inexact and not (type(exponent) is int and exponent >= 0))
-    return ops.pow(self, exponent)
-
-
-@translates("threshold_backward")
-def _threshold_backward(ops: Ops, grad_output: Value, self: Value, threshold: float) -> Any:
-    return gradients("threshold", grad_output, _INPUT, {}, self, threshold, 0.0)[0]
-
-
-@translates("leaky_relu_backward")
-def _leaky_relu_backward(
-    ops: Ops, grad_output: Value, self: Value, negative_slope: float, self_is_result: bool
-) -> Any:
-    decline_if(self_is_result and negative_slope < 0)
-    return gradients("leaky_relu", grad_output, _INPUT, {}, self, negative_slope)[0]
-
-
-def _from_output(aten_name: str, formula: str) -> None:
-    @translates(aten_name)
-    def backward(ops: Ops, grad_output: Value, output: Value) -> Any:
-        decline_if(output.dtype.kind != "float" or output.dtype != grad_output.dtype)
-        return ops.map(formula, output.dtype, g=grad_output, y=output)
-
-
-_from_output("sigmoid_backward", "g * y * (1 - y)")
-_from_output("tanh_backward", "g * (1 - y * y)")
 
 
 def _softmax(name: str, gradient: str) -> None:
     @translates(f"_{name}")
     def forward(ops: Ops, self: Value, dim: int, half_to_float: bool) -> Any:
         made = getattr(ops, name)(self, dim, dtype=float32 if half_to_float else None)
-        return in_order(made, range(made.ndim))
+        return dense(made)
 
     @translates(f"_{name}_backward_data")
     def backward(ops: Ops, grad_output: Value, output: Value, dim: int, input_dtype: DType) -> Any:
@@ -76,99 +38,6 @@ _softmax("log_softmax", "g - exp_approx(y) * sum(g)")
 def _safe_softmax(ops: Ops, self: Value, dim: int, dtype: DType | None) -> Any:
     hidden = ops.eq(ops.amax(self, dim, True), -inf)
     return ops.masked_fill(ops.softmax(self, dim, dtype=dtype), hidden, 0)
-
-
-@translates("embedding")
-def _embedding(ops: Ops, weight: Value, indices: Value, **_: Any) -> Any:
-    return ops.embedding(indices, weight)
-
-
-@translates("embedding_dense_backward")
-def _embedding_backward(
-    ops: Ops,
-    grad_output: Value,
-    indices: Value,
-    num_weights: int,
-    padding_idx: int,
-    **options: bool,
-) -> Any:
-    weight = unread(grad_output, num_weights, grad_output.shape[-1])
-    arguments = indices, weight, None if padding_idx < 0 else padding_idx
-    return gradients("embedding", grad_output, {"weight": True}, {}, *arguments, **options)[0]
-
-
-@translates("nll_loss_forward", "nll_loss2d_forward")
-def _nll_loss(ops: Ops, self: Value, reduction: int, **options: Any) -> tuple[Value, Value]:
-    """The second result is the weight of all targets, of which only the mean has any use."""
-    loss, divisor, *_ = results(ops, "nll_loss", self, reduction=REDUCTIONS[reduction], **options)
-    return loss, filled(self, ()) if divisor is None else divisor.to(self.dtype)
-
-
-@translates("nll_loss_backward", "nll_loss2d_backward")
-def _nll_loss_backward(
-    ops: Ops, grad_output: Value, self: Value, reduction: int, total_weight: Value, **options: Any
-) -> Any:
-    known, options["reduction"] = {"divisor": total_weight}, REDUCTIONS[reduction]
-    return gradients("nll_loss", grad_output, _INPUT, known, self, **options)[0]
-
-
-def _convolution(
-    weight: Value, transposed: bool, output_padding: list[int], **options: Any
-) -> tuple[str, dict[str, Any]]:
-    decline_if(weight.ndim not in (3, 4, 5))
-    if transposed:
-        return f"conv_transpose{weight.ndim - 2}d", {**options, "output_padding": output_padding}
-    return f"conv{weight.ndim - 2}d", options
-
-
-@translates("convolution")
-def _convolve(ops: Ops, input: Value, weight: Value, bias: Value | None, **options: Any) -> Any:
-    name, options = _convolution(weight, **options)
-    return getattr(ops, name)(input, weight, bias, **options)
-
-
-@translates("convolution_backward")
-def _convolve_backward(
-    ops: Ops,
-    grad_output: Value,
-    input: Value,
-    weight: Value,
-    bias_sizes: list[int] | None,
-    output_mask: list[bool],
-    **options: Any,
-) -> Any:
-    name, options = _convolution(weight, **options)
-    bias, wanted = unread(weight, grad_output.shape[1]), dict(zip(_AFFINE, output_mask))
-    return gradients(name, grad_output, wanted, {}, input, weight, bias, **options)
-
-
-def _max_pool(rank: int) -> None:
-    name = f"max_pool{rank}d"
-
-    @translates(f"{name}_with_indices")
-    def forward(ops: Ops, self: Value, stride: list[int], **options: Any) -> Any:
-        return tuple(
-            getattr(ops, name)(self, stride=stride or None, return_indices=True, **options)
-        )
-
-    @translates(f"{name}_with_indices_backward")
-    def backward(ops: Ops, grad_output: Value, self: Value, indices: Value, **_: Any) -> Any:
-        """By the indices: a second derivative passes a `self` that they did not come from."""
-        planes, *flat = (
-            x.reshape(*x.shape[:-rank], prod(x.shape[-rank:]))
-            for x in (unread(self, *self.shape), indices, grad_output)
-        )
-        return in_order(ops.scatter_add(planes, -1, *flat), range(planes.ndim)).reshape(*self.shape)
-
-
-_max_pool(2)
-_max_pool(3)
-
-
-@translates("_adaptive_avg_pool2d_backward")
-def _adaptive_pool_backward(ops: Ops, grad_output: Value, self: Value) -> Any:
-    size = tuple(grad_output.shape[-2:])
-    return gradients("adaptive_avg_pool2d", grad_output, _INPUT, {}, self, size)[0]
 
 
 def _statistics(x: Value, weight: Value | None, shape: Any, *wide: Value) -> list[Value]:
@@ -193,7 +62,7 @@ def _layer_norm(
 def _layer_norm_backward(
     ops: Ops, grad_out: Value, mean: Value, rstd: Value, output_mask: list[bool], **arguments: Any
 ) -> Any:
-    wanted, known = dict(zip(_AFFINE, output_mask)), {"mean": mean, "rstd": rstd}
+    wanted, known = dict(zip(AFFINE, output_mask)), {"mean": mean, "rstd": rstd}
     return gradients("layer_norm", grad_out, wanted, known, **arguments)
 
 
@@ -207,7 +76,7 @@ def _rms_norm(ops: Ops, input: Value, normalized_shape: list[int], **options: An
 def _rms_norm_backward(
     ops: Ops, grad_out: Value, rstd: Value, output_mask: list[bool], **arguments: Any
 ) -> Any:
-    wanted = dict(zip(_AFFINE, output_mask))
+    wanted = dict(zip(AFFINE, output_mask))
     return gradients("rms_norm", grad_out, wanted, {"rstd": rstd}, **arguments)
 
 
@@ -223,7 +92,7 @@ def _channel_gradients(
     """aten may ask for the gradient of a bias that it does not pass."""
     decline_if(weight is None and mask[1])
     bias = unread(input if weight is None else weight, input.shape[1])
-    wanted = dict(zip(_AFFINE, mask))
+    wanted = dict(zip(AFFINE, mask))
     return gradients(name, grad, wanted, known, input, weight=weight, bias=bias, **options)
 
 
@@ -302,3 +171,14 @@ def _cudnn_batch_norm_backward(
     """Autograd calls it only in training. `save_var` holds the reciprocal of the deviation."""
     options = {"train": True, "eps": epsilon, "output_mask": [True] * 3, "save_invstd": save_var}
     return _batch_norm_backward(ops, grad_output, **given, **options)
+
+
+@translates(
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit.no_stats",
+    "_native_batch_norm_legit_no_training",
+)
+def _batch_norm_legit(ops: Ops, **given: Any) -> Any:
+    return _batch_norm(
+        ops, **{"running_mean": None, "running_var": None, "training": False, **given}
+    )

@@ -1,0 +1,119 @@
+"""aten's statistics, distances, counts and searches whose signatures are not ours."""
+
+from math import inf
+from typing import Any
+
+from baracuda_core.base.dtypes import DType, float64, int64
+from baracuda_core.base.value import Ops, Value
+from baracuda_torch.routing.calls import (
+    INPUT,
+    decline_if,
+    filled,
+    gradients,
+    results,
+    translates,
+)
+
+
+def _with_mean(name: str) -> None:
+    @translates(f"{name}_mean.correction")
+    def both(ops: Ops, self: Value, dim: Any, correction: Any, keepdim: bool) -> Any:
+        spread = getattr(ops, name)(self, dim or None, keepdim=keepdim, correction=correction)
+        return spread, ops.mean(self, dim or None, keepdim)
+
+
+_with_mean("var")
+_with_mean("std")
+
+
+@translates("aminmax")
+def _aminmax(ops: Ops, self: Value, dim: int | None, keepdim: bool) -> Any:
+    dims = () if dim is None else dim
+    return ops.amin(self, dims, keepdim), ops.amax(self, dims, keepdim)
+
+
+@translates("nansum")
+def _nansum(ops: Ops, self: Value, dim: Any, keepdim: bool, dtype: DType | None) -> Any:
+    return ops.sum(ops.masked_fill(self, ops.isnan(self), 0), dim, keepdim, dtype=dtype)
+
+
+@translates("norm.Scalar", "norm.ScalarOpt_dim", "norm.ScalarOpt_dtype", "norm.ScalarOpt_dim_dtype")
+def _norm(ops: Ops, self: Value, p: float | None, dim: Any = None, **options: Any) -> Any:
+    return ops.linalg_vector_norm(self, 2 if p is None else p, dim or None, **options)
+
+
+@translates("dist")
+def _dist(ops: Ops, self: Value, other: Value, p: float) -> Any:
+    return ops.linalg_vector_norm(self - other, p)
+
+
+@translates("_foreach_norm.Scalar")
+def _norms(ops: Ops, self: list[Value], ord: float, dtype: Any) -> list[Any]:
+    return [ops.linalg_vector_norm(x, ord, dtype=dtype) for x in self]
+
+
+@translates("_cdist_forward")
+def _cdist(ops: Ops, x1: Value, x2: Value, p: float, compute_mode: int | None) -> Any:
+    return ops.cdist(x1, x2, p, *["donot_use_mm_for_euclid_dist"] * (compute_mode == 2))
+
+
+@translates("_euclidean_dist")
+def _euclidean(ops: Ops, x1: Value, x2: Value) -> Any:
+    return ops.cdist(x1, x2, 2.0, "use_mm_for_euclid_dist")
+
+
+@translates("_cdist_backward")
+def _cdist_backward(ops: Ops, grad: Value, x1: Value, x2: Value, p: float, cdist: Value) -> Any:
+    """Autograd sums it over a batch that was broadcast."""
+    x1 = x1.broadcast_to((*grad.shape[:-2], *x1.shape[-2:]))
+    return gradients("cdist", grad, {"x1": True}, {"output": cdist}, x1, x2, p)[0]
+
+
+@translates("_pdist_forward")
+def _pdist(ops: Ops, self: Value, p: float) -> Any:
+    return ops.pdist(self, p)
+
+
+@translates("_pdist_backward")
+def _pdist_backward(ops: Ops, grad: Value, self: Value, p: float, pdist: Value) -> Any:
+    return gradients("pdist", grad, INPUT, {"output": pdist}, self, p)[0]
+
+
+@translates("_logcumsumexp")
+def _logcumsumexp(ops: Ops, self: Value, dim: int) -> Any:
+    return ops.logcumsumexp(self, dim)
+
+
+@translates("bucketize.Tensor", "bucketize.Scalar")
+def _bucketize(ops: Ops, self: Any, boundaries: Value, **options: bool) -> Any:
+    decline_if(boundaries.ndim != 1)
+    return ops.searchsorted(boundaries, self, **options)
+
+
+@translates("histc")
+def _histc(ops: Ops, self: Value, bins: int, min: float, max: float) -> Any:
+    """Equal limits ask for those of the data. The bin is rounded as aten's is."""
+    if min == max:
+        return ops.histogram(self, bins)[0]
+    decline_if(bins < 1 or not -inf < min < max < inf)
+    formula = "minimum(floor((x - a) * n / (b - a)), n - 1) if x >= a and x <= b else n"
+    x = self.to(self.dtype.wide if self.dtype.inexact else float64)
+    found = ops.map(formula, x.dtype, x=x, a=min, b=max, n=bins).to(int64)
+    return ops.bincount(found.reshape(found.size), size=bins).to(self.dtype)
+
+
+@translates("_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors")
+def _histogramdd(ops: Ops, self: Value, **options: Any) -> Any:
+    return ops.histogramdd(self, **options)[0]
+
+
+def _unique(name: str, *overloads: str) -> None:
+    @translates(*overloads)
+    def distinct(ops: Ops, self: Value, sorted: bool = True, **options: Any) -> Any:
+        """What is not asked for is empty."""
+        made = results(ops, name, self, **options)[: 2 + ("return_counts" in options)]
+        return (*(x or filled(self, [0], 0, int64) for x in made),)
+
+
+_unique("unique", "_unique", "_unique2", "unique_dim")
+_unique("unique_consecutive", "unique_consecutive", "unique_dim_consecutive")

@@ -279,7 +279,8 @@ def test_flop_counts_and_meta_tensors(device):
 def test_a_layer_is_three_of_our_nodes_and_is_traced_once(device, monkeypatch):
     (model, _), ids = pair(decoder("Qwen3", device, num_hidden_layers=3)), text(device)
     for _ in range(2):
-        nodes, pending = set(), [model(ids, labels=ids).loss.grad_fn]
+        loss = model(ids, labels=ids).loss
+        nodes, pending = set(), [loss.grad_fn]
         while pending:
             nodes.add(node := pending.pop())
             pending += (each for each, _ in node.next_functions if each and each not in nodes)

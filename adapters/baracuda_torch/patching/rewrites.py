@@ -137,10 +137,9 @@ class RegionTrace(TorchTrace):
             if x.value is not up["input"].value:
                 continue
             if all("weight" in each for each in products):
-                weights: Any = gate["weight"], up["weight"], down["weight"]
-                is_bare = all(each["bias"] is None for each in products)
-                if is_bare and weights[0].shape == weights[1].shape:
-                    return bt.gated_mlp(x, *weights, activation=activation)
+                g, u, d = (each["weight"] for each in products)
+                if all(each["bias"] is None for each in products) and g.shape == u.shape:
+                    return bt.gated_mlp(x, g, u, d, None, activation)
             elif all(each.get("layer") for each in products):
                 return lora.mlp(x, gate["layer"], up["layer"], down["layer"], activation)
         return None

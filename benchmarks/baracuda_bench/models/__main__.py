@@ -17,14 +17,13 @@ from typing import Annotated, Any
 # Jobs are forked from this process with its imports made, so it must never start CUDA.
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
 
-import torch
 import transformers
 import typer
 
 from baracuda_bench.models import tables
 from baracuda_bench.models.cases import CASES, tiny
-from baracuda_bench.models.run import Run
-from baracuda_bench.models.scheduler import Job, Line, Scheduler
+from baracuda_bench.models.run import Run, describe_card
+from baracuda_bench.models.scheduler import Job, Scheduler
 from baracuda_bench.models.variants import VARIANTS
 from baracuda_bench.versions import versions
 from baracuda_core.base.files import publish
@@ -41,17 +40,12 @@ def _chosen(names: str, known: Collection[str]) -> list[str]:
     return [name for name in known if name in given]
 
 
-def _describe_card(line: Line) -> None:
-    torch.ones(1, device="cuda").item()
-    line.report(card=torch.cuda.get_device_name(), gib=torch.cuda.mem_get_info()[0] / 2**30)
-
-
 def _machine(device: str) -> tuple[Any, str, float]:
     """How to start a process that can use the card, its name, and its free memory."""
     if device == "cpu":
         return multiprocessing.get_context("fork"), "no card, and tiny models", 80.0
     for method in "fork", "spawn":  # an import that starts CUDA rules out the first
-        context, job = multiprocessing.get_context(method), Job(_describe_card, 0, 0)
+        context, job = multiprocessing.get_context(method), Job(describe_card, 0, 0)
         list(Scheduler(context, 1, 0, 60, float("inf"), [job]).finished())
         if "error" not in job.results:
             return context, job.results["card"], job.results["gib"]

@@ -27,6 +27,11 @@ _CONTEXT_GIB = 0.8  # with the libraries' kernels and workspaces
 _LEAST_STEPS = 3
 
 
+def describe_card(line: Line) -> None:
+    torch.ones(1, device="cuda").item()
+    line.report(card=torch.cuda.get_device_name(), gib=torch.cuda.mem_get_info()[0] / 2**30)
+
+
 def kernels(
     step: Callable[[], Any], quiet: Callable[[], AbstractContextManager[Any]] = nullcontext
 ) -> list[tuple[float, int, str]]:

@@ -5,6 +5,7 @@ Its clock runs only while it does.
 """
 
 import ctypes
+import faulthandler
 import os
 import signal
 import time
@@ -65,6 +66,7 @@ class Job:
 def _serve(job: Job, pipe: Connection) -> None:
     os.setpgid(0, 0)  # a compiler's own processes stop and end with it
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    faulthandler.enable(2, all_threads=False)
     line = Line(pipe, job.least_gib)
     try:
         line.ask(Need.CORE)

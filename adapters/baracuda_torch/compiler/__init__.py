@@ -1,6 +1,6 @@
 """`torch.compile(model, backend="baracuda")`, which PyTorch finds by its entry point.
 
-Dynamo's graph gets our layers where it spells them out (`patterns`). AOTAutograd then makes a
+Dynamo's graph gets our layers where it spells them out (`rewriting`). AOTAutograd then makes a
 forward and a backward graph of aten ops and ours (`aot`). Each becomes steps (`lowering`), whose
 runs are plans (`segments`).
 """
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from baracuda_core.base.errors import ArgumentValueError
-from baracuda_torch.compiler import aot, patterns
+from baracuda_torch.compiler import aot, rewriting
 from baracuda_torch.compiler.lowering import report as report
 
 # Whether a mode replays CUDA graphs. There is nothing to tune.
@@ -36,7 +36,7 @@ class _Backend:
         if mode not in _MODES or options:
             modes = ", ".join(map(repr, _MODES))
             raise ArgumentValueError(f"the back end takes no options, and a mode of {modes}")
-        patterns.rewrite(graph)
+        rewriting.rewrite(graph)
         return aot.compiled(graph, inputs, _MODES[mode])
 
     def reset(self) -> None:

@@ -19,6 +19,7 @@ from torch._functorch import partitioners
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 from torch._inductor import config as inductor_config
 from torch._inductor.output_code import OutputCode
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils.checkpoint import CheckpointPolicy
 
 import baracuda_core
@@ -27,8 +28,9 @@ from baracuda_core.base import paths
 from baracuda_torch.compiler import replay
 from baracuda_torch.compiler.executable import Executable
 from baracuda_torch.compiler.lowering import Lowering
+from baracuda_torch.compiler.passes import is_view
 from baracuda_torch.compiler.steps import aten, is_ours
-from baracuda_torch.routing.table import is_view, translation_of
+from baracuda_torch.routing.table import translation_of
 
 # We have these, but their parts fuse with the ops around them.
 _TAKEN_APART = (
@@ -44,16 +46,10 @@ _TAKEN_APART = (
 _EXTREMA = aten.amax, aten.amin, aten.max, aten.min, aten.aminmax
 
 
-def _var_mean(x, dim=None, *, correction=None, keepdim=False):
-    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), aten.mean.dim(
-        x, dim, keepdim
-    )
-
-
 @cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own definitions of the ops that we lack, in terms of simpler ones."""
-    known = {**dict(core_aten_decompositions().items()), aten.var_mean.correction: _var_mean}
+    known = core_aten_decompositions()
     lacking = {op: parts for op, parts in known.items() if not translation_of(op)}
     return lacking | get_decompositions(_TAKEN_APART)
 
@@ -80,11 +76,13 @@ class _Compiled(OutputCode):
         return self.run(inputs)
 
     def __getstate__(self) -> bytes:
-        _Pickler(file := io.BytesIO()).dump(self.run)
+        with unset_fake_temporarily():  # for the graph's constants
+            _Pickler(file := io.BytesIO()).dump(self.run)
         return file.getvalue()
 
     def __setstate__(self, state: bytes) -> None:
-        self.run, self._boxed_call = _Unpickler(io.BytesIO(state)).load(), True
+        with unset_fake_temporarily():
+            self.run, self._boxed_call = _Unpickler(io.BytesIO(state)).load(), True
 
     def _nothing(self, *_: Any) -> None:
         pass
@@ -103,7 +101,7 @@ class _Compilation:
         for node in joint.graph.nodes:
             if getattr(node.target, "overloadpacket", None) in _EXTREMA:
                 source = node.args[0]
-                while isinstance(source.target, torch._ops.OpOverload) and is_view(source.target):
+                while is_view(source):
                     source = source.args[0]
                 for each in node, source:
                     each.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)

@@ -1,4 +1,4 @@
-"""What `patterns` puts into a graph. AOTAutograd traces through these."""
+"""What `rewriting` puts into a graph. AOTAutograd traces through these."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,10 +1,14 @@
 """Reading Dynamo's graph, in which one op has several spellings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._subclasses import FakeTensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from baracuda_core.catalog.signature import is_symbolic
 
 _MODULES = "_operator", "torch", "torch.functional", "torch.nn.functional", "torch._C._nn"
 _SYNONYMS = {"truediv": "div", "true_divide": "div", "multiply": "mul", "concat": "cat"}
@@ -14,6 +18,7 @@ _IN_PLACE = {"setitem", *(f"i{name}" for name in ("add", "sub", "mul", "truediv"
 _IN_PLACE |= {
     f"i{name}" for name in ("mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
 }
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
@@ -44,6 +49,11 @@ def example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else node
 
 
+def hint(value: Any) -> Any:
+    """A symbol's value in the call that is being traced, which is None if the data decides it."""
+    return value.node.hint if is_symbolic(value) else value
+
+
 def is_plain(*nodes: Any) -> bool:
     """Real floats of no subclass and under no transform. None counts too."""
     return all(
@@ -51,7 +61,7 @@ def is_plain(*nodes: Any) -> bool:
         and x.dtype in _FLOATS
         and x.layout is torch.strided
         and x.device.type in ("cpu", "cuda")
-        and all(isinstance(n, int) or n.node.hint is not None for n in x.shape)
+        and all(hint(n) is not None for n in x.shape)
         for x in (example(node) for node in nodes if node is not None)
     )
 
@@ -69,7 +79,8 @@ def both_ways(node: Any, name: str) -> list[tuple[Any, Any]]:
 
 
 def bound(node: fx.Node, names: str, **defaults: Any) -> dict[str, Any]:
-    return {**defaults, **dict(zip(names.split(), node.args)), **node.kwargs}
+    keywords = {_KEYWORDS.get(name, name): x for name, x in node.kwargs.items()}
+    return {**defaults, **dict(zip(names.split(), node.args)), **keywords}
 
 
 def is_cast(node: Any) -> bool:
@@ -82,6 +93,15 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def same(a: Any, b: Any) -> bool:
-    """Shapes or sizes that are equal whatever their symbols stand for."""
-    return str(tuple(a)) == str(tuple(b)) if isinstance(a, tuple) else str(a) == str(b)
+def shape(node: Any) -> Sequence[Any]:
+    return example(node).shape  # type: ignore[no-any-return]
+
+
+def same(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    """Shapes that are equal whatever their symbols stand for."""
+    return len(a) == len(b) and all(statically_known_true(m == n) for m, n in zip(a, b))
+
+
+def is_last_axis(dim: Any, node: fx.Node) -> bool:
+    axes = [*dim] if isinstance(dim, list | tuple) else [dim]
+    return axes in ([-1], [len(shape(node)) - 1])

@@ -1,6 +1,8 @@
 """Models and single calls under `enable()`, against the same code outside it."""
 
 import copy
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -8,10 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.flop_counter import FlopCounterMode
 
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.planning.gradients import Backward
+from baracuda_torch.routing import kernels
 from references.networks import decoder, distance, loss_and_gradients, resnet18, text
 
 pytestmark = pytest.mark.parametrize(
@@ -125,13 +130,9 @@ def test_report(device):
         y = torch.special.i0e(x.T + 1).T.view(-1).sum()
         bt.silu_mul(x, x), torch.empty(3), y.item()
     x + 1
-    assert report.served == {
-        "aten.add.Tensor": 1,
-        "aten.sum.default": 1,
-        "baracuda.silu_mul.default": 1,
-    }
+    assert report.served == {"aten.add.Tensor": 1, "aten.sum.default": 1}
     assert str(report) == (
-        "3 calls served by Baracuda, 1 left to PyTorch: aten.special_i0e.default (1)"
+        "2 calls served by Baracuda, 1 left to PyTorch: aten.special_i0e.default (1)"
     )
 
 
@@ -141,7 +142,12 @@ def test_what_we_cannot_do_is_left_to_pytorch(device):
 
     def calls():
         torch.manual_seed(0)
-        made = [sparse + sparse, z.conj() @ z, F.celu(x), torch.exp(x, out=resized).clone()]
+        made = [
+            sparse + sparse,
+            z.conj() @ z,
+            torch.special.i1(x),
+            torch.exp(x, out=resized).clone(),
+        ]
         return [*made, torch.rand_like(x), torch.ones(2, device="meta").shape]
 
     with bt.enable() as report:
@@ -248,3 +254,100 @@ def test_with_other_modes(mode, device):
         found = run()
     assert not report.left, str(report)
     assert distance(found, expected) < (2e-2 if mode == "autocast" else 1e-4)
+
+
+def test_views_and_calls_outside_the_block_do_not_enter_python(device):
+    x, entered = torch.ones(4, 4, device=device), []
+
+    def calls(function):
+        function(), entered.clear()
+        sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code))
+        try:
+            function()
+        finally:
+            sys.setprofile(None)
+        return len(entered) - 1
+
+    with bt.enable():
+        assert calls(lambda: (x.t()[1:].unsqueeze(0), x.reshape(-1), torch.empty_like(x))) == 0
+        assert calls(lambda: x + x) > 0
+    assert calls(lambda: x + x) == 0
+
+
+def test_nested_blocks_and_other_threads(device):
+    x = torch.ones(3, device=device, requires_grad=True)
+
+    def own_block():
+        with bt.enable() as report:
+            x.cos()
+        return report.served
+
+    with ThreadPoolExecutor(1) as pool, bt.enable() as outer:
+        with pytest.raises(KeyError), bt.enable() as inner:
+            y = x.exp()
+            raise KeyError
+        assert pool.submit(own_block).result() == {"aten.cos.default": 1}
+        pool.submit(x.tan).result()
+        torch.autograd.grad(y, x, x)
+    x.sin()
+    assert inner.served == {"aten.exp.default": 1}
+    assert outer.served == {"aten.exp.default": 1, "aten.mul.Tensor": 1}
+
+
+def test_dispatch_modes_see_each_call(device):
+    x = torch.randn(4, 4, device=device)
+    with bt.enable() as report, FlopCounterMode(display=False) as inner:
+        first = x @ x
+    with FlopCounterMode(display=False) as outer, bt.enable():
+        second = x @ x
+    assert inner.get_total_flops() == outer.get_total_flops() == 128
+    assert report.served + report.left == {"aten.mm.default": 1}
+    assert_close([first, second], [x @ x] * 2)
+
+
+def _dual(x):
+    with torch.autograd.forward_ad.dual_level():
+        y = torch.autograd.forward_ad.make_dual(x, x.cos())
+        return tuple(torch.autograd.forward_ad.unpack_dual(torch.cat([y * x, x]).exp()))
+
+
+def _meta(x):
+    y = (x.to("meta") @ torch.ones(4, 2, device="meta")).relu_()
+    return y.is_meta, tuple(y.shape)
+
+
+UNUSUAL = {
+    "subclass": lambda x: vars(TwoTensor(x, -x).sin() * 2)["b"],
+    "conjugate": lambda x: [(z := torch.complex(x, x.T).conj()) * 2, z.clone(), z.T @ z, z.sum()],
+    "negative": lambda x: [(n := torch.complex(x, x).conj().imag).clone(), n + 1, n.double()],
+    "sparse": lambda x: ((s := x.relu().to_sparse()) @ x, (s * 2).to_dense(), s.sum()),
+    "nested": lambda x: (torch.nested.nested_tensor([x, x[:2]], layout=torch.jagged) * 2).values(),
+    "meta": _meta,
+    "forward mode": _dual,
+    "transforms": lambda x: torch.func.vmap(torch.func.hessian(lambda r: r.sin().prod()))(x),
+    "functionalize": lambda x: torch.func.functionalize(lambda y: y.clone()[0].add_(1) * y)(x),
+    "cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+    "compile": lambda x: torch.compile(_with_a_break, backend="aot_eager")(x),
+}
+
+
+def _with_a_break(x):
+    y = x.sin() @ x
+    return y * y.tolist()[0][0] + torch.compiler.disable(torch.exp, recursive=False)(x)
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_tensors_and_calls(name, device):
+    x = torch.randn(4, 4, device=device, generator=torch.Generator(device).manual_seed(0))
+    with bt.enable():
+        found = UNUSUAL[name](x)
+    assert_close(found, UNUSUAL[name](x))
+
+
+def test_a_mode_serves_where_the_key_has_an_owner(device, monkeypatch):
+    monkeypatch.setattr(kernels, "_libraries", list)
+    x = torch.randn(4, 4, device=device)
+    with bt.enable() as report, torch.inference_mode():
+        found = torch.special.i0e(F.linear(x, x.T))
+    assert (report.served, report.left) == ({"aten.mm.default": 1}, {"aten.special_i0e.default": 1})
+    assert_close(found, torch.special.i0e(x @ x))

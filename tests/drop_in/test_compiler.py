@@ -226,9 +226,9 @@ def test_a_cache_is_updated_in_place(device, graphs):
 
 @on_devices
 @pytest.mark.parametrize("way", ["plain", "autocast", "checkpoint", "dynamic"])
-def test_llama(way, device, monkeypatch):
-    # The layers of `kernels` set a variable and restore it.
-    monkeypatch.setattr(torch._dynamo.config, "skip_fwd_side_effects_in_bwd_under_checkpoint", True)
+# The layers of `kernels` set a variable and restore it.
+@torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True)
+def test_llama(way, device):
     plain = decoder(device=device, use_cache=False)
     if way == "checkpoint":
         plain.gradient_checkpointing_enable()

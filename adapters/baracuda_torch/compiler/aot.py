@@ -20,15 +20,13 @@ from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompil
 from torch._inductor import config as inductor_config
 from torch._inductor.output_code import OutputCode
 from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.utils.checkpoint import CheckpointPolicy
 
 import baracuda_core
 from baracuda_core import catalog
 from baracuda_core.base import paths
-from baracuda_torch.compiler import replay
+from baracuda_torch.compiler import passes, replay
 from baracuda_torch.compiler.executable import Executable
 from baracuda_torch.compiler.lowering import Lowering
-from baracuda_torch.compiler.passes import is_view
 from baracuda_torch.compiler.steps import aten, is_ours
 from baracuda_torch.routing.table import translation_of
 
@@ -42,8 +40,6 @@ _TAKEN_APART = (
     aten.cudnn_batch_norm,
     aten.cudnn_batch_norm_backward,
 )
-# Their gradients look for the result among the operands, which must then keep their very bits.
-_EXTREMA = aten.amax, aten.amin, aten.max, aten.min, aten.aminmax
 
 
 @cache
@@ -98,13 +94,7 @@ class _Compilation:
 
     def partition(self, joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
         self.replays = self.replays and replay.can_capture(joint)
-        for node in joint.graph.nodes:
-            if getattr(node.target, "overloadpacket", None) in _EXTREMA:
-                source = node.args[0]
-                while is_view(source):
-                    source = source.args[0]
-                for each in node, source:
-                    each.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+        passes.mark_saved(joint.graph)
         # It saves a value, and does not make it again, for a reader that it cannot fuse with.
         kinds = partitioners.get_default_op_list()
         for op in filter(is_ours, {node.target for node in joint.graph.nodes}):

@@ -1,10 +1,12 @@
 """Changes to AOTAutograd's graphs before they are lowered."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils.checkpoint import CheckpointPolicy
 
 from baracuda_torch.compiler.steps import aten
 from baracuda_torch.routing import table
@@ -15,10 +17,33 @@ _IN_PLACE = {
     aten.index_add.default: aten.index_add_.default,
     aten.scatter.src: aten.scatter_.src,
 }
+_EXTREMA = aten.amax, aten.amin, aten.max, aten.min, aten.aminmax
 
 
 def is_view(node: Any) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and table.is_view(node.target)
+
+
+def mark_saved(joint: fx.Graph) -> None:
+    """What the backward pass would get wrong if it computed it again."""
+    for node in joint.nodes:
+        if getattr(node.target, "overloadpacket", None) in _EXTREMA:
+            # The gradient looks for the result among the operands, so both keep their very bits.
+            source = node.args[0]
+            while is_view(source):
+                source = source.args[0]
+            for each in node, source:
+                each.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+        elif node.target is aten.copy_.default:  # an input that will have changed by then
+            for reader in _readers(node.args[0]):
+                if reader.target is not aten.copy_.default:
+                    reader.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def _readers(node: fx.Node) -> Iterator[fx.Node]:
+    """Of it, and of its views."""
+    for user in node.users:
+        yield from _readers(user) if is_view(user) or user.target is operator.getitem else [user]
 
 
 def alias_inputs(graph: fx.Graph) -> None:
@@ -39,14 +64,9 @@ def update_in_place(graph: fx.Graph) -> None:
         x, update = copy.args[:2]
         if update.target not in _IN_PLACE or update.args[0] is not x or x in update.args[1:]:
             continue
+        is_returned = any(node.op == "output" for node in _readers(update))
         readers = x.users.keys() - {copy, update}
-        if not _is_returned(update) and all(n < update and not is_view(n) for n in readers):
+        if not is_returned and all(n < update and not is_view(n) for n in readers):
             update.target = _IN_PLACE[update.target]
             copy.replace_all_uses_with(update)
             graph.erase_node(copy)
-
-
-def _is_returned(node: fx.Node) -> bool:
-    """Itself, or a view of it."""
-    views = (x for x in node.users if is_view(x) or x.target is operator.getitem)
-    return any(user.op == "output" for user in node.users) or any(map(_is_returned, views))

@@ -27,10 +27,11 @@ _UNSETTLING |= {"resize_", "resize_as_", "set_", "_make_dual"}
 
 def rewrite(module: fx.GraphModule) -> None:
     for each in module.modules():
-        if isinstance(each, fx.GraphModule):
-            if _UNSETTLING.isdisjoint(map(name_of, each.graph.nodes)):
-                _Rewriter(each.graph).run()
-                each.recompile()
+        if isinstance(each, fx.GraphModule) and _UNSETTLING.isdisjoint(
+            map(name_of, each.graph.nodes)
+        ):
+            _Rewriter(each.graph).run()
+            each.recompile()
 
 
 class _Rewriter:

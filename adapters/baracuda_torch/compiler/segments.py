@@ -76,7 +76,7 @@ def _groups(steps: Sequence[Lowered]) -> Iterator[Sequence[Lowered] | Lowered]:
 
 
 def _pieces(run: dict[int, Lowered]) -> Iterator[Sequence[Lowered]]:
-    """Each makes again the views and the widening casts that it reads, which are then not stored."""
+    """Each repeats the views and the widening casts that it reads, which are then not stored."""
 
     def with_sources(x: Lowered, piece: dict[int, Lowered]) -> None:
         for number in x.step.uses:

@@ -158,7 +158,8 @@ def _call_with(
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _indexed(x: Any, index: Any) -> Any:
     if get_current_node() is None:
-        return x[index]
+        with torch._C._EnableTorchFunction():  # a graph that is run as it is may have it off
+            return x[index]
     return x[map_tree(lambda i: 0 if torch.is_tensor(i) and not i.ndim else i, index)]
 
 

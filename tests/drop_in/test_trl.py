@@ -85,7 +85,7 @@ def trained(make, when, device, folder):
 
 @pytest.mark.parametrize(
     ("make", "when"),
-    [(sft, "before"), (sft_with_lora, "before"), (dpo, "before"), (grpo, "before")],
+    [(sft, "before"), (sft_with_lora, "after"), (dpo, "before"), (grpo, "before")],
 )
 def test_trainers(make, when, device, calls, theirs, tmp_path):
     found = trained(make, when, device, tmp_path)

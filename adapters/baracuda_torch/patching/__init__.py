@@ -13,7 +13,7 @@ from torch.nn.utils.parametrize import is_parametrized
 
 from baracuda_core.base import versions
 from baracuda_core.base.errors import ArgumentTypeError
-from baracuda_torch.patching import lora, norms, regions
+from baracuda_torch.patching import lora, norms, regions, trl_head
 from baracuda_torch.patching.classes import (
     Replacement,
     is_patched,
@@ -53,7 +53,8 @@ def _replacement(module: nn.Module, finders: list[Finder]) -> Replacement | None
     if isinstance(module, torch.jit.ScriptModule):
         raise Skipped("it is TorchScript")
     found = next(filter(None, (finder(module) for finder in finders)), None)
-    if found and ("forward" in vars(module) or not runs_own_code(type(module))):
+    is_replaced = "forward" in vars(module) and not trl_head.rerouted(module.forward)
+    if found and (is_replaced or not runs_own_code(type(module))):
         raise Skipped("its `forward` was replaced")
     return found
 
@@ -94,6 +95,8 @@ def patch(
             report.skipped[name] = str(reason)
     for name, module, op, cls in changes:
         module.__class__ = cls
+        if "forward" in vars(module):  # TRL's, which the new class reroutes as it is set
+            module.forward = module.forward
         report.update({name: op} if op else {})
     if has_transformers:
         _for_transformers("interfaces").install(model, parts, report)

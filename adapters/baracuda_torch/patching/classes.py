@@ -130,6 +130,8 @@ class _Patch:
         def method(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             result = fused(module, *args, **kwargs) if self.applies(name) else None
             if result is None:
+                if not isinstance(module, self.subclass):  # a wrapper outlived `unpatch`
+                    return getattr(self.cls, name)(module, *args, **kwargs)
                 return getattr(super(self.subclass, module), name)(*args, **kwargs)
             return None if result is RETURNED_NONE else result
 

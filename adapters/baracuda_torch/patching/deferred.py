@@ -113,7 +113,8 @@ def real(x: Any) -> Any:
 def _method(function: Callable[..., Any], rule: Any = None) -> Callable[..., Any]:
     def method(self: "Deferred", *args: Any, **kwargs: Any) -> Any:
         if rule and self.is_pending() and (made := rule(self.projection, *args, **kwargs)):
-            return Deferred(made, self.tape, lambda: function(self.value(), *args, **kwargs))
+            values, place = self.tape.values, self.place  # a step that held `self` would be a cycle
+            return Deferred(made, self.tape, lambda: function(values[place], *args, **kwargs))
         return function(self.value(), *real(args), **kwargs)
 
     return method

@@ -19,7 +19,7 @@ from baracuda_torch.patching.sandbox import ModuleSandbox
 def _adapters(dtype: torch.dtype, device: torch.device) -> Callable[[nn.Module], Any]:
     """A guard on all that `lora` reads of a layer, given such an input."""
     x: Any = SimpleNamespace(dtype=dtype, device=device)
-    return lambda layer: map_tree(lambda part: part, lora._called(layer, x))
+    return lambda layer: map_tree(lambda part: part, lora.layer_of(layer, x))
 
 
 class LinearSandbox(ModuleSandbox):
@@ -54,9 +54,9 @@ class LinearSandbox(ModuleSandbox):
             return super().module(number)
         if not self.given(self.read(number, _adapters, x.dtype, x.device)):
             raise Opaque
-        part: Any = lora._called(self.values[number], x)
+        part: Any = lora.layer_of(self.values[number], x)
         if part.adapter or part.dtype:
-            return partial(lora._product, part=part)
+            return partial(lora.product, part=part)
         return partial(bt.linear, weight=part.weight, bias=part.bias)
 
     def finds_triples(self) -> bool:

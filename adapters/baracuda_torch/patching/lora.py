@@ -57,7 +57,7 @@ def _place(forward: Any) -> Any:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _op_of(forward: Any) -> str | None:
+def op_of(forward: Any) -> str | None:
     return _OPS.get(_place(forward))
 
 
@@ -95,7 +95,7 @@ def _quantised(layer: Any, x: Tensor) -> _Linear | None:
 
 def _adapted(layer: Any, x: Tensor) -> _Linear | None:
     children = layer._modules  # as attributes, each would take a failed lookup first
-    base, downs = _called(children["base_layer"], x), children["lora_A"]._modules
+    base, downs = layer_of(children["base_layer"], x), children["lora_A"]._modules
     if base is None or base.adapter or layer.merged:
         return None
     active = [] if layer.disable_adapters else [n for n in layer.active_adapters if n in downs]
@@ -115,11 +115,11 @@ def _read(layer: Any, op: str | None, x: Tensor) -> _Linear | None:
     return _adapted(layer, x) if op == "lora_linear" else _quantised(layer, x)
 
 
-def _called(layer: Any, x: Tensor) -> _Linear | None:
+def layer_of(layer: Any, x: Tensor) -> _Linear | None:
     """What a call of the layer would compute, if that is all that it would do."""
     if would_run(layer, _methods):
-        return _read(layer, _op_of(type(layer)._baracuda_patch.cls.forward), x)
-    if op := _op_of(type(layer).forward):
+        return _read(layer, op_of(type(layer)._baracuda_patch.cls.forward), x)
+    if op := op_of(type(layer).forward):
         return _read(layer, op, x) if is_unhooked(layer) else None
     if not is_plain_linear(layer):
         return None
@@ -132,7 +132,7 @@ def _together(layers: Sequence[Any], x: Tensor) -> tuple[list[_Linear], dict[str
     """The layers, and the keywords of the one op that can stand for them."""
     if all(type(layer) is nn.Linear for layer in layers) or not are_plain(x):
         return None
-    parts: list[Any] = [_called(layer, x) for layer in layers]
+    parts: list[Any] = [layer_of(layer, x) for layer in layers]
     if any(part is None or part.dtype != parts[0].dtype for part in parts):
         return None
     rates = [part.dropout for part in parts if part.adapter] or [0.0]
@@ -169,7 +169,7 @@ def projections(x: Tensor, layers: Sequence[Any]) -> tuple[Tensor, ...] | None:
     return tuple(q.result(y, x) for y in rows)
 
 
-def _product(x: Tensor, part: _Linear | None) -> Tensor | None:
+def product(x: Tensor, part: _Linear | None) -> Tensor | None:
     if part is None or not (part.adapter or part.dtype):
         return None
     if part.adapter:
@@ -180,16 +180,16 @@ def _product(x: Tensor, part: _Linear | None) -> Tensor | None:
 
 
 def _methods(cls: Any) -> dict[str, Any]:
-    op = _op_of(cls.forward)
+    op = op_of(cls.forward)
 
     def forward(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
-        return None if args or kwargs or not are_plain(x) else _product(x, _read(self, op, x))
+        return None if args or kwargs or not are_plain(x) else product(x, _read(self, op, x))
 
     return {"forward": forward}
 
 
 def replacement(module: Any) -> Replacement | None:
-    if not (op := _op_of(type(module).forward)):
+    if not (op := op_of(type(module).forward)):
         return None
     base = module.get_base_layer() if op == "lora_linear" else module
     if not isinstance(base, nn.Linear):

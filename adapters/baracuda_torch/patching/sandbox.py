@@ -134,7 +134,7 @@ class ModuleSandbox(Sandbox):
     def is_adapted(self, number: int) -> bool:
         """Whether it is a LoRA or 4-bit layer, whose code is not traced."""
         cls = unpatched_class(self.values[number])
-        return "lora" in self.parts and lora._op_of(cls.forward) is not None
+        return "lora" in self.parts and lora.op_of(cls.forward) is not None
 
     def _holds(self, number: int, test: Callable[[Any], bool]) -> bool:
         return self.values[self.read(number, test)] is True

@@ -111,7 +111,7 @@ def results_and_gradients(function, tensors):
     return whole([results, torch.autograd.grad(wholes, leaves, cotangents)])
 
 
-def op(name, mesh, compiled=False):
+def op(name, mesh, dynamic=None):
     function, *operands = OPS[name]
     torch.manual_seed(0)
     plain = [
@@ -126,8 +126,9 @@ def op(name, mesh, compiled=False):
     def ours(*tensors):
         return function(bt, *tensors)
 
-    if compiled:
-        ours = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    if dynamic is not None:
+        torch.compiler.reset()
+        ours = torch.compile(ours, backend="aot_eager", fullgraph=True, dynamic=dynamic)
     return results_and_gradients(ours, sharded), results_and_gradients(partial(function, F), plain)
 
 
@@ -255,7 +256,11 @@ def optimizer(name, mesh, mastered=False):
 
 JOBS = {
     **{name: partial(op, name) for name in OPS},
-    **{f"{name}, compiled": partial(op, name, compiled=True) for name in ("loss", "fused block")},
+    **{
+        f"{name}, compiled, {dynamic=}": partial(op, name, dynamic=dynamic)
+        for name in ("loss", "fused block")
+        for dynamic in (False, True)
+    },
     **{
         job.__name__: job
         for job in (shards_stay_where_they_are, replicas_draw_alike, out, bad_calls_are_refused)

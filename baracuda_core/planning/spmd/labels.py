@@ -35,7 +35,9 @@ class ProgramSplits(Splits):
         self._gathered: set[str] = set()  # labels of an axis that some call cannot split
         for step, labels in zip(self._steps, self._labels):
             for own, label in labels.items():
-                self.lengths[label] = gcd(self.lengths.get(label, 0), step.splits.lengths[own])
+                length = step.splits.lengths[own]
+                if self.lengths.setdefault(label, length) != length:  # gcd fixes a symbolic size
+                    self.lengths[label] = gcd(self.lengths[label], length)
             self._meeting.update(permutations(labels.values(), 2))
             self._gathered.update(self._label(axis) for axis, own in step.axes() if not own)
         for value in recorder.specs:

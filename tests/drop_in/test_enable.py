@@ -145,7 +145,7 @@ def test_what_we_cannot_do_is_left_to_pytorch(device):
         made = [
             sparse + sparse,
             z.conj() @ z,
-            torch.special.i1(x),
+            x.i0(),
             torch.exp(x, out=resized).clone(),
         ]
         return [*made, torch.rand_like(x), torch.ones(2, device="meta").shape]

@@ -25,9 +25,23 @@ def _index_shape(indices: Sequence[Value]) -> Shape:
     return geometry.broadcast_shapes(**{f"indices[{k}]": x.shape for k, x in enumerate(indices)})
 
 
+def _without_masks(x: Value, indices: Sequence[Any]) -> list[Any]:
+    """A mask stands for the coordinates of its true elements."""
+    plain: list[Any] = []
+    for index in indices:
+        if index is None or index.dtype is not bool_:
+            plain.append(index)
+            continue
+        decline_if(not index.ndim or index.shape != x.shape[len(plain) :][: index.ndim])
+        found = x.ops.nonzero(index)
+        plain += (found.narrow(1, d, 1).squeeze(1) for d in range(index.ndim))
+    return plain
+
+
 def _indexed_first(x: Value, indices: Sequence[Any]) -> tuple[Value, list[Value], list[int], int]:
     """x with the indexed axes first, their indices, the order of its axes, and where the indices'
     own axes go in a result: in the place of those that they index, if these are neighbours."""
+    indices = _without_masks(x, indices)
     axes = [d for d, index in enumerate(indices) if index is not None]
     given = [indices[d] for d in axes]
     decline_if(not axes or len(indices) > x.ndim or any(i.device != x.device for i in given))
@@ -85,14 +99,25 @@ def _slices(self: Value, dim: int, index: Value) -> list[Value | None]:
     return [*[None] * (dim % self.ndim), index.reshape(index.size)]
 
 
+def _per_element(self: Value, dim: int, index: Value, source: Value) -> Value:
+    """As scatter takes it, which refuses a negative index as aten does."""
+    before = len(_slices(self, dim, index)) - 1
+    shape = geometry.replaced(self.shape, before, index.size)
+    decline_if(source.shape != shape or source.dtype is not self.dtype)
+    return index.reshape(index.size, *[1] * (self.ndim - 1 - before)).broadcast_to(shape)
+
+
 @translates("index_copy")
 def _index_copy(ops: Ops, self: Value, dim: int, index: Value, source: Value, **out: Value) -> Any:
-    """By scatter, which refuses a negative index as aten does."""
-    *before, index = _slices(self, dim, index)
-    shape = geometry.replaced(self.shape, len(before), index.size)
-    decline_if(source.shape != shape or source.dtype is not self.dtype)
-    index = index.reshape(index.size, *[1] * (self.ndim - 1 - len(before))).broadcast_to(shape)
-    return ops.scatter(self, dim, index, source, **out)
+    return ops.scatter(self, dim, _per_element(self, dim, index, source), source, **out)
+
+
+@translates("index_reduce")
+def _index_reduce(
+    ops: Ops, self: Value, dim: int, index: Value, source: Value, **options: Any
+) -> Any:
+    decline_if(options["reduce"] == "sum")
+    return ops.scatter_reduce(self, dim, _per_element(self, dim, index, source), source, **options)
 
 
 @translates("index_fill.int_Scalar", "index_fill.int_Tensor")

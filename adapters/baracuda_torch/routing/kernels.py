@@ -5,6 +5,7 @@ which composite kernels would take the place of a device's own. A thread reaches
 includes the key. Views, allocations and composite ops fall through it, and never enter Python.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -26,6 +27,7 @@ _KEY = _C._parse_dispatch_key(_KEY_NAME)
 _KEYS = _C.DispatchKeySet(_KEY)
 _REPORT = "baracuda.report"
 _REGISTERING = Lock()
+_CALL = torch._ops.OpOverload.__call__.__code__
 
 
 @dataclass
@@ -57,15 +59,25 @@ def counted() -> Iterator[Report]:
             outer.left.update(report.left)
 
 
+def _is_called_by_inductor() -> bool:
+    """Its code counts on the very strides that aten gives a result, and asserts them."""
+    frame = sys._getframe(1).f_back
+    if frame and frame.f_code is _CALL:
+        frame = frame.f_back
+    return frame is not None and "assert_size_stride" in frame.f_globals
+
+
 @cache
 def _kernel(func: Any) -> Callable[..., Any]:
     name, serve, modes, local = str(func), None, _C._len_torch_dispatch_stack, _C._get_obj_in_tls
+    lays_out = not (func._schema.is_mutable or torch.Tag.pointwise in func.tags)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         nonlocal serve
         serve = serve or serving.server(func)
         # Before PyTorch 2.13 the key precedes modes, which must see the call.
-        if modes() or (made := serve(args, kwargs)) is NotImplemented:
+        is_theirs = modes() or (lays_out and _is_called_by_inductor())
+        if is_theirs or (made := serve(args, kwargs)) is NotImplemented:
             return _left(func, args, kwargs)
         local(_REPORT)[0].served[name] += 1
         return made

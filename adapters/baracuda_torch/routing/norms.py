@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from baracuda_core.base import geometry
 from baracuda_core.base.dtypes import DType, float32
 from baracuda_core.base.value import Ops, Value
 from baracuda_torch.routing.calls import (
@@ -96,6 +97,27 @@ def _channel_gradients(
     return gradients(name, grad, wanted, known, input, weight=weight, bias=bias, **options)
 
 
+def _across(v: Value, dim: int) -> list[int]:
+    decline_if(v.ndim < 2 or dim not in (0, v.ndim - 1))
+    return [d for d in range(v.ndim) if d != dim]
+
+
+@translates("_weight_norm_interface")
+def _weight_norm(ops: Ops, v: Value, g: Value, dim: int) -> Any:
+    formula, dtypes = "n = sqrt(sum(v * v)); v * (g / n), n", [v.dtype, g.dtype.wide]
+    decline_if(g.shape != geometry.replaced((1,) * v.ndim, dim, *v.shape[dim : dim + 1]))
+    return (*map(dense, ops.along(formula, _across(v, dim), dtypes, v=v, g=g)),)
+
+
+@translates("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    ops: Ops, grad_w: Value, saved_v: Value, saved_g: Value, saved_norms: Value, dim: int
+) -> Any:
+    formula = "dg = sum(dw * v) / n; g / n * (dw - v * dg / n), dg"
+    values = {"dw": grad_w, "v": saved_v, "g": saved_g, "n": saved_norms}
+    return ops.along(formula, _across(saved_v, dim), [saved_v.dtype, saved_g.dtype], **values)
+
+
 @translates("native_group_norm")
 def _group_norm(
     ops: Ops, input: Value, weight: Any, bias: Any, group: int, eps: float, **_: Any
@@ -171,6 +193,16 @@ def _cudnn_batch_norm_backward(
     """Autograd calls it only in training. `save_var` holds the reciprocal of the deviation."""
     options = {"train": True, "eps": epsilon, "output_mask": [True] * 3, "save_invstd": save_var}
     return _batch_norm_backward(ops, grad_output, **given, **options)
+
+
+@translates("_batch_norm_with_update")
+def _batch_norm_with_update(ops: Ops, momentum: float, eps: float, **arguments: Any) -> Any:
+    return _cudnn_batch_norm(ops, momentum, eps, training=True, **arguments)
+
+
+@translates("batch_norm_backward")
+def _batch_norm_update_backward(ops: Ops, save_var: Value, update: bool, **given: Any) -> Any:
+    return _batch_norm_backward(ops, train=update, save_invstd=save_var, **given)
 
 
 @translates(

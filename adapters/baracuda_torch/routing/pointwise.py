@@ -47,6 +47,8 @@ def _renamed(name: str, *overloads: str) -> None:
 _renamed("bitwise_left_shift", "__lshift__.Scalar", "__lshift__.Tensor")
 _renamed("bitwise_right_shift", "__rshift__.Scalar", "__rshift__.Tensor")
 _renamed("conj_physical", "_conj_physical")
+_renamed("all", "_is_all_true")
+_renamed("any", "_is_any_true")
 
 
 @translates("pow.Tensor_Scalar")
@@ -108,10 +110,21 @@ def _log_sigmoid_backward(ops: Ops, grad_output: Value, self: Value, buffer: Val
     return gradients("logsigmoid", grad_output, INPUT, {}, self)[0]
 
 
+@translates("polygamma")
+def _trigamma(ops: Ops, n: int, self: Value) -> Any:
+    decline_if(n != 1 or self.dtype.kind != "float")
+    return gradients("digamma", filled(self, self.shape, 1), INPUT, {}, self)[0]
+
+
 @translates("sgn")
 def _sgn(ops: Ops, self: Value) -> Any:
     decline_if(self.dtype.kind == "complex")
     return ops.sign(self)
+
+
+@translates("signbit")
+def _signbit(ops: Ops, self: Value) -> Any:
+    return ops.lt(ops.copysign(1.0, self) if self.dtype.kind == "float" else self, 0)
 
 
 def _is_infinite(name: str, value: float) -> None:

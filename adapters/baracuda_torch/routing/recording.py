@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
@@ -75,9 +76,12 @@ class AliasRecorder(Recorder):
             self._viewed.append((len(self.specs), spec))
         return super()._new(spec)
 
-    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
-        if stands_alone(op, values := self.sized(op, values)):
+    def admit(self, op: Op, values: Sequence[Any]) -> None:
+        if stands_alone(op, values):
             raise NoProgram
+
+    def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
+        self.admit(op, values := self.sized(op, values))
         results = super().apply(op, values, saved)
         while self._viewed:
             number, view = self._viewed.pop()
@@ -89,6 +93,22 @@ class AliasRecorder(Recorder):
                 raise NoProgram
             self.written[result.data] = target
         return results
+
+
+class _CallRecorder(AliasRecorder):
+    """It also takes an update of running statistics, whose calls are then made with no program."""
+
+    updates = False
+
+    def admit(self, op: Op, values: Sequence[Any]) -> None:
+        if not stands_alone(op, values):
+            return
+        statistics = [x.data for name, x in zip(op.names, values) if name in op.entry.mutates and x]
+        if not (statistics and op.keeps_statistics and self.sources.keys() >= {*statistics}):
+            raise NoProgram
+        self.updates = True
+        for number in statistics:  # autograd has saved them, and aten leaves their version as it is
+            self.sources[number] = Term.call(attrgetter("data"), self.sources[number])
 
 
 def settings() -> tuple[Any, ...]:
@@ -108,7 +128,7 @@ def _resolve(
     function: Function, keyings: Sequence[int], arguments: Sequence[Any], described: Any
 ) -> _native.Plan | None:
     *given, chosen, _ = arguments
-    recorder, seen, numbers = AliasRecorder(), enumerate(seen_in(described)), count()
+    recorder, seen, numbers = _CallRecorder(), enumerate(seen_in(described)), count()
 
     def symbolic(x: Any) -> Any:
         if not is_tensor(x):
@@ -119,13 +139,12 @@ def _resolve(
 
     try:
         values = [x if k == STATIC else map_tree(symbolic, x) for x, k in zip(given, keyings)]
-        made = function(recorder, *values)
+        return _plan(recorder, function(recorder, *values), modes.preference(*chosen[:3]))
     except NoProgram:
         terms = map(Term.argument, range(len(given)))
         return _native.Plan(Term.call(_call_by_call, function, *terms))
     except REFUSALS:
         return None
-    return _plan(recorder, made, modes.preference(*chosen[:3]))
 
 
 @torch.no_grad()
@@ -135,7 +154,7 @@ def _call_by_call(function: Function, *arguments: Any) -> Any:
     return map_tree(lambda x: x.data if isinstance(x, Value) else x, made)
 
 
-def _plan(recorder: AliasRecorder, made: Any, prefer: Preference) -> _native.Plan:
+def _plan(recorder: _CallRecorder, made: Any, prefer: Preference) -> _native.Plan:
     """An inner plan makes the tensors that have memory. The other results are views of those."""
     made = map_tree(lambda x: recorder.written.get(x.data, x) if isinstance(x, Value) else x, made)
     results = {x.data: x for x in leaves(made) if isinstance(x, Value)}
@@ -146,8 +165,10 @@ def _plan(recorder: AliasRecorder, made: Any, prefer: Preference) -> _native.Pla
     stored = [recorder.specs[number] for number in users]
     program = programs.asking(recorder.program(stored))
     is_flat = all(n in recorder.sources for call in program.calls for n in call.operands)
-    if is_flat and (len(program.calls) == 1 or recorder.written):
+    if is_flat and (len(program.calls) == 1 or recorder.written or recorder.updates):
         runs = [_direct(recorder, call, prefer) for call in program.calls]
+    elif recorder.updates:
+        raise NoProgram
     elif recorder.written and recorder.written.keys() != users.keys():
         raise AssertionError("a translation that writes makes nothing else")
     else:
@@ -169,6 +190,8 @@ def _plan(recorder: AliasRecorder, made: Any, prefer: Preference) -> _native.Pla
     picks, terms = map_tree(pick, made), [term for term, _ in runs]
     if len(terms) == 1 and picks == _Pick(0, 0, None):
         return _native.Plan(Term.call(_first, terms[0]))
+    if picks == _Pick(len(runs), 0, None):  # an argument, as of an op in place
+        return _native.Plan(Term.call(getitem, (*terms, *given), -1))
     return _native.Plan(Term.call(partial(_assembled, picks), *terms, given))
 
 

@@ -38,13 +38,21 @@ def _nansum(ops: Ops, self: Value, dim: Any, keepdim: bool, dtype: DType | None)
 
 
 @translates("norm.Scalar", "norm.ScalarOpt_dim", "norm.ScalarOpt_dtype", "norm.ScalarOpt_dim_dtype")
-def _norm(ops: Ops, self: Value, p: float | None, dim: Any = None, **options: Any) -> Any:
-    return ops.linalg_vector_norm(self, 2 if p is None else p, dim or None, **options)
+def _norm(ops: Ops, self: Value, p: float | None, **options: Any) -> Any:
+    return _vector_norm(ops, self, 2 if p is None else p, **options)
+
+
+@translates("linalg_vector_norm")
+def _vector_norm(ops: Ops, self: Value, ord: float, dtype: Any = None, **options: Any) -> Any:
+    """The gradient of an extreme looks for it among the very bits of abs(self)."""
+    if self.dtype.kind == "complex" and abs(ord) == inf:
+        self, dtype = ops.abs(self.to(dtype or self.dtype)), None
+    return ops.linalg_vector_norm(self, ord, dtype=dtype, **options)
 
 
 @translates("dist")
 def _dist(ops: Ops, self: Value, other: Value, p: float) -> Any:
-    return ops.linalg_vector_norm(self - other, p)
+    return _vector_norm(ops, self - other, p)
 
 
 @translates("_foreach_norm.Scalar")
@@ -79,8 +87,9 @@ def _pdist_backward(ops: Ops, grad: Value, self: Value, p: float, pdist: Value) 
     return gradients("pdist", grad, INPUT, {"output": pdist}, self, p)[0]
 
 
-@translates("_logcumsumexp")
+@translates("logcumsumexp", "_logcumsumexp")
 def _logcumsumexp(ops: Ops, self: Value, dim: int) -> Any:
+    decline_if(self.dtype.kind == "complex")  # ours may differ by multiples of 2 pi i
     return ops.logcumsumexp(self, dim)
 
 
@@ -105,6 +114,11 @@ def _histc(ops: Ops, self: Value, bins: int, min: float, max: float) -> Any:
 @translates("_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors")
 def _histogramdd(ops: Ops, self: Value, **options: Any) -> Any:
     return ops.histogramdd(self, **options)[0]
+
+
+@translates("_histogramdd_bin_edges")
+def _bin_edges(ops: Ops, self: Value, **options: Any) -> Any:
+    return [*ops.histogramdd(self, **options)[1]]
 
 
 def _unique(name: str, *overloads: str) -> None:

@@ -19,11 +19,13 @@ from baracuda_core.base.spec import Number
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import RUNTIME
+from baracuda_core.planning.flat import map_tree
 from baracuda_torch.routing.calls import (
     REDUCTIONS,
     TRANSLATIONS,
     Translation,
     decline_if,
+    dense,
     gradients,
 )
 from baracuda_torch.routing.memory import device_of
@@ -221,6 +223,18 @@ def _stated(func: Any) -> Translation | None:
     return TRANSLATIONS.get(func.name().removeprefix("aten::"))
 
 
+def _copying(func: Any) -> Translation | None:
+    """NAME_copy is a copy of the view NAME."""
+    view = TRANSLATIONS.get(func.name().removeprefix("aten::").replace("_copy", ""))
+    if not view or torch.Tag.view_copy not in func.tags:
+        return None
+
+    def copying(ops: Ops, /, **given: Any) -> Any:
+        return map_tree(lambda x: dense(ops.astype(x, x.dtype)), view.function(ops, **given))
+
+    return Translation(copying)
+
+
 def _writing(schema: Any) -> Translation | None:
     """The in-place or `out=` form of a stated translation with one result, which it copies."""
     targets = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
@@ -250,7 +264,7 @@ def translation_of(func: Any) -> Translation | None:
         return None
     for module in _FAMILIES:
         import_module(f"{__package__}.{module}")
-    return _stated(func) or _writing(func._schema) or _derived(func)
+    return _stated(func) or _writing(func._schema) or _copying(func) or _derived(func)
 
 
 @cache

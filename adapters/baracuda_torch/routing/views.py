@@ -30,6 +30,7 @@ def _view(ops: Ops, self: Value, size: list[int]) -> Any:
 
 @translates("t")
 def _t(ops: Ops, self: Value) -> Value:
+    decline_if(self.ndim > 2)
     return self.mT if self.ndim == 2 else self
 
 

@@ -35,10 +35,18 @@ def changed(model, way, eager_calls=0):
     return model
 
 
+def reference(name, way, *args, **options):
+    """Some releases' sdpa drops Gemma 2's soft cap, which its eager attention and ours apply."""
+    if name == "gemma2" and "patched" in way:
+        options["attn_implementation"] = "eager"
+    return build(name, *args, **options)
+
+
 def errors(found, exact):
     """Relative to each tensor's norm. A gradient that cancels to 0, as a key's bias's does, is
     rounding noise in proportion to the others."""
-    assert {k for k, x in found.items() if x is None} == {k for k, x in exact.items() if x is None}
+    # Any compiler gives zeros, not None, to what reaches only an unused output of a graph.
+    assert all(found[k] is None or not found[k].any() for k, x in exact.items() if x is None)
     exact = {name: x.double().cpu() for name, x in exact.items() if x is not None}
     floor = max(x.norm() for x in exact.values()) / 1000
     return {
@@ -51,7 +59,7 @@ def errors(found, exact):
 @pytest.mark.parametrize("backend", ["cpu", CUDA])
 def test_training_step(name, way, device):
     batch = inputs(name, device)
-    plain, ours = build(name, device), changed(build(name, device), way)
+    plain, ours = reference(name, way, device), changed(build(name, device), way)
     found = errors(loss_and_gradients(ours, **batch), loss_and_gradients(plain, **batch))
     assert not {name: error for name, error in found.items() if not error < 2e-4}
     assert_close(dict(ours.named_buffers()), dict(plain.named_buffers()))
@@ -61,14 +69,13 @@ def test_training_step(name, way, device):
 @pytest.mark.parametrize("backend", [CUDA])
 @pytest.mark.parametrize("name, way", CASES)
 def test_bfloat16_is_as_near_to_float64_as_the_plain_model(name, way, device):
-    exact = build(name, "cpu", torch.bfloat16, experts_implementation="eager").double()
+    exact = reference(name, way, "cpu", torch.bfloat16, experts_implementation="eager").double()
     batch = inputs(name, "cpu", torch.bfloat16)
     batch |= {key: batch[key].double() for key in {"pixel_values", "input_features"} & {*batch}}
     truth, batch = loss_and_gradients(exact, **batch), inputs(name, device, torch.bfloat16)
-    ours, plain = (
-        errors(loss_and_gradients(changed(build(name, device, torch.bfloat16), w), **batch), truth)
-        for w in (way, "")
-    )
+    given = device, torch.bfloat16
+    models = changed(build(name, *given), way), reference(name, way, *given)
+    ours, plain = (errors(loss_and_gradients(model, **batch), truth) for model in models)
     assert all(error <= 2 * max(plain.values()) for error in ours.values()), (ours, plain)
 
 
@@ -80,10 +87,8 @@ def test_greedy_tokens(name, way, device, request):
     tokens = 2 if brief else 4
     options = {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
     options |= {"min_new_tokens": tokens, "max_new_tokens": tokens, **prompts(name, device)}
-    ours, plain = (
-        changed(build(name, device).eval(), w, eager_calls=brief).generate(**options)
-        for w in (way, "")
-    )
+    ours = changed(build(name, device).eval(), way, eager_calls=brief).generate(**options)
+    plain = reference(name, way, device).eval().generate(**options)
     assert torch.equal(ours.sequences, plain.sequences)
     assert_close(ours.logits, plain.logits, rtol=1e-4, atol=1e-4)
     assert bool(counters["stats"]["unique_graphs"]) == ("compiled" in way)

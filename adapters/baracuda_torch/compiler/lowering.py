@@ -52,6 +52,7 @@ class Lowering:
     def __init__(self, module: fx.GraphModule, visible: int | None, is_backward: bool) -> None:
         """Only the first `visible` outputs must lie in memory as the graph says."""
         graph = module.graph
+        passes.use_aten_casts(graph)
         passes.update_in_place(graph)
         if is_backward:
             passes.alias_inputs(graph)

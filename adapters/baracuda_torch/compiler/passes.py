@@ -46,6 +46,15 @@ def _readers(node: fx.Node) -> Iterator[fx.Node]:
         yield from _readers(user) if is_view(user) or user.target is operator.getitem else [user]
 
 
+def use_aten_casts(graph: fx.Graph) -> None:
+    """AOTAutograd writes these itself, for a float that it has made a tensor."""
+    for node in graph.find_nodes(
+        op="call_function", target=torch.ops.prims.convert_element_type.default
+    ):
+        x, dtype = node.args
+        node.target, node.args, node.kwargs = aten._to_copy.default, (x,), {"dtype": dtype}
+
+
 def alias_inputs(graph: fx.Graph) -> None:
     """A backward graph's inputs lie as the forward graph chose. Each gets a step that can lay it
     out as this graph says."""

@@ -351,3 +351,16 @@ def test_a_mode_serves_where_the_key_has_an_owner(device, monkeypatch):
         found = torch.special.i0e(F.linear(x, x.T))
     assert (report.served, report.left) == ({"aten.mm.default": 1}, {"aten.special_i0e.default": 1})
     assert_close(found, torch.special.i0e(x @ x))
+
+
+def test_inductor_gets_the_strides_that_it_counts_on(device, request):
+    if not request.config.getoption("--full"):
+        pytest.skip("Inductor is slow to start")
+
+    def solved(x):
+        return torch.linalg.solve_triangular(x, x @ x, upper=True)
+
+    x = torch.rand(2, 5, 5, device=device).double() + 1
+    with bt.enable():
+        found = torch.compile(solved)(x)
+    assert_close(found, solved(x))

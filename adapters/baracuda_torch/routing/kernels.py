@@ -25,6 +25,7 @@ _C: Any = torch._C
 _KEY_NAME = "Fake"
 _KEY = _C._parse_dispatch_key(_KEY_NAME)
 _KEYS = _C.DispatchKeySet(_KEY)
+_FAKE_MODE = _C._TorchDispatchModeKey.FAKE
 _REPORT = "baracuda.report"
 _REGISTERING = Lock()
 _CALL = torch._ops.OpOverload.__call__.__code__
@@ -48,15 +49,14 @@ class Report:
 @contextmanager
 def counted() -> Iterator[Report]:
     """The calls of an inner block count for the outer one too."""
-    outer, report = _C._is_key_in_tls(_REPORT) and _C._get_obj_in_tls(_REPORT)[0], Report()
-    compat.stash(_REPORT, report)
+    outer = _C._get_obj_in_tls(_REPORT)[0] if _C._is_key_in_tls(_REPORT) else Report()
+    compat.stash(_REPORT, report := Report())
     try:
         yield report
     finally:
         compat.stash(_REPORT, outer)
-        if outer:
-            outer.served.update(report.served)
-            outer.left.update(report.left)
+        outer.served.update(report.served)
+        outer.left.update(report.left)
 
 
 def _is_called_by_inductor() -> bool:
@@ -88,9 +88,7 @@ def _kernel(func: Any) -> Callable[..., Any]:
 def _left(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     with _C._ExcludeDispatchKeyGuard(_KEYS):
         made = func(*args, **kwargs)
-    is_fake = _C._meta_in_tls_dispatch_include() or _C._get_dispatch_mode(
-        _C._TorchDispatchModeKey.FAKE
-    )
+    is_fake = _C._meta_in_tls_dispatch_include() or _C._get_dispatch_mode(_FAKE_MODE)
     if not (is_fake or is_transfer(func, args, kwargs)):
         _C._get_obj_in_tls(_REPORT)[0].left[str(func)] += 1
     return made
@@ -115,7 +113,7 @@ def _libraries() -> list[Any]:
     # Higher-order ops are dispatched in Python, where no fallback applies.
     torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(_KEY)
     for op in torch._ops._higher_order_ops.values():
-        op.fallthrough(_KEY)  # type: ignore[no-untyped-call]
+        op.fallthrough(_KEY)
     return [every, aten]
 
 

@@ -156,7 +156,7 @@ def _batch_norm(
         if x and isinstance(x.data, Tensor):
             x.data = x.data.data
     y, *wide = results(ops, "batch_norm", input, *running, weight, training=training, **options)
-    statistics = _statistics(input, weight, [-1], *wide)
+    statistics = _statistics(input, weight, input.shape[1:2], *wide)
     return y, *(x if training or input.device != "cpu" else filled(x, [0]) for x in statistics)
 
 

@@ -86,7 +86,7 @@ def _scaled_mm(
 
 @translates("_scaled_mm_v2")
 def _scaled_mm_v2(ops: Ops, self: Value, mat2: Value, out_dtype: DType | None, **given: Any) -> Any:
-    scales = []
+    scales: list[Any] = []
     for side in "ab":
         scale, recipe, swizzle = (given.pop(f"{x}_{side}") for x in ("scale", "recipe", "swizzle"))
         decline_if(len(scale) != 1 or len(recipe) != 1 or recipe[0] not in _RECIPES or any(swizzle))

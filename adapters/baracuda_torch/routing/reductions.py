@@ -71,8 +71,9 @@ def _euclidean(ops: Ops, x1: Value, x2: Value) -> Any:
 
 
 @translates("_cdist_backward")
-def _cdist_backward(ops: Ops, grad: Value, x1: Value, x2: Value, p: float, cdist: Value) -> Any:
+def _cdist_backward(ops: Ops, x1: Value, x2: Value, p: float, cdist: Value, **rest: Value) -> Any:
     """Autograd sums it over a batch that was broadcast."""
+    (grad,) = rest.values()  # its name depends on the release
     x1 = x1.broadcast_to((*grad.shape[:-2], *x1.shape[-2:]))
     return gradients("cdist", grad, {"x1": True}, {"output": cdist}, x1, x2, p)[0]
 
@@ -83,7 +84,8 @@ def _pdist(ops: Ops, self: Value, p: float) -> Any:
 
 
 @translates("_pdist_backward")
-def _pdist_backward(ops: Ops, grad: Value, self: Value, p: float, pdist: Value) -> Any:
+def _pdist_backward(ops: Ops, self: Value, p: float, pdist: Value, **rest: Value) -> Any:
+    (grad,) = rest.values()
     return gradients("pdist", grad, INPUT, {"output": pdist}, self, p)[0]
 
 

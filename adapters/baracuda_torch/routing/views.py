@@ -101,7 +101,8 @@ def _slice(ops: Ops, self: Value, dim: int, start: Any, end: Any, step: int) -> 
     decline_if(first < 0)
     rows = self.narrow(dim, first, len(taken) * step)
     matrix = rows.reshape(*replaced(self.shape, dim, len(taken), step))
-    return _select(ops, matrix, dim + 1, taken.start - first)
+    column: Value = _select(ops, matrix, dim + 1, taken.start - first)
+    return column
 
 
 @translates("as_strided")
@@ -131,7 +132,7 @@ def _slice_backward(
 @translates("select_backward")
 def _select_backward(
     ops: Ops, grad_output: Value, input_sizes: list[int], dim: int, index: int
-) -> Value:
+) -> Any:
     index %= input_sizes[dim]
     return _slice_backward(ops, grad_output.unsqueeze(dim), input_sizes, dim, index, index + 1, 1)
 

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from threading import Lock
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ _KEYS = _C.DispatchKeySet(_KEY)
 _FAKE_MODE = _C._TorchDispatchModeKey.FAKE
 _REPORT = "baracuda.report"
 _REGISTERING = Lock()
+_ASSERTION = "assert_size_stride"  # a global of each module that Inductor writes
 _CALL = torch._ops.OpOverload.__call__.__code__
 
 
@@ -62,9 +64,9 @@ def counted() -> Iterator[Report]:
 def _is_called_by_inductor() -> bool:
     """Its code counts on the very strides that aten gives a result, and asserts them."""
     frame = sys._getframe(1).f_back
-    if frame and frame.f_code is _CALL:
-        frame = frame.f_back
-    return frame is not None and "assert_size_stride" in frame.f_globals
+    if frame and frame.f_code is _CALL:  # by way of torch.ops, and perhaps of a mode
+        return any(_ASSERTION in caller.f_globals for caller, _ in walk_stack(frame))
+    return frame is not None and _ASSERTION in frame.f_globals
 
 
 @cache

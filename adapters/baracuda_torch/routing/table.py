@@ -40,6 +40,7 @@ _NO_COMPUTE = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
     *("set_", "resize_", "resize_as_"),
     *("_local_scalar_dense", "is_pinned", "_pin_memory", "record_stream", "is_same_size"),
+    *("_use_cudnn_ctc_loss", "_fused_sdp_choice", "_has_same_storage_numel", "is_set_to"),
 }
 _ALIASES = {
     "mm": "matmul",

@@ -8,6 +8,12 @@ from baracuda_core.api.front import REDIRECTS
 from baracuda_core.planning import program
 
 
+@pytest.fixture(autouse=True)
+def no_tf32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
 @pytest.fixture
 def calls(monkeypatch):
     """Counts the calls of our ops that record a gradient, those in a patched region too."""

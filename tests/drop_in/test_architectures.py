@@ -19,8 +19,7 @@ CASES = [
 
 
 @pytest.fixture(autouse=True)
-def exact_and_fresh(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def fresh():
     torch.compiler.reset()
     counters.clear()
 

@@ -36,11 +36,6 @@ def assert_same_step(ours, plain, batch, plain_batch=None, tolerance=2e-4):
     assert not {name: x for name, x in errors(found, exact).items() if not x < tolerance}
 
 
-@pytest.fixture(autouse=True)
-def no_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-
-
 @pytest.fixture
 def rules_only(monkeypatch):
     monkeypatch.setattr(masks.Rule, "dense", lambda *_: pytest.fail("a dense mask was made"))

@@ -33,7 +33,6 @@ def graphs(monkeypatch, tmp_path):
     for counts in counters, report.served, report.left:
         counts.clear()
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     made = []
     monkeypatch.setattr(
         executable, "scheduled", lambda x: made.append(segments.scheduled(x)) or made[-1]
@@ -126,6 +125,7 @@ FUNCTIONS = {
     "extrema": lambda x: ((y := x * x.flip(0) + 1).amax(1), y.max(), y.min(0).values, y.topk(2)),
     "statistics": lambda x: (*torch.var_mean(x, (0, 2)), x.std(1), x.logsumexp(0), x.cumsum(1)),
     "factories": lambda x: (x.new_ones(3), torch.zeros_like(x.mT), x + torch.arange(4).to(x)),
+    "broadcasts": lambda x: ((y := x[:, :1].expand(4, 6, 4)).exp(), (y / 3 * x).mean((1, 2))),
     "nothing": lambda x: (x[:0].sum(0), x[:, :0] @ x[0, :4], 3, None),
     "complex": lambda x: torch.fft.irfft(torch.fft.rfft(x).conj() * 2j),
     "our ops": lambda x: bt.fuse(lambda y: bt.silu_mul(y, y.sum(0)).softmax(1))(bt.cumsum(x, 0)),
@@ -387,6 +387,34 @@ def test_a_models_logits_are_made_only_if_they_are_used(uses_logits, device):
 
     assert_close(compiled(step)(), step(), rtol=1e-4, atol=1e-4)
     assert served("linear_cross_entropy") == (not uses_logits)
+
+
+def edited(mask):
+    mask[1:][0].fill_(True)
+    return mask
+
+
+MASKS = {
+    "causal": (False, lambda i: (i[:, None] >= i).expand(2, 1, 5, 5) & (i >= 0)),
+    "all": (False, lambda i: (i >= 0)[None]),
+    "a window": (True, lambda i: (i[:, None] >= i) & (i[:, None] - 2 < i)),
+    "edited": (True, lambda i: edited(i[:, None] >= i)),
+}
+
+
+@on_devices
+@pytest.mark.parametrize("name", MASKS)
+def test_a_constant_mask_becomes_a_rule(name, device):
+    stays, mask = MASKS[name]
+
+    def function(q, k, v):
+        kept = mask(torch.arange(5, device=device))
+        k, v = (x[:, :, None].expand(2, 2, 2, 5, 8).reshape(q.shape) for x in (k, v))
+        return F.scaled_dot_product_attention(q, k, v, kept)
+
+    assert_alike(function, *tensors(device, (2, 4, 5, 8), (2, 2, 5, 8), (2, 2, 5, 8)))
+    assert any("arange" in name for name in report.served) == stays
+    assert not report.served["aten.clone.default"]
 
 
 @on_devices

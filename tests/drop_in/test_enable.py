@@ -24,12 +24,6 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(autouse=True)
-def no_tf32():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
-
-
 def trained(model, optimizer, inputs):
     """The last step's loss and gradients, then the state that it leaves."""
     model = copy.deepcopy(model)

@@ -22,11 +22,6 @@ WIDTH, TOKENS = 16, (2, 6, 16)
 GAIN = 1.0
 
 
-@pytest.fixture(autouse=True)
-def exact_convolutions(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-
-
 class LlamaRMSNorm(nn.Module):
     """A familiar name, whose formula is not the familiar one."""
 

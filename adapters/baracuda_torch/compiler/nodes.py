@@ -14,6 +14,7 @@ _MODULES = "_operator", "torch", "torch.functional", "torch.nn.functional", "tor
 _SYNONYMS = {"truediv": "div", "true_divide": "div", "multiply": "mul", "concat": "cat"}
 _SYNONYMS |= dict.fromkeys(("float", "half", "bfloat16", "type", "type_as"), "to")
 _SYNONYMS |= dict.fromkeys(("view", "flatten", "contiguous"), "reshape")
+_SYNONYMS |= {"and_": "and", "or_": "or"}
 _IN_PLACE = {"setitem", *(f"i{name}" for name in ("add", "sub", "mul", "truediv", "floordiv"))}
 _IN_PLACE |= {
     f"i{name}" for name in ("mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
@@ -29,7 +30,8 @@ def name_of(node: Any) -> str | None:
     if node.op == "call_function" and getattr(node.target, "__module__", None) in _MODULES:
         name = node.target.__name__  # type: ignore[union-attr]
     elif node.op == "call_method":
-        name = node.target
+        name = str(node.target)
+        name = name.strip("_") if name.startswith("__") else name
     else:
         return None
     return _SYNONYMS.get(name, name)  # type: ignore[no-any-return]

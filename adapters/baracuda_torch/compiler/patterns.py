@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
-from baracuda_torch.compiler import layers
+from baracuda_torch.compiler import layers, masks
 from baracuda_torch.compiler.nodes import (
     both_ways,
     bound,
@@ -211,6 +211,9 @@ def _attention(node: fx.Node) -> Match:
         return None
     if not all(type(n := shape(x)[-1]) is int and n <= _LARGEST_HEAD for x in tensors):
         return None
+    mask = not given.get("is_causal") and given.get("attn_mask")
+    if mask and (is_causal := masks.is_causal(mask)) is not None:
+        given.update(attn_mask=None, is_causal=is_causal)
     key, value = map(_unrepeated, tensors[1:])
     repeated = key and value and same(shape(key)[:3], shape(value)[:3])
     if repeated and same(shape(tensors[0])[:2], shape(tensors[1])[:2]):

@@ -88,5 +88,8 @@ def _replaced_with(root: fx.Node, arguments: Any) -> Iterator[fx.Node]:
         yield (node := pending.pop())
         # A cast may take its dtype from a tensor that is no operand.
         sources = node.all_input_nodes[: 1 if name_of(node) == "to" else None]
+        sources = [
+            x for x in sources if x.meta.get("is_causal") is None
+        ]  # a mask that never changes
         pending += (x for x in sources if x not in seen and torch.is_tensor(example(x)))
         seen.update(sources)

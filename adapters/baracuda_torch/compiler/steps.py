@@ -10,6 +10,7 @@ from baracuda_core import Preference, catalog
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Value
+from baracuda_core.planning.flat import map_tree
 from baracuda_torch import library, modes
 from baracuda_torch.routing.calls import in_order
 from baracuda_torch.routing.recording import AliasRecorder, NoProgram
@@ -18,6 +19,7 @@ from baracuda_torch.routing.table import arguments_of, translation_of
 
 aten = torch.ops.aten
 _COMPARISONS = {getattr(aten, name).Tensor for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_COPIES = aten.clone.default, aten._to_copy.default
 _CONVOLUTIONS = aten.convolution.default, aten.convolution_backward.default
 
 
@@ -56,10 +58,23 @@ def evaluated(ops: AliasRecorder, step: Step, values: Any) -> Any:
         made = ops.apart(_own_call(ops, step.target, *args), args[0])
     elif translation_of(step.target):
         arguments = arguments_of(step.target, args, kwargs)
-        made = results_of(ops, step.target, _adapted(ops, step.target, arguments))
+        made = _aten_call(ops, step.target, _adapted(ops, step.target, arguments))
     else:  # an item of a tuple, or arithmetic on sizes
         made = step.target(*args, **kwargs)
     return made if step.order is None else in_order(made, step.order)
+
+
+def _aten_call(ops: AliasRecorder, target: Any, arguments: dict[str, Any]) -> Any:
+    """A function of a broadcast, such as a mean's gradient, stays one. Its readers then take their
+    layout from their other operands."""
+    tensors = [name for name, x in arguments.items() if isinstance(x, Value)]
+    if torch.Tag.pointwise not in target.tags or tensors != ["self"] or target in _COPIES:
+        return results_of(ops, target, arguments)
+    x = whole = arguments["self"]
+    for dim, (size, stride) in enumerate(zip(whole.shape, whole.strides)):
+        x = x.narrow(dim, 0, 1) if size > 1 and not stride else x
+    made = results_of(ops, target, {**arguments, "self": x})
+    return made if x is whole else map_tree(lambda y: y.broadcast_to(whole.shape), made)
 
 
 def _own_call(ops: AliasRecorder, target: Any, *arguments: Any) -> list[Any]:

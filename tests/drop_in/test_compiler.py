@@ -19,6 +19,7 @@ import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core import _native
 from baracuda_torch.compiler import executable, report, segments
+from baracuda_torch.routing.calls import Declined
 from references.networks import decoder, distance, loss_and_gradients, text
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -137,6 +138,29 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_same_as_eager(name, device):
     assert_alike(FUNCTIONS[name], *tensors(device, (4, 6, 4)))
+
+
+@on_devices
+def test_a_graph_can_be_retained(device):
+    inputs = tensors(device, (2, 5, 8), (8, 16), (16, 8), (8,))
+    expected, function = torch.autograd.grad(block(*inputs).sum(), inputs), compiled(block)
+    function(*inputs).sum().backward()
+    total = function(*inputs).sum()
+    for _ in range(2):
+        found = torch.autograd.grad(total, inputs, retain_graph=True)
+        assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@on_devices
+def test_a_plan_that_refuses_its_sizes_runs_op_by_op(device, monkeypatch):
+    def refuse(*_):
+        raise Declined
+
+    monkeypatch.setattr(executable, "_recorded", refuse)
+    with pytest.warns(UserWarning, match="one by one"):
+        assert_alike(
+            lambda x: (x.mT.exp().flatten(1) @ x.flatten(1).T).T, *tensors(device, (2, 3, 4))
+        )
 
 
 @on_devices

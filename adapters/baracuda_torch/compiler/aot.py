@@ -1,10 +1,12 @@
 """AOTAutograd, set up to hand its graphs to us and to keep the results in its cache on disk."""
 
+import gc
 import hashlib
 import io
 import operator
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
 from torch._functorch import partitioners
+from torch._functorch._aot_autograd import graph_compile
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 from torch._inductor import config as inductor_config
 from torch._inductor.output_code import OutputCode
@@ -139,6 +142,18 @@ def _cacheable(graph: fx.GraphModule, replays: bool) -> dict[str, str]:
     return dict.fromkeys(sorted(functions), f"{_release()} {replays}")
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Tracing makes so many objects that full collections would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def compiled(graph: fx.GraphModule, inputs: Sequence[Any], replays: bool) -> Callable[..., Any]:
     compilation = _Compilation(replays)
     forward, backward, inference = (
@@ -147,7 +162,11 @@ def compiled(graph: fx.GraphModule, inputs: Sequence[Any], replays: bool) -> Cal
     )
     marked = inductor_config.unsafe_marked_cacheable_functions | _cacheable(graph, replays)
     with (
+        # A cache entry holds both passes.
         aot_config.patch(bundled_autograd_cache=True, force_non_lazy_backward_lowering=True),
+        # No plan writes over a saved tensor, so any graph may be retained.
+        patch.object(graph_compile, "collect_bw_donated_buffer_idxs", lambda *_: []),
+        _uncollected(),
         inductor_config.patch(unsafe_marked_cacheable_functions=marked),
     ):
         return aot_autograd(

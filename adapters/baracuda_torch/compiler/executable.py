@@ -1,5 +1,6 @@
 """Running a graph's plans, and the steps between them."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -73,6 +74,9 @@ def _run_segment(segment: Segment, dispatch: Callable[..., Any], values: Values)
     tensors, sizes = [values[n] for n in segment.tensors], [values[n] for n in segment.sizes]
     made = serving.attempt(dispatch, tensors, sizes)
     if made is NotImplemented:
+        warnings.warn(
+            "torch.compile: a plan refused these tensors, so its ops run one by one", stacklevel=1
+        )
         made = _step_by_step(segment.body, [*tensors, *sizes])
     values.update(zip(segment.results, made))
 

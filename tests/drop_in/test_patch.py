@@ -64,7 +64,7 @@ def test_report_and_state(device, calls):
     assert bt.patch(model) == {
         "": "linear_cross_entropy",
         "model.layers.0": "add_rms_norm",
-        "model.layers.0.self_attn": "rope, flash_attention",
+        "model.layers.0.self_attn": "rope",
         "model.layers.0.mlp": "gated_mlp",
         "model.layers.0.input_layernorm": "rms_norm",
         "model.layers.0.post_attention_layernorm": "rms_norm",

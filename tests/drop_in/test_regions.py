@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import baracuda_torch as bt
-from references.networks import gradients, scrambled
+from references.networks import distance, gradients, loss_and_gradients, resnet18, scrambled
 
 pytestmark = pytest.mark.parametrize(
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -259,3 +259,20 @@ def test_inference_mode_and_empty_input(device):
     with torch.inference_mode():
         x = torch.randn(TOKENS, device=device)
         assert_close(*(model(x) for model in models), **CLOSE)
+
+
+def test_a_residual_block_of_halves_is_one_region(device, calls):
+    plain = resnet18(device, (8, 8, 16, 16)).half().to(memory_format=torch.channels_last)
+    ours, exact = copy.deepcopy(plain), copy.deepcopy(plain).double()
+    assert bt.patch(ours)["resnet.encoder.stages.1.layers.0"] == "batch_norm"
+    x = (
+        torch.randn(8, 3, 64, 64, device=device)
+        .half()
+        .contiguous(memory_format=torch.channels_last)
+    )
+    labels = torch.arange(8, device=device) % 4
+    truth = loss_and_gradients(exact, x.double(), labels=labels)
+    found, theirs = (loss_and_gradients(model, x, labels=labels) for model in (ours, plain))
+    assert calls["conv2d"] == 20
+    assert distance(found, truth) < 2 * distance(theirs, truth)
+    assert_close([*ours.buffers()], [*exact.buffers()], rtol=2e-2, atol=2e-3, check_dtype=False)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
-from torch._dynamo.backends.cudagraphs import find_input_mutations
+from torch._dynamo.backends.cudagraphs import find_input_mutations, get_stack_traces
 from torch._inductor.cudagraph_utils import get_placeholder_info
 from torch._inductor.utils import count_tangents, get_first_incompatible_cudagraph_node
 from torch.utils._pytree import tree_leaves
@@ -48,6 +48,7 @@ class Capture(NamedTuple):
             "device_index": devices.pop().index,
             "is_backward": kind == "backward",
             "is_inference": kind == "inference",
+            "stack_traces": get_stack_traces(module),
             "placeholders": (*get_placeholder_info(module.graph),),
             "mutated_input_idxs": (*find_input_mutations(module.graph),),
         }

@@ -97,7 +97,8 @@ def patch(
         module.__class__ = cls
         if "forward" in vars(module):  # TRL's, which the new class reroutes as it is set
             module.forward = module.forward
-        report.update({name: op} if op else {})
+        if op:
+            report.add(name, op)
     if has_transformers:
         _for_transformers("interfaces").install(model, parts, report)
     if not report and not any(map(is_patched, model.modules())):

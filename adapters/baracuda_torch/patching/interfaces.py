@@ -108,7 +108,7 @@ def _chosen(model: nn.Module, field: str, op_of: Any, report: Report) -> list[An
         if id(config) in vetoes:
             report.skipped[name] = f"it shares its configuration with {vetoes[id(config)]}"
             continue
-        report[name] = f"{report[name]}, {op}" if name in report else op
+        report.add(name, op)
         around = (owner.config for owner in owners if id(owner.config) not in vetoes)
         configs += [config, *(x for x in around if getattr(x, field) == getattr(config, field))]
     return [*{id(config): config for config in configs}.values()]

@@ -7,7 +7,7 @@ from typing import Any
 from baracuda_core.api.guards import Opaque
 from baracuda_core.catalog.op import Op
 
-PRODUCTS = {"linear", "addmm", "conv2d"}
+PRODUCTS = {"linear", "addmm", "conv2d", "convolve"}
 _NORMS = {"layer_norm", "rms_norm", "batch_norm", "normalize"}
 _ROOTS, _MOMENTS = {"rsqrt", "sqrt", "pow", "std"}, {"mean", "sum", "var", "std"}
 _ACTIVATIONS = {"silu", "gelu", "relu", "sigmoid", "tanh", "erf", "mish", "elu", "leaky_relu"}
@@ -22,20 +22,24 @@ def is_identity(op: Op, named: dict[str, Any]) -> bool:
     return op.name == "dropout" and not (named["training"] and named["p"])
 
 
-def _is_wide_depthwise(named: dict[str, Any]) -> bool:
-    """Other convolutions are cuDNN's, here as in PyTorch."""
+def _convolution(named: dict[str, Any]) -> str | None:
+    """Ours is faster if wide and depthwise. A dense one is cuDNN's either way, and only joins the
+    layers around it: in 16 bits, since PyTorch's float32 one takes TF32."""
     channels, inputs, *window = named["weight"].shape
     is_depthwise = inputs == 1 and channels == named["groups"]
-    return is_depthwise and min(window) >= 5 and named["stride"] in (1, (1, 1))
+    if is_depthwise and min(window) >= 5 and named["stride"] in (1, (1, 1)):
+        return "conv2d"
+    return "convolve" if named["groups"] == 1 and named["weight"].dtype.itemsize == 2 else None
 
 
-def admit(op: Op, named: dict[str, Any], parts: frozenset[str]) -> None:
-    """Random ops stay PyTorch's, so that a seed gives the same draws."""
+def admit(op: Op, named: dict[str, Any], parts: frozenset[str]) -> str:
+    """The op's name among a region's. Random ops stay PyTorch's, so a seed gives the same draws."""
     fuses = (op.formula or op.entry.view or op.name in _OTHERS) and op.name not in _LEFT
-    if not fuses or (op.name == "conv2d" and not _is_wide_depthwise(named)):
+    if not (name := _convolution(named) if op.name == "conv2d" else fuses and op.name):
         raise Opaque(f"{op.name} is left to PyTorch")
     if any(op.name in ops and part not in parts for part, ops in _OF_PARTS.items()):
         raise SwitchedOff
+    return name
 
 
 class SwitchedOff(Opaque):

@@ -20,7 +20,10 @@ def _ours_unless_replaced(name: str) -> Callable[..., Any]:
     def norm(*args: Any, **kwargs: Any) -> Any:
         tensors = [x for x in args[1:] if isinstance(x, Tensor)]
         fuses = public.is_in_place() and native.is_in_place() and are_plain(args[0], *tensors)
-        return getattr(bt if fuses else F, name)(*args, **kwargs)
+        # A compiler fuses PyTorch's norm with the ops around it.
+        return getattr(bt if fuses and not torch.compiler.is_compiling() else F, name)(
+            *args, **kwargs
+        )
 
     return norm
 

@@ -69,7 +69,7 @@ class Probe:
         named = dict(zip(op.names, op.arguments(self, *args, **kwargs))) if is_bound else {}
         if kinds.is_identity(op, named):
             return self
-        kinds.admit(op, named, self.trace.parts)
+        name = kinds.admit(op, named, self.trace.parts)
         if kwargs.get("inplace"):
             self._write()
         if not op.entry.view:

@@ -13,10 +13,16 @@ class Report(dict[str, str]):
 
     def __init__(self) -> None:
         self.skipped: dict[str, str] = {}  # by name, with the reason
+        self._all: dict[str, str] = {}
+
+    def add(self, name: str, op: str) -> None:
+        """A module's first op names it. The others are printed."""
+        self._all[name] = f"{self._all[name]}, {op}" if name in self else op
+        self.setdefault(name, op)
 
     def __str__(self) -> str:
         lines = [f"{len(self)} modules changed, {len(self.skipped)} skipped"]
-        for verb, modules in ("changed", self), ("skipped", self.skipped):
+        for verb, modules in ("changed", self._all), ("skipped", self.skipped):
             alike = Counter((re.sub(r"\b\d+\b", "*", name), text) for name, text in modules.items())
             for (name, text), count in alike.items():
                 lines.append(f"  {verb} {name or 'the model'}{f' ({count})' * (count > 1)}: {text}")

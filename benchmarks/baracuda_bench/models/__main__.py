@@ -69,7 +69,7 @@ def main(
     profile: Annotated[bool, typer.Option(help="Add each step's kernels to the output.")] = False,
     deadline: Annotated[float, typer.Option(help="Seconds for all runs.")] = 3600,
     limit: Annotated[float, typer.Option(help="Seconds for one run, less its waits.")] = 300,
-    seconds: Annotated[float, typer.Option(help="For how long each run is timed.")] = 0.4,
+    seconds: Annotated[float, typer.Option(help="For how long each run is timed.")] = 0.25,
     jobs: Annotated[int, typer.Option(min=1, help="Processes side by side.")] = _CORES,
     device: Annotated[str, typer.Option(help="cpu tries the command on tiny models.")] = "cuda",
 ) -> None:

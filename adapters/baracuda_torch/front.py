@@ -92,7 +92,7 @@ class TorchFront(Front):
         return torch.get_default_device()
 
     def random_key(self, generator: Any, device: str, beside: Any) -> Any:
-        if is_distributed(beside):
+        if type(beside) is not torch.Tensor and is_distributed(beside):
             return _dtensors().agreed(self.random_key(generator, device, None), beside)
         if isinstance(generator, Generator):
             return torch.utils.dlpack.from_dlpack(

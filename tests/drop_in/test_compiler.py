@@ -233,6 +233,17 @@ def test_inputs_and_buffers_are_mutated(device):
         found = outcome(compiled(ours.train(training)), x)
         assert_close(found, outcome(plain.train(training), x), rtol=1e-4, atol=1e-4)
         assert_close(ours.state_dict(), plain.state_dict())
+    assert not report.left
+
+
+@on_devices
+def test_inputs_are_swapped(device):
+    def function(a, b):
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old)
+
+    assert_alike(function, *torch.randn(2, 3, device=device).unbind())
 
 
 @on_devices

@@ -135,7 +135,8 @@ def _cacheable(graph: fx.GraphModule, replays: bool) -> dict[str, str]:
     ours = [
         n for n in nodes if str(getattr(n.target, "__module__", "")).startswith("baracuda_torch")
     ]
-    names = {x for node in ours for x in node.args if isinstance(x, str)} & {*catalog.names()}
+    strings = {x for n in nodes for x in (n.target, *n.args) if isinstance(x, str)}
+    names = {x.removesuffix("_") for x in strings} & {*catalog.names()}
     if not all(catalog.find(name).path.is_relative_to(paths.REGISTRY) for name in names):
         ours = []
     functions = ["baracuda", *(f"{n.target.__module__}.{n.target.__name__}" for n in ours)]

@@ -14,6 +14,7 @@ from baracuda_torch.routing.calls import Declined
 from baracuda_torch.routing.table import is_view, translation_of
 
 Values = dict[int, Any]
+Instruction = tuple[Callable[[Values], None], list[int]]  # with the values that die at it
 
 
 class Executable:
@@ -28,7 +29,7 @@ class Executable:
         self.work = [
             x if isinstance(x, Segment) else x._replace(signature=None) for x in scheduled(lowering)
         ]
-        self._instructions: list[tuple[Callable[[Values], None], list[int]]] = []
+        self._instructions: list[Instruction] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_instructions": []}
@@ -43,9 +44,10 @@ class Executable:
                 del values[number]
         return [values[x.number] if type(x) is Use else x for x in self.outputs]
 
-    def _link(self) -> list[tuple[Callable[[Values], None], list[int]]]:
+    def _link(self) -> list[Instruction]:
         dispatchers: dict[str, Callable[..., Any]] = {}
-        live, made = {x.number for x in self.outputs if type(x) is Use}, []
+        live = {x.number for x in self.outputs if type(x) is Use}
+        made: list[Instruction] = []
         for x in reversed(self.work):
             if isinstance(x, Segment):
                 if (key := repr(x.body)) not in dispatchers:  # in which 1 is not 1.0

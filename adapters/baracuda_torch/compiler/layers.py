@@ -11,7 +11,7 @@ import baracuda_torch as bt
 from baracuda_torch.routing.recording import REFUSALS
 
 
-def conformed(x: Tensor, dtype: torch.dtype, order: Sequence[int]) -> Tensor:
+def conformed(x: Tensor, dtype: torch.dtype, order: tuple[int, ...]) -> Tensor:
     """With the dtype and the layout of what it replaces, of which the graph may take views."""
     x = x.to(dtype)
     if not (dense := x.permute(order)).is_contiguous():
@@ -32,7 +32,7 @@ def rms_norm(x: Tensor, weight: Tensor | None, epsilon: float, dtype: torch.dtyp
         return bt.rms_norm(x.to(torch.promote_types(x.dtype, dtype)), x.shape[-1:], weight, epsilon)
 
 
-def rotate_half(x: Tensor) -> Tensor:
+def rotate_half(x: Tensor) -> Any:
     """As a flip, which is its own gradient. That of two slices is two padded tensors and a sum."""
     sign = torch.arange(-1, 2, 2, dtype=x.dtype, device=x.device)[:, None]
     return (x.unflatten(-1, (2, -1)).flip(-2) * sign).flatten(-2)
@@ -58,7 +58,7 @@ def head_loss(
 ) -> Any:
     for index in indices:
         x = x[index]
-    more = {"linear_bias": bias, "logit_scale": scale, "softcap": cap, "widen": True}
+    more: Any = {"linear_bias": bias, "logit_scale": scale, "softcap": cap, "widen": True}
     return bt.linear_cross_entropy(
         x.reshape(-1, x.shape[-1]), weight, **{"ignore_index": -100, **options}, **more
     )

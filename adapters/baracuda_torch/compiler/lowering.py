@@ -54,6 +54,7 @@ class Lowering:
         graph = module.graph
         passes.use_aten_casts(graph)
         passes.update_in_place(graph)
+        passes.join_copies(graph)
         if is_backward:
             passes.alias_inputs(graph)
         self.numbers = {node: i for i, node in enumerate(graph.nodes)}
@@ -78,7 +79,10 @@ class Lowering:
         self.steps = [*self._lowered.values()]
 
     def _with_uses(self, tree: Any) -> Any:
-        return fx.map_arg(tree, lambda node: Use(self.numbers[node]))
+        def use(node: fx.Node) -> Any:
+            return Use(self.numbers[node])
+
+        return fx.map_arg(tree, use)
 
     def _lower(self, node: fx.Node) -> Lowered:
         args, kwargs = self._with_uses((node.args, (*node.kwargs.items(),)))
@@ -196,11 +200,9 @@ def _with_items_next(graph: fx.Graph) -> Iterator[fx.Node]:
 
 def _count(node: fx.Node, way: Way) -> None:
     """Random ops are left on purpose, so that they draw from PyTorch's generator."""
-    if (
-        isinstance(node.target, torch._ops.OperatorBase)
-        and _tensors(node)
-        and not passes.is_view(node)
-    ):
+    gives_size = not _tensors(node) and _example(node) is not None
+    is_op = isinstance(node.target, torch._ops.OperatorBase)
+    if is_op and not (gives_size or passes.is_view(node)):
         name, tags = str(node.target), getattr(node.target, "tags", ())
         if (
             way is Way.LEFT

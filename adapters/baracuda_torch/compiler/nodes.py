@@ -34,7 +34,7 @@ def name_of(node: Any) -> str | None:
         name = name.strip("_") if name.startswith("__") else name
     else:
         return None
-    return _SYNONYMS.get(name, name)  # type: ignore[no-any-return]
+    return _SYNONYMS.get(name, name)
 
 
 def is_pure(node: fx.Node) -> bool:

@@ -79,3 +79,17 @@ def update_in_place(graph: fx.Graph) -> None:
             update.target = _IN_PLACE[update.target]
             copy.replace_all_uses_with(update)
             graph.erase_node(copy)
+
+
+def join_copies(graph: fx.Graph) -> None:
+    """Those that end a graph, as for the statistics of its batch norms, become one call."""
+    copies, node = list[Any](), graph.output_node().prev
+    while node.target is aten.copy_.default and not node.users:
+        copies.insert(0, node)
+        node = node.prev
+    if len(copies) > 1:
+        with graph.inserting_before(graph.output_node()):
+            targets, sources = ([copy.args[k] for copy in copies] for k in (0, 1))
+            graph.call_function(aten._foreach_copy_.default, (targets, sources))
+        for copy in copies:
+            graph.erase_node(copy)

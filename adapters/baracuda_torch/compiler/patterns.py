@@ -135,7 +135,7 @@ def _gated_mlp(node: fx.Node) -> Match:
         activation = _activation(activated)
         gate, up = activation and _linear(activated.args[0]), _linear(other)
         if gate and up and gate[0] is up[0] and not (gate[2] or up[2] or bias):
-            inner = product, activated, other, activated.args[0]
+            inner: Any = product, activated, other, activated.args[0]
             if all(len(x.users) == 1 for x in inner) and same(shape(gate[1]), shape(up[1])):
                 return layers.gated_mlp, gate[0], gate[1], up[1], down, activation
     return None

@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx.node import map_aggregate
 
 from baracuda_torch.compiler.lowering import Lowered, Lowering, Way
 from baracuda_torch.compiler.steps import Step, Use
@@ -118,17 +117,13 @@ def _cut(run: Sequence[Lowered]) -> Iterator[Sequence[Lowered]]:
 
 
 def _segment(steps: Sequence[Step], tensors: Collection[int], needed: Collection[int]) -> Segment:
-    own = [step.result for step in steps]
-    given = dict.fromkeys(n for step in steps for n in step.uses).keys() - {*own}
-    ordered = [n for n in dict.fromkeys(n for step in steps for n in step.uses) if n in given]
-    inputs = [n for n in ordered if n in tensors], [n for n in ordered if n not in tensors]
+    own = dict.fromkeys(step.result for step in steps)
+    given = [n for n in dict.fromkeys(n for step in steps for n in step.uses) if n not in own]
+    inputs = [n for n in given if n in tensors], [n for n in given if n not in tensors]
     local = {n: i for i, n in enumerate([*inputs[0], *inputs[1], *own])}
 
     def renumbered(step: Step) -> Step:
-        args, kwargs = map_aggregate(
-            step[1:3], lambda x: Use(local[x.number]) if type(x) is Use else x
-        )
-        return Step(step.target, args, kwargs, local[step.result], step.order)
+        return step.with_uses(lambda n: Use(local[n]))._replace(result=local[step.result])
 
     results = [n for n in own if n in needed]
     body = Body((*map(renumbered, steps),), tuple(local[n] for n in results))

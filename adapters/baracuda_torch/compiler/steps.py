@@ -1,5 +1,6 @@
 """A graph's nodes as plain data, and their evaluation on Values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -35,16 +36,24 @@ class Step(NamedTuple):
     result: int
     order: Shape | None = None  # of the result's axes in memory, where something depends on it
 
+    def with_uses(self, replace: Callable[[int], Any]) -> "Step":
+        """With `replace(number)` in the place of each Use."""
+
+        def leaf(x: Any) -> Any:
+            return replace(x.number) if type(x) is Use else x
+
+        args, kwargs = map_aggregate((self.args, self.kwargs), leaf)
+        return self._replace(args=args, kwargs=kwargs)
+
     @property
     def uses(self) -> list[int]:
-        found: list[Any] = []
-        map_aggregate((self.args, self.kwargs), found.append)
-        return [x.number for x in found if type(x) is Use]
+        found: list[int] = []
+        self.with_uses(found.append)
+        return found
 
     def arguments(self, values: Any) -> tuple[Any, dict[str, Any]]:
-        given = self.args, self.kwargs
-        args, kwargs = map_aggregate(given, lambda x: values[x.number] if type(x) is Use else x)
-        return args, dict(kwargs)
+        filled = self.with_uses(values.__getitem__)
+        return filled.args, dict(filled.kwargs)
 
 
 def is_ours(target: Any) -> bool:

@@ -65,6 +65,14 @@ def _copy_into(ops: Ops, self: Value, src: Value, non_blocking: bool) -> Any:
     return _converted(_broadcast(src, self), self.dtype, out=self)
 
 
+@translates("_foreach_copy_")
+def _copy_each(ops: Ops, self: list[Value], src: list[Value], non_blocking: bool) -> None:
+    """Only of like shapes, for which the copies are made in order, each by its own call."""
+    decline_if(not self or [x.shape for x in self] != [x.shape for x in src])
+    for target, source in zip(self, src):
+        _copy_into(ops, target, source, non_blocking)
+
+
 @translates("fill_.Scalar", "fill_.Tensor", "zero_", unread=["value"])
 def _fill(ops: Ops, self: Value, value: Any = 0) -> Any:
     return ops.full(self.shape, value, dtype=self.dtype, device=self.device, out=self)

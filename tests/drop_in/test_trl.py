@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 from accelerate.state import AcceleratorState
+from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
 import baracuda_torch as bt
@@ -72,11 +73,13 @@ def trained(make, when, device, folder):
     usual.update(save_strategy="no", logging_steps=1, optim="sgd", learning_rate=0.1)
     usual.update(max_steps=2, per_device_train_batch_size=2)
     model = small(device)
-    if when == "before":
+    if when in ("before", "compiled"):
         bt.patch(model)
     trainer = make(model, usual, processing_class=tokenizer)
-    if when == "after":
+    if when in ("after", "compiled"):
         bt.patch(trainer.model)
+    if when == "compiled":
+        trainer.model.compile(backend="baracuda")
     trainer.train()
     logs = trainer.state.log_history[:2]
     figures = [{name: x for name, x in log.items() if "time" not in name} for log in logs]
@@ -92,6 +95,15 @@ def test_trainers(make, when, device, calls, theirs, tmp_path):
     assert calls["linear_log_probs"] == 2 and not theirs
     assert_close(found, trained(make, "never", device, tmp_path), **CLOSE)
     assert theirs and found[0][1]["grad_norm"] > 0
+
+
+@pytest.mark.parametrize("make", [sft_with_lora, dpo])
+def test_trainers_with_a_compiled_model(make, device, theirs, tmp_path):
+    torch.compiler.reset()
+    counters.clear()
+    found = trained(make, "compiled", device, tmp_path)
+    assert counters["aot_autograd"]["ok"] and not theirs
+    assert_close(found, trained(make, "never", device, tmp_path), **CLOSE)
 
 
 @pytest.mark.parametrize("name", ["llama", "phi", "cohere", "gemma2"])

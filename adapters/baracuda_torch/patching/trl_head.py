@@ -93,6 +93,7 @@ def rerouted(method: Any) -> MethodType | None:
         return None
     original = Original(theirs, "forward")
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def apply(*args: Any) -> Any:
         fuses = scope[_FUNCTION] is theirs and original.is_in_place() and is_unobserved()
         return (fuses and _scores(*args)) or scope[_FUNCTION].apply(*args)

@@ -65,6 +65,15 @@ def test_training_step(name, way, device):
     assert bool(counters["stats"]["unique_graphs"]) == ("compiled" in way)
 
 
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_with_every_part_off_nothing_changes(name):
+    model = build(name)
+    classes = [*map(type, model.modules())]
+    with pytest.warns(UserWarning, match="nothing in this model"):
+        assert not bt.patch(model, **dict.fromkeys(bt.patch.__kwdefaults__, False))
+    assert [*map(type, model.modules())] == classes
+
+
 @pytest.mark.parametrize("backend", [CUDA])
 @pytest.mark.parametrize("name, way", CASES)
 def test_bfloat16_is_as_near_to_float64_as_the_plain_model(name, way, device):

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 import torch
 import transformers
+from torch._dynamo.backends.common import aot_autograd
 from torch.testing import assert_close
 from transformers import masking_utils
 from transformers.models.llama import modeling_llama
@@ -226,9 +227,7 @@ def test_mask_functions_of_the_user(rules_only):
 @pytest.mark.parametrize("name, checkpointed", [("gpt_oss", False), ("bert", True)])
 def test_one_graph_with_no_dense_mask(name, checkpointed):
     graphs = []
-    backend = torch._dynamo.backends.common.aot_autograd(
-        fw_compiler=lambda graph, _: graphs.append(graph) or graph
-    )
+    backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph) or graph)
     ours, plain = pair(name)
     if checkpointed:
         ours.gradient_checkpointing_enable()

@@ -56,11 +56,12 @@ def _is_too_long(ops: Ops) -> bool:
     return sum(name in kinds.PRODUCTS for name, _ in ops) > _MOST_PRODUCTS
 
 
-def _kind(ops: Ops) -> str | None:
+def _kind(ops: Ops, parts: frozenset[str]) -> str | None:
     """A lone call of a submodule is that module's to fuse."""
     sources = {source for name, source in ops if name != "astype"}
     is_own = None in sources or len(sources) > 1
-    return kinds.kind_of([name for name, _ in ops]) if is_own and not _is_too_long(ops) else None
+    kind = kinds.kind_of([name for name, _ in ops]) if is_own and not _is_too_long(ops) else None
+    return None if kind == "linear" and "mlp" not in parts else kind
 
 
 def _probed(probing: Probing, method: Method, position: int, known: dict[str, Any]) -> Ops | None:
@@ -103,7 +104,7 @@ def replacement(module: nn.Module, parts: frozenset[str]) -> Replacement | None:
     try:
         probing.run(body, *required)
         if not _is_too_long(probing.ops):
-            kind = _kind(probing.ops)
+            kind = _kind(probing.ops, parts)
             return Replacement(kind, Regions(parts)) if kind else None
         reason = None
     except kinds.SwitchedOff:
@@ -112,7 +113,7 @@ def replacement(module: nn.Module, parts: frozenset[str]) -> Replacement | None:
         reason = str(error) if isinstance(error, Opaque) else None
         reason = reason or "its code does more than call ops"
     if method := method_of(body):
-        found = {span: kind for span, ops in _runs(probing, method) if (kind := _kind(ops))}
+        found = {span: kind for span, ops in _runs(probing, method) if (kind := _kind(ops, parts))}
         if found:
             return Replacement(", ".join(dict.fromkeys(found.values())), Regions(parts, (*found,)))
     own = [*module.parameters()]

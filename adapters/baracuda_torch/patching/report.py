@@ -16,9 +16,10 @@ class Report(dict[str, str]):
         self._all: dict[str, str] = {}
 
     def add(self, name: str, op: str) -> None:
-        """A module's first op names it. The others are printed."""
+        """A module is named by its first op, unless that is only its products. All are printed."""
         self._all[name] = f"{self._all[name]}, {op}" if name in self else op
-        self.setdefault(name, op)
+        if self.get(name) in (None, "linear"):
+            self[name] = op
 
     def __str__(self) -> str:
         lines = [f"{len(self)} modules changed, {len(self.skipped)} skipped"]

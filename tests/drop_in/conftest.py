@@ -2,10 +2,12 @@ from collections import Counter
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 
 from baracuda_core.api.cached_trace import CachedTrace
 from baracuda_core.api.front import REDIRECTS
 from baracuda_core.planning import program
+from baracuda_torch.compiler import executable, report, segments
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +35,17 @@ def calls(monkeypatch):
     REDIRECTS.append(counting)
     yield counts
     REDIRECTS.remove(counting)
+
+
+@pytest.fixture
+def graphs(monkeypatch, tmp_path):
+    """The work of each graph that is lowered."""
+    torch.compiler.reset()
+    for counts in counters, report.served, report.left:
+        counts.clear()
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    made = []
+    monkeypatch.setattr(
+        executable, "scheduled", lambda x: made.append(segments.scheduled(x)) or made[-1]
+    )
+    return made

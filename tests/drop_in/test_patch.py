@@ -55,7 +55,7 @@ def assert_same_step(models, *args, **kwargs):
 def test_training_step(family, options, device, calls):
     ids = text(device)
     assert_same_step(pair(decoder(family, device, **options)), ids, labels=ids)
-    assert calls["cat"] == 4 and calls["rms_norm"] >= 5
+    assert calls["cat"] == 4 and calls["rms_norm"] >= 5 and calls["linear_cross_entropy"]
 
 
 def test_report_and_state(device, calls):

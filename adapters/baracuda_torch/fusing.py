@@ -29,9 +29,7 @@ from baracuda_core.planning.flat import map_tree
 from baracuda_torch import autocast
 from baracuda_torch.front import BUSY, TORCH, general, with_known_axes
 from baracuda_torch.tensors import needs_gradient
-from baracuda_torch.traced import TorchTraced
-
-_FUNCTIONAL = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn")
+from baracuda_torch.traced import TORCH_MODULES, TorchTraced
 
 
 class TorchTrace(Trace):
@@ -55,7 +53,7 @@ class TorchTrace(Trace):
 
     @staticmethod
     def stands_for_op(function: Any) -> bool:
-        is_torchs = getattr(function, "__module__", None) in _FUNCTIONAL
+        is_torchs = getattr(function, "__module__", None) in TORCH_MODULES
         return is_torchs and op_named(getattr(function, "__name__", "")) is not None
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:

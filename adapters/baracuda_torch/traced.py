@@ -13,6 +13,8 @@ from baracuda_core.base.spec import as_device
 from baracuda_core.base.trees import leaves
 from baracuda_torch.tensors import TORCH_DTYPES
 
+# Where PyTorch defines its functions of tensors.
+TORCH_MODULES = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn")
 _LEGACY = ("size_average", "reduce", "_stacklevel")
 
 

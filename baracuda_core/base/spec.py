@@ -101,6 +101,11 @@ class Spec:
     def is_contiguous(self) -> bool:
         return self.has_strides(geometry.contiguous_strides(self.shape))
 
+    @property
+    def is_dense(self) -> bool:
+        """Contiguous, in some order of its axes."""
+        return self.has_strides(self.like().strides)
+
     def has_strides(self, strides: Shape) -> bool:
         """Ignores those that address nothing."""
         return (

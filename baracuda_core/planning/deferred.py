@@ -80,7 +80,7 @@ class Deferred(Namespace):
         for ref in refs:
             if ref and ref.slot not in homes:
                 buffer = buffers[~ref.slot]
-                whole = ref.size == buffer.size and ref.has_strides(ref.like().strides)
+                whole = ref.size == buffer.size and ref.is_dense
                 like = ref if whole and not ref.offset else buffer
                 homes[ref.slot] = self.builder.add_slot(Ref.copied(like), writable=True)
                 if not graph.bind(like, homes[ref.slot]):

@@ -68,7 +68,7 @@ class Graph:
             return False
         buffer = self.buffers[~value.slot]
         alike = value.dtype is target.dtype is buffer.dtype and value.has_strides(target.strides)
-        if alike and buffer.size == value.size and target.has_strides(target.like().strides):
+        if alike and buffer.size == value.size and target.is_dense:
             self._homes[value.slot] = target
         return value.slot in self._homes
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from baracuda_core.catalog.signature import RUNTIME, STATIC
+from baracuda_torch.compiler.layers import conformed
 from baracuda_torch.compiler.lowering import Lowered, Lowering, Way
 from baracuda_torch.compiler.segments import Body, Segment, scheduled
 from baracuda_torch.compiler.steps import Step, Use, aten, evaluated, is_ours
@@ -90,8 +91,7 @@ def _step_by_step(body: Body, values: list[Any]) -> list[Any]:
             step = step._replace(target=aten.reshape.default)
         made = _called(step, values, bool(translation_of(step.target)) and not is_view(step.target))
         if step.order is not None:
-            inverse = sorted(range(made.ndim), key=step.order.__getitem__)
-            made = made.permute(step.order).contiguous().permute(inverse)
+            made = conformed(made, made.dtype, step.order)
         values.append(made)
     return [values[number] for number in body.outputs]
 
@@ -103,5 +103,5 @@ def _run_alone(x: Lowered, values: Values) -> None:
 
 def _called(step: Step, values: Any, routed: bool) -> Any:
     args, kwargs = step.arguments(values)
-    made = serving.served(step.target, args, kwargs) if routed else NotImplemented
+    made = serving.server(step.target)(args, kwargs) if routed else NotImplemented
     return step.target(*args, **kwargs) if made is NotImplemented else made

@@ -179,7 +179,7 @@ def _agrees(made: Any, expected: Any) -> bool:
 
 def _dense_order(example: Any) -> Shape | None:
     spec = described(example) if torch.is_tensor(example) else None
-    return order_of(spec.strides) if spec and spec.has_strides(spec.like().strides) else None
+    return order_of(spec.strides) if spec and spec.is_dense else None
 
 
 def _with_items_next(graph: fx.Graph) -> Iterator[fx.Node]:

@@ -9,8 +9,9 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from baracuda_core.catalog.signature import is_symbolic
+from baracuda_torch.traced import TORCH_MODULES
 
-_MODULES = "_operator", "torch", "torch.functional", "torch.nn.functional", "torch._C._nn"
+_MODULES = "_operator", *TORCH_MODULES
 _SYNONYMS = {"truediv": "div", "true_divide": "div", "multiply": "mul", "concat": "cat"}
 _SYNONYMS |= dict.fromkeys(("float", "half", "bfloat16", "type", "type_as"), "to")
 _SYNONYMS |= dict.fromkeys(("view", "flatten", "contiguous"), "reshape")

@@ -97,8 +97,7 @@ def patch(
         module.__class__ = cls
         if "forward" in vars(module):  # TRL's, which the new class reroutes as it is set
             module.forward = module.forward
-        if op:
-            report.add(name, op)
+        report.add(name, op)
     if has_transformers:
         _for_transformers("interfaces").install(model, parts, report)
     if not report and not any(map(is_patched, model.modules())):

@@ -19,7 +19,7 @@ RETURNED_NONE = object()  # from a fused form that has run, and whose result is 
 
 
 class Replacement(NamedTuple):
-    op: str | None
+    op: str
     methods: Methods
 
 
@@ -39,6 +39,13 @@ def uncast(x: torch.Tensor) -> AbstractContextManager[Any]:
     """Turns autocast off, for an op that must keep the dtypes of the code that it stands for."""
     kind = "cuda" if x.is_cuda else x.device.type
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+def lowered(x: torch.Tensor) -> torch.Tensor:
+    """In the dtype that autocast gives the operands of a product."""
+    kind = x.device.type
+    casts = torch.is_autocast_enabled(kind) and x.dtype != torch.float64
+    return x.to(torch.get_autocast_dtype(kind)) if casts else x
 
 
 def definer(cls: type, name: str = "forward") -> type:
@@ -94,10 +101,13 @@ def with_body(function: Any, body: Callable[..., Any]) -> Callable[..., Any]:
 def rebound(function: Any, **names: Any) -> Callable[..., Any]:
     """The function's own code and decorators, with other values for some of its globals. The rest
     are copied, so `names` must cover those that a user might replace."""
-    body = unwrap(function)
-    scope = {**body.__globals__, **names}
+    return with_body(function, with_globals(unwrap(function), **names))
+
+
+def with_globals(function: Any, /, **names: Any) -> Callable[..., Any]:
+    scope = {**function.__globals__, **names}
     del scope["__name__"]  # by which torch.compile would look the globals up in the module
-    return with_body(function, _copied(body, scope, body.__closure__))
+    return _copied(function, scope, function.__closure__)
 
 
 def _copied(function: Any, scope: dict[str, Any], cells: Any) -> Callable[..., Any]:

@@ -14,10 +14,11 @@ from transformers import (
 from transformers.integrations import moe
 
 from baracuda_torch.patching import attending, callers, experts, masks, sources
+from baracuda_torch.patching.plain import LIBRARIES
 from baracuda_torch.patching.report import Report, Skipped
 
 NAME = "baracuda"
-_LIBRARIES = ("transformers.", "kernels.", "baracuda_torch.")
+_LIBRARIES = *LIBRARIES, "baracuda_torch."
 
 AttentionInterface.register(NAME, attending.attention)
 AttentionMaskInterface.register(NAME, masks.mask)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import baracuda_torch as bt
 from baracuda_core.base.errors import BaracudaError
-from baracuda_torch.patching.classes import uncast
+from baracuda_torch.patching.classes import lowered, uncast
 from baracuda_torch.patching.lazy import LazyTensor
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
@@ -63,10 +63,7 @@ class Projection(NamedTuple):
 
     @staticmethod
     def of(hidden: Tensor, weight: Tensor, bias: Any) -> "Projection":
-        """In the dtype that autocast gives a linear layer."""
-        kind = hidden.device.type
-        if torch.is_autocast_enabled(kind) and hidden.dtype != torch.float64:
-            hidden = hidden.to(torch.get_autocast_dtype(kind))
+        hidden = lowered(hidden)
         return Projection(hidden, weight, bias, hidden.dtype)
 
     def replace(self, **changes: Any) -> "Projection":

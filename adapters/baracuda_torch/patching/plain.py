@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from baracuda_torch.traced import TorchTraced
 
-_LIBRARIES = ("transformers.", "kernels.")  # whose decorators transformers' layers come with
+LIBRARIES = ("transformers.", "kernels.")  # whose decorators transformers' layers come with
 _PLAIN_TYPES = (Tensor, nn.Parameter)
 
 
@@ -42,7 +42,7 @@ class Original:
         return True
 
     def _is_decorator(self, function: Any) -> bool:
-        return str(function.__globals__.get("__name__")).startswith(_LIBRARIES)
+        return str(function.__globals__.get("__name__")).startswith(LIBRARIES)
 
     def _is_defined_by_owner(self, function: Any) -> bool:
         if isinstance(function, BuiltinFunctionType):

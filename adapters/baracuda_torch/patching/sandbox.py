@@ -16,8 +16,8 @@ from baracuda_core.base.trees import leaves
 from baracuda_torch.patching import lora
 from baracuda_torch.patching.classes import unpatched_class
 from baracuda_torch.patching.plain import is_unhooked
+from baracuda_torch.traced import TORCH_MODULES
 
-_TORCH = ("torch", "torch.functional", "torch.nn.functional", "torch._C._nn")
 _STORES = ("_parameters", "_buffers", "_modules")
 _INDEXED = dict, nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterList
 _ITERATORS = nn.Sequential.__iter__, nn.ModuleList.__iter__
@@ -27,8 +27,8 @@ _CONSTANTS = {bool, int, float, str, type(None), type(...), torch.dtype, torch.d
 def _is_torchs(function: Any) -> bool:
     """By where it was defined: `wraps` copies `__module__`."""
     if type(function) is FunctionType:
-        return function.__globals__.get("__name__") in _TORCH
-    return type(function) is BuiltinFunctionType and function.__module__ in _TORCH
+        return function.__globals__.get("__name__") in TORCH_MODULES
+    return type(function) is BuiltinFunctionType and function.__module__ in TORCH_MODULES
 
 
 def _native_is_in_place(function: Any) -> bool:

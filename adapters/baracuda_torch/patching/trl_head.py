@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from baracuda_torch.patching.classes import is_patched
+from baracuda_torch.patching.classes import is_patched, with_globals
 from baracuda_torch.patching.logits import Projection
 from baracuda_torch.patching.plain import Original, are_plain, is_unobserved
 
@@ -98,10 +98,7 @@ def rerouted(method: Any) -> MethodType | None:
         fuses = scope[_FUNCTION] is theirs and original.is_in_place() and is_unobserved()
         return (fuses and _scores(*args)) or scope[_FUNCTION].apply(*args)
 
-    names = {**scope, _FUNCTION: SimpleNamespace(apply=apply)}
-    del names["__name__"]  # by which torch.compile would look the globals up in the module
-    ours = FunctionType(own.__code__.replace(), names, None, own.__defaults__, own.__closure__)
-    ours.__kwdefaults__ = own.__kwdefaults__
+    ours = with_globals(own, **{_FUNCTION: SimpleNamespace(apply=apply)})
 
     def forward(model: Any, /, *args: Any, **kwargs: Any) -> Any:
         return (ours if is_patched(model) else own)(model, *args, **kwargs)

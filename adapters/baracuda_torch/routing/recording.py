@@ -220,9 +220,8 @@ def _assembled(picks: Any, *groups: Any) -> Any:
 
 def _whole_view(base: Value, views: list[Value]) -> Value | None:
     """The only view of a base, if it is just as dense, and so can have the memory itself."""
-    if len(views) == 1 and views[0].size == base.size:
-        return views[0] if views[0].has_strides(views[0].like().strides) else None
-    return None
+    is_whole = len(views) == 1 and views[0].size == base.size and views[0].is_dense
+    return views[0] if is_whole else None
 
 
 def _operands(recorder: AliasRecorder, numbers: Sequence[int]) -> list[Any]:

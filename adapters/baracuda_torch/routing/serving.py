@@ -67,7 +67,3 @@ def server(func: Any) -> Callable[[Any, dict[str, Any]], Any]:
             return _refused(error)
 
     return serve
-
-
-def served(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return server(func)(args, kwargs)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers.modeling_utils  # noqa: F401 (its import registers our interfaces)
 from torch import nn
 from torch.testing import assert_close
 from transformers.activations import ACT2FN
@@ -138,6 +139,13 @@ def test_bfloat16(case, autocast, device):
     )
     for ours, exact in zip(found, step(experts, "eager", device)):
         assert (ours - exact).norm() <= 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize("case", ["plain", "mish"])
+def test_autocast_does_not_narrow_float64(case):
+    gate, options, _ = CASES[case]
+    with pytest.raises(TypeError, match="has dtype float64"):
+        step(layer(gate, **options), "baracuda", "cpu", torch.float64, autocast=True)
 
 
 def test_a_gate_that_changes_later():

@@ -7,6 +7,7 @@ from torch import Tensor
 from transformers.integrations import moe
 
 import baracuda_torch as bt
+from baracuda_torch.patching.classes import lowered
 from baracuda_torch.patching.gates import Gate, gate_of
 from baracuda_torch.patching.plain import are_plain, is_unobserved
 
@@ -53,8 +54,7 @@ def forward(self: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights
         y = bt.moe_mlp(*given, alpha=alpha, limit=limit, interleaved=interleaved)
         return y.to(x.dtype)
 
-    if torch.is_autocast_enabled(x.device.type):
-        x = x.to(torch.get_autocast_dtype(x.device.type))
+    x = lowered(x)
     elsewhere = ids == len(up)  # under expert parallelism
     ids = ids.masked_fill(elsewhere, -1)
     activation = self._apply_gate if getattr(self, "has_gate", True) else self.act_fn

@@ -2,7 +2,7 @@
 
 import linecache
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from baracuda_core import catalog
 from baracuda_core.api.dispatching import Dispatching, needs_preparing
 from baracuda_core.api.dispatching import Values as Values
-from baracuda_core.base.errors import ArgumentValueError, BaracudaError
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec, as_device
 from baracuda_core.base.value import Counted, Value
@@ -139,6 +139,9 @@ class Front(Dispatching):
         out = "out" if "out" in self.surface.keywords else None
         if "key" in self.surface.random_keywords and "key" not in op.names:
             lines += (f"if key is not None: {p.name} = key" for p in op.of_type("Generator"))
+        if parameters[-1].name == "requires_grad":
+            again = "".join(f"{p.name}={p.name}, " for p in parameters[:-1])
+            lines.append(f"if requires_grad: return {op.name}({again}).requires_grad_()")
         offer = f"_made := _to[-1]({op.name!r}, ({values}), prefer, {out})"
         lines.append(f"if (_to := _inlined or _redirects) and ({offer}) is not NotImplemented:")
         lines.append("    return _made")
@@ -165,7 +168,8 @@ class Front(Dispatching):
         function: Callable[..., Any] = scope[op.name]
         function.__module__, function.__doc__ = self.surface.module, docstring(op)
         function.__annotations__ = {p.name: self.surface.annotation(p) for p in parameters}
-        return function
+        synonyms = self.surface.synonyms(op)
+        return _with_synonyms(function, synonyms) if synonyms else function
 
     def serve(self, module: dict[str, Any]) -> None:
         """Makes every op an attribute of a module, built at its first use."""
@@ -202,6 +206,18 @@ class Front(Dispatching):
             )
 
         module.update(__getattr__=attribute, __dir__=listing)
+
+
+def _with_synonyms(function: Callable[..., Any], synonyms: dict[str, str]) -> Callable[..., Any]:
+    @wraps(function)
+    def respelt(*args: Any, **kwargs: Any) -> Any:
+        for other in synonyms.keys() & kwargs.keys():
+            if (own := synonyms[other]) in kwargs:
+                raise ArgumentTypeError(f"{function.__name__}: '{other}' repeats '{own}'")
+            kwargs[own] = kwargs.pop(other)
+        return function(*args, **kwargs)
+
+    return respelt
 
 
 class FrontOps(Namespace):

@@ -43,6 +43,7 @@ TYPES = {
     "Any": ("Any", "a plain value"),
 }
 _DYNAMIC = {"Tensor", "Tensors", "Weight", "Operand", "Operands", "Scalar", "Generator"}
+_ITEMS: dict[tuple[str, ...], str] = {("Tensors",): "Tensor", ("ints",): "int"}  # of *args
 
 
 def is_tensor(value: Any) -> bool:
@@ -108,7 +109,7 @@ class Parameter(NamedTuple):
     default: str | None  # as source text
     keyword_only: bool
     keying: int
-    variadic: bool = False  # its tensors may come in a list, or one by one
+    variadic: bool = False  # its tensors or ints may come in a list, or one by one
 
     @property
     def numbers_axes(self) -> bool:
@@ -156,8 +157,8 @@ def parse(text: str) -> tuple[Parameter, ...]:
     assert isinstance(definition, ast.FunctionDef)
     given = definition.args
     rest = [_parameter(given.vararg, None, False)._replace(variadic=True)] if given.vararg else []
-    if given.kwarg or given.posonlyargs or any(p.types != ("Tensors",) for p in rest):
-        raise RegistryError("signature: *args must be Tensors; use no **kwargs and no '/'")
+    if given.kwarg or given.posonlyargs or any(p.types not in _ITEMS for p in rest):
+        raise RegistryError("signature: *args must be Tensors or ints; use no **kwargs and no '/'")
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
     return (
         *(_parameter(*pair, False) for pair in zip(given.args, defaults)),
@@ -200,14 +201,16 @@ def declaration(parameters: tuple[Parameter, ...], annotate: Callable[[Parameter
         if parameter.keyword_only and not any(part.startswith("*") for part in parts):
             parts.append("*")
         if parameter.variadic:
-            parts.append(declared(parameter._replace(types=("Tensors", "Tensor"))))
-            parameter = parameter._replace(name="*more", types=("Tensor",))
+            item = _ITEMS[parameter.types]
+            first = parameter.types if item == "int" else (*parameter.types, item)
+            parts.append(declared(parameter._replace(types=first)))
+            parameter = parameter._replace(name="*more", types=(item,))
         parts.append(declared(parameter))
     return ", ".join(parts)
 
 
 def prologue(parameters: tuple[Parameter, ...]) -> list[str]:
-    """The first lines of a function so declared: they gather a variadic parameter's tensors, and
+    """The first lines of a function so declared: they gather a variadic parameter's items, and
     unpack each QuantTensor into a description and its tensors."""
     names = [parameter.name for parameter in parameters if parameter.variadic]
     weights = [parameter.name for parameter in parameters if "Weight" in parameter.types]

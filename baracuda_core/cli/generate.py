@@ -38,7 +38,14 @@ _IMPORTS = {
 
 
 def _definition(surface: Surface, op: Op, name: str) -> str:
-    parameters = signature.declaration(surface.parameters(op), surface.annotation)
+    own, synonyms = {p.name: p for p in surface.parameters(op)}, surface.synonyms(op)
+    for other, meant in synonyms.items():
+        own[other] = own[meant]._replace(name=other, default="...", keyword_only=True)
+    optional = False  # a synonym may stand for a parameter, so that and all after it are optional
+    for p in op.parameters:
+        if (optional := optional or p.name in synonyms.values()) and p.default is None:
+            own[p.name] = p._replace(default="...")
+    parameters = signature.declaration((*own.values(),), surface.annotation)
     result = surface.result_type if op.formula and len(op.results) == 1 else "Any"
     return f"def {name}({parameters}) -> {result}: ..."
 

@@ -23,7 +23,7 @@ from baracuda_core.catalog.op_files.shapes import Pattern, Sizes
 from baracuda_core.catalog.surface import SUBMODULES
 
 _OP_NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_NOT_OPS = {*SUBMODULES, "enable", "fuse", "optim", "parallel", "patch", "vjp"}  # the adapters' own
+_NOT_OPS = {*SUBMODULES, "enable", "fuse", "nn", "optim", "parallel", "patch", "vjp"}  # adapters'
 _RESERVED = ("T", "batch", "arguments", "dispatch", "general", "grad", "op", "ops")
 _KEYWORDS = ("out", "prefer", "device", "inplace")  # that ops give a meaning to
 _USUAL_SIZES = ({"batch": 5, "": 37}, {"batch": 1, "": 1}, {"batch": 3, "": 1100})

@@ -59,8 +59,9 @@ class Passes:
         x = self._complex(input, output.shape, output.dtype, self.groups, inverse, output)
         self._finish(output, x)
 
-    def from_real(self, output: Ref, input: Ref, shape: Shape) -> None:
-        self._finish(output, self._half_spectrum(input, shape, output))
+    def from_real(self, output: Ref, input: Ref, shape: Shape, inverse: bool) -> None:
+        """The library goes only forward from real. The inverse is the conjugate."""
+        self._finish(output, self._half_spectrum(input, shape, output), inverse)
 
     def whole_from_real(self, output: Ref, input: Ref, inverse: bool) -> None:
         """Half is computed, and the rest is its mirror image. The inverse is the conjugate."""
@@ -72,11 +73,13 @@ class Passes:
         for target, source in _mirrored(output.narrow(axis, kept, rest), images, others):
             self._write(target, source, not inverse)
 
-    def to_real(self, output: Ref, input: Ref, shape: Shape) -> None:
+    def to_real(self, output: Ref, input: Ref, shape: Shape, inverse: bool) -> None:
+        """The library goes only backward to real. Forward is that of the conjugate."""
         (axes, *others), dtype = self.groups, output.dtype.complex
         halved = self._halved(shape)
-        x = self._complex(input, halved, dtype, others, True, None)
-        spectrum = self._stage(self._room(halved, dtype, x, axes), x)  # the library overwrites it
+        x = self._complex(input, halved, dtype, others, inverse, None)
+        # A copy, since the library overwrites it.
+        spectrum = self._stage(self._room(halved, dtype, x, axes), x, not inverse)
         self._make_hermitian(spectrum, axes, shape[axes[-1]])
         y = self._room(shape, output.dtype, spectrum, axes, output)
         self._finish(output, self._execute(y, spectrum, axes, True))
@@ -122,14 +125,14 @@ class Passes:
         x = x.view(shape, x.strides)
         return x if side_of(x.permute(*_order(x, axes)), len(axes)) else None
 
-    def _stage(self, target: Ref, x: Ref) -> Ref:
+    def _stage(self, target: Ref, x: Ref, conjugate: bool = False) -> Ref:
         """Copies `x`, cut or padded with zeros."""
         inside = target
         for d, size in enumerate(x.shape):
             if size < target.shape[d]:
                 elementwise(self.p, "cast(0)", inside.narrow(d, size, target.shape[d] - size))
                 inside = inside.narrow(d, 0, size)
-        self._write(inside, x.view(inside.shape, x.strides))
+        self._write(inside, x.view(inside.shape, x.strides), conjugate)
         self.scale = 1
         return target
 
@@ -160,6 +163,6 @@ class Passes:
         formula = value if self.scale == 1 else f"{value} * real(scale)"
         elementwise(self.p, formula, target, target.dtype, x=x, scale=self.scale)
 
-    def _finish(self, output: Ref, y: Ref) -> None:
-        if y is not output or self.scale != 1:
-            self._write(output, y)
+    def _finish(self, output: Ref, y: Ref, conjugate: bool = False) -> None:
+        if y is not output or self.scale != 1 or conjugate:
+            self._write(output, y, conjugate)

@@ -1,11 +1,11 @@
-"""The eight transforms: their arguments, their results and their gradients.
+"""The transforms: their arguments, their results and their gradients.
 
-Traits: `inverse`, and `onesided` where the spectrum holds half of the last transformed axis.
+Traits: `inverse`, and the side that is `real`, if the other holds half of the last axis.
 """
 
 from collections.abc import Mapping
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -19,13 +19,13 @@ from baracuda_core.families import checks
 from baracuda_core.families.fft import cufft, host
 from baracuda_core.families.fft.passes import Passes, signal_order, signal_strides
 
+Side = Literal["input", "output"] | None
+
 # The norm under which the opposite transform is this one's adjoint.
 _ADJOINT = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 
-def _signal(
-    inverse: bool, onesided: bool, input: Spec, arguments: Mapping[str, Any]
-) -> tuple[Shape, Shape]:
+def _signal(real: Side, input: Spec, arguments: Mapping[str, Any]) -> tuple[Shape, Shape]:
     """The transformed axes, and the signal's length along each."""
     dim, name = arguments["dim"], "n" if "n" in arguments else "s"
     sizes = arguments[name]
@@ -36,10 +36,10 @@ def _signal(
         dim = tuple(range(0 if sizes is None else input.ndim - len(sizes), input.ndim))
     require(input.ndim or not dim, "'input' is 0-d, and has no axis to transform")
     require(sizes is None or len(sizes) == len(dim), "'s' needs one entry for each of 'dim'")
-    require(dim or not onesided, "'dim' must name at least one axis")
+    require(dim or not real, "'dim' must name at least one axis")
     axes = geometry.axes(dim, input.ndim)
     lengths = [input.shape[d] for d in axes]
-    if onesided and inverse:
+    if real == "output":
         lengths[-1] = 2 * (lengths[-1] - 1)
     for k, size in enumerate(sizes or ()):
         lengths[k] = lengths[k] if size == -1 and name == "s" else size
@@ -54,18 +54,16 @@ def _resized(shape: Shape, axes: Shape, lengths: Shape) -> Shape:
     return tuple(dict(zip(axes, lengths)).get(d, size) for d, size in enumerate(shape))
 
 
-def infer(
-    input: Spec, norm: str | None, arguments: dict[str, Any], *, inverse: bool, onesided: bool
-) -> Spec:
+def infer(input: Spec, norm: str | None, arguments: dict[str, Any], *, real: Side = None) -> Spec:
     checks.one_of(_ADJOINT, norm=norm)
-    axes, lengths = _signal(inverse, onesided, input, arguments)
+    axes, lengths = _signal(real, input, arguments)
     dtype = input.dtype.complex
-    if onesided and inverse:
+    if real == "output":
         dtype = dtype.real
-    elif onesided:
+    elif real:
         lengths = (*lengths[:-1], lengths[-1] // 2 + 1)
     shape = _resized(input.shape, axes, lengths)
-    return Spec(shape, dtype, signal_strides(shape, input, signal_order(input, axes, onesided)))
+    return Spec(shape, dtype, signal_strides(shape, input, signal_order(input, axes, bool(real))))
 
 
 def plan(
@@ -77,15 +75,15 @@ def plan(
     output: Ref,
     *,
     inverse: bool,
-    onesided: bool,
+    real: Side = None,
 ) -> None:
-    axes, lengths = _signal(inverse, onesided, input, arguments)
+    axes, lengths = _signal(real, input, arguments)
     power = 0.5 if norm == "ortho" else (norm == "forward") != inverse
     engine = cufft.execute if sku.backend == "cufft" else host.execute
-    passes = Passes(p, engine, signal_order(input, axes, onesided), prod(lengths) ** -power)
+    passes = Passes(p, engine, signal_order(input, axes, bool(real)), prod(lengths) ** -power)
     shape = _resized(input.shape, axes, lengths)
-    if onesided:
-        (passes.to_real if inverse else passes.from_real)(output, input, shape)
+    if real:
+        (passes.to_real if real == "output" else passes.from_real)(output, input, shape, inverse)
     elif input.dtype.kind == "complex" or not axes:
         passes.complex(output, input, inverse)
     else:
@@ -110,22 +108,20 @@ def gradient(
     dim: Any = None,
     *,
     inverse: bool,
-    onesided: bool,
+    real: Side = None,
 ) -> Any:
     axes, lengths = _signal(
-        inverse,
-        onesided,
-        input_spec,
-        {"n": n, "dim": dim} if type(dim) is int else {"s": s, "dim": dim},
+        real, input_spec, {"n": n, "dim": dim} if type(dim) is int else {"s": s, "dim": dim}
     )
     options = lengths, axes, _ADJOINT[norm]
-    if not onesided:
+    if not real:
         whole = (ops.fft_fftn if inverse else ops.fft_ifftn)(grad, *options)
-    elif inverse:
-        whole = ops.fft_rfftn(grad, *options)
+    elif real == "output":
+        whole = (ops.fft_rfftn if inverse else ops.fft_ihfftn)(grad, *options)
         whole = whole * _multiplicities(ops, whole, axes[-1], lengths[-1])
     else:
-        whole = ops.fft_irfftn(grad / _multiplicities(ops, grad, axes[-1], lengths[-1]), *options)
+        shares = grad / _multiplicities(ops, grad, axes[-1], lengths[-1])
+        whole = (ops.fft_hfftn if inverse else ops.fft_irfftn)(shares, *options)
     missing = [had - has for had, has in zip(input_spec.shape, whole.shape)]
     if all(count == 0 for count in missing):
         return whole

@@ -2,7 +2,7 @@ version: 1
 family: reduce
 defaults:
   module: reduce.extrema
-  dtypes: [bool, ints, floats]
+  dtypes: [bool, ints, uints, floats]
   batch: {along: dim}
 ops:
   amax:
@@ -45,7 +45,7 @@ ops:
   argmax:
     <<: &index
       signature: "input: Tensor, dim: int = None, keepdim: bool = False"
-      dtypes: [ints, floats]
+      dtypes: [ints, uints, floats]
       infer: infer_index
       skus: [{backend: [numpy, kernel], planner: plan_index, bit_stable: true}]
     doc: The position of the first greatest element, along an axis or in all. NaN is greatest.

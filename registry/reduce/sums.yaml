@@ -2,7 +2,7 @@ version: 1
 family: reduce
 defaults:
   module: reduce.sums
-  dtypes: [bool, ints, floats, complex]
+  dtypes: [bool, ints, uints, floats, complex]
   batch: {along: dim}
 ops:
   sum:
@@ -111,7 +111,10 @@ ops:
     traits: {takes: sum}
     fuses: saved
     reference: torch.any
-    samples: ["t(40, 3) * (index(3, 40, 3) == 0), 1", "index(9001, 3, 9001) == 0, 1", "t(3, 4), ()"]
+    samples:
+      - t(40, 3) * (index(3, 40, 3) == 0).to(dtype), 1
+      - index(9001, 3, 9001) == 0, 1
+      - t(3, 4), ()
 
   all:
     <<: *truth
@@ -119,4 +122,7 @@ ops:
     traits: {takes: product}
     fuses: saved
     reference: torch.all
-    samples: ["t(40, 3) * (index(3, 40, 3) != 0), 1", "index(900, 900, 32) != 0, 0", "t(3, 4), ()"]
+    samples:
+      - t(40, 3) * (index(3, 40, 3) != 0).to(dtype), 1
+      - index(900, 900, 32) != 0, 0
+      - t(3, 4), ()

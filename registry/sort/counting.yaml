@@ -10,8 +10,9 @@ ops:
       place of each input among them, and their counts. No NaN equals another. With `size` there are
       that many, cut off or padded with `fill_value` and counts of 0; nothing is then read back from
       the device. Without `size` and `dim`, the values may share memory with room for the whole input.
-      Equal elements share the gradient.
-    dtypes: [bool, ints, uints, floats]
+      Complex numbers ascend by their real parts, then their imaginary ones. Equal elements share the
+      gradient.
+    dtypes: [bool, ints, uints, floats, complex]
     outputs: [values, inverse, counts]
     dynamic_size: {parameter: size, count: count}
     module: sort.unique
@@ -48,7 +49,7 @@ ops:
       and the last ends. There is room for a run an element, and what is left over is not written.
     outputs: [found, values, inverse, starts]
     serves: [unique, unique_consecutive]
-    dtypes: [bool, ints, uints, floats]
+    dtypes: [bool, ints, uints, floats, complex]
     module: sort.unique
     infer: infer_runs
     skus: [{backend: [numpy, kernel], planner: plan_runs, bit_stable: true}]

@@ -10,6 +10,7 @@ ops:
     doc: >
       (values, indices) in order along an axis. NaN is greatest, and equal elements keep their
       order whatever `stable` says.
+    dtypes: [bool, ints, uints, floats]
     outputs: [values, indices]
     module: sort.order
     gradient: gradient
@@ -24,6 +25,7 @@ ops:
   argsort:
     signature: "input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False"
     doc: The indices that `sort` gives.
+    dtypes: [bool, ints, uints, floats]
     module: sort.order
     infer: infer_indices
     reference: torch.argsort(input, dim=dim, descending=descending, stable=True)
@@ -68,22 +70,3 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_unsorted, bit_stable: true}]
     gradient: second_order.adjoints:gathered
     batch: {axes: "input indices shape: ...", along: dim}
-
-  searchsorted:
-    signature: >
-      sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False,
-      side: str = None, sorter: Tensor = None
-    doc: >
-      Where each value would go in a sequence that ascends along its last axis: before its equals,
-      or with `right`, after them. `sorter` holds the indices that sort the sequence.
-    departures: NaN at the end of the sequence counts as greatest; PyTorch's search may step past it.
-    dtypes: [ints, floats]
-    module: sort.search
-    batch:
-      - {when: sorted_sequence.ndim == 1, axes: "input: ..."}
-      - {when: "hasattr(input, 'shape') and input.ndim == sorted_sequence.ndim", axes: "... _"}
-    reference: torch.searchsorted
-    samples:
-      - t(3, 70).sort().values, t(3, 400)
-      - torch.arange(9).to(dtype), torch.tensor([nan, 3, 3.5, -inf]), side="right"
-      - torch.tensor([3, 1, 2]).to(dtype), 2, sorter=torch.tensor([1, 2, 0]), out_int32=True

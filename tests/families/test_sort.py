@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -170,3 +171,17 @@ def test_many_searches_in_one_row(device, length, right, monkeypatch):
     x = awkward((30_000,), torch.float32).round(decimals=2)
     found = bt.searchsorted(row.to(device), x.to(device), right=right)
     assert torch.equal(found.cpu(), torch.searchsorted(row, x, right=right))
+
+
+@pytest.mark.parametrize("name", ["argmax", "amin", "argsort"])
+def test_uint64_past_the_range_of_int64(device, name):
+    x = np.array([5, 2**64 - 1, 2**63, 3], np.uint64)
+    found = getattr(bt, name)(torch.from_numpy(x).to(device))
+    assert found.tolist() == getattr(np, name)(x).tolist()
+
+
+def test_unique_complex_numbers(device):
+    x = np.array([1 + 2j, complex(math.nan, 1), 1 - 1j, -0.0, 1 + 2j, complex(math.nan, 1), 0])
+    values, counts = bt.unique(torch.from_numpy(x).to(device), return_counts=True)
+    wanted = np.unique(x, return_counts=True, equal_nan=False)
+    np.testing.assert_equal((values.cpu().numpy(), counts.cpu().numpy()), wanted)

@@ -52,8 +52,17 @@ def _distinct(function, input, return_inverse, return_counts, dim):
     return values, inverse if return_inverse else None, counts if return_counts else None
 
 
+def _unique_pairs(input, dim, **options):
+    """PyTorch orders no complex numbers, but it does order rows of two parts."""
+    pairs = torch.view_as_real(input.flatten() if dim is None else input)
+    values, inverse, counts = torch.unique(pairs, dim=dim or 0, **options)
+    inverse = inverse.view(input.shape) if dim is None else inverse
+    return torch.view_as_complex(values.contiguous()), inverse, counts
+
+
 def unique(input, sorted=True, return_inverse=False, return_counts=False, dim=None):
-    return _distinct(torch.unique, input, return_inverse, return_counts, dim)
+    function = _unique_pairs if input.is_complex() else torch.unique
+    return _distinct(function, input, return_inverse, return_counts, dim)
 
 
 def unique_consecutive(input, return_inverse=False, return_counts=False, dim=None):
@@ -101,3 +110,9 @@ def histogramdd(input, bins, *, range=None, weight=None, density=False):
     hist, edges = torch.histogramdd(*_detached((input, bins)), weight=_detached(weight), **options)
     each = [bins] * len(edges) if isinstance(bins, int) else bins
     return _moving_grid(hist, edges, input.flatten(0, -2), each, range, weight, density)
+
+
+def isin(elements, test_elements, **options):
+    """PyTorch's takes no bools."""
+    operands = tree_map_only(torch.Tensor, lambda x: x * 1, (elements, test_elements))
+    return torch.isin(*operands, **options)

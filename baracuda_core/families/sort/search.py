@@ -10,6 +10,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
+from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
@@ -50,6 +51,14 @@ def search_rows(p: Builder, sorted: Ref, values: Ref, output: Ref, right: bool =
     )
 
 
+def as_tensor(p: Builder, operand: Any, dtype: DType) -> Ref:
+    if isinstance(operand, Ref):
+        return operand.to(dtype)
+    tensor = p.empty((), dtype)
+    elementwise(p, "x", tensor, x=operand)
+    return tensor
+
+
 def infer(
     sorted_sequence: Spec,
     input: Any,
@@ -87,12 +96,8 @@ def plan(
         sequence = p.empty(sorter.shape, sequence.dtype)
         table = Table(sorted_sequence, -1, p.bad_index("sorter"))
         elementwise(p, "x[i]", sequence, x=table, i=Exact(sorter))
-    if not isinstance(input, Ref):
-        number, input = input, p.empty((), dtype)
-        elementwise(p, "x", input, x=number)
     rows = prod(sequence.shape[:-1])
-    shape = rows, input.size // rows
+    shape = rows, output.size // rows
     lines = sequence.to(dtype).reshape(rows, sequence.shape[-1])
-    search_rows(
-        p, lines, input.to(dtype).reshape(*shape), output.view(shape), right or side == "right"
-    )
+    values = as_tensor(p, input, dtype).reshape(*shape)
+    search_rows(p, lines, values, output.view(shape), right or side == "right")

@@ -116,8 +116,10 @@ def _ordered(
     rows = moved.reshape(n, width)
     if not sorts or not rows.size:
         return rows, None
-    if width > 1:
-        origins = sorted_rows(p, _lexicographic_keys(p, rows.permute(1, 0)))[1].view((n,))
+    is_complex = rows.dtype.kind == "complex"
+    parts = p.dense(rows).view((n, 2 * width), dtype=rows.dtype.real) if is_complex else rows
+    if parts.shape[1] > 1:
+        origins = sorted_rows(p, _lexicographic_keys(p, parts.permute(1, 0)))[1].view((n,))
         return _taken(p, rows, origins), origins
     keys, order = p.empty((n, 1), rows.dtype), p.empty((n, 1), dtypes.int64) if traced else None
     take_ranks(p, rows, 0, keys, order)

@@ -8,7 +8,7 @@ ops:
     doc: >
       Running sums along an axis; with `reverse`, from its end. Integers sum to int64. Floats are
       added in a fixed tree, so sums of positive terms may fail to rise by a rounding error.
-    dtypes: [bool, ints, floats, complex]
+    dtypes: [bool, ints, uints, floats, complex]
     module: scan.arithmetic
     skus: [{backend: [numpy, kernel], planner: plan_sum, strided_outputs: true, in_place: [input]}]
     gradient: sum_gradient
@@ -26,7 +26,7 @@ ops:
     doc: >
       Running products along an axis; with `reverse`, from its end. Integers give int64.
     departures: [A result that overflows or underflows does not spoil the later ones that are in range.]
-    dtypes: [bool, ints, floats, complex]
+    dtypes: [bool, ints, uints, floats, complex]
     module: scan.arithmetic
     skus:
       - {backend: [numpy, kernel], planner: plan_product, strided_outputs: true, in_place: [input]}

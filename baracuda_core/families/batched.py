@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
+from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import UnsupportedError
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
@@ -37,17 +38,29 @@ def linear(input: Value, weight: Value, bias: Value | None) -> Value:
     return product + bias if bias else product
 
 
+def mm(ops: Ops, input: Value, mat2: Value, out_dtype: DType | None) -> Any:
+    return ops.bmm(input.unsqueeze(0), mat2.unsqueeze(0), out_dtype).squeeze(0)
+
+
 def einsum(ops: Ops, equation: str, operands: list[Value]) -> Any:
     given, result, sizes = read(equation, [operand.shape for operand in operands])
     return contraction(ops, operands, (*given, result), tuple(sizes[label] for label in result))
 
 
-def contraction(ops: Ops, operands: list[Value], labels: tuple[Labels, ...], shape: Shape) -> Any:
+def contraction(
+    ops: Ops,
+    operands: list[Value],
+    labels: tuple[Labels, ...],
+    shape: Shape,
+    dtype: DType | None = None,
+    ieee: bool = False,
+) -> Any:
     """With one more axis, which every operand has."""
     if _ADDED in labels[-1]:
         raise UnsupportedError("it has that axis")
     widened = tuple((_ADDED, *own) for own in labels)
-    return ops.contract([x.unsqueeze(0) for x in operands], widened, (1, *shape)).squeeze(0)
+    operands = [x.unsqueeze(0) for x in operands]
+    return ops.contract(operands, widened, (1, *shape), dtype, ieee).squeeze(0)
 
 
 def _patterns(labels: tuple[Labels, ...]) -> list[str]:

@@ -104,7 +104,7 @@ ops:
     reference: references.linalg.svd
     opinfo: linalg.svd
     departures:
-      - Every driver is accepted on the CPU, and 'gesvda' is served by the exact 'gesvdj'.
+      - &drivers Every driver is accepted on the CPU, and 'gesvda' is served by the exact 'gesvdj'.
       - &phase A gradient that depends on the phase of a complex vector is not detected.
     sampler: references.linalg.svd_samples
     canonical: references.linalg.canonical_svd
@@ -158,4 +158,51 @@ ops:
     departures: [*phase]
     sampler: references.linalg.eig_samples
     canonical: references.linalg.canonical_eigen
+    tolerances: *vectors
+
+  linalg_svdvals:
+    signature: "A: Tensor, *, driver: str = None"
+    doc: The singular values of linalg_svd. The vectors are computed only if a gradient is wanted.
+    saved: [U, Vh]
+    synchronizes: true
+    module: linalg.svd
+    infer: infer_values
+    skus: [{backend: [numpy, cusolver], planner: plan_values}]
+    gradient: values_gradient
+    saved_gradient: vectors_gradient
+    autocast: {cpu: float32}
+    reference: torch.linalg.svdvals
+    departures: [*drivers]
+    sampler: references.linalg.spectrum_samples
+    tolerances: *vectors
+
+  linalg_eigvalsh:
+    signature: "A: Tensor, UPLO: str = 'L'"
+    doc: The eigenvalues of linalg_eigh. The vectors are computed only if a gradient is wanted.
+    outputs: [eigenvalues]
+    saved: [eigenvectors]
+    synchronizes: true
+    module: linalg.eigen
+    infer: infer_hermitian
+    skus: [{backend: [numpy, cusolver], planner: plan_hermitian}]
+    gradient: hermitian_values_gradient
+    saved_gradient: hermitian_vectors_gradient
+    autocast: {cpu: float32}
+    reference: torch.linalg.eigvalsh
+    sampler: references.linalg.eigh_samples
+    tolerances: *vectors
+
+  linalg_eigvals:
+    signature: "A: Tensor"
+    doc: The eigenvalues of linalg_eig. The vectors are computed only if a gradient is wanted.
+    outputs: [eigenvalues]
+    saved: [eigenvectors]
+    synchronizes: true
+    module: linalg.eigen
+    gradient: values_gradient
+    saved_gradient: vectors_gradient
+    autocast: {cpu: float32}
+    reference: torch.linalg.eigvals
+    sampler: references.linalg.eig_samples
+    canonical: references.linalg.canonical_eigenvalues
     tolerances: *vectors

@@ -16,7 +16,8 @@ ops:
     departures: ["At a singular matrix the gradient is the true one, the matrix of cofactors."]
     sampler: references.linalg.square_samples
     tolerances: &conditioned
-      - dtypes: [float32, float64, complex]
+      - &in_norm
+        dtypes: [float32, float64, complex]
         ulps_of_largest: 64
         reason: the error is bounded in norm, by the condition number times eps
 
@@ -44,6 +45,22 @@ ops:
     opinfo: matrix_exp
     sampler: references.linalg.exponential_samples
     tolerances: *conditioned
+
+  linalg_matrix_power:
+    signature: "input: Tensor, n: int"
+    doc: >
+      The matrix to an integer power, by repeated squaring. A negative one inverts it first, and so
+      waits for the device.
+    dtypes: [ints, uints, floats, complex]
+    composite: "linalg.powers:matrix_power"
+    fuses: saved
+    gradient: composite
+    batch: []
+    reference: torch.linalg.matrix_power
+    samples: ["t(3, 5, 5), 3", "t(9, 9) / 3, 6", "t(2, 4, 4), 0", "t(4, 4), 1"]
+    tolerances:
+      - *in_norm
+      - {dtypes: [halves], ulps_of_largest: 2, reason: "as in PyTorch, each product is rounded to 16 bits"}
 
   linalg_matrix_norm:
     signature: >

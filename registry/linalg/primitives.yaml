@@ -48,9 +48,11 @@ ops:
       - {backend: cusolver, planner: "linalg.routines:heevd", in_place: A}
 
   geev:
-    signature: "A: Tensor"
-    doc: Eigenpairs of finite matrices. V has A's dtype, with conjugate pairs packed as in LAPACK.
-    serves: [linalg_eig]
+    signature: "A: Tensor, vectors: bool"
+    doc: >
+      Eigenpairs of finite matrices. V has A's dtype, with conjugate pairs packed as in LAPACK, and is
+      empty without `vectors`.
+    serves: [linalg_eig, linalg_eigvals]
     outputs: [w, V, status]
     infer: infer_geev
     skus:
@@ -98,15 +100,4 @@ ops:
     composite: second_order.products:adjugate
     gradient: composite
     constants: [LU]
-    batch: "A input LU: ... _ _; pivots: ... _"
-
-  singular_values:
-    signature: "A: Tensor"
-    doc: The singular values, greatest first.
-    serves: [linalg_matrix_norm, linalg_matrix_rank]
-    synchronizes: true
-    module: linalg.svd
-    infer: infer_values
-    skus: [{backend: [numpy, cusolver], planner: plan_values}]
-    gradient: values_gradient
     batch: "A input LU: ... _ _; pivots: ... _"

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from conformance.samples import call
 from references.fp8 import spread
+from references.jax_bridge import via_jax
 
 ACTIVATIONS = {
     None: lambda y: y,
@@ -16,6 +17,18 @@ ACTIVATIONS = {
     "silu": F.silu,
 }
 BYTE = {torch.int8: (-128, 127), torch.uint8: (0, 255)}
+
+
+def dot_general(lhs, rhs, *args, **kwargs):
+    from jax import lax
+
+    return via_jax(lambda a, b: lax.dot_general(a, b, *args, **kwargs), lhs, rhs)
+
+
+def vecdot(x, y, *, dim=-1):
+    if x.is_floating_point() or x.is_complex():
+        return torch.linalg.vecdot(x, y, dim=dim)
+    return (x * y).sum(dim, dtype=x.dtype)
 
 
 def linear_activation(x, weight, bias=None, activation="relu"):

@@ -108,6 +108,10 @@ def svd_samples(t, dtype):
         yield call(conditioned(t, *shape), full, driver="gesvd")
 
 
+def spectrum_samples(t, dtype):
+    return [call(conditioned(t, *shape)) for shape in RECTANGLES[:3]]
+
+
 def svd_lowrank(a, q):
     U, S, Vh = torch.linalg.svd(a, full_matrices=False)
     return U[..., :q], S[..., :q], Vh[..., :q, :]
@@ -199,10 +203,18 @@ def canonical_svd(outputs, arguments):
     return [u / phases, S, vh * phases.mT, product, (U.mH @ U).detach(), (Vh @ Vh.mH).detach()]
 
 
+def _eigenvalue_order(w):
+    return (w.real + 0.37 * w.imag).argsort(-1)
+
+
+def canonical_eigenvalues(outputs, arguments):
+    return [outputs[0].gather(-1, _eigenvalue_order(outputs[0]))]
+
+
 def canonical_eigen(outputs, arguments):
     w, V = outputs
     product = torch.linalg.solve(V, V * w.unsqueeze(-2), left=False) if V.numel() else V
     if w.is_complex():
-        order = (w.real + 0.37 * w.imag).argsort(-1)
+        order = _eigenvalue_order(w)
         w, V = w.gather(-1, order), V.gather(-1, order.unsqueeze(-2).expand_as(V))
     return [w, V / _phases(V), product]

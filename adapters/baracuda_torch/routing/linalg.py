@@ -121,15 +121,17 @@ _determinant("linalg_slogdet")
 def _svd(ops: Ops, A: Value, full_matrices: bool, compute_uv: bool, driver: str | None) -> Any:
     _check(A, square=False)
     if not compute_uv:
-        return filled(A, [0]), ops.singular_values(A), filled(A, [0])
+        return filled(A, [0]), ops.linalg_svdvals(A, driver=driver), filled(A, [0])
     U, S, Vh = ops.linalg_svd(A, full_matrices, driver=driver)
     return _by_columns(U), S, _by_columns(Vh) if A.device == "cpu" else dense(Vh)
 
 
 @translates("_linalg_eigh")
 def _eigh(ops: Ops, A: Value, UPLO: str, compute_v: bool) -> Any:
+    if not compute_v:
+        return ops.linalg_eigvalsh(A, UPLO), filled(A, [0])
     values, vectors = ops.linalg_eigh(A, UPLO)
-    return values, _by_columns(vectors) if compute_v else filled(A, [0])
+    return values, _by_columns(vectors)
 
 
 @translates("linalg_householder_product")

@@ -10,16 +10,21 @@ from math import prod
 from typing import Any, NamedTuple
 
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
+from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
-from baracuda_core.families.gemm.planner import gemm
+from baracuda_core.families.gemm.planner import gemm_by
 from baracuda_core.families.gemm.subscripts import Labels, read
-from baracuda_core.schedules.formulas import elementwise
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
+
+_MOST_INTERMEDIATE_BYTES = 1 << 28
 
 
 class _Term(NamedTuple):
@@ -52,34 +57,43 @@ class _Term(NamedTuple):
         sizes = (prod(map(self.size, group)) for group in groups)
         return self.along([*chain(*groups)]).reshape(*sizes)
 
-    def summed_to(self, kept: Sequence[int]) -> "_Term":
+    def narrow(self, label: int, start: int, length: int) -> "_Term":
+        if label not in self.labels:
+            return self
+        return _Term.of(self.ref.narrow(self.labels.index(label), start, length), self.labels)
+
+    def summed_to(self, p: Builder, kept: Sequence[int]) -> "_Term":
         if not (dims := [d for d, label in enumerate(self.labels) if label not in kept]):
             return self
         labels = tuple(label for label in self.labels if label in kept)
-        return _Term(self.ref.ops.sum(self.ref, dims), labels)
+        total = p.empty([*map(self.size, labels)], self.ref.dtype)
+        reduce(p, SUM, "x", dims, total, x=self.ref)
+        return _Term(total, labels)
 
 
 def _multiplied(
-    p: Builder, a: _Term, b: _Term, kept: Sequence[int], target: _Term | None, math: str
+    p: Builder, a: _Term, b: _Term, kept: Sequence[int], target: _Term | None, sku: Sku
 ) -> _Term:
     """The product of two terms over `kept`. It is `target` itself where that can be written."""
-    a, b = a.summed_to([*kept, *b.labels]), b.summed_to([*kept, *a.labels])
+    a, b = a.summed_to(p, [*kept, *b.labels]), b.summed_to(p, [*kept, *a.labels])
     shared = (a if a.ref.size >= b.ref.size else b).among([n for n in a.labels if n in b.labels])
     batch, inner = [n for n in shared if n in kept], [n for n in shared if n not in kept]
     left, right = (x.among([n for n in x.labels if n not in shared]) for x in (a, b))
     labels = (*batch, *left, *right)
     shape = tuple((a if n in a.labels else b).size(n) for n in labels)
+    dtype = (target or a).ref.dtype
     if target and set(target.labels) != set(labels):
         target = None
     if not inner:
-        result = target or _Term(p.empty(shape, a.ref.dtype), labels)
-        elementwise(p, "a * b", result.ref, a=a.along(result.labels), b=b.along(result.labels))
+        result = target or _Term(p.empty(shape, dtype), labels)
+        factors = {"a": a.along(result.labels), "b": b.along(result.labels)}
+        elementwise(p, "a * b", result.ref, dtype.wide, **factors)
         return result
     x, y = a.merged(batch, left, inner), b.merged(batch, inner, right)
     merged = (*x.shape[:2], y.shape[2])
     if not target or not geometry.reshaped_strides(shape, target.along(labels).strides, merged):
-        target = _Term(p.empty(shape, a.ref.dtype), labels)
-    gemm(p, target.merged(batch, left, right), x, y, math=math)
+        target = _Term(p.empty(shape, dtype), labels)
+    gemm_by(p, sku, target.merged(batch, left, right), x, y)
     return target
 
 
@@ -94,35 +108,69 @@ def _order(terms: Sequence[_Term], result: Labels) -> list[tuple[int, ...]]:
     return list(contract_path(f"{','.join(left)}->{right}", *shapes, shapes=True)[0])
 
 
-def plan_contraction(
-    p: Builder, sku: Sku, operands: list[Ref], labels: tuple[Labels, ...], output: Ref
-) -> None:
-    """`labels` has an entry for each operand, and then the result's."""
-    target, terms = _Term.of(output, labels[-1]), [*map(_Term.of, operands, labels)]
-    is_zero = not all(operand.size for operand in operands)
-    if is_zero or target.ref.size < output.size:
-        p.clear(output)
-    if is_zero:
-        return
+def _oversized(terms: Sequence[_Term], target: _Term, order: list[tuple[int, ...]]) -> int | None:
+    """The longest of the target's labels in an intermediate that dwarfs the tensors given."""
+    sizes = {label: term.size(label) for term in terms for label in term.labels}
+    most = _MOST_INTERMEDIATE_BYTES // target.ref.dtype.itemsize
+    most = max(most, *(term.ref.size for term in (target, *terms)))
+    pending = [set(term.labels) for term in terms]
+    for positions in order:
+        met = set[int]().union(*(pending.pop(i) for i in sorted(positions, reverse=True)))
+        pending.append(made := met & set(target.labels).union(*pending))
+        if prod(sizes[n] for n in made) > most and (own := made & set(target.labels)):
+            return max(own, key=lambda label: sizes[label])
+    return None
+
+
+def _contract(p: Builder, sku: Sku, target: _Term, terms: list[_Term]) -> None:
     result = tuple(n for n in target.labels if any(n in term.labels for term in terms))
-    for positions in _order(terms, result):
+    order = _order(terms, result)
+    if (label := _oversized(terms, target, order)) is not None:
+        size = target.size(label)
+        for half in (0, size // 2), (size // 2, size - size // 2):
+            with p.scratch():
+                _contract(
+                    p, sku, target.narrow(label, *half), [x.narrow(label, *half) for x in terms]
+                )
+        return
+    for positions in order:
         product, *factors = [terms.pop(i) for i in sorted(positions, reverse=True)][::-1]
         while factors:
             factor = factors.pop()
             kept = [*result, *chain(*(term.labels for term in (*terms, *factors)))]
             last = None if terms or factors else target
-            product = _multiplied(p, product, factor, kept, last, sku.entry.math)
+            product = _multiplied(p, product, factor, kept, last, sku)
         terms.append(product)
     if terms[0] is not target:
-        p.copy(target.ref, terms[0].summed_to(result).along(target.labels))
+        p.copy(target.ref, terms[0].summed_to(p, result).along(target.labels))
 
 
-def infer_contraction(operands: list[Spec], labels: tuple[Labels, ...], shape: Shape) -> Spec:
+def plan_contraction(
+    p: Builder,
+    sku: Sku,
+    operands: list[Ref],
+    labels: tuple[Labels, ...],
+    output: Ref,
+    ieee: bool = False,
+) -> None:
+    """`labels` has an entry for each operand, and then the result's."""
+    if ieee and sku.entry.math == "tf32":
+        raise Refused("the call asks for the highest precision")
+    target, is_zero = _Term.of(output, labels[-1]), not all(operand.size for operand in operands)
+    if is_zero or target.ref.size < output.size:
+        p.clear(output)
+    if not is_zero:
+        _contract(p, sku, target, [*map(_Term.of, operands, labels)])
+
+
+def infer_contraction(
+    operands: list[Spec], labels: tuple[Labels, ...], shape: Shape, dtype: DType | None = None
+) -> Spec:
     """The result of two operands lies as their product does: batch, left, right."""
     order = list(range(len(shape)))
     if len(operands) == 2 and any(n in labels[1] and n not in labels[2] for n in labels[0]):
         order.sort(key=lambda d: (labels[2][d] not in labels[0], labels[2][d] not in labels[1]))
-    return Spec(shape, operands[0].dtype, geometry.strides_in_order(shape, order))
+    return Spec(shape, dtype or operands[0].dtype, geometry.strides_in_order(shape, order))
 
 
 def keeps(wanted: Sequence[bool]) -> list[int]:
@@ -132,12 +180,19 @@ def keeps(wanted: Sequence[bool]) -> list[int]:
 
 
 def contraction_gradient(
-    ops: Ops, wanted: Sequence[bool], grad: Value, operands: list[Value], labels: tuple[Labels, ...]
+    ops: Ops,
+    wanted: Sequence[bool],
+    grad: Value,
+    operands: list[Value],
+    labels: tuple[Labels, ...],
+    ieee: bool = False,
 ) -> list[Any]:
+    grad = grad.to(operands[0].dtype)
+
     def of(i: int) -> Any:
         others = [x.conj() for x in (*operands[:i], *operands[i + 1 :])]
         order = *labels[:i], *labels[i + 1 :], labels[i]
-        return ops.contract([*others, grad], order, operands[i].shape)
+        return ops.contract([*others, grad], order, operands[i].shape, ieee=ieee)
 
     return [of(i) if on else None for i, on in enumerate(wanted)]
 

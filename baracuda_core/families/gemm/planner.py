@@ -11,6 +11,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.families.gemm.cublaslt.descriptors import FUSED_ACTIVATIONS, leading_dimension
 from baracuda_core.families.gemm.cublaslt.product import add_product, can_fuse
 from baracuda_core.families.gemm.epilogue import Epilogue
+from baracuda_core.families.gemm.wrapping import wrapping_product
 from baracuda_core.ir.functions import Array, cast
 from baracuda_core.schedules.alignment import has_aligned_rows
 from baracuda_core.schedules.product.dense import Product, dense_product, is_worthwhile
@@ -61,7 +62,9 @@ def gemm(
 
 
 def gemm_by(p: Builder, sku: Sku, output: Ref, a: Ref, b: Ref, epilogue: Epilogue = _PLAIN) -> None:
-    if sku.backend == "kernel":
+    if not a.dtype.inexact:
+        wrapping_product(p, output, a, b, epilogue)
+    elif sku.backend == "kernel":
         own_gemm(p, output, a, b, epilogue)
     else:
         gemm(p, output, a, b, epilogue, sku.entry.math)

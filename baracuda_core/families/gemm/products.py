@@ -1,4 +1,4 @@
-"""matmul, bmm, addmm and baddbmm."""
+"""matmul, mm and bmm, and their forms that accumulate."""
 
 from math import prod
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from baracuda_core.base import geometry
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Number, Spec
-from baracuda_core.base.value import Value
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Sku
 from baracuda_core.catalog.signature import constant
 from baracuda_core.families import checks
@@ -72,6 +72,17 @@ def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) ->
     return found
 
 
+def check_scales(dtype: DType, alpha: Any, beta: Any) -> None:
+    scales = {"alpha": alpha, "beta": beta}
+    described = {
+        n: x if x is None or isinstance(x, Spec) else constant(x) for n, x in scales.items()
+    }
+    if not dtype.inexact:
+        checks.kind("bool", "int", "uint", **described)
+    elif dtype.kind != "complex":
+        checks.real(**described)
+
+
 def infer_accumulated(
     arguments: dict[str, Any],
     input: Spec,
@@ -87,8 +98,7 @@ def infer_accumulated(
     checks.dtype(first.dtype, **named)
     result = Spec(product_shape(rank, **named), out_dtype or first.dtype)
     checks.dtype(first.dtype, first.dtype.wide, out_dtype=out_dtype)
-    if first.dtype.kind != "complex":
-        checks.real(alpha=alpha, beta=beta)
+    check_scales(first.dtype, alpha, beta)
     if beta:
         checks.dtype(first.dtype, result.dtype, input=input)
         checks.broadcasts(result.shape, input=input)
@@ -109,6 +119,13 @@ def plan_accumulated(
     a, b = (arguments[name] for name in factors)
     epilogue = Epilogue(alpha=alpha, beta=beta, addend=input if beta else None)
     gemm_by(p, sku, output, a, b, epilogue)
+
+
+def addbmm(ops: Ops, input: Value, batch1: Value, batch2: Value, beta: Any, alpha: Any) -> Any:
+    """One product, whose depth runs through the batch."""
+    checks.dtype(batch1.dtype, batch2=batch2)
+    product_shape(3, batch1=batch1, batch2=batch2)
+    return ops.addmm(input, rows(batch1.mT).mT, rows(batch2), beta=beta, alpha=alpha)
 
 
 def _times_conjugate(x: Value, factor: Any) -> Value:

@@ -1,4 +1,4 @@
-"""linalg_eigh and linalg_eig."""
+"""linalg_eigh and linalg_eig, and their forms that make vectors only for a gradient."""
 
 from typing import Any
 
@@ -8,7 +8,14 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.linalg.matrices import column_major, grid, identity, square, workspace
+from baracuda_core.families.linalg.matrices import (
+    column_major,
+    grid,
+    identity,
+    square,
+    workspace,
+    zeros_like,
+)
 from baracuda_core.families.linalg.status import (
     NO_CONVERGENCE,
     NOT_FINITE,
@@ -47,9 +54,15 @@ def infer_hermitian(A: Spec, UPLO: str) -> tuple[Spec, Spec]:
     return Spec(A.shape[:-1], A.dtype.real), column_major(A.shape, A.dtype)
 
 
-def plan_hermitian(p: Builder, A: Ref, UPLO: str, outputs: list[Ref]) -> None:
-    lower = A if UPLO.upper() == "L" else A.mH
-    deliver(p, outputs, hermitian_pairs(p, lower, True, *(unseen(p, ref) for ref in outputs)))
+def plan_hermitian(
+    p: Builder, A: Ref, UPLO: str, eigenvalues: Ref, eigenvectors: Ref | None
+) -> None:
+    lower, results = (
+        A if UPLO.upper() == "L" else A.mH,
+        [*filter(None, (eigenvalues, eigenvectors))],
+    )
+    made = hermitian_pairs(p, lower, bool(eigenvectors), *(unseen(p, ref) for ref in results))
+    deliver(p, results, made)
 
 
 def _over_gaps(ops: Ops, turn: str, grad: Value, w: Value, **operands: Value) -> Any:
@@ -69,6 +82,17 @@ def hermitian_gradient(
     return V @ _over_gaps(ops, skew, grad, eigenvalues, moved=moved, mirrored=moved.mT) @ adjoint
 
 
+def hermitian_values_gradient(grad: Value, eigenvectors: Value) -> Value:
+    return (eigenvectors * grad.unsqueeze(-2)) @ eigenvectors.mH
+
+
+def hermitian_vectors_gradient(
+    ops: Ops, grad_eigenvectors: Value, eigenvalues: Value, eigenvectors: Value
+) -> Any:
+    still = zeros_like(eigenvalues)
+    return hermitian_gradient(ops, still, grad_eigenvectors, eigenvalues, eigenvectors)
+
+
 def infer(A: Spec) -> tuple[Spec, Spec]:
     square(A)
     return Spec(A.shape[:-1], A.dtype.complex), column_major(A.shape, A.dtype.complex)
@@ -81,14 +105,14 @@ V[j] + 1j * V[j + 1] if side > 0 else (V[j - 1] - 1j * V[j] if side < 0 else V[j
 """
 
 
-def plan(p: Builder, A: Ref, eigenvalues: Ref, eigenvectors: Ref) -> None:
+def plan(p: Builder, A: Ref, eigenvalues: Ref, eigenvectors: Ref | None) -> None:
     require_finite(p, A)
-    w, V, status = p.ops.geev(A)
+    w, V, status = p.ops.geev(A, bool(eigenvectors))
     raise_for(p, status, NO_CONVERGENCE)
     p.copy(eigenvalues, w)
-    if A.dtype.kind == "complex":
+    if eigenvectors and A.dtype.kind == "complex":
         p.copy(eigenvectors, V)
-    else:
+    elif eigenvectors:
         columns, j = Table(V, -1, p.bad_index("A"), w.dtype), Position(V.shape[-1:])
         elementwise(p, _UNPACKED, eigenvectors, V=columns, w=Exact(w.unsqueeze(-2)), j=j)
 
@@ -103,3 +127,14 @@ def gradient(
     operands = {"moved": moved, "overlaps": overlaps, "along": along}
     middle = _over_gaps(ops, "moved - overlaps * real(along)", grad, eigenvalues, **operands)
     return ops.linalg_solve(adjoint, middle @ adjoint)
+
+
+def values_gradient(ops: Ops, grad: Value, eigenvectors: Value) -> Any:
+    adjoint = eigenvectors.mH
+    return ops.linalg_solve(adjoint, grad.unsqueeze(-1) * adjoint)
+
+
+def vectors_gradient(
+    ops: Ops, grad_eigenvectors: Value, eigenvalues: Value, eigenvectors: Value
+) -> Any:
+    return gradient(ops, zeros_like(eigenvalues), grad_eigenvectors, eigenvalues, eigenvectors)

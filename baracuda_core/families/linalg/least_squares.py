@@ -121,5 +121,6 @@ def gradient(
         weighted = (A @ X - B) * (grad_residuals.unsqueeze(-2) * 2)
         grad_A, grad_B = grad_A and grad_A + weighted @ X.mH, grad_B - weighted
     if grad_A and grad_singular_values.size:
-        grad_A = grad_A.sum_to(A.shape) + svd.values_gradient(ops, grad_singular_values, A)
+        U, _, Vh = ops.linalg_svd(A, False)
+        grad_A = grad_A.sum_to(A.shape) + svd.values_gradient(grad_singular_values, U, Vh)
     return {"A": grad_A, "B": grad_B.squeeze(-1) if vectors else grad_B}

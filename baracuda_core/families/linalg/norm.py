@@ -31,7 +31,7 @@ def composite(
 
     matrices = A.permute(*(d for d in range(A.ndim) if d not in dim), *dim)
     if ord in ("nuc", 2, -2):
-        terms = ops.singular_values(matrices.to(dtype.wide))
+        terms = ops.linalg_svdvals(matrices.to(dtype.wide))
     else:
         terms = ops.linalg_vector_norm(matrices, 1, -2 if ord in (1, -1) else -1, dtype=dtype.wide)
     if ord in (-1, -2, -inf):

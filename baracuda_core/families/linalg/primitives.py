@@ -118,15 +118,16 @@ def heevd(A: Array, vectors: bool, specs: list[Spec]) -> Any:
     return _each(lambda a: routine(a, compute_v=vectors, lower=True), specs, A)
 
 
-def infer_geev(A: Spec) -> tuple[Spec, ...]:
-    return _infer_eigen(A, A.dtype.complex)
+def infer_geev(A: Spec, vectors: bool) -> tuple[Spec, ...]:
+    w, V, status = _infer_eigen(A, A.dtype.complex)
+    return w, V if vectors else Spec((0,), A.dtype), status
 
 
-def geev(A: Array, specs: list[Spec]) -> Any:
+def geev(A: Array, vectors: bool, specs: list[Spec]) -> Any:
     routine = _routine("geev", A)
 
     def one(a: Array) -> tuple[Any, ...]:
-        *w, _, V, status = routine(a, compute_vl=False, lwork=64 * len(a))
+        *w, _, V, status = routine(a, compute_vl=False, compute_vr=vectors, lwork=64 * len(a))
         return w[0] + 1j * w[1] if len(w) == 2 else w[0], V, status
 
     return _each(one, specs, A)

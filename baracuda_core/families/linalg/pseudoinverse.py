@@ -92,7 +92,7 @@ def plan_rank(p: Builder, A: Ref, hermitian: bool, arguments: dict[str, Any], ou
     if not A.size:
         p.clear(output)
         return
-    S = hermitian_pairs(p, A, False)[0] if hermitian else p.ops.singular_values(A)
+    S = hermitian_pairs(p, A, False)[0] if hermitian else p.ops.linalg_svdvals(A)
     tolerances = _tolerances(A, arguments)
     if arguments["tol"]:  # it is absolute even if it is 0
         tolerances["rtol"] = 0.0

@@ -228,12 +228,13 @@ def heevd(p: Builder, A: Ref, vectors: bool, w: Ref, V: Ref, status: Ref) -> Non
         solve(p, "Xsyevd", *operands, status=status)
 
 
-def geev(p: Builder, A: Ref, w: Ref, V: Ref, status: Ref) -> None:
+def geev(p: Builder, A: Ref, vectors: bool, w: Ref, V: Ref, status: Ref) -> None:
     """cuSOLVER reads bytes of its buffers that it has not written, so all start as zeros."""
     a = stacked(p.copy(workspace(p, A.shape, A.dtype), A))
     n, kind, status = a.shape[1], a.dtype, stacked(p.clear(status), 0)
-    results = w.dtype, stacked(p.clear(w), 1), kind, None, n, kind, stacked(p.clear(V)), n
-    solve(p, "Xgeev", 0, 1, n, kind, a, n, *results, kind, status=status, cleared=True)
+    right = stacked(p.clear(V)) if vectors else None
+    results = w.dtype, stacked(p.clear(w), 1), kind, None, n, kind, right, n
+    solve(p, "Xgeev", 0, int(vectors), n, kind, a, n, *results, kind, status=status, cleared=True)
 
 
 def square_repeatedly(p: Builder, A: Ref, times: Ref, output: Ref) -> None:

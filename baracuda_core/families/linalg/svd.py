@@ -1,4 +1,4 @@
-"""linalg_svd, svd_lowrank, and singular values alone."""
+"""linalg_svd, svd_lowrank, and linalg_svdvals."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.linalg.matrices import column_major, grid, identity, sides
+from baracuda_core.families.linalg.matrices import column_major, grid, identity, sides, zeros_like
 from baracuda_core.families.linalg.status import NO_CONVERGENCE, raise_for, require_finite
 from baracuda_core.schedules.formulas import elementwise
 
@@ -27,7 +27,7 @@ def infer(A: Spec, full_matrices: bool, driver: str | None) -> tuple[Spec, ...]:
     checks.one_of(_DRIVERS, driver=driver)
     left, right = (m, n) if full_matrices else (min(m, n),) * 2
     U, Vh = (column_major((*batch, *shape), A.dtype) for shape in ((m, left), (right, n)))
-    return U, infer_values(A), Vh
+    return U, Spec((*batch, min(m, n)), A.dtype.real), Vh
 
 
 def plan(p: Builder, A: Ref, full_matrices: bool, driver: str | None, outputs: list[Ref]) -> None:
@@ -74,15 +74,25 @@ def truncated(ops: Ops, a: Value, q: int) -> tuple[Value, ...]:
     return U.narrow(-1, 0, q), S.narrow(-1, 0, q), Vh.narrow(-2, 0, q)
 
 
-def infer_values(A: Spec) -> Spec:
-    batch, m, n = sides(A)
-    return Spec((*batch, min(m, n)), A.dtype.real)
+def infer_values(A: Spec, driver: str | None) -> tuple[Spec, ...]:
+    U, S, Vh = infer(A, False, driver)
+    return S, U, Vh
 
 
-def plan_values(p: Builder, A: Ref, output: Ref) -> None:
-    p.copy(output, _decomposed(p, A, "none", None)[1])
+def plan_values(
+    p: Builder, A: Ref, driver: str | None, output: Ref, U: Ref | None, Vh: Ref | None
+) -> None:
+    if U and Vh:
+        plan(p, A, False, driver, [U, output, Vh])
+    else:
+        p.copy(output, _decomposed(p, A, "none", driver)[1])
 
 
-def values_gradient(ops: Ops, grad: Value, A: Value) -> Any:
-    U, _, Vh = ops.linalg_svd(A, False)
+def values_gradient(grad: Value, U: Value, Vh: Value) -> Value:
     return (U * grad.unsqueeze(-2)) @ Vh
+
+
+def vectors_gradient(
+    ops: Ops, grad_U: Value, grad_Vh: Value, output: Value, U: Value, Vh: Value
+) -> Any:
+    return gradient(ops, grad_U, zeros_like(output), grad_Vh, U, output, Vh)

@@ -1,0 +1,17 @@
+"""Powers of matrices and of vectors."""
+
+from baracuda_core.base.value import Ops, Value
+from baracuda_core.families import checks
+from baracuda_core.families.linalg.matrices import identity, square
+
+
+def matrix_power(ops: Ops, input: Value, n: int) -> Value:
+    side = square(input, "input")[1]
+    if n == 0:
+        return identity(ops, input, side).broadcast_to(input.shape)
+    if n < 0 and (not input.dtype.inexact or input.dtype.wide is not input.dtype):
+        raise checks.bad_value("n", n, f"not be negative, since {input.dtype} has no inverse")
+    power = base = input if n > 0 else ops.linalg_inv(input)
+    for bit in f"{abs(n):b}"[1:]:
+        power = power @ power @ base if bit == "1" else power @ power
+    return power

@@ -18,6 +18,7 @@ from pydantic import (
 
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import RegistryError, suggestion
+from baracuda_core.catalog.signature import is_tensor
 
 T = TypeVar("T")
 _MOST_PROBLEMS = 20
@@ -78,7 +79,7 @@ class DynamicSize(Model):
     unknown: int | None = None  # a value that stands for None, such as -1
 
     def is_open(self, value: Any) -> bool:
-        return value is None or (type(value) is int and value == self.unknown)
+        return value is None or is_tensor(value) or (type(value) is int and value == self.unknown)
 
 
 def _as_expressions(value: Any) -> Any:
@@ -149,7 +150,9 @@ class Entry(Model):
     functions: dict[str, dict[str, Literal["wide", "int64"]]] = {}
     formula: str | None = None
     row: str | None = None
-    result: Annotated[list[Literal["float", "number", "real", "complex", "bool"]], _listed] = []
+    result: Annotated[
+        list[Literal["float", "double", "number", "real", "complex", "bool"]], _listed
+    ] = []
     keeps_integers_if: str = "False"
     rounds_operands: bool = False
     exponential: bool = False

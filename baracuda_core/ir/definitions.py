@@ -28,6 +28,7 @@ BODIES = {
     # For a divisor that is the same throughout. Its reciprocal must be a normal number.
     "uniform_divide": ("a b", "divide_with(a, b, 1 / b) if single else a / b"),
     "exponential": ("x", "exp_approx(x) if narrow else exp(x)"),
+    "cospi": ("x", "sinpi(0.5 - abs(x - 2 * rint(0.5 * x)))"),
     "normal_gate": ("x", "normal_cdf_approx(x) if narrow else normal_cdf(x)"),
     # outer * tanh(inner * x). With no `inner` there is no tanh, and no `outer` is 1. The result is
     # rounded, so that the largest of a row, less the row's peak, is exactly 0.

@@ -14,12 +14,14 @@ _TESTS = {"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isfinite", "sig
 _COUNTING = {"add", "sub", "mul", "neg", "lshift", "rshift"}  # a bool is 0 or 1 to them
 _OF_INTEGERS_TOO = {
     *("abs", "sign", "conj", "real", "imag", "maximum", "minimum", "clz", "population_count"),
-    *("floor_divide", "trunc_divide", "fmod", "remainder", "pow"),
+    *("floor_divide", "trunc_divide", "fmod", "remainder", "pow", "gcd"),
     *("bit_and", "bit_or", "bit_xor", "bit_not", *_COUNTING, *_TESTS),
 }
 # Their arguments keep their own types. The result's is the first's, unless it is given.
 _UNPROMOTED: dict[str, DType | None] = {
     **dict.fromkeys(("integer_pow", "shift_left", "shift_right", "gamma_variate", "nextafter")),
+    **dict.fromkeys(("shift_right_logical", "reduce_precision")),
+    "exponent_of": int32,
     "unit_interval": float32,
     "unit_interval64": float64,
     "round_to_f32": float64,

@@ -53,6 +53,16 @@ ops:
       alpha: 0 if input > 0 else grad * expm1(input)
     reference: torch.nn.functional.elu
 
+  celu:
+    signature: "input: Tensor, alpha: float = 1.0, inplace: bool = False"
+    doc: input where it is positive, and alpha * (exp(input / alpha) - 1) elsewhere.
+    checks:
+      alpha != 0: "'alpha' is 0, and divides the input; pass another number"
+    formula: input if input > 0 else alpha * expm1(input * (1 / alpha))
+    gradient: {input: grad * exp(input * (1 / alpha)) if input <= 0 else grad}
+    reference: torch.nn.functional.celu
+    samples: ["t(7, 149)", "t(7, 149), 0.3"]
+
   selu:
     doc: 1.0507 * elu(input, 1.6733), which keeps a mean of 0 and a variance of 1.
     formula: 1.0507009873554805 * input if input > 0 else 1.7580993408473766 * expm1(input)

@@ -97,6 +97,34 @@ ops:
     gradient: derived
     reference: torch.neg
 
+  positive:
+    signature: "input: Tensor"
+    doc: +input, which is the input itself.
+    dtypes: [ints, uints, floats, complex]
+    view: true
+    module: map.copies
+    infer: infer_alias
+    skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true, bit_stable: true}]
+    gradient: gradient
+    batch: "..."
+    reference: torch.positive
+
+  gcd:
+    signature: "input: Tensor, other: Tensor"
+    doc: The greatest common divisor. That of two zeros is 0.
+    dtypes: [ints, uints]
+    formula: gcd(input, other)
+    reference: torch.gcd
+
+  lcm:
+    signature: "input: Tensor, other: Tensor"
+    doc: The least common multiple, and 0 if either is 0.
+    dtypes: [ints, uints]
+    formula: |
+      factor = trunc_divide(input, gcd(input, other))
+      abs((int32(factor) if promoted in ('int8', 'int16') else factor) * other)
+    reference: torch.lcm
+
   reciprocal:
     signature: "input: Tensor"
     doc: 1 / input.

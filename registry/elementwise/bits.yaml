@@ -37,6 +37,14 @@ ops:
     formula: shift_right(input, other)
     reference: torch.bitwise_right_shift
 
+  shift_right_logical:
+    signature: "x: Operand, y: Operand"
+    doc: x >> y, with zeros shifted in. A negative count, or one of the width or more, gives 0.
+    dtypes: [ints, uints]
+    formula: shift_right_logical(x, y)
+    reference: references.elementwise.shift_right_logical
+    upcast: false
+
   population_count:
     signature: "x: Tensor"
     doc: The number of set bits.

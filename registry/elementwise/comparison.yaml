@@ -58,3 +58,49 @@ ops:
     dtypes: [bool, ints, floats, complex]
     formula: isfinite(input)
     reference: torch.isfinite
+
+  isposinf:
+    signature: "input: Tensor"
+    doc: Whether input is +inf.
+    formula: input == inf
+    reference: torch.isposinf
+
+  isneginf:
+    signature: "input: Tensor"
+    doc: Whether input is -inf.
+    formula: input == -inf
+    reference: torch.isneginf
+
+  isreal:
+    signature: "input: Tensor"
+    doc: Whether the imaginary part is 0.
+    dtypes: [bool, ints, uints, floats, complex]
+    formula: imag(input) == 0
+    reference: torch.isreal
+
+  signbit:
+    signature: "input: Tensor"
+    doc: Whether the sign bit is set, as that of -0.0 is.
+    formula: signbit(input)
+    reference: torch.signbit
+
+  isclose:
+    signature: >-
+      input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08,
+      equal_nan: bool = False
+    doc: Whether |input - other| <= atol + rtol * |other|. An infinity is close only to itself.
+    dtypes: [bool, ints, uints, floats, complex]
+    result: [float, bool]
+    rounds_operands: false
+    checks:
+      rtol >= 0: "'rtol' is {rtol}; it must be at least 0"
+      atol >= 0: "'atol' is {atol}; it must be at least 0"
+    type_checks:
+      input.dtype == other.dtype: "'other' has dtype {other.dtype}; convert it to {input.dtype}"
+    formula: |
+      error = abs(promoted(input - other))
+      allowed = real(promoted(atol + abs(promoted(real(rtol) * other))))
+      both_nan = equal_nan and isnan(input) and isnan(other)
+      input == other or both_nan or (isfinite(error) and error <= allowed)
+    reference: torch.isclose
+    upcast: false

@@ -46,3 +46,32 @@ ops:
     formula: conj(input)
     gradient: derived
     reference: torch.conj_physical
+
+  conj:
+    doc: The complex conjugate. Of a real tensor it is the input itself.
+    departures: That of a complex tensor is a copy, not a lazy view.
+    dtypes: [bool, ints, uints, floats, complex]
+    view: true
+    module: map.copies
+    infer: infer_conj
+    skus: [{backend: [numpy, kernel], planner: plan_conj, strided_outputs: true, bit_stable: true}]
+    gradient: conj_gradient
+    batch: "..."
+    reference: torch.conj
+    samples: ["t(7, 149)", "t(5, 16, dtype=torch.complex64)"]
+
+  sgn:
+    doc: input / |input|, and 0 at 0. For real numbers it is sign.
+    formula: sign(input)
+    gradient: derived
+    reference: torch.sgn
+
+  polar:
+    signature: "abs: Tensor, angle: Tensor"
+    doc: The complex numbers abs * exp(1j * angle).
+    dtypes: [float32, float64]
+    result: complex
+    formula: complex(abs * cos(angle), abs * sin(angle))
+    gradient: derived
+    reference: torch.polar
+    domain: {abs: [0.05, 9]}

@@ -15,6 +15,23 @@ ops:
     reference: input.to(dtype)
     sampler: references.elementwise.astype_samples
 
+  bitcast_convert_type:
+    signature: "operand: Tensor, new_dtype: dtype"
+    doc: >
+      The same bits in another dtype. A narrower one adds a last axis, with the low bits first, and
+      a wider one takes such an axis away.
+    dtypes: [ints, uints, floats, fp8]
+    module: map.copies
+    infer: infer_bitcast
+    skus: [{backend: [numpy, kernel], planner: plan_bitcast, bit_stable: true}]
+    constants: operand
+    batch:
+      - {when: new_dtype.itemsize <= operand.dtype.itemsize, axes: "..."}
+      - {when: new_dtype.itemsize > operand.dtype.itemsize, axes: "... _"}
+    reference: references.elementwise.bitcast_convert_type
+    sampler: references.elementwise.bitcast_samples
+    upcast: false
+
   snapshot:
     signature: "input: Tensor"
     doc: A copy that compiles no kernel for a dense tensor. It is what a pullback holds.

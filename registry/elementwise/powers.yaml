@@ -53,10 +53,10 @@ ops:
     dtypes: [ints, floats, complex]
     result: []
     exponential: true
-    formula: >-
+    formula: &power >-
       uniform_pow(input, exponent) if kind == 'float' and 'exponent' in numbers
       else pow(input, exponent)
-    gradient:
+    gradient: &power_gradient
       input: >-
         lower = uniform_pow(input, exponent - 1) if kind == 'float' and 'exponent' in numbers
         else pow(input, exponent - 1);
@@ -70,6 +70,15 @@ ops:
       - t(7, 149, domain=(0.1, 3)), t(7, 149, domain=(-2, 3))
       - 2, t(5, 16, domain=(0, 5))
     sampler: references.elementwise.uniform_powers
+    domain: {input: [0.1, 3]}
+
+  float_power:
+    signature: "input: Operand, exponent: Operand"
+    doc: input to the power of exponent, in float64 or complex128.
+    result: double
+    formula: *power
+    gradient: *power_gradient
+    reference: torch.float_power
     domain: {input: [0.1, 3]}
 
   integer_pow:
@@ -125,6 +134,14 @@ ops:
       other: grad * conj(input * exp2(other)) * 0.6931471805599453
     reference: torch.ldexp
 
+  frexp:
+    doc: The mantissa, whose magnitude lies in [0.5, 1), and the int32 exponent that ldexp undoes.
+    dtypes: [floats]
+    outputs: [mantissa, exponent]
+    formula: mantissa_of(input), exponent_of(input)
+    gradient: {input: "ldexp(grad, -exponent)"}
+    reference: torch.frexp
+
   log:
     doc: The natural logarithm.
     formula: log(input)
@@ -164,6 +181,18 @@ ops:
     formula: logaddexp(input, other)
     gradient: derived
     reference: torch.logaddexp
+
+  logaddexp2:
+    signature: "input: Tensor, other: Tensor"
+    doc: log2(2^input + 2^other), with no overflow on the way.
+    dtypes: [floats]
+    formula: |
+      gap = 0 if input == other else -abs(input - other)  # equal infinities have no difference
+      maximum(input, other) + log1p(exp2(gap)) * 1.4426950408889634
+    gradient:
+      input: grad * sigmoid((input - other) * 0.6931471805599453)
+      other: grad * sigmoid((other - input) * 0.6931471805599453)
+    reference: torch.logaddexp2
 
   xlogy:
     signature: "input: Operand, other: Operand"

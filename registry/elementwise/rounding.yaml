@@ -63,6 +63,21 @@ ops:
     reference: torch.round
     upcast: false
 
+  reduce_precision:
+    signature: "operand: Tensor, exponent_bits: int, mantissa_bits: int"
+    doc: >
+      Rounds to nearest even as a float with these fields would, and keeps the dtype. With fewer
+      exponent bits, what would be subnormal becomes 0. The gradient is rounded likewise.
+    dtypes: [floats]
+    checks:
+      exponent_bits >= 1: "'exponent_bits' is {exponent_bits}; it must be at least 1"
+      mantissa_bits >= 0: "'mantissa_bits' is {mantissa_bits}; it must be at least 0"
+    formula: reduce_precision(promoted(operand), exponent_bits, mantissa_bits)
+    gradient: {operand: "reduce_precision(promoted(grad), exponent_bits, mantissa_bits)"}
+    reference: references.elementwise.reduce_precision
+    samples: ["t(7, 149), 4, 3", "100 * t(33), 2, 30"]
+    upcast: false
+
   frac:
     doc: input - trunc(input).
     dtypes: [floats]

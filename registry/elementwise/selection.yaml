@@ -64,6 +64,20 @@ ops:
     reference: torch.clamp
     samples: ["t(7, 149), 1, 3", "t(5, 16), t(16), t(5, 1)", "t(9), None, 0.5"]
 
+  clamp_min:
+    signature: "input: Tensor, min: Operand"
+    doc: input, raised to min.
+    formula: maximum(input, min)
+    gradient: {input: grad if input >= min else 0, min: grad if input < min else 0}
+    reference: torch.clamp_min
+
+  clamp_max:
+    signature: "input: Tensor, max: Operand"
+    doc: input, lowered to max.
+    formula: minimum(input, max)
+    gradient: {input: grad if input <= max else 0, max: grad if input > max else 0}
+    reference: torch.clamp_max
+
   heaviside:
     signature: "input: Tensor, values: Tensor"
     doc: 1 where input is positive, values where it is zero, and 0 elsewhere.

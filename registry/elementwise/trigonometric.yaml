@@ -93,3 +93,31 @@ ops:
     gradient: derived
     reference: torch.atanh
     domain: {input: [-0.98, 0.98]}
+
+  sinc:
+    doc: sin(pi * input) / (pi * input), and 1 at 0.
+    formula: >-
+      1 if input == 0 else (sin(pi * input) if kind == 'complex' else sinpi(input)) / (pi * input)
+    gradient:
+      input: |
+        t = pi * input
+        s = t * t  # near 0 the difference cancels, and its Taylor series stands in
+        rest = 1 - s * (1 / 54) * (1 - s * (1 / 88) * (1 - s * (1 / 130) * (1 - s * (1 / 180))))
+        series = t * (-pi / 3) * (1 - s * (1 / 10) * (1 - s * (1 / 28) * rest))
+        cosine = cos(t) if kind == 'complex' else cospi(input)
+        grad * conj(series if abs(t) < 0.5 else (cosine - sinc(input)) / input)
+    reference: torch.sinc
+
+  deg2rad:
+    doc: From degrees to radians.
+    dtypes: [bool, ints, floats]
+    formula: input * (pi / 180)
+    gradient: derived
+    reference: torch.deg2rad
+
+  rad2deg:
+    doc: From radians to degrees.
+    dtypes: [bool, ints, floats]
+    formula: input * (180 / pi)
+    gradient: derived
+    reference: torch.rad2deg

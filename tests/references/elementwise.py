@@ -1,6 +1,8 @@
 import numpy as np
 import torch
 
+from baracuda_core.base.dtypes import as_dtype
+from conformance.runners import _from_numpy, _numpy
 from conformance.samples import call
 from references.jax_bridge import via_jax
 
@@ -45,6 +47,50 @@ def population_count(x):
 
 def clz(x):
     return _lax("clz", x)
+
+
+def shift_right_logical(x, y):
+    from jax import lax
+
+    return via_jax(lax.shift_right_logical, *torch.broadcast_tensors(x, y))
+
+
+def _exactly(name, x, *static):
+    """A lax function in x's own dtype, even one that NumPy lacks."""
+    import jax
+
+    array = _numpy(x.detach().contiguous())
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        made = getattr(jax.lax, name)(array, *static)
+    return _from_numpy(np.array(made))
+
+
+class _Reduced(torch.autograd.Function):
+    """JAX treats it as linear."""
+
+    @staticmethod
+    def forward(ctx, x, *fields):
+        ctx.fields = fields
+        return _exactly("reduce_precision", x, *fields)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return _Reduced.apply(grad, *ctx.fields), None, None
+
+
+def reduce_precision(operand, exponent_bits, mantissa_bits):
+    return _Reduced.apply(operand, exponent_bits, mantissa_bits)
+
+
+def bitcast_convert_type(operand, new_dtype):
+    return _exactly("bitcast_convert_type", operand, as_dtype(new_dtype).numpy)
+
+
+def bitcast_samples(t, dtype):
+    yield call(t(5, 67), getattr(torch, f"int{8 * dtype.itemsize}"))
+    yield call(t(6, 5).T, torch.uint8)
+    if dtype.itemsize < 8:
+        yield call(t(3, 5, 8 // dtype.itemsize), torch.float64)
 
 
 def nextafter(input, other):

@@ -48,6 +48,8 @@ SIM_LIBM(nextafter, SIM_2)
 SIM_LIBM(fma, SIM_3)
 #define SIM_SCALED(T) T, int
 SIM_LIBM(ldexp, SIM_SCALED)
+#define SIM_SPLIT(T) T, int*
+SIM_LIBM(frexp, SIM_SPLIT)
 
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdividef(float a, float b) { return a / b; }
@@ -68,3 +70,30 @@ inline double erfinv(double y) {
   return copysign(x, y);
 }
 inline float erfinvf(float y) { return erfinv(y); }
+
+inline double sinpi(double x) {
+  const double n = rint(x), y = sin(3.141592653589793 * (x - n));
+  return fmod(n, 2) == 0 ? y : -y;
+}
+inline float sinpif(float x) { return sinpi(x); }
+
+// The asymptotic series takes over before erfc underflows.
+inline double erfcx(double x) {
+  if (x < -27) return exp(x * x);
+  if (x < 26) return exp(x * x) * (1 + fma(x, x, -(x * x))) * erfc(x);
+  double series = 1;
+  for (int k = 15; k > 0; k -= 2) series = 1 - series * k / (2 * x * x);
+  return 0.5641895835477563 / x * series;
+}
+inline float erfcxf(float x) { return erfcx(x); }
+
+// In the tails, Newton's method on log(erfc(z) / 2) = log(p).
+inline double normcdfinv(double p) {
+  if (p > 0.75) return -normcdfinv(1 - p);
+  if (p >= 0.25) return sqrt(2.) * erfinv(2 * p - 1);
+  double z = sqrt(-log(p));
+  for (int step = 0; step < 12 && p > 0; ++step)
+    z += (log(erfcx(z) / 2) - z * z - log(p)) * erfcx(z) / 1.1283791670955126;
+  return -sqrt(2.) * z;
+}
+inline float normcdfinvf(float p) { return normcdfinv(p); }

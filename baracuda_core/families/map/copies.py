@@ -9,6 +9,7 @@ from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.value import Value
+from baracuda_core.families import checks
 from baracuda_core.schedules.formulas import elementwise
 
 
@@ -16,10 +17,12 @@ def infer_astype(input: Spec, dtype: DType) -> Spec:
     return input.like(dtype)
 
 
+def infer_alias(input: Spec) -> View:
+    return View(input.shape, input.dtype, input.strides)
+
+
 def infer_contiguous(input: Spec) -> Spec:
-    if input.is_contiguous:
-        return View(input.shape, input.dtype, input.strides)
-    return Spec(input.shape, input.dtype)
+    return infer_alias(input) if input.is_contiguous else Spec(input.shape, input.dtype)
 
 
 def plan(p: Builder, input: Ref, output: Ref) -> None:
@@ -31,6 +34,31 @@ def plan(p: Builder, input: Ref, output: Ref) -> None:
         raw = dtypes.UINT_OF_SIZE.get(input.dtype.itemsize, input.dtype)
         input, output = (ref.view(ref.shape, ref.strides, 0, raw) for ref in (input, output))
     elementwise(p, "x", output, input.dtype.wide, x=input)
+
+
+def infer_conj(input: Spec) -> Spec:
+    return input.like() if input.dtype.kind == "complex" else infer_alias(input)
+
+
+def plan_conj(p: Builder, input: Ref, output: Ref) -> None:
+    elementwise(p, "conj(x)", output, input.dtype.wide, x=input)
+
+
+def conj_gradient(grad: Value) -> Value:
+    return grad.conj()
+
+
+def infer_bitcast(operand: Spec, new_dtype: DType) -> Spec:
+    checks.kind("int", "uint", "float", new_dtype=Spec((), new_dtype))
+    old, new = operand.dtype.itemsize, new_dtype.itemsize
+    if new > old:
+        checks.shape((..., new // old), operand=operand)
+        return Spec(operand.shape[:-1], new_dtype)
+    return Spec(operand.shape if new == old else (*operand.shape, old // new), new_dtype)
+
+
+def plan_bitcast(p: Builder, operand: Ref, output: Ref) -> None:
+    plan(p, operand, output.view(operand.shape, dtype=operand.dtype))
 
 
 def infer_snapshot(input: Spec) -> Spec:

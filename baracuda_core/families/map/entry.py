@@ -45,6 +45,9 @@ def infer(op: Op, arguments: Arguments) -> Any:
             made[0] = applied.broadcast_like(dtype, call.values)
         return _returned(op, made)
     like = applied.broadcast_like(dtype, operands)
+    if not op.entry.row and len(op.results) > 1:  # its integer results keep their own dtypes
+        found = [x.dtype for x in traits.results(Call(op, arguments).key)]
+        return [like.like(dtype if own.inexact else own) for own in found]
     if not op.entry.row:
         return like
     kept = kept_shape(like.shape, traits.rows_of(op, arguments).from_end(like.ndim))

@@ -59,6 +59,8 @@ def common_dtype(op: Op, arguments: Arguments) -> DType:
         value if value is None or isinstance(value, Spec) else constant(value) for value in values
     )
     rules = op.entry.result
+    if "double" in rules:
+        return dtypes.complex128 if common.kind == "complex" else dtypes.float64
     if "float" in rules and not common.inexact:
         exact = evaluated(op.entry.keeps_integers_if, arguments)
         return common if exact else dtypes.float32

@@ -1,4 +1,4 @@
-"""Shifts and bit counts of integers."""
+"""Shifts, bit counts and common divisors of integers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,9 @@ def _clz(x: Any) -> Any:
 HEADER = "functions/bits.cuh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clz": _clz,
+    "gcd": np.gcd,
     "population_count": lambda x: np.bitwise_count(_unsigned(x)),
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
+    "shift_right_logical": lambda x, count: np.right_shift(_unsigned(x), _unsigned(count)),
 }

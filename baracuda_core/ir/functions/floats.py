@@ -1,6 +1,7 @@
 """Functions whose point is the floating-point format."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,27 @@ def _ldexp(x: Any, exponent: Any) -> Any:
     return np.ldexp(x * np.exp2(fraction), steps.astype(np.int32))
 
 
+def _reduce_precision(x: Any, exponent_bits: Any, mantissa_bits: Any) -> Any:
+    x = np.asarray(x)
+    info, bits = import_module("ml_dtypes").finfo(x.dtype), x.view(f"u{x.itemsize}")
+    size, bias = bits & (1 << info.bits - 1) - 1, info.maxexp - 1
+    sign, infinity = bits ^ size, 2 * bias + 1 << info.nmant
+    is_nan = size > infinity
+    if (dropped := info.nmant - int(mantissa_bits)) > 0:
+        size = size + ((1 << dropped - 1) - 1) + (size >> dropped & 1) >> dropped << dropped
+    if exponent_bits < info.nexp:
+        reach, exponent = (1 << int(exponent_bits) - 1) - 1, size >> info.nmant
+        size = np.where(exponent > bias + reach, infinity, size * (exponent > bias - reach))
+    return np.where(is_nan, bits, sign | size).view(x.dtype)
+
+
 HEADER = "functions/floats.cuh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add_to_odd": _add_to_odd,
+    "exponent_of": lambda x: np.frexp(x)[1],
     "fma": _fma,
     "ldexp": _ldexp,
+    "mantissa_of": lambda x: np.frexp(x)[0],
     "nextafter": lambda x, towards: np.where(x == towards, towards, np.nextafter(x, towards)),
+    "reduce_precision": _reduce_precision,
 }

@@ -40,4 +40,41 @@ BC_INLINE T ldexp(T x, T exponent) {
     return ::ldexp(x, steps);
 }
 
+// x = mantissa_of(x) * 2^exponent_of(x)
+BC_INLINE f32 frexp(f32 x, int* exponent) { return ::frexpf(x, exponent); }
+BC_INLINE f64 frexp(f64 x, int* exponent) { return ::frexp(x, exponent); }
+
+BC_INLINE auto mantissa_of(auto x) {
+  int exponent;
+  return frexp(x, &exponent);
+}
+
+BC_INLINE int exponent_of(auto x) {
+  int exponent;
+  frexp(x, &exponent);
+  return exponent;
+}
+
+// The mantissa is rounded to nearest even. A narrower exponent has no subnormals.
+template <class T>
+BC_INLINE T reduce_precision(T x, i64 exponent_bits, i64 mantissa_bits) {
+  using Bits = Word<sizeof(T)>;
+  constexpr int kMantissa = kSame<T, f64> ? 52 : kSame<T, f32> ? 23 : kSame<T, f16> ? 10 : 7;
+  constexpr int kExponent = 8 * sizeof(T) - 1 - kMantissa, kBias = (1 << (kExponent - 1)) - 1;
+  constexpr Bits kInfinity = Bits(2 * kBias + 1) << kMantissa;
+  const Bits sign = bit_cast<Bits>(x) & Bits(1) << (kExponent + kMantissa);
+  Bits size = bit_cast<Bits>(x) ^ sign;
+  if (size > kInfinity) return x;
+  if (mantissa_bits < kMantissa) {
+    const int dropped = kMantissa - mantissa_bits;
+    size += (Bits(1) << (dropped - 1)) - 1 + (size >> dropped & 1);
+    size = size >> dropped << dropped;
+  }
+  if (exponent_bits < kExponent) {
+    const int bias = (1 << (exponent_bits - 1)) - 1, exponent = int(size >> kMantissa) - kBias;
+    size = exponent > bias ? kInfinity : exponent <= -bias ? 0 : size;
+  }
+  return bit_cast<T>(Bits(sign | size));
+}
+
 }  // namespace bc

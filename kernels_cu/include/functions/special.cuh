@@ -7,7 +7,10 @@ namespace bc {
 
 BC_LIBM_1(erf)
 BC_LIBM_1(erfc)
+BC_LIBM_1(erfcx)
 BC_LIBM_1(erfinv)
+BC_LIBM_1(normcdfinv)
+BC_LIBM_1(sinpi)
 BC_LIBM_1(lgamma)
 
 // c0 + c1 * x + c2 * x^2 + ...

@@ -18,6 +18,16 @@ ops:
       - t(9, 70), 1, index(70, 7, 300)
       - t(30, 16), 0, index(30, 50, 1).int().expand(50, 16)
 
+  take_along_dim:
+    signature: "input: Tensor, indices: Tensor, dim: int = None"
+    doc: >
+      `gather`, where the input and the indices broadcast on the other axes, and a negative index
+      counts from the end. Without `dim`, both are flattened.
+    composite: indexing.elements:take_along_dim
+    gradient: composite
+    reference: torch.take_along_dim
+    samples: ["t(5, 1, 20), index(40, 1, 3, 7) - 20, -1"]
+
   scatter:
     signature: >
       input: Tensor, dim: int, index: Tensor, src: Operand = None, *, value: Scalar = None,
@@ -201,14 +211,22 @@ ops:
     doc: >
       The coordinates of the elements that are not zero, a row each. With `size`, there are that
       many rows, cut off or padded with `fill_value`, and nothing is read back from the device.
-    dynamic_size: {parameter: size, count: count_nonzero}
-    module: indexing.compaction
-    infer: infer_nonzero
-    skus:
-      - {backend: numpy, function: nonzero_on_host}
-      - {backend: kernel, planner: plan_nonzero, bit_stable: true}
+    <<: &nonzero
+      dynamic_size: {parameter: size, count: count_nonzero}
+      module: indexing.compaction
+      infer: infer_nonzero
+      skus:
+        - {backend: numpy, function: nonzero_on_host}
+        - {backend: kernel, planner: plan_nonzero, bit_stable: true}
     reference: torch.nonzero
     samples: ["t(70, 9, 31) * (index(3, 70, 9, 31) == 0)"]
+
+  argwhere:
+    signature: "input: Tensor, *, size: int = None, fill_value: int = 0"
+    doc: "`nonzero`, by NumPy's name."
+    <<: *nonzero
+    reference: torch.argwhere
+    samples: ["t(7, 9) * (index(3, 7, 9) == 0)"]
 
   one_hot:
     signature: "tensor: Tensor, num_classes: int = -1"

@@ -123,12 +123,15 @@ def viewing(call: Inferred) -> Callable[[Any], Any] | None:
     op, view = call.op, call.results[0]
     if not call.gives_views:
         return None
-    if isinstance(view, View) and view.is_all_of(call.tensors[0][1]):
+    several = op.parameters[0].variadic
+    if isinstance(view, View) and view.is_all_of(call.tensors[0][1]) and not several:
         return lambda base: base
     function: Any = reduce(getattr, str(op.entry.reference).split(".")[1:], torch)
-    given = [p for p in op.parameters[1:] if call.arguments[p.name] is not None]
+    given = [*op.parameters[1:]]
+    while given and call.arguments[given[-1].name] is None:
+        given.pop()
     args = [call.arguments[p.name] for p in given if not p.keyword_only]
     function = partial(
         function, **{p.name: call.arguments[p.name] for p in given if p.keyword_only}
     )
-    return lambda base: function(base, *args)
+    return lambda base: function(*base) if several else function(base, *args)

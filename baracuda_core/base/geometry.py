@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import index
 
 from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError
 
@@ -104,7 +105,7 @@ def axis(dim: int, rank: int, name: str = "dim") -> int:
     limit = max(rank, 1)
     if not -limit <= dim < limit:
         raise OutOfRangeError(f"'{name}' is {dim}; it must lie in [{-limit}, {limit - 1}]")
-    return dim % limit
+    return index(dim) % limit  # an axis is never left symbolic
 
 
 def axes(dims: Sequence[int], rank: int, name: str = "dim") -> Shape:

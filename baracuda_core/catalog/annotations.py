@@ -36,6 +36,9 @@ def offered(op: Op, field: str) -> dict[str, Kinds]:
         size = op.entry.dynamic_size
         if "Generator" in p.types or (size and size.parameter == p.name):  # the front fills these
             p = p._replace(types=tuple(kind for kind in p.types if kind != "None"))
+        if size and size.parameter == p.name and "Tensor" in p.types:  # which only `count` sees
+            read = field == "dynamic_size"
+            p = p._replace(types=tuple(kind for kind in p.types if (kind == "Tensor") == read))
         found[p.name] = (
             ()
             if {"Any", "Function"} & {*p.types}

@@ -80,6 +80,8 @@ def parsed(text: str) -> Any:
                 return _HOLES[kind](index)
             case ast.Name(name):  # inf and nan
                 return float(name)
+            case ast.Attribute():  # a framework's constant, such as a memory format
+                return ast.unparse(node)
             case ast.UnaryOp(ast.USub(), operand):
                 return -visit(operand)
             case ast.Call(ast.Name("complex"), parts):

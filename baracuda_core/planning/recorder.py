@@ -119,7 +119,7 @@ class Recorder(Namespace):
         if not (size := op.entry.dynamic_size):
             return values
         named = dict(zip(op.names, values))
-        if size.is_open(named[size.parameter]):
+        if size.is_open(given := named[size.parameter]) and not isinstance(given, Value):
             with suppress(BaracudaError):  # which the call itself raises, with the op's name
                 counted = op.count({**bind(op, values, AS_THEY_ARE), "op": op, "ops": self})
                 if not isinstance(counted, Value | Counted):

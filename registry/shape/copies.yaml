@@ -3,6 +3,20 @@ family: shape
 defaults:
   dtypes: [all]
 ops:
+  clone:
+    signature: "input: Tensor, *, memory_format: Any = None"
+    doc: >
+      A copy, whose axes lie in memory in the input's order. `memory_format` may be
+      'contiguous_format', 'channels_last' or 'channels_last_3d', or PyTorch's object of that name.
+    module: map.copies
+    infer: shape.likes:infer
+    skus: [{backend: [numpy, kernel], planner: plan, strided_outputs: true, bit_stable: true}]
+    gradient: gradient
+    batch: {when: memory_format is None}
+    fuses: recomputed
+    reference: torch.clone
+    samples: ["t(6, 5).T", "t(2, 3, 4, 5), memory_format=torch.channels_last"]
+
   cat:
     signature: "tensors: Tensors, dim: int = 0"
     doc: Joins tensors along an axis that they have. If all are channels-last, so is the result.
@@ -195,15 +209,30 @@ ops:
     signature: >
       input: Tensor, src: Tensor, dim: int = 0, start: int = None, end: int = None, step: int = 1
     doc: A copy of the input with `src` in the place of a slice. Only that is written if `out` is the input.
-    module: shape.windows
+    module: shape.slicing
     infer: infer_scatter
     skus:
       - {backend: [numpy, kernel], planner: plan_scatter, in_place: input, strided_outputs: true, bit_stable: true}
+    traits: {view: slice}
     gradient: scatter_gradient
     batch: {along: dim}
     reference: references.shape.slice_scatter
     opinfo: slice_scatter
     samples: ["t(9, 8), t(4, 8), 0, 2, -3", "t(3, 9), t(3, 3), -1, -8, 99, 3", "t(4), t(0), 0, 3, 1"]
+
+  select_scatter:
+    signature: "input: Tensor, src: Tensor, dim: int, index: int"
+    doc: A copy of the input with `src` at one position of an axis. Only that is written if `out` is the input.
+    module: shape.slicing
+    infer: infer_select_scatter
+    skus:
+      - {backend: [numpy, kernel], planner: plan_select_scatter, in_place: input, strided_outputs: true, bit_stable: true}
+    traits: {view: select}
+    gradient: scatter_gradient
+    batch: {when: dim != 0 and dim != -input.ndim, axes: "n *"}
+    reference: references.shape.select_scatter
+    opinfo: select_scatter
+    samples: ["t(4, 9, 8), t(4, 8), 1, -2"]
 
   dynamic_update_slice:
     signature: >

@@ -19,26 +19,77 @@ ops:
     samples: ["(3, 5), 2, dtype=dtype", "(), 1, dtype=dtype", "(0, 2), 1.5", "(300,), True"]
 
   zeros:
-    signature: &sized "size: ints, *, dtype: dtype = None, device: device = None"
+    signature: &sized "*size: ints, dtype: dtype = None, device: device = None"
     doc: A tensor of zeros.
-    departures: &one_size ["`size` is one int or one sequence, not several arguments."]
     traits: {constant: 0}
     infer: infer_full
     skus: *fill
     fuses: recomputed
     reference: torch.zeros
-    samples: &sizes ["(3, 50), dtype=dtype", "()", "7", "(2, 0)"]
+    samples: &sizes ["(3, 50), dtype=dtype", "()", "7", "2, 0"]
 
   ones:
     signature: *sized
     doc: A tensor of ones.
-    departures: *one_size
     traits: {constant: 1}
     infer: infer_full
     skus: *fill
     fuses: recomputed
     reference: torch.ones
     samples: *sizes
+
+  empty:
+    signature: *sized
+    doc: A tensor whose memory is left as it is found. The deterministic SKU gives zeros.
+    traits: {constant: 0}
+    infer: infer_full
+    skus: &unfilled
+      - {backend: [numpy, kernel], planner: plan_empty, strided_outputs: true, deterministic: false}
+      - {backend: [numpy, kernel], planner: plan_full, strided_outputs: true, bit_stable: true}
+    fuses: recomputed
+    reference: torch.empty
+    canonical: references.shape.without_values
+    samples: *sizes
+
+  zeros_like:
+    doc: Zeros with the input's shape, and by default its dtype, device and order in memory.
+    traits: {constant: 0}
+    <<: &like
+      signature: >
+        input: Tensor, *, dtype: dtype = None, device: device = None, memory_format: Any = None
+      infer: shape.likes:infer
+      skus: *fill
+      constants: [input]
+      batch: {when: memory_format is None, axes: "input: ..."}
+      fuses: recomputed
+      samples: ["t(6, 5).T", "t(3), dtype=torch.int32"]
+    reference: torch.zeros_like
+
+  ones_like:
+    doc: Ones with the input's shape, and by default its dtype, device and order in memory.
+    traits: {constant: 1}
+    <<: *like
+    reference: torch.ones_like
+
+  empty_like:
+    doc: As `empty`, with the input's shape, and by default its dtype, device and order in memory.
+    traits: {constant: 0}
+    <<: *like
+    skus: *unfilled
+    reference: references.shape.empty_like
+    opinfo: empty_like
+    canonical: references.shape.without_values
+
+  full_like:
+    doc: One value in the input's shape, and by default its dtype, device and order in memory.
+    <<: *like
+    signature: >
+      input: Tensor, fill_value: Scalar, *, dtype: dtype = None, device: device = None,
+      memory_format: Any = None
+    gradient: shape.likes:fill_gradient
+    scalar_gradients: fill_value
+    reference: torch.full_like
+    samples: ["t(6, 5).T, 2", "t(3), 2.5, dtype=torch.int32"]
 
   eye:
     signature: "n: int, m: int = None, *, dtype: dtype = None, device: device = None"

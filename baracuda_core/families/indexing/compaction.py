@@ -41,14 +41,14 @@ def count_nonzero(ops: Ops, input: Value) -> Any:
     return ops.count_nonzero(input)
 
 
-def infer_nonzero(input: Spec, as_tuple: bool, size: int) -> Spec | list[Spec]:
+def infer_nonzero(input: Spec, size: int, as_tuple: bool = False) -> Spec | list[Spec]:
     checks.dynamic_size(size=size)
     if as_tuple:
         return [Spec((size,), dtypes.int64) for _ in range(input.ndim or 1)]
     return Spec((size, input.ndim), dtypes.int64)
 
 
-def nonzero_on_host(input: Array, as_tuple: bool, size: int, fill_value: int) -> Any:
+def nonzero_on_host(input: Array, size: int, fill_value: int, as_tuple: bool = False) -> Any:
     found = np.argwhere(np.atleast_1d(input))[:size]
     rows = np.pad(found, ((0, size - len(found)), (0, 0)), constant_values=fill_value)
     return list(rows.T) if as_tuple else rows

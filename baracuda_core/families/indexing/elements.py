@@ -62,6 +62,24 @@ def gather_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Va
     return ops.scatter_add(filled(ops, input_spec, 0), dim, index, grad)
 
 
+def take_along_dim(ops: Ops, input: Value, indices: Value, dim: int | None) -> Any:
+    checks.subscripts(indices=indices)
+    if dim is None:
+        input, indices, dim = input.reshape(input.size), indices.reshape(indices.size), 0
+    checks.min_rank(1, input=input)
+    checks.rank(input.ndim, indices=indices)
+    axis = geometry.axis(dim, input.ndim)
+    size, count = input.shape[axis], indices.shape[axis]
+    lines = geometry.broadcast_shapes(
+        input=geometry.replaced(input.shape, axis, 1),
+        indices=geometry.replaced(indices.shape, axis, 1),
+    )
+    if indices.dtype.kind == "int":
+        indices = ops.map("i + n if -n <= i < 0 else i", dtypes.int64, i=indices, n=size)
+    table = input.broadcast_to(geometry.replaced(lines, axis, size))
+    return ops.gather(table, axis, indices.broadcast_to(geometry.replaced(lines, axis, count)))
+
+
 def infer_scatter(
     input: Spec,
     dim: int,

@@ -1,9 +1,10 @@
-"""Tensors made from numbers alone: full, zeros, ones, eye, arange and linspace."""
+"""Tensors made from numbers alone: constants, identities and progressions."""
 
 import math
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
@@ -32,6 +33,11 @@ def plan_full(
 ) -> None:
     value = fill_value if constant is None else constant
     elementwise(p, "value", output, output.dtype.wide, value=value)
+
+
+def plan_empty(p: Builder) -> None:
+    if p.fusing:
+        raise Refused("a loop reads only what another has written")
 
 
 def full_gradient(grad: Value) -> Value:

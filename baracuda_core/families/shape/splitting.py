@@ -1,15 +1,17 @@
-"""Ops that give several views: split, chunk and meshgrid."""
+"""Ops that cut a tensor into views along one axis."""
 
-from itertools import accumulate
+from functools import reduce
+from itertools import accumulate, pairwise
+from operator import add
 from typing import Any
 
 from baracuda_core.base import geometry
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape, ceil_div
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.shape.views import narrow
+from baracuda_core.families.shape.slicing import narrow, narrow_gradient, select, sliced, span
 
 
 def _length(tensor: Spec, dim: int) -> int:
@@ -41,32 +43,58 @@ def split_gradient(ops: Ops, grad: list[Value], dim: int) -> Any:
     return ops.cat(grad, dim)
 
 
-def _grid_axes(count: int, indexing: str | None) -> list[int]:
-    """The axis of each tensor, and so also the tensor of each axis."""
-    return [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else [*range(count)]
+def unbind(input: Spec, dim: int) -> list[View]:
+    return [select(input, dim, i) for i in range(_length(input, dim))]
 
 
-def meshgrid(tensors: list[Spec], indexing: str | None) -> list[View]:
-    checks.one_of((None, "ij", "xy"), indexing=indexing)
-    first = tensors[0]
-    for tensor in tensors:
-        require(tensor.ndim <= 1, "'tensors' must hold vectors or 0-d tensors")
-        require(tensor.device == first.device, "'tensors' must all be on one device")
-        if tensor.dtype is not first.dtype:
-            raise ArgumentTypeError(f"'tensors' holds {first.dtype} and {tensor.dtype}; use one")
-    axes = _grid_axes(len(tensors), indexing)
-    shape = [tensors[k].size for k in axes]
-    return [
-        View(shape, t.dtype, [sum(t.strides) if j == k else 0 for j in axes], base=k)
-        for k, t in enumerate(tensors)
-    ]
+def unbind_gradient(ops: Ops, grad: list[Value], dim: int) -> Any:
+    return ops.stack(grad, dim)
 
 
-def meshgrid_gradient(
-    grad: list[Value], tensors_spec: list[Spec], indexing: str | None
-) -> list[Value]:
-    axes = _grid_axes(len(grad), indexing)
-    return [
-        grid.sum_to(tuple(t.size if j == k else 1 for j in axes)).reshape(*t.shape)
-        for k, (grid, t) in enumerate(zip(grad, tensors_spec))
-    ]
+def read_cuts(indices_or_sections: Value) -> Any:
+    checks.kind("int", "uint", indices_or_sections=indices_or_sections)
+    checks.rank(0, 1, indices_or_sections=indices_or_sections)
+    return indices_or_sections.data.tolist() if indices_or_sections.ndim else indices_or_sections
+
+
+def tensor_split(input: Spec, indices_or_sections: int | Shape, dim: int) -> list[View]:
+    length, cuts = _length(input, dim), indices_or_sections
+    if not isinstance(cuts, tuple):
+        checks.positive(indices_or_sections=cuts)
+        size, longer = length // cuts, length % cuts
+        cuts = tuple(i * size + min(i, longer) for i in range(1, cuts))
+    return [sliced(input, dim, *bounds, 1) for bounds in pairwise((None, *cuts, None))]
+
+
+def _fixed_axis(input: Spec, axis: int) -> int:
+    """hsplit cuts a vector along its only axis."""
+    return min(axis, input.ndim - 1)
+
+
+def fixed_split(
+    input: Spec, indices_or_sections: int | Shape, *, axis: int, least_rank: int
+) -> list[View]:
+    checks.min_rank(least_rank, input=input)
+    dim = _fixed_axis(input, axis)
+    if not isinstance(indices_or_sections, tuple):
+        what = f"positions of axis {dim}"
+        checks.divides(input.shape[dim], what, indices_or_sections=indices_or_sections)
+    return tensor_split(input, indices_or_sections, dim)
+
+
+def tensor_split_gradient(
+    ops: Ops,
+    grad: list[Value],
+    input_spec: Spec,
+    indices_or_sections: int | Shape,
+    dim: int | None = None,
+    *,
+    axis: int = 0,
+) -> Any:
+    """Pieces overlap where the indices do not ascend."""
+    dim = _fixed_axis(input_spec, axis) if dim is None else dim
+    length, cuts = input_spec.shape[dim], indices_or_sections
+    if not isinstance(cuts, tuple) or sum(piece.shape[dim] for piece in grad) == length:
+        return ops.cat(grad, dim)
+    starts = (span(length, cut, None)[0] for cut in (0, *cuts))
+    return reduce(add, (narrow_gradient(ops, g, input_spec, dim, s) for g, s in zip(grad, starts)))

@@ -7,13 +7,13 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
-from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec, View
 from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
-from baracuda_core.families.shape.padding import pad_axis
+from baracuda_core.families import checks
 
 
 def plan(p: Builder, op: Op, arguments: dict[str, Any], output: Ref | list[Ref]) -> None:
@@ -22,7 +22,8 @@ def plan(p: Builder, op: Op, arguments: dict[str, Any], output: Ref | list[Ref])
     bases = list(leaves(arguments[op.names[0]]))
     for view, target in zip(leaves(op.infer(arguments)), leaves(output)):
         if isinstance(view, View):
-            p.copy(target, bases[view.base].view(view.shape, view.strides, view.offset))
+            base = bases[view.base]
+            p.copy(target, base.view(view.shape, view.strides, view.offset, view.dtype))
         else:
             p.copy(target.view(bases[0].shape), bases[0])
 
@@ -48,16 +49,57 @@ def transpose_gradient(ops: Ops, grad: Value, dim0: int, dim1: int) -> Any:
     return ops.transpose(grad, dim0, dim1)
 
 
-def reshape(input: Spec, shape: Shape) -> Spec:
+def movedim(input: Spec, source: Shape, destination: Shape) -> View:
+    require(len(source) == len(destination), "'source' and 'destination' must name as many axes")
+    sources = geometry.axes(source, input.ndim, "source")
+    moved = dict(zip(geometry.axes(destination, input.ndim, "destination"), sources))
+    others = (d for d in range(input.ndim) if d not in sources)
+    return permute(
+        input, tuple(moved[d] if d in moved else next(others) for d in range(input.ndim))
+    )
+
+
+def movedim_gradient(ops: Ops, grad: Value, source: Shape, destination: Shape) -> Any:
+    return ops.movedim(grad, destination, source)
+
+
+def _resolved(shape: Shape, total: int, name: str) -> Shape:
+    """With the size that -1 stands for."""
     unknown = [d for d, size in enumerate(shape) if type(size) is int and size < 0]
     known = prod(size for d, size in enumerate(shape) if d not in unknown)
     resolved = shape
     if len(unknown) == 1 and shape[unknown[0]] == -1 and known != 0:
-        resolved, unknown = geometry.replaced(shape, unknown[0], input.size // known), []
-    if unknown or prod(resolved) != input.size:
-        raise ArgumentValueError(f"'shape' is {shape}, which does not hold {input.size} elements")
+        resolved, unknown = geometry.replaced(shape, unknown[0], total // known), []
+    if unknown or prod(resolved) != total:
+        raise ArgumentValueError(f"'{name}' is {shape}, which does not hold {total} elements")
+    return resolved
+
+
+def reshape(input: Spec, shape: Shape) -> Spec:
+    resolved = _resolved(shape, input.size, "shape")
     strides = geometry.reshaped_strides(input.shape, input.strides, resolved)
     return Spec(resolved, input.dtype) if strides is None else View(resolved, input.dtype, strides)
+
+
+def flatten(input: Spec, start_dim: int, end_dim: int) -> Spec:
+    first = geometry.axis(start_dim, input.ndim, "start_dim")
+    stop = geometry.axis(end_dim, input.ndim, "end_dim") + 1
+    require(first < stop, "'start_dim' cannot come after 'end_dim'")
+    shape = input.shape
+    return reshape(input, (*shape[:first], prod(shape[first:stop]), *shape[stop:]))
+
+
+def ravel(input: Spec) -> Spec:
+    shape = (input.size,)
+    return View(shape, input.dtype, (1,)) if input.is_contiguous else Spec(shape, input.dtype)
+
+
+def unflatten(input: Spec, dim: int, sizes: Shape) -> Spec:
+    checks.min_rank(1, input=input)
+    require(len(sizes) > 0, "'sizes' cannot be empty")
+    dim = geometry.axis(dim, input.ndim)
+    parts = _resolved(sizes, input.shape[dim], "sizes")
+    return reshape(input, geometry.replaced(input.shape, dim, *parts))
 
 
 def reshape_gradient(grad: Value, input_spec: Spec) -> Value:
@@ -73,25 +115,6 @@ def broadcast_to(input: Spec, size: Shape) -> View:
     if extra < 0 or any(n < 0 for n in shape) or any(a != 1 and a != b for a, b in pairs):
         raise ArgumentValueError(f"'size' is {size}, to which {input.shape} does not broadcast")
     return View(shape, input.dtype, geometry.broadcast_strides(input.shape, input.strides, shape))
-
-
-def narrow(input: Spec, dim: int, start: int, length: int) -> View:
-    if not input.ndim:
-        raise ArgumentValueError("'input' is 0-d, and has no axis to narrow")
-    dim = geometry.axis(dim, input.ndim)
-    size = input.shape[dim]
-    first = start + size if start < 0 else start
-    if first < 0 or length < 0 or first + length > size:
-        raise OutOfRangeError(f"'start' {start} and 'length' {length} leave an axis of size {size}")
-    offset = first * input.strides[dim] * input.dtype.itemsize
-    return View(geometry.replaced(input.shape, dim, length), input.dtype, input.strides, offset)
-
-
-def narrow_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, start: int) -> Any:
-    dim %= grad.ndim
-    size = input_spec.shape[dim]
-    before = start + size if start < 0 else start
-    return pad_axis(ops, grad, dim, before, size - before - grad.shape[dim])
 
 
 def _without(input: Spec, dims: Sequence[int]) -> tuple[list[int], list[int]]:

@@ -1,4 +1,4 @@
-"""Evenly spaced parts of an axis: unfold_copy reads them, and slice_scatter writes them."""
+"""unfold_copy: windows that start at evenly spaced positions of an axis."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from baracuda_core.base.geometry import ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.shape.copy_many import copy_many
 from baracuda_core.families.shape.padding import pad_axis
 
 
@@ -61,71 +60,3 @@ def unfold_gradient(
     sums = _antidiagonal_sums(ops, windows.reshape(*windows.shape[:-1], pieces, step))
     line = sums.reshape(*sums.shape[:-2], sums.shape[-2] * step)
     return pad_axis(ops, line, -1, 0, length - line.shape[-1]).movedim(-1, axis)
-
-
-def _span(length: int, start: int | None, end: int | None) -> tuple[int, int]:
-    """As Python's slices count."""
-
-    def clamped(bound: int) -> int:
-        return max(bound + length, 0) if bound < 0 else min(bound, length)
-
-    first = clamped(start or 0)
-    return first, max(length if end is None else clamped(end), first)
-
-
-def infer_scatter(
-    input: Spec, src: Spec, dim: int, start: int | None, end: int | None, step: int
-) -> Spec:
-    require(input.ndim, "'input' is 0-d, and has no axis to slice")
-    require(step > 0, "'step' must be positive")
-    axis = geometry.axis(dim, input.ndim)
-    first, stop = _span(input.shape[axis], start, end)
-    shape = geometry.replaced(input.shape, axis, ceil_div(stop - first, step))
-    checks.shape(shape, src=src)
-    return input.like()
-
-
-def plan_scatter(
-    p: Builder,
-    input: Ref,
-    src: Ref,
-    dim: int,
-    start: int | None,
-    end: int | None,
-    step: int,
-    output: Ref,
-) -> None:
-    axis, length = dim % input.ndim, input.shape[dim]
-    first, stop = _span(length, start, end)
-    strides = geometry.replaced(output.strides, axis, output.strides[axis] * step)
-    copies = [(output.narrow(axis, first, 0).view(src.shape, strides), src)]
-    if output.coincides(input):
-        pass
-    elif step == 1:
-        rest = (0, first), (stop, length - stop)
-        copies += [(output.narrow(axis, *run), input.narrow(axis, *run)) for run in rest]
-    else:
-        p.copy(output, input)
-    copy_many(p, copies)
-
-
-def scatter_gradient(
-    ops: Ops,
-    needs: frozenset[str],
-    grad: Value,
-    src_spec: Spec,
-    dim: int,
-    start: int | None,
-    end: int | None,
-    step: int,
-) -> dict[str, Any]:
-    found = {}
-    if "input" in needs:
-        zeros = ops.zeros((), dtype=grad.dtype, device=grad.device).broadcast_to(src_spec.shape)
-        found["input"] = ops.slice_scatter(grad, zeros, dim, start, end, step)
-    if "src" in needs:
-        first, stop = _span(grad.shape[dim], start, end)
-        run = grad.narrow(dim, first, stop - first)
-        spaced = step != 1 and stop != first
-        found["src"] = ops.unfold_copy(run, dim, 1, step).squeeze(-1) if spaced else run
-    return found

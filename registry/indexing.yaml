@@ -99,19 +99,56 @@ ops:
   index_add:
     signature: "input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1"
     doc: A copy of the input to which alpha times each slice of `source` is added at its index.
-    module: indexing.slices
-    infer: infer_add
-    skus:
-      - {backend: kernel, planner: plan_add, in_place: input, deterministic: false}
-      - {backend: [numpy, kernel], planner: plan_add, in_place: input}
+    <<: &write_slices
+      module: indexing.slices
+      infer: infer_write
+      skus:
+        - {backend: kernel, planner: plan_write, in_place: input, deterministic: false}
+        - {backend: [numpy, kernel], planner: plan_write, in_place: input}
+      batch: {axes: "input source: ...", along: dim}
     gradient: add_gradient
     kept_for: {source: [alpha]}
     scalar_gradients: [alpha]
-    batch: {axes: "input source: ...", along: dim}
     reference: torch.index_add
     samples:
       - t(30, 48), 0, index(30, 70), t(70, 48)
       - t(3, 9, 6), 1, index(9, 20).int(), t(3, 20, 6), alpha=2
+
+  index_copy:
+    signature: "input: Tensor, dim: int, index: Tensor, source: Tensor"
+    doc: >
+      A copy of the input in which each slice of `source` is written at its index. Where an index is
+      repeated any one's elements are written; the deterministic SKU writes the last.
+    <<: *write_slices
+    gradient: copy_gradient
+    autocast: {cpu: widest}
+    reference: torch.index_copy
+    samples: ["t(30, 48), 0, torch.randperm(30)[:9], t(9, 48)"]
+
+  index_fill:
+    signature: "input: Tensor, dim: int, index: Tensor, value: Scalar"
+    doc: A copy of the input with one value in the slices that `index` names. A negative one counts from the end.
+    module: indexing.slices
+    infer: infer_fill
+    skus: [{backend: [numpy, kernel], planner: plan_fill, in_place: input, bit_stable: true}]
+    gradient: fill_gradient
+    scalar_gradients: [value]
+    batch: {axes: "input: ...", along: dim}
+    reference: torch.index_fill
+    samples: ["t(4, 9, 16), 1, index(18, 7) - 9, 3", "t(5, 9), -1, index(9, 12), t()"]
+
+  index_reduce:
+    signature: >
+      input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+    doc: >
+      A copy of the input into which each slice of `source` is reduced at its index, by "prod",
+      "mean", "amax" or "amin". Without `include_self`, a slice of the input counts only if no index
+      names it.
+    dtypes: [ints, floats]
+    composite: indexing.slices:index_reduce
+    gradient: composite
+    reference: torch.index_reduce
+    samples: ["t(9, 16), 0, index(9, 20), t(20, 16), 'mean'"]
 
   take:
     signature: "input: Tensor, index: Tensor"
@@ -189,6 +226,18 @@ ops:
     gradient: {input: cast(0) if mask else grad, value: grad if mask else cast(0)}
     reference: torch.masked_fill
     samples: ["t(7, 149), t(7, 149, dtype=torch.bool), 3", "t(7, 16), t(16, dtype=torch.bool), t()"]
+
+  masked_scatter:
+    signature: "input: Tensor, mask: Tensor, source: Tensor"
+    doc: >
+      The input, with the elements of `source` in turn where the mask is set; the input and the mask
+      broadcast. Nothing is read back from the device.
+    module: indexing.masks
+    infer: infer_scatter
+    skus: [{backend: [numpy, kernel], planner: plan_scatter, in_place: input, bit_stable: true}]
+    gradient: scatter_gradient
+    reference: torch.masked_scatter
+    samples: ["t(7, 149), t(7, 149, dtype=torch.bool), t(9, 149)", "t(4), t(3, 1, dtype=torch.bool), t(4, 3).T"]
 
   masked_select:
     signature: "input: Tensor, mask: Tensor, *, size: int = None, fill_value: Scalar = 0"

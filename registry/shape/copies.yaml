@@ -17,49 +17,55 @@ ops:
     reference: torch.clone
     samples: ["t(6, 5).T", "t(2, 3, 4, 5), memory_format=torch.channels_last"]
 
-  cat:
-    signature: "tensors: Tensors, dim: int = 0"
-    doc: Joins tensors along an axis that they have. If all are channels-last, so is the result.
-    <<: &joining
-      dtype_from: promoted
-      promotes: [tensors]
-      module: shape.joining
-    infer: infer_cat
-    skus: [{backend: [numpy, kernel], planner: plan_cat, strided_outputs: true, bit_stable: true}]
-    gradient: cat_gradient
-    batch: {along: dim}
-    fuses: recomputed
-    reference: torch.cat
-    samples:
-      - "[t(3, 16), t(3, 0), t(3, 32), t(3, 48)], 1"
-      - "[t(n % 7, 3) for n in range(90)]"
-      - "[t(2, 4, 5, c).permute(0, 3, 1, 2) for c in (3, 8)], 1"
-      - "[t(40, 33).T, t(2, 40), t(5, 40, dtype=torch.int8), t(0)]"
-      - "[t(700, 9), t(700, 1)], -1"
-
-  stack:
-    signature: "tensors: Tensors, dim: int = 0"
-    doc: Joins tensors of one shape along a new axis.
-    <<: *joining
-    infer: infer_stack
-    skus: [{backend: [numpy, kernel], planner: plan_stack, strided_outputs: true, bit_stable: true}]
-    gradient: stack_gradient
-    batch: {at: dim}
-    fuses: recomputed
-    reference: torch.stack
-    samples: ["[t(3, 16), t(3, 16)], 1", "[t(), t(), t()]", "[t(50, 50), t(50, 50)], -1"]
-
   flip:
     signature: "input: Tensor, dims: ints"
     doc: The positions along some axes, in reverse.
-    module: shape.shifting
-    infer: infer_flip
-    fuses: recomputed
-    skus: [{backend: [numpy, kernel], planner: plan_flip, bit_stable: true}]
-    gradient: flip_gradient
+    <<: &flipping
+      module: shape.flipping
+      fuses: recomputed
+      skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+      gradient: gradient
     batch: {along: dims}
     reference: torch.flip
     samples: ["t(3, 5, 16), (0, 2)", "t(5, 16), (0,)", "t(), (0,)"]
+
+  fliplr:
+    signature: "input: Tensor"
+    doc: The positions along axis 1, in reverse.
+    traits: {axis: 1}
+    <<: *flipping
+    composite: flip(input, 1)
+    batch: "n _ *"
+    reference: torch.fliplr
+
+  flipud:
+    signature: "input: Tensor"
+    doc: The positions along axis 0, in reverse.
+    traits: {axis: 0}
+    <<: *flipping
+    composite: flip(input, 0)
+    batch: "_ n *"
+    reference: torch.flipud
+
+  rev:
+    signature: "operand: Tensor, dimensions: ints"
+    doc: "`flip`, by the name that it has in `jax.lax`."
+    <<: *flipping
+    batch: {along: dimensions}
+    reference: references.shape.rev
+    samples: ["t(3, 5, 4), (2, 0)", "t(4), ()"]
+
+  rot90:
+    signature: "input: Tensor, k: int = 1, dims: ints = (0, 1)"
+    doc: Turned by k right angles, from the first of two axes towards the second.
+    module: shape.flipping
+    infer: infer_turn
+    fuses: recomputed
+    skus: [{backend: [numpy, kernel], planner: plan_turn, bit_stable: true}]
+    gradient: turn_gradient
+    batch: {along: dims}
+    reference: torch.rot90
+    samples: ["t(3, 5, 4), 1, (2, 0)"]
 
   roll:
     signature: "input: Tensor, shifts: ints, dims: ints = None"
@@ -150,6 +156,32 @@ ops:
     gradient: diagflat_gradient
     reference: torch.diagflat
 
+  diag_embed:
+    signature: "input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1"
+    doc: Each vector along the last axis on one diagonal of a square matrix, whose axes are `dim1` and `dim2`.
+    module: shape.diagonals
+    infer: infer_embed
+    skus: [{backend: [numpy, kernel], planner: plan_embed, bit_stable: true}]
+    gradient: backward_gradient
+    batch: {axes: "... _", at: {dim1: dim1, dim2: dim2}}
+    reference: torch.diag_embed
+
+  diagonal_scatter:
+    signature: "input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1"
+    doc: A copy of the input with `src` on a diagonal. Only that is written if `out` is the input.
+    module: shape.diagonals
+    infer: infer_scatter
+    skus:
+      - {backend: [numpy, kernel], planner: plan_scatter, in_place: input, strided_outputs: true, bit_stable: true}
+    traits: {view: diagonal}
+    gradient: shape.slicing:scatter_gradient
+    batch:
+      - {when: "(dim1, dim2) == (-2, -1)", axes: "input: ... _ _; src: ... _"}
+      - {at: {dim1: dim1, dim2: dim2}, core: input.ndim}
+    reference: references.shape.diagonal_scatter
+    opinfo: diagonal_scatter
+    samples: ["t(4, 5, 3), t(4, 2), 1, -2, -1"]
+
   diagonal_backward:
     signature: "grad: Tensor, size: ints, offset: int, dim1: int, dim2: int"
     doc: Zeros of a given size, but for one diagonal.
@@ -174,11 +206,11 @@ ops:
 
   repeat_interleave:
     signature: >
-      input: Tensor, repeats: Tensor | int, dim: int = None, *, output_size: int = None
+      input: Tensor, repeats: Tensor | int = None, dim: int = None, *, output_size: int = None
     doc: >
       Each slice across `dim`, or each element in row-major order, so many times in a row. Given a
-      tensor of counts and their sum as `output_size`, it reads nothing back from the device.
-    departures: ["`repeats` is required."]
+      tensor of counts and their sum as `output_size`, it reads nothing back from the device. A
+      vector alone is the counts, and repeats its own indices.
     dtypes: [bool, ints, floats, complex]
     dynamic_size: {parameter: output_size, count: count}
     module: shape.repeating
@@ -193,6 +225,7 @@ ops:
       - "t(3, 4).T, 3"
       - "t(3, 4), torch.tensor([2], dtype=torch.int32), -1"
       - "t(2, 3), 0, 1"
+      - "torch.tensor([2, 0, 3], dtype=torch.int32)"
 
   unfold_copy:
     signature: "input: Tensor, dimension: int, size: int, step: int"
@@ -229,41 +262,9 @@ ops:
       - {backend: [numpy, kernel], planner: plan_select_scatter, in_place: input, strided_outputs: true, bit_stable: true}
     traits: {view: select}
     gradient: scatter_gradient
-    batch: {when: dim != 0 and dim != -input.ndim, axes: "n *"}
+    batch:
+      - {when: "dim not in (0, -input.ndim)", axes: "n *"}
+      - {at: dim, core: input.ndim}
     reference: references.shape.select_scatter
     opinfo: select_scatter
     samples: ["t(4, 9, 8), t(4, 8), 1, -2"]
-
-  dynamic_update_slice:
-    signature: >
-      operand: Tensor, update: Tensor, start_indices: Tensor | Operands, *,
-      allow_negative_indices: bool = True
-    doc: >
-      A copy of the operand with `update` in a box whose corner is read when the op runs. A negative
-      start counts from the end, and each is then clamped so that the box fits. Only the box is
-      written if `out` is the operand.
-    departures: ["`allow_negative_indices` is one flag for all axes."]
-    module: shape.boxes
-    infer: infer_update
-    skus:
-      - {backend: [numpy, kernel], planner: plan_update, in_place: operand, strided_outputs: true, bit_stable: true}
-    gradient: update_gradient
-    reference: references.shape.dynamic_update_slice
-    samples:
-      - "t(3, 9, 8), t(2, 4, 8), [1, torch.tensor(3), 0]"
-      - "t(9, 8), t(4, 3), torch.tensor([-2, 2], dtype=torch.int32)"
-      - "t(9, 8), t(4, 3), [-3, 2**40], allow_negative_indices=False"
-      - "t(20), t(4), [torch.tensor(-7, dtype=torch.int8)]"
-      - "t(4, 4), t(0, 2), [1, 1]"
-      - "t(), t(), []"
-
-  dynamic_slice:
-    signature: >
-      operand: Tensor, start_indices: Tensor | Operands, slice_sizes: ints, *,
-      allow_negative_indices: bool = True
-    doc: The box that dynamic_update_slice writes.
-    serves: [dynamic_update_slice]
-    module: shape.boxes
-    infer: infer_slice
-    skus: [{backend: [numpy, kernel], planner: plan_slice, strided_outputs: true, bit_stable: true}]
-    gradient: slice_gradient

@@ -135,3 +135,55 @@ ops:
     reference: torch.linspace
     upcast: false
     samples: ["2, 66, 33, dtype=dtype", "1j, 2, 5", "-1, 1, 1"]
+
+  logspace:
+    signature: >
+      start: Scalar, end: Scalar, steps: int, base: float = 10.0, *, dtype: dtype = None,
+      device: device = None
+    doc: "`base` to the power of each number of `linspace`."
+    dtypes: [ints, floats, complex]
+    infer: infer_linspace
+    fuses: recomputed
+    skus: [{backend: [numpy, kernel], planner: plan_linspace, strided_outputs: true}]
+    gradient: logspace_gradient
+    scalar_gradients: [start, end]
+    reference: torch.logspace
+    upcast: false
+    samples: ["0, 6, 7, 2, dtype=dtype", "-30, 30, 77", "1j, 2, 5"]
+
+  broadcasted_iota:
+    signature: "dtype: dtype, shape: ints, dimension: int, *, device: device = None"
+    doc: Each element's coordinate along one axis.
+    dtypes: [ints, uints, floats, complex]
+    infer: infer_iota
+    fuses: recomputed
+    skus: [{backend: [numpy, kernel], planner: plan_iota, strided_outputs: true, bit_stable: true}]
+    reference: references.shape.broadcasted_iota
+    samples: ["dtype, (3, 9, 2), 1", "dtype, (0, 2), 0"]
+
+  tril_indices:
+    doc: The rows and the columns of what `tril` keeps of a matrix, in row-major order, as two rows.
+    traits: {side: -1}
+    <<: &triangle
+      signature: "row: int, col: int, offset: int = 0, *, dtype: dtype = None, device: device = None"
+      dtypes: [int32, int64]
+      module: shape.coordinates
+      infer: infer_triangle
+      skus: [{backend: [numpy, kernel], planner: plan_triangle, strided_outputs: true, bit_stable: true}]
+      samples: ["40, 17, 3, dtype=dtype", "5, 9, -2", "3, 3, 2**40", "3, 3, -2**40"]
+    reference: torch.tril_indices
+
+  triu_indices:
+    doc: The rows and the columns of what `triu` keeps of a matrix, in row-major order, as two rows.
+    traits: {side: 1}
+    <<: *triangle
+    reference: torch.triu_indices
+
+  unravel_index:
+    signature: "indices: Tensor, shape: ints"
+    doc: The int64 coordinates of row-major positions, a tensor for each axis. Positions wrap around.
+    dtypes: [ints, uints]
+    dtype_from: indices
+    composite: shape.coordinates:unravel_index
+    reference: torch.unravel_index
+    samples: ["index(99, 4, 5).to(dtype), (3, 7, 5)"]

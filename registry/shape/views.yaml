@@ -132,6 +132,14 @@ ops:
     batch: {along: {dim1: dim1, dim2: dim2}}
     reference: torch.diagonal
 
+  linalg_diagonal:
+    signature: "A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1"
+    doc: "`diagonal`, of the last two axes by default."
+    infer: linalg_diagonal
+    gradient: shape.diagonals:linalg_gradient
+    batch: {along: {dim1: dim1, dim2: dim2}}
+    reference: torch.linalg.diagonal
+
   meshgrid:
     signature: "*tensors: Tensors, indexing: str = None"
     doc: >

@@ -66,17 +66,17 @@ def plan_nonzero(
     _compact(p, input, f"Coordinates<Shape<{index}, {len(shape)}>>", sink, size)
 
 
-def _common_shape(input: Spec, mask: Spec) -> Shape:
+def masked_shape(input: Spec, mask: Spec) -> Shape:
     checks.kind("bool", mask=mask)
     return geometry.broadcast_shapes(input=input.shape, mask=mask.shape)
 
 
 def count_selected(ops: Ops, input: Value, mask: Value) -> Any:
-    return ops.count_nonzero(mask.broadcast_to(_common_shape(input, mask)))
+    return ops.count_nonzero(mask.broadcast_to(masked_shape(input, mask)))
 
 
 def infer_select(input: Spec, mask: Spec, size: int) -> Spec:
-    _common_shape(input, mask)
+    masked_shape(input, mask)
     checks.dynamic_size(size=size)
     return Spec((size,), input.dtype)
 
@@ -90,7 +90,7 @@ def select_on_host(input: Array, mask: Array, size: int, fill_value: Any, specs:
 
 
 def plan_select(p: Builder, input: Ref, mask: Ref, fill_value: Ref | Number, output: Ref) -> None:
-    shape = _common_shape(input, mask)
+    shape = masked_shape(input, mask)
     sink = struct(
         p.dense(input.broadcast_to(shape)), constant(p, (), fill_value, input.dtype), output
     )
@@ -100,7 +100,7 @@ def plan_select(p: Builder, input: Ref, mask: Ref, fill_value: Ref | Number, out
 def select_gradient(
     ops: Ops, needs: set[str], grad: Value, input_spec: Spec, mask: Value
 ) -> dict[str, Value]:
-    shape = _common_shape(input_spec, mask)
+    shape = masked_shape(input_spec, mask)
     flags = mask.broadcast_to(shape)
     (places,) = ops.nonzero(flags.reshape(flags.size), as_tuple=True, size=grad.size, fill_value=-1)
     zeros = filled(ops, grad, 0, shape=(flags.size,))

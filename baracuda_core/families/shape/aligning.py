@@ -1,5 +1,7 @@
 """Ops that give a view of each of several tensors, with more axes."""
 
+from typing import Any
+
 from baracuda_core.base import geometry
 from baracuda_core.base.errors import ArgumentTypeError, require
 from baracuda_core.base.geometry import Shape
@@ -37,7 +39,7 @@ def at_least(tensors: list[Spec], *, rank: int) -> View | list[View]:
     return made if len(made) > 1 else made[0]
 
 
-def reshaped_gradients(grad: Value | list[Value], tensors_spec: list[Spec]) -> list[Value | None]:
+def reshaped_gradients(grad: Value | list[Any], tensors_spec: list[Spec]) -> list[Value | None]:
     grads = grad if isinstance(grad, list) else [grad]
     return [g and g.reshape(*tensor.shape) for g, tensor in zip(grads, tensors_spec)]
 

@@ -13,6 +13,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.signature import is_symbolic
+from baracuda_core.families import checks
 from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.schedules.formulas import elementwise
 
@@ -51,6 +52,15 @@ def infer_eye(n: int, m: int | None, dtype: DType | None) -> Spec:
 def plan_eye(p: Builder, output: Ref) -> None:
     row, column = Position(output.shape, 0), Position(output.shape, 1)
     elementwise(p, "cast(row == column)", output, row=row, column=column)
+
+
+def infer_iota(dtype: DType, shape: Shape, dimension: int) -> Spec:
+    checks.within(0, len(shape) - 1, dimension=dimension)
+    return sized(shape, dtype, "shape")
+
+
+def plan_iota(p: Builder, dimension: int, output: Ref) -> None:
+    elementwise(p, "i", output, dtypes.int64, i=Position(output.shape, dimension))
 
 
 def _progression(start: Any, end: Any, step: Any, dtype: DType | None) -> tuple[Any, ...]:
@@ -92,7 +102,19 @@ def infer_linspace(start: Any, end: Any, steps: int, dtype: DType | None) -> Spe
     return sized((steps,), dtype or (dtypes.complex64 if is_complex else dtypes.float32), "steps")
 
 
-def plan_linspace(p: Builder, start: Any, end: Any, steps: int, output: Ref) -> None:
+def _power(dtype: DType, base: float) -> str:
+    """base ** x. A float32 power is mended to first order for what rounding took from x."""
+    if dtype.wide is dtypes.float32 and 0 < base < math.inf:
+        return (
+            "h = float32(x)\n"
+            "float32(base) ** h * (1 + float32(log_base * (x - h)) if isfinite(h) else 1)"
+        )
+    return "base ** x"
+
+
+def plan_linspace(
+    p: Builder, start: Any, end: Any, steps: int, output: Ref, base: float | None = None
+) -> None:
     """Each half counts from its own bound, so that both are met exactly."""
     if not output.dtype.inexact:  # as in PyTorch, the bounds are cut to integers first
         bounds = [p.empty((), dtypes.int64) for _ in range(2)]
@@ -101,7 +123,8 @@ def plan_linspace(p: Builder, start: Any, end: Any, steps: int, output: Ref) -> 
     elementwise(
         p,
         "step = (end - start) / gaps\n"
-        "start + step * cast(i) if i < half else end - step * (gaps - cast(i))",
+        "x = start + step * cast(i) if i < half else end - step * (gaps - cast(i))\n"
+        + ("x" if base is None else _power(output.dtype, base)),
         output,
         dtypes.complex128 if output.dtype.kind == "complex" else dtypes.float64,
         start=start,
@@ -109,9 +132,18 @@ def plan_linspace(p: Builder, start: Any, end: Any, steps: int, output: Ref) -> 
         gaps=max(steps - 1, 1),
         half=Exact(max(steps // 2, 1)),
         i=Position(output.shape),
+        base=base,
+        log_base=math.log(base) if base and base > 0 else None,
     )
 
 
 def linspace_gradient(ops: Ops, grad: Value, steps: int) -> dict[str, Value]:
     share = ops.linspace(0, 1, steps, dtype=grad.dtype.wide.real, device=grad.device)
     return {"start": grad * (1 - share), "end": grad * share}
+
+
+def logspace_gradient(
+    ops: Ops, grad: Value, steps: int, base: float, output: Value
+) -> dict[str, Value]:
+    slope = ops.map("g * conj(y * log(cast(base)))", grad.dtype.wide, g=grad, y=output, base=base)
+    return linspace_gradient(ops, slope, steps)

@@ -55,8 +55,9 @@ def _check_counts(repeats: Spec, length: int) -> None:
     checks.shape((), (1,), (length,), repeats=repeats)
 
 
-def count(ops: Ops, input: Value, repeats: Value | int, dim: int | None) -> Any:
+def count(ops: Ops, input: Value, repeats: Value | int | None, dim: int | None) -> Any:
     shape, axis = _repeated_axis(input, dim)
+    repeats = input if repeats is None else repeats
     if not isinstance(repeats, Value):
         return repeats * shape[axis]
     _check_counts(repeats, shape[axis])
@@ -64,8 +65,11 @@ def count(ops: Ops, input: Value, repeats: Value | int, dim: int | None) -> Any:
 
 
 def infer_interleave(
-    input: Spec, repeats: Spec | int, dim: int | None, output_size: int | None
+    input: Spec, repeats: Spec | int | None, dim: int | None, output_size: int | None
 ) -> Spec:
+    if repeats is None:
+        checks.rank(1, input=input)
+        repeats = input
     shape, axis = _repeated_axis(input, dim)
     if isinstance(repeats, Spec):
         _check_counts(repeats, shape[axis])
@@ -86,10 +90,12 @@ def infer_interleave(
 
 
 def plan_interleave(
-    p: Builder, input: Ref, repeats: Ref | int, dim: int | None, output: Ref
+    p: Builder, input: Ref, repeats: Ref | int | None, dim: int | None, output: Ref
 ) -> None:
     shape, axis = _repeated_axis(input, dim)
-    if isinstance(repeats, Ref):
+    if repeats is None:
+        p.copy(output, _slices(p, input, output.size))
+    elif isinstance(repeats, Ref):
         slices = _slices(p, repeats.broadcast_to((shape[axis],)), output.shape[axis])
         lookup = Lookup.of_slices(slices, axis, len(shape), None, reported=True)
         gather(p, output, input.reshape(*shape), lookup)
@@ -123,7 +129,7 @@ def _slices(p: Builder, repeats: Ref, total: int) -> Ref:
 
 
 def interleave_gradient(
-    ops: Ops, grad: Value, input_spec: Spec, repeats: Value | int, dim: int | None
+    ops: Ops, grad: Value, input_spec: Spec, repeats: Any, dim: int | None
 ) -> Any:
     shape, axis = _repeated_axis(input_spec, dim)
     if isinstance(repeats, Value):

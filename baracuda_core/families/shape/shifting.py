@@ -1,4 +1,4 @@
-"""flip and roll."""
+"""roll."""
 
 from typing import Any
 
@@ -10,26 +10,6 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.shape.remap import remap
-
-
-def infer_flip(input: Spec, dims: Shape) -> Spec:
-    geometry.axes(dims, input.ndim, "dims")
-    return input.like()
-
-
-def plan_flip(p: Builder, input: Ref, dims: Shape, output: Ref) -> None:
-    flipped = geometry.axes(dims, input.ndim) if input.ndim else ()
-    last = sum((input.shape[d] - 1) * input.strides[d] for d in flipped) * input.dtype.itemsize
-    strides = [-stride if d in flipped else stride for d, stride in enumerate(input.strides)]
-    backwards = input.view(input.shape, strides, last)
-    if p.fusing:
-        p.copy(output, backwards)
-    else:
-        remap(p, output, backwards, [0] * input.ndim, "constant")
-
-
-def flip_gradient(ops: Ops, grad: Value, dims: Shape) -> Any:
-    return ops.flip(grad, dims)
 
 
 def infer_roll(input: Spec, shifts: Shape, dims: Shape | None) -> Spec:

@@ -144,3 +144,7 @@ def diagonal(input: Spec, offset: int, dim1: int, dim2: int) -> View:
     first = (row * down + column * across) * input.dtype.itemsize if length > 0 else 0
     shape, strides = _without(input, (a, b))
     return View((*shape, length), input.dtype, (*strides, down + across), first)
+
+
+def linalg_diagonal(A: Spec, offset: int, dim1: int, dim2: int) -> View:
+    return diagonal(A, offset, dim1, dim2)

@@ -13,7 +13,7 @@ from baracuda_core.api.fuse import Fused, fuse_with
 from baracuda_core.api.generator import default_generator
 from baracuda_core.api.plans import vjp_of
 from baracuda_core.api.trace import Trace
-from baracuda_core.api.traced import NumpyTraced
+from baracuda_core.api.traced import TracedArray
 from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.spec import Spec, View, ordinal_of
 from baracuda_core.catalog import surface
@@ -110,8 +110,16 @@ CUPY = CupyFront()
 vjp = vjp_of(CUPY)
 
 
+class _Traced(TracedArray):
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> Any:
+        return self.value.dtype.numpy
+
+
 class _Trace(Trace):
-    traced_type = NumpyTraced
+    traced_type = _Traced
 
 
 class _Fused(Fused):

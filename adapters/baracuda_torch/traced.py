@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from baracuda_core.api.traced import Traced, op_named, sizes
+from baracuda_core.api.methods import sizes
+from baracuda_core.api.traced import Traced, op_named
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base.errors import ArgumentTypeError, UnsupportedError
 from baracuda_core.base.spec import as_device

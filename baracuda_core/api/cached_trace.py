@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from baracuda_core import _native, catalog
+from baracuda_core import _native, array_api, catalog
 from baracuda_core.api.front import REDIRECTS, Front, Values
 from baracuda_core.api.guards import Guards, Opaque, Sandbox, StandIn, place_of
-from baracuda_core.api.trace import Recording, Trace
+from baracuda_core.api.trace import Recording, Trace, current
 from baracuda_core.api.traced import Traced
 from baracuda_core.base.dtypes import DType, int32
 from baracuda_core.base.errors import BaracudaError
@@ -99,6 +99,8 @@ class Tracer:
         if is_op or getattr(function, "__module__", None) == "math":
             made: Callable[..., Any] = function
             return made
+        if type(function) is FunctionType and function.__module__.startswith(array_api.__name__):
+            return partial(_in_trace, function)
         return partial(_on_traced, function) if self.trace_type.stands_for_op(function) else None
 
     def inner(self, value: Any) -> str | None:
@@ -181,9 +183,15 @@ def _code(value: Any) -> Any:
 
 def _on_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Given a traced tensor, one of a framework's functions only records our op."""
-    given = [*leaves([args, [*kwargs.values()]])]
-    if (trace := next((x.trace for x in given if isinstance(x, Traced)), None)) is None:
+    if not any(isinstance(x, Traced) for x in leaves([args, [*kwargs.values()]])):
         raise Opaque
+    return _in_trace(function, *args, **kwargs)
+
+
+def _in_trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """It gets closed-over tensors as traced ones."""
+    trace = current()
+    assert trace
 
     def traced(x: Any) -> Any:
         return trace.traced(x) if type(x) is StandIn else x

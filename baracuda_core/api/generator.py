@@ -42,6 +42,7 @@ class Generator:
             raise ArgumentValueError("Generator: 'seed' does not fit in 64 bits")
         self.seed = int(seed) % 2**64
         self._states: dict[str, _native.Array] = {}
+        self._first_counts: dict[str, int] = {}  # of a copy, which needs no device until it draws
         _unseeded.discard(self)
 
     def state(self, device: str) -> _native.Array:
@@ -49,7 +50,8 @@ class Generator:
         with self._lock:
             if device not in self._states:
                 state = memory.empty(Spec((4,), int32, None, device))
-                memory.copy_bytes(state, _native.import_array(np.array([self.seed, 0], np.uint64)))
+                words = np.array([self.seed, self._first_counts.get(device, 0)], np.uint64)
+                memory.copy_bytes(state, _native.import_array(words))
                 self._states[device] = state
             return self._states[device]
 
@@ -57,6 +59,21 @@ class Generator:
         """int32[4]: the seed, then the count, which advances on the stream of `beside`'s owner."""
         with self._lock:
             return _next_random_key()(self.state(device), beside)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy goes on to draw what this one would."""
+        with self._lock:
+            counts, words = dict(self._first_counts), np.empty(2, np.uint64)
+            for device, state in self._states.items():
+                memory.copy_bytes(_native.import_array(words), state)
+                counts[device] = int(words[1])
+        return Generator, (self.seed,), {"counts": counts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._first_counts = dict(state["counts"])
+
+
+Generator.__module__ = "baracuda_core"  # as pickles name it
 
 
 class _KeyFront(Front):

@@ -1,115 +1,200 @@
-"""`x[index]` in a fused function, as views and gathers. `x` is a traced tensor."""
+"""`x[index]` and `x[index] = value`, by NumPy's rules.
 
+Ints, slices and None select a view. Masks and tensors of indices then address some of its axes.
+"""
+
+import operator
+from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from baracuda_core.api.users_line import users_line
+from baracuda_core.array_api import promotion
+from baracuda_core.array_api.creation import asarray
+from baracuda_core.array_api.promotion import NUMBERS, dtype_of
+from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, OutOfRangeError
 from baracuda_core.catalog.signature import is_symbolic
 
+Basic = Sequence[Any]  # an int or a slice for each axis, and None for each new one
+WHOLE = slice(None)
 
-def _is_int(item: Any) -> bool:
-    return (isinstance(item, int | np.integer) and type(item) is not bool) or is_symbolic(item)
+
+def is_int(item: Any) -> bool:
+    return type(item) is int or is_symbolic(item)
 
 
 def _is_array(item: Any) -> bool:
-    return not (_is_int(item) or item is None or item is ... or isinstance(item, slice))
+    return not (item is None or item is ... or type(item) is slice or is_int(item))
 
 
-def indexed(x: Any, index: Any) -> Any:
-    """By ints, slices, None and ..., and by tensors of indices on neighbouring axes."""
-    items = list(index) if type(index) is tuple else [index]
-    spare = x.ndim - sum(item is not None and item is not ... for item in items)
-    if spare < 0 or sum(item is ... for item in items) > 1:
-        raise OutOfRangeError(f"{users_line()}: too many indices for the shape {x.shape}")
-    items, d = _with_arrays_joined(items), 0
-    for item in items:
-        if item is ...:
-            d += spare
-        elif item is None:
-            x, d = x.apply("unsqueeze", x, d), d + 1
-        elif isinstance(item, slice):
-            x, d = _sliced(x, d, item), d + 1
-        elif isinstance(item, list):
-            x, d = _gathered(x, d, item)
+def _is_mask(item: Any) -> bool:
+    return _is_array(item) and dtype_of(item) is dtypes.bool_
+
+
+class Indexer:
+    """For a bc.Tensor, whose views are addresses and strides."""
+
+    def __init__(self, x: Any, index: Any, ints_are_arrays: bool = True) -> None:
+        """If the arrays are not neighbours, the axes that they give come first. To NumPy an int is
+        one of them, and to PyTorch it is not."""
+        self.x = x
+        items = [*map(self._item, index if type(index) is tuple else (index,))]
+        self.basic: list[Any] = []
+        self.arrays: list[Any] = []
+        self.axes: list[int] = []  # of the view, which the arrays address
+        self._parse(items)
+        if self.arrays:
+            items = items if ints_are_arrays else [item for item in items if not is_int(item)]
+            places = [i for i, item in enumerate(items) if _is_array(item) or is_int(item)]
+            self.first = self.axes[0] if places[-1] - places[0] < len(places) else 0
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        return promotion.internal(name)(*args, **kwargs)
+
+    def error(self, kind: type[Exception], message: str) -> Exception:
+        return kind(message)
+
+    def tensor(self, data: Any, dtype: Any = None) -> Any:
+        return asarray(data, dtype=dtype, device=self.x.device)
+
+    def view(self) -> Any:
+        x, shape, strides, offset = self.x, [], [], 0
+        axes = zip(x.shape, x.strides)
+        for item in self.basic:
+            size, stride = (1, 1) if item is None else next(axes)
+            if type(item) is int:
+                offset += item % size * stride
+            else:
+                start, stop, step = (item or WHOLE).indices(size)
+                shape.append(length := len(range(start, stop, step)))
+                strides.append(stride * step if length > 1 else stride)
+                offset += start * stride
+        dtype = x.dtype
+        return x._view(shape, strides, dtype.code, 0 if 0 in shape else offset * dtype.itemsize)
+
+    def store(self, view: Any, value: Any) -> None:
+        """`value` has the view's shape."""
+        layouts = [(getattr(t, "data_ptr", None), getattr(t, "strides", 0)) for t in (view, value)]
+        if layouts[0] != layouts[1] or value.dtype is not view.dtype:  # as `x[i] += 1` ends
+            self.call("astype", value, view.dtype, out=view)
+
+    def update(self, view: Any, name: str, *args: Any) -> None:
+        """Stores the result of an op on the view, whose addressed axes have been moved first."""
+        self.call(name, moved := self._moved(view, 0), *args, out=moved)
+
+    def get(self) -> Any:
+        view = self.view()
+        if not self.arrays:
+            return view
+        if self._is_one_mask() and len(self.axes) == view.ndim:
+            return self.call("masked_select", view, self.arrays[0])
+        return self.gathered(self._moved(view, self.first))
+
+    def gathered(self, x: Any) -> Any:
+        start, end = self.first, self.first + len(self.axes)
+        before, sizes, after = x.shape[:start], x.shape[start:end], x.shape[end:]
+        if self._is_one_mask():
+            (rows,) = self.call("nonzero", self._shaped(self.arrays[0], -1), as_tuple=True)
         else:
-            x = _selected(x, d, item)
-    return x
+            rows = self.call("row_numbers", self._coordinates(), sizes, 0)
+        x = self._shaped(x, *before, prod(sizes), *after)
+        taken = self.call("index_select", x, start, self._shaped(rows, prod(rows.shape)))
+        return self._shaped(taken, *before, *rows.shape, *after)
 
+    def set(self, value: Any) -> None:
+        view, dtype = self.view(), dtype_of(self.x)
+        value = value if isinstance(value, NUMBERS) else self.tensor(value)
+        if promotion.result_type(value).kind == "complex" != dtype.kind:
+            raise self.error(ArgumentTypeError, f"{dtype} cannot hold a complex value")
+        if isinstance(value, NUMBERS):
+            value = promotion.scalar(value, dtype, self.x.device)
+            value = self.call("full", (), value, dtype=dtype, device=self.x.device)
+        if not self.arrays:
+            self.store(view, self._fitted(value, view.shape))
+            return
+        value = value if dtype_of(value) is dtype else self.call("astype", value, dtype)
+        others = [size for d, size in enumerate(view.shape) if d not in self.axes]
+        if self._is_one_mask() and prod(value.shape) == 1:  # which needs no count of the mask
+            mask = self._shaped(self.arrays[0], *self.arrays[0].shape, *[1] * len(others))
+            self.update(view, "masked_fill", mask, self._shaped(value))
+            return
+        indices, d = self._coordinates(), self.first
+        shape = self.call("broadcast_tensors", indices)[0].shape
+        value = self._fitted(value, (*others[:d], *shape, *others[d:]))
+        value = self.call("movedim", value, [*range(d, d + len(shape))], [*range(len(shape))])
+        self.update(view, "index_put", indices, value)
 
-def _with_arrays_joined(items: list[Any]) -> list[Any]:
-    """The tensors, and the ints among them, become one list. Were they apart, NumPy and PyTorch
-    would disagree on where their axes go."""
-    if not any(map(_is_array, items)):
-        return items
-    places = [i for i, item in enumerate(items) if _is_array(item) or _is_int(item)]
-    first, last = places[0], places[-1] + 1
-    if len(places) != last - first or any(isinstance(i, bool | list | tuple) for i in items):
-        raise ArgumentTypeError(
-            f"{users_line()}: index by ints, slices and tensors, with no slice between a tensor "
-            "and another tensor or an int"
+    def _item(self, item: Any) -> Any:
+        if not _is_array(item):
+            return item
+        if isinstance(item, int | np.integer) and type(item) is not bool:
+            return operator.index(item)
+        if isinstance(item, list | tuple | range) and not len(item):
+            return self.tensor(item, dtypes.int64)
+        if hasattr(type(item), "__dlpack__") or isinstance(item, (*NUMBERS, list, tuple, range)):
+            if not dtype_of(item := self.tensor(item)).inexact:
+                return item
+        elif hasattr(item, "__index__"):
+            return operator.index(item)
+        found = getattr(item, "dtype", type(item).__name__)
+        raise self.error(
+            OutOfRangeError, f"index by ints, slices, None, ..., integers or masks, not by {found}"
         )
-    return [*items[:first], items[first:last], *items[last:]]
 
+    def _parse(self, items: list[Any]) -> None:
+        shape, basic = self.x.shape, self.basic
+        widths = [x.ndim if _is_mask(x) else int(x is not None and x is not ...) for x in items]
+        if (spare := len(shape) - sum(widths)) < 0 or sum(item is ... for item in items) > 1:
+            raise self.error(OutOfRangeError, f"too many indices for the shape {(*shape,)}")
+        d = made = 0  # axes read, and axes of the view
+        for item, width in zip(items, widths):
+            if item is ...:
+                parts, width = [WHOLE] * spare, spare
+            elif is_int(item) and not -shape[d] <= item < shape[d]:
+                raise self.error(OutOfRangeError, f"the index {item} is out of range({shape[d]})")
+            elif type(item) is slice and item.step is not None and item.step == 0:
+                raise self.error(ArgumentValueError, "a slice's step cannot be zero")
+            elif not _is_array(item):
+                parts = [item]
+            else:
+                if _is_mask(item) and item.shape != shape[d : d + width]:
+                    message = f"a mask of shape {item.shape} is on axes of {shape[d : d + width]}"
+                    raise self.error(OutOfRangeError, message)
+                parts = [WHOLE] * width or [None]  # a 0-d mask keeps a new axis, or drops it
+                self.arrays.append(item if width else self._shaped(item, 1))
+                self.axes += range(made, made + len(parts))
+            basic += parts
+            d, made = d + width, made + (0 if is_int(item) else len(parts))
+        basic += [WHOLE] * (len(shape) - d)
 
-def _selected(x: Any, d: int, position: int) -> Any:
-    if not -x.shape[d] <= position < x.shape[d]:
-        raise OutOfRangeError(f"{users_line()}: the index {position} is out of range")
-    if x.trace.functions.is_scalar(x):
-        return x.trace.functions.element(x, d, position)
-    return x.apply("squeeze", x.apply("narrow", x, d, position, 1), d)
+    def _is_one_mask(self) -> bool:
+        return len(self.arrays) == 1 and _is_mask(self.arrays[0])
 
+    def _coordinates(self) -> list[Any]:
+        """One tensor of indices for each addressed axis."""
+        return [
+            index
+            for array in self.arrays
+            for index in (
+                self.call("nonzero", array, as_tuple=True) if _is_mask(array) else [array]
+            )
+        ]
 
-def _sliced(x: Any, d: int, item: slice) -> Any:
-    size = x.shape[d]
-    start, stop, step = (
-        n if n is None or is_symbolic(n) else int(n) for n in (item.start, item.stop, item.step)
-    )
-    if step == 0:
-        raise ArgumentValueError(f"{users_line()}: a slice's step cannot be zero")
-    if step is not None and step < 0:
-        start, stop = (None if n is None else -1 - n for n in (start, stop))
-        return _sliced(x.apply("flip", x, (d,)), d, slice(start, stop, -step))
-    start, stop = _clipped(start, 0, size), _clipped(stop, size, size)
-    if step is None or step == 1 or stop <= start:
-        whole = item.start is None and item.stop is None
-        return x if whole else x.apply("narrow", x, d, start, max(stop - start, 0))
-    # Every step-th element is one column of a matrix.
-    column, rows = start % step, (stop - start + step - 1) // step
-    if (short := start - column + rows * step - size) > 0:
-        x = x.apply("pad", x, (0, 0) * (x.ndim - 1 - d) + (0, short))
-    x = x.apply("narrow", x, d, start - column, rows * step)
-    return _selected(x.reshape(*x.shape[:d], rows, step, *x.shape[d + 1 :]), d + 1, column)
+    def _moved(self, view: Any, first: int) -> Any:
+        places = [*range(first, first + len(self.axes))]
+        return view if places == self.axes else self.call("movedim", view, self.axes, places)
 
+    def _shaped(self, x: Any, *shape: int) -> Any:
+        same = x.ndim == len(shape) and x.shape == shape
+        return x if same else self.call("reshape", x, shape)
 
-def _clipped(end: Any, default: int, size: int) -> Any:
-    return default if end is None else max(end + size, 0) if end < 0 else min(end, size)
-
-
-def _gathered(x: Any, d: int, items: list[Any]) -> tuple[Any, int]:
-    """And the axis that follows the new ones."""
-    for k in reversed([k for k, item in enumerate(items) if _is_int(item)]):
-        x = _selected(x, d + k, items[k])
-    arrays = [x.trace.traced(item) for item in items if not _is_int(item)]
-    if any(indices.value.dtype.kind != "int" for indices in arrays):
-        raise ArgumentTypeError(f"{users_line()}: indices must be integers; for a mask, use where")
-    if any(map(x.trace.functions.is_scalar, (x, *arrays))):
-        for indices in arrays:
-            x = x.trace.functions.element(x, d, indices)
-        return x, d
-    flat, count = _from_start(arrays[0], x.shape[d]), x.shape[d]
-    for indices, size in zip(arrays[1:], x.shape[d + 1 :]):
-        indices, count = _from_start(indices, size), count * size
-        # A bad index must not land in the next row.
-        inside = (indices >= 0) & (indices < size)
-        flat = x.apply("where", inside, flat.to("int64") * size + indices, -1)
-    before, after = x.shape[:d], x.shape[d + len(arrays) :]
-    x = x.reshape(*before, count, *after) if len(arrays) > 1 else x
-    taken = x.apply("index_select", x, d, flat.reshape(flat.value.size))
-    return taken.reshape(*before, *flat.shape, *after), d + flat.ndim
-
-
-def _from_start(indices: Any, size: int) -> Any:
-    indices = indices if indices.value.dtype.itemsize >= 4 else indices.to("int32")
-    return indices.apply("where", indices < 0, indices + size, indices)
+    def _fitted(self, value: Any, shape: Sequence[int]) -> Any:
+        extra = max(value.ndim - len(shape), 0)
+        pairs = zip(reversed(value.shape), [*reversed(shape), *[1] * extra])
+        if any(size != 1 and size != room for size, room in pairs):
+            message = f"a value of shape {(*value.shape,)} does not broadcast to {(*shape,)}"
+            raise self.error(ArgumentValueError, message)
+        value = self._shaped(value, *value.shape[extra:])
+        return value if value.shape == (*shape,) else self.call("broadcast_to", value, shape)

@@ -4,6 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, MutableMapping, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -76,6 +77,11 @@ class QuantTensor:
 
     def __repr__(self) -> str:
         return f"QuantTensor({self.format}[{','.join(map(str, self.shape))}] on {self.device})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a call of the constructor, with the codes as their format has them."""
+        data = self._data if self._order is None else self._unsorted(_ops_of(self._data))
+        return partial(QuantTensor, **self._parts), (data, self.format, self.shape)
 
     @property
     def data(self) -> Any:
@@ -243,6 +249,9 @@ class QuantTensor:
         made._data, made._parts, made._statics = leaves[0], leaves[1] | dict(others), dict(statics)
         made._order = made._parts.pop("order", None)
         return made
+
+
+QuantTensor.__module__ = "baracuda_core"  # as pickles name it
 
 
 def _is_tensor(part: Any) -> bool:

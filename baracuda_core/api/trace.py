@@ -17,7 +17,7 @@ from baracuda_core.api.dispatching import needs_preparing
 from baracuda_core.api.front import REDIRECTS, Front, Values
 from baracuda_core.api.scalar_functions import ScalarFunctions
 from baracuda_core.api.tensor import Tensor
-from baracuda_core.api.traced import Traced
+from baracuda_core.api.traced import Traced, TracedArray
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
@@ -74,7 +74,7 @@ class Recording:
 class Trace:
     """`front` runs what is recorded. The recorder's sources are its tensors."""
 
-    traced_type = Traced
+    traced_type: type[Traced] = TracedArray
     in_place = True  # whether `x += y` changes x
     indexes_own = False  # whether the framework's tensors leave a traced index to us
     constant_types: Sequence[type] = ()  # the framework's immutable ones, such as its dtype

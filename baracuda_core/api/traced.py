@@ -1,13 +1,15 @@
 """What a fused function sees in the place of a tensor."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from baracuda_core import catalog
-from baracuda_core.api.indexing import indexed
+from baracuda_core.api.methods import sizes
+from baracuda_core.api.tensor import Tensor
+from baracuda_core.api.traced_indexing import TracedIndexer
 from baracuda_core.api.users_line import users_line
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
@@ -18,7 +20,10 @@ _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "floordiv
 _BINARY |= {"mod": "remainder", "pow": "pow", "matmul": "matmul"}
 _BINARY |= {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
 _BINARY |= {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"}
-_UNARY = {"neg": "neg", "abs": "abs", "invert": "bitwise_not"}
+_ONE_FORM = {name: name for name in ("neg", "abs", "eq", "ne", "lt", "le", "gt", "ge")}
+_ONE_FORM |= {"invert": "bitwise_not"}
+_OF_TENSOR = """__array_namespace__ __pos__ all any argmax argmin astype clip conj copy imag max mean
+    min prod real std sum to_device transpose var"""
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"int": "int32", "long": "int64", "bool": "bool"}
 # NumPy's other methods, such as var and sort, mean something else than our ops of their names.
@@ -33,11 +38,6 @@ def op_named(name: str) -> Op | None:
         return catalog.public(name)
     except ArgumentValueError:
         return None
-
-
-def sizes(given: Sequence[Any]) -> Any:
-    """Of a method that takes them in a list, or one by one."""
-    return given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
 
 
 class Traced:
@@ -125,24 +125,16 @@ class Traced:
     def mT(self) -> Any:
         return self.swapaxes(-1, -2)
 
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise ArgumentTypeError("a 0-d tensor has no length")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
+    __len__, __iter__ = Tensor.__len__, Tensor.__iter__
 
     def __pos__(self) -> Any:
         return self
 
     def __getitem__(self, index: Any) -> Any:
-        return indexed(self, index)
+        return TracedIndexer(self, index, self.numpy_like).get()
 
-    def __setitem__(self, *_: Any) -> NoReturn:
-        raise ArgumentTypeError(
-            f"{users_line()}: a fused function assigns no elements; use where or cat"
-        )
+    def __setitem__(self, index: Any, value: Any) -> None:
+        TracedIndexer(self, index, self.numpy_like).set(value)
 
     def _no_value(self, *_: Any, **__: Any) -> NoReturn:
         raise ArgumentValueError(
@@ -155,14 +147,10 @@ class Traced:
     __hash__ = object.__hash__
 
 
-class NumpyTraced(Traced):
-    """For the frameworks whose dtypes are NumPy's."""
+class TracedArray(Traced):
+    """In the core and in CuPy: it has the operators and the methods of a bc.Tensor."""
 
     __slots__ = ()
-
-    @property
-    def dtype(self) -> Any:
-        return self.value.dtype.numpy
 
 
 def _operator(name: str, form: str) -> Callable[..., Any]:
@@ -176,8 +164,19 @@ def _operator(name: str, form: str) -> Callable[..., Any]:
     return method
 
 
-for _name, _op in _BINARY.items():
-    for _form in ("", "r", "i"):
-        setattr(Traced, f"__{_form}{_name}__", _operator(_op, _form))
-for _name, _op in (_UNARY | {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")}).items():
-    setattr(Traced, f"__{_name}__", _operator(_op, ""))
+def _unless_in_mod(usual: Callable[..., Any], in_mod: Callable[..., Any]) -> Callable[..., Any]:
+    """A mod's scalars keep the ops' promotion, which never widens them to float64."""
+
+    def method(self: Traced, *others: Any) -> Any:
+        return (in_mod if self.trace.functions.is_running else usual)(self, *others)
+
+    return method
+
+
+_OPERATORS = {f"__{f}{n}__": _operator(op, f) for n, op in _BINARY.items() for f in ("", "r", "i")}
+_OPERATORS |= {f"__{name}__": _operator(op, "") for name, op in _ONE_FORM.items()}
+for _name, _method in _OPERATORS.items():
+    setattr(Traced, _name, _method)
+    setattr(TracedArray, _name, _unless_in_mod(vars(Tensor)[_name], _method))
+for _name in _OF_TENSOR.split():
+    setattr(TracedArray, _name, vars(Tensor)[_name])

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> "Tensor":
     """`x` as a bc.Tensor, sharing its memory unless the dtype or the device must change.
 
-    `x` is a DLPack tensor or capsule, a number or a nested list. Negative strides are copied away.
+    `x` is a DLPack tensor or capsule, a number or a nested list. Another library's negative
+    strides are copied away.
     """
     if isinstance(x, list | tuple | int | float | complex | np.generic):
         if any(map(foreign.is_masked, set(map(type, leaves(x))))):
@@ -29,18 +30,30 @@ def asarray(x: Any, dtype: Any = None, *, device: Any = None) -> "Tensor":
             x = np.asarray(x) if dtype is None else _converted(x, as_dtype(dtype))
         except (ValueError, OverflowError) as error:
             raise ArgumentTypeError(f"asarray: 'x' is not an array of numbers: {error}") from None
-    try:
-        array: Any = x if isinstance(x, _native.Array) else _native.import_array(x)
-    except BaracudaError as error:
-        raise type(error)(f"asarray: 'x' {error}") from None
-    tensor: Tensor = array
-    if any(stride < 0 for stride in tensor.strides):
+    tensor = wrapped(x)
+    if tensor is not x and is_reversed(tensor):
         tensor = ops.contiguous(tensor)
     if device is not None and as_device(device) != tensor.device:
         tensor = copy_to(tensor, as_device(device))
     if dtype is not None and as_dtype(dtype) is not tensor.dtype:
         tensor = ops.astype(tensor, dtype)
     return tensor
+
+
+asarray.__module__ = "baracuda_core"  # as pickles name it
+
+
+def wrapped(x: Any) -> "Tensor":
+    try:
+        array: Any = x if isinstance(x, _native.Array) else _native.import_array(x)
+    except BaracudaError as error:
+        raise type(error)(f"asarray: 'x' {error}") from None
+    tensor: Tensor = array
+    return tensor
+
+
+def is_reversed(tensor: "Tensor") -> bool:
+    return any(stride < 0 for stride in tensor.strides)
 
 
 def _converted(x: Any, dtype: DType) -> Any:

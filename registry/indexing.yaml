@@ -183,8 +183,9 @@ ops:
     doc: >
       A copy of the input with `values` written, or added, at `input[tuple(indices)]`. A negative
       index counts from the end. A boolean mask stands for its nonzero coordinates; with `size`, for
-      at most that many, and nothing is read back from the device.
+      at most that many, and nothing is read back from the device. The indices may be on the CPU.
     dynamic_size: {parameter: size, count: count_masked}
+    from_host: [indices]
     module: indexing.coordinates
     infer: infer_put
     skus:
@@ -205,7 +206,8 @@ ops:
     signature: "input: Tensor, index: Tensor"
     doc: >
       Each vector of M coordinates on the last axis of `index` addresses the input's first M axes;
-      the other axes are copied. A negative coordinate counts from the end.
+      the other axes are copied. A negative coordinate counts from the end. `index` may be on the CPU.
+    from_host: [index]
     module: indexing.coordinates
     infer: infer_gather
     skus: [{backend: [numpy, kernel], planner: plan_gather}]
@@ -282,7 +284,7 @@ ops:
     doc: >
       For each index, an int64 row of zeros with a one at that index. With `num_classes` -1, the
       rows are as long as the greatest index needs, which is read back from the device.
-    dtypes: [int32, int64]
+    dtypes: [ints, uints]
     dynamic_size: {parameter: num_classes, count: count_classes, unknown: -1}
     module: indexing.masks
     infer: infer_one_hot
@@ -307,6 +309,7 @@ ops:
     signature: "table: Tensor, rows: Tensor, reported: bool = False"
     doc: table[rows], with zeros for a row number that is out of range, or NaN for a `reported` one.
     serves: [index_put, gather_nd, segment_sum]
+    from_host: [rows]
     module: indexing.rows
     infer: infer_take
     skus: [{backend: [numpy, kernel], planner: plan_take, bit_stable: true}]
@@ -317,6 +320,7 @@ ops:
     signature: "table: Tensor, rows: Tensor, source: Tensor, accumulate: bool, reported: bool = False"
     doc: A copy of the table with rows written or added, but for those that are out of range.
     serves: [index_put, gather_nd, masked_select]
+    from_host: [rows]
     module: indexing.rows
     infer: infer_put
     skus:

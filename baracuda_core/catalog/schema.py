@@ -138,6 +138,7 @@ class Entry(Model):
     synchronizes: bool = False
     collective: bool = False
     unbounded: Names = []
+    from_host: Names = []
     promotes: Names = []
     checks: dict[str, str] = {}
     type_checks: dict[str, str] = {}

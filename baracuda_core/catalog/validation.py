@@ -157,6 +157,7 @@ def _problems(op: Op) -> Iterator[str]:
         "stored",
         "scalar_gradients",
         "uncast",
+        "from_host",
         "promotes",
         "domain",
     ):

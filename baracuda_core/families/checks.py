@@ -105,8 +105,10 @@ def indices(**given: Operand) -> None:
 
 
 def subscripts(**given: Spec) -> None:
-    """Indices into a tensor. As in PyTorch, none at all may have any dtype."""
-    indices(**{n: x for n, x in given.items() if x.dtype not in (int32, int64) and x.size != 0})
+    """Indices into a tensor, of any integers. As in PyTorch, none at all may have any dtype."""
+    for name, index in given.items():
+        if index.dtype.kind not in ("int", "uint") and index.size != 0:
+            raise ArgumentTypeError(f"'{name}' is {index.dtype}; it must hold integers")
 
 
 def kind(*allowed: Kind, **given: Operand) -> None:

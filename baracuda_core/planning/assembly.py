@@ -11,7 +11,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.protocol import Backend, NeedsDevice, Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import CURRENT_STREAM, Call, Calls, Launch
-from baracuda_core.base.dtypes import DType
+from baracuda_core.base.dtypes import DType, uint8
 from baracuda_core.base.errors import BaracudaError
 from baracuda_core.base.log import log
 from baracuda_core.base.preference import Preference
@@ -66,15 +66,22 @@ class Assembly(Namespace):
         text = notation.write_call(call.op.name, call.arguments, *more)
         log.debug("planned %s on %s by %s", text, call.device, self.chosen[first][0].name)
 
-    def upload_host_scalars(self, call: Inferred) -> None:
-        """The 0-d tensors on the CPU among the arguments of a call on a GPU."""
+    def upload_host_tensors(self, call: Inferred) -> None:
+        """The tensors on the CPU among the arguments of a call on a GPU. Each keeps its strides."""
         p = self.builder
         for _, ref in call.tensors:
-            if ref.device != p.device:
-                copy = p.empty((), ref.dtype)
-                arguments = copy, ref.view(()), ref.nbytes, CURRENT_STREAM
+            if ref.device == p.device:
+                continue
+            low, high = ref.byte_extent
+            room = p.empty((high - low,), uint8)
+            arguments = room, ref.view((), None, low), room.nbytes, CURRENT_STREAM
+            if ref.size:
                 p.call(Call("driver", "cuMemcpyAsync", arguments))
-                ref.slot, ref.offset, ref.device, ref.align = copy.slot, copy.offset, p.device, 16
+            if ref.size and ref.shape:  # pinned memory is read only when the stream gets there
+                p.call(Call("driver", "cuStreamSynchronize", (CURRENT_STREAM,)))
+            copy = room.view((), None, -low)
+            ref.slot, ref.offset, ref.align = copy.slot, copy.offset, copy.align
+            ref.device = p.device
 
     def apply(self, op: Op, values: Sequence[Any], saved: Saved, out: Any = None) -> list[Any]:
         call, p = Inferred(op, values), self.builder

@@ -131,7 +131,7 @@ class Blueprint:
                 if (input := call.tensors[slot][1]).dtype is ref.dtype:
                     input.slot = ref.slot
         if call.device != "cpu":
-            self.assembly.upload_host_scalars(call)
+            self.assembly.upload_host_tensors(call)
         self._cast()
         first = len(self.assembly.chosen)
         if isinstance(next(leaves(self.results), None), View):

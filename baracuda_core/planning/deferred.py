@@ -68,7 +68,7 @@ class Deferred(Namespace):
         assembly, p = self.assembly, self.builder
         p.name, p.prefer = call.op.name, preference_within(call.op, self.prefer)
         first = len(assembly.chosen)
-        assembly.upload_host_scalars(call)
+        assembly.upload_host_tensors(call)
         assembly.write(call, targets, {}, p.prefer)
         assembly.log(call, first, saved)
 

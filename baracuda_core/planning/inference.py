@@ -76,7 +76,8 @@ class Inferred:
                     continue
                 self.tensors.append((name, tensor))
                 # As in PyTorch, a 0-d tensor on the CPU may join tensors on a GPU.
-                if tensor.device == device or (tensor.device == "cpu" and not tensor.shape):
+                may_join = not tensor.shape or name in self.op.entry.from_host
+                if tensor.device == device or (tensor.device == "cpu" and may_join):
                     continue
                 if device is not None:
                     raise ArgumentValueError(

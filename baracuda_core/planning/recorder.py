@@ -157,6 +157,10 @@ class Recorder(Namespace):
 def stands_alone(op: Op, values: Sequence[Any]) -> bool:
     """No program holds a write to an argument, a size from the data or a transfer."""
     entry = op.entry
+    if entry.from_host:
+        tensors = (x for x in leaves(values) if isinstance(x, Spec) and x.shape)
+        if len({tensor.device for tensor in tensors}) > 1:
+            return True
     if not (entry.mutates or entry.dynamic_size or entry.synchronizes or "group" in op.names):
         return False
     named = dict(zip(op.names, values))

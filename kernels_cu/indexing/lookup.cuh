@@ -57,13 +57,14 @@ struct Lookup {
   }
 
   BC_INLINE i64 position(const Place& place) const {
-    return place.index < 0 ? place.index + wrap : place.index;
+    i64 index = place.index;
+    return index < 0 ? index + wrap : index;
   }
   BC_INLINE bool inside(const Place& place) const {
     return place.live && u64(position(place)) < u64(size);
   }
   BC_INLINE bool poisoned(const Place& place) const {
-    return poisons && place.live && !inside(place) && (fault.code || place.index != -1);
+    return poisons && place.live && !inside(place) && (fault.code || i64(place.index) != -1);
   }
   BC_INLINE Index in_table(const Place& place) const {
     return place.line + Index(position(place)) * Index(step);

@@ -48,6 +48,13 @@ def seeded():
         ("gather_nd", (X, INDEX.repeat(2)), {}, ValueError, "index"),
         ("masked_fill", (X, X, 0), {}, TypeError, "mask"),
         ("masked_fill", (X, X > 0, X), {}, ValueError, "value"),
+        ("index_put", (X, [INDEX.byte()], X[0]), {}, TypeError, "indices"),
+        ("index_copy", (X, 0, INDEX, X), {}, ValueError, "source"),
+        ("index_fill", (X, 0, INDEX[None], 1), {}, ValueError, "index"),
+        ("index_fill", (X, 0, INDEX, 1j), {}, TypeError, "value"),
+        ("index_reduce", (X, 0, INDEX, X[:2], "sum"), {}, ValueError, "reduce"),
+        ("take_along_dim", (X, INDEX, 0), {}, ValueError, "indices"),
+        ("masked_scatter", (X, X > 0, X.int()), {}, TypeError, "source"),
         ("masked_select", (X, X), {}, TypeError, "mask"),
         ("one_hot", (INDEX[:0],), {}, ValueError, "num_classes"),
         ("segment_sum", (X, INDEX, 3), {}, ValueError, "segment_ids"),
@@ -74,12 +81,21 @@ def test_index_out_of_range(device, bad, prefer):
         ("index_put", X, [INDEX, index], X[0, :2]),
         ("gather_nd", X, index),
         ("take", X, index),
+        ("take_along_dim", X, index[None], 1),
+        ("index_copy", X, 0, index, X[:2]),
+        ("index_fill", X, 0, index, 1),
         ("put", X, index, X[0, :2], True),
         ("one_hot", index, 3),
         ("embedding_bag", index[None], X),
     ):
         with pytest.raises(IndexError, match=f"{name}: .*out of range"):
             run(name, device, *args, prefer=prefer)
+
+
+@pytest.mark.parametrize("count", [0, 11])
+def test_masked_scatter_from_too_few(device, count):
+    with pytest.raises(ValueError, match=r"masked_scatter: .*too few"):
+        run("masked_scatter", device, X, X > 0, torch.ones(count))
 
 
 @pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1], [0, 3], [0, -1]])

@@ -48,7 +48,7 @@ class Simulator(CpuBackend):
     def program(self, built: Builder) -> _native.Program:
         self._compile([step for step in built.steps if isinstance(step, Launch)])
         program = _native.Program(self._target, (self, built.resources), True)
-        slots = [(*ref.byte_extent, ref.writable, ref.slot >= built.given) for ref in built.slots]
+        slots = [(*x.byte_extent, x.writable, k >= built.given) for k, x in enumerate(built.slots)]
 
         def guard(frame: Frame) -> None:
             regions = [self.fault_address, self.fault_address + 8, True]

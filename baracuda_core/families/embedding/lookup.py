@@ -12,7 +12,7 @@ from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
 from baracuda_core.families.indexing.combining import SUM
 from baracuda_core.families.indexing.gathering import gather
-from baracuda_core.families.indexing.lookup import Lookup
+from baracuda_core.families.indexing.lookup import Lookup, widened
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.ir import reducers
@@ -94,6 +94,7 @@ def plan_backward(
     p: Builder, sku: Sku, grad: Ref, indices: Ref, skipped: int, by_frequency: bool, output: Ref
 ) -> None:
     grad, keys = grad.reshape(indices.size, output.shape[1]), indices.reshape(indices.size)
+    keys = widened(keys) if skipped >= 0 or by_frequency else keys
     if skipped >= 0:
         keys = p.ops.map("cast(-1) if i == skipped else i", keys.dtype, i=keys, skipped=skipped)
     if by_frequency:

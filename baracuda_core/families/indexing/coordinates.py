@@ -7,13 +7,18 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
-from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError, require
+from baracuda_core.base.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    OutOfRangeError,
+    require,
+)
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.indexing.constants import filled
-from baracuda_core.ir.operands import Alarm, Exact
+from baracuda_core.ir.operands import Alarm, Exact, Input
 from baracuda_core.schedules.formulas import elementwise
 
 
@@ -63,8 +68,9 @@ def plan_rows(p: Builder, indices: list[Ref], shape: Shape, size: int, output: R
         else:
             operands[f"n{k}"] = Exact(sizes.pop(0))
             wrapped = f"i{k} + n{k} if i{k} < 0 else cast(i{k})"
-            lines.append(f"j = ({wrapped}) if -n{k} <= i{k} < n{k} else alarm[i{k}] - 2")
-        operands[f"i{k}"] = Exact(index)
+            least = f"-n{k}" if index.dtype.kind == "int" else "0"
+            lines.append(f"j = ({wrapped}) if {least} <= i{k} < n{k} else alarm[i{k}] - 2")
+        operands[f"i{k}"] = Input(index, dtypes.int64)
         lines.append(f"row = minimum(row, cast(j)) if row < 0 or j < 0 else row * n{k} + j")
     fault = p.fault("the index {} is out of range")
     output = output if output.ndim else output.view((1,))
@@ -78,6 +84,10 @@ def count_masked(ops: Ops, indices: list[Value]) -> Any:
 
 def infer_put(input: Spec, indices: list[Spec], values: Spec, size: int) -> Spec:
     checks.dtype(input.dtype, values=values)
+    if any(index.dtype is dtypes.uint8 for index in indices):
+        raise ArgumentTypeError(
+            "'indices' holds uint8, a mask to PyTorch and indices to NumPy; use bool or int32"
+        )
     shape = (*infer_rows(indices, input.shape, size).shape, *input.shape[_covered(indices) :])
     checks.broadcasts(shape, values=values)
     return Spec(input.shape, input.dtype)

@@ -14,7 +14,7 @@ from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.combining import ASSIGN, SUM
 from baracuda_core.families.indexing.constants import constant, filled
 from baracuda_core.families.indexing.gathering import gather
-from baracuda_core.families.indexing.lookup import Lookup
+from baracuda_core.families.indexing.lookup import Lookup, widened
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.ir.operands import Exact
 from baracuda_core.schedules.formulas import elementwise
@@ -58,7 +58,7 @@ def gather_gradient(ops: Ops, grad: Value, input_spec: Spec, dim: int, index: Va
         # With one index a line, nothing is added twice, and a comparison fuses.
         at = ops.arange(input_spec.shape[axis], device=grad.device)
         at = at.reshape(at.size, *(1,) * (index.ndim - 1 - axis))
-        return ops.map("g if at == i else 0", grad.dtype, g=grad, at=at, i=index)
+        return ops.map("g if at == i else 0", grad.dtype, g=grad, at=at, i=widened(index))
     return ops.scatter_add(filled(ops, input_spec, 0), dim, index, grad)
 
 
@@ -75,7 +75,7 @@ def take_along_dim(ops: Ops, input: Value, indices: Value, dim: int | None) -> A
         indices=geometry.replaced(indices.shape, axis, 1),
     )
     if indices.dtype.kind == "int":
-        indices = ops.map("i + n if -n <= i < 0 else i", dtypes.int64, i=indices, n=size)
+        indices = ops.map("i + n if -n <= i < 0 else i", dtypes.int64, i=widened(indices), n=size)
     table = input.broadcast_to(geometry.replaced(lines, axis, size))
     return ops.gather(table, axis, indices.broadcast_to(geometry.replaced(lines, axis, count)))
 

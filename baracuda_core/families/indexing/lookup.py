@@ -2,7 +2,7 @@
 
 from math import prod
 from operator import mul
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,16 +14,23 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
+from baracuda_core.base.value import Value
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.operands import Alarm, Position
 from baracuda_core.schedules.formulas import elementwise
 
+V = TypeVar("V", bound=Value)
 THREADS = 256
 _OFFSET = """
 j = i + wrap if i < 0 else i
 silent = cast(-1) if reported and i != -1 else end
 j * step + line if 0 <= j < size else silent if alarm is None else alarm[i] - 1
 """
+
+
+def widened(indices: V) -> V:
+    """In a dtype that holds any size and -1, for arithmetic on them."""
+    return indices if indices.dtype is dtypes.int32 else indices.to(dtypes.int64)
 
 
 class Lookup(NamedTuple):
@@ -50,6 +57,10 @@ class Lookup(NamedTuple):
         shape = geometry.replaced((1,) * rank, dim, index.size)
         return cls(index.reshape(*shape), dim, fault, **options)
 
+    def wrap(self, size: int) -> int:
+        """What is added to an index that is negative as an int64, as a large uint64 is."""
+        return size if self.wraps and self.indices.dtype.kind == "int" else 0
+
     def poisons(self, table: Spec) -> bool:
         return table.dtype.inexact and (self.fault is not None or self.reported)
 
@@ -66,7 +77,7 @@ class Lookup(NamedTuple):
             offsets,
             dtypes.int64,
             i=self.indices,
-            wrap=size * self.wraps,
+            wrap=self.wrap(size),
             size=size,
             step=strides[self.dim],
             line=line,
@@ -78,7 +89,8 @@ class Lookup(NamedTuple):
 
     def on_host(self, index: Array, shape: Shape, size: int) -> tuple[Any, tuple[Array, ...]]:
         """Which of the plain tensor's elements have a partner, and the partners' coordinates."""
-        position = np.where(index < 0, index.astype(np.int64) + size * self.wraps, index)
+        position = index.astype(np.int64, copy=False)
+        position = np.where(position < 0, position + self.wrap(size), position)
         inside = (position >= 0) & (position < size)
         grids = list(np.indices(shape, sparse=True))
         grids[self.dim] = position
@@ -128,7 +140,7 @@ def walk(p: Builder, lookup: Lookup, table: Ref, plain: Ref, widest: int) -> Wal
     argument = struct(
         layout.shape_argument(index, sizes),
         *(layout.index_array(index, s) for s in steps),
-        *(lookup.indices, size, step, size * lookup.wraps),
+        *(lookup.indices, size, step, lookup.wrap(size)),
         p.raising(lookup.fault) if lookup.fault else struct(None, i32(0)),
         lookup.poisons(table),
     )

@@ -12,6 +12,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog.op import Op
 from baracuda_core.families import checks
 from baracuda_core.families.indexing.compaction import masked_shape
+from baracuda_core.families.indexing.lookup import widened
 from baracuda_core.families.map import entry
 from baracuda_core.ir.operands import Alarm, Exact, Position, Table
 from baracuda_core.schedules.formulas import elementwise
@@ -58,7 +59,7 @@ def scatter_gradient(
 def count_classes(ops: Ops, tensor: Value) -> Any:
     checks.subscripts(tensor=tensor)
     require(tensor.size != 0, "'tensor' is empty; pass 'num_classes'")
-    return ops.map("maximum(top + 1, 1)", dtypes.int64, top=ops.max(tensor))
+    return ops.map("maximum(top + 1, 1)", dtypes.int64, top=ops.max(widened(tensor)))
 
 
 def infer_one_hot(tensor: Spec, num_classes: int) -> Spec:
@@ -75,7 +76,7 @@ def plan_one_hot(p: Builder, tensor: Ref, num_classes: int, output: Ref) -> None
         "cast(i == column) if 0 <= i < n else alarm[i]",
         output,
         dtypes.int64,
-        i=Exact(tensor.unsqueeze(-1)),
+        i=tensor.unsqueeze(-1),
         column=Position((num_classes,), 0),
         n=num_classes,
         alarm=Alarm(p.bad_index("tensor")),

@@ -9,6 +9,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families.indexing.constants import filled
+from baracuda_core.families.indexing.lookup import widened
 
 
 def gathered(ops: Ops, grad: Value, indices: Value, dim: int) -> Any:
@@ -35,6 +36,7 @@ def put_rows(
 
 def looked_up(ops: Ops, grad: Value, indices: Value, skipped: int) -> Any:
     """As in PyTorch, it is not scaled by frequency, and so forward mode is the true one."""
+    indices = widened(indices)
     keys = ops.map("cast(-1) if i == skipped else i", indices.dtype, i=indices, skipped=skipped)
     return ops.take_rows(grad, keys)
 

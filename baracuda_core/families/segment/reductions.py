@@ -13,7 +13,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.factors import Factors
 from baracuda_core.families.indexing import combining
 from baracuda_core.families.indexing.constants import constant, filled
-from baracuda_core.families.indexing.lookup import Lookup
+from baracuda_core.families.indexing.lookup import Lookup, widened
 from baracuda_core.families.indexing.runs import Runs, reduce_runs
 from baracuda_core.families.indexing.scattering import scatter
 from baracuda_core.ir.operands import Exact
@@ -26,7 +26,7 @@ def count(ops: Ops, segment_ids: Value) -> Any:
     checks.subscripts(segment_ids=segment_ids)
     if segment_ids.size == 0:
         return 0
-    return ops.map("maximum(top + 1, 0)", dtypes.int64, top=ops.max(segment_ids))
+    return ops.map("maximum(top + 1, 0)", dtypes.int64, top=ops.max(widened(segment_ids)))
 
 
 def infer(data: Spec, segment_ids: Spec, num_segments: int, mode: str | None) -> Spec:
@@ -39,8 +39,9 @@ def infer(data: Spec, segment_ids: Spec, num_segments: int, mode: str | None) ->
 
 def _clipped(ops: Ops, ids: Any, segments: int, mode: str | None) -> Any:
     if mode != "clip":
-        return ids
-    return ops.map("minimum(maximum(i, 0), top)", ids.dtype, i=ids, top=segments - 1)
+        return widened(ids)
+    ids = ids if ids.dtype is dtypes.uint64 else widened(ids)  # a large one would turn negative
+    return widened(ops.map("minimum(maximum(i, 0), top)", ids.dtype, i=ids, top=segments - 1))
 
 
 def plan(

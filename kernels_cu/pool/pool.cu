@@ -128,8 +128,13 @@ __global__ void __launch_bounds__(kPoolThreads)
 
   auto at = own;
   const T padding = convert<T>(fill);
-  auto read = [&]<int N>() {
-    bool inside = true;
+  auto read = [&]<int N>(bool counts) {
+    if constexpr (kStaysInside<Across> && (kStaysInside<Others> && ...)) {
+      // Under a predicate, each tap's address would be worked out afresh from all the strides.
+      const Pack<T, N> pack = load<N>(input + Grid::offset(at, grid.read));
+      return counts ? pack : splat<N>(padding);
+    }
+    bool inside = counts;
     BC_UNROLL for (int d = 0; d < kRank; ++d) inside &= Word<sizeof(Index)>(at.point[d]) < sizes[d];
     auto words = bit_cast<Words<T, N>>(splat<N>(padding));
     if (inside) words = bit_cast<Words<T, N>>(load<N>(input + Grid::offset(at, grid.read)));
@@ -137,9 +142,9 @@ __global__ void __launch_bounds__(kPoolThreads)
   };
   auto term = [&](T x) { return get<0>(Formula::apply(widen(x), order)); };
 
-  each_tap<(Load > 0), kRank - 1, Across, Others...>(taps, at.point, [&] {
+  each_tap<(Load > 0), kRank - 1, Across, Others...>(taps, at.point, [&](bool counts) {
     if constexpr (Load == 0) {
-      const Pack<T, kVec> pack = read.template operator()<kVec>();
+      const Pack<T, kVec> pack = read.template operator()<kVec>(counts);
       const Index position = flat_position(at.point, sizes);
       BC_UNROLL for (int i = 0; i < kVec; ++i) states[i].add(term(pack[i]), position);
     } else {
@@ -153,7 +158,7 @@ __global__ void __launch_bounds__(kPoolThreads)
       Pack<T, Load> row[kPacks];
       BC_UNROLL for (int k = kPacks - 1; k >= 0; --k) {
         at.point[0] = own.point[0] * kStride - kLead + k * Load;
-        row[k] = read.template operator()<Load>();
+        row[k] = read.template operator()<Load>(counts);
       }
       const Index start = flat_position(at.point, sizes);
       BC_UNROLL for (int n = 0; n < kVec * kKernel; ++n) {
@@ -201,7 +206,7 @@ __global__ void __launch_bounds__(kPoolThreads)
 
   auto sums = splat<kVec>(Wide<T>(0));
   auto at = own;
-  each_tap<0, Grid::kRank - 1, Across, Others...>(outputs, at.point, [&] {
+  each_tap<0, Grid::kRank - 1, Across, Others...>(outputs, at.point, [&](bool) {
     const Index offset = Grid::offset(at, grid.read);
     const auto grads = convert_pack<Wide<T>>(load<kRead>(grad + offset));
     if constexpr (Kind == kMean) {

@@ -99,17 +99,24 @@ constexpr int kLongest = 0;
 template <class Index, int Longest>
 constexpr int kLongest<Adaptive<Index, Longest>> = Longest;
 
-// Calls visit() with at[Lowest], ..., at[Axis] set to each combination of taps, in row-major order.
-// Windows shorter than their kLongest are filled up with taps in the padding.
+template <class Window>
+constexpr bool kStaysInside = false;
+template <class Index, int Longest>
+constexpr bool kStaysInside<Adaptive<Index, Longest>> = true;
+
+// Calls visit(counts) with at[Lowest], ..., at[Axis] set to each combination of taps, in row-major
+// order. A window is at most one short of its kLongest; it then repeats a tap, which does not
+// count.
 template <int Lowest, int Axis, class... Windows>
-BC_INLINE void each_tap(const auto& taps, auto& at, auto visit) {
+BC_INLINE void each_tap(const auto& taps, auto& at, auto visit, bool counts = true) {
   if constexpr (Axis < Lowest) {
-    visit();
+    visit(counts);
   } else {
     constexpr int kBounds[]{kLongest<Windows>...}, kBound = kBounds[Axis];
     BC_UNROLL for (decltype(+at[0]) t = 0; t < (kBound ? kBound : taps[Axis].count); ++t) {
-      at[Axis] = t < taps[Axis].count ? taps[Axis].first + t * taps[Axis].step : -1;
-      each_tap<Lowest, Axis - 1, Windows...>(taps, at, visit);
+      const bool repeats = kBound && t == kBound - 1 && t == taps[Axis].count;
+      at[Axis] = taps[Axis].first + (t - repeats) * taps[Axis].step;
+      each_tap<Lowest, Axis - 1, Windows...>(taps, at, visit, counts && !repeats);
     }
   }
 }

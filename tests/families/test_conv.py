@@ -177,3 +177,23 @@ def test_sizes_may_be_symbolic():
         torch.testing.assert_close(
             *((y, torch.autograd.grad(y.sum(), given)) for y in (ours, theirs))
         )
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"window_strides": (1,)}, "window_strides"),
+        ({"padding": "CAUSAL"}, "padding"),
+        ({"padding": [(-3, -3), (0, 0)]}, "padding"),
+        ({"lhs_dilation": (2, 2)}, "padding"),
+        ({"dimension_numbers": ("NHWC", "HWIO", "NHHC")}, "dimension_numbers"),
+        ({"feature_group_count": 2}, "feature_group_count"),
+        ({"batch_group_count": 4}, "batch_group_count"),
+        ({"precision": "exact"}, "precision"),
+        ({"preferred_element_type": torch.bfloat16}, "preferred_element_type"),
+    ],
+)
+def test_bad_general_convolutions_are_named(options, named):
+    options = {"window_strides": (1, 1), "padding": "SAME", **options}
+    with pytest.raises(bc.BaracudaError, match=f"^conv_general_dilated: .*'{named}'"):
+        bt.conv_general_dilated(torch.ones(2, 4, 5, 5), torch.ones(4, 4, 3, 3), **options)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
@@ -141,6 +142,8 @@ def plan(
 
 
 def plan_convolved(p: Builder, sku: Sku, arguments: dict[str, Any], output: Ref) -> None:
+    if arguments["ieee"] and sku.entry.math == "tf32":
+        raise Refused("the precision rules TF32 out")
     tensors = {role: arguments[role] or output for role in ROLES}
     steps = (arguments[name] for name in ("stride", "padding", "dilation"))
     result = next(role for role in ROLES if not arguments[role])
@@ -161,6 +164,7 @@ def convolved_gradient(
     stride: Shape,
     padding: Shape,
     dilation: Shape,
+    ieee: bool = False,
 ) -> dict[str, Value]:
     """Each operand's is the same relation solved for it, with `grad` in the result's place."""
     given = dict(zip(ROLES, (image, weight, features)))
@@ -168,7 +172,7 @@ def convolved_gradient(
     for wanted, operand in given.items():
         if operand and wanted in needs:
             others = (None if r == wanted else x.conj() if x else grad for r, x in given.items())
-            found[wanted] = ops.convolve(*others, operand.shape, stride, padding, dilation)
+            found[wanted] = ops.convolve(*others, operand.shape, stride, padding, dilation, ieee)
     return found
 
 

@@ -20,10 +20,12 @@ _MIN_CHANNELS = 16  # fewer would leave sectors part empty
 
 def _serves(problem: Problem) -> bool:
     image, _, features, (kernel, stride, padding, dilation), _ = problem
+    counts = tuple(n + 2 * pad - k + 1 for n, pad, k in zip(image.shape[2:], padding, kernel))
     return (
         kernel in [(k, k) for k in _TILES]
         and stride == dilation == (1, 1)
         and max(padding) < kernel[0]
+        and features.shape[2:] == counts
         and problem.groups == image.shape[1] == features.shape[1] >= _MIN_CHANNELS
         and problem.channels_last
         and layout.index_type([2 * max(image.size, features.size)]) == "i32"
@@ -36,7 +38,9 @@ def _images(p: Builder, ref: Ref) -> Packed:
 
 def plan(p: Builder, problem: Problem, bias: Ref | None) -> None:
     if not _serves(problem):
-        raise Refused("it is not channels-last and depthwise, 3x3, 5x5 or 7x7, with stride 1")
+        raise Refused(
+            "it is not channels-last and depthwise, 3x3, 5x5 or 7x7, with stride 1 and even padding"
+        )
     source, weight, target, (kernel, _, padding, _), result = problem
     (batch, channels), k = source.shape[:2], kernel[0]
     vec, columns = layout.aligned_width(_TILES[k][0], channels), _TILES[k][1]

@@ -72,3 +72,21 @@ def unfold1d() -> Case:
 def fold1d() -> Case:
     peers = {"torch eager": lambda x: F.fold(x, (1, 4099), (1, 4))[:, :, 0]}
     return Case((randn(32, 1024, 4096),), lambda x: bt.fold1d(x, 4099, 4), peers, compiles=False)
+
+
+@workload("conv_general_dilated bf16 128x56x56x256 k3 NHWC", "conv")
+def general() -> Case:
+    def ours(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+        return bt.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+
+    def theirs(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+        return F.conv2d(x.movedim(3, 1), w.permute(3, 2, 0, 1), padding=1).movedim(1, 3)
+
+    inputs = randn(128, 56, 56, 256), randn(3, 3, 256, 256)
+    return Case(inputs, ours, {"torch eager": theirs}, compiles=False)
+
+
+@workload("convolve1d bf16 2^24 by 129", "conv")
+def convolve1d() -> Case:
+    peers = {"torch eager": lambda a, v: F.conv1d(a[None], v.flip(0)[None, None], padding=128)[0]}
+    return Case((randn(2**24), randn(129)), bt.convolve1d, peers, compiles=False)

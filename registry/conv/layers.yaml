@@ -116,8 +116,10 @@ ops:
   convolve:
     signature: >
       image: Tensor | None, weight: Tensor | None, features: Tensor | None, shape: ints,
-      stride: ints, padding: ints, dilation: ints
-    doc: Whichever of a convolution's image, weight and features is None, from the other two.
+      stride: ints, padding: ints, dilation: ints, ieee: bool = False
+    doc: >
+      Whichever of a convolution's image, weight and features is None, from the other two. `ieee` rules
+      TF32 out.
     serves: [conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d]
     dtype_from: output
     infer: infer_convolved

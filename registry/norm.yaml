@@ -238,3 +238,14 @@ ops:
       - (index(7, 4, 9) - 3).to(dtype), inf
       - t(4, 9), 3.0, 0
       - t(4, 9) * (torch.arange(4) > 1)[:, None], eps=0.5
+
+  local_response_norm:
+    signature: "input: Tensor, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0"
+    doc: >
+      input / (k + alpha * m)^beta, where m is the mean square over `size` neighbouring channels of
+      (N, C, ...). Those past the ends count as zeros.
+    composite: norm.local:response
+    gradient: composite
+    batch: "n *"
+    reference: torch.nn.functional.local_response_norm
+    samples: ["t(2, 7, 3, 8), 5, 0.5", "t(2, 3, 4, 9).movedim(3, 1), 4, 2.0, 0.5, 2.0"]

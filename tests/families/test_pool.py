@@ -5,12 +5,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from jax import lax
 
 import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.catalog import find
 from conformance.check import check
 from conformance.samples import call
+from references.jax_bridge import via_jax
 
 
 @pytest.mark.parametrize("return_indices", [False, True])
@@ -86,8 +88,31 @@ def test_more_than_2_to_the_31_elements():
         (lambda x: bt.fractional_max_pool2d(x, 2), "'output_size' or 'output_ratio'"),
         (lambda x: bt.fractional_max_pool2d(x, 3, 3), "do not fit"),
         (lambda x: bt.fractional_max_pool2d(x, 2, 2, _random_samples=x), "'_random_samples'"),
+        (lambda x: bt.max_unpool2d(x, x.long(), 2, output_size=(8, 10)), "'output_size' is"),
+        (lambda x: bt.max_unpool2d(x, x[0].long(), 2), "'indices' has shape"),
+        (lambda x: bt.reduce_window(x, 0, "sum", (1, 1, 2, 2)), "'computation' is"),
+        (lambda x: bt.reduce_window(x, 0, "add", (2, 2)), "'window_dimensions' is"),
+        (lambda x: bt.reduce_window(x, 0, "add", (1, 1, 2, 2), None, [(1, 1)]), "'padding' is"),
+        (lambda x: bt.reduce_window(x.int(), -math.inf, "max", (1, 1, 2, 2)), "'init_value' is"),
     ],
 )
 def test_bad_arguments(run, message):
     with pytest.raises(bc.BaracudaError, match=message):
         run(torch.ones(2, 3, 4, 4))
+
+
+@pytest.mark.parametrize(("computation", "start"), [("max", -math.inf), ("min", math.inf)])
+def test_reduce_window_breaks_ties_as_jax_does(computation, start):
+    options = (2, 1, 3, 2), (1, 1, 2, 1), "SAME"
+    x = torch.randint(2, (3, 2, 6, 5)).double().requires_grad_()
+    ours = bt.reduce_window(x, start, computation, *options)
+    theirs = via_jax(lambda x: lax.reduce_window(x, start, getattr(lax, computation), *options), x)
+    weights = torch.randn_like(ours)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, weights) for y in (ours, theirs)))
+
+
+def test_unpooling_reports_a_position_outside_its_plane(device):
+    x, positions = torch.ones(2, 2, device=device), torch.tensor([[0, 4], [1, 2]], device=device)
+    with pytest.raises(IndexError, match="indices"):
+        bt.max_unpool1d(x, positions, 2)
+        bc.synchronize()

@@ -1,9 +1,11 @@
-"""PyTorch's pooling, with samples from a key, and with the infinite norms that older ones lack."""
+"""PyTorch's pooling, with samples from a key and the infinite norms that older ones lack; JAX's."""
 
 import math
 
+import torch
 import torch.nn.functional as F
 
+from references.jax_bridge import via_jax
 from references.random import unit_interval
 
 
@@ -31,3 +33,37 @@ fractional_max_pool2d = _fractional(F.fractional_max_pool2d, 2)
 fractional_max_pool3d = _fractional(F.fractional_max_pool3d, 3)
 lp_pool1d = _norm(F.lp_pool1d, F.max_pool1d)
 lp_pool2d = _norm(F.lp_pool2d, F.max_pool2d)
+
+
+def reduce_window(operand, init_value, computation, window_dimensions, *options):
+    """JAX's values. It has no gradient for products or dilated extremes, so PyTorch finds that
+    from the elements that JAX puts in each window."""
+    from jax import lax
+
+    def by_jax(*arrays):
+        return lax.reduce_window(
+            *map(lax.stop_gradient, arrays), getattr(lax, computation), window_dimensions, *options
+        )
+
+    start = torch.as_tensor(init_value, dtype=operand.dtype)
+    values = via_jax(by_jax, operand.detach(), start.detach())
+    if not operand.requires_grad or not values.numel():
+        return values
+    # Summing a one-hot operand tells which windows hold that element.
+    basis = torch.eye(operand.numel(), dtype=torch.float64).view(-1, *operand.shape)
+    holds = via_jax(lambda xs: _window_sums(xs, window_dimensions, options), basis).movedim(0, -1)
+    absent = {"add": 0, "mul": 1, "max": -math.inf, "min": math.inf}[computation]
+    terms = torch.where(holds != 0, operand.flatten(), absent)
+    terms = torch.cat([terms, start.expand(*values.shape, 1)], -1)
+    total = getattr(terms, {"add": "sum", "mul": "prod"}.get(computation, computation))(-1)
+    total = total if torch.is_tensor(total) else total.values
+    return values + torch.where(total.isfinite(), total - total.detach(), 0)
+
+
+def _window_sums(operands, window_dimensions, options):
+    import jax
+
+    def sums(x):
+        return jax.lax.reduce_window(x, 0.0, jax.lax.add, window_dimensions, *options)
+
+    return jax.vmap(sums)(operands)

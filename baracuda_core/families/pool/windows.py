@@ -65,6 +65,13 @@ def taken_dtype(axes: Sequence[Axis]) -> DType:
     return next((t for t in narrow if span + MAX_PACK <= 256**t.itemsize), dtypes.int64)
 
 
+def sliding_count(size: int, span: int, stride: int, padding: int, ceil_mode: bool) -> int:
+    count = (size + 2 * padding - span + (stride - 1) * ceil_mode) // stride + 1
+    if ceil_mode and (count - 1) * stride >= size + padding:
+        count -= 1  # no window starts in the padding at the end
+    return count
+
+
 def _sliding(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
     rank, axes = len(sizes), []
     kernels, strides, dilations = checks.per_axis(
@@ -79,10 +86,8 @@ def _sliding(sizes: Shape, arguments: Mapping[str, Any]) -> list[Axis]:
         sizes, kernels, strides, paddings, dilations
     ):
         require(2 * padding <= kernel, "'padding' can be at most half of 'kernel_size'")
-        room = size + 2 * padding - (kernel - 1) * dilation - 1
-        outputs = (room + (stride - 1) * arguments["ceil_mode"]) // stride + 1
-        if arguments["ceil_mode"] and (outputs - 1) * stride >= size + padding:
-            outputs -= 1  # no window starts in the padding at the end
+        span = (kernel - 1) * dilation + 1
+        outputs = sliding_count(size, span, stride, padding, arguments["ceil_mode"])
         if outputs < 1:
             raise ArgumentValueError(f"'kernel_size' is {kernels}; no window fits in {sizes}")
         axes.append(Axis("sliding", size, outputs, kernel, stride, padding, dilation))

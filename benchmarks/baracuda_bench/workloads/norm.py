@@ -108,6 +108,9 @@ _SWEEPS: dict[str, Callable[[], Case]] = {
         for last, backward in ((False, False), (True, False), (False, True), (True, True))
     },
     **{f"add_{name} bf16 32768x4096": partial(_added, name) for name in ("rms_norm", "layer_norm")},
+    "local_response_norm bf16 256x96x55x55": lambda: _case(
+        (randn(256, 96, 55, 55),), lambda ops, x: ops.local_response_norm(x, 5), compiles=False
+    ),
     "normalize bf16 32768x4096": lambda: _case(
         (randn(*_USUAL),), lambda ops, x: ops.normalize(x), compiles=False
     ),

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import baracuda_torch as bt
-from baracuda_bench.workload import Case, randn, workload
+from baracuda_bench.workload import Case, Function, randn, workload
 
 _SHAPES = {"1d": (256, 64, 12544), "2d": (256, 64, 112, 112), "3d": (32, 64, 32, 56, 56)}
 
@@ -62,3 +62,27 @@ for _name, _arguments, _variants in _SWEEPS:
     for _variant in _variants:
         _title = f"{_name} bf16 {' '.join(map(str, _arguments))} {_variant}".strip()
         workload(_title, "pool")(partial(_case, _name, _arguments, _variant))
+
+
+@workload("max_unpool2d bf16 2", "pool")
+def unpool() -> Case:
+    inputs = F.max_pool2d(randn(*_SHAPES["2d"]), 2, return_indices=True)
+    peers = {"torch eager": partial(F.max_unpool2d, kernel_size=2)}
+    return Case(inputs, partial(bt.max_unpool2d, kernel_size=2), peers, compiles=False)
+
+
+def _reduce_window(computation: str, start: float, peer: Function) -> Case:
+    def ours(x: torch.Tensor) -> torch.Tensor:
+        return bt.reduce_window(x, start, computation, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+
+    peers = {"torch eager": lambda x: peer(x.movedim(3, 1), 3, 2, ceil_mode=True).movedim(1, 3)}
+    return Case((randn(256, 112, 112, 64),), ours, peers, compiles=False)
+
+
+for _name, _start, _peer in (
+    ("max", -torch.inf, F.max_pool2d),
+    ("add", 0.0, partial(F.avg_pool2d, divisor_override=1)),
+):
+    workload(f"reduce_window bf16 {_name} 3 2 NHWC", "pool")(
+        partial(_reduce_window, _name, _start, _peer)
+    )

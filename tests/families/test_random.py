@@ -10,6 +10,7 @@ import torch
 from scipy import stats
 
 import baracuda_core as bc
+import baracuda_torch as bt
 import references.random
 from baracuda_core.api.core_front import CORE
 from baracuda_core.backends.steps import Kernel
@@ -176,3 +177,21 @@ def test_bad_parameters_in_tensors_are_reported(name, named, value, device):
 def test_bad_arguments_are_named(name, args, dtype, named):
     with pytest.raises(ValueError, match=f"^{name}: .*'{named}'"):
         draw(name, *args, dtype=dtype)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize(
+    "name", ["dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout", "rrelu"]
+)
+def test_fused_or_in_place_a_draw_is_the_references(name, inplace):
+    key, x = torch.tensor([1, 2, 3, 0], dtype=torch.int32), torch.randn(4, 6, 3, 2).requires_grad_()
+
+    def layer(x, key):
+        return getattr(bt, name)(x * 2, training=True, inplace=inplace, generator=key)
+
+    expected = getattr(references.random, name)(x * 2, training=True, generator=key)
+    for run in layer, bt.fuse(layer):
+        found = [
+            (y, *torch.autograd.grad(y, x, x, retain_graph=True)) for y in (run(x, key), expected)
+        ]
+        torch.testing.assert_close(*found)

@@ -1,10 +1,13 @@
 """Random ops as functions of their key, through a Philox written apart from the product's."""
 
 import math
+import warnings
 from itertools import count
 
 import torch
+import torch.nn.functional as F
 from scipy import special, stats
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def philox(counter, key):
@@ -117,7 +120,7 @@ def bernoulli(input, *, generator):
 
 
 def randint(*args, high=None, size=None, dtype=None, generator):
-    *bounds, size = args if size is None else (*args, high, size)
+    *bounds, size = (given for given in (*args, high, size) if given is not None)
     low, high = (0, *bounds)[-2:]
     bits = 32 if high - low <= 2**12 else 64
     values = [
@@ -141,7 +144,64 @@ def multinomial(input, num_samples, replacement=False, *, generator):
     return torch.searchsorted(ends, unit * ends[..., -1:], right=True)
 
 
+def _sizes(args, size):
+    return size if size is not None else args[0] if len(args) == 1 else args
+
+
+def rand(*args, size=None, **options):
+    return uniform(_sizes(args, size), **options)
+
+
+def randn(*args, size=None, **options):
+    return normal(size=_sizes(args, size), **options)
+
+
+def _like(draw):
+    def reference(input, *bounds, dtype=None, memory_format=None, **options):
+        return draw(*bounds, size=input.shape, dtype=dtype or input.dtype, **options)
+
+    return reference
+
+
+rand_like, randn_like, randint_like = map(_like, (rand, randn, randint))
+
+
 def dropout(input, p=0.5, training=True, inplace=False, *, generator):
     if not training:
         return input.clone()
     return input * (unit_interval(generator, input.shape) >= p) * (1 / (1 - p) if p < 1 else 0)
+
+
+class _Draws(TorchDispatchMode):
+    """Gives PyTorch's own dropouts the mask of a key."""
+
+    def __init__(self, key):
+        super().__init__()
+        self.key = key
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is not torch.ops.aten.bernoulli_.float:
+            return func(*args, **kwargs or {})
+        mask, kept = (*args, 0.5)[:2]
+        return mask.copy_(unit_interval(self.key, mask.shape) >= 1 - kept)
+
+
+def _with_our_mask(function):
+    def reference(*args, generator, **kwargs):
+        with _Draws(generator), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of the ranks that it may drop one day
+            return function(*args, **kwargs)
+
+    return reference
+
+
+dropout2d, dropout3d, alpha_dropout, feature_alpha_dropout = map(
+    _with_our_mask, (F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout)
+)
+
+
+def rrelu(input, lower=1 / 8, upper=1 / 3, training=False, inplace=False, *, generator):
+    if not training:
+        return F.rrelu(input, lower, upper)
+    slopes = lower + (upper - lower) * unit_interval(generator, input.shape)
+    return F.prelu(input.reshape(1, -1), slopes.flatten().to(input.dtype)).view(input.shape)

@@ -14,6 +14,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
 from baracuda_core.families.random.draws import RandomBits64, RandomNormal, bits_for
 from baracuda_core.families.random.keys import check_key
+from baracuda_core.families.shape import likes
 from baracuda_core.families.shape.creation import sized
 from baracuda_core.ir.operands import Alarm
 from baracuda_core.schedules.formulas import elementwise
@@ -43,6 +44,16 @@ def infer_uniform(
     return sized(shape, dtype, "shape")
 
 
+def infer_standard(size: Shape, dtype: DType | None, generator: Spec) -> Spec:
+    check_key(generator)
+    return sized(size, dtype or dtypes.float32)
+
+
+def infer_like(input: Spec, dtype: DType | None, memory_format: Any, generator: Spec) -> Spec:
+    check_key(generator)
+    return likes.infer(input, memory_format, dtype)
+
+
 def _inside(low: float, high: float, dtype: DType) -> tuple[float, float]:
     """The least and the greatest number of `dtype` in [low, high), or `low` if there is none."""
 
@@ -54,7 +65,9 @@ def _inside(low: float, high: float, dtype: DType) -> tuple[float, float]:
     return (least, greatest) if least <= greatest else (low, low)
 
 
-def plan_uniform(p: Builder, low: float, high: float, generator: Ref, output: Ref) -> None:
+def plan_uniform(
+    p: Builder, generator: Ref, output: Ref, low: float = 0.0, high: float = 1.0
+) -> None:
     output = _parts(output)
     unit = "unit_interval64" if output.dtype is dtypes.float64 else "unit_interval"
     least, greatest = _inside(low, high, output.dtype)  # rounding must not leave the interval
@@ -88,7 +101,7 @@ def infer_normal(
     return _parameterised(size, "size", dtype, mean=mean, std=std)
 
 
-def plan_normal(p: Builder, mean: Any, std: Any, generator: Ref, output: Ref) -> None:
+def plan_normal(p: Builder, generator: Ref, output: Ref, mean: Any = 0.0, std: Any = 1.0) -> None:
     parts = _parts(output)
     if parts is not output:
         mean, std = (x.unsqueeze(-1) if isinstance(x, Ref) else x for x in (mean, std))

@@ -1,5 +1,7 @@
 """bernoulli and randint."""
 
+from typing import Any
+
 import numpy as np
 
 from baracuda_core.backends.builder import Builder
@@ -11,6 +13,7 @@ from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
 from baracuda_core.families.random.draws import RandomBits64, bits_for
 from baracuda_core.families.random.keys import check_key
+from baracuda_core.families.shape import likes
 from baracuda_core.families.shape.creation import sized
 from baracuda_core.ir.operands import Alarm, RandomBits
 from baracuda_core.schedules.formulas import elementwise
@@ -76,6 +79,20 @@ def infer_randint(
     return sized(size, dtype or dtypes.int64)
 
 
+def infer_randint_like(
+    input: Spec,
+    low: int | None,
+    high: int | None,
+    dtype: DType | None,
+    memory_format: Any,
+    generator: Spec,
+) -> Spec:
+    if low is None and high is None:
+        raise ArgumentTypeError("'high' is required: (input, [low,] high)")
+    made = infer_randint(low, high, input.shape, dtype or input.dtype, generator)
+    return likes.infer(input, memory_format, made.dtype)
+
+
 def _wrapped(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
@@ -84,11 +101,10 @@ def plan_randint(
     p: Builder,
     low: int | None,
     high: int | Shape | None,
-    size: Shape | None,
     generator: Ref,
     output: Ref,
 ) -> None:
-    low, high, _ = _bounds_and_size(low, high, size)
+    low, high, _ = _bounds_and_size(low, high if isinstance(high, int) else None, output.shape)
     bits = (RandomBits if high - low <= _MAX_NARROW_SPAN else RandomBits64)(generator, output.shape)
     first, largest = _wrapped(low), _wrapped(high - low - 1)
     elementwise(

@@ -59,6 +59,11 @@ _FILLS: dict[str, tuple[Function, Function]] = {
 for _name, _pair in _FILLS.items():
     _sweep(f"{_name} fill f32", (_N,), _F32, *_pair)
     _sweep(f"{_name} fill bf16", (_N,), _BF16, *_pair)
+for _name in "rand_like", "randn_like":
+    _sweep(f"{_name} fill bf16", (_N,), _BF16, getattr(bt, _name), getattr(torch, _name))
+for _name in "dropout2d", "alpha_dropout", "feature_alpha_dropout", "rrelu":
+    _pair = partial(getattr(bt, _name), training=True), partial(getattr(F, _name), training=True)
+    _sweep(f"{_name} bf16 2048x256x16x16", (2048, 256, 16, 16), _BF16, *_pair)
 _sweep("bernoulli f32", (_N,), _F32, lambda x: bt.bernoulli(x), torch.bernoulli)
 _sweep("gamma f32", (_N // 2,), _F32, lambda x: bt.gamma(x), torch._standard_gamma)
 _sweep(

@@ -46,8 +46,58 @@ ops:
       - "size=1001"
       - "t(5, 1, dtype=torch.float64), t(7, dtype=torch.float64).abs()"
       - "t(9, 8).T, 0.25"
-    tolerances:
+    tolerances: &normal_tolerances
       - {dtypes: [float32, complex64], ulps_of_largest: 8, reason: "the angle is a float32, and its error grows with the radius"}
+
+  rand:
+    signature: &sized "*size: ints, dtype: dtype = None, device: device = None, generator: Generator = None"
+    doc: Uniform numbers in [0, 1).
+    <<: &rand
+      dtypes: [floats, complex]
+      dtype_from: output
+      module: random.continuous
+      fuses: recomputed
+      skus: [{backend: [numpy, kernel], planner: plan_uniform, strided_outputs: true}]
+      upcast: false  # float64 draws more bits
+    infer: infer_standard
+    reference: references.random.rand
+    samples: &sizes ["(33, 40), dtype=dtype", "3, 5", "()"]
+
+  randn:
+    signature: *sized
+    doc: Normal numbers with mean 0 and variance 1.
+    <<: &randn
+      <<: *rand
+      skus: [{backend: [numpy, kernel], planner: plan_normal, strided_outputs: true}]
+      tolerances: *normal_tolerances
+    infer: infer_standard
+    reference: references.random.randn
+    opinfo: randn
+    samples: *sizes
+
+  rand_like:
+    signature: &like >
+      input: Tensor, *, dtype: dtype = None, device: device = None, memory_format: Any = None,
+      generator: Generator = None
+    doc: rand with the input's shape, and by default its dtype, device and order in memory.
+    <<: *rand
+    infer: infer_like
+    constants: [input]
+    batch: &like_batch {when: memory_format is None, axes: "input: ..."}
+    reference: references.random.rand_like
+    opinfo: rand_like
+    samples: &likes ["t(9, 8).T", "index(3, 5), dtype=dtype"]
+
+  randn_like:
+    signature: *like
+    doc: randn with the input's shape, and by default its dtype, device and order in memory.
+    <<: *randn
+    infer: infer_like
+    constants: [input]
+    batch: *like_batch
+    reference: references.random.randn_like
+    opinfo: randn_like
+    samples: *likes
 
   exponential:
     signature: >
@@ -125,6 +175,25 @@ ops:
       - "-2**63, 2**63, (9,)"
       - "high=7, size=()"
 
+  randint_like:
+    signature: >
+      input: Tensor, low: int = None, high: int = None, *, dtype: dtype = None,
+      device: device = None, memory_format: Any = None, generator: Generator = None
+    doc: randint with the input's shape, and by default its dtype, device and order in memory.
+    departures: ["`high` is a number, never a tensor."]
+    dtypes: [bool, ints, uints, floats]
+    dtype_from: output
+    module: random.discrete
+    infer: infer_randint_like
+    unbounded: [low, high]
+    fuses: recomputed
+    skus: [{backend: [numpy, kernel], planner: plan_randint, strided_outputs: true, bit_stable: true}]
+    constants: [input]
+    batch: *like_batch
+    reference: references.random.randint_like
+    opinfo: randint_like
+    samples: ["t(9, 8).T, 2 if dtype == torch.bool else 100", "t(5), -5, 10**6, dtype=torch.int64"]
+
   randperm:
     signature: "n: int, *, dtype: dtype = None, device: device = None, generator: Generator = None"
     doc: The integers below n, in a random order.
@@ -151,22 +220,6 @@ ops:
       - "t(5, 70, domain=(0, 3)), 9"
       - "t(5, 700, domain=(0, 3)), 1"
       - "t(3, 70, domain=(-1, 3)).relu(), 200, True"
-
-  dropout:
-    signature: >
-      input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, *,
-      generator: Generator = None
-    doc: In training, zeroes each element with probability p and scales the rest by 1 / (1 - p).
-    stateful_if: training
-    module: random.dropout
-    skus:
-      - {backend: [numpy, kernel], planner: plan, strided_outputs: true, in_place: input, bit_stable: true}
-    gradient: gradient
-    batch: "..."
-    fuses: recomputed
-    reference: references.random.dropout
-    opinfo: nn.functional.dropout
-    samples: ["t(33, 40), 0.3", "t(1001), 0.9"]
 
   next_random_key:
     signature: "state: Tensor, beside: Tensor = None"

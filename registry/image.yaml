@@ -96,6 +96,19 @@ ops:
     gradient: second_order.adjoints:grid
     batch: "n *"
 
+  channel_shuffle:
+    signature: "input: Tensor, groups: int"
+    doc: Deals the channels of (N, C, ...) out, one from each of `groups` runs in turn.
+    dtypes: [bool, ints, floats, complex]
+    module: image.shuffle
+    infer: infer_channels
+    skus: [{backend: [numpy, kernel], planner: plan_channels, strided_outputs: true, bit_stable: true}]
+    gradient: channels_gradient
+    batch: "n *"
+    fuses: recomputed
+    reference: torch.nn.functional.channel_shuffle
+    samples: ["t(2, 6, 3, 8), 2", "t(2, 3, 4, 12).permute(0, 3, 1, 2), 3"]
+
   pixel_shuffle:
     signature: "input: Tensor, upscale_factor: int"
     doc: From (..., C r r, H, W) to (..., C, H r, W r).

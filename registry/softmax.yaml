@@ -29,8 +29,21 @@ ops:
     autocast: {cuda: float32}
     reference: torch.nn.functional.softmax
     opinfo: softmax
-    tolerances:
+    tolerances: &from_rounded
       - {dtypes: halves, gradient_only: true, ulps_of_largest: 1, reason: it starts from the rounded result}
+
+  softmin:
+    <<: *softmax
+    doc: softmax(-input).
+    formula: peak, total = sum_exp(-input); exp_approx(-input - peak) * (1 / total)
+    gradient:
+      input: |
+        along = sum(grad * output)
+        output * ((along if grad_total is None else along - grad_total * total) - grad)
+    autocast: {cuda: float32}
+    reference: torch.nn.functional.softmin
+    samples: ["t(37, 64), -1", "t(40, 3, 17), 0", "t(3, 8).masked_fill(torch.arange(8) < 5, inf), 1"]
+    tolerances: *from_rounded
 
   log_softmax:
     <<: *softmax

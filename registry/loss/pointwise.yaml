@@ -215,6 +215,21 @@ ops:
     reference: torch.nn.functional.hinge_embedding_loss
     samples: ["t(7, 149), t(7, 149).sign(), 0.5"]
 
+  soft_margin_loss:
+    signature: >
+      input: Tensor, target: Tensor, size_average: bool = None, reduce: bool = None,
+      reduction: str = 'mean'
+    doc: log(1 + exp(-target * input)), without overflow.
+    promotes: [input]
+    traits: {within: [target]}
+    formula: |
+      z = -cast(target) * input; slope = -sigmoid(z)
+      maximum(z, 0.0) + log1p(exp(-abs(z)))
+    gradient: {input: grad * slope * cast(target), target: grad * slope * input}
+    reference: references.loss.soft_margin_loss
+    opinfo: nn.functional.soft_margin_loss
+    samples: ["t(7, 149), t(7, 149).sign()", "t(5, 8) * 99, t(8).sign(), reduction='none'"]
+
   margin_ranking_loss:
     signature: >
       input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: bool = None,

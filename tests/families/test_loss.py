@@ -134,3 +134,35 @@ def test_ctc_beyond_a_block_a_launch_and_shared_memory(steps, batch, length):
     x = torch.randn(steps, batch, 30, dtype=torch.float64).log_softmax(2)
     sample = call(x, torch.randint(1, 30, (batch, length)), [steps] * batch, [length] * batch)
     check(find("ctc_loss"), sample, device="cuda:0")
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.uint32, torch.uint64], ids=str)
+@pytest.mark.parametrize(
+    "name", ["cross_entropy", "nll_loss", "linear_cross_entropy", "linear_log_probs"]
+)
+def test_unsigned_classes(name, dtype, device):
+    """156 is -100, the ignored index, as a uint8."""
+    target = torch.tensor([156, 0, 199, 7]).to(dtype)
+    scores = [torch.randn(4, 8), torch.randn(200, 8)] if "linear" in name else [torch.randn(4, 200)]
+    check(find(name), call(*scores, target), device=device)
+    if dtype == torch.uint32 and name != "linear_log_probs":
+        options = {"weight": torch.rand(200), "ignore_index": 7}
+        check(find(name), call(*scores, target, **options), device=device)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint32, torch.uint64], ids=str)
+def test_unsigned_labels_of_the_other_losses(dtype, device):
+    x, labels = torch.randn(6, 2, 4), torch.tensor([[1, 3, 2, 1], [2, 2, 1, 3]]).to(dtype)
+    lengths = [torch.tensor(pair).to(dtype) for pair in ((6, 5), (3, 2))]
+    check(find("multi_margin_loss"), call(x[0], labels[:, 0]), device=device)
+    check(find("multilabel_margin_loss"), call(x[0], labels), device=device)
+    check(find("ctc_loss"), call(x.log_softmax(-1), labels, *lengths), device=device)
+
+
+@pytest.mark.parametrize(("dtype", "bad"), [(torch.uint32, 2**32 - 100), (torch.uint64, 2**32 + 1)])
+def test_a_large_unsigned_class_does_not_wrap(dtype, bad, device):
+    x, target = torch.ones(1, 4, device=device), torch.tensor([bad]).to(dtype).to(device)
+    for loss, scores in (bt.cross_entropy, [x]), (bt.linear_log_probs, [x, x.expand(4, 4)]):
+        with pytest.raises(IndexError, match="target"):
+            loss(*scores, target)
+            bc.synchronize()

@@ -21,6 +21,13 @@ def _reduced(losses, size_average, reduce, reduction, divisor=None):
     return losses.sum() if reduction == "sum" else losses
 
 
+def soft_margin_loss(input, target, *options, **named):
+    """PyTorch's has no gradient for the target, which enters only through the product."""
+    if not target.requires_grad:
+        return F.soft_margin_loss(input, target, *options, **named)
+    return F.soft_margin_loss(input * target, torch.ones_like(input), *options, **named)
+
+
 def _of_samples(weight, target, ignored):
     kept = target != ignored
     return weight.flatten()[target.long() * kept] * kept
@@ -138,7 +145,7 @@ def linear_log_probs(
     chunk_size=None,
 ):
     z = _logits(input, linear_weight, linear_bias, logit_scale, softcap, temperature)
-    log_p, kept = z.log_softmax(-1), target != ignore_index
+    log_p, kept = z.log_softmax(-1), target.long() != ignore_index
     picked = log_p.gather(-1, (target.long() * kept)[..., None])[..., 0]
     entropy = -(log_p.exp() * log_p.masked_fill(log_p.isneginf(), 0)).sum(-1)
     return picked.where(kept, 0), entropy.where(kept, 0)

@@ -1,4 +1,4 @@
-"""pixel_shuffle and pixel_unshuffle, each the other's inverse and gradient."""
+"""pixel_shuffle, pixel_unshuffle and channel_shuffle. The gradient of each is its inverse."""
 
 from math import prod
 from typing import Any
@@ -83,3 +83,19 @@ def shuffle_gradient(ops: Ops, grad: Value, upscale_factor: int) -> Any:
 
 def unshuffle_gradient(ops: Ops, grad: Value, downscale_factor: int) -> Any:
     return ops.pixel_shuffle(grad, downscale_factor)
+
+
+def infer_channels(input: Spec, groups: int) -> Spec:
+    checks.min_rank(3, input=input)
+    checks.divides(input.shape[1], "channels", groups=groups)
+    return in_format_of(input, input.shape)
+
+
+def plan_channels(p: Builder, input: Ref, groups: int, output: Ref) -> None:
+    batch, channels, *rest = input.shape
+    dealt = input.reshape(batch, groups, channels // groups, *rest).movedim(1, 2)
+    p.copy(output.reshape(*dealt.shape), dealt)
+
+
+def channels_gradient(ops: Ops, grad: Value, groups: int) -> Any:
+    return ops.channel_shuffle(grad, max(grad.shape[1] // groups, 1))

@@ -9,7 +9,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.loss.reduction import losses, reduction_of
 from baracuda_core.families.map.traits import Rows
 
-CLASS_DTYPES = dtypes.int64, dtypes.int32, dtypes.uint8
+CLASS_DTYPES = dtypes.int64, dtypes.int32, *dtypes.UINT_OF_SIZE.values()
 
 
 def check_weight(weight: Spec | None, classes: int) -> None:

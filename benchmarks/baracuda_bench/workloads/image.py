@@ -74,6 +74,7 @@ _SWEEPS: dict[str, Inputs] = {
         [32, 1, 1024, 1024],
         False,
     ),
+    "channel_shuffle bf16 4 groups": lambda: (_images(), 4),
     "pixel_shuffle bf16 x2": lambda: (_images(), 2),
     "pixel_unshuffle bf16 /2": lambda: (_images(), 2),
     "roi_align f32 4096 boxes x 256x7x7": _regions,

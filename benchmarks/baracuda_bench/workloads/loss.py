@@ -1,6 +1,7 @@
 """Workloads of the loss family."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import inf, log
 from typing import Any
@@ -160,6 +161,9 @@ def _sweep(name: str, inputs: Callable[[], tuple[torch.Tensor, ...]]) -> Case:
 _POINTWISE = ("mse_loss", "l1_loss", "huber_loss", "binary_cross_entropy_with_logits")
 for _name in (*_POINTWISE, "poisson_nll_loss", "cosine_similarity"):
     workload(f"{_name} bf16 32768x4096 fwd+bwd", "loss")(partial(_sweep, _name, _pair))
+workload("soft_margin_loss bf16 32768x4096 fwd+bwd", "loss")(
+    lambda: replace(_sweep("soft_margin_loss", _pair), constants=1)
+)
 for _name, _count in (("nll_loss", 4096), *(("cross_entropy", n) for n in (1000, 32000, 50257))):
     workload(f"{_name} bf16 {2**27 // _count}x{_count} fwd+bwd", "loss")(
         partial(_sweep, _name, partial(_classes, _count))

@@ -1,6 +1,7 @@
 """Workloads of the softmax family."""
 
 import torch
+import torch.nn.functional as F
 
 import baracuda_torch as bt
 from baracuda_bench.peers import liger
@@ -48,4 +49,5 @@ _USUAL = (32768, 4096)
 _sweep("softmax", _USUAL, lambda x: bt.softmax(x, -1), lambda x: x.softmax(-1), True)
 _sweep("softmax over axis 0", _USUAL, lambda x: bt.softmax(x, 0), lambda x: x.softmax(0), False)
 _sweep("log_softmax", _USUAL, lambda x: bt.log_softmax(x, -1), lambda x: x.log_softmax(-1), True)
+_sweep("softmin", _USUAL, lambda x: bt.softmin(x, -1), lambda x: F.softmin(x, -1), True)
 _sweep("sparsemax", _USUAL, bt.sparsemax, _by_sorting, False)

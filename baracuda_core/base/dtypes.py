@@ -52,6 +52,11 @@ class DType:
         return float32 if self.kind == "float" and self.itemsize < 4 else self
 
     @property
+    def inexact_of_size(self) -> "DType":
+        """As JAX promotes integers: to float64 if they have 64 bits, and else to float32."""
+        return self if self.inexact else float64 if self.itemsize == 8 else float32
+
+    @property
     def real(self) -> "DType":
         return {complex64: float32, complex128: float64}[self] if self.kind == "complex" else self
 

@@ -25,6 +25,7 @@ ROW_FUNCTIONS = {"sum": "Sum", "mean": "Sum", "amax": "Amax", "amin": "Amin"}
 ROW_FUNCTIONS |= {
     "moments": "Moments",
     "deviations": "Moments",
+    "nan_moments": "NanMoments",
     "sum_exp": "SumExp",
     "saturating_sum_exp": "SaturatingSumExp",
 }

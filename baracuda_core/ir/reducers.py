@@ -71,6 +71,15 @@ def _moments(terms: Array) -> tuple[Any, ...]:
     return count, (pivot + offset)[..., 0], np.square(np.abs(shifted - offset)).sum(-1)
 
 
+def _nan_moments(terms: Array) -> tuple[Any, ...]:
+    known = terms == terms
+    count = known.sum(-1, keepdims=True).astype(terms.real.dtype)
+    pivot = np.fmax.reduce(terms, -1, keepdims=True, initial=np.nan)
+    offset = np.where(known, terms - pivot, 0).sum(-1, keepdims=True) / np.maximum(count, 1)
+    m2 = np.square(np.abs(np.where(known, terms - pivot - offset, 0))).sum(-1)
+    return count[..., 0], np.where(count, pivot + offset, 0)[..., 0], m2
+
+
 SUM = Reducer("Sum", ("total",), _fold(np.add))
 PROD = Reducer("Prod", ("total",), _fold(np.multiply))
 SCALED_PROD = Reducer("ScaledProd", ("total",), _scaled_product, private=1)  # PROD, of floats
@@ -80,6 +89,7 @@ MAX = Reducer("Max", ("value", "index"), _extremum(np.argmax))
 MIN = Reducer("Min", ("value", "index"), _extremum(np.argmin))
 POOLING_MAX = Reducer("PoolingMax", ("value", "index"), _extremum(_argmax_or_last_nan))
 MOMENTS = Reducer("Moments", ("count", "mean", "m2"), _moments, private=1)
+NAN_MOMENTS = Reducer("NanMoments", MOMENTS.fields, _nan_moments, private=1)
 SUM_EXP = Reducer("SumExp", ("peak", "total"), _sum_exp(-np.inf))
 SATURATING_SUM_EXP = Reducer("SaturatingSumExp", ("peak", "total"), _sum_exp(-np.inf, np.inf))
 REDUCERS = {found.ctype: found for found in [*globals().values()] if isinstance(found, Reducer)}

@@ -85,7 +85,7 @@ struct ScaledProd {
 
 // count, mean and m2 = sum(|x - mean|^2), by Welford's update a pack at a time. The mean is kept as
 // an offset from a pivot among the values: on its own, a large mean would round its updates away.
-template <class T, class Index = i32>
+template <class T, class Index = i32, bool SkipsNan = false>
 struct Moments {
   using Real = decltype(real(T()));
   T pivot, offset;
@@ -96,15 +96,21 @@ struct Moments {
   static BC_INLINE f64 inverse(f64 n) { return 1 / n; }
   template <int N>
   BC_INLINE void add(Pack<T, N> values, Index = 0) {
-    if (count == 0) pivot = values[0];
-    T sum = values[0] - pivot - offset;
+    const auto counts = [&](int i) { return !SkipsNan || !isnan(values[i]); };
+    const auto deviation = [&](int i) { return counts(i) ? T(values[i] - pivot - offset) : T(0); };
+    int counted = 0;
+    BC_UNROLL for (int i = N - 1; i >= 0; --i) {
+      if (count == 0 && counts(i)) pivot = values[i];
+      counted += counts(i);
+    }
+    if (!counted) return;
+    T sum = deviation(0);
     Real squares = inner(sum, sum);
     BC_UNROLL for (int i = 1; i < N; ++i) {
-      T deviation = values[i] - pivot - offset;
-      sum = sum + deviation;
-      squares += inner(deviation, deviation);
+      sum = sum + deviation(i);
+      squares += inner(deviation(i), deviation(i));
     }
-    count += N;
+    count += counted;
     T step = sum * inverse(count);
     offset = offset + step;
     m2 += squares - inner(sum, step);
@@ -135,6 +141,8 @@ struct Moments {
   }
   BC_INLINE auto result() const { return tuple(count, T(pivot + offset), m2); }
 };
+template <class T, class Index = i32>
+using NanMoments = Moments<T, Index, true>;
 
 // The greatest or least value and its first position. NaN beats every number, and with LastNan, an
 // earlier NaN too.

@@ -23,6 +23,27 @@ struct Given {
   }
 };
 
+// Even bins from low to high, both included, found by arithmetic in Real alone. Bound is Real, or
+// i64 for integers, which are subtracted before they are rounded.
+template <class T, class Bound, class Real>
+struct Even {
+  const T* samples;
+  const Bound* bounds;
+  i64 bins;
+
+  static BC_INLINE Real span(Bound low, Bound high) {
+    if constexpr (kFloat<Bound>)
+      return high - low;
+    else
+      return u64(high) - u64(low);
+  }
+  BC_INLINE i64 bin(i64 i) const {
+    const Bound x = widen(samples[i]), low = bounds[0], high = bounds[1];
+    const Real at = span(low, x) * Real(bins) / span(low, high);
+    return !(x >= low && x <= high) ? -1 : at < Real(bins) ? i64(at) : bins - 1;
+  }
+};
+
 // Points among the cells of a grid. A cell has its lower edge, and the last one its upper edge too.
 template <class T, int Rank>
 struct Grid {

@@ -24,6 +24,17 @@ ops:
     fuses: saved
     reference: torch.amin
 
+  aminmax:
+    signature: "input: Tensor, *, dim: int = None, keepdim: bool = False"
+    doc: (min, max), as `amin` and `amax` give them along an axis or of all, in one pass.
+    dtypes: [bool, ints, floats]
+    outputs: [min, max]
+    composite: amin(input, dim, keepdim), amax(input, dim, keepdim)
+    gradient: composite
+    fuses: saved
+    reference: torch.aminmax
+    samples: ["t(5, 72), dim=1", "index(9, 9001).to(dtype)"]
+
   amax_to_size:
     <<: *value
     signature: "input: Tensor, size: ints"

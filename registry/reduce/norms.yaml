@@ -20,6 +20,52 @@ ops:
     reference: torch.linalg.vector_norm
     samples: ["t(5, 72), 2, 1", "index(4, 9, 16).to(dtype), inf, 0", "t(3, 2001), 2.5"]
 
+  renorm:
+    signature: "input: Tensor, p: float, dim: int, maxnorm: float"
+    doc: Scales down each slice across `dim` whose p-norm is over `maxnorm`, to that norm.
+    dtypes: [floats, complex]
+    formula: |
+      length = norm(input, p); over = length > real(maxnorm); padded = length + 1e-7
+      scale = real(maxnorm) / padded if over else 1
+      input * scale
+    row: reduce.rows:renorm
+    saved: [length]
+    gradient:
+      input: |
+        pull = sum(real(conj(grad) * input)) * scale / padded
+        dx = grad * scale - norm_backward(input, length, p, pull) if over else grad
+        dx if grad_length is None else dx + norm_backward(input, length, p, grad_length)
+    batch: []
+    autocast: {cuda: float32}
+    reference: torch.renorm
+    samples: ["t(9, 40), 2, 0, 6", "t(4, 3, 5), 1.5, 1, 6", "index(3, 8, 2).to(dtype), inf, 0, 1.5"]
+
+  dist:
+    signature: "input: Tensor, other: Tensor, p: float = 2"
+    doc: The p-norm of all of input - other.
+    dtypes: [floats, complex]
+    dtype_from: promoted
+    composite: linalg_vector_norm(input - other, p)
+    gradient: composite
+    batch: []
+    autocast: {cuda: float32}
+    fuses: saved
+    reference: torch.dist
+    samples: ["t(5, 24), t(24)"]
+
+  pairwise_distance:
+    signature: "x1: Tensor, x2: Tensor, p: float = 2.0, eps: Scalar = 1e-6, keepdim: bool = False"
+    doc: The p-norm of x1 - x2 + eps along the last axis.
+    dtypes: [ints, floats, complex]
+    dtype_from: promoted
+    composite: linalg_vector_norm(x1 - x2 + eps, p, -1, keepdim)
+    gradient: composite
+    scalar_gradients: [eps]
+    batch: {axes: "... _", broadcasts: true}
+    fuses: saved
+    reference: torch.nn.functional.pairwise_distance
+    samples: ["t(5, 24), t(5, 24)", "t(3, 1, 8), t(4, 8), 1"]
+
   cdist:
     signature: >
       x1: Tensor, x2: Tensor, p: float = 2.0,

@@ -3,7 +3,7 @@ family: reduce
 ops:
   var:
     <<: &spread
-      signature: >
+      signature: &spread_signature >
         input: Tensor, dim: bool | ints = None, unbiased: bool = None, keepdim: bool = False, *,
         correction: float = None
       dtypes: [floats, complex]
@@ -36,6 +36,27 @@ ops:
         g = grad if grad_spread is None else grad + grad_spread
         (0 if spread == 0 else g / spread) / freedom * (input - mean)
     reference: torch.std
+
+  var_mean:
+    <<: &with_mean
+      signature: *spread_signature
+      dtypes: [floats, complex]
+      composite: reduce.covariance:with_mean
+      gradient: composite
+      batch: {when: type(dim) is not bool, along: dim}
+      fuses: saved
+      samples: ["t(5, 72), 1", "t(2100, 4), 0, correction=2.5"]
+    doc: (var, mean), in one pass.
+    outputs: [var, mean]
+    traits: {spread: var}
+    reference: torch.var_mean
+
+  std_mean:
+    <<: *with_mean
+    doc: (std, mean), in one pass.
+    outputs: [std, mean]
+    traits: {spread: std}
+    reference: torch.std_mean
 
   logsumexp:
     signature: "input: Tensor, dim: ints, keepdim: bool = False"

@@ -21,6 +21,20 @@ ops:
         ulps_of_largest: 4
         reason: a running sum near zero keeps the rounding errors of the larger ones before it
 
+  nancumsum:
+    signature: "a: Tensor, axis: int = None, dtype: dtype = None"
+    doc: >
+      Running sums along an axis, or of the flattened tensor, with NaN counted as zero. Integers keep
+      their dtype, and bools give int64.
+    dtypes: [bool, ints, uints, floats, complex]
+    module: scan.arithmetic
+    infer: infer_nan_sum
+    skus: [{backend: [numpy, kernel], planner: plan_nan_sum}]
+    gradient: nan_sum_gradient
+    batch: {along: axis}
+    reference: references.missing.nancumsum
+    sampler: references.missing.running
+
   cumprod:
     signature: *arithmetic
     doc: >

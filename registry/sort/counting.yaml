@@ -75,6 +75,22 @@ ops:
       - index(100, 900).to(dtype), t(900, dtype=torch.float32), 200
       - index(40000, 50)
 
+  histc:
+    signature: "input: Tensor, bins: int = 100, min: int | float = 0, max: int | float = 0"
+    doc: >
+      How many elements fall in each of `bins` even bins from `min` to `max`, in the input's dtype.
+      Equal bounds stand for those of the data. NaN, and what lies outside, is not counted.
+    dtypes: [ints, floats]
+    module: sort.even_bins
+    skus: [{backend: [numpy, kernel], planner: plan, bit_stable: true}]
+    reference: references.sort.histc
+    opinfo: histc
+    upcast: false
+    samples:
+      - t(9, 20), 7
+      - t(9001).sqrt(), 12, 0.5, 2
+      - t(1).expand(5), 4
+
   histogram:
     signature: >
       input: Tensor, bins: int | Tensor = 100, *, range: floats = None, weight: Tensor = None,

@@ -60,11 +60,28 @@ ops:
       - t(1, 20001), 7, 1, False
       - t(40000), 2100
 
+  approx_max_k:
+    signature: >
+      operand: Tensor, k: int, reduction_dimension: int = -1, recall_target: float = 0.95,
+      reduction_input_size_override: int = -1, aggregate_to_topk: bool = True
+    doc: >
+      `topk`, with int32 indices. It is exact, and so meets any `recall_target`. It gives k results
+      in order, whatever the last two parameters say.
+    dtypes: [floats]
+    outputs: [values, indices]
+    module: sort.order
+    skus: []
+    composite: approximate_first
+    gradient: gradient_of_approximate
+    batch: {along: reduction_dimension}
+    reference: references.sort.approx_max_k
+    samples: ["torch.rand(3, 200).argsort().to(dtype), 5", "t(40, 3), 4, 0, 0.5"]
+
   unsort:
     signature: "input: Tensor, indices: Tensor, shape: ints, dim: int"
     doc: Zeros, with each value put at its index along an axis. No index may repeat in a line.
-    serves: [sort, msort, topk]
-    dtypes: [floats]
+    serves: [sort, msort, topk, approx_max_k, sort_key_val]
+    dtypes: [floats, complex]
     module: sort.order
     infer: infer_unsorted
     skus: [{backend: [numpy, kernel], planner: plan_unsorted, bit_stable: true}]

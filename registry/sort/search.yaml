@@ -54,3 +54,23 @@ ops:
       - 2, torch.arange(4).to(dtype)
       - index(3, 9).to(dtype), 2, invert=True
       - t(3), t(0)
+
+  interp:
+    signature: >
+      x: Operand, xp: Tensor, fp: Tensor, left: float | str | Tensor = None,
+      right: float | str | Tensor = None, period: Scalar = None
+    doc: >
+      The line through the points (xp, fp), at `x`. `xp` must ascend. Beyond its ends stand `left`
+      and `right`: by default the end values, or with "extrapolate", the end segments. With a
+      `period` the points repeat, and may come in any order.
+    dtype_from: xp
+    composite: sort.interpolation:interp
+    gradient: composite
+    scalar_gradients: [period]
+    reference: references.sort.interp
+    samples:
+      - t(3, 24), (2 * torch.arange(5) - 4).clamp(min=0).to(dtype), t(5)
+      - 2 * t(30), torch.linspace(-1, 1, 5), t(5, dtype=torch.complex64), "extrapolate", 3
+      - 2 * t(30), torch.linspace(-1, 1, 5), t(5), t(30), "extrapolate"
+      - t(30), torch.tensor([2.25, 0.5, -1]), t(3), period=-2
+      - 0.5, t(1), t(1)

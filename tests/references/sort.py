@@ -3,6 +3,8 @@
 import torch
 from torch.utils._pytree import tree_map_only
 
+from references.jax_bridge import from_jax
+
 
 def topk(input, k, dim=-1, largest=True, sorted=True):
     if not input.ndim:
@@ -116,3 +118,13 @@ def isin(elements, test_elements, **options):
     """PyTorch's takes no bools."""
     operands = tree_map_only(torch.Tensor, lambda x: x * 1, (elements, test_elements))
     return torch.isin(*operands, **options)
+
+
+def histc(input, *args, **kwargs):
+    """On the CPU PyTorch takes no integers, and rounds the arithmetic of halves."""
+    wide = torch.promote_types(input.dtype, torch.float32) if input.is_floating_point() else float
+    return torch.histc(input.detach().to(wide), *args, **kwargs).to(input.dtype)
+
+
+interp, lexsort = from_jax("numpy.interp"), from_jax("numpy.lexsort")
+sort_key_val, approx_max_k = from_jax("lax.sort_key_val"), from_jax("lax.approx_max_k")

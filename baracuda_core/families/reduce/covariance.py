@@ -1,11 +1,25 @@
-"""cov and corrcoef, as composites. Narrow floats are widened once, and rounded once."""
+"""Second moments that are composites. Narrow floats are widened once, and rounded once."""
 
-from typing import Any
+from typing import Any, Literal
 
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import Kind
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
+from baracuda_core.families.reduce.axes import Dims
+
+
+def with_mean(
+    ops: Ops,
+    input: Value,
+    dim: Dims,
+    keepdim: bool,
+    arguments: dict[str, Any],
+    *,
+    spread: Literal["var", "std"],
+) -> tuple[Any, Any]:
+    axes = None if isinstance(dim, bool) else dim
+    return getattr(ops, spread)(**arguments), ops.mean(input, axes, keepdim)
 
 
 def _variables(input: Value) -> Value:

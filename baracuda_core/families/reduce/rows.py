@@ -1,12 +1,13 @@
-"""The rows of the reductions that are formulas, and of normalize."""
+"""The rows of the reductions that are formulas, and of normalize and renorm."""
 
 from math import inf, isinf, isnan
 from typing import Any
 
-from baracuda_core.base import dtypes
+from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.spec import Spec
+from baracuda_core.families import checks
 from baracuda_core.families.map.traits import Rows
 from baracuda_core.families.reduce.axes import Dims, reduced_axes, reduced_count, reduced_shape
 
@@ -42,3 +43,11 @@ def vector_norm(x: Spec, ord: float, dim: Dims, keepdim: bool, dtype: DType | No
 
 def normalize(input: Spec, dim: Dims, arguments: dict[str, Any]) -> Rows:
     return Rows(reduced_axes(input, dim) or [0], arguments={"p": norm_order(arguments["p"])})
+
+
+def renorm(input: Spec, dim: int, maxnorm: float, arguments: dict[str, Any]) -> Rows:
+    checks.min_rank(2, input=input)
+    checks.positive(p=arguments["p"])
+    checks.at_least(0, maxnorm=maxnorm)
+    others = geometry.replaced((*range(input.ndim),), geometry.axis(dim, input.ndim))
+    return Rows(others, arguments={"p": norm_order(arguments["p"])})

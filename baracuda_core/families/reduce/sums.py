@@ -1,4 +1,4 @@
-"""Sums and products, and what is one in disguise: mean, trace, count_nonzero, any and all."""
+"""Sums and products, and what is one in disguise: mean, trace, counts and tests of truth."""
 
 from typing import Any, Literal
 
@@ -115,3 +115,10 @@ def infer_truth(input: Spec, dim: Dims, keepdim: bool) -> Spec:
 def plan_truth(p: Builder, input: Ref, dim: Dims, output: Ref, *, takes: Fold) -> None:
     axes = () if dim == () else reduced_axes(input, dim)
     reduce(p, _REDUCERS[takes], "x", axes, output, compute=dtypes.bool_, x=input)
+
+
+def equal(ops: Ops, input: Value, other: Value) -> Any:
+    if input.ndim != other.ndim or input.shape != other.shape:
+        device = other.device if input.device == "cpu" else input.device
+        return ops.full((), False, dtype=dtypes.bool_, device=device)
+    return ops.all(ops.eq(input, other))

@@ -1,4 +1,6 @@
-"""cumsum and cumprod."""
+"""cumsum, nancumsum and cumprod."""
+
+from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
@@ -51,6 +53,23 @@ def plan_product(p: Builder, input: Ref, dim: int, reverse: bool, output: Ref) -
 def sum_gradient(ops: Ops, grad: Value, dim: int, reverse: bool) -> Value:
     result: Value = ops.cumsum(grad, dim, reverse=not reverse)
     return result
+
+
+def infer_nan_sum(a: Spec, axis: int | None, dtype: DType | None) -> Spec:
+    dtype = dtype or (dtypes.int64 if a.dtype is dtypes.bool_ else a.dtype)
+    lines = Spec((a.size,)) if axis is None or not a.ndim else a
+    return infer(lines, axis or 0, dtype)
+
+
+def plan_nan_sum(p: Builder, a: Ref, axis: int | None, output: Ref) -> None:
+    """NaN is found before `dtype` applies, as no integer is NaN."""
+    x, term = Exact(a.reshape(*output.shape)), f"cast({output.dtype}(0 if isnan(x) else x))"
+    scan(p, RUNNING_SUM, term, axis or 0, output, compute=output.dtype.wide, x=x)
+
+
+def nan_sum_gradient(ops: Ops, grad: Value, a: Value, axis: int | None) -> Any:
+    sums = sum_gradient(ops, grad, axis or 0, False).reshape(*a.shape)
+    return ops.map("0 if isnan(x) else g", a.dtype, x=a, g=sums)
 
 
 def product_gradient(ops: Ops, grad: Value, input: Value, dim: int, reverse: bool) -> Value:

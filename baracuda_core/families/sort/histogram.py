@@ -19,7 +19,7 @@ from baracuda_core.families import checks
 from baracuda_core.families.sort.tally import Binner, tally
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.operands import Alarm, Exact, Position
-from baracuda_core.ir.reducers import AMAX, AMIN, SUM
+from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import elementwise, reduce
 
 Range = tuple[float, ...] | None
@@ -106,10 +106,8 @@ def plan(p: Builder, sku: Sku, arguments: dict[str, Any], hist: Ref, bin_edges: 
 def _plan_even_edges(p: Builder, points: Ref, range: Range, edges: list[Ref]) -> None:
     ends: Sequence[Any] = range or (0.0, 1.0) * len(edges)
     if range is None and points.size:
-        found = p.empty((2 * len(edges),), points.dtype)
-        for side, reducer in enumerate((AMIN, AMAX)):
-            reduce(p, reducer, "x", [0], found.view((len(edges), 2)).select(1, side), x=points)
-        ends = [found.select(0, i) for i, _ in enumerate(ends)]
+        extremes = p.ops.aminmax(points, dim=0)
+        ends = [side.select(0, d) for d, _ in enumerate(edges) for side in extremes]
     alarm = Alarm(p.fault("'input' is not all finite, so it needs a 'range'", ArgumentValueError))
     for line, low, high in zip(edges, ends[::2], ends[1::2]):
         n, i = Exact(line.size - 1), Position(line.shape, 0)

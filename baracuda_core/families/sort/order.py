@@ -1,4 +1,4 @@
-"""sort, argsort, msort and topk."""
+"""sort, argsort, msort, topk and approx_max_k."""
 
 from typing import Any
 
@@ -44,6 +44,24 @@ def gradient(ops: Ops, grad: Value, indices: Value, input_spec: Spec, dim: int) 
 
 def gradient_of_msort(ops: Ops, grad: Value, indices: Value, input_spec: Spec) -> Any:
     return gradient(ops, grad, indices, input_spec, 0)
+
+
+def approximate_first(
+    ops: Ops, operand: Value, k: int, reduction_dimension: int, recall_target: float
+) -> tuple[Value, Value]:
+    checks.min_rank(1, operand=operand)
+    checks.positive(k=k, recall_target=recall_target)
+    checks.within(0, 1, recall_target=recall_target)
+    if length_along(operand, reduction_dimension) > 2**31:
+        raise checks.bad_shape("operand", operand, "have lines whose positions fit int32")
+    values, indices = ops.topk(operand, k, reduction_dimension)
+    return values, indices.to(dtypes.int32)
+
+
+def gradient_of_approximate(
+    ops: Ops, grad: Value, indices: Value, operand_spec: Spec, reduction_dimension: int
+) -> Any:
+    return gradient(ops, grad, indices, operand_spec, reduction_dimension)
 
 
 def infer_unsorted(input: Spec, shape: Shape) -> Spec:

@@ -1,4 +1,4 @@
-"""quantile: a sort, then a blend of two neighbouring ranks."""
+"""quantile and nanquantile: a sort, then a blend of two neighbouring ranks."""
 
 from math import prod
 from typing import Any
@@ -11,7 +11,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.reduce.axes import reduced_shape
-from baracuda_core.families.sort.ranks import as_matrix, sorted_rows
+from baracuda_core.families.sort.ranks import as_matrix, last_ranks, sorted_rows
 from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.schedules.formulas import elementwise
 
@@ -48,7 +48,14 @@ def infer(input: Spec, q: Any, dim: int | None, keepdim: bool, interpolation: st
 
 
 def plan(
-    p: Builder, input: Ref, q: Any, dim: int | None, interpolation: str, outputs: list[Ref | None]
+    p: Builder,
+    input: Ref,
+    q: Any,
+    dim: int | None,
+    interpolation: str,
+    outputs: list[Ref | None],
+    *,
+    skips_nan: bool,
 ) -> None:
     matrix = input.reshape(1, input.size) if dim is None else as_matrix(input, dim)
     (rows, n), count = matrix.shape, prod(q.shape)
@@ -64,7 +71,7 @@ def plan(
         x=Table(values, 1, fault, compute),
         origin=Table(indices, 1, fault),
         q=q.reshape(count, 1, 1) if isinstance(q, Ref) else q,
-        last=Exact(n - 1),
+        last=Exact(last_ranks(p, values) if skips_nan else n - 1),
         discrete=ranks[0] == ranks[1],
     )
 

@@ -11,6 +11,9 @@ from baracuda_core.families.sort.items import Ranking
 from baracuda_core.families.sort.selection import plan_first, plan_rank
 from baracuda_core.families.sort.sorting import LONGEST_NETWORK, plan_sort
 from baracuda_core.ir.functions import Array, cast
+from baracuda_core.ir.operands import Exact, Table
+from baracuda_core.ir.reducers import SUM
+from baracuda_core.schedules.formulas import elementwise, reduce
 
 
 def as_matrix(ref: Ref, dim: int) -> Ref:
@@ -59,6 +62,27 @@ def sorted_rows(p: Builder, matrix: Ref) -> tuple[Ref, Ref]:
     values, indices = (p.empty(matrix.shape, dtype) for dtype in (matrix.dtype, dtypes.int64))
     take_ranks(p, matrix, 1, values, indices)
     return values, indices
+
+
+def last_ranks(p: Builder, matrix: Ref) -> Ref:
+    """A column of the rank of each row's greatest number, which NaN follows; 0 if it has none."""
+    ranks = p.empty((matrix.shape[0], 1), dtypes.int64)
+    reduce(p, SUM, "not isnan(x)", [1], ranks, "maximum(total - 1, 0)", x=Exact(matrix))
+    return ranks
+
+
+def take_own_ranks(p: Builder, matrix: Ref, ranks: Ref, values: Ref, indices: Ref | None) -> None:
+    """One of each row of a stable sort. Rows are dense, and all else is a dense column."""
+    if not p.on_host and matrix.shape[1] > LONGEST_NETWORK:
+        plan_rank(p, Ranking(matrix, False, values, indices, 0, 1), ranks)
+    else:
+        pick(p, *sorted_rows(p, matrix), ranks, [values, indices])
+
+
+def pick(p: Builder, ordered: Ref, origins: Ref, ranks: Ref, outputs: list[Ref | None]) -> None:
+    """From what `sorted_rows` gives."""
+    x, origin = (Table(ref, 1, p.bad_index("input")) for ref in (ordered, origins))
+    elementwise(p, "x[i], origin[i]", outputs, x=x, origin=origin, i=Exact(ranks))
 
 
 def _plan_host(p: Builder, job: Ranking) -> None:

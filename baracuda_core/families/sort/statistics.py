@@ -1,4 +1,4 @@
-"""kthvalue, median and mode: one element of each line, chosen by order."""
+"""kthvalue, the medians and mode: one element of each line, chosen by order."""
 
 from typing import Any
 
@@ -10,9 +10,16 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.families import checks
 from baracuda_core.families.reduce.axes import reduced_shape
 from baracuda_core.families.sort.order import length_along
-from baracuda_core.families.sort.ranks import as_matrix, sorted_rows, take_ranks
+from baracuda_core.families.sort.ranks import (
+    as_matrix,
+    last_ranks,
+    pick,
+    sorted_rows,
+    take_own_ranks,
+    take_ranks,
+)
 from baracuda_core.families.sort.search import search_rows
-from baracuda_core.ir.operands import Exact, Position, Table
+from baracuda_core.ir.operands import Exact, Position
 from baracuda_core.ir.reducers import MAX
 from baracuda_core.schedules.formulas import elementwise, reduce
 
@@ -39,7 +46,9 @@ def plan_kth(p: Builder, input: Ref, k: int, dim: int, values: Ref, indices: Ref
     take_ranks(p, as_matrix(input, dim), 1, values, indices, k - 1)
 
 
-def plan_median(p: Builder, input: Ref, dim: int | None, values: Ref, indices: Ref | None) -> None:
+def plan_median(
+    p: Builder, input: Ref, dim: int | None, values: Ref, indices: Ref | None, *, skips_nan: bool
+) -> None:
     if not input.size:
         lowest = -(1 << 8 * input.dtype.itemsize - 1) * (input.dtype.kind == "int")
         elementwise(p, "x", values, x=float("nan") if input.dtype.inexact else lowest)
@@ -47,6 +56,11 @@ def plan_median(p: Builder, input: Ref, dim: int | None, values: Ref, indices: R
     matrix = input.reshape(1, input.size) if dim is None else as_matrix(input, dim)
     matrix = matrix if matrix.strides[1] == 1 else p.dense(matrix)
     values, indices = _columns(values, indices)
+    if skips_nan and input.dtype.inexact:
+        ranks = last_ranks(p, matrix)
+        elementwise(p, "last >> 1", ranks, last=ranks)
+        take_own_ranks(p, matrix, ranks, values, indices)
+        return
     take_ranks(p, matrix, 1, values, indices, (matrix.shape[1] - 1) // 2)
     if input.dtype.inexact:  # a line's first NaN, which is its maximum, takes the median's place
         peaks, places = p.empty_like(values), p.empty(values.shape, dtypes.int64)
@@ -68,5 +82,4 @@ def plan_mode(p: Builder, input: Ref, dim: int, values: Ref, indices: Ref) -> No
     starts, best = p.empty_like(origins), p.empty((values.size, 1), dtypes.int64)
     search_rows(p, ordered, ordered, starts)
     reduce(p, MAX, "at - start", [1], [None, best], at=Position(starts.shape, 1), start=starts)
-    x, origin = (Table(ref, 1, p.bad_index("input")) for ref in (ordered, origins))
-    elementwise(p, "x[i], origin[i]", _columns(values, indices), x=x, origin=origin, i=Exact(best))
+    pick(p, ordered, origins, best, _columns(values, indices))

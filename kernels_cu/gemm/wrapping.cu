@@ -29,7 +29,7 @@ struct Factor {
 
 // A block takes one tile of the result, and a thread 4 x 4 of its elements, 16 apart.
 template <class T, class Result>
-__global__ void __launch_bounds__(kWrappingThreads)
+__global__ void __launch_bounds__(kWrappingThreads, 2)
     wrapping_product(Factor<T> a, Factor<T> b, i64 depth, Result* output, i64 batch_step,
                      i64 row_step, i64 column_step) {
   using Sum = If<sizeof(Result) == 8, u64, u32>;

@@ -1,40 +1,8 @@
 // Matrices of at most N <= 32 rows and columns. A team of N lanes takes one, each lane holding a
-// row in registers, so a matrix crosses memory once. Teams past the end repeat the last task and
-// store nothing, since the whole warp must join each shuffle.
-#include <collective.cuh>
-#include <math.cuh>
+// row in registers, so a matrix crosses memory once.
+#include "matrices.cuh"
 
 namespace bc {
-
-constexpr int kSmallThreads = 128;
-
-template <class T>
-struct Matrices {
-  T* data;
-  i64 batch_step, row_step, column_step;
-  BC_INLINE T& operator()(i64 matrix, i64 row, i64 column) const {
-    return data[matrix * batch_step + row * row_step + column * column_step];
-  }
-};
-
-template <int N>
-struct Team {
-  i64 task;
-  int lane = threadIdx.x % N;
-  bool stores;
-
-  BC_INLINE explicit Team(i64 tasks)
-      : task(i64(blockIdx.x) * (kSmallThreads / N) + threadIdx.x / N) {
-    stores = task < tasks;
-    if (!stores) task = tasks - 1;
-  }
-
-  template <class T>
-  BC_INLINE T from(int source, T value) const {
-    return move_words(value,
-                      [=](u32 word, int) { return __shfl_sync(kAllLanes, word, source, N); });
-  }
-};
 
 // The lower factor, with zeros above it. `status` is the order of the first minor that fails, or 0.
 template <class T, int N>
@@ -56,40 +24,22 @@ __global__ void __launch_bounds__(kSmallThreads)
   if (team.stores && i == 0) status[team.task] = failed;
 }
 
-// LAPACK's measure of a pivot, as bits: they order as the number does, with NaN greatest.
-template <class T>
-BC_INLINE auto pivot_key(T x) {
-  if constexpr (kComplex<T>)
-    return pivot_key(fabs(x.re) + fabs(x.im));
-  else
-    return bit_cast<If<sizeof(T) == 4, i32, i64>>(fabs(x));
-}
-
 // Rows stay in their lanes, and a swap exchanges only their places. `status` is the position of the
 // first zero pivot, counted from 1, or 0.
-template <class T, int N>
+template <class T, int N, int Vec>
 __global__ void __launch_bounds__(kSmallThreads)
     lu(Matrices<const T> a, Matrices<T> factors, i32* pivots, i32* status, i64 count, i32 m, i32 n,
        bool pivoting) {
-  struct Candidate {
-    decltype(pivot_key(T())) key;
-    i32 row;  // place * N + lane
-  };
   const Team<N> team(count);
   const int steps = m < n ? m : n;
   T row[N];
-  BC_UNROLL for (int j = 0; j < N; ++j) {
-    row[j] = team.lane < m && j < n ? a(team.task, team.lane, j) : T(0);
-  }
+  load_row<Vec>(row, a, team.task, team.lane < m ? team.lane : 0, team.lane < m ? n : 0);
 
   i32 place = team.lane, swapped = 0, failed = 0;
   BC_UNROLL for (int k = 0; k < N; ++k) {
     const bool eligible = place == k || (pivoting && place > k && place < m && k < steps);
-    const Candidate own{eligible ? pivot_key(row[k]) : -1, place * N + team.lane};
-    const auto better = [](Candidate x, Candidate y) {
-      return x.key > y.key || (x.key == y.key && x.row < y.row) ? x : y;
-    };
-    const u32 best = warp_reduce(own, better, N).row;
+    const Candidate<T> own{eligible ? Candidate<T>::key_of(row[k]) : -1, place * N + team.lane};
+    const u32 best = warp_reduce(own, BetterPivot(), N).row;
     const int source = best % N, chosen = best / N;
     place = place == chosen ? k : place == k ? chosen : place;
     if (team.lane == k) swapped = chosen + 1;
@@ -97,15 +47,14 @@ __global__ void __launch_bounds__(kSmallThreads)
     const T pivot = team.from(source, row[k]);
     if (pivot == T(0) && !failed && k < steps) failed = k + 1;
     const bool below = place > k && pivot != T(0) && k < steps;
-    const T l = (below ? row[k] : T(0)) / (below ? pivot : T(1));
+    // Idle lanes divide 1 by 1: a zero would send the whole warp down the division's slow path.
+    const T ratio = (below ? row[k] : T(1)) / (below ? pivot : T(1)), l = below ? ratio : T(0);
     if (below) row[k] = l;
     BC_UNROLL for (int j = k + 1; j < N; ++j) row[j] = row[j] - l * team.from(source, row[j]);
   }
 
   if (!team.stores) return;
-  BC_UNROLL for (int j = 0; j < N; ++j) {
-    if (place < m && j < n) factors(team.task, place, j) = row[j];
-  }
+  if (place < m) store_row<1>(row, factors, team.task, place, n);
   if (team.lane < steps) pivots[team.task * steps + team.lane] = swapped;
   if (team.lane == 0) status[team.task] = failed;
 }

@@ -12,12 +12,26 @@ ops:
     doc: >
       The lower triangular L with L @ L.mH = A, or its adjoint. Only that triangle of A is read.
       A matrix that is not positive-definite raises LinAlgError, which names the failing minor.
+    outputs: [L]
     synchronizes: true
     module: linalg.cholesky
     gradient: gradient
     autocast: {cpu: float32}
     reference: torch.linalg.cholesky
     sampler: references.linalg.cholesky_samples
+
+  linalg_cholesky_ex:
+    signature: "A: Tensor, *, upper: bool = False, check_errors: bool = False"
+    doc: >
+      linalg_cholesky, with the order of each matrix's first failing minor, or 0, in `info`. It waits
+      for the device, and raises, only if `check_errors` is set.
+    outputs: [L, info]
+    module: linalg.cholesky
+    infer: infer_with_info
+    gradient: gradient
+    autocast: {cpu: float32}
+    reference: torch.linalg.cholesky_ex
+    samples: ["torch.eye(4, dtype=dtype) * 4 + t(3, 4, 4).tril(-1) / 4"]
 
   linalg_lu_factor:
     signature: "A: Tensor, *, pivot: bool = True"
@@ -29,12 +43,84 @@ ops:
     module: linalg.lu
     gradient: gradient
     reference: torch.linalg.lu_factor
-    departures: ["pivot=False works on the CPU too."]
+    departures: &unpivoted ["pivot=False works on the CPU too."]
     sampler: references.linalg.general_samples
     canonical: references.linalg.canonical_lu
-    tolerances:
+    tolerances: &eliminated
       - *in_norm
       - {gradient_only: true, ulps_of_largest: 512, reason: "it inverts L and U, which are worse conditioned than A"}
+
+  linalg_lu_factor_ex:
+    signature: "A: Tensor, *, pivot: bool = True, check_errors: bool = False"
+    doc: >
+      linalg_lu_factor, with the position of each matrix's first zero pivot, or 0, in `info`. It waits
+      for the device, and raises, only if `check_errors` is set.
+    outputs: [LU, pivots, info]
+    module: linalg.lu
+    infer: "linalg.primitives:infer_getrf"
+    gradient: gradient
+    reference: torch.linalg.lu_factor_ex
+    departures: *unpivoted
+    sampler: references.linalg.few_general_samples
+    canonical: references.linalg.canonical_lu
+    tolerances: *eliminated
+
+  linalg_lu:
+    signature: "A: Tensor, *, pivot: bool = True"
+    doc: >
+      A = P @ L @ U, with P a permutation, L unit lower triangular and U upper triangular. Without
+      `pivot`, P is empty. A singular matrix raises nothing.
+    outputs: [P, L, U]
+    saved: [pivots]
+    module: linalg.lu
+    infer: infer_factors
+    skus: [{backend: [numpy, cusolver], planner: plan_factors}]
+    gradient: factors_gradient
+    constants: [P]
+    reference: torch.linalg.lu
+    departures: *unpivoted
+    sampler: references.linalg.few_general_samples
+    canonical: references.linalg.canonical_factors
+    tolerances: *eliminated
+
+  lu_unpack:
+    signature: >
+      LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+    doc: The P, L and U of what linalg_lu_factor gives. Those that are not asked for are empty.
+    outputs: [P, L, U]
+    module: linalg.lu
+    infer: infer_unpacked
+    skus: [{backend: [numpy, kernel], planner: plan_unpacked, strided_outputs: true, bit_stable: true}]
+    gradient: unpacked_gradient
+    constants: [P]
+    batch: "LU_data: ... _ _; LU_pivots: ... _"
+    reference: torch.lu_unpack
+    sampler: references.linalg.unpack_samples
+    tolerances: []
+
+  linalg_ldl_factor:
+    signature: "A: Tensor, *, hermitian: bool = False"
+    doc: >
+      The Bunch-Kaufman factors L and D of a symmetric or Hermitian matrix, and their pivots, as
+      LAPACK's sytrf stores them. Only the lower triangle is read. A singular D raises LinAlgError.
+    outputs: [LD, pivots]
+    synchronizes: true
+    module: linalg.ldl
+    skus: &indefinite [{backend: [numpy, kernel], planner: plan}]
+    reference: torch.linalg.ldl_factor
+    sampler: references.linalg.ldl_samples
+
+  linalg_ldl_factor_ex:
+    signature: "A: Tensor, *, hermitian: bool = False, check_errors: bool = False"
+    doc: >
+      linalg_ldl_factor, with the position of each matrix's first zero in D, or 0, in `info`. It waits
+      for the device, and raises, only if `check_errors` is set.
+    outputs: [LD, pivots, info]
+    module: linalg.ldl
+    infer: "linalg.primitives:infer_sytrf"
+    skus: *indefinite
+    reference: torch.linalg.ldl_factor_ex
+    sampler: references.linalg.ldl_samples
 
   geqrf:
     signature: "input: Tensor"
@@ -44,6 +130,7 @@ ops:
     infer: infer_geqrf
     skus:
       - {backend: numpy, function: geqrf, in_place: input}
+      - {backend: kernel, planner: "linalg.small:geqrf"}
       - {backend: cusolver, planner: "linalg.routines:geqrf", in_place: input}
     autocast: {cpu: float32}
     reference: torch.geqrf
@@ -57,6 +144,7 @@ ops:
     infer: infer_product
     composite: product
     skus:
+      - {backend: kernel, planner: "linalg.small:orgqr"}
       - {backend: cusolver, planner: "linalg.routines:orgqr", in_place: A}
       - {backend: composite, planner: plan_compact, in_place: A}
     gradient: composite
@@ -71,6 +159,7 @@ ops:
     infer: infer_applied
     composite: applied
     skus:
+      - {backend: kernel, planner: "linalg.small:ormqr"}
       - {backend: cusolver, planner: "linalg.routines:ormqr"}
       - {backend: composite, planner: plan_compact}
     gradient: composite

@@ -34,6 +34,19 @@ ops:
     sampler: references.linalg.square_samples
     tolerances: *conditioned
 
+  logdet:
+    signature: "input: Tensor"
+    doc: The logarithm of the determinant. It is -inf if that is 0, and NaN if that is real and negative.
+    saved: [LU, pivots]
+    module: linalg.determinant
+    infer: infer_logdet
+    skus: [{backend: [numpy, cusolver], planner: plan_logdet}]
+    gradient: logdet_gradient
+    constants: [LU]
+    reference: torch.logdet
+    samples: ["torch.eye(6, dtype=dtype) + t(3, 6, 6) / 8", "t(3, 3) / 8 - torch.eye(3, dtype=dtype)"]
+    tolerances: *conditioned
+
   linalg_matrix_exp:
     doc: The matrix exponential. A matrix with a NaN or an infinity gives NaNs.
     dtypes: [floats, complex]
@@ -78,6 +91,49 @@ ops:
     departures: ["float16 and bfloat16 are served for every ord."]
     samples: ["t(3, 9, 7), 1", "t(40, 3, 33), -inf, (2, 0), True", "t(2, 40, 35), 'nuc'", "t(0, 3), 'nuc'"]
     tolerances: *conditioned
+
+  linalg_norm:
+    signature: >
+      A: Tensor, ord: float | str = None, dim: ints = None, keepdim: bool = False, *,
+      dtype: dtype = None
+    doc: >
+      linalg_vector_norm over one axis, or linalg_matrix_norm over two. With neither `ord` nor `dim`,
+      the 2-norm of all the elements.
+    dtypes: [floats, complex]
+    composite: "linalg.norm:norm"
+    fuses: saved
+    gradient: composite
+    batch: []
+    autocast: {cuda: float32}
+    reference: torch.linalg.norm
+    samples: ["t(3, 9, 7), 1, (0, 2)", "t(2, 3, 4)"]
+    tolerances: *conditioned
+
+  linalg_cond:
+    signature: "A: Tensor, p: float | str = None"
+    doc: >
+      The condition number in an `ord` of linalg_matrix_norm, 2 by default. Only 2 and -2 take a matrix
+      that is not square.
+    synchronizes: true
+    composite: "linalg.norm:condition"
+    gradient: composite
+    batch: []
+    autocast: {cpu: float32}
+    reference: references.linalg.cond
+    opinfo: linalg.cond
+    sampler: references.linalg.condition_samples
+    tolerances: *conditioned
+
+  linalg_vander:
+    signature: "x: Tensor, *, N: int = None"
+    doc: The powers 0 to N - 1 of each element, on a new last axis. Integers give int64.
+    dtypes: [ints, float32, float64, complex]
+    composite: "linalg.powers:vander"
+    fuses: saved
+    gradient: composite
+    batch: []
+    reference: torch.linalg.vander
+    samples: ["t(3, 5), N=4"]
 
   kron:
     signature: "input: Tensor, other: Tensor"

@@ -27,6 +27,16 @@ ops:
       - {backend: kernel, planner: "linalg.small:getrf"}
       - {backend: cusolver, planner: "linalg.routines:getrf"}
 
+  sytrf:
+    signature: "A: Tensor, hermitian: bool"
+    doc: The LDL factorisation of the lower triangle. What lies above its diagonal is undefined.
+    serves: [linalg_ldl_factor, linalg_ldl_factor_ex]
+    outputs: [LD, pivots, status]
+    infer: infer_sytrf
+    skus:
+      - {backend: numpy, function: sytrf}
+      - {backend: kernel, planner: "linalg.ldl:sytrf"}
+
   gesvd:
     signature: "A: Tensor, vectors: str, jacobi: bool"
     doc: The SVD of finite matrices that are not wide.
@@ -70,10 +80,12 @@ ops:
       - {backend: cublas, planner: "linalg.routines:square_repeatedly"}
 
   swap_rows:
-    signature: "input: Tensor, pivots: Tensor, undo: bool = False"
-    doc: P^T input for the P of an LU factorisation; with `undo`, P input.
+    signature: "input: Tensor, pivots: Tensor, undo: bool = False, checked: bool = False"
+    doc: >
+      P^T input for the P of an LU factorisation; with `undo`, P input. The pivots that a caller gives
+      are `checked`.
     serves: [linalg_lu_factor, linalg_solve]
-    module: linalg.lu
+    module: linalg.pivots
     infer: infer_swapped
     skus: [{backend: [numpy, kernel], planner: plan_swapped, strided_outputs: true, bit_stable: true}]
     gradient: swapped_gradient

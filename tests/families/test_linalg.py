@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
 from torch.testing import assert_close
 
@@ -247,3 +248,105 @@ def test_threads_get_their_own_results_and_errors(own_streams):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
+
+
+@PATHS
+@pytest.mark.parametrize(
+    "name", ["cholesky_ex", "lu_factor_ex", "inv_ex", "ldl_factor_ex", "solve_ex"]
+)
+def test_info_names_the_failure_and_raises_only_if_asked(device, shape, name):
+    A = spoiled(shape, 0, device)
+    given = (A, A) if name == "solve_ex" else (A,)
+    expected = getattr(torch.linalg, name)(*(x.cpu() for x in given)).info
+    assert expected.flatten()[-1] == 3
+    assert_close(getattr(bt.linalg, name)(*given).info, expected, check_device=False)
+    with pytest.raises(bc.LinAlgError, match=in_batch(shape) + "3"):
+        getattr(bt.linalg, name)(*given, check_errors=True)
+
+
+@pytest.mark.parametrize("hermitian", [False, True])
+def test_ldl_with_a_pair_of_pivots_across_each_panel(device, hermitian):
+    """After the first column, each pivot is a 2 x 2 block whose second row lies far below."""
+    n = 71
+    A = randn(n, n, dtype=torch.complex128).tril(-1) / (8 * n)
+    A[0, 0] = 1
+    A[range(n - 1, n // 2, -1), range(1, n // 2 + 1)] = 1 + 1j
+    expected = torch.linalg.ldl_factor(A, hermitian=hermitian)
+    assert (expected.pivots[1:] < 0).all()
+    found = bt.linalg_ldl_factor(A.to(device), hermitian=hermitian)
+    assert_close(tuple(found), tuple(expected), check_device=False)
+    whole, B = A + (A.tril(-1).mH if hermitian else A.tril(-1).mT), randn(2, n, 3, dtype=A.dtype)
+    X = bt.linalg_ldl_solve(*found, B.to(device), hermitian=hermitian)
+    assert_close(whole @ X.cpu(), B)
+
+
+@pytest.mark.parametrize(
+    "pivots", [(0, 1, 2), (1, 4, 3), (1, 2, -3), (-2, -3, 3), (-4, -4, 3)], ids=str
+)
+@pytest.mark.parametrize("name", ["linalg_lu_solve", "linalg_ldl_solve", "lu_unpack"])
+def test_pivots_that_name_no_row_are_refused(device, name, pivots):
+    A, pivots = torch.eye(3, device=device), torch.tensor(pivots, device=device).int()
+    with pytest.raises(ValueError, match="names no row"):
+        getattr(bt, name)(A, pivots, *[A] * (name != "lu_unpack"))
+        bc.synchronize()
+
+
+def test_lu_unpack_makes_only_what_is_asked_for(device):
+    factors = torch.linalg.lu_factor(randn(2, 5, 3).to(device))
+    assert_close(tuple(bt.lu_unpack(*factors, False)), tuple(torch.lu_unpack(*factors, False)))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("noise", [3, math.nan])
+def test_solving_by_cholesky_reads_one_triangle(device, upper, noise):
+    clean = randn(4, 4).tril() + 4 * torch.eye(4)
+    noisy, B = clean + torch.full_like(clean, noise).triu(1), randn(1, 4, 2)
+
+    def results(module, L, B):
+        L = (L.mT if upper else L).requires_grad_()
+        made = module.cholesky_solve(B, L, upper), module.cholesky_inverse(L, upper)
+        return [(x, torch.autograd.grad(x.sin().sum(), L)) for x in made]
+
+    found = results(bt, noisy.to(device), B.to(device))
+    assert_close(found, results(torch, clean, B), check_device=False)
+
+
+def test_cholesky_inverse_of_a_singular_factor(device):
+    with pytest.raises(bc.LinAlgError, match="diagonal element 3 is zero"):
+        bt.cholesky_inverse(spoiled((4, 4), 0, device))
+
+
+@pytest.mark.parametrize("p", [None, -2, 1, -1, "fro", "nuc", math.inf, -math.inf])
+def test_condition_of_singular_and_empty_matrices(p):
+    for A in (spoiled((3, 4, 4), 0, "cpu"), torch.zeros(2, 2), torch.zeros(2, 0, 0)):
+        assert_close(bt.linalg_cond(A, p), torch.linalg.cond(A, p), equal_nan=True)
+
+
+def test_logdet_of_singular_and_negative_determinants(device):
+    A = torch.stack([spoiled((4, 4), value, device) for value in (0, -2, 2)])
+    assert_close(bt.logdet(A), torch.logdet(A), equal_nan=True)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_small_qr_is_lapacks_at_any_scale(device, scale):
+    A = randn(3, 8, 4, dtype=torch.float32)
+    A[0, :, 1], A[1, 1:, 0] = 0, 0
+    packed, tau = (x.cpu() for x in bt.geqrf((A * scale).to(device)))
+    assert_close((packed.triu() / scale + packed.tril(-1), tau), tuple(torch.geqrf(A)))
+
+
+@pytest.mark.parametrize("name", ["svdvals", "eigvalsh", "eigvals"])
+def test_values_alone_make_no_vectors(name, monkeypatch):
+    find, asked = scipy.linalg.get_lapack_funcs, []
+
+    def spying(*args, **kwargs):
+        def routine(a, **options):
+            asked.append(any(v for key, v in options.items() if key.startswith("compute_")))
+            return find(*args, **kwargs)(a, **options)
+
+        return routine
+
+    monkeypatch.setattr(scipy.linalg, "get_lapack_funcs", spying)
+    getattr(bt.linalg, name)(randn(5, 5))
+    getattr(bt.linalg, name)(randn(5, 5).requires_grad_()).abs().sum().backward()
+    assert asked[:2] == [False, True] and not any(asked[2:])

@@ -61,6 +61,72 @@ def cholesky_samples(t, dtype):
         yield call(_one_triangle(t, hermitian(t, *shape, low=0.5), upper), upper=upper)
 
 
+def few_square_samples(t, dtype):
+    return [call(conditioned(t, *shape)) for shape in SQUARES[:3]]
+
+
+def few_general_samples(t, dtype):
+    return [call(_factorable(t, *shape)) for shape in (SQUARES[0], *RECTANGLES[:3])]
+
+
+def few_solve_samples(t, dtype):
+    yield call(conditioned(t, 3, 6, 6), t(3, 6, 2))
+    yield call(conditioned(t, 5, 5), t(3, 2, 5), left=False, check_errors=True)
+
+
+def cond(A, p=None):
+    """In the norms that need the inverse, PyTorch's own backward pass fails."""
+    if A.requires_grad and p not in (None, 2, -2, "nuc"):
+        return torch.linalg.matrix_norm(A, p) * torch.linalg.matrix_norm(A.inverse(), p)
+    return torch.linalg.cond(A, p)
+
+
+def condition_samples(t, dtype):
+    for p in (1, None, -2, "fro", "nuc", -torch.inf):
+        yield call(conditioned(t, 3, 6, 6), p)
+    yield call(conditioned(t, 7, 4))
+
+
+def unpack_samples(t, dtype):
+    LU, pivots = torch.linalg.lu_factor(t(3, 7, 4))
+    return [call(LU, pivots), call(LU, pivots, True, False)]
+
+
+def lu_solve_samples(t, dtype):
+    yield call(*torch.linalg.lu_factor(conditioned(t, 3, 6, 6)), t(3, 6, 2))
+    yield call(*torch.linalg.lu_factor(conditioned(t, 35, 35)), t(2, 35, 3), adjoint=True)
+    yield call(*torch.linalg.lu_factor(conditioned(t, 2, 5, 5)), t(3, 5), left=False, adjoint=True)
+
+
+def _cholesky_factor(t, *shape, upper=False):
+    return torch.linalg.cholesky(hermitian(t, *shape, low=0.5), upper=upper)
+
+
+def cholesky_solve_samples(t, dtype):
+    yield call(t(3, 6, 2), _cholesky_factor(t, 3, 6, 6))
+    yield call(t(2, 35, 3), _cholesky_factor(t, 35, 35, upper=True), True)
+
+
+def cholesky_inverse_samples(t, dtype):
+    return [call(_cholesky_factor(t, 3, 6, 6)), call(_cholesky_factor(t, 35, 35, upper=True), True)]
+
+
+def ldl_samples(t, dtype):
+    """A spectrum around 0 leaves a small diagonal, which needs swaps and 2 x 2 pivots."""
+    for shape in ((3, 6, 6), (2, 70, 70), (1, 1)):
+        Q, n = _basis(t, *shape), shape[-1]
+        spectrum = torch.linspace(1, 2, n) * (-1) ** torch.arange(n)
+        for is_hermitian in (True, False):
+            A = (Q * spectrum) @ (Q.mH if is_hermitian else Q.mT)
+            yield call(_one_triangle(t, A.to(dtype), False), hermitian=is_hermitian)
+
+
+def ldl_solve_samples(t, dtype):
+    for sample in ldl_samples(t, dtype):
+        LD, pivots = torch.linalg.ldl_factor(*sample.args, **sample.kwargs)
+        yield call(LD, pivots, t(*LD.shape[:-1], 3), **sample.kwargs)
+
+
 def eigh_samples(t, dtype):
     for i, shape in enumerate(SQUARES):
         yield call(_one_triangle(t, hermitian(t, *shape), i % 2), "LU"[i % 2])
@@ -176,8 +242,13 @@ def _phases(vectors):
 
 def canonical_lu(outputs, arguments):
     """Libraries measure complex pivots in different norms, so only real ones are unique."""
-    P, L, U = torch.lu_unpack(*outputs)
-    return [P @ L @ U, *(() if L.is_complex() else outputs)]
+    P, L, U = torch.lu_unpack(*outputs[:2])
+    return [P @ L @ U, *(outputs[2:] if L.is_complex() else outputs)]
+
+
+def canonical_factors(outputs, arguments):
+    P, L, U = outputs
+    return [P.detach() @ L @ U, *(() if L.is_complex() else (P.detach(), L, U))]
 
 
 def canonical_qr(outputs, arguments):

@@ -1,4 +1,4 @@
-"""linalg_det and linalg_slogdet, from the diagonal of an LU factorisation."""
+"""linalg_det, linalg_slogdet and logdet, from the diagonal of an LU factorisation."""
 
 from typing import Any
 
@@ -89,6 +89,11 @@ def plan_logarithm(
     reduce(p, SUM, "log(abs(d))", [-1], logabsdet, None, logabsdet.dtype, d=Exact(diagonal(LU)))
 
 
+def _times_inverse_adjoint(ops: Ops, weight: Value, A: Value, LU: Value, pivots: Value) -> Any:
+    inverse = ops.solve_factored(A, LU, pivots, identity(ops, A, A.shape[-1]))
+    return weight.reshape(*weight.shape, 1, 1) * inverse.mH
+
+
 def logarithm_gradient(
     ops: Ops, grad: Value, grad_logabsdet: Value, A: Value, sign: Value, LU: Value, pivots: Value
 ) -> Any:
@@ -97,5 +102,24 @@ def logarithm_gradient(
     if A.dtype.kind == "complex":
         formula = "z = grad * conj(phase); weight + z - real(z)"
         weight = ops.map(formula, A.dtype, grad=grad, phase=sign, weight=weight)
-    inverse = ops.solve_factored(A, LU, pivots, identity(ops, A, A.shape[-1]))
-    return weight.reshape(*weight.shape, 1, 1) * inverse.mH
+    return _times_inverse_adjoint(ops, weight, A, LU, pivots)
+
+
+def infer_logdet(input: Spec) -> tuple[Spec, ...]:
+    square(input, "input")
+    return infer(input)
+
+
+def plan_logdet(p: Builder, input: Ref, output: Ref, LU: Ref | None, pivots: Ref | None) -> None:
+    unit, size = p.empty_like(output), p.empty(output.shape, input.dtype.real)
+    plan_logarithm(p, input, unit, size, LU, pivots)
+    formula = "size + log(unit) if kind == 'complex' else (nan if unit < 0 else size)"
+    elementwise(p, formula, output, input.dtype, unit=unit, size=size)
+
+
+def logdet_gradient(
+    ops: Ops, grad: Value, input: Value, output: Value, LU: Value, pivots: Value
+) -> Any:
+    """The NaN of a negative determinant is a constant."""
+    weight = ops.map("0 if isnan(y) else grad", input.dtype, grad=grad, y=output)
+    return _times_inverse_adjoint(ops, weight, input, LU, pivots)

@@ -1,7 +1,8 @@
 """Products of Householder reflectors: linalg_householder_product and ormqr.
 
-cuSOLVER has no batched routine for them. A batch, and every gradient, uses the compact form
-H_1 ... H_k = I - V T V^H, with T = (I + D triu(V^H V, 1))^-1 D and D = diag(tau).
+cuSOLVER has no batched routine for them. A batch that our kernel does not take, and every
+gradient, uses the compact form H_1 ... H_k = I - V T V^H, with
+T = (I + D triu(V^H V, 1))^-1 D and D = diag(tau).
 """
 
 from typing import Any

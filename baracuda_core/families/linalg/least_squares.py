@@ -10,15 +10,14 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.linalg import pseudoinverse, svd
 from baracuda_core.families.linalg.matrices import (
-    diagonal,
     holds_vectors,
     sides,
     solution_shape,
     without_tf32,
 )
-from baracuda_core.families.linalg.status import raise_for
+from baracuda_core.families.linalg.status import require_nonzero_diagonal
 from baracuda_core.ir.operands import Exact
-from baracuda_core.ir.reducers import MAX, SUM
+from baracuda_core.ir.reducers import SUM
 from baracuda_core.schedules.formulas import reduce
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
@@ -48,16 +47,20 @@ def infer(A: Spec, B: Spec, rcond: float | None, driver: str | None) -> tuple[Sp
     )
 
 
-def _by_qr(p: Builder, A: Ref, B: Ref, X: Ref) -> None:
-    """A tall A = Q R gives X = R^-1 Q^H B. A wide A^H = Q R gives the shortest X, Q R^-H B."""
+def _sum_squares(p: Builder, residuals: Ref, term: str, **operands: Ref) -> None:
+    exact = {name: Exact(ref) for name, ref in operands.items()}
+    reduce(
+        p, SUM, f"r = {term}; real(r * conj(r))", [-2], residuals, None, residuals.dtype, **exact
+    )
+
+
+def _by_qr(p: Builder, A: Ref, B: Ref, X: Ref, residuals: Ref) -> None:
+    """A tall A = Q R gives X = R^-1 Q^H B, and the residuals in the rest of Q^H B. A wide
+    A^H = Q R gives the shortest X, Q R^-H B."""
     (_, m, n), batch = sides(A), X.shape[:-2]
     packed, tau = p.ops.geqrf(A if m >= n else A.mH)
-    R, status = packed.narrow(-2, 0, min(m, n)), p.empty(A.shape[:-2], dtypes.int32)
-    first_zero = "index + 1 if value else 0"
-    reduce(
-        p, MAX, "1 if d == 0 else 0", [-1], status, first_zero, dtypes.int32, d=Exact(diagonal(R))
-    )
-    raise_for(p, status, _DEFICIENT)
+    R = packed.narrow(-2, 0, min(m, n))
+    require_nonzero_diagonal(p, R, _DEFICIENT)
     reflectors = (
         packed.broadcast_to(batch + packed.shape[-2:]),
         tau.broadcast_to((*batch, min(m, n))),
@@ -65,6 +68,7 @@ def _by_qr(p: Builder, A: Ref, B: Ref, X: Ref) -> None:
     if m >= n:
         rotated = p.ops.ormqr(*reflectors, B.broadcast_to(batch + B.shape[-2:]), True, True)
         p.ops.linalg_solve_triangular(R, rotated.narrow(-2, 0, n), upper=True, out=X)
+        _sum_squares(p, residuals, "rest", rest=rotated.narrow(-2, n, m - n))
     else:
         padded = p.zeros(X.shape, X.dtype)
         p.ops.linalg_solve_triangular(R.mH, B, upper=False, out=padded.narrow(-2, 0, m))
@@ -90,13 +94,13 @@ def plan(
         if not A.size:
             p.clear(X)
             p.clear(rank)
+            _sum_squares(p, residuals, "b", b=B.broadcast_to(X.shape[:-2] + B.shape[-2:]))
         elif _driver(driver, rcond) == "gels":
-            _by_qr(p, A, B, X)
+            _by_qr(p, A, B, X, residuals)
         else:
             _by_svd(p, A, B, _relative_limit(A, rcond), X, rank, values)
-        if residuals.size:
-            term, operands = "r = y - b; real(r * conj(r))", {"y": Exact(A @ X), "b": Exact(B)}
-            reduce(p, SUM, term, [-2], residuals, None, residuals.dtype, **operands)
+            if residuals.size:
+                _sum_squares(p, residuals, "y - b", y=A @ X, b=B)
 
 
 def gradient(

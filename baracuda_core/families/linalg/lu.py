@@ -1,26 +1,19 @@
-"""linalg_lu_factor, and the row swaps that its pivots stand for."""
+"""The LU factorisation: packed, and as three matrices."""
 
 from typing import Any
 
-import numpy as np
-
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
-from baracuda_core.backends.steps import Kernel
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import require
-from baracuda_core.base.geometry import broadcast_shapes, ceil_div
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
-from baracuda_core.families.linalg.matrices import column_major, sides, stacked
+from baracuda_core.families import checks
+from baracuda_core.families.linalg.matrices import grid, identity, sides
 from baracuda_core.families.linalg.primitives import infer_getrf
 from baracuda_core.families.linalg.status import deliver, raise_for, unseen
-from baracuda_core.ir.functions import Array
-from baracuda_core.ir.operands import Exact, Table
 from baracuda_core.schedules.formulas import elementwise
 
 SINGULAR = "'A' is singular: diagonal element {0} of its factor U is zero"
-_THREADS = 128
 
 
 def factored(p: Builder, A: Ref, LU: Ref | None, pivots: Ref | None) -> tuple[Ref, Ref, Ref]:
@@ -33,10 +26,11 @@ def infer(A: Spec) -> tuple[Spec, ...]:
     return infer_getrf(A)[:2]
 
 
-def plan(p: Builder, A: Ref, pivot: bool, LU: Ref, pivots: Ref) -> None:
-    *made, status = p.ops.getrf(A, pivot, out=[unseen(p, LU), unseen(p, pivots)])
-    raise_for(p, status, SINGULAR)
-    deliver(p, (LU, pivots), made)
+def plan(p: Builder, A: Ref, pivot: bool, outputs: list[Ref], check_errors: bool = True) -> None:
+    made = p.ops.getrf(A, pivot, out=[unseen(p, x) if check_errors else x for x in outputs])
+    if check_errors:
+        raise_for(p, made[2], SINGULAR)
+    deliver(p, outputs, made)
 
 
 def gradient(ops: Ops, grad: Value, LU: Value, pivots: Value) -> Any:
@@ -70,35 +64,59 @@ def gradient(ops: Ops, grad: Value, LU: Value, pivots: Value) -> Any:
     return ops.swap_rows(whole if m == n else ops.cat([whole, grad_tail], axis), pivots, True)
 
 
-def infer_swapped(input: Spec, pivots: Spec) -> Spec:
-    batch, m, n = sides(input, "input")
-    fits = pivots.ndim and pivots.dtype is dtypes.int32 and pivots.shape[-1] <= m
-    require(fits, "'pivots' must be int32, with at most one for each row")
-    return column_major(
-        (*broadcast_shapes(input=batch, pivots=pivots.shape[:-1]), m, n), input.dtype
-    )
+def _unpacked_specs(LU: Spec, data: bool, pivots: bool) -> tuple[Spec, ...]:
+    *batch, m, n = LU.shape
+    shapes = (pivots, m, m), (data, m, min(m, n)), (data, min(m, n), n)
+    return tuple(Spec((*batch, *shape) if on else (0,), LU.dtype) for on, *shape in shapes)
 
 
-def _row_order(pivots: Array, undo: bool, order: Array) -> None:
-    """The twin of pivots.cu."""
-    (count, rows), steps = order.shape, range(pivots.shape[1])
-    order[:], every = np.arange(rows), np.arange(count)
-    for k in reversed(steps) if undo else steps:
-        other = np.where((pivots[:, k] > 0) & (pivots[:, k] <= rows), pivots[:, k] - 1, k)
-        order[every, k], order[every, other] = order[every, other], order[every, k]
+def infer_unpacked(
+    LU_data: Spec, LU_pivots: Spec, unpack_data: bool, unpack_pivots: bool
+) -> tuple[Spec, ...]:
+    batch, m, n = sides(LU_data, "LU_data")
+    if unpack_pivots:
+        checks.dtype(dtypes.int32, LU_pivots=LU_pivots)
+        checks.shape((*batch, min(m, n)), LU_pivots=LU_pivots)
+    return _unpacked_specs(LU_data, unpack_data, unpack_pivots)
 
 
-def plan_swapped(p: Builder, input: Ref, pivots: Ref, undo: bool, output: Ref) -> None:
-    rows, swaps = input.shape[-2], stacked(p.dense(pivots), 1)
-    order = p.empty((*pivots.shape[:-1], rows), dtypes.int32)
-    if p.on_host:
-        p.host(_row_order, swaps, undo, stacked(order, 1))
-    else:
-        kernel, blocks = Kernel("linalg/pivots.cu", "row_order"), ceil_div(order.size, _THREADS)
-        p.launch(kernel, blocks, _THREADS, swaps, *swaps.shape, rows, undo, order)
-    source = Table(input.broadcast_to(output.shape), -2, p.bad_index("pivots"))
-    elementwise(p, "x[row]", output, x=source, row=Exact(order.unsqueeze(-1)))
+def _unpack(p: Builder, LU: Ref, pivots: Ref, checked: bool, P: Ref, L: Ref, U: Ref) -> None:
+    if P.size:
+        p.ops.swap_rows(identity(p.ops, P, P.shape[-1]), pivots, True, checked=checked, out=P)
+    if L.size:
+        x = LU.narrow(-1, 0, L.shape[-1])
+        elementwise(p, "x if i > j else cast(i == j)", L, L.dtype, x=x, **grid(L))
+        elementwise(p, "x if i <= j else 0", U, x=LU.narrow(-2, 0, U.shape[-2]), **grid(U))
 
 
-def swapped_gradient(ops: Ops, grad: Value, pivots: Value, undo: bool) -> Any:
-    return ops.swap_rows(grad, pivots, not undo)
+def plan_unpacked(p: Builder, LU_data: Ref, LU_pivots: Ref, P: Ref, L: Ref, U: Ref) -> None:
+    _unpack(p, LU_data, LU_pivots, True, P, L, U)
+
+
+def _packed(ops: Ops, L: Value, U: Value) -> Any:
+    (m, k), n = L.shape[-2:], U.shape[-1]
+    return ops.pad(ops.tril(L, -1), (0, n - k)) + ops.pad(ops.triu(U), (0, 0, 0, m - k))
+
+
+def unpacked_gradient(ops: Ops, grad_L: Value, grad_U: Value, unpack_data: bool) -> Any:
+    return _packed(ops, grad_L, grad_U) if unpack_data else None
+
+
+def infer_factors(A: Spec, pivot: bool) -> tuple[Spec, ...]:
+    pivots = infer(A)[1]
+    return *_unpacked_specs(A, True, pivot), pivots
+
+
+def plan_factors(
+    p: Builder, A: Ref, pivot: bool, P: Ref, L: Ref, U: Ref, pivots: Ref | None
+) -> None:
+    LU, chosen, _ = p.ops.getrf(A, pivot)
+    _unpack(p, LU, chosen, False, P, L, U)
+    if pivots:
+        p.copy(pivots, chosen)
+
+
+def factors_gradient(
+    ops: Ops, grad_L: Value, grad_U: Value, L: Value, U: Value, pivots: Value
+) -> Any:
+    return gradient(ops, _packed(ops, grad_L, grad_U), _packed(ops, L, U), pivots)

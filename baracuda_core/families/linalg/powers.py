@@ -1,5 +1,7 @@
 """Powers of matrices and of vectors."""
 
+from typing import Any
+
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.linalg.matrices import identity, square
@@ -15,3 +17,11 @@ def matrix_power(ops: Ops, input: Value, n: int) -> Value:
     for bit in f"{abs(n):b}"[1:]:
         power = power @ power @ base if bit == "1" else power @ power
     return power
+
+
+def vander(ops: Ops, x: Value, N: int | None) -> Any:
+    x = x if x.ndim else x.reshape(1)
+    columns = x.shape[-1] if N is None else N
+    checks.at_least(2, N=columns)
+    j = ops.arange(columns, device=x.device)
+    return ops.cumprod(ops.map("1 if j == 0 else x", x.dtype, x=x.unsqueeze(-1), j=j), -1)

@@ -62,6 +62,16 @@ def getrf(A: Array, pivot: bool, specs: list[Spec]) -> Any:
     return LU, pivots + pivot, status  # SciPy counts rows from 0
 
 
+def infer_sytrf(A: Spec) -> tuple[Spec, ...]:
+    square(A)
+    return infer_getrf(A)
+
+
+def sytrf(A: Array, hermitian: bool, specs: list[Spec]) -> Any:
+    routine = _routine("hetrf" if hermitian and A.dtype.kind == "c" else "sytrf", A)
+    return _each(lambda a: routine(a, lower=True, lwork=64 * len(a)), specs, A)
+
+
 def trsm(
     A: Array, B: Array, upper: bool, left: bool, unitriangular: bool, specs: list[Spec]
 ) -> Any:

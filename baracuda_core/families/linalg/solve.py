@@ -1,10 +1,11 @@
-"""Square systems: linalg_solve_triangular, linalg_solve and linalg_inv."""
+"""Square systems: linalg_solve_triangular, linalg_solve, linalg_lu_solve and linalg_inv."""
 
 from collections.abc import Callable
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
+from baracuda_core.base.dtypes import int32
 from baracuda_core.base.errors import require
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
@@ -64,17 +65,19 @@ def infer_factored(A: Spec, LU: Spec, B: Spec, left: bool) -> Spec:
     return column_major(shape, A.dtype) if left else Spec(shape, A.dtype)
 
 
-def plan_factored(p: Builder, LU: Ref, pivots: Ref, B: Ref, left: bool, output: Ref) -> None:
+def plan_factored(
+    p: Builder, LU: Ref, pivots: Ref, B: Ref, left: bool, output: Ref, checked: bool = False
+) -> None:
     """A = P L U, so A^-1 B = U^-1 L^-1 P^T B and (B A^-1)^T = P L^-T U^-T B^T."""
     solve = p.ops.linalg_solve_triangular
     if left:
-        p.ops.swap_rows(B, pivots, out=output)
+        p.ops.swap_rows(B, pivots, checked=checked, out=output)
         solve(LU, output, upper=False, unitriangular=True, out=output)
         solve(LU, output, upper=True, out=output)
     else:
         x = solve(LU.mT, B.mT, upper=False)
         solve(LU.mT, x, upper=True, unitriangular=True, out=x)
-        p.ops.swap_rows(x, pivots, True, out=output.mT)
+        p.ops.swap_rows(x, pivots, True, checked=checked, out=output.mT)
 
 
 def factored_gradient(
@@ -102,14 +105,30 @@ def infer(A: Spec, B: Spec, left: bool) -> tuple[Spec, ...]:
     return Spec(shape[:-1], A.dtype), *lu.infer(A)
 
 
+def infer_with_info(A: Spec, B: Spec, left: bool) -> tuple[Spec, ...]:
+    result, *factors = infer(A, B, left)
+    return result, Spec(A.shape[:-2], int32), *factors
+
+
 def plan(
-    p: Builder, A: Ref, B: Ref, left: bool, output: Ref, LU: Ref | None, pivots: Ref | None
+    p: Builder,
+    A: Ref,
+    B: Ref,
+    left: bool,
+    result: Ref,
+    LU: Ref | None,
+    pivots: Ref | None,
+    info: Ref | None = None,
+    check_errors: bool = True,
 ) -> None:
     if holds_vectors(A, B):
-        B, output = B.unsqueeze(-1), output.unsqueeze(-1)
+        B, result = B.unsqueeze(-1), result.unsqueeze(-1)
     LU, pivots, status = lu.factored(p, A, LU, pivots)
-    raise_for(p, status, lu.SINGULAR)
-    p.ops.solve_factored(A, LU, pivots, B, left, out=output)
+    if check_errors:
+        raise_for(p, status, lu.SINGULAR)
+    p.ops.solve_factored(A, LU, pivots, B, left, out=result)
+    if info:
+        p.copy(info, status)
 
 
 def gradient(
@@ -119,14 +138,14 @@ def gradient(
     A: Value,
     B_spec: Spec,
     left: bool,
-    output: Value,
+    result: Value,
     LU: Value,
     pivots: Value,
 ) -> dict[str, Any]:
     if not holds_vectors(A, B_spec):
-        return factored_gradient(ops, needs, grad, A, LU, pivots, output, left)
-    grad, output = grad.unsqueeze(-1), output.unsqueeze(-1)
-    found = factored_gradient(ops, needs, grad, A, LU, pivots, output, left)
+        return factored_gradient(ops, needs, grad, A, LU, pivots, result, left)
+    grad, result = grad.unsqueeze(-1), result.unsqueeze(-1)
+    found = factored_gradient(ops, needs, grad, A, LU, pivots, result, left)
     return {**found, "B": found["B"].squeeze(-1)}
 
 
@@ -135,11 +154,56 @@ def infer_inverse(A: Spec) -> Spec:
     return column_major(A.shape, A.dtype)
 
 
-def plan_inverse(p: Builder, A: Ref, output: Ref) -> None:
+def infer_inverse_with_info(A: Spec) -> tuple[Spec, Spec]:
+    return infer_inverse(A), Spec(A.shape[:-2], int32)
+
+
+def plan_inverse(
+    p: Builder, A: Ref, inverse: Ref, info: Ref | None = None, check_errors: bool = True
+) -> None:
     eye = identity(p.ops, A, A.shape[-1]).mT.broadcast_to(A.shape)
-    p.ops.linalg_solve(A, eye, out=output)
+    plan(p, A, eye, True, inverse, None, None, info, check_errors)
 
 
-def inverse_gradient(grad: Value, output: Value) -> Value:
-    adjoint = output.mH
+def inverse_gradient(grad: Value, inverse: Value) -> Value:
+    adjoint = inverse.mH
     return -(adjoint @ grad @ adjoint)
+
+
+def infer_from_lu(LU: Spec, pivots: Spec, B: Spec, left: bool) -> Spec:
+    square(LU, "LU")
+    checks.dtype(int32, pivots=pivots)
+    checks.shape(LU.shape[:-1], pivots=pivots)
+    return infer_factored(LU, LU, B, left)
+
+
+def plan_from_lu(
+    p: Builder, LU: Ref, pivots: Ref, B: Ref, left: bool, adjoint: bool, output: Ref
+) -> None:
+    """A^H X = B is X^T conj(A) = B^T."""
+    if adjoint:
+        LU, B, left, output = LU.conj(), B.mT, not left, output.mT
+    plan_factored(p, LU, pivots, B, left, output, checked=True)
+
+
+def from_lu_gradient(
+    ops: Ops,
+    needs: set[str],
+    grad: Value,
+    LU: Value,
+    pivots: Value,
+    left: bool,
+    adjoint: bool,
+    output: Value,
+) -> dict[str, Any]:
+    """A = P L U, so with G = P^T grad_A, those of L and U are G U^H and L^H G."""
+
+    def by_adjoint(x: Value) -> Any:
+        return ops.linalg_lu_solve(LU, pivots, x, left=left, adjoint=not adjoint)
+
+    found = _gradients({"A"} if "LU" in needs else set(), by_adjoint, grad, output, left)
+    if grad_A := found.pop("A", None):
+        G = ops.swap_rows((grad_A.mH if adjoint else grad_A).sum_to(LU.shape), pivots)
+        lower, upper = G @ ops.triu(LU).mH, G + ops.tril(LU, -1).mH @ G
+        found["LU"] = ops.tril(lower, -1) + ops.triu(upper)
+    return found

@@ -10,6 +10,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import BackendError, LinAlgError
+from baracuda_core.families.linalg.matrices import diagonal
 from baracuda_core.ir.functions import Array
 from baracuda_core.ir.operands import Exact
 from baracuda_core.ir.reducers import MAX
@@ -68,3 +69,12 @@ def require_finite(p: Builder, matrices: Ref) -> None:
         term = "0 if isfinite(x) else 1"
         reduce(p, MAX, term, (-2, -1), status, "value", dtypes.int32, x=Exact(matrices))
         raise_for(p, status, NOT_FINITE)
+
+
+def require_nonzero_diagonal(p: Builder, matrices: Ref, problem: str) -> None:
+    """The problem names the first zero, counted from 1."""
+    status, d = p.empty(matrices.shape[:-2], dtypes.int32), Exact(diagonal(matrices))
+    reduce(
+        p, MAX, "1 if d == 0 else 0", [-1], status, "index + 1 if value else 0", status.dtype, d=d
+    )
+    raise_for(p, status, problem)

@@ -1,7 +1,6 @@
 """What a fused function sees in the place of a torch.Tensor."""
 
 from functools import partialmethod
-from math import prod
 from typing import Any
 
 import torch
@@ -79,22 +78,6 @@ class TorchTraced(Traced):
     def flip(self, *dims: Any, **named: Any) -> Any:
         return self.apply("flip", self, *([sizes(dims)] if dims else []), **named)
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Any:
-        before, after = self.shape[:start_dim], self.shape[end_dim:][1:]
-        return self.reshape(*before, prod(self.shape[len(before) : self.ndim - len(after)]), *after)
-
-    def unflatten(self, dim: int, sizes: Any) -> Any:
-        return self.reshape(*self.shape[:dim], *sizes, *self.shape[dim:][1:])
-
-    def unbind(self, dim: int = 0) -> Any:
-        return tuple(piece.squeeze(dim) for piece in self.split(1, dim)[: self.shape[dim]])
-
-    def full_like(self, fill_value: Any, *, dtype: Any = None) -> Any:
-        dtype = dtype or self.dtype
-        return self.apply("full", self.shape, fill_value, dtype=dtype, device=self.device)
-
-    zeros_like, ones_like = partialmethod(full_like, 0), partialmethod(full_like, 1)
-
     def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Any:
         like = {"dtype": dtype or self.dtype, "device": device or self.device}
         return self.apply("full", size, fill_value, **like)
@@ -109,9 +92,6 @@ class TorchTraced(Traced):
 
     def where(self, condition: Any, other: Any) -> Any:
         return self.apply("where", condition, self, other)
-
-    def clone(self) -> Any:
-        return self.apply("astype", self, self.dtype)
 
     def copy_(self, source: Any) -> Any:
         source = self.trace.traced(source).broadcast_to(self.shape)

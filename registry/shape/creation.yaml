@@ -87,8 +87,6 @@ ops:
     signature: >
       input: Tensor, fill_value: Scalar, *, dtype: dtype = None, device: device = None,
       memory_format: Any = None
-    gradient: shape.likes:fill_gradient
-    scalar_gradients: fill_value
     reference: torch.full_like
     samples: ["t(6, 5).T, 2", "t(3), 2.5, dtype=torch.int32"]
 

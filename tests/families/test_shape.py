@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_leaves
 
 import baracuda_core as bc
 import baracuda_torch as bt
@@ -15,6 +16,7 @@ from baracuda_core.backends.steps import Launch
 from baracuda_core.catalog import find
 from baracuda_core.planning.blueprint import Blueprint, Seen
 from conformance.check import check
+from conformance.runners import moved
 from conformance.samples import call
 
 X = torch.arange(24.0).view(4, 6)
@@ -40,6 +42,76 @@ def test_lists_of_views_share_memory(front):
     expected = *x.split([1, 5], 1), *torch.meshgrid(x[0], y, indexing="xy")
     for ours, theirs in zip((*pieces, *grids), expected, strict=True):
         assert torch.equal(host(ours), theirs)
+
+
+VIEWS = {
+    "slice": (X, 1, 1, None, 2),
+    "select": (X, 1, -2),
+    "narrow": (X, 1, torch.tensor(2), 3),
+    "movedim": (X, 0, 1),
+    "flatten": (X,),
+    "ravel": (X,),
+    "unflatten": (X.T, 0, (2, -1)),
+    "unbind": (X, 1),
+    "tensor_split": (X, torch.tensor([4, 1]), 1),
+    "hsplit": (X, 3),
+    "atleast_3d": (X, X[0]),
+    "broadcast_tensors": (X, X[0]),
+    "view_as_complex": (X.view(4, 3, 2)[:, 1:],),
+    "view_as_real": (X.view(torch.complex64).T,),
+}
+
+
+@pytest.mark.parametrize("front", [bc.ops, bt], ids=["core", "torch"])
+@pytest.mark.parametrize("name", VIEWS)
+def test_views_are_pytorchs(name, front):
+    def places(made):
+        return [(x.data_ptr(), x.shape, x.dtype) for x in map(host, tree_leaves(made)) if x.numel()]
+
+    reference = getattr(torch, name, torch.ops.aten.slice)
+    assert places(getattr(front, name)(*VIEWS[name])) == places(reference(*VIEWS[name]))
+
+
+@pytest.mark.parametrize("pairs", [X[:2].T, X.flatten()[1:7].view(3, 2), X[:, :2].half()])
+def test_pairs_that_are_no_complex_numbers_are_copied(pairs, device):
+    made = bc.ops.view_as_complex(moved(pairs, device))
+    assert torch.equal(host(made), torch.complex(*pairs.float().unbind(-1)))
+
+
+@pytest.mark.parametrize("order", ["preserve_format", "contiguous_format", "channels_last"])
+def test_like_tensors_lie_as_pytorchs(order):
+    x = torch.ones(2, 3, 4, 5, requires_grad=True).permute(3, 0, 2, 1)
+    for name, *args in ("clone",), ("empty_like",), ("zeros_like",), ("full_like", 2):
+        expected = getattr(torch, name)(x, *args, memory_format=getattr(torch, order))
+        function = getattr(bt, name)
+        for given in order, getattr(torch, order):
+            made = function(x, *args, memory_format=given)
+            assert (made.stride(), made.requires_grad) == (expected.stride(), name == "clone")
+        assert bt.fuse(function)(x, *args).requires_grad == (name == "clone")
+
+
+def test_empty_is_written_only_to_be_deterministic():
+    assert launches("empty_like", bc.Spec((64, 64))) == 0
+    assert not bt.empty(300, prefer=bc.Preference(deterministic=True)).any()
+
+
+def test_a_strided_slice_fuses_both_ways():
+    def gated(x):
+        return bc.ops.slice(x * 2, 1, 0, None, 2) * bc.ops.slice(x, 1, 1, None, 2)
+
+    assert str(bc.fuse(gated).explain(bc.Spec((64, 64)), arch="sm_90a")).count(": 1 launch") == 2
+
+
+@pytest.mark.parametrize("name", ["tril_indices", "triu_indices"])
+def test_indices_of_every_small_triangle(name):
+    for sizes in (*itertools.product(range(4), range(4), range(-4, 5)), (2100, 2000, -3)):
+        assert torch.equal(getattr(bt, name)(*sizes), getattr(torch, name)(*sizes))
+
+
+def test_combinations_of_nearly_all_elements():
+    """C(70, 35), which lies between, is past int64."""
+    expected = [*map(list, itertools.combinations(range(70), 69))]
+    assert bt.combinations(torch.arange(70), 69).tolist() == expected
 
 
 def test_split_into_its_own_input(device):
@@ -162,7 +234,29 @@ def test_arange_counts_past_float32s_integers(device):
         ("repeat_interleave", [X, -1], "repeats"),
         ("repeat_interleave", [X, torch.tensor([1, 2]), 0], "repeats"),
         ("unfold_copy", [X, 0, 5, 1], "size"),
+        ("slice", [X, 0, None, None, -1], "step"),
         ("slice_scatter", [X, X, 0, 1], "src"),
+        ("select_scatter", [X, X, 0, 1], "src"),
+        ("diagonal_scatter", [X, X[0]], "src"),
+        ("movedim", [X, (0, 1), 0], "destination"),
+        ("flatten", [X, 1, 0], "start_dim"),
+        ("unflatten", [X, 0, (3, -1)], "sizes"),
+        ("tensor_split", [X, 0], "indices_or_sections"),
+        ("vsplit", [X, 3], "indices_or_sections"),
+        ("dsplit", [X, 1], "input"),
+        ("view_as_complex", [X], "input"),
+        ("vstack", [[X, X.T]], "tensors"),
+        ("block_diag", [X[None]], "tensors"),
+        ("cartesian_prod", [X], "tensors"),
+        ("combinations", [X[0], -1], "r"),
+        ("fliplr", [X[0]], "input"),
+        ("rot90", [X, 1, (0,)], "dims"),
+        ("diag_embed", [X, 0, 1, 1], "dim1"),
+        ("tril_indices", [2, -1], "col"),
+        ("unravel_index", [X.int(), (2, 0)], "shape"),
+        ("broadcasted_iota", ["int32", (2,), 1], "dimension"),
+        ("dynamic_slice", [X, [0, 0], (5, 1)], "slice_sizes"),
+        ("dynamic_slice_in_dim", [X, 0, 5], "slice_size"),
         ("dynamic_update_slice", [X, X.T, [0, 0]], "update"),
         ("dynamic_update_slice", [X, X, [0]], "start_indices"),
     ],

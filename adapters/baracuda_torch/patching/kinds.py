@@ -12,7 +12,8 @@ _NORMS = {"layer_norm", "rms_norm", "batch_norm", "normalize"}
 _ROOTS, _MOMENTS = {"rsqrt", "sqrt", "pow", "std"}, {"mean", "sum", "var", "std"}
 _ACTIVATIONS = {"silu", "gelu", "relu", "sigmoid", "tanh", "erf", "mish", "elu", "leaky_relu"}
 _JOINS = {"cat", "stack"}
-_OTHERS = PRODUCTS | _NORMS | _MOMENTS | _JOINS | {"astype", "repeat_interleave", "tile", "pad"}
+_COPIES = {"astype", "clone", "repeat_interleave", "tile", "pad"}
+_OTHERS = PRODUCTS | _NORMS | _MOMENTS | _JOINS | _COPIES
 # A router's choice of experts follows the rounding of its scores.
 _LEFT = {"softmax", "log_softmax", "cross_entropy", "nll_loss"}
 _OF_PARTS = {"norm": _NORMS | _MOMENTS, "mlp": _ACTIVATIONS | {"conv2d"}, "rope": _JOINS}

@@ -20,7 +20,7 @@ from baracuda_torch.patching.classes import uncast
 
 Named = dict[str, Any]
 _GATES = {"silu": "silu", "relu": "relu", "gelu none": "gelu", "gelu tanh": "gelu_tanh"}
-_ROWWISE = {"add", "sub", "mul", "neg", "narrow", "cat"}
+_ROWWISE = {"add", "sub", "mul", "neg", "narrow", "slice", "cat"}
 
 
 def memory_of(x: torch.Tensor) -> tuple[Any, ...]:

@@ -1,11 +1,10 @@
 """aten's reads and writes by index."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 from baracuda_core.base import geometry
-from baracuda_core.base.dtypes import bool_, int32, int64
+from baracuda_core.base.dtypes import bool_, int64
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.value import Ops, Value
 from baracuda_torch.routing.calls import (
@@ -99,55 +98,24 @@ def _slices(self: Value, dim: int, index: Value) -> list[Value | None]:
     return [*[None] * (dim % self.ndim), index.reshape(index.size)]
 
 
-def _per_element(self: Value, dim: int, index: Value, source: Value) -> Value:
-    """As scatter takes it, which refuses a negative index as aten does."""
-    before = len(_slices(self, dim, index)) - 1
-    shape = geometry.replaced(self.shape, before, index.size)
-    decline_if(source.shape != shape or source.dtype is not self.dtype)
-    return index.reshape(index.size, *[1] * (self.ndim - 1 - before)).broadcast_to(shape)
-
-
-@translates("index_copy")
-def _index_copy(ops: Ops, self: Value, dim: int, index: Value, source: Value, **out: Value) -> Any:
-    return ops.scatter(self, dim, _per_element(self, dim, index, source), source, **out)
-
-
-@translates("index_reduce")
-def _index_reduce(
-    ops: Ops, self: Value, dim: int, index: Value, source: Value, **options: Any
-) -> Any:
-    decline_if(options["reduce"] == "sum")
-    return ops.scatter_reduce(self, dim, _per_element(self, dim, index, source), source, **options)
-
-
 @translates("index_fill.int_Scalar", "index_fill.int_Tensor")
 def _index_fill(ops: Ops, self: Value, dim: int, index: Value, value: Any, **out: Value) -> Any:
     return _index_put(ops, self, _slices(self, dim, index), filled(self, (), value), False, **out)
 
 
-def _in_place(function: Any, *names: str) -> None:
-    """These write only the elements that they name."""
-    translates(*names)(lambda ops, self, **given: function(ops, self, **given, out=self))
+@translates("index_fill_.int_Scalar", "index_fill_.int_Tensor")
+def _index_fill_into(ops: Ops, self: Value, **given: Any) -> Any:
+    return _index_fill(ops, self, **given, out=self)
 
 
-_in_place(_index_copy, "index_copy_")
-_in_place(_index_fill, "index_fill_.int_Scalar", "index_fill_.int_Tensor")
-
-
-@translates("masked_scatter")
-def _masked_scatter(ops: Ops, self: Value, mask: Value, source: Value) -> Value:
-    decline_if(mask.dtype is not bool_ or source.dtype is not self.dtype or not source.size)
-    shape = geometry.broadcast_shapes(self=self.shape, mask=mask.shape)
-    flat = mask.broadcast_to(shape).reshape(prod(shape))
-    places = ops.where(flat, ops.cumsum(flat, 0) - 1, 0).reshape(*shape)
-    return dense(ops.where(mask, ops.take(source, places), self))
+@translates("masked_scatter_backward")
+def _masked_scatter_backward(ops: Ops, grad_output: Value, mask: Value, sizes: list[int]) -> Any:
+    return ops.masked_select(grad_output, mask, size=prod(sizes)).reshape(*sizes)
 
 
 @translates("repeat_interleave.Tensor")
 def _repeated_indices(ops: Ops, repeats: Value, output_size: int | None) -> Any:
-    decline_if(repeats.ndim != 1 or repeats.dtype not in (int32, int64))
-    places = ops.arange(repeats.size, dtype=repeats.dtype, device=repeats.device)
-    return ops.repeat_interleave(places, repeats, 0, output_size=output_size)
+    return ops.repeat_interleave(repeats, output_size=output_size)
 
 
 @translates("nonzero_static")
@@ -158,18 +126,6 @@ def _nonzero_static(ops: Ops, self: Value, **options: int) -> Any:
 @translates("diagonal_backward")
 def _diagonal_backward(ops: Ops, **given: Any) -> Any:
     return ops.diagonal_backward(*given.values())
-
-
-@translates("diag_embed")
-def _diag_embed(ops: Ops, self: Value, offset: int, dim1: int, dim2: int) -> Any:
-    rank = self.ndim + 1
-    decline_if(
-        rank < 2 or not all(-rank <= d < rank for d in (dim1, dim2)) or not (dim1 - dim2) % rank
-    )
-    shape = [*self.shape[:-1]]
-    for dim in sorted((dim1 % rank, dim2 % rank)):
-        shape.insert(dim, self.shape[-1] + abs(offset))
-    return ops.diagonal_backward(self, shape, offset, dim1, dim2)
 
 
 @translates("unfold_backward")

@@ -3,9 +3,8 @@
 from math import prod
 from typing import Any
 
-from baracuda_core.base.geometry import replaced
 from baracuda_core.base.value import Ops, Value
-from baracuda_torch.routing.calls import decline_if, translates
+from baracuda_torch.routing.calls import INPUT, decline_if, dense, gradients, translates, unread
 
 
 @translates("alias", "detach", "lift_fresh")
@@ -76,33 +75,18 @@ def _split_with_sizes(ops: Ops, self: Value, split_sizes: list[int], dim: int) -
 
 
 @translates("select.int")
-def _select(ops: Ops, self: Value, dim: int, index: int) -> Value:
-    return self.narrow(dim, index, 1).squeeze(dim)
+def _select(ops: Ops, self: Value, dim: int, index: int) -> Any:
+    return ops.select(self, dim, index)
 
 
 @translates("unbind.int")
 def _unbind(ops: Ops, self: Value, dim: int) -> list[Value]:
-    return [_select(ops, self, dim, i) for i in range(self.shape[dim])]
-
-
-def _padded(x: Value, dim: int, before: int, after: int) -> Value:
-    widths = (0, 0) * (x.ndim - 1 - dim % x.ndim) + (before, after)
-    made: Value = x.ops.pad(x, widths) if before or after else x
-    return made
+    return [*ops.unbind(self, dim)]
 
 
 @translates("slice.Tensor")
-def _slice(ops: Ops, self: Value, dim: int, start: Any, end: Any, step: int) -> Value:
-    """Every step-th element is one column of a matrix."""
-    dim, taken = dim % self.ndim, range(self.shape[dim])[start:end:step]
-    if step == 1 or len(taken) < 2:
-        return self.narrow(dim, min(taken.start, self.shape[dim]), len(taken))
-    first = min(taken.start, self.shape[dim] - len(taken) * step)
-    decline_if(first < 0)
-    rows = self.narrow(dim, first, len(taken) * step)
-    matrix = rows.reshape(*replaced(self.shape, dim, len(taken), step))
-    column: Value = _select(ops, matrix, dim + 1, taken.start - first)
-    return column
+def _slice(ops: Ops, self: Value, dim: int, start: Any, end: Any, step: int) -> Any:
+    return ops.slice(self, dim, start, end, step)
 
 
 @translates("as_strided")
@@ -115,26 +99,15 @@ def _as_strided(
     return self
 
 
-@translates("slice_backward")
-def _slice_backward(
-    ops: Ops, grad_output: Value, input_sizes: list[int], dim: int, start: int, end: int, step: int
-) -> Value:
-    x, dim, size = grad_output, dim % len(input_sizes), input_sizes[dim]
-    first = min(range(size)[start:end:step].start, size)
-    if step > 1:
-        spread = _padded(x.unsqueeze(dim + 1), dim + 1, 0, step - 1)
-        x = spread.reshape(*replaced(x.shape, dim, x.shape[dim] * step))
-        x = x.narrow(dim, 0, min(x.shape[dim], size - first))
-    dense: Value = ops.contiguous(_padded(x, dim, first, size - first - x.shape[dim]))
-    return dense
+def _backward(name: str) -> None:
+    @translates(f"{name}_backward")
+    def backward(ops: Ops, grad_output: Value, input_sizes: list[int], **where: int) -> Value:
+        input = unread(grad_output, *input_sizes)
+        return dense(gradients(name, grad_output, INPUT, {}, input, **where)[0])
 
 
-@translates("select_backward")
-def _select_backward(
-    ops: Ops, grad_output: Value, input_sizes: list[int], dim: int, index: int
-) -> Any:
-    index %= input_sizes[dim]
-    return _slice_backward(ops, grad_output.unsqueeze(dim), input_sizes, dim, index, index + 1, 1)
+_backward("slice")
+_backward("select")
 
 
 @translates("slice_scatter")

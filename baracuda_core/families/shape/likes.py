@@ -5,7 +5,6 @@ from typing import Any
 from baracuda_core.base import geometry
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.spec import Spec
-from baracuda_core.base.value import Value
 from baracuda_core.families import checks
 
 _CHANNELS_LAST_RANKS = {"channels_last": 4, "channels_last_3d": 5}
@@ -22,7 +21,3 @@ def infer(input: Spec, memory_format: Any, dtype: DType | None = None) -> Spec:
         checks.rank(_CHANNELS_LAST_RANKS[name], input=input)
         order.append(order.pop(1))
     return Spec(input.shape, dtype or input.dtype, geometry.strides_in_order(input.shape, order))
-
-
-def fill_gradient(grad: Value) -> dict[str, Value]:
-    return {"fill_value": grad}

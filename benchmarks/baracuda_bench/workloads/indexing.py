@@ -50,6 +50,11 @@ def _rows_put() -> tuple[Any, ...]:
     return randn(65536, 2048), [rows], randn(32768, 2048)
 
 
+def _rows_copied() -> tuple[Any, ...]:
+    table, (rows,), source = _rows_put()
+    return table, 0, rows, source
+
+
 _SWEEPS: dict[str, Callable[[], tuple[Any, ...]]] = {
     "gather f32 8192x4096": lambda: _along_rows()[:3],
     "scatter f32 8192x4096": _along_rows,
@@ -59,6 +64,12 @@ _SWEEPS: dict[str, Callable[[], tuple[Any, ...]]] = {
     "index_select bf16 32768x4096 columns": lambda: (randn(32768, 4096), 1, randint(4096, 4096)),
     "index_add bf16 2^20x128 into 2^18": lambda: _index_add_inputs(torch.bfloat16, 1 << 18),
     "index_put bf16 32768 of 65536x2048": _rows_put,
+    "index_copy bf16 32768 of 65536x2048": _rows_copied,
+    "index_fill bf16 32768 of 65536x2048": lambda: (*_rows_copied()[:3], 0.0),
+    "index_reduce f32 2^20x128 into 65536 amax": lambda: (*_index_add_inputs(), "amax"),
+    "take_along_dim f32 8192x4096": lambda: (*_along_rows()[:3:2], 1),
+    "unravel_index 2^25 into 3 axes": lambda: (randint(1 << 24, 1 << 25), (250, 260, 270)),
+    "masked_scatter bf16 2^26": lambda: (randn(1 << 26), _mask(1 << 26), randn(1 << 26)),
     "take f32 2^24 of 2^26": lambda: _flat()[:2],
     "put f32 2^24 of 2^26": _flat,
     "masked_fill bf16 32768x4096": lambda: (randn(32768, 4096), _mask(32768, 4096), 0.0),

@@ -65,6 +65,20 @@ _SWEEPS: dict[str, tuple[Sequence[tuple[int, ...]], Callable[..., Any]]] = {
         [*_MATRIX, (16384, 4096)],
         lambda ops, x, src: ops.slice_scatter(x, src, 1, 1024, 5120),
     ),
+    "select_scatter bf16": (
+        [*_MATRIX, (16384,)],
+        lambda ops, x, src: ops.select_scatter(x, src, 1, 5),
+    ),
+    "diagonal_scatter bf16": ([*_MATRIX, (8192,)], lambda ops, *xs: ops.diagonal_scatter(*xs)),
+    "clone bf16": (_MATRIX, lambda ops, x: ops.clone(x)),
+    "zeros_like bf16": (_MATRIX, lambda ops, x: ops.zeros_like(x)),
+    "rot90 bf16": (_MATRIX, lambda ops, x: ops.rot90(x)),
+    "dstack bf16": ([(8192, 8192)] * 2, lambda ops, *xs: ops.dstack(xs)),
+    "column_stack bf16": ([(2**24,)] * 4, lambda ops, *xs: ops.column_stack(xs)),
+    "block_diag bf16": ([(2048, 2048)] * 6, lambda ops, *xs: ops.block_diag(*xs)),
+    "cartesian_prod bf16": ([(8192,)] * 2, lambda ops, *xs: ops.cartesian_prod(*xs)),
+    "combinations bf16": ([(8192,)], lambda ops, x: ops.combinations(x)),
+    "diag_embed bf16": ([(2048, 256)], lambda ops, x: ops.diag_embed(x)),
     "diag bf16": ([(16384,)], lambda ops, x: ops.diag(x)),
     **{
         f"pad bf16, {mode}": (_IMAGES, partial(lambda m, ops, x: ops.pad(x, (1,) * 4, m), mode))
@@ -74,6 +88,8 @@ _SWEEPS: dict[str, tuple[Sequence[tuple[int, ...]], Callable[..., Any]]] = {
     "eye f32": ([], lambda ops: ops.eye(8192, **_ON_GPU)),
     "arange int64": ([], lambda ops: ops.arange(2**26, device="cuda")),
     "linspace f32": ([], lambda ops: ops.linspace(0, 1, 2**27, **_ON_GPU)),
+    "logspace f32": ([], lambda ops: ops.logspace(0, 1, 2**27, **_ON_GPU)),
+    "triu_indices": ([], lambda ops: ops.triu_indices(8192, 8192, device="cuda")),
 }
 for _name, _row in _SWEEPS.items():
     _sweep(_name, *_row)
@@ -93,3 +109,10 @@ def dynamic_update_slice() -> Case:
         {"torch eager": lambda x, update: x.slice_scatter(update, 0, 100, 4196)},
         compiles=False,
     )
+
+
+@workload("dynamic_slice bf16", "shape")
+def dynamic_slice() -> Case:
+    ours = partial(bt.dynamic_slice, start_indices=[100, 1024], slice_sizes=(8192, 4096))
+    peers = {"torch eager": lambda x: x[100:8292, 1024:5120].contiguous()}
+    return Case((randn(*_MATRIX[0]),), ours, peers, compiles=False)

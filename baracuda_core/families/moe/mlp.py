@@ -110,7 +110,8 @@ def plan(
         elif hidden.size:
             sums = projections if projections and not gate.interleaved else None
             sums = sums or p.empty((ids.size, 2 * inner), x.dtype)
-            gate_up.product(p, sums, rows(x), ordered.groups, Routing(ordered.tokens))
+            groups = ordered.groups._replace(closes=True)  # the pass reads every row
+            gate_up.product(p, sums, rows(x), groups, Routing(ordered.tokens))
             results = [hidden] if sums is projections and not gate_up_bias else results
             _in_a_pass(p, results, sums, gate_up_bias, ids, gate, ordered)
     answers = p.empty((ids.size, features), x.dtype)

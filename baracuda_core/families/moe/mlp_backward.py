@@ -169,7 +169,9 @@ class _Steps:
                 row_product(p, Product(x, [slab.mT], loop), some, Routing(sources))
         else:
             g, terms = self.rows(inner), d_weights and p.empty((1, count), float32)
-            self.down.product(p, g, x, groups, Routing(sources), transposed=True)
+            self.down.product(
+                p, g, x, groups._replace(closes=True), Routing(sources), transposed=True
+            )
             outputs = [*slopes, terms and terms.mT]
             along(p, formula + "sum(g * hidden)", [1], outputs, float32, g=g, **values)
         if d_weights and terms:

@@ -1,6 +1,7 @@
 """aten's reads and writes by index."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from baracuda_core.base import geometry

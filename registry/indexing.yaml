@@ -26,6 +26,7 @@ ops:
     composite: indexing.elements:take_along_dim
     gradient: composite
     reference: torch.take_along_dim
+    departures: ["An index out of range is an error; PyTorch takes it modulo the size."]
     samples: ["t(5, 1, 20), index(40, 1, 3, 7) - 20, -1"]
 
   scatter:
@@ -194,7 +195,7 @@ ops:
     gradient: put_gradient
     autocast: {cuda: widest}
     reference: torch.index_put
-    departures: ["`indices` holds no None, and one mask at most."]
+    departures: ["`indices` holds one mask at most, and no uint8."]
     samples:
       - t(9, 7, 8), [index(18, 5, 1) - 9, index(7, 6)], t(5, 6, 8), True
       - t(9, 7, 8), [torch.randperm(9)[:4].int()], t(1, 8)

@@ -75,7 +75,7 @@ ops:
     skus: [{backend: [numpy, kernel], planner: plan_blocks, bit_stable: true}]
     gradient: blocks_gradient
     reference: torch.block_diag
-    samples: ["t(3, 4), t(2), t(), t(0, 2), t(3, 2).T", "t(2, 2), t(1, 3, dtype=torch.int8)"]
+    samples: ["t(3, 4), t(2), t(), t(0, 2), t(3, 2).T"]
 
   cartesian_prod:
     signature: "*tensors: Tensors"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import baracuda_core as bc
@@ -106,6 +107,10 @@ def test_a_strided_slice_fuses_both_ways():
 def test_indices_of_every_small_triangle(name):
     for sizes in (*itertools.product(range(4), range(4), range(-4, 5)), (2100, 2000, -3)):
         assert torch.equal(getattr(bt, name)(*sizes), getattr(torch, name)(*sizes))
+
+
+def test_block_diag_promotes():
+    assert_close(bt.block_diag(X.int(), X.half()), torch.block_diag(X.int(), X.half()))
 
 
 def test_combinations_of_nearly_all_elements():

@@ -97,4 +97,5 @@ def tensor_split_gradient(
     if not isinstance(cuts, tuple) or sum(piece.shape[dim] for piece in grad) == length:
         return ops.cat(grad, dim)
     starts = (span(length, cut, None)[0] for cut in (0, *cuts))
-    return reduce(add, (narrow_gradient(ops, g, input_spec, dim, s) for g, s in zip(grad, starts)))
+    wide = (piece.to(piece.dtype.wide) for piece in grad)
+    return reduce(add, (narrow_gradient(ops, g, input_spec, dim, s) for g, s in zip(wide, starts)))

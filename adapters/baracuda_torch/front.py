@@ -18,7 +18,7 @@ from baracuda_core.api.trace import Trace
 from baracuda_core.api.traced import Traced
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, UnsupportedError
 from baracuda_core.base.spec import Spec, View
-from baracuda_core.base.value import Ops
+from baracuda_core.base.value import Ops, Value
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.blueprint import Seen
@@ -169,6 +169,9 @@ class TorchFront(Front):
         if torch._C._functorch.is_batchedtensor(tensor):
             raise ArgumentValueError("its size depends on the data; under vmap, pass size=")
         return tensor.item()
+
+    def part(self, vector: Value, start: int, length: int) -> Value:
+        return self.namespace(None).wrap(vector.data[start : start + length])
 
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         _refuse_jit_trace(op)

@@ -49,6 +49,10 @@ class Front(Dispatching):
     def item(self, tensor: Any) -> Any:
         return tensor.item()
 
+    def part(self, vector: Value, start: int, length: int) -> Value:
+        """Of a result whose length was just read back. The device idles until this returns."""
+        return vector.narrow(0, start, length)
+
     def results(
         self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None
     ) -> list[Any]:
@@ -111,7 +115,8 @@ class Front(Dispatching):
                 counted, finish = counted if isinstance(counted, Counted) else (counted, None)
                 found = self.item(counted.data) if isinstance(counted, Value) else counted
                 named[size.parameter] = found
-                made = partial(finish, found) if finish and type(found) is int else None
+                if finish and type(found) is int:
+                    made = partial(finish, partial(self.part, length=found))
         except BaracudaError as error:
             raise blame(op, error) from None
         return [named[name] for name in op.names], made

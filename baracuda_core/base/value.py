@@ -25,10 +25,11 @@ class Ops(Protocol):
 
 
 class Counted(NamedTuple):
-    """A size that depends on the data, from work that also gives the op's results."""
+    """A size that depends on the data, from work that also gives the op's results. They are made
+    with `part(vector, start)`, a view of that many elements."""
 
     size: "Value"
-    results: Callable[[int], Sequence["Value | None"]]
+    results: Callable[[Callable[["Value", int], "Value"]], Sequence["Value | None"]]
 
 
 class Value(Spec):

@@ -3,6 +3,7 @@
 The trait `sorts` says whether they are put in order first.
 """
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -42,11 +43,9 @@ def count(
         return ops.find_runs(input, dim, sorts, False, False)
     found, values, *rest = ops.find_runs(input, None, sorts, return_inverse, return_counts)
 
-    def results(size: int) -> list[Value | None]:
-        counts = (
-            rest[-1].narrow(0, 1, size) - rest[-1].narrow(0, 0, size) if return_counts else None
-        )
-        return [values.narrow(0, 0, size), rest[0] if return_inverse else None, counts]
+    def results(part: Callable[[Value, int], Value]) -> list[Value | None]:
+        counts = part(rest[-1], 1) - part(rest[-1], 0) if return_counts else None
+        return [part(values, 0), rest[0] if return_inverse else None, counts]
 
     return Counted(found, results) if input.dtype in op.dtypes else found
 

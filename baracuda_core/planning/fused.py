@@ -8,6 +8,7 @@ from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.families.map import entry as formulas
+from baracuda_core.planning import call_text
 from baracuda_core.planning import program as programs
 from baracuda_core.planning.fusing import compares
 from baracuda_core.planning.gradients import Tape
@@ -143,10 +144,26 @@ def with_saved(program: Program, operands: Sequence[Any], sizes: Sizes, device: 
     return remembered(("saved", program, _key(operands), key_of(sizes)), choose)
 
 
+def _transposed(program: Program) -> dict[int, Call]:
+    """The saved values that are read back from an output, each with the call that swaps its axes.
+    Attention on [batch, tokens, heads, size] then writes its result once."""
+    saved = {*program.saved} - {*program.outputs} - _wide(program)
+    calls = (call for call in program.calls if call.op.name == "transpose" and not call.sizes)
+    return {
+        call.operands[0]: call
+        for call in calls
+        if call.operands[0] in saved and call.results[0] in program.outputs
+    }
+
+
+def _wide(program: Program) -> set[int]:
+    return {n for call in program.calls if call.op.fuses == "saved" for n in call.results}
+
+
 def _returned(program: Program) -> dict[int, bool]:
     """The saved values that are no outputs, or that keep the float32 of a reduction (True)."""
-    wide = {n for call in program.calls if call.op.fuses == "saved" for n in call.results}
-    rounded = {*program.outputs} - wide
+    wide = _wide(program)
+    rounded = {*program.outputs, *_transposed(program)} - wide
     return {n: n in wide for n in program.saved if n not in rounded}
 
 
@@ -196,6 +213,8 @@ def keeps(
         needed = run.needed(lambda _, n: n in saved)
         tensors = [n for n, x in zip(found.operands, operands) if isinstance(x, Spec)]
         outputs = [n if n in saved and n not in returned else None for n in found.outputs]
+        bases = {call.results[0]: n for n, call in _transposed(found).items()}
+        outputs = [bases.get(n, own) for n, own in zip(found.outputs, outputs)]
         return [i for i, number in enumerate([*tensors, *outputs, *returned]) if number in needed]
 
     return remembered(("keeps", program, _key(operands), key_of(sizes), (*wanted,)), positions)
@@ -216,6 +235,9 @@ def _derived(
 
     results = *program.outputs, *_returned(program)
     forward = dict(zip(results, operands("output") + operands("kept")))
+    for number, call in _transposed(program).items():
+        swapped = call_text.read(call.template, [forward[call.results[0]]])
+        (forward[number],) = run.recorder.apply(call.op, swapped, False)
     run.resume({number: forward[number] for number in program.saved})
     grads = operands("grad") + operands("grad_kept")
     return run.recorder.recorded(run.tape.gradients(run[results], grads, run.tensors))

@@ -27,6 +27,8 @@ def type_of(array: Any) -> Any:
 
 
 def spec_of(array: Any) -> Spec:
+    if isinstance(array, Spec):
+        return array
     aval = type_of(array)
     spec = Spec(aval.shape, aval.dtype)
     spec.weak = aval.weak_type and not aval.shape

@@ -27,8 +27,7 @@ def _loop(call: Call, mapped: tuple[bool, ...]) -> Any:
 
 
 def _mapped_call(call: Call, arrays: Sequence[Any], mapped: Sequence[bool]) -> Any:
-    op, ops, count = call.op, call.front.namespace(call.prefer), len(arrays[mapped.index(True)])
-
+    op, ops, count = call.op, call.front.namespace(call.prefer), arrays[mapped.index(True)].shape[0]
     values = call.arguments([*map(ops.wrap, arrays)])
     if (made := batching.in_one_call(ops, op, values, mapped, count, call.saved)) is not None:
         return [value.data for value in made]

@@ -31,16 +31,21 @@ class Call:
     text: str
     prefer: Preference | None
     saved: Saved
+    sizes: tuple[Any, ...] = ()  # the symbolic ones of an export
+    orders: tuple[tuple[int, ...] | None, ...] = ()  # in which to ask for the operands' axes
     eager: bool = False  # it is a computation of its own, which its caller is about to read
 
     def __repr__(self) -> str:
         return f"{self.op.name}({self.text[1:-1]})"
 
+    def values(self, tensors: Sequence[Any]) -> Any:
+        return call_text.read(self.text, tensors, self.sizes)
+
     def arguments(self, tensors: Sequence[Any]) -> Flat:
-        return flatten_arguments(self.op, call_text.read(self.text, tensors))
+        return flatten_arguments(self.op, self.values(tensors))
 
     def layout(self, arrays: Sequence[Any]) -> Layout:
-        call = infer(self.op, call_text.read(self.text, arrays), spec_of)
+        call = infer(self.op, self.values(arrays), spec_of)
         mutated = self.op.mutated(call.arguments)
         written = [i for i, (name, _) in enumerate(call.tensors) if name in mutated]
         return Layout(wanted_results(call, self.saved), written)
@@ -49,7 +54,7 @@ class Call:
         """One entry for each of `op.results`, then a list of the mutated arguments' new values."""
         results, written = self.layout(arrays)
         updated = dict(zip(written, made[len(results.tensors) :]))
-        new = call_text.read(self.text, [updated.get(i) for i in range(len(arrays))])
+        new = self.values([updated.get(i) for i in range(len(arrays))])
         mutated = (new[self.op.names.index(name)] for name in self.op.entry.mutates)
         return [*results.filled(made), [value for value in mutated if [*leaves(value)]]]
 
@@ -67,7 +72,7 @@ class Call:
         sources: list[int | None] = []
 
         def renumbered(runtime: bool, value: Any) -> Any:
-            if isinstance(value, Hole):
+            if type(value) is Hole:
                 sources.append(value.index)
                 operands.append(arrays[value.index])
             elif runtime and isinstance(value, int | float | complex):
@@ -81,4 +86,5 @@ class Call:
         text = call_text.write(
             [map_tree(partial(renumbered, p.keying == RUNTIME), value) for p, value in pairs]
         )
-        return (self if text == self.text else replace(self, text=text)), operands, sources
+        same = text == self.text and not self.orders
+        return (self if same else replace(self, text=text, orders=())), operands, sources

@@ -2,10 +2,13 @@
 
 The call is planned when it is lowered, for dense, aligned buffers. Its one attribute is text that
 names the op, its parameters and its operands' types, from which any process can plan it again. Its
-results are the op's, then the workspace, then what it mutates, aliased to those operands.
+results are the op's, then the workspace, then a guarded call's status, then what it mutates,
+aliased to those operands.
 """
 
 from collections.abc import Sequence
+from functools import partial
+from operator import sub
 from typing import Any
 
 import jax
@@ -16,15 +19,17 @@ from baracuda_core.api.front import Values
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Callback, Calls, Step
 from baracuda_core.base.errors import BackendError
+from baracuda_core.base.geometry import strides_in_order
 from baracuda_core.base.spec import Spec, device_of
 from baracuda_core.catalog.op import Op
 from baracuda_core.catalog.signature import RUNTIME
 from baracuda_core.planning import call_text
 from baracuda_core.planning.blueprint import Blueprint, Seen
-from baracuda_core.planning.flat import Hole
+from baracuda_core.planning.flat import Hole, map_tree
 from baracuda_core.planning.namespace import leaves
+from baracuda_jax import failures
 from baracuda_jax.arrays import has_x64, narrowed
-from baracuda_jax.call import Call
+from baracuda_jax.call import Call, Layout
 
 # On a GPU, XLA puts the first target's calls in its command buffers, and never the second's.
 _TARGET, _UNCAPTURED = "baracuda", "baracuda_uncaptured"
@@ -35,8 +40,8 @@ def _plan(description: Sequence[Any], device: str) -> Blueprint:
     name, values, operands, prefer, saved, x64 = description
 
     def see(hole: Hole) -> Seen:
-        shape, dtype, weak = operands[hole.index]
-        ref = Ref(shape, dtype, None, device)
+        shape, dtype, weak, *order = operands[hole.index]
+        ref = Ref(shape, dtype, strides_in_order(shape, order) if order else None, device)
         ref.weak = weak
         return Seen(ref)
 
@@ -53,19 +58,45 @@ def _runtime_numbers(op: Op, values: Values) -> list[Any]:
     return [leaf for leaf in leaves(runtime) if not isinstance(leaf, Hole)]
 
 
-def _resolve(text: str, ordinal: int) -> tuple[_native.Program, list[Any], bool, list[int]]:
-    *description, workspace_bytes, waits = call_text.parsed(text)
-    blueprint = _plan(description, device_of(ordinal))
-    if blueprint.builder.workspace_bytes > workspace_bytes:
-        raise BackendError(f"{description[0]}: it was traced for another device; trace it again")
-    numbers = _runtime_numbers(blueprint.call.op, description[1])
-    return blueprint.program(), numbers, waits, blueprint.builder.written
+def _resolve(text: str, ordinal: int) -> Any:
+    """What native/xla.cpp keeps for a call's text."""
+    if text == failures.TEXT:
+        failures.raise_latest()
+    found, device = call_text.parsed(text), device_of(ordinal)
+    if type(found) is tuple:
+        blueprint, values, waits = _plan_late(device, *found)
+        scratch_bytes, on_failure = blueprint.builder.workspace_bytes, None
+    else:
+        blueprint, values, scratch_bytes = _plan(found[:6], device), found[1], 0
+        workspace_bytes, waits, *agreed = found[6:]
+        on_failure = partial(failures.on_failure, device, *agreed) if agreed else None
+        if blueprint.builder.workspace_bytes > workspace_bytes:
+            raise BackendError(f"{found[0]}: it was traced for another device; trace it again")
+    numbers, written = _runtime_numbers(blueprint.call.op, values), blueprint.builder.written
+    return blueprint.program(), numbers, waits, written, scratch_bytes, on_failure
+
+
+def _plan_late(device: str, text: list[Any], *shapes: list[int]) -> tuple[Blueprint, Values, bool]:
+    """`shapes` are those of the operands' buffers, then the results'."""
+    name, template, types, *settings, count, waits = text
+    _, *carried = shapes[len(types) + count]
+    sizes = [*map(sub, carried[::2], carried[1::2])]
+    values = map_tree(lambda x: sizes[x.index] if type(x) is call_text.Size else x, template)
+    operands = [(shape, *rest) for shape, rest in zip(shapes, types)]
+    blueprint = _plan([name, values, operands, *settings], device)
+    planned = [[*x.shape] for x in leaves(blueprint.results)]
+    if planned != (exported := [*shapes[len(types) :][:count]]):
+        raise BackendError(
+            f"{name}: it gives the shapes {planned}, but was exported with {exported}"
+        )
+    return blueprint, values, waits
 
 
 _ON_CPU, _ON_CUDA, _CAPTURED = _native.xla_handlers(_resolve)
-jax.ffi.register_ffi_target(_TARGET, _ON_CPU, platform="cpu")
-jax.ffi.register_ffi_target(_TARGET, _CAPTURED, platform="CUDA")
-jax.ffi.register_ffi_target(_UNCAPTURED, _ON_CUDA, platform="CUDA")
+for _name in _TARGET, failures.TARGET:
+    jax.ffi.register_ffi_target(_name, _ON_CPU, platform="cpu")
+for _name, _handler in (_TARGET, _CAPTURED), (_UNCAPTURED, _ON_CUDA), (failures.TARGET, _ON_CUDA):
+    jax.ffi.register_ffi_target(_name, _handler, platform="CUDA")
 
 
 def target(steps: Sequence[Step], waits: bool) -> str:
@@ -76,35 +107,76 @@ def target(steps: Sequence[Step], waits: bool) -> str:
     return _TARGET if steps and plain and not (waits or calls_back) else _UNCAPTURED
 
 
-def run(call: Call, device: str, arrays: Sequence[Any], specs: Sequence[Spec]) -> list[Any]:
-    """The flat results, then the new values of what is mutated."""
-    operands = [(s.shape, s.dtype, s.weak) for s in specs]
-    template, x64 = call_text.parsed(call.text), has_x64()
+def _waits(call: Call, layout: Layout, specs: Sequence[Spec]) -> bool:
+    """A fault shows as NaN in float results. With none, or outside jit, a call waits for it."""
+    owned = zip(layout.results.owners, layout.results.tensors)
+    visible = [x for owner, x in owned if owner in call.op.entry.outputs]
+    visible += [specs[i] for i in layout.written]
+    return call.eager or not any(spec.dtype.inexact for spec in visible)
+
+
+def _emitted(
+    name: str, text: str, arrays: Sequence[Any], layout: Layout, extras: Sequence[Any]
+) -> tuple[list[Any], list[Any]]:
+    """The flat results with the new values of what is mutated, and then the extras."""
+    specs = [narrowed(spec, has_x64()) for spec in layout.results.tensors]
+    results = [jax.ShapeDtypeStruct(spec.shape, spec.dtype.numpy) for spec in specs]
+    mutated = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in layout.written]
+    first_alias = len(results) + len(extras)
+    made = jax.ffi.ffi_call(
+        name,
+        [*results, *extras, *mutated],
+        input_output_aliases={slot: first_alias + i for i, slot in enumerate(layout.written)},
+    )(*arrays, call=text)
+    return [*made[: len(results)], *made[first_alias:]], [*made[len(results) : first_alias]]
+
+
+def run(
+    call: Call,
+    device: str,
+    arrays: Sequence[Any],
+    specs: Sequence[Spec],
+    peers: tuple[str, ...] | None,
+) -> list[Any]:
+    """The flat results, then the new values of what is mutated.
+
+    `peers` is None unless other devices run the call on other data. Then it has the mesh axes, if
+    any, along which all devices are sure to reach it.
+    """
+    orders = call.orders or [None] * len(specs)
+    operands = [(s.shape, s.dtype, s.weak, *(order or ())) for s, order in zip(specs, orders)]
+    template, x64, layout = call_text.parsed(call.text), has_x64(), call.layout(specs)
 
     def described(prefer: Any) -> list[Any]:
         return [call.op.name, template, operands, tuple(prefer), call.saved, x64]
 
     blueprint = tuning.tuned(lambda p: _plan(described(p), device), call.prefer or Preference())
     program = blueprint.program()  # compiled now, so that an error surfaces here and not in XLA
-    workspace_bytes = blueprint.builder.workspace_bytes
-    results = [jax.ShapeDtypeStruct(s.shape, s.dtype.numpy) for s in leaves(blueprint.results)]
-    scratch = [jax.ShapeDtypeStruct((workspace_bytes,), "uint8")] if workspace_bytes else []
-    written = blueprint.builder.written
-    mutated = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in written]
-    first_alias = len(results) + len(scratch)
-    # A fault shows as NaN in float results. With none, or outside jit, the call waits to raise it.
-    visible = [
-        *leaves(blueprint.results[: len(call.op.entry.outputs)]),
-        *(specs[i] for i in written),
-    ]
-    waits = call.eager or not any(spec.dtype.inexact for spec in visible)
+    built, waits, on_host = blueprint.builder, _waits(call, layout, specs), device == "cpu"
+    may_fault = built.has_faults if on_host else waits and program.can_fault
+    may_fail = may_fault or any(sku.op.entry.synchronizes for sku, _ in blueprint.assembly.chosen)
+    guarded, agreed = peers is not None and (on_host or may_fail), bool(peers and may_fail)
+    extras = [jax.ShapeDtypeStruct((built.workspace_bytes,), "uint8")] * bool(built.workspace_bytes)
+    extras += [jax.ShapeDtypeStruct((), "int32")] * guarded
     # The preference is the builder's, which holds the tuned choice.
-    text = call_text.write([*described(blueprint.builder.prefer), workspace_bytes, waits])
-    made = jax.ffi.ffi_call(
-        _TARGET
-        if device == "cpu"
-        else target(blueprint.builder.steps, waits and program.can_fault),
-        [*results, *scratch, *mutated],
-        input_output_aliases={slot: first_alias + i for i, slot in enumerate(written)},
-    )(*arrays, call=text)
-    return [*made[: len(results)], *made[first_alias:]]
+    text = [*described(built.prefer), built.workspace_bytes, waits, *[agreed] * guarded]
+    name = _TARGET if on_host else target(built.steps, may_fault or guarded)
+    stored = [array.transpose(order) if order else array for array, order in zip(arrays, orders)]
+    made, extras = _emitted(name, call_text.write(text), stored, layout, extras)
+    return failures.raised_on_all(peers, extras[-1], made) if peers and agreed else made
+
+
+def run_late(call: Call, platform: str, arrays: Sequence[Any], specs: Sequence[Spec]) -> list[Any]:
+    """As `run`, for symbolic shapes or an absent GPU. The handler plans it from its buffers.
+
+    An empty result stands for the workspace. Its shape carries each symbolic size of the
+    parameters, as the difference of two lengths.
+    """
+    layout, types = call.layout(specs), [(s.dtype, s.weak) for s in specs]
+    settings = tuple(call.prefer or Preference()), call.saved, has_x64()
+    text = [call.op.name, call_text.parsed(call.text), types, *settings]
+    text += len(layout.results.tensors), _waits(call, layout, specs)
+    lengths = (jax.core.max_dim(n, 0) for size in call.sizes for n in (size, -size))
+    carrier = jax.ShapeDtypeStruct((0, *lengths), "uint8")
+    name = _TARGET if platform == "cpu" else _UNCAPTURED
+    return _emitted(name, f"?{call_text.write(text)}", arrays, layout, [carrier])[0]

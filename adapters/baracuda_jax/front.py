@@ -1,5 +1,6 @@
 """The way of a call from JAX: a view as JAX's own ops, anything else as a custom call."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -12,18 +13,19 @@ from baracuda_core import Generator, Preference
 from baracuda_core.api.front import Front, Values
 from baracuda_core.base import foreign
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
-from baracuda_core.base.spec import Spec, View
+from baracuda_core.base.spec import Spec
 from baracuda_core.catalog import surface
 from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning import call_text
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.inference import infer
 from baracuda_core.planning.namespace import leaves, map_leaves
-from baracuda_core.planning.rearrangement import rearrangement
-from baracuda_jax import batching, sharding  # noqa: F401 (the first gives the primitive a rule)
+from baracuda_jax import batching, precision, sharding, transposition, weak_types  # noqa: F401
 from baracuda_jax.arrays import is_traced, spec_of
 from baracuda_jax.call import Call
 from baracuda_jax.collectives import MeshAxis
+from baracuda_jax.default_axis import guesses_axis, on_last_axis
+from baracuda_jax.views import as_jax_ops, orders
 
 
 class JaxFront(Front):
@@ -60,6 +62,10 @@ class JaxFront(Front):
     def scope(self, op: Op) -> dict[str, Any]:
         return {"general": partial(self.call, op)}
 
+    def function(self, op: Op) -> Callable[..., Any]:
+        function = super().function(op)
+        return on_last_axis(op, function) if guesses_axis(op) else function
+
     def call(self, op: Op, values: Values, prefer: Preference | None, out: Any) -> Any:
         if not isinstance(prefer, Preference | None):
             raise ArgumentTypeError(f"{op.name}: 'prefer' must be a bc.Preference")
@@ -69,7 +75,10 @@ class JaxFront(Front):
                 raise ArgumentTypeError(f"{op.name}: '{owner}' {foreign.MASKED}")
             if not isinstance(array, jax.Array | np.ndarray | Generator):
                 raise ArgumentTypeError(f"{op.name}: '{owner}' is not a JAX array")
+        values, weak = weak_types.promoted(op, values, _type_of, jax.lax.convert_element_type)
         *results, updated = self.results(op, self.prepared(op, values, prefer), prefer, False)
+        if weak:
+            results = map_leaves(weak_types.weakened, results)
         if not updated:
             return op.public(results)
         returned = (*(r for r in results[: len(op.entry.outputs)] if r is not None), *updated)
@@ -81,16 +90,23 @@ class JaxFront(Front):
         if op.entry.view:
             seen, bases = infer(op, values, self.spec), flatten_arguments(op, values).tensors
             if seen.gives_views:
-                made = map_leaves(lambda view: _as_jax_ops(bases[view.base], view), seen.results[0])
+                made = map_leaves(lambda view: as_jax_ops(bases[view.base], view), seen.results[0])
                 if len([*leaves(made)]) == len([*leaves(seen.results)]):
                     return [made, []]
-        template, arrays, _ = call_text.abstracted(op, values)
-        call = Call(self, op, call_text.write(template), prefer, op.differentiable and saved)
-        if is_traced(arrays):
+        template, arrays, sizes = call_text.abstracted(op, values)
+        prefer, saved = prefer or precision.preference(op, values), op.differentiable and saved
+        call = Call(
+            self, op, call_text.write(template), prefer, saved, (*sizes,), orders(op, arrays)
+        )
+        if sizes or is_traced(arrays):
             return _traced(call, *arrays)
         call, operands, _ = call.without_numbers(arrays)
         results: list[Any] = _compiled(replace(call, eager=True))(*operands)
         return results
+
+
+def _type_of(value: Any) -> Any:
+    return jax.typeof(value) if isinstance(value, jax.Array | np.ndarray) else None
 
 
 def _traced(call: Call, *arrays: Any) -> list[Any]:
@@ -100,13 +116,6 @@ def _traced(call: Call, *arrays: Any) -> list[Any]:
 @lru_cache(maxsize=4096)
 def _compiled(call: Call) -> Any:
     return jax.jit(partial(_traced, call))
-
-
-def _as_jax_ops(base: Any, view: View) -> Any:
-    """A view that only reshapes, permutes and broadcasts, in ops that XLA can fuse away."""
-    if not (way := rearrangement(spec_of(base), view)):
-        return None
-    return jnp.broadcast_to(jnp.reshape(base, way.stored).transpose(way.dims), way.shape)
 
 
 JAX = JaxFront()

@@ -36,7 +36,13 @@ def _result_types(*avals: Any, call: Call) -> list[Any]:
 
 @lru_cache(maxsize=4096)
 def _compiled(call: Call) -> Any:
-    return jax.jit(lambda *arrays: bind(call, arrays))
+    """Marked as JAX marks a primitive's own run, which `debug_nans` names and does not repeat."""
+
+    def run(*arrays: Any) -> list[Any]:
+        return bind(call, arrays)
+
+    run.__qualname__, vars(run)["_apply_primitive"] = call.op.name, True
+    return jax.jit(run)
 
 
 def _run(*arrays: Any, call: Call) -> Any:

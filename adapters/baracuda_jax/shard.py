@@ -20,6 +20,7 @@ from baracuda_jax.call import Call
 class Shard:
     def __init__(self, call: Call, device: str, mesh: Any, axes: MeshAxes) -> None:
         self.call, self.device, self.axes = call, device, axes
+        self.peers = tuple(n for n in mesh.axis_names if any(n in x for x in axes.values())) or None
         self.pieces: dict[str, int] = {
             label: prod(mesh.shape[n] for n in names) for label, names in axes.items()
         }
@@ -32,7 +33,7 @@ class Shard:
         for spec, like in zip(specs, likes):
             spec.weak = like.weak
         call = replace(self.call, text=text, saved=saved)
-        return custom_call.run(call, self.device, arrays, specs)
+        return custom_call.run(call, self.device, arrays, specs, self.peers)
 
     def fused(self, values: list[Any]) -> list[Any]:
         template, tensors, _ = call_text.abstracted(self.call.op, values)

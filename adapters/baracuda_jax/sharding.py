@@ -1,6 +1,7 @@
 """The primitive's lowering: on several devices, each runs the op on its piece of the batch."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -16,6 +17,7 @@ from jax.experimental.custom_partitioning import (
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, use_abstract_mesh
 
+from baracuda_core.catalog.signature import is_symbolic
 from baracuda_core.planning import call_text
 from baracuda_core.planning.sharding import Labels, MeshAxes, Splits
 from baracuda_core.planning.spmd.labels import ProgramSplits
@@ -93,16 +95,32 @@ def _sharding(mesh: Any, axes: MeshAxes, labels: Labels) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*(axes.get(label or "") for label in labels)))
 
 
+def _device(platform: str) -> str | None:
+    """None where this machine has none, as it may for an export."""
+    if platform == "cpu":
+        return "cpu"
+    with suppress(RuntimeError):
+        return f"cuda:{jax.devices(platform)[0].local_hardware_id}"
+    return None
+
+
 def _lowered(platform: str, context: Any, *operands: Any, call: Call) -> Any:
-    device = "cpu" if platform == "cpu" else f"cuda:{jax.devices(platform)[0].local_hardware_id}"
+    module = context.module_context
+    placement, device = module.axis_context, _device(platform)
+    devices = getattr(placement, "device_assignment", None) or ()
+    # Within shard_map, each device may take its own branches, so they cannot be made to agree.
+    peers = () if getattr(placement, "manual_axes", ()) and placement.mesh.size > 1 else None
 
     def whole(*arrays: Any) -> list[Any]:
-        return custom_call.run(call, device, arrays, [*map(spec_of, arrays)])
+        specs = [*map(spec_of, arrays)]
+        if not device or call.sizes or any(is_symbolic(n) for x in specs for n in x.shape):
+            return custom_call.run_late(call, platform, arrays, specs)
+        return custom_call.run(call, device, arrays, specs, peers)
 
     function: Any = whole
-    placement = context.module_context.axis_context
-    devices = getattr(placement, "device_assignment", None) or ()
-    if len(devices) > 1 and placement.abstract_mesh is not None:
+    # A partitioner calls Python, which an exported program cannot.
+    exported = module.lowering_parameters.for_export
+    if len(devices) > 1 and placement.abstract_mesh is not None and device and not exported:
         if (split := _Split(call, context.avals_in)).splits.lengths:
             function = custom_partitioning(whole)
             function.def_partition(partial(split.partition, device), sharding_rule=split.rule())

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from baracuda_core import _native, backends
+from baracuda_core.backends import faults
 from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.spec import as_device
 
@@ -46,3 +47,4 @@ def synchronize(device: Any = None) -> None:
     )
     for backend in waited:
         backend.synchronize()
+    faults.raise_deferred()

@@ -50,6 +50,7 @@ class Builder:
         self.steps: list[Any] = []  # each a Step, or a loop or a product while `fusing`
         self.slots: list[Ref] = []
         self.algorithms = 1  # the most that any planner had to pick from
+        self.has_faults = False  # whether a planner has named an error that the data may reveal
         self.given = 0  # slots; the rest are allocated for each call
         self.resources: list[object] = []  # kept alive with the plan
         self.workspace_bytes = 0
@@ -157,6 +158,7 @@ class Builder:
         return struct(None, number(value, dtype))
 
     def fault(self, message: str, error: type[BaracudaError] = OutOfRangeError) -> Fault:
+        self.has_faults = True
         return Fault(error, f"{self.name}: {message}")
 
     def bad_index(self, argument: str) -> Fault:

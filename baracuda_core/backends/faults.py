@@ -1,6 +1,7 @@
 """Errors that only the data reveals. A kernel leaves a code and a value; a later call raises."""
 
 import threading
+from collections import deque
 from typing import NamedTuple, NoReturn
 
 from baracuda_core.base import forks
@@ -17,6 +18,7 @@ class Fault(NamedTuple):
 
 _codes: dict[Fault, int] = {}
 _lock = forks.Lock()
+_deferred: deque[BaseException] = deque(maxlen=1)
 
 
 def code_of(fault: Fault) -> int:
@@ -26,6 +28,17 @@ def code_of(fault: Fault) -> int:
 
 def raise_fault(code: int, value: int) -> NoReturn:
     raise list(_codes)[code - 1].exception(value)
+
+
+def defer(error: BaseException) -> None:
+    """Leaves an error to any thread's bc.synchronize(). The first stands for all that follow."""
+    if not _deferred:
+        _deferred.append(error)
+
+
+def raise_deferred() -> None:
+    if _deferred:
+        raise _deferred.pop()
 
 
 def thread_is_a_caller() -> bool:

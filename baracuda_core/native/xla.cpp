@@ -15,13 +15,16 @@ namespace ffi = xla::ffi;
 namespace bc {
 namespace {
 
-// A custom call's text names the op, its parameters and its buffers' shapes, so it is the key.
+// A custom call's text names the op, its parameters and its buffers' shapes, so it is the key. One
+// that starts with '?' leaves the shapes to the buffers.
 struct Prepared {
   PyObject* owner;
   const Program* program;
   std::vector<Number> numbers;
   std::vector<size_t> written;  // the operands whose new values are the last results
   bool waits;                   // for its kernels, so that a fault fails this very computation
+  size_t scratch_bytes;         // of a workspace that XLA did not plan for
+  nb::handle on_failure;        // None, or (error, stream, [(address, bytes) of each result])
   ~Prepared() { release_anywhere(owner); }
 };
 
@@ -32,7 +35,8 @@ using Plans = std::unordered_map<std::string, std::shared_ptr<Prepared>, TextHas
 
 auto& mutex = *new std::mutex;
 auto& plans_by_device = *new std::map<int, Plans>;
-nb::handle resolve;  // (text, ordinal) -> (Program, numbers, waits, written)
+nb::handle
+    resolve;  // (text, ordinal) -> (Program, numbers, waits, written, scratch_bytes, on_failure)
 
 std::shared_ptr<Prepared> prepare(std::string_view text, int ordinal) {
   {
@@ -47,6 +51,8 @@ std::shared_ptr<Prepared> prepare(std::string_view text, int ordinal) {
   for (nb::handle number : resolved[1]) prepared->numbers.push_back(Number::from(number));
   for (nb::handle slot : resolved[3]) prepared->written.push_back(nb::cast<size_t>(slot));
   prepared->waits = prepared->program->needs_flag && nb::cast<bool>(resolved[2]);
+  prepared->scratch_bytes = nb::cast<size_t>(resolved[4]);
+  prepared->on_failure = nb::object(resolved[5]);
   prepared->owner = resolved.release().ptr();
 
   Plans evicted;  // dropped after the lock, since that runs Python code
@@ -76,41 +82,77 @@ void run(const Prepared& prepared, std::span<char* const> addresses, Stream stre
   raise_fault(*flag);
 }
 
+void copy(const Target* target, void* to, const void* from, size_t bytes, Stream stream) {
+  if (from == to || !bytes) return;
+  if (target) {
+    ContextScope context(target);
+    target->driver.check(target->driver.copy(to, from, bytes, stream), "copying an operand");
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
 // A mutated operand is aliased to its result. But in a loop XLA may hand over a slice of the loop's
 // input and one of its output, so the call works on the result's buffer, after a copy if they
 // differ.
 void move_to_results(const Prepared& prepared, ffi::RemainingArgs arguments,
                      std::span<char*> addresses, Stream stream) {
-  const Target* target = prepared.program->target;
   auto result = addresses.end() - prepared.written.size();
   for (size_t slot : prepared.written) {
     char *from = addresses[slot], *to = addresses[slot] = *result++;
-    const size_t bytes = arguments.get<ffi::AnyBuffer>(slot)->size_bytes();
-    if (from == to || !bytes) continue;
-    if (target) {
-      ContextScope context(target);
-      target->driver.check(target->driver.copy(to, from, bytes, stream), "copying an operand");
-    } else {
-      std::memcpy(to, from, bytes);
-    }
+    copy(prepared.program->target, to, from, arguments.get<ffi::AnyBuffer>(slot)->size_bytes(),
+         stream);
   }
 }
 
-ffi::Error execute(Stream stream, int ordinal, ffi::RemainingArgs arguments,
-                   ffi::RemainingRets results, std::string_view text) {
+// The computation goes on whatever the call raises. Its `status` is 0 unless `on_failure` writes.
+void run_guarded(const Prepared& prepared, std::span<char* const> addresses, char* status,
+                 ffi::RemainingRets results, Stream stream) {
+  static constexpr int32_t kFine = 0;
   try {
+    copy(prepared.program->target, status, &kFine, sizeof kFine, stream);
+    run(prepared, addresses, stream);
+  } catch (nb::python_error& error) {
+    nb::gil_scoped_acquire gil;
+    nb::list extents;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const ffi::AnyBuffer buffer = **results.get<ffi::AnyBuffer>(i);
+      extents.append(
+          nb::make_tuple(reinterpret_cast<uintptr_t>(buffer.untyped_data()), buffer.size_bytes()));
+    }
+    prepared.on_failure(error.value(), reinterpret_cast<uintptr_t>(stream), extents);
+  }
+}
+
+// `allocate` gives memory that lasts for the work of this call, or null.
+ffi::Error execute(Stream stream, int ordinal, ffi::RemainingArgs arguments,
+                   ffi::RemainingRets results, std::string_view text, auto allocate) {
+  try {
+    const bool is_late = text.starts_with('?');
+    std::string key(is_late ? text.substr(1) : "");
     std::vector<char*> addresses;
     addresses.reserve(arguments.size() + results.size());
     auto add = [&](const ffi::AnyBuffer& buffer) {
       addresses.push_back(static_cast<char*>(buffer.untyped_data()));
       if (ordinal >= 0 && reinterpret_cast<uintptr_t>(addresses.back()) % kVectorBytes)
         throw value_error("XLA passed a buffer that is not 16-byte aligned");
+      if (!is_late) return;
+      key += ",[";
+      for (int64_t size : buffer.dimensions()) key += std::to_string(size) + ",";
+      key += "]";
     };
     for (size_t i = 0; i < arguments.size(); ++i) add(*arguments.get<ffi::AnyBuffer>(i));
     for (size_t i = 0; i < results.size(); ++i) add(**results.get<ffi::AnyBuffer>(i));
-    const auto prepared = prepare(text, ordinal);
+    const auto prepared = prepare(is_late ? key : text, ordinal);
     move_to_results(*prepared, arguments, addresses, stream);
-    run(*prepared, addresses, stream);
+    // The result before the mutated ones: a late call's workspace, or a guarded one's status.
+    auto extra = [&]() -> char*& { return addresses.end()[-1 - std::ssize(prepared->written)]; };
+    if (const size_t bytes = prepared->scratch_bytes; bytes && !(extra() = allocate(bytes)))
+      throw memory_error("no memory for " + std::to_string(bytes) + " bytes of workspace");
+    if (prepared->on_failure.is_none())
+      run(*prepared, addresses, stream);
+    else
+      run_guarded(*prepared, addresses, extra(), results, stream);
     return ffi::Error::Success();
   } catch (nb::python_error& error) {
     nb::gil_scoped_acquire gil;
@@ -121,25 +163,39 @@ ffi::Error execute(Stream stream, int ordinal, ffi::RemainingArgs arguments,
 }
 
 ffi::Error on_cpu(ffi::RemainingArgs arguments, ffi::RemainingRets results, std::string_view text) {
-  return execute(nullptr, -1, arguments, results, text);
+  std::unique_ptr<char[]> scratch;
+  return execute(nullptr, -1, arguments, results, text, [&](size_t bytes) {
+    scratch.reset(new char[bytes]);
+    return scratch.get();
+  });
+}
+
+ffi::Error on_cuda(Stream stream, int ordinal, ffi::ScratchAllocator scratch,
+                   ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                   std::string_view text) {
+  return execute(stream, ordinal, arguments, results, text, [&](size_t bytes) {
+    return static_cast<char*>(scratch.Allocate(bytes, kVectorBytes).value_or(nullptr));
+  });
 }
 
 XLA_FFI_DEFINE_HANDLER(
     kCpuHandler, on_cpu,
     ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attr<std::string_view>("call"));
 
-auto on_cuda() {
+auto cuda_binding() {
   return ffi::Ffi::Bind()
       .Ctx<ffi::PlatformStream<Stream>>()
       .Ctx<ffi::DeviceOrdinal>()
+      .Ctx<ffi::ScratchAllocator>()
       .RemainingArgs()
       .RemainingRets()
       .Attr<std::string_view>("call");
 }
 
-XLA_FFI_DEFINE_HANDLER(kCudaHandler, execute, on_cuda());
+XLA_FFI_DEFINE_HANDLER(kCudaHandler, on_cuda, cuda_binding());
 // XLA captures this one's stream into a command buffer, and replays that without calling it.
-XLA_FFI_DEFINE_HANDLER(kCapturedHandler, execute, on_cuda(), {ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER(kCapturedHandler, on_cuda, cuda_binding(),
+                       {ffi::Traits::kCmdBufferCompatible});
 
 }  // namespace
 

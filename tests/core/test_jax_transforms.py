@@ -1,6 +1,7 @@
 """Whole models under JAX's transforms, against the same models in JAX's own ops."""
 
 import logging
+import re
 from types import SimpleNamespace
 
 import jax
@@ -217,3 +218,19 @@ def test_a_mutated_operand_that_xla_does_not_alias(monkeypatch):
     (stepped,) = jax.tree.leaves(jax.jit(lambda w: bj.sgd_step([w], [grads], lr=0.5))(weights))
     np.testing.assert_array_equal(weights, np.arange(39.0).reshape(3, 13))
     np.testing.assert_array_equal(stepped, weights - 0.5)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_the_gradients_of_products_transpose_nothing_in_memory(sharded):
+    def gradient(mlp):
+        return jax.jit(jax.grad(lambda *xs: jnp.sin(mlp(*xs)).sum(), (0, 1, 2)))
+
+    ours = gradient(lambda x, a, b: bj.matmul(bj.linear(x, a), b))
+    random = np.random.default_rng(0)
+    arrays = [random.normal(size=s).astype("float32") for s in ((4, 3, 5), (7, 5), (7, 6))]
+    expected = gradient(lambda x, a, b: x @ a.T @ b)(*arrays)
+    if sharded:
+        mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], ("data",))
+        arrays[0] = jax.device_put(arrays[0], NamedSharding(mesh, P("data")))
+    assert_close(ours(*arrays), expected)
+    assert not re.search(r" (copy|transpose)\(", ours.lower(*arrays).compile().as_text())

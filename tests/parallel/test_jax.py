@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+import baracuda_core as bc
 import baracuda_jax as bj
 from references.parallel import CASES
 
@@ -77,3 +78,42 @@ def test_bad_group():
         bj.row_parallel_linear(x, x, group="ranks")
     with pytest.raises(TypeError, match="'group' must be the name of a mesh axis"):
         bj.row_parallel_linear(x, x, group=0)
+
+
+def labels_with_a_bad_one():
+    mesh = Mesh(host_devices(4), ("ranks",))
+    arrays = np.zeros((8, 4), "float32"), np.int32([0, 1, 2, 3, 0, 9, 0, 0])
+    return mesh, jax.device_put(arrays, NamedSharding(mesh, spec(0)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        bj.cross_entropy,
+        jax.jit(jax.value_and_grad(bj.cross_entropy)),
+        jax.jit(bj.fuse(lambda x, labels: bj.cross_entropy(x * 2, labels))),
+        jax.jit(lambda x, labels: bj.one_hot(labels, 4).sum()),
+    ],
+    ids=["eager", "jit", "fused", "integers"],
+)
+def test_one_shards_failure_stops_all(function):
+    _, (x, labels) = labels_with_a_bad_one()
+    with pytest.raises(jax.errors.JaxRuntimeError, match="holds the index 9"):
+        jax.block_until_ready(function(x, labels))
+    assert np.isfinite(jax.tree.leaves(function(x, labels % 4))[0])
+    bc.synchronize()  # the error was raised once
+
+
+def test_one_shards_failure_within_shard_map(caplog):
+    mesh, (x, labels) = labels_with_a_bad_one()
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=spec(0), out_specs=spec(None))
+    def loss(x, labels):
+        return jax.lax.pmean(bj.cross_entropy(x, labels), "ranks")
+
+    assert np.isnan(loss(x, labels)) and "'target' holds the index 9" in caplog.text
+    with pytest.raises(bc.OutOfRangeError, match="cross_entropy: 'target' holds the index 9"):
+        bc.synchronize()
+    np.testing.assert_allclose(loss(x, labels % 4), np.log(4), 1e-6)
+    bc.synchronize()

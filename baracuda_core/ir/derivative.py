@@ -11,6 +11,7 @@ from baracuda_core.ir.formula import Reader, reduction
 from baracuda_core.ir.nodes import POSITION, TRUE, Node
 from baracuda_core.ir.reducers import REDUCERS
 
+_UNKNOWN = "?"  # where None is zero, this is an error
 # For y = f(a, b, c): the tangent of y that a tangent d of each argument makes. These functions are
 # holomorphic, so an argument's cotangent is the conjugate of that for d = conj(cotangent of y).
 _TANGENTS: dict[str, tuple[str | None, ...]] = {
@@ -26,15 +27,30 @@ _TANGENTS: dict[str, tuple[str | None, ...]] = {
         "h = hypot(a, b); 0 if h == 0 else -d * (a / h) / h",
     ),
     "atanh": ("d / ((1 - a) * (1 + a))",),
+    "bessel_i0": ("d * bessel_i1(a)",),
+    "bessel_i0e": ("d * (bessel_i1e(a) - sign(a) * y)",),
+    "bessel_i1": ("d * (0.5 if abs(a) < 1e-20 else abs(y) if isinf(y) else bessel_i0(a) - y / a)",),
+    "bessel_i1e": ("d * (0.5 if abs(a) < 1e-20 else bessel_i0e(a) - sign(a) * y - y / a)",),
+    "beta_density": (
+        "d * y * (log(c) - digamma(a) + digamma(a + b))",
+        "d * y * (log1p(-c) - digamma(b) + digamma(a + b))",
+        "d * y * ((a - 1) / c - (b - 1) / (1 - c))",
+    ),
     "cbrt": ("d / (3 * y * y)",),
     "copysign": ("d * sign(a) * copysign(1.0, b)", None),
     "cos": ("-d * sin(a)",),
     "cosh": ("d * sinh(a)",),
-    "digamma": ("d * trigamma(a)",),
+    "digamma": ("d * polygamma(1, a)",),
     "div": ("d / b", "-d * (y / b)"),
     "divide_with": ("divide_with(d, b, c)", "-d * (y / b)", None),
     "erf": ("d * exp(-a * a) * 1.1283791670955126",),
     "erfc": ("-d * exp(-a * a) * 1.1283791670955126",),
+    # Far out the difference cancels, and its asymptotic series stands in.
+    "erfcx": (
+        """r = 0.5 / (a * a)
+far = r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r * (1 - 11 * r * (1 - 13 * r))))))
+-1.1283791670955126 * d * (far if a > (6 if single else 24) else 1 - 1.772453850905516 * a * y)""",
+    ),
     "erfinv": ("d * exp(y * y) * 0.886226925452758",),
     "exp": ("d * y",),
     "exp2": ("d * y * 0.6931471805599453",),
@@ -42,6 +58,7 @@ _TANGENTS: dict[str, tuple[str | None, ...]] = {
     "fma": ("d * b", "d * a", "d"),
     "fmax": ("d if y == a else 0", "0 if y == a else d"),
     "fmod": ("d", "-d * trunc(a / b)"),
+    "gamma_density": ("d * y * (log(b) - digamma(a))", "d * y * ((a - 1) / b - 1)"),
     "hypot": ("d * (a / y)", "d * (b / y)"),
     "integer_pow": ("0 if b == 0 else d * b * integer_pow(a, b - 1)", None),
     "ldexp": ("ldexp(d, b)", "d * y * 0.6931471805599453"),
@@ -60,8 +77,11 @@ _TANGENTS: dict[str, tuple[str | None, ...]] = {
         "0 if a < b else 0.5 * d if a == b else d",
     ),
     "mul": ("d * b", "d * a"),
+    "multigamma": (None, None, "d * multigamma(a + 1, b, c)"),
     "neg": ("-d",),
     "normal_cdf": ("d * exp(-0.5 * a * a) * 0.3989422804014327",),
+    "normcdfinv": ("d * exp(0.5 * y * y) * 2.5066282746310002",),
+    "polygamma": (None, "d * polygamma(a + 1, b)"),
     "pow": ("0 if b == 0 else d * b * pow(a, b - 1)", "0 if y == 0 else d * y * log(a)"),
     "reduce_precision": ("reduce_precision(d, b, c)", None, None),
     "remainder": ("d", "-d * floor_divide(a, b)"),
@@ -76,8 +96,8 @@ _TANGENTS: dict[str, tuple[str | None, ...]] = {
     "sub": ("d", "-d"),
     "tan": ("d / cos(a) ** 2",),
     "tanh": ("d * (1 - y * y)",),
-    "trigamma": ("d * tetragamma(a)",),
     "xlogy": ("d * log(b)", "d * a / b"),
+    "zeta": (_UNKNOWN, "-d * a * zeta(a + 1, b)"),
 }
 # The others: each argument's cotangent, from the cotangent d of y. A reduction's is for each term.
 _COTANGENTS: dict[str, tuple[str | None, ...]] = {
@@ -92,6 +112,8 @@ _COTANGENTS: dict[str, tuple[str | None, ...]] = {
     "Amax.total": ("d / sum(a == y) if a == y else 0",),
     "Moments.mean": ("d / b", None),
     "Moments.m2": ("2 * d * (a - mean)", None),
+    "NanMoments.mean": ("0 if isnan(a) else d / count",),
+    "NanMoments.m2": ("0 if isnan(a) else 2 * d * (a - mean)",),
     "SumExp.total": ("d * exp_approx(a - peak)",),
 }
 _ALIKE = {
@@ -110,7 +132,7 @@ _ALIKE = {
 _PICKED = "known = 0 <= at < end; d if known else nan, position == at or not known"
 STEPS = "ceil", "floor", "floor_divide", "rint", "trunc", "trunc_divide"
 # What a shift by the peak leaves unchanged has no derivative through the peak.
-_FLAT = *STEPS, "SumExp.peak"
+_FLAT = *STEPS, "SumExp.peak", "NanMoments.count"
 
 # A cotangent and where it counts. A branch that is not taken then adds nothing, not even NaN.
 _Share = tuple[Node, Node]
@@ -146,9 +168,10 @@ def _through(y: Node, k: int, share: _Share) -> _Share | None:
         scope = {"d": d, "position": POSITION, "at": y.args[1], "end": y.args[3]}
         d, here = Reader(scope, d.dtype).results(_PICKED)
         return d, nodes.apply("and", bool_, mask, here)
-    if name not in _TANGENTS and name not in _COTANGENTS:
+    rule = _TANGENTS.get(name) or _COTANGENTS.get(name)
+    if (text := rule[k] if rule else _UNKNOWN) == _UNKNOWN:
         raise UnsupportedError(f"the function {name} has no derivative")
-    if not (text := (_TANGENTS.get(name) or _COTANGENTS[name])[k]):
+    if not text:
         return None
 
     def conj(x: Node) -> Node:

@@ -69,6 +69,7 @@ ops:
   polar:
     signature: "abs: Tensor, angle: Tensor"
     doc: The complex numbers abs * exp(1j * angle).
+    departures: Where abs is not positive its gradient is the true one, and not PyTorch's.
     dtypes: [float32, float64]
     result: complex
     formula: complex(abs * cos(angle), abs * sin(angle))

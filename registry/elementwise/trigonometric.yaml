@@ -107,6 +107,10 @@ ops:
         cosine = cos(t) if kind == 'complex' else cospi(input)
         grad * conj(series if abs(t) < 0.5 else (cosine - sinc(input)) / input)
     reference: torch.sinc
+    tolerances:
+      - dtypes: [complex64]
+        rtol: 4.0e-6
+        reason: The rounding of pi times the imaginary part is that of an exponent.
 
   deg2rad:
     doc: From degrees to radians.

@@ -1,5 +1,6 @@
 """Elementwise ops: promotion, integers, bad arguments and large tensors."""
 
+import math
 import operator
 
 import pytest
@@ -69,6 +70,28 @@ def test_shifts_by_any_count(dtype, device):
     given = [(x, n if 0 <= n < bits else bits) for x, n in zip(a.tolist(), b.tolist())]
     assert bt.bitwise_left_shift(a, b).tolist() == [wrapped(x << n, dtype) for x, n in given]
     assert bt.bitwise_right_shift(a, b).tolist() == [x >> n for x, n in given]
+    logical = [wrapped(x % 2**bits >> n, dtype) for x, n in given]
+    assert bt.shift_right_logical(a, b).tolist() == logical
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_common_divisors_and_multiples(dtype, device):
+    a, b = pairs(dtype, device, (12, -18, 126))
+    given = [*zip(a.tolist(), b.tolist())]
+    assert bt.gcd(a, b).tolist() == [wrapped(math.gcd(*pair), dtype) for pair in given]
+    for found, pair in zip(bt.lcm(a, b).tolist(), given):
+        assert found == math.lcm(*pair) or math.lcm(*pair) > torch.iinfo(dtype).max
+
+
+def test_what_changes_nothing_is_no_copy(device):
+    x = torch.ones(2, 3, device=device).T
+    assert bt.conj(x) is x and bt.positive(x) is x
+
+
+def test_polar_has_the_gradient_of_a_radius_that_is_not_positive(device):
+    radius = torch.tensor([-2.0, 0.0], device=device, requires_grad=True)
+    bt.polar(radius, torch.zeros_like(radius)).real.sum().backward()
+    assert radius.grad.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
@@ -127,6 +150,15 @@ X, N = torch.ones(2, 3), torch.ones(2, 3, dtype=torch.int32)
         (lambda: bt.bitwise_and(N, X), TypeError, "other"),
         (lambda: bt.lt(X, 1j), TypeError, "other"),
         (lambda: bt.hypot(X, X.T), ValueError, "other"),
+        (lambda: bt.celu(X, 0), ValueError, "alpha"),
+        (lambda: bt.isclose(X, N), TypeError, "other"),
+        (lambda: bt.isclose(X, X, -1), ValueError, "rtol"),
+        (lambda: bt.positive(X.bool()), TypeError, "input"),
+        (lambda: bt.polygamma(-1, X), ValueError, "n"),
+        (lambda: bt.mvlgamma(X, 0), ValueError, "p"),
+        (lambda: bt.reduce_precision(X, 0, 3), ValueError, "exponent_bits"),
+        (lambda: bt.bitcast_convert_type(X, torch.int64), ValueError, "operand"),
+        (lambda: bt.bitcast_convert_type(X, torch.bool), TypeError, "new_dtype"),
         (lambda: bt.swiglu(X), ValueError, "dim"),
         (lambda: bt.glu(X, 2), IndexError, "dim"),
         (lambda: bt.glu(X[0, 0]), ValueError, "input"),

@@ -15,6 +15,7 @@ from conformance.check import reference_of
 
 MAGNITUDES = (0, 1e-40, 1e-30, 1e-7, 0.5, 1, 2, 2.5, 3, 6, 21, 88.5, 100, 1e7, 1e30, 3e38, math.inf)
 REALS = [sign * x for x in MAGNITUDES for sign in (1.0, -1.0)] + [math.nan]
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
 def formula_ops(arity):
@@ -41,12 +42,33 @@ def assert_agree(actual, expected, inputs, rtol=4e-6, atol=1e-37):
 
 
 # These subtract nearly equal numbers, as their definitions do.
-CANCELLING = {"tanhshrink", "logaddexp", "logit", "lgamma", "digamma", "hardsigmoid"}
+CANCELLING = {"tanhshrink", "logaddexp", "logaddexp2", "logit", "lgamma", "digamma", "hardsigmoid"}
+# Where PyTorch's float64 is not the function's value. test_elementwise_special.py has the right one.
+MISSED_BY_PYTORCH = {
+    **dict.fromkeys(("i0", "special_i1"), torch.isinf),
+    **{f"special_modified_bessel_i{n}": torch.isinf for n in (0, 1)},
+    **{
+        f"special_bessel_{n}": lambda x: x.isfinite() & (x.abs() > 1e7)
+        for n in ("j0", "j1", "y0", "y1")
+    },
+    "special_airy_ai": lambda x: x.isfinite() & (x < -21),
+    "sinc": lambda x: (x != 0) & (x.frac() == 0),
+    "igamma": lambda a, x: a.isnan() | x.isnan(),
+    "igammac": lambda a, x: a.isnan() | x.isnan() | ((a > 0) & (a < 1e-7)),
+    "special_zeta": lambda s, q: (
+        (q == math.inf) | ((s > 1e7) & (q > 1)) | ((s == 21) & (q.frac() == -0.5))
+    ),
+}
 
 
-@pytest.mark.parametrize("name", [n for n in formula_ops(1) if n not in ("gelu", "cbrt")])
+def trusted(name, *inputs):
+    missed = MISSED_BY_PYTORCH.get(name)
+    return [x[~missed(*inputs)] if missed else x.contiguous() for x in inputs]
+
+
+@pytest.mark.parametrize("name", [n for n in formula_ops(1) if n not in ("gelu", "cbrt", "frexp")])
 def test_real_unary(name, device):
-    op, x = catalog.find(name), torch.tensor(REALS)
+    op, (x,) = catalog.find(name), trusted(name, torch.tensor(REALS))
     expected = reference_of(op)(x.double() if op.entry.upcast else x)
     actual = ours(name, device, x)
     assert_agree(actual, expected, [x], atol=1e-6 if name in CANCELLING else 1e-37)
@@ -75,9 +97,14 @@ def test_the_float64_nearest_to_a_multiple_of_half_pi(device):
     assert ours("cos", device, x).item() == pytest.approx(-4.687165924254628e-19, rel=3e-16, abs=0)
 
 
-@pytest.mark.parametrize("name", [n for n in formula_ops(2) if not n.endswith("_mul")])
+@pytest.mark.parametrize(
+    "name", [n for n in formula_ops(2) if not n.endswith("_mul") and "_polynomial_" not in n]
+)
 def test_real_binary(name, device):
-    op, (a, b) = catalog.find(name), torch.cartesian_prod(*[torch.tensor(REALS)] * 2).T.contiguous()
+    op, (a, b) = (
+        catalog.find(name),
+        trusted(name, *torch.cartesian_prod(*[torch.tensor(REALS)] * 2).T),
+    )
     expected = reference_of(op)(*(x.double() if op.entry.upcast else x for x in (a, b)))
     if name == "ldexp":  # the reference forms 2^b, which float64 cannot hold either
         a, b, expected = (x[~(b.isfinite() & (b.abs() > 1000))] for x in (a, b, expected))
@@ -156,13 +183,13 @@ def test_cbrt(device):
     assert_agree(ours("cbrt", device, x), x.sign() * x.double().abs() ** (1 / 3), [x])
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_nextafter_is_exact(dtype, device):
     a, b = torch.cartesian_prod(*[torch.tensor(REALS, dtype=dtype)] * 2).T.contiguous()
     assert_agree(ours("nextafter", device, a, b), torch.nextafter(a, b), [a, b], 0, 0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_fma_rounds_once(dtype, device):
     eps = torch.finfo(dtype).eps
     # 1536 * (1 + eps) lies half way between two numbers, so the faintest c decides.
@@ -194,3 +221,32 @@ def test_nan_to_num_takes_the_extremes_of_the_dtype(dtype, device):
     )
     assert ours("nan_to_num", device, x).tolist() == [0, largest, -largest, 2]
     assert ours("nan_to_num", device, x, nan=5, posinf=6, neginf=7).tolist() == [5, 6, 7, 2]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_frexp_is_exact(dtype, device):
+    x = torch.tensor([*REALS, 5e-324, 6e-8], dtype=torch.float64).to(dtype)
+    found = bt.frexp(x.to(device))
+    mantissa, exponent = torch.frexp(x.double())
+    assert_agree(found.mantissa.cpu(), mantissa, [x], 0, 0)
+    assert found.exponent.dtype == torch.int32 and torch.equal(found.exponent.cpu(), exponent)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("fields", [(1, 0), (4, 3), (5, 2), (8, 7), (20, 60)])
+def test_reduce_precision_is_jaxs(fields, dtype, device):
+    x = every_value(dtype if dtype.itemsize == 2 else torch.float16)[::13].to(dtype)
+    x = torch.cat([x, torch.tensor([*REALS, 1.5, 2.5, 1.0625, 1.1875, 248], dtype=dtype)])
+    actual = bt.reduce_precision(x.to(device), *fields).cpu()
+    expected = reference_of(catalog.find("reduce_precision"))(x, *fields)
+    assert_agree(actual, expected, [x], 0, 0)
+    assert torch.equal(actual[expected == 0].signbit(), expected[expected == 0].signbit())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex64, torch.int32])
+def test_isclose_rounds_as_pytorch_does(dtype, device):
+    x = torch.tensor([*REALS, 1.00001, 1.001, 2**24, 2**24 + 1], dtype=torch.float64)
+    x = (x if dtype != torch.int32 else x[x.abs() < 1e9]).to(dtype)
+    a, b = x[:, None], x
+    for options in ({}, {"rtol": 1e-3, "atol": 0.0, "equal_nan": True}, {"rtol": 0.0, "atol": 0.5}):
+        assert torch.equal(ours("isclose", device, a, b, **options), a.isclose(b, **options))

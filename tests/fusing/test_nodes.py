@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Beta, Gamma
 
 from baracuda_core import catalog
 from baracuda_core.base.dtypes import as_dtype, float32, float64, int64
@@ -69,18 +70,31 @@ RULES = {
     "acosh": ("acosh(a + 1)", lambda a: torch.acosh(a + 1)),
     "add_to_odd": ("add_to_odd(a, b)", torch.add),
     "abs": ("abs(a - 0.5)", lambda a: (a - 0.5).abs()),
+    **{
+        f"bessel_{name}": (
+            f"bessel_{name}(a - 0.5)",
+            lambda a, f=getattr(torch.special, name): f(a - 0.5),
+        )
+        for name in ("i0", "i0e", "i1", "i1e")
+    },
+    "beta_density": ("beta_density(a, b, c)", lambda a, b, c: Beta(a, b).log_prob(c).exp()),
     "cast": ("float64(complex128(a))", lambda a: a * 1),
     "cbrt": ("cbrt(a)", lambda a: a ** (1 / 3)),
     "complex": ("complex(a, b)", torch.complex),
     "copysign": ("copysign(a - 0.5, b - 0.5)", lambda a, b: torch.copysign(a - 0.5, b - 0.5)),
     "divide_with": ("divide_with(a, b, 1 / b)", torch.div),
+    "erfcx": ("erfcx(40 * a)", lambda a: torch.special.erfcx(40 * a)),
     "exp_approx": ("exp_approx(a)", torch.exp),
     "fma": ("fma(a, b, c)", lambda a, b, c: a * b + c),
+    "gamma_density": ("gamma_density(a, b)", lambda a, b: Gamma(a, 1).log_prob(b).exp()),
     "imag": ("imag(complex(a, b))", lambda a, b: b * 1),
     "integer_pow": ("a ** 3", lambda a: a**3),
     "ldexp": ("ldexp(a, b)", lambda a, b: a * 2**b),
+    "multigamma": ("multigamma(0, 2, a + 1)", lambda a: (a + 1).lgamma() + (a + 0.5).lgamma()),
     "normal_cdf": ("normal_cdf(a)", torch.special.ndtr),
     "normal_cdf_approx": ("normal_cdf_approx(a)", torch.special.ndtr),
+    "normcdfinv": ("normcdfinv(a)", torch.special.ndtri),
+    "polygamma": ("polygamma(2, a)", lambda a: torch.polygamma(2, a)),
     "reduce_precision": ("reduce_precision(a, 11, 40)", lambda a: a * 1),
     "round_to_f32": ("round_to_f32(a)", lambda a: a.float().double()),
     "rounded_product": ("rounded_product(a, b)", torch.mul),
@@ -88,8 +102,8 @@ RULES = {
     "sinpi": ("sinpi(9 * a)", lambda a: torch.sin(9 * torch.pi * a)),
     "softplus": ("softplus(a)", torch.nn.functional.softplus),
     "tanh_approx": ("tanh_approx(a)", torch.tanh),
-    "trigamma": ("trigamma(a)", lambda a: torch.polygamma(1, a)),
     "uniform_pow": ("uniform_pow(a, 1.7)", lambda a: a**1.7),
+    "zeta": ("zeta(2.5, a)", lambda a: torch.special.zeta(2.5, a)),
 }
 BINARY = "add atan2 div fmax fmin fmod hypot logaddexp maximum minimum mul pow remainder sub xlogy"
 FUNCTIONS = *derivative._TANGENTS, *derivative._COTANGENTS, *derivative._ALIKE
@@ -183,7 +197,7 @@ def _in_an_entry(text, tensors):
 POINTWISE = [
     op
     for op in map(catalog.find, catalog.names())
-    if op.formula and op.entry.reference and not op.entry.row
+    if op.formula and op.entry.reference and not op.entry.row and len(op.results) == 1
 ]
 
 

@@ -55,6 +55,13 @@ def shift_right_logical(x, y):
     return via_jax(lax.shift_right_logical, *torch.broadcast_tensors(x, y))
 
 
+def betainc(a, b, x):
+    from jax import lax
+
+    a, b, x = torch.broadcast_tensors(a.detach(), b.detach(), x)
+    return via_jax(lambda array: lax.betainc(a.numpy(), b.numpy(), array), x)
+
+
 def _exactly(name, x, *static):
     """A lax function in x's own dtype, even one that NumPy lacks."""
     import jax

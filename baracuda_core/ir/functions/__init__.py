@@ -48,6 +48,11 @@ def from_scipy(name: str) -> Callable[..., Any]:
     return lambda *arguments: getattr(import_module("scipy.special"), name)(*arguments)
 
 
+def in_float64(twin: Callable[..., Any]) -> Callable[..., Any]:
+    """For a twin of several steps, whose roundings would add up in float32."""
+    return lambda *arguments: twin(*(np.asarray(x, np.float64) for x in arguments))
+
+
 def scalar(value: complex, dtype: DType) -> Any:
     """The Python number that a constant is in `dtype`."""
     if dtype.kind in ("int", "uint") and isinstance(value, int):

@@ -1,4 +1,4 @@
-"""The error and gamma functions, and their kin."""
+"""The special functions that CUDA has, and approximations for 16-bit results."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,22 +7,8 @@ import numpy as np
 
 from baracuda_core.ir.functions import basic, from_scipy
 
-
-def _trigamma(x: Any) -> Any:
-    x = np.asarray(x, np.float64)
-    series = from_scipy("zeta")(2, np.where(x < 0, 1 - x, x))
-    return np.where(x < 0, (np.pi / np.sin(np.pi * (x - np.rint(x)))) ** 2 - series, series)
-
-
-def _tetragamma(x: Any) -> Any:
-    x = np.asarray(x, np.float64)
-    series, angle = -2 * from_scipy("zeta")(3, np.where(x < 0, 1 - x, x)), np.pi * (x - np.rint(x))
-    return np.where(x < 0, series - 2 * np.cos(angle) * (np.pi / np.sin(angle)) ** 3, series)
-
-
 HEADER = "functions/special.cuh"
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "digamma": from_scipy("digamma"),
     "erf": from_scipy("erf"),
     "erfc": from_scipy("erfc"),
     "erfcx": from_scipy("erfcx"),
@@ -35,6 +21,4 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sigmoid_approx": basic.FUNCTIONS["sigmoid"],
     "sinpi": lambda x: np.sin(np.pi * (x - np.rint(x))) * (1 - 2 * (np.rint(x) % 2)),
     "tanh_approx": np.tanh,
-    "tetragamma": _tetragamma,
-    "trigamma": _trigamma,
 }

@@ -1,4 +1,4 @@
-// The error and gamma functions, and their kin.
+// The special functions that CUDA has, and approximations for 16-bit results.
 #pragma once
 
 #include <functions/elementary.cuh>
@@ -45,58 +45,5 @@ BC_INLINE f64 sigmoid_approx(f64 x) { return sigmoid(x); }
 // One instruction, for results that are rounded to 16 bits.
 BC_INLINE f32 tanh_approx(f32 x) { return ptx::tanh_approx(x); }
 BC_INLINE f32 reciprocal_approx(f32 x) { return ptx::reciprocal_approx(x); }
-
-namespace polygamma {
-
-constexpr f64 kPi = 3.141592653589793;
-
-// From here on, seven terms of the series in Bernoulli numbers are exact to the last place.
-template <class T>
-constexpr T kAsymptotic = kSame<T, f32> ? 4 : 12;
-
-}  // namespace polygamma
-
-// Reflected to x > 0, then moved up two steps at a time until the series holds.
-template <class T>
-BC_INLINE T digamma(T x) {
-  constexpr T kPi = polygamma::kPi;
-  if (x == 0) return -1 / x;
-  T sum = 0;
-  if (x < 0) {
-    if (x == rint(x)) return highest<T>() * 0;
-    sum = -kPi / tan(kPi * (x - rint(x))), x = 1 - x;
-  }
-  for (; x < polygamma::kAsymptotic<T>; x += 2) sum -= (2 * x + 1) / (x * (x + 1));
-  T r = 1 / x;
-  T series =
-      polynomial(r * r, 1. / 12, -1. / 120, 1. / 252, -1. / 240, 1. / 132, -691. / 32760, 1. / 12);
-  return sum + (log(x) - r * (T(0.5) + r * series));
-}
-
-template <class T>
-BC_INLINE T trigamma(T x) {
-  constexpr T kPi = polygamma::kPi;
-  T y = x < 0 ? 1 - x : x, sum = 0;
-  for (; y < polygamma::kAsymptotic<T>; ++y) sum += 1 / (y * y);
-  T r = 1 / y;
-  T series = polynomial(r * r, 1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6);
-  sum += r * (1 + r * (T(0.5) + r * series));
-  if (!(x < 0)) return sum;
-  T cosecant = kPi / sin(kPi * (x - rint(x)));
-  return cosecant * cosecant - sum;
-}
-
-template <class T>
-BC_INLINE T tetragamma(T x) {
-  constexpr T kPi = polygamma::kPi;
-  T y = x < 0 ? 1 - x : x, sum = 0;
-  for (; y < polygamma::kAsymptotic<T>; ++y) sum -= 2 / (y * y * y);
-  T r = 1 / y;
-  T series = polynomial(r * r, 1. / 2, -1. / 6, 1. / 6, -3. / 10, 5. / 6, -691. / 210, 35. / 2);
-  sum -= r * r * (1 + r * (1 + r * series));
-  if (!(x < 0)) return sum;
-  T angle = kPi * (x - rint(x)), cosecant = kPi / sin(angle);
-  return sum - 2 * cos(angle) * cosecant * cosecant * cosecant;
-}
 
 }  // namespace bc

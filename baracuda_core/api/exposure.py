@@ -22,6 +22,8 @@ _ARRAY_LIBRARIES = ("numpy", "cupy", "jax", "jaxlib")
 _PACKAGES = ("baracuda_core", "baracuda_torch", "baracuda_jax", "baracuda_cupy")
 _OURS = {"absolute": "abs", "clip": "clamp", "power": "pow", "negative": "neg"}
 _OURS |= {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div"}
+_OURS |= {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
+_OURS |= {"greater": "gt", "greater_equal": "ge"}
 
 
 def exposed(trace: Any, value: Any) -> Any:

@@ -12,7 +12,8 @@ import numpy as np
 
 from baracuda_core.array_api import promotion
 from baracuda_core.array_api.creation import asarray
-from baracuda_core.array_api.promotion import NUMBERS, dtype_of
+from baracuda_core.array_api.promotion import NUMBERS, dtype_of, internal
+from baracuda_core.array_api.views import viewed
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, OutOfRangeError
 from baracuda_core.catalog.signature import is_symbolic
@@ -51,7 +52,7 @@ class Indexer:
             self.first = self.axes[0] if places[-1] - places[0] < len(places) else 0
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        return promotion.internal(name)(*args, **kwargs)
+        return viewed(name, *args) if name == "movedim" else internal(name)(*args, **kwargs)
 
     def error(self, kind: type[Exception], message: str) -> Exception:
         return kind(message)

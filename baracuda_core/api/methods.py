@@ -9,6 +9,7 @@ from baracuda_core.array_api import comparison, promotion
 from baracuda_core.array_api.promotion import NUMBERS
 from baracuda_core.base import dtypes
 from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.catalog.signature import is_tensor
 
 Method = Callable[..., Any]
 _SYNONYMS = {"dim": "axis", "keepdim": "keepdims", "ddof": "correction"}
@@ -31,7 +32,9 @@ def _operand(x: Any, other: Any) -> Any:
         return other
     if isinstance(other, list | tuple | range):
         return array_api.asarray(other, device=x.device)
-    return other if hasattr(type(other), "__dlpack__") else NotImplemented
+    if hasattr(type(other), "__dlpack__"):
+        return other
+    return x.trace.traced(other) if hasattr(x, "trace") and is_tensor(other) else NotImplemented
 
 
 def operators(op: str, compute: Method = promotion.binary) -> tuple[Method, Method, Method]:

@@ -79,9 +79,12 @@ class QuantTensor:
         return f"QuantTensor({self.format}[{','.join(map(str, self.shape))}] on {self.device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As a call of the constructor, with the codes as their format has them."""
-        data = self._data if self._order is None else self._unsorted(_ops_of(self._data))
-        return partial(QuantTensor, **self._parts), (data, self.format, self.shape)
+        """A call of the constructor, and the order that its inputs were sorted into, if any."""
+        arguments = self._data, self.format, self.shape
+        return partial(QuantTensor, **self._parts), arguments, {"order": self._order}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._order = state["order"]
 
     @property
     def data(self) -> Any:

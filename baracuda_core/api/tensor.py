@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from baracuda_core import _native, ops
+from baracuda_core import _native
 from baracuda_core import array_api as xp
 from baracuda_core.api import methods, streams
 from baracuda_core.api.front import REDIRECTS
@@ -100,7 +100,8 @@ class Tensor(_native.Array):
         return xp.reshape(self, sizes(shape))
 
     def squeeze(self, axis: Any = None) -> Any:
-        return ops.squeeze(self) if axis is None else xp.squeeze(self, axis)
+        ones = [d for d, size in enumerate(self.shape) if size == 1]
+        return xp.squeeze(self, ones if axis is None else axis)
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
         """The copy is complete on return, so it is ready on any stream."""

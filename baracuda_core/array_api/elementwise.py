@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from baracuda_core import ops
+from baracuda_core import _native, ops
 from baracuda_core.array_api import promotion
 from baracuda_core.array_api.comparison import compare
 from baracuda_core.array_api.promotion import NUMBERS, Array, as_floating, binary, dtype_of, internal
+from baracuda_core.array_api.views import viewed
 from baracuda_core.base import dtypes
 
 Unary, Binary = Callable[[Array], Array], Callable[[Any, Any], Array]
@@ -115,7 +116,6 @@ negative = _unary("negative", "neg")
 nextafter = _binary("nextafter", compute=_of_floats)
 not_equal = _binary("not_equal", "ne", compare)
 pow = _binary("pow", compute=power)
-real = _unary("real")
 reciprocal = _inexact("reciprocal")
 remainder = _binary("remainder")
 round = _rounding("round")
@@ -150,9 +150,20 @@ def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
     return ops.clamp(x, *given)
 
 
+def _part(x: Array, index: int) -> Array:
+    if isinstance(x, _native.Array):
+        return viewed("view_as_real", x)[..., index]
+    return (ops.imag if index else ops.real)(x)  # which fuses, as a change of dtype does not
+
+
+def real(x: Array, /) -> Array:
+    """A view of the real part."""
+    return _part(x, 0) if dtype_of(x).kind == "complex" else x
+
+
 def imag(x: Array, /) -> Array:
-    """The imaginary part, which is zero for a real array."""
-    return ops.imag(x) if dtype_of(x).kind == "complex" else ops.zeros_like(x)
+    """A view of the imaginary part, or zeros for a real array."""
+    return _part(x, 1) if dtype_of(x).kind == "complex" else ops.zeros_like(x)
 
 
 def positive(x: Array, /) -> Array:

@@ -7,6 +7,7 @@ from baracuda_core import ops
 from baracuda_core.array_api import promotion, reductions
 from baracuda_core.array_api.manipulation import Axes, axes_of
 from baracuda_core.array_api.promotion import Array, as_floating, common, dtype_of
+from baracuda_core.array_api.views import viewed
 from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.errors import LinAlgError as LinAlgError
 
@@ -45,7 +46,7 @@ def matrix_transpose(x: Array, /) -> Array:
     """A view with the last two axes swapped."""
     if x.ndim < 2:
         raise ArgumentValueError(f"an array of shape {x.shape} holds no matrices to transpose")
-    return ops.transpose(x, -1, -2)
+    return viewed("transpose", x, -1, -2)
 
 
 def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Sequence[int]] = 2) -> Array:
@@ -75,7 +76,7 @@ def outer(x1: Array, x2: Array, /) -> Array:
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     """A view of the diagonal `offset` above the main one."""
-    return ops.diagonal(x, offset, -2, -1)
+    return viewed("diagonal", x, offset, -2, -1)
 
 
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:

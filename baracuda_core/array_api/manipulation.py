@@ -6,6 +6,7 @@ from typing import Any
 from baracuda_core import ops
 from baracuda_core.array_api import promotion
 from baracuda_core.array_api.promotion import Array, dtype_of
+from baracuda_core.array_api.views import viewed
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.errors import ArgumentValueError, OutOfRangeError
 
@@ -23,13 +24,13 @@ def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
 
 
 def flat(x: Array) -> Array:
-    return ops.reshape(x, (-1,))
+    return viewed("reshape", x, (-1,))
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     """Views of the arrays, all of one shape."""
     shape = broadcast_shapes(*(x.shape for x in arrays))
-    return (*(ops.broadcast_to(x, shape) for x in arrays),)
+    return (*(viewed("broadcast_to", x, shape) for x in arrays),)
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
@@ -39,7 +40,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 def broadcast_to(x: Array, /, shape: Sequence[int]) -> Array:
     """A view that repeats `x` along new axes, and along those of length 1."""
-    return ops.broadcast_to(x, shape)
+    return viewed("broadcast_to", x, shape)
 
 
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
@@ -51,7 +52,7 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
 def expand_dims(x: Array, /, axis: Axes = 0) -> Array:
     """A view with axes of length 1 at these places of the result."""
     for place in sorted(axes_of(axis, x.ndim + (len(axis) if isinstance(axis, Sequence) else 1))):
-        x = ops.unsqueeze(x, place)
+        x = viewed("unsqueeze", x, place)
     return x
 
 
@@ -62,12 +63,12 @@ def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
 
 def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
     """A view with those axes at these places."""
-    return ops.movedim(x, source, destination)
+    return viewed("movedim", x, source, destination)
 
 
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     """A view with the axes in this order."""
-    return ops.permute(x, axes)
+    return viewed("permute", x, axes)
 
 
 def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:
@@ -78,7 +79,7 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
 
 def reshape(x: Array, /, shape: Axes, *, copy: bool | None = None) -> Array:
     """The same elements in another shape: a view where the strides allow it."""
-    made = ops.reshape(x, shape)
+    made = viewed("reshape", x, shape)
     is_copy = x.size and getattr(made, "data_ptr", None) != getattr(x, "data_ptr", None)
     if is_copy and copy is False:
         raise ArgumentValueError("reshape: these strides need a copy, but copy=False")
@@ -97,7 +98,7 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
     axes = axes_of(axis, x.ndim)
     if any(x.shape[d] != 1 for d in axes):
         raise ArgumentValueError(f"squeeze: the axis {axis} of {x.shape} is not of length 1")
-    return ops.reshape(x, [size for d, size in enumerate(x.shape) if d not in axes])
+    return viewed("reshape", x, [size for d, size in enumerate(x.shape) if d not in axes])
 
 
 def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
@@ -112,4 +113,4 @@ def tile(x: Array, repetitions: Sequence[int], /) -> Array:
 
 def unstack(x: Array, /, *, axis: int = 0) -> Any:
     """A view of each slice along an axis."""
-    return (*ops.unbind(x, axis),) if x.shape[axis] else ()
+    return (*viewed("unbind", x, axis),) if x.shape[axis] else ()

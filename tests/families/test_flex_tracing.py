@@ -200,7 +200,7 @@ TABLE, ROWS = torch.zeros(5), torch.zeros(2, 6)
         (None, lambda b, h, i, j: TABLE[-1 - i] > 0, IndexError, "mask_mod .* by -6 to -1"),
         (lambda s, b, h, i, j: s + TABLE[:0][i % 2], None, IndexError, "out of range"),
         (lambda s, b, h, i, j: s + TABLE[b, h], None, IndexError, "too many indices"),
-        (lambda s, b, h, i, j: s + TABLE[s], None, TypeError, "indices must be integers"),
+        (lambda s, b, h, i, j: s + TABLE[s], None, IndexError, "integers or masks, not by"),
         (lambda s, b, h, i, j: s + ROWS[b], None, TypeError, "index each of its axes"),
         (lambda s, b, h, i, j: s + TABLE, None, TypeError, "index each of its axes"),
         (lambda s, b, h, i, j: s - ROWS[b].sum(), None, ValueError, "sum is not pointwise"),

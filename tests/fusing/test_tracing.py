@@ -254,7 +254,7 @@ def test_errors_leave_nothing_behind():
         with pytest.raises(ValueError, match="outlived its fused function"):
             use()
     with pytest.raises(TypeError, match=r"test_tracing.*cannot be fused"):
-        bt.fuse(lambda x: torch.special.airy_ai(x))(W)
+        bt.fuse(lambda x: torch.vander(x))(W)
 
 
 @pytest.mark.parametrize("name", ["normal_", "bernoulli_", "stop_gradient", "numpy_T"])

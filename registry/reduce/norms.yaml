@@ -35,7 +35,7 @@ ops:
         pull = sum(real(conj(grad) * input)) * scale / padded
         dx = grad * scale - norm_backward(input, length, p, pull) if over else grad
         dx if grad_length is None else dx + norm_backward(input, length, p, grad_length)
-    batch: []
+    batch: {when: dim % input.ndim == 0, axes: n *}
     autocast: {cuda: float32}
     reference: torch.renorm
     samples: ["t(9, 40), 2, 0, 6", "t(4, 3, 5), 1.5, 1, 6", "index(3, 8, 2).to(dtype), inf, 0, 1.5"]
@@ -62,6 +62,7 @@ ops:
     gradient: composite
     scalar_gradients: [eps]
     batch: {axes: "... _", broadcasts: true}
+    autocast: {cuda: float32}
     fuses: saved
     reference: torch.nn.functional.pairwise_distance
     samples: ["t(5, 24), t(5, 24)", "t(3, 1, 8), t(4, 8), 1"]

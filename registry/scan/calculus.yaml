@@ -38,6 +38,7 @@ ops:
       type_checks:
         dx is None or dx.dtype.kind != 'complex': "'dx' is complex; it must be real"
       scalar_gradients: [dx]
+      autocast: {cuda: float32}
       samples:
         - t(5, 24), dx=0.5
         - t(9, 4), t(9), dim=0

@@ -1,7 +1,9 @@
 """Reductions on data that breaks careless ones, on huge tensors, and with bad arguments."""
 
 import math
+import re
 
+import numpy as np
 import pytest
 import torch
 
@@ -22,9 +24,35 @@ def test_variance_survives_a_large_mean_and_an_outlier(device, shape, dim):
     torch.testing.assert_close(bt.var(x.to(device), dim).cpu(), x.double().var(dim).float())
 
 
+@pytest.mark.parametrize(("shape", "dim"), [((3, 9001), 1), ((2100, 4), 0), ((4, 72), 1)])
+def test_nanvar_survives_a_large_mean_behind_nan(device, shape, dim):
+    torch.manual_seed(0)
+    x = torch.randn(shape) + 1e6
+    x.narrow(dim, 0, shape[dim] // 2).fill_(NAN)
+    wanted = torch.from_numpy(np.nanvar(x.double().numpy(), dim)).float()
+    torch.testing.assert_close(bt.nanvar(x.to(device), dim).cpu(), wanted)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["nansum", "nanmean", "nanmax", "nanargmin", "nanvar", "aminmax", "std_mean", "trapezoid"],
+)
+def test_one_pass(name):
+    function = bc.fuse(lambda x: getattr(bc.ops, name)(x))
+    explained = str(function.explain(bc.Spec((2**24,), "bfloat16"), arch="sm_90a"))
+    launches = re.findall(r"^ +(\w+)", explained.partition("backward")[0], re.MULTILINE)
+    assert launches == ["reduce_inner", "reduce_partials"]
+
+
+def test_equal_and_allclose_serve_as_conditions():
+    x = torch.tensor([1.0, 2.0])
+    assert bt.equal(x, x.int()) and bt.allclose(x, x + 1e-6)
+    assert not (bt.equal(x, x[None]) or bt.equal(x * NAN, x * NAN) or bt.allclose(x, x + 1e-3))
+
+
 def test_halves_accumulate_in_float32(device):
     x = torch.full((20000,), 4.0, dtype=torch.float16, device=device)
-    assert bt.mean(x).item() == 4
+    assert bt.mean(x).item() == bt.nanmean(x).item() == 4
     assert bt.linalg_vector_norm(x[:16384]).item() == 512
 
 
@@ -83,6 +111,13 @@ def test_more_than_2_to_the_31_elements():
         (lambda x: bt.pdist(x, -1), "'p' is -1"),
         (lambda x: bt.cov(x, aweights=x[:, 0]), "'aweights' has shape"),
         (lambda x: bt.trace(x[0]), "must be a matrix"),
+        (lambda x: bt.aminmax(x[:0]), "an empty axis"),
+        (lambda x: bt.renorm(x, 0, 0, 1), "'p' is 0"),
+        (lambda x: bt.nanmean(x, dtype=torch.int32), "'dtype' is int32"),
+        (lambda x: bt.nanmax(x, where=x > 0), "needs an 'initial'"),
+        (lambda x: bt.nanmin(x[:0]), "needs an 'initial'"),
+        (lambda x: bt.nanvar(x, where=x), "'where' is float32"),
+        (lambda x: bt.nanstd(x, mean=x.T), "'mean' has shape"),
     ],
 )
 def test_bad_arguments(run, message):

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import baracuda_core as bc
 import baracuda_torch as bt
 from baracuda_core.catalog import find
 from baracuda_core.schedules import scan as planner
@@ -114,3 +115,31 @@ def test_cumprod_gradient_after_a_zero(device):
 def test_cumprod_of_special_values(device):
     x = torch.tensor([[2, INF, -1, 0, 1], [0, 3, INF, 1, 1], [1e-45, -1e38, 1e7, NAN, 0]])
     torch.testing.assert_close(bt.cumprod(x.to(device), 1).cpu(), x.cumprod(1), equal_nan=True)
+
+
+def test_differences_of_a_high_order():
+    x = torch.randint(9, (3, 70))
+    assert torch.equal(bt.diff(x, 50), x.diff(50))
+
+
+def test_a_central_difference_skips_its_own_point(device):
+    x = torch.tensor([1, float("nan"), 4], device=device)
+    assert bt.gradient(x)[0][1].item() == 1.5
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (lambda x: bt.diff(x, -1), "'n' is -1"),
+        (lambda x: bt.diff(x, prepend=x[0]), "'prepend' has shape"),
+        (lambda x: bt.gradient(x, edge_order=2), "at least 3 points along axis 0"),
+        (lambda x: bt.gradient(x, spacing=[1.0]), "an entry for each of the 2 axes"),
+        (lambda x: bt.gradient(x, dim=(0, -2)), "distinct axes"),
+        (lambda x: bt.trapezoid(x, x[0, 1:]), "'x' has shape"),
+        (lambda x: bt.trapezoid(x, dx=1j), "'dx' is complex"),
+        (lambda x: bt.cumulative_trapezoid(x, x, dx=2), "not both"),
+    ],
+)
+def test_bad_calculus(run, message):
+    with pytest.raises(bc.BaracudaError, match=message):
+        run(torch.ones(2, 3))

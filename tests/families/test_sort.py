@@ -133,6 +133,7 @@ def test_points_on_edges(device):
         (lambda x: bt.quantile(x, 1.01), "'q' must lie in"),
         (lambda x: bt.bincount(x.long()), "'input' holds -2"),
         (lambda x: bt.histogram(x / 0), "needs a 'range'"),
+        (lambda x: bt.histc(x / 0), "give 'min' and 'max'"),
         (lambda x: bt.searchsorted(x, x, sorter=x.long()), "'sorter' holds the index -2"),
     ],
 )
@@ -148,6 +149,38 @@ def test_bad_arguments():
         bt.topk(x, 5)
     with pytest.raises(IndexError, match=r"sort: 'dim' is 1"):
         bt.sort(x, 1)
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (lambda x: bt.isin(1, 2), "must be a tensor"),
+        (lambda x: bt.bucketize(x, x[None]), "'boundaries' has shape"),
+        (lambda x: bt.histc(x, 4, 2, 1), "a finite interval"),
+        (lambda x: bt.interp(x, x, x[1:]), "'fp' has shape"),
+        (lambda x: bt.interp(x, x[:0], x[:0]), "at least one point"),
+        (lambda x: bt.interp(x, x, x, "clamp"), "'left' is 'clamp'"),
+        (lambda x: bt.lexsort([]), "'keys' is empty"),
+        (lambda x: bt.lexsort([x, x[1:]]), "'keys' has shape"),
+        (lambda x: bt.sort_key_val(x, x[1:]), "'values' has shape"),
+        (lambda x: bt.approx_max_k(x, 1, recall_target=2), "'recall_target' is 2"),
+    ],
+)
+def test_bad_operands(run, message):
+    with pytest.raises(bc.BaracudaError, match=message):
+        run(torch.ones(4))
+
+
+def test_even_bins_of_integers_that_no_float_holds(device):
+    x = 2**62 + torch.tensor([0, 1, 2, 3, 3, 4])
+    assert bt.histc(x.to(device), 4).tolist() == [1, 1, 1, 3]
+
+
+@pytest.mark.parametrize("length", [31, 33, 513, 4096, 8193])
+def test_runs_across_warps_and_tiles(device, length):
+    x = torch.randint(2, (length,))
+    found = bt.unique_consecutive(x.to(device), True, True)
+    torch.testing.assert_close([*found], [*x.unique_consecutive(True, True)], check_device=False)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint16, torch.uint64])

@@ -47,6 +47,7 @@ def along_axes(t, dtype):
 
 
 def positions(t, dtype):
+    yield call(with_gaps(t(4, 72)), 1)
     yield call(_with_a_blank_row(t(4, 72)), 1)
     yield call(with_gaps(t(2100, 4)), keepdims=True)
 
@@ -60,11 +61,12 @@ def extremes(t, dtype):
 
 
 def spreads(t, dtype):
+    yield call(with_gaps(t(4, 72)), 1)
     yield call(_with_a_blank_row(t(4, 72)), 1)
     yield call(with_gaps(t(2100, 4)), 0, ddof=1, where=index(2, 2100, 1) > 0)
-    yield call(with_gaps(t(3, 9001)), keepdims=True)
     yield call(with_gaps(t(4, 9)), 1, torch.float64, ddof=6, mean=t(4, 1))
     yield call(t(2, 3), (), mean=t(1, 3))
+    yield call(with_gaps(t(3, 9001)), keepdims=True)
 
 
 def running(t, dtype):

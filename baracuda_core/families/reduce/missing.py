@@ -19,7 +19,8 @@ count, _, about_own = nan_moments(x)
 gap = x - mean
 squares = about_own if mean is None else sum(0 if isnan(x) else real(conj(gap) * gap))
 freedom = count - real(ddof)
-(sqrt(squares / freedom) if root else squares / freedom) if freedom > 0 else nan"""
+variance = squares / freedom if freedom > 0 else 1
+(sqrt(variance) if root else variance) if freedom > 0 else nan"""
 
 
 def _filled(ops: Ops, x: Value, fill: float) -> Any:

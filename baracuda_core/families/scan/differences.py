@@ -70,9 +70,9 @@ def _derivative(ops: Ops, f: Value, spacing: Any, axis: int, order: int) -> Any:
 def derivatives(
     ops: Ops, input: Value, spacing: Any, dim: Shape | None, edge_order: int
 ) -> list[Any]:
-    checks.one_of(_ENDS, edge_order=edge_order)
+    checks.one_of(_ENDS, edge_order=(order := int(edge_order)))
     axes = range(input.ndim) if dim is None else [geometry.axis(d, input.ndim) for d in dim]
     require(len({*axes}) == len(axes) <= input.ndim, "'dim' must name distinct axes of 'input'")
     each = spacing if type(spacing) is list else [1 if spacing is None else spacing] * len(axes)
     require(len(each) == len(axes), f"'spacing' needs an entry for each of the {len(axes)} axes")
-    return [_derivative(ops, input, h, axis, edge_order) for h, axis in zip(each, axes)]
+    return [_derivative(ops, input, h, axis, order) for h, axis in zip(each, axes)]

@@ -32,10 +32,11 @@ def infer(y: Spec, x: Spec | None, dx: Any, dim: int) -> Spec:
     """The areas of the trapezoids."""
     checks.min_rank(1, y=y, x=x)
     require(x is None or dx is None, "give 'x' or 'dx', not both")
+    checks.kind("int", "uint", "float", "complex", x=x)
     axis, shape = _from_end(y, dim), y.shape
     if x:
         points = _aligned(x, axis)
-        if x.dtype is dtypes.bool_ or len(points) < -axis or points[axis] != shape[axis]:
+        if len(points) < -axis or points[axis] != shape[axis]:
             raise checks.bad_shape("x", x, f"hold a number for each point of 'y', {shape}")
         shape = geometry.broadcast_shapes(y=shape, x=points)
     shape = geometry.replaced(shape, len(shape) + axis, 0 if shape[axis] == 0 else shape[axis] - 1)

@@ -22,9 +22,26 @@ def columns() -> Case:
     return _cumsum(8192, 8192)
 
 
+@workload("nancumsum float32 8192x8192 dim 1", "scan")
+def past_nan() -> Case:
+    inputs = randn(8192, 8192, dtype=torch.float32), 1
+    peers = {"torch eager": lambda x, dim: x.masked_fill(x.isnan(), 0).cumsum(dim)}
+    return Case(inputs, bt.nancumsum, peers, compiles=False)
+
+
 sweep_axes(
     "scan",
-    ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp"),
+    (
+        "cumsum",
+        "cumprod",
+        "cummax",
+        "cummin",
+        "logcumsumexp",
+        "diff",
+        "gradient",
+        "trapezoid",
+        "cumulative_trapezoid",
+    ),
     {(8192, 8192): (0, 1)},
     torch.float32,
 )

@@ -62,10 +62,45 @@ _SWEEPS: dict[str, Callable[[], tuple[Any, ...]]] = {
     # Half of a row is 50: among equally frequent values, PyTorch's choice differs by device.
     "mode i64 32768x1024": lambda: (randint(100, 32768, 1024).clamp(max=50),),
     "quantile f32 16384x4096": lambda: (_floats(16384, 4096), 0.5, 1),
+    "nanmedian f32 16384x4096": lambda: (_floats(16384, 4096).sqrt(), 1),
+    "nanquantile f32 16384x4096": lambda: (_floats(16384, 4096).sqrt(), 0.5, 1),
     "unique i64 2^25": lambda: (randint(2**20, 2**25),),
     "unique_consecutive i64 2^25": lambda: (randint(2, 2**25),),
     "searchsorted f32 2^26 in 2^16": lambda: (_floats(2**16).sort().values, _floats(2**26)),
     "bincount i64 2^25 in 1000": lambda: (randint(1000, 2**25),),
+    "bucketize f32 2^26 in 100": lambda: (_floats(2**26), _floats(100).sort().values),
+    "isin i64 2^25 in 4": lambda: (randint(16, 2**25), randint(16, 4)),
+    "isin i64 2^25 in 2^16": lambda: (randint(2**18, 2**25), randint(2**18, 2**16)),
+    "histc f32 2^26 in 256": lambda: (_floats(2**26), 256),
+    "approx_max_k f32 512x131072, k 50": lambda: (_floats(512, 131072), 50),
+    "sort_key_val f32 8192x4096": lambda: (_floats(8192, 4096), _floats(8192, 4096)),
+    "lexsort i64 2x2^24": lambda: (randint(2**12, 2, 2**24),),
+    "interp f32 2^26 in 1000": lambda: (_floats(2**26), _floats(1000).sort().values, _floats(1000)),
+}
+
+
+def _sort_key_val(keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    ordered, order = keys.sort(stable=True)
+    return ordered, values.gather(-1, order)
+
+
+def _lexsort(keys: torch.Tensor) -> torch.Tensor:
+    order = keys[0].argsort(stable=True)
+    return order[keys[1][order].argsort(stable=True)]
+
+
+def _interp(x: torch.Tensor, xp: torch.Tensor, fp: torch.Tensor) -> torch.Tensor:
+    i = torch.searchsorted(xp[1:-1], x, right=True)
+    return fp[i].lerp(fp[1:][i], ((x - xp[i]) / xp.diff()[i]).clamp(0, 1))
+
+
+# Where PyTorch's function of the same name is not the peer.
+_PEERS: dict[str, Function] = {
+    "argsort": partial(torch.argsort, stable=True),
+    "approx_max_k": torch.topk,
+    "sort_key_val": _sort_key_val,
+    "lexsort": _lexsort,
+    "interp": _interp,
 }
 
 
@@ -73,8 +108,8 @@ def _sweep(name: str) -> Case:
     op, inputs = name.partition(" ")[0], _SWEEPS[name]()
     ours = partial(getattr(bt, op))
     ours.reads_back = op.startswith(("unique", "bincount"))  # type: ignore[attr-defined]
-    paired = op in ("sort", "topk", "kthvalue", "median", "mode")
-    peer = partial(torch.argsort, stable=True) if op == "argsort" else getattr(torch, op)
+    paired = op in ("sort", "topk", "kthvalue", "median", "nanmedian", "mode", "approx_max_k")
+    peer = _PEERS.get(op) or getattr(torch, op)
     check = _same_values if paired else None
     return Case(inputs, ours, {"torch eager": peer}, compiles=False, check=check)
 

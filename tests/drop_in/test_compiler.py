@@ -54,9 +54,9 @@ def test_each_pass_is_one_plan(device, graphs):
 def test_an_op_that_we_lack_runs_between_plans_and_is_reported(device, graphs, caplog):
     x = torch.randn(3, 4, device=device)
     with caplog.at_level(logging.WARNING, "baracuda"):
-        assert_alike(lambda x: torch.special.i0e(x.T * 2).flatten() + 1, x)
-    assert report.left["aten.special_i0e.default"] == 1
-    assert "aten.special_i0e.default" in caplog.text
+        assert_alike(lambda x: torch.hash_tensor(x.T * 2, 0).flatten().double() + 1, x)
+    assert report.left["aten.hash_tensor.default"] == 1
+    assert "aten.hash_tensor.default" in caplog.text
     assert [type(x) is segments.Segment for x in graphs[0]] == [True, False, True]
 
 

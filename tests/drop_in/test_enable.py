@@ -121,12 +121,12 @@ def test_attention_kernels_and_passes_mix(kernel, inside, device):
 def test_report(device):
     x = torch.rand(4, 4, device=device)
     with bt.enable() as report:
-        y = torch.special.i0e(x.T + 1).T.view(-1).sum()
+        y = torch.hash_tensor(x.T + 1, 0, keepdim=True).T.view(-1).sum()
         bt.silu_mul(x, x), torch.empty(3), y.item()
     x + 1
     assert report.served == {"aten.add.Tensor": 1, "aten.sum.default": 1}
     assert str(report) == (
-        "2 calls served by Baracuda, 1 left to PyTorch: aten.special_i0e.default (1)"
+        "2 calls served by Baracuda, 1 left to PyTorch: aten.hash_tensor.default (1)"
     )
 
 
@@ -139,7 +139,7 @@ def test_what_we_cannot_do_is_left_to_pytorch(device):
         made = [
             sparse + sparse,
             z.conj() @ z,
-            x.i0(),
+            x.hash_tensor(),
             torch.exp(x, out=resized).clone(),
         ]
         return [*made, torch.rand_like(x), torch.ones(2, device="meta").shape]
@@ -340,11 +340,11 @@ def test_unusual_tensors_and_calls(name, device):
 
 def test_a_mode_serves_where_the_key_has_an_owner(device, monkeypatch):
     monkeypatch.setattr(kernels, "_libraries", list)
-    x = torch.randn(4, 4, device=device)
+    x = torch.arange(16.0, device=device).view(4, 4)
     with bt.enable() as report, torch.inference_mode():
-        found = torch.special.i0e(F.linear(x, x.T))
-    assert (report.served, report.left) == ({"aten.mm.default": 1}, {"aten.special_i0e.default": 1})
-    assert_close(found, torch.special.i0e(x @ x))
+        found = torch.hash_tensor(F.linear(x, x.T))
+    assert (report.served, report.left) == ({"aten.mm.default": 1}, {"aten.hash_tensor.default": 1})
+    assert_close(found, torch.hash_tensor(x @ x))
 
 
 def test_inductor_gets_the_strides_that_it_counts_on(device, request):

@@ -42,6 +42,8 @@ ROUTED = {*FUNCTIONS.split(), *(f"nn.functional.{name}" for name in LAYERS.split
 NOT_UNIQUE = ("empty", "resize", "linalg.eig", "mode", "as_strided", "jiterator", "_lowrank", "svd")
 UNROUTED = ("_linalg_check_errors", "equal", "allclose", "_assert_async")  # PyTorch's own checks
 TIES = ("topk", "sort", "argsort", "kthvalue", "median")  # which integer samples have
+# PyTorch's float64 is this far from the function, as the entries of these ops say.
+ROUGH = {f"special.{name}": 3e-6 for name in ("airy_ai", "bessel_j0", "bessel_y0", "bessel_y1")}
 OURS = {info.name for name in catalog.names() for info in opinfos(catalog.find(name))}
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -90,6 +92,7 @@ def test_same_as_pytorch(info, device, request):
     dtypes = dtypes[:1] if info.name in TIES else dtypes
     if not dtypes:
         pytest.skip("it has none of these dtypes")
+    rough = {"rtol": 1.3e-6, "atol": ROUGH[info.name]} if info.name in ROUGH else {}
     for dtype in dtypes:
         differentiates = info.supports_autograd and dtype in info.supported_backward_dtypes(kind)
         differentiates &= dtype.is_floating_point or dtype.is_complex
@@ -108,7 +111,11 @@ def test_same_as_pytorch(info, device, request):
                 if info.name in OURS and dtype is torch.float64:
                     assert not without_a_route(report)
                 assert_close(
-                    found, expected, equal_nan=True, msg=lambda m, s=sample: f"{m}\n{s.summary()}"
+                    found,
+                    expected,
+                    equal_nan=True,
+                    **rough,
+                    msg=lambda m, s=sample: f"{m}\n{s.summary()}",
                 )
                 for ours, theirs in zip(found[0], expected[0]):
                     if theirs.layout is torch.strided and theirs.is_contiguous():

@@ -1,6 +1,5 @@
 """aten's elementwise ops that the registry has under another name, or as a short formula."""
 
-from math import inf, pi
 from typing import Any
 
 from baracuda_core.base.dtypes import bool_
@@ -33,9 +32,6 @@ for _name, _text in {
     "threshold_backward": "0 if self <= threshold else grad_output",
     "native_dropout_backward": "grad_output * (scale if mask else 0)",
     "_prelu_kernel": "self if self > 0 else weight * self",
-    "deg2rad": f"self * {pi / 180}",
-    "rad2deg": f"self * {180 / pi}",
-    "sinc": f"x = self * {pi}; 1 if x == 0 else sin(x) / x",
 }.items():
     _formula(_name, _text)
 
@@ -77,12 +73,6 @@ def _elu(ops: Ops, **given: Any) -> Any:
     )
 
 
-@translates("celu")
-def _celu(ops: Ops, self: Value, alpha: float) -> Any:
-    decline_if(not alpha)
-    return _elu(ops, self=self, alpha=alpha, scale=1, input_scale=1 / alpha)
-
-
 @translates("elu_backward")
 def _elu_backward(ops: Ops, is_result: bool, self_or_result: Value, **given: Any) -> Any:
     decline_if(is_result and given["alpha"] < 0)
@@ -108,36 +98,3 @@ def _log_sigmoid(ops: Ops, self: Value) -> Any:
 @translates("log_sigmoid_backward")
 def _log_sigmoid_backward(ops: Ops, grad_output: Value, self: Value, buffer: Value) -> Any:
     return gradients("logsigmoid", grad_output, INPUT, {}, self)[0]
-
-
-@translates("polygamma")
-def _trigamma(ops: Ops, n: int, self: Value) -> Any:
-    decline_if(n != 1 or self.dtype.kind != "float")
-    return gradients("digamma", filled(self, self.shape, 1), INPUT, {}, self)[0]
-
-
-@translates("sgn")
-def _sgn(ops: Ops, self: Value) -> Any:
-    decline_if(self.dtype.kind == "complex")
-    return ops.sign(self)
-
-
-@translates("signbit")
-def _signbit(ops: Ops, self: Value) -> Any:
-    return ops.lt(ops.copysign(1.0, self) if self.dtype.kind == "float" else self, 0)
-
-
-def _is_infinite(name: str, value: float) -> None:
-    @translates(name)
-    def test(ops: Ops, self: Value) -> Any:
-        decline_if(self.dtype.kind == "complex")
-        return ops.eq(self, value)
-
-
-_is_infinite("isposinf", inf)
-_is_infinite("isneginf", -inf)
-
-
-@translates("polar")
-def _polar(ops: Ops, abs: Value, angle: Value) -> Any:
-    return ops.complex(*_mapped(ops, "r * cos(a), r * sin(a)", 2, r=abs, a=angle))

@@ -38,16 +38,11 @@ _FAMILIES = (
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _NO_COMPUTE = {
     *("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"),
-    *("set_", "resize_", "resize_as_"),
+    *("set_", "resize_", "resize_as_", "_efficientzerotensor"),
     *("_local_scalar_dense", "is_pinned", "_pin_memory", "record_stream", "is_same_size"),
     *("_use_cudnn_ctc_loss", "_fused_sdp_choice", "_has_same_storage_numel", "is_set_to"),
 }
 _ALIASES = {
-    "mm": "matmul",
-    "mv": "matmul",
-    "dot": "matmul",
-    "clamp_min": "clamp",
-    "clamp_max": "clamp",
     "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
     "_adaptive_avg_pool3d": "adaptive_avg_pool3d",
 }

@@ -52,30 +52,44 @@ def _population_count(x: torch.Tensor) -> torch.Tensor:
     return (x + (x >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24
 
 
+def _betainc_in_jax(*tensors: torch.Tensor) -> torch.Tensor:
+    import jax
+
+    return torch.utils.dlpack.from_dlpack(jax.lax.betainc(*map(jax.numpy.from_dlpack, tensors)))
+
+
 SWEEP_BYTES = 256 << 20  # of an op's inputs together
 SWEEP_COLUMNS = 8192
-# The sweep takes every op of the family. These need more than their tensors,
+# The sweep takes every op of the family that computes. These need more than their tensors,
 SWEEP_ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "affine": (3, 2),
     "astype": (torch.float32,),
+    "bitcast_convert_type": (torch.uint8,),
     "clamp": (-1, 1),
     "integer_pow": (5,),
+    "mvlgamma": (3,),
     "pack_bits": (4,),
+    "polygamma": (2,),
+    "reduce_precision": (8, 7),
     "threshold": (0.5, 0),
     "unpack_bits": (4,),
 }
-# these another dtype than the first that they serve of bf16, int32, complex64 and uint8,
+# these another dtype than the first that they serve of bf16, f32, int32, complex64 and uint8,
 SWEEP_DTYPES = {
-    **dict.fromkeys(("real", "angle", "conj_physical"), torch.complex64),
-    "complex": torch.float32,
+    **dict.fromkeys(("real", "angle", "conj", "conj_physical", "isreal", "sgn"), torch.complex64),
+    **dict.fromkeys(("betainc", "complex", "igamma", "igammac", "reduce_precision"), torch.float32),
+    **{name: torch.float32 for name in catalog.names() if name.startswith("special_")},
     "pack_bits": torch.uint8,
 }
 # and these have no peer of the same name, or one that only makes a view.
 SWEEP_PEERS: dict[str, Function] = {
     "affine": lambda x, a, b: a * x + b,
     "astype": torch.Tensor.to,
+    "betainc": _betainc_in_jax,
+    "bitcast_convert_type": lambda x, dtype: x.unsqueeze(-1).view(dtype).clone(),
     "cbrt": lambda x: x.abs().pow(1 / 3).copysign(x),
     "clz": lambda x: torch.where(x < 0, 0, 32 - x.float().frexp().exponent),
+    "conj": torch.conj_physical,
     "cube": lambda x: x**3,
     "fma": lambda a, b, c: torch.addcmul(c, a, b),
     "geglu": _gated(F.gelu),
@@ -85,8 +99,10 @@ SWEEP_PEERS: dict[str, Function] = {
     "pack_bits": lambda x, _: x[:, ::2] & 15 | x[:, 1::2] << 4,
     "population_count": _population_count,
     "real": lambda x: x.real.contiguous(),
+    "reduce_precision": lambda x, *_: x.bfloat16().float(),
     "reglu": _gated(F.relu),
     "relu_mul": lambda a, b: F.relu(a) * b,
+    "shift_right_logical": torch.bitwise_right_shift,  # the same, since none is negative
     "sigmoid_mul": lambda a, b: a.sigmoid() * b,
     "silu_mul": lambda a, b: F.silu(a) * b,
     "swiglu": _gated(F.silu),
@@ -95,7 +111,7 @@ SWEEP_PEERS: dict[str, Function] = {
 
 
 def _sweep_dtype(name: str) -> torch.dtype:
-    usual = (dtypes.bfloat16, dtypes.int32, dtypes.complex64, dtypes.uint8)
+    usual = (dtypes.bfloat16, dtypes.float32, dtypes.int32, dtypes.complex64, dtypes.uint8)
     served = next(dtype for dtype in usual if dtype in catalog.find(name).dtypes)
     return SWEEP_DTYPES.get(name, getattr(torch, served.name))
 
@@ -119,19 +135,29 @@ def _sweep_case(name: str, backward: bool = False) -> Case:
             return randn(*shape, dtype=dtype) + 1e-6  # a zero divisor would spoil the comparison
         return torch.randint(24, shape, dtype=dtype, device="cuda")
 
-    ours, extra = getattr(bt, name), SWEEP_ARGUMENTS.get(name, ())
-    peer = SWEEP_PEERS.get(name) or getattr(F, name, None) or getattr(torch, name)
+    def called(function: Function) -> Function:
+        extra = SWEEP_ARGUMENTS.get(name, ())
+        if op.names[0] not in names:
+            return partial(function, *extra)
+        return lambda *tensors: function(*tensors, *extra)
+
+    module = torch.special if name.startswith("special_") else F if hasattr(F, name) else torch
+    peer = SWEEP_PEERS.get(name) or getattr(module, name.removeprefix("special_"))
     return Case(
         tuple(map(operand, names)),
-        lambda *tensors: ours(*tensors, *extra),
-        {"torch eager": lambda *tensors: peer(*tensors, *extra)},
+        called(getattr(bt, name)),
+        {"jax eager" if peer is _betainc_in_jax else "torch eager": called(peer)},
         compiles=False,
         backward=backward,
     )
 
 
 for _name in catalog.names():
-    if catalog.family_of(_name) == "elementwise" and not catalog.find(_name).entry.serves:
+    if (
+        catalog.family_of(_name) == "elementwise"
+        and _name != "positive"
+        and not catalog.find(_name).entry.serves
+    ):
         _label = f"{_name} {dtypes.as_dtype(_sweep_dtype(_name)).ctype}"
         workload(_label, "elementwise")(partial(_sweep_case, _name))
         if _name in ("gelu", "silu", "swiglu", "glu", "prelu"):

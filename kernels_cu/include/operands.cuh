@@ -112,6 +112,8 @@ struct Random {
       Pack<u32, 4> blocks[N / 4];
       BC_UNROLL for (int i = 0; i < N / 4; ++i) blocks[i] = key.block(first / 4 + i);
       return bit_cast<Pack<u32, N>>(blocks);
+    } else if constexpr (A == kBroadcast) {
+      return splat<N>(key.word(first));
     } else {
       Pack<u32, N> bits;
       BC_UNROLL for (int i = 0; i < N; ++i) bits[i] = key.word(first + i * strides[0]);

@@ -167,7 +167,8 @@ def exported(op, sample, device):
                 return function(*tensors)
 
         free = [dict.fromkeys(range(t.ndim), torch.export.Dim.AUTO) for t in tensors]
-        module = torch.export.export(Module(), (tensors,), dynamic_shapes=(free,)).module()
+        shapes = (free,) if free else None
+        module = torch.export.export(Module(), (tensors,), dynamic_shapes=shapes).module()
         return lambda *tensors: module(list(tensors))
 
     return _with_autograd(Subject(op, sample, device), wrap)

@@ -8,7 +8,7 @@ from baracuda_core.api.front import Values
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType
 from baracuda_core.base.spec import Spec
-from baracuda_core.catalog.op import Op
+from baracuda_core.catalog.op import Op, evaluated
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_torch.tensors import OUR_DTYPES
 
@@ -30,6 +30,8 @@ def chosen(op: Op, values: Values, specs: Sequence[Spec]) -> tuple[Values, list[
     kind, uncast = "cpu" if all(x.device == "cpu" for x in specs) else "cuda", [None] * len(specs)
     policy = next((p for device, p in op.entry.autocast.items() if device == kind), None)
     if not policy or not torch.is_autocast_enabled(kind):
+        return values, [*uncast]
+    if not evaluated(op.entry.autocast_if, dict(zip(op.names, values))):
         return values, [*uncast]
     exempt = {*op.entry.mutates, *(parameter.name for parameter in op.of_type("Scalar"))}
     exempt.update(op.entry.uncast)

@@ -170,6 +170,7 @@ class Entry(Model):
     kept_for: dict[str, Names] = {}
     batch: Annotated[list[Batch], BeforeValidator(_as_cases)] = []
     autocast: Annotated[Autocast, BeforeValidator(_by_device)] = {}
+    autocast_if: str = "True"
     uncast: Names = []
 
     reference: str | None = None

@@ -72,7 +72,7 @@ ops:
     composite: tensordot
     fuses: saved
     gradient: composite
-    autocast: {cuda: widest}
+    autocast: {cpu: lower, cuda: widest}
     reference: torch.tensordot
     departures: ["`dims` is never a tensor."]
     samples: ["t(9, 3, 4), t(4, 3, 8), ([1, -1], [1, 0])", "t(3, 2), t(4), 0", "t(2, 0), t(0, 3), 1"]
@@ -84,7 +84,7 @@ ops:
     composite: inner
     fuses: saved
     gradient: composite
-    autocast: lower
+    autocast: {cpu: lower, cuda: widest}
     reference: torch.inner
     samples: ["t(2, 5, 7), t(9, 7)"]
     tolerances: *rounded_twice

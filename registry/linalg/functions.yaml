@@ -69,6 +69,8 @@ ops:
     fuses: saved
     gradient: composite
     batch: []
+    autocast: lower
+    autocast_if: n > 1
     reference: torch.linalg.matrix_power
     samples: ["t(3, 5, 5), 3", "t(9, 9) / 3, 6", "t(2, 4, 4), 0", "t(4, 4), 1"]
     tolerances:

@@ -27,7 +27,7 @@ class Curvature:
         self.subject = subject = Subject(op, self.sample)
         self.x = [subject.tensors[i] for i in subject.sources]
         self.v = [samples.random_tensor(x.dtype, x.shape) for x in self.x]
-        if op.name in ("linalg_cholesky", "linalg_eigh") or "hermitian" in sample.kwargs:
+        if op.name.startswith(("linalg_cholesky", "linalg_eigh")) or "hermitian" in sample.kwargs:
             self.v = [v + v.mH if v.ndim > 1 else v for v in self.v]
         with torch.no_grad():
             ys = self.ours("cpu")(*self.x)
@@ -130,4 +130,10 @@ class Curvature:
         target = jax.devices("cpu" if device == "cpu" else "gpu")[0]
         with jax.enable_x64(True), jax.default_device(target):
             found = jax.jit(both)(*([*map(_numpy, ts)] for ts in (subject.tensors, self.c, self.v)))
-        self.compare([_from_numpy(np.asarray(array)) for array in found])
+        found = [_from_numpy(np.asarray(array)) for array in found]
+        if self.op.name.startswith("linalg_cholesky"):
+            # PyTorch's complex gradient, and so ours, has a skew-Hermitian part that no Hermitian
+            # change of A sees. Its derivative depends on the order of the two modes.
+            error = found[0] - self.expected()[0]
+            found[0] = found[0] - (error - error.mH) / 2 * error.is_complex()
+        self.compare(found)

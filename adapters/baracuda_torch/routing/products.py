@@ -1,12 +1,13 @@
 """aten's matrix products whose signatures are not ours."""
 
-from math import prod
+from string import ascii_letters
 from typing import Any
 
 from baracuda_core.base.dtypes import DType, int32
 from baracuda_core.base.value import Ops, Value
 from baracuda_torch.routing.calls import (
     decline_if,
+    dense,
     translates,
 )
 
@@ -14,37 +15,17 @@ from baracuda_torch.routing.calls import (
 _RECIPES = {0: "TensorWise", 1: "RowWise", 4: "BlockWise1x128", 5: "BlockWise128x128"}
 
 
-@translates("mm.dtype")
-def _mm(ops: Ops, self: Value, mat2: Value, out_dtype: DType) -> Any:
-    decline_if((self.ndim, mat2.ndim) != (2, 2))
-    return ops.bmm(self.unsqueeze(0), mat2.unsqueeze(0), out_dtype).squeeze(0)
-
-
-@translates("vdot")
-def _vdot(ops: Ops, self: Value, other: Value) -> Any:
-    decline_if((self.ndim, other.ndim) != (1, 1))
-    return self.conj() @ other
-
-
-@translates("addmv")
-def _addmv(ops: Ops, self: Value, mat: Value, vec: Value, **scales: Any) -> Any:
-    decline_if(self.ndim > 1 or vec.ndim != 1)
-    return ops.addmm(self.unsqueeze(-1), mat, vec.unsqueeze(1), **scales).squeeze(1)
-
-
-@translates("addr")
-def _addr(ops: Ops, self: Value, vec1: Value, vec2: Value, **scales: Any) -> Any:
-    decline_if((vec1.ndim, vec2.ndim) != (1, 1))
-    return ops.addmm(self, vec1.unsqueeze(1), vec2.unsqueeze(0), **scales)
-
-
-@translates("addbmm")
-def _addbmm(ops: Ops, self: Value, batch1: Value, batch2: Value, **scales: Any) -> Any:
-    """The batch joins the summed axis."""
-    decline_if((batch1.ndim, batch2.ndim) != (3, 3) or batch1.shape[::2] != batch2.shape[:2])
-    depth = prod(batch2.shape[:2])
-    left = batch1.movedim(0, 1).reshape(batch1.shape[1], depth)
-    return ops.addmm(self, left, batch2.reshape(depth, batch2.shape[2]), **scales)
+@translates("_trilinear")
+def _trilinear(ops: Ops, sumdim: list[int], unroll_dim: int, **given: Any) -> Any:
+    """Operand k lacks the axes `expand<k>` of the product."""
+    operands = [given[f"i{k}"] for k in "123"]
+    axes = range(operands[0].ndim + len(given["expand1"]))
+    lacking = *(given[f"expand{k}"] for k in "123"), sumdim
+    labels = [
+        [d for d in axes if d not in absent and d - len(axes) not in absent] for absent in lacking
+    ]
+    letters = ["".join(ascii_letters[d] for d in own) for own in labels]
+    return dense(ops.einsum(f"{','.join(letters[:3])}->{letters[3]}", operands))
 
 
 @translates("_addmm_activation")

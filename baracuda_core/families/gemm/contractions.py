@@ -1,11 +1,12 @@
 """Sums of products along axes that are given by number."""
 
 from collections.abc import Sequence
-from typing import Any
+from operator import index
+from typing import Any, SupportsIndex
 
 from baracuda_core.base import dtypes, geometry
 from baracuda_core.base.dtypes import DType
-from baracuda_core.base.errors import require
+from baracuda_core.base.errors import ArgumentValueError, require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
@@ -26,16 +27,21 @@ def _pairs(name: str, given: Any, a: Value, b: Value) -> Pairs:
     if not isinstance(given, tuple) or len(given) != 2:
         raise checks.bad_value(name, given, "give a list of axes for each operand")
     left, right = (axes if isinstance(axes, tuple) else (axes,) for axes in given)
-    if len(left) != len(right) or any(type(d) is not int for d in (*left, *right)):
+    if len(left) != len(right) or not all(isinstance(d, SupportsIndex) for d in left + right):
         raise checks.bad_value(name, given, "number as many axes of one operand as of the other")
-    return geometry.axes(left, a.ndim, name), geometry.axes(right, b.ndim, name)
+    left, right = (
+        geometry.axes([*map(index, d)], x.ndim, name) for d, x in ((left, a), (right, b))
+    )
+    return left, right
 
 
 def _require_equal(a: Value, b: Value, pairs: Pairs, broadcasts: bool) -> None:
     for i, j in zip(*pairs):
         m, n = a.shape[i], b.shape[j]
         if m != n and not (broadcasts and 1 in (m, n)):
-            require(False, f"axis {i} of {a.shape} meets axis {j} of {b.shape}; sizes must match")
+            raise ArgumentValueError(
+                f"axis {i} of {a.shape} meets axis {j} of {b.shape}; sizes must match"
+            )
 
 
 def _contracted(
@@ -51,7 +57,7 @@ def _contracted(
 
 def tensordot(ops: Ops, a: Value, b: Value, dims: Any) -> Any:
     checks.dtype(a.dtype, b=b)
-    if type(dims) is int:
+    if isinstance(dims, SupportsIndex):
         checks.within(0, min(a.ndim, b.ndim), dims=dims)
         dims = (*range(-dims, 0),), (*range(dims),)
     summed = _pairs("dims", dims, a, b)

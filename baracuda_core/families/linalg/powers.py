@@ -14,7 +14,7 @@ def matrix_power(ops: Ops, input: Value, n: int) -> Value:
     if n < 0 and (not input.dtype.inexact or input.dtype.wide is not input.dtype):
         raise checks.bad_value("n", n, f"not be negative, since {input.dtype} has no inverse")
     power = base = input if n > 0 else ops.linalg_inv(input)
-    for bit in f"{abs(n):b}"[1:]:
+    for bit in f"{abs(int(n)):b}"[1:]:
         power = power @ power @ base if bit == "1" else power @ power
     return power
 

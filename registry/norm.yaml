@@ -244,8 +244,11 @@ ops:
     doc: >
       input / (k + alpha * m)^beta, where m is the mean square over `size` neighbouring channels of
       (N, C, ...). Those past the ends count as zeros.
-    composite: norm.local:response
+    module: norm.local
+    infer: infer
+    composite: response
     gradient: composite
+    autocast: float32
     batch: "n *"
     reference: torch.nn.functional.local_response_norm
     samples: ["t(2, 7, 3, 8), 5, 0.5", "t(2, 3, 4, 9).movedim(3, 1), 4, 2.0, 0.5, 2.0"]

@@ -11,17 +11,19 @@ defaults:
     - {backend: [numpy, kernel], planner: plan}
   gradient: gradient
   batch: {when: output_size is None, axes: "input indices: n *"}
+  autocast: {cpu: float32}
 ops:
   max_unpool1d:
     doc: Zeros, with each element at the flat position that max_pool1d gave for it.
     traits: {rank: 1}
-    reference: torch.nn.functional.max_unpool1d
+    reference: references.pool.max_unpool1d
+    opinfo: nn.functional.max_unpool1d
     samples: ["*F.max_pool1d(t(2, 3, 20), 2, return_indices=True), 2"]
 
   max_unpool2d:
     doc: Zeros, with each element at the flat position that max_pool2d gave for it.
     traits: {rank: 2}
-    reference: F.max_unpool2d(input, indices.contiguous(), kernel_size, stride, padding, output_size)
+    reference: references.pool.max_unpool2d
     opinfo: nn.functional.max_unpool2d
     samples:
       - "*F.max_pool2d(t(2, 3, 8, 8), 2, return_indices=True), 2"
@@ -30,6 +32,6 @@ ops:
   max_unpool3d:
     doc: Zeros, with each element at the flat position that max_pool3d gave for it.
     traits: {rank: 3}
-    reference: F.max_unpool3d(input, indices.contiguous(), kernel_size, stride, padding, output_size)
+    reference: references.pool.max_unpool3d
     opinfo: nn.functional.max_unpool3d
     samples: ["*F.max_pool3d(t(2, 2, 4, 4, 6), 2, return_indices=True), 2"]

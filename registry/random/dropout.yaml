@@ -79,4 +79,4 @@ ops:
     batch: "..."
     reference: references.random.rrelu
     opinfo: nn.functional.rrelu
-    samples: ["t(33, 40), 0.1, 0.6, True", "torch.zeros(3), training=True"]
+    samples: ["t(33, 40), 0.1, 0.6, True"]

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import scipy.signal
 import torch
 
 import baracuda_core as bc
@@ -15,7 +16,7 @@ ON_DEVICE = ["simulator", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize("backend", ON_DEVICE)
-@pytest.mark.parametrize("name", ["ifftn", "rfftn", "irfftn"])
+@pytest.mark.parametrize("name", ["ifftn", "rfftn", "irfftn", "hfftn", "ihfftn"])
 def test_kernels_around_the_library(name, device):
     check(find(f"fft_{name}"), call(torch.randn(3, 4, 5), (6, 4), (0, 2)), device=device)
 
@@ -89,3 +90,47 @@ def test_a_captured_transform_reads_new_values():
     x.normal_()
     graph.replay()
     torch.testing.assert_close(y, x)
+
+
+@pytest.mark.parametrize(("n_fft", "hop"), [(16, 4), (25, 10)])
+def test_istft_undoes_pytorchs_stft(n_fft, hop, device):
+    x, window = torch.randn(2, 103, device=device), bt.window_hann(n_fft, sym=False, device=device)
+    spectra = torch.stft(x, n_fft, hop, window=window, return_complex=True)
+    torch.testing.assert_close(bt.istft(spectra, n_fft, hop, window=window, length=103), x)
+
+
+def test_windows_that_leave_a_gap_are_reported(device):
+    spectra = torch.ones(5, 3, dtype=torch.complex64, device=device)
+    with pytest.raises(ValueError, match="'window'"):
+        bt.istft(spectra, 8, window=torch.hann_window(8, device=device), center=False)
+        bc.synchronize()
+
+
+@pytest.mark.parametrize(
+    ("run", "named"),
+    [
+        (lambda x: bt.stft(x, 8), "return_complex"),
+        (lambda x: bt.stft(x, 32, center=False, return_complex=True), "n_fft"),
+        (lambda x: bt.stft(x, 8, 0, return_complex=True), "hop_length"),
+        (lambda x: bt.stft(x, 8, window=x, return_complex=True), "window"),
+        (lambda x: bt.stft(x * 1j, 8, onesided=True), "onesided"),
+        (lambda x: bt.istft(x.view(5, 4) * 1j, 16), "input"),
+        (lambda x: bt.istft(x.view(5, 4) * 1j, 8, 5, 4), "hop_length"),
+        (lambda x: bt.window_hann(-1), "M"),
+        (lambda x: bt.window_exponential(4, center=1), "center"),
+        (lambda x: bt.window_general_cosine(4, a=[]), "a"),
+    ],
+)
+def test_bad_frames_and_windows_are_named(run, named):
+    with pytest.raises(ValueError, match=f"'{named}"):
+        run(torch.ones(20))
+
+
+def test_kaiser_past_the_range_of_i0(device):
+    expected = torch.from_numpy(scipy.signal.windows.kaiser(301, 200)).float()
+    torch.testing.assert_close(bt.window_kaiser(301, beta=200, device=device).cpu(), expected)
+
+
+def test_stft_has_pytorchs_layout():
+    x, options = torch.randn(2, 50), {"window": torch.ones(16), "return_complex": True}
+    assert bt.stft(x, 16, **options).stride() == torch.stft(x, 16, **options).stride()

@@ -195,3 +195,9 @@ def test_fused_or_in_place_a_draw_is_the_references(name, inplace):
             (y, *torch.autograd.grad(y, x, x, retain_graph=True)) for y in (run(x, key), expected)
         ]
         torch.testing.assert_close(*found)
+
+
+def test_rrelu_at_zero_has_the_negative_sides_slope():
+    x = torch.zeros(3, requires_grad=True)
+    ours, theirs = (f(x, 0.25, 0.25, True).sum() for f in (bt.rrelu, torch.nn.functional.rrelu))
+    torch.testing.assert_close(*(torch.autograd.grad(y, x) for y in (ours, theirs)))

@@ -4,6 +4,7 @@ import math
 
 import torch
 import torch.nn.functional as F
+from torch.testing._internal.common_utils import DeterministicGuard
 
 from references.jax_bridge import via_jax
 from references.random import unit_interval
@@ -29,6 +30,19 @@ def _norm(pool, max_pool):
     return reference
 
 
+def _unpool(function):
+    """PyTorch's refuses to run where determinism is asked for, and needs dense indices."""
+
+    def reference(input, indices, *args, **kwargs):
+        with DeterministicGuard(False):
+            return function(input, indices.contiguous(), *args, **kwargs)
+
+    return reference
+
+
+max_unpool1d, max_unpool2d, max_unpool3d = map(
+    _unpool, (F.max_unpool1d, F.max_unpool2d, F.max_unpool3d)
+)
 fractional_max_pool2d = _fractional(F.fractional_max_pool2d, 2)
 fractional_max_pool3d = _fractional(F.fractional_max_pool3d, 3)
 lp_pool1d = _norm(F.lp_pool1d, F.max_pool1d)

@@ -158,7 +158,8 @@ def randn(*args, size=None, **options):
 
 def _like(draw):
     def reference(input, *bounds, dtype=None, memory_format=None, **options):
-        return draw(*bounds, size=input.shape, dtype=dtype or input.dtype, **options)
+        drawn = draw(*bounds, size=input.shape, dtype=dtype or input.dtype, **options)
+        return drawn + 0 * input.sum().real.to(drawn.dtype) if input.requires_grad else drawn
 
     return reference
 

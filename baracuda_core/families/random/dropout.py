@@ -51,8 +51,13 @@ def plan(
         return
     rate, bits = arguments["p"], RandomBits(generator, _mask_shape(input, channels))
     scale = 1 / (1 - rate) if rate < 1 else 0.0
-    formula = "x * (scale if unit_interval(bits) >= rate else 0)"
-    elementwise(p, formula, output, x=input, bits=bits, rate=rate, scale=scale)
+    factor = "(scale if unit_interval(bits) >= rate else 0)"
+    mask: dict[str, Any] = {"bits": bits, "rate": rate, "scale": scale}
+    if channels:  # each is drawn once, not by every thread that meets it
+        factors = p.empty(bits.shape, input.dtype.wide)
+        elementwise(p, factor, factors, **mask)
+        factor, mask = "factors", {"factors": factors}
+    elementwise(p, f"x * {factor}", output, x=input, **mask)
 
 
 def gradient(ops: Ops, op: Op, grad: Value, p: float, generator: Value | None) -> Any:

@@ -300,6 +300,7 @@ ops:
     signature: "indices: Tensors, shape: ints, size: int"
     doc: The row-major position that each tuple of indices names among the leading axes of `shape`.
     serves: [index_put, gather_nd]
+    from_host: [indices]
     dtypes: [int64]
     dtype_from: output
     module: indexing.coordinates

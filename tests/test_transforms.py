@@ -237,6 +237,8 @@ def test_opcheck_of_tracing(op, device, one_in):
     one_in(30)
     if op.name == "moe_topk_routing":
         pytest.skip("opcheck adds the results up in the dtype of the first, here an integer")
+    if op.name in ("empty", "empty_like"):
+        pytest.skip("opcheck compares the values of two runs")
     for function, args in library_calls(op, device):
         torch.library.opcheck(function, args, test_utils="test_aot_dispatch_dynamic")
 

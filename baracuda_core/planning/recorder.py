@@ -155,7 +155,8 @@ class Recorder(Namespace):
 
 
 def stands_alone(op: Op, values: Sequence[Any]) -> bool:
-    """No program holds a write to an argument, a size from the data or a transfer."""
+    """No program holds a write to an argument, a size from the data or a transfer, be it from
+    another rank or from the host."""
     entry = op.entry
     if entry.from_host:
         tensors = (x for x in leaves(values) if isinstance(x, Spec) and x.shape)

@@ -44,6 +44,7 @@ def gathers():
     for dtype in (torch.bfloat16, torch.float64, torch.complex64):
         yield case("index_select", lambda i, d=dtype: (X.to(d), 0, T([0, i, 2])), 1, bad=(4, -1))
     yield case("take", lambda i: (X.half(), T([0, i])), 1, bad=(32, -33))
+    yield case("take_along_dim", lambda i: (X, column(i), 1), 1)
     yield case("gather_nd", lambda i: (X, T([[0, 1], [i, 1]])), 1)
     yield case("embedding", lambda i: (T([0, i]), X), 1, bad=(4, -1, 2**32))
     yield case("embedding", lambda i: (T([0, i]), X), 1, max_norm=0.5)
@@ -68,6 +69,7 @@ def scatters():
         yield case("scatter_add", lambda i: (X, 0, column(i), X), SOME, **sku)
         yield case("index_add", lambda i: (X.half(), 0, T([0, i, 0, 0]), X.half()), SOME, **sku)
         yield case("index_add", lambda i: (X, 0, T([2, i, 2, 2]), X), SOME, **sku)
+        yield case("index_copy", lambda i: (X, 0, T([2, i]), X[:2]), SOME, **sku)
         yield case("bincount", lambda i: (T([0, i]), T([1.0, 2])), SOME, (-1,), size=2, **sku)
         for accumulate in (False, True):
             options = {"accumulate": accumulate, **sku}

@@ -1,4 +1,4 @@
-"""Where PyTorch guesses an axis from the rank, JAX takes the last."""
+"""Where PyTorch guesses an axis from the shape, JAX takes the last."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -9,8 +9,8 @@ from baracuda_core.catalog.op import Op
 
 
 def guesses_axis(op: Op) -> bool:
-    """`_stacklevel` is that of PyTorch's warning about its guess."""
-    return "_stacklevel" in op.names
+    """`_stacklevel` is that of PyTorch's warning about its guess. `cross` warns without one."""
+    return "_stacklevel" in op.names or op.name == "cross"
 
 
 def on_last_axis(op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,7 +21,7 @@ def on_last_axis(op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
     def with_axis(*args: Any, **kwargs: Any) -> Any:
         if kwargs.get("axis", -1) is None:
             raise ArgumentValueError(
-                f"{op.name}: it takes one axis, and axis=None means all; flatten the input"
+                f"{op.name}: it takes one axis, and not axis=None; name one, or flatten the input"
             )
         if len(args) > at:
             args = *args[:at], -1 if args[at] is None else args[at], *args[at + 1 :]

@@ -55,6 +55,12 @@ def _keywords(op, flat, tensors, device):
     return {**keywords, "device": device} if "device" in keywords else keywords
 
 
+def _for_jax(op, keywords):
+    """JAX's default axis is the last, and the reference's the first of length 3."""
+    guessed = op.name == "cross" and keywords["dim"] is None
+    return {**keywords, "dim": keywords["input"].shape.index(3)} if guessed else keywords
+
+
 def _reversed(tensor):
     """The same values through negative strides, which PyTorch cannot express."""
     if not tensor.numel():
@@ -175,7 +181,7 @@ def jitted(op, sample, device):
         return jax.device_put(_numpy(tensor), target)
 
     def run(arrays):
-        made = jax.tree.leaves(function(**{**_keywords(op, flat, arrays, None), **sizes}))
+        made = jax.tree.leaves(function(**_for_jax(op, _keywords(op, flat, arrays, None) | sizes)))
         return made[: len(made) - len(written)], made[len(made) - len(written) :]
 
     with jax.enable_x64(True), jax.default_device(target):

@@ -15,6 +15,7 @@ import baracuda_torch as bt
 from baracuda_core.api.core_front import CORE
 from conformance.runners import (
     Outcome,
+    _for_jax,
     _from_numpy,
     _keywords,
     _numpy,
@@ -53,7 +54,8 @@ class Subject:
         return [y for y in tree_leaves(made) if y is not None], [tensors[i] for i in self.written]
 
     def in_jax(self, *arrays):
-        made = jax.tree.leaves(getattr(bj, self.op.name)(**self.keywords(arrays, None)))
+        keywords = _for_jax(self.op, self.keywords(arrays, None))
+        made = jax.tree.leaves(getattr(bj, self.op.name)(**keywords))
         count = len(made) - len(self.written)
         return made[:count], made[count:]
 

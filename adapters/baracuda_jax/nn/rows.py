@@ -127,13 +127,13 @@ def one_hot(
 ) -> Any:
     """1 where an index is the position along a new axis, or along a named one. An index out of
     range gives zeros."""
-    made = _one_hot(array(x), num_classes, dtype, axis)
+    made = _one_hot(x, num_classes, dtype, axis)
     return made if out_sharding is None else jax.sharding.reshard(made, out_sharding)
 
 
 @fuse
 def _one_hot(x: Any, num_classes: int, dtype: Any, axis: Any) -> Any:
-    if x.dtype.kind == "u":
+    if (x := array(x)).dtype.kind == "u":
         x = x.to("int64")
     if isinstance(axis, str):
         if num_classes != (size := jax.lax.axis_size(axis)):

@@ -75,8 +75,8 @@ ops:
     departures: *by_zero
     dtypes: [ints, uints, floats]
     rounds_operands: true
-    formula: input % other
-    gradient: derived
+    formula: copysign(input % other, other) if kind == 'float' else input % other
+    gradient: {input: grad, other: -grad * (input // other)}
     reference: torch.remainder
     domain: *divisor
 

@@ -250,3 +250,9 @@ def test_isclose_rounds_as_pytorch_does(dtype, device):
     a, b = x[:, None], x
     for options in ({}, {"rtol": 1e-3, "atol": 0.0, "equal_nan": True}, {"rtol": 0.0, "atol": 0.5}):
         assert torch.equal(ours("isclose", device, a, b, **options), a.isclose(b, **options))
+
+
+def test_a_zero_remainder_has_the_sign_of_the_divisor(device):
+    a, b = torch.cartesian_prod(torch.tensor([0.0, -0.0, 4, -4]), torch.tensor([2.0, -2])).T
+    expected = [math.copysign(1, x % y) < 0 for x, y in zip(a.tolist(), b.tolist())]
+    assert ours("remainder", device, a, b).signbit().tolist() == expected

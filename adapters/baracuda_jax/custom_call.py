@@ -7,96 +7,21 @@ aliased to those operands.
 """
 
 from collections.abc import Sequence
-from functools import partial
-from operator import sub
 from typing import Any
 
 import jax
 
-from baracuda_core import Preference, _native, catalog
+from baracuda_core import Preference
 from baracuda_core.api import tuning
-from baracuda_core.api.front import Values
-from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Callback, Calls, Step
-from baracuda_core.base.errors import BackendError
-from baracuda_core.base.geometry import strides_in_order
-from baracuda_core.base.spec import Spec, device_of
-from baracuda_core.catalog.op import Op
-from baracuda_core.catalog.signature import RUNTIME
+from baracuda_core.base.spec import Spec
 from baracuda_core.planning import call_text
-from baracuda_core.planning.blueprint import Blueprint, Seen
-from baracuda_core.planning.flat import Hole, map_tree
-from baracuda_core.planning.namespace import leaves
 from baracuda_jax import failures
 from baracuda_jax.arrays import has_x64, narrowed
 from baracuda_jax.call import Call, Layout
+from baracuda_jax.handler import TARGET, UNCAPTURED, plan
 
-# On a GPU, XLA puts the first target's calls in its command buffers, and never the second's.
-_TARGET, _UNCAPTURED = "baracuda", "baracuda_uncaptured"
 _CAPTURED_LIBRARIES = {"driver", "cublasLt", "cudnn"}  # they neither wait nor allocate
-
-
-def _plan(description: Sequence[Any], device: str) -> Blueprint:
-    name, values, operands, prefer, saved, x64 = description
-
-    def see(hole: Hole) -> Seen:
-        shape, dtype, weak, *order = operands[hole.index]
-        ref = Ref(shape, dtype, strides_in_order(shape, order) if order else None, device)
-        ref.weak = weak
-        return Seen(ref)
-
-    def adapt(spec: Spec) -> Spec:
-        return narrowed(spec, x64)
-
-    op = catalog.find(name)
-    values = [device if parameter == "device" else v for parameter, v in zip(op.names, values)]
-    return Blueprint(op, values, see, Preference(*prefer), None, saved, adapt)
-
-
-def _runtime_numbers(op: Op, values: Values) -> list[Any]:
-    runtime = [v for parameter, v in zip(op.parameters, values) if parameter.keying == RUNTIME]
-    return [leaf for leaf in leaves(runtime) if not isinstance(leaf, Hole)]
-
-
-def _resolve(text: str, ordinal: int) -> Any:
-    """What native/xla.cpp keeps for a call's text."""
-    if text == failures.TEXT:
-        failures.raise_latest()
-    found, device = call_text.parsed(text), device_of(ordinal)
-    if type(found) is tuple:
-        blueprint, values, waits = _plan_late(device, *found)
-        scratch_bytes, on_failure = blueprint.builder.workspace_bytes, None
-    else:
-        blueprint, values, scratch_bytes = _plan(found[:6], device), found[1], 0
-        workspace_bytes, waits, *agreed = found[6:]
-        on_failure = partial(failures.on_failure, device, *agreed) if agreed else None
-        if blueprint.builder.workspace_bytes > workspace_bytes:
-            raise BackendError(f"{found[0]}: it was traced for another device; trace it again")
-    numbers, written = _runtime_numbers(blueprint.call.op, values), blueprint.builder.written
-    return blueprint.program(), numbers, waits, written, scratch_bytes, on_failure
-
-
-def _plan_late(device: str, text: list[Any], *shapes: list[int]) -> tuple[Blueprint, Values, bool]:
-    """`shapes` are those of the operands' buffers, then the results'."""
-    name, template, types, *settings, count, waits = text
-    _, *carried = shapes[len(types) + count]
-    sizes = [*map(sub, carried[::2], carried[1::2])]
-    values = map_tree(lambda x: sizes[x.index] if type(x) is call_text.Size else x, template)
-    operands = [(shape, *rest) for shape, rest in zip(shapes, types)]
-    blueprint = _plan([name, values, operands, *settings], device)
-    planned = [[*x.shape] for x in leaves(blueprint.results)]
-    if planned != (exported := [*shapes[len(types) :][:count]]):
-        raise BackendError(
-            f"{name}: it gives the shapes {planned}, but was exported with {exported}"
-        )
-    return blueprint, values, waits
-
-
-_ON_CPU, _ON_CUDA, _CAPTURED = _native.xla_handlers(_resolve)
-for _name in _TARGET, failures.TARGET:
-    jax.ffi.register_ffi_target(_name, _ON_CPU, platform="cpu")
-for _name, _handler in (_TARGET, _CAPTURED), (_UNCAPTURED, _ON_CUDA), (failures.TARGET, _ON_CUDA):
-    jax.ffi.register_ffi_target(_name, _handler, platform="CUDA")
 
 
 def target(steps: Sequence[Step], waits: bool) -> str:
@@ -104,7 +29,7 @@ def target(steps: Sequence[Step], waits: bool) -> str:
     calls = [call for step in steps if isinstance(step, Calls) for call in step.calls]
     calls_back = any(isinstance(step, Callback) for step in steps)
     plain = all(call.library in _CAPTURED_LIBRARIES for call in calls)
-    return _TARGET if steps and plain and not (waits or calls_back) else _UNCAPTURED
+    return TARGET if steps and plain and not (waits or calls_back) else UNCAPTURED
 
 
 def _waits(call: Call, layout: Layout, specs: Sequence[Spec]) -> bool:
@@ -150,17 +75,18 @@ def run(
     def described(prefer: Any) -> list[Any]:
         return [call.op.name, template, operands, tuple(prefer), call.saved, x64]
 
-    blueprint = tuning.tuned(lambda p: _plan(described(p), device), call.prefer or Preference())
+    blueprint = tuning.tuned(lambda p: plan(described(p), device), call.prefer or Preference())
     program = blueprint.program()  # compiled now, so that an error surfaces here and not in XLA
     built, waits, on_host = blueprint.builder, _waits(call, layout, specs), device == "cpu"
     may_fault = built.has_faults if on_host else waits and program.can_fault
-    may_fail = may_fault or any(sku.op.entry.synchronizes for sku, _ in blueprint.assembly.chosen)
+    skus = (sku for sku, _ in blueprint.assembly.chosen)  # a NumPy function names no faults
+    may_fail = may_fault or any(sku.entry.function or sku.op.entry.synchronizes for sku in skus)
     guarded, agreed = peers is not None and (on_host or may_fail), bool(peers and may_fail)
     extras = [jax.ShapeDtypeStruct((built.workspace_bytes,), "uint8")] * bool(built.workspace_bytes)
     extras += [jax.ShapeDtypeStruct((), "int32")] * guarded
     # The preference is the builder's, which holds the tuned choice.
     text = [*described(built.prefer), built.workspace_bytes, waits, *[agreed] * guarded]
-    name = _TARGET if on_host else target(built.steps, may_fault or guarded)
+    name = TARGET if on_host else target(built.steps, may_fault or guarded)
     stored = [array.transpose(order) if order else array for array, order in zip(arrays, orders)]
     made, extras = _emitted(name, call_text.write(text), stored, layout, extras)
     return failures.raised_on_all(peers, extras[-1], made) if peers and agreed else made
@@ -178,5 +104,5 @@ def run_late(call: Call, platform: str, arrays: Sequence[Any], specs: Sequence[S
     text += len(layout.results.tensors), _waits(call, layout, specs)
     lengths = (jax.core.max_dim(n, 0) for size in call.sizes for n in (size, -size))
     carrier = jax.ShapeDtypeStruct((0, *lengths), "uint8")
-    name = _TARGET if platform == "cpu" else _UNCAPTURED
+    name = TARGET if platform == "cpu" else UNCAPTURED
     return _emitted(name, f"?{call_text.write(text)}", arrays, layout, [carrier])[0]

@@ -212,6 +212,20 @@ def test_attention_in_bfloat16():
     assert_close(found, jax.tree.map(jnp.bfloat16, expected), 2**-8)
 
 
+@pytest.mark.parametrize("backend", ["simulator"])
+def test_attention_by_the_kernels(device):
+    arrays = [jnp.asarray(randn(1, 70, n, 64, seed=n), "bfloat16") for n in (2, 1, 1)]
+
+    def both_passes(nn, *arrays):
+        y, pullback = jax.vjp(partial(nn.dot_product_attention, is_causal=True), *arrays)
+        return [x.astype("float32") for x in (y, *pullback(arrays[0]))]
+
+    with jax.default_device(jax.devices("cpu")[0]):
+        found = jax.jit(partial(both_passes, bj.nn))(*jax.device_get(arrays))
+    for a, b in zip(found, both_passes(jax.nn, *map(jnp.float32, arrays))):
+        np.testing.assert_allclose(a, b, 0, 2**-6 * abs(b).max())
+
+
 def test_a_query_that_sees_no_key_gives_zeros():
     hidden = np.zeros((6, 6), bool)
     output, lse = bj.nn.dot_product_attention(

@@ -7,13 +7,13 @@ import pytest
 
 import baracuda_core as bc
 import baracuda_jax as bj
-from baracuda_jax import custom_call
+from baracuda_jax import handler
 
 
 @pytest.fixture
 def allows_tf32(monkeypatch):
     """Runs a function, and gives what each call that it compiled was planned with."""
-    seen, plan = [], custom_call.Blueprint
+    seen, plan = [], handler.Blueprint
 
     def noted(op, values, see, prefer, *rest):
         seen.append(prefer.allow_tf32)
@@ -24,7 +24,7 @@ def allows_tf32(monkeypatch):
         jax.block_until_ready(function(*args))
         return {*seen}
 
-    monkeypatch.setattr(custom_call, "Blueprint", noted)
+    monkeypatch.setattr(handler, "Blueprint", noted)
     return run
 
 

@@ -32,6 +32,23 @@ def test_both_give_the_same_loss_and_gradients():
         np.testing.assert_allclose(a, b, 1e-4, 1e-5 * abs(b).max())
 
 
+def test_no_transpose_or_cast_of_an_activation_reaches_our_calls():
+    model = example.Transformer(example.Shape(1, **TINY), nnx.Rngs(0))
+    function, state = loss_and_gradients(example.OURS, model)
+    text = function.lower(state).compiler_ir("hlo").as_hlo_text()
+    made = {name: rest for name, *rest in re.findall(r"(\S+) = (\S+) ([\w-]+)\(([^)]*)", text)}
+    calls = re.findall(r"custom-call\(([^)]*)\), custom_call_target=\"baracuda", text)
+    sources = [made[name] for call in calls for name in re.findall(r"[\w.-]+\.\d+", call)]
+    kinds = {
+        (kind, made[operand][1] if kind == "transpose" else "")
+        for shape, kind, operand in sources
+        if re.search(r"\[(2,7|14),", shape) and kind in ("transpose", "convert", "copy")
+    }
+    # XLA cancels a pair of transposes, and the one cast is that of the embedding's rows.
+    assert len(calls) > 10 and kinds <= {("transpose", "transpose"), ("convert", "")}
+    assert sum(kind == "convert" and "[2,7," in shape for shape, kind, _ in sources) == 1
+
+
 def test_the_comparison_in_bfloat16(capsys):
     ours, plain = example.compare(example.Shape(1, **TINY), 2, 7, 3).values()
     for figures in ours, plain:

@@ -293,3 +293,9 @@ def test_ops_that_have_no_samples(name, device):
         found, expected = OTHERS[name](x.to(device))
     assert report.served[f"aten.{name}"] == 1
     assert_close(found, expected())
+
+
+def test_comparisons_of_whole_tensors_stay_bools():
+    x = torch.ones(3)
+    with bt.enable():
+        assert torch.equal(x, x) is True and torch.allclose(x, x + 1) is False

@@ -1,9 +1,9 @@
-"""aten's statistics, distances, counts and searches whose signatures are not ours."""
+"""aten's norms, distances and counts whose signatures are not ours."""
 
 from math import inf
 from typing import Any
 
-from baracuda_core.base.dtypes import DType, float64, int64
+from baracuda_core.base.dtypes import int64
 from baracuda_core.base.value import Ops, Value
 from baracuda_torch.routing.calls import (
     INPUT,
@@ -13,28 +13,6 @@ from baracuda_torch.routing.calls import (
     results,
     translates,
 )
-
-
-def _with_mean(name: str) -> None:
-    @translates(f"{name}_mean.correction")
-    def both(ops: Ops, self: Value, dim: Any, correction: Any, keepdim: bool) -> Any:
-        spread = getattr(ops, name)(self, dim or None, keepdim=keepdim, correction=correction)
-        return spread, ops.mean(self, dim or None, keepdim)
-
-
-_with_mean("var")
-_with_mean("std")
-
-
-@translates("aminmax")
-def _aminmax(ops: Ops, self: Value, dim: int | None, keepdim: bool) -> Any:
-    dims = () if dim is None else dim
-    return ops.amin(self, dims, keepdim), ops.amax(self, dims, keepdim)
-
-
-@translates("nansum")
-def _nansum(ops: Ops, self: Value, dim: Any, keepdim: bool, dtype: DType | None) -> Any:
-    return ops.sum(ops.masked_fill(self, ops.isnan(self), 0), dim, keepdim, dtype=dtype)
 
 
 @translates("norm.Scalar", "norm.ScalarOpt_dim", "norm.ScalarOpt_dtype", "norm.ScalarOpt_dim_dtype")
@@ -93,24 +71,6 @@ def _pdist_backward(ops: Ops, self: Value, p: float, pdist: Value, **rest: Value
 def _logcumsumexp(ops: Ops, self: Value, dim: int) -> Any:
     decline_if(self.dtype.kind == "complex")  # ours may differ by multiples of 2 pi i
     return ops.logcumsumexp(self, dim)
-
-
-@translates("bucketize.Tensor", "bucketize.Scalar")
-def _bucketize(ops: Ops, self: Any, boundaries: Value, **options: bool) -> Any:
-    decline_if(boundaries.ndim != 1)
-    return ops.searchsorted(boundaries, self, **options)
-
-
-@translates("histc")
-def _histc(ops: Ops, self: Value, bins: int, min: float, max: float) -> Any:
-    """Equal limits ask for those of the data. The bin is rounded as aten's is."""
-    if min == max:
-        return ops.histogram(self, bins)[0]
-    decline_if(bins < 1 or not -inf < min < max < inf)
-    formula = "minimum(floor((x - a) * n / (b - a)), n - 1) if x >= a and x <= b else n"
-    x = self.to(self.dtype.wide if self.dtype.inexact else float64)
-    found = ops.map(formula, x.dtype, x=x, a=min, b=max, n=bins).to(int64)
-    return ops.bincount(found.reshape(found.size), size=bins).to(self.dtype)
 
 
 @translates("_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors")

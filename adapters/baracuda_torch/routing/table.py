@@ -142,6 +142,8 @@ def _forward(schema: Any, op: Op) -> Translation | None:
     targets = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     if (names := _renaming(op, inputs)) is None:
         return None
+    if any(isinstance(r.type, torch.BoolType) for r in schema.returns):  # ours give tensors
+        return None
     count = len(schema.returns)
     fixed = {"return_indices": True} if "return_indices" in op.names else {}
     if count > len(op.entry.outputs) or (count > 1 and op.entry.dynamic_size):

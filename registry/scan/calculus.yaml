@@ -38,6 +38,12 @@ ops:
       type_checks:
         dx is None or dx.dtype.kind != 'complex': "'dx' is complex; it must be real"
       scalar_gradients: [dx]
+      departures: ["Integer heights become floats first, so that no area wraps around."]
+      skips:
+        - when: >-
+            not (y.is_floating_point() or y.is_complex())
+            and (y.itemsize == 1 and x is not None or not y.numel())
+          reason: PyTorch's areas wrap around, and with no points it gives integers
       autocast: {cuda: float32}
       samples:
         - t(5, 24), dx=0.5

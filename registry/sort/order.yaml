@@ -75,7 +75,7 @@ ops:
     gradient: gradient_of_approximate
     batch: {along: reduction_dimension}
     reference: references.sort.approx_max_k
-    samples: ["torch.rand(3, 200).argsort().to(dtype), 5", "t(40, 3), 4, 0, 0.5"]
+    samples: ["t(3, 200), 5", "t(40, 3), 4, 0, 0.5"]
 
   unsort:
     signature: "input: Tensor, indices: Tensor, shape: ints, dim: int"

@@ -49,7 +49,7 @@ ops:
     opinfo: isin
     samples:
       - index(6, 5, 24).to(dtype), index(6, 3).to(dtype)
-      - index(90, 5, 24).to(dtype), index(90, 4, 10), invert=True
+      - index(90, 5, 24).to(dtype), index(90, 4, 10).to(dtype), invert=True
       - torch.tensor([nan, -0.0, 9, 8]), torch.tensor([nan, 0, 9, nan]).repeat(3).to(dtype)
       - 2, torch.arange(4).to(dtype)
       - index(3, 9).to(dtype), 2, invert=True

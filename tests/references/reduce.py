@@ -35,6 +35,7 @@ def long_axes(t, dtype):
 
 
 def ties(t, dtype):
-    yield call((t(5, 72, dtype=torch.int8) % 19 - 9 * dtype.is_signed).to(dtype), 1)
-    yield call(t(2100, 24, dtype=torch.int8).to(dtype), 0, True)
-    yield call(t(20011, dtype=torch.int8).to(dtype))
+    few = torch.int8 if dtype.is_signed or dtype.itemsize == 1 else torch.uint8
+    yield call(t(5, 72, dtype=few).to(dtype), 1)
+    yield call(t(2100, 24, dtype=few).to(dtype), 0, True)
+    yield call(t(20011, dtype=few).to(dtype))

@@ -127,4 +127,15 @@ def histc(input, *args, **kwargs):
 
 
 interp, lexsort = from_jax("numpy.interp"), from_jax("numpy.lexsort")
-sort_key_val, approx_max_k = from_jax("lax.sort_key_val"), from_jax("lax.approx_max_k")
+
+
+def sort_key_val(keys, values, dimension=-1, is_stable=True):
+    return from_jax("lax.sort_key_val")(keys, values, dimension, True)
+
+
+def approx_max_k(operand, k, reduction_dimension=-1, *args, **kwargs):
+    """JAX's is exact on the CPU, and leaves ties open."""
+    theirs, _ = from_jax("lax.approx_max_k")(operand, k, reduction_dimension, *args, **kwargs)
+    values, indices = topk(operand, k, reduction_dimension)
+    torch.testing.assert_close(values, theirs, rtol=0, atol=0, equal_nan=True)
+    return values, indices.int()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.value import Ops, Value
@@ -36,19 +37,22 @@ def diff(
     if n == 0:
         return ops.map("x", input.dtype, x=input)
     x = ops.cat([*filter(None, (prepend, input, append))], axis) if prepend or append else input
+    dtype = x.dtype
+    x = x.to(dtype.wide) if n > 1 else x  # the terms of its gradient then cancel
     for _ in range(n):
         a, b = neighbours(x, axis)
         x = ops.map("a != b if kind == 'bool' else b - a", x.dtype, a=a, b=b)
         if x.shape[axis] == 0:
             break
-    return x
+    return x.to(dtype)
 
 
-def _derivative(ops: Ops, f: Value, spacing: Any, axis: int, order: int) -> Any:
+def _derivative(ops: Ops, f: Value, given: DType, spacing: Any, axis: int, order: int) -> Any:
+    """`f` is widened from the dtype that was `given`, since the terms of its gradient cancel."""
     n, is_tensor = f.shape[axis], isinstance(spacing, Value)
     if n <= order:
         raise checks.bad_shape("input", f, f"have at least {order + 1} points along axis {axis}")
-    dtype = dtypes.result_type((f, spacing if is_tensor else constant(spacing)))
+    dtype = dtypes.result_type((f.like(given), spacing if is_tensor else constant(spacing)))
     dtype = dtype if dtype.inexact else dtypes.float32
     if uneven := is_tensor and spacing.ndim > 0:
         checks.shape((n,), spacing=spacing)
@@ -75,4 +79,5 @@ def derivatives(
     require(len({*axes}) == len(axes) <= input.ndim, "'dim' must name distinct axes of 'input'")
     each = spacing if type(spacing) is list else [1 if spacing is None else spacing] * len(axes)
     require(len(each) == len(axes), f"'spacing' needs an entry for each of the {len(axes)} axes")
-    return [_derivative(ops, input, h, axis, order) for h, axis in zip(each, axes)]
+    wide = input.to(input.dtype.wide)
+    return [_derivative(ops, wide, input.dtype, h, axis, order) for h, axis in zip(each, axes)]

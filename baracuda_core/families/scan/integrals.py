@@ -54,7 +54,7 @@ def _corners(y: Value, x: Value | None, dx: Any, axis: int) -> dict[str, Any]:
 
 def _areas(ops: Ops, y: Value, x: Value | None, dx: Any, dim: int) -> Any:
     wide = infer(y, x, dx, dim).dtype.wide
-    dx = dx.to(wide) if isinstance(dx, Value) else dx
+    x, dx = x and x.to(x.dtype.wide), dx.to(wide) if isinstance(dx, Value) else dx
     return ops.map(_AREA, wide, **_corners(y.to(wide), x, dx, _from_end(y, dim)))
 
 

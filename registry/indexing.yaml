@@ -1,7 +1,7 @@
 version: 1
 family: indexing
 defaults:
-  dtypes: [bool, ints, floats, complex]
+  dtypes: [bool, ints, uints, floats, complex]
 ops:
   gather:
     signature: "input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False"
@@ -271,14 +271,14 @@ ops:
         - {backend: numpy, function: nonzero_on_host}
         - {backend: kernel, planner: plan_nonzero, bit_stable: true}
     reference: torch.nonzero
-    samples: ["t(70, 9, 31) * (index(3, 70, 9, 31) == 0)"]
+    samples: ["t(70, 9, 31) * (index(3, 70, 9, 31) == 0).to(dtype)"]
 
   argwhere:
     signature: "input: Tensor, *, size: int = None, fill_value: int = 0"
     doc: "`nonzero`, by NumPy's name."
     <<: *nonzero
     reference: torch.argwhere
-    samples: ["t(7, 9) * (index(3, 7, 9) == 0)"]
+    samples: ["t(7, 9) * (index(3, 7, 9) == 0).to(dtype)"]
 
   one_hot:
     signature: "tensor: Tensor, num_classes: int = -1"
@@ -306,6 +306,8 @@ ops:
     module: indexing.coordinates
     infer: infer_rows
     skus: [{backend: [numpy, kernel], planner: plan_rows, bit_stable: true}]
+    batch: {when: not size, axes: "indices: ...", broadcasts: true}
+    fuses: recomputed
 
   take_rows:
     signature: "table: Tensor, rows: Tensor, reported: bool = False"

@@ -104,7 +104,7 @@ class Dispatching:
         except BaracudaError:
             return None
         refs = refs[: len(refs) - len([*unbound])]  # without out=
-        if not refs or op.is_unsized(named):
+        if not refs or op.is_unsized(named) or misplaced(op, named):
             return None
         if op.has_keys(named):
             return values
@@ -168,6 +168,12 @@ class Dispatching:
 @cache
 def needs_preparing(op: Op) -> bool:
     return bool(op.entry.dynamic_size or op.of_type("Generator", "device"))
+
+
+def misplaced(op: Op, arguments: dict[str, Any]) -> list[str]:
+    """The tensors that only lend their layout, and are not on the device that is asked for."""
+    names = op.entry.layout_only
+    return [name for name in names if arguments["device"] not in (None, arguments[name].device)]
 
 
 def seen_in(described: Values) -> list[Seen]:

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from baracuda_core import catalog
-from baracuda_core.api.dispatching import Dispatching, needs_preparing
+from baracuda_core.api.dispatching import Dispatching, misplaced, needs_preparing
 from baracuda_core.api.dispatching import Values as Values
+from baracuda_core.base import geometry
 from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, BaracudaError
 from baracuda_core.base.preference import Preference
 from baracuda_core.base.spec import Spec, as_device
@@ -101,6 +102,9 @@ class Front(Dispatching):
         try:
             others = [None if name in generators else value for name, value in named.items()]
             bound = bind(op, others, Leaves(ops.wrap, lambda number: number))
+            for name in misplaced(op, bound):
+                bound[name] = _empty_like(ops, bound[name], bound["device"])
+                named[name] = bound[name].data
             tensors = [v for v in leaves([*bound.values()]) if isinstance(v, Value)]
             first = min(tensors, key=lambda tensor: tensor.device == "cpu", default=None)
             device, beside = (first.device, first.data) if first else (bound.get("device"), None)
@@ -211,6 +215,12 @@ class Front(Dispatching):
             )
 
         module.update(__getattr__=attribute, __dir__=listing)
+
+
+def _empty_like(ops: "FrontOps", x: Value, device: str) -> Value:
+    order = geometry.memory_order(x.shape, x.strides)
+    stored: Value = ops.empty([x.shape[d] for d in order], dtype=x.dtype, device=device)
+    return stored.permute(*map(order.index, range(x.ndim)))
 
 
 def _with_synonyms(function: Callable[..., Any], synonyms: dict[str, str]) -> Callable[..., Any]:

@@ -116,12 +116,12 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
 ) -> Array:
     """Ones on the diagonal `k` above the main one, and zeros elsewhere."""
-    dtype = dtype or dtypes.float64
-    if not k:
+    dtype = as_dtype(dtype or dtypes.float64)
+    if not k and dtype.kind != "uint":
         return ops.eye(n_rows, n_cols, dtype=dtype, device=device)
     n_cols = n_rows if n_cols is None else n_cols
     rows, columns = (ops.arange(n, device=device) for n in (n_rows, n_cols))
-    return cast(columns - rows[:, None] == max(min(k, n_cols), -n_rows), as_dtype(dtype))
+    return cast(columns - rows[:, None] == max(min(k, n_cols), -n_rows), dtype)
 
 
 def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Array:

@@ -7,7 +7,14 @@ from typing import Any, TypeVar
 from baracuda_core import _native, ops
 from baracuda_core.array_api import promotion
 from baracuda_core.array_api.comparison import compare
-from baracuda_core.array_api.promotion import NUMBERS, Array, as_floating, binary, dtype_of, internal
+from baracuda_core.array_api.promotion import (
+    NUMBERS,
+    Array,
+    as_floating,
+    binary,
+    dtype_of,
+    internal,
+)
 from baracuda_core.array_api.views import viewed
 from baracuda_core.base import dtypes
 
@@ -119,7 +126,7 @@ pow = _binary("pow", compute=power)
 reciprocal = _inexact("reciprocal")
 remainder = _binary("remainder")
 round = _rounding("round")
-signbit = _unary("signbit")
+signbit = _inexact("signbit")
 sin = _inexact("sin")
 sinh = _inexact("sinh")
 sqrt = _inexact("sqrt")

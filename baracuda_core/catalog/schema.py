@@ -139,6 +139,7 @@ class Entry(Model):
     collective: bool = False
     unbounded: Names = []
     from_host: Names = []
+    layout_only: Names = []
     promotes: Names = []
     checks: dict[str, str] = {}
     type_checks: dict[str, str] = {}

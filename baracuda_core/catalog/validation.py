@@ -158,6 +158,7 @@ def _problems(op: Op) -> Iterator[str]:
         "scalar_gradients",
         "uncast",
         "from_host",
+        "layout_only",
         "promotes",
         "domain",
     ):

@@ -93,6 +93,7 @@ ops:
   neg:
     signature: "input: Tensor"
     doc: -input.
+    dtypes: [ints, uints, floats, complex]
     formula: -input
     gradient: derived
     reference: torch.neg

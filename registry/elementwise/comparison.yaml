@@ -41,21 +41,21 @@ ops:
   isnan:
     signature: "input: Tensor"
     doc: Whether input, or either part of it, is NaN.
-    dtypes: [bool, ints, floats, complex]
+    dtypes: [bool, ints, uints, floats, complex]
     formula: isnan(input)
     reference: torch.isnan
 
   isinf:
     signature: "input: Tensor"
     doc: Whether input, or either part of it, is infinite.
-    dtypes: [bool, ints, floats, complex]
+    dtypes: [bool, ints, uints, floats, complex]
     formula: isinf(input)
     reference: torch.isinf
 
   isfinite:
     signature: "input: Tensor"
     doc: Whether input is neither infinite nor NaN.
-    dtypes: [bool, ints, floats, complex]
+    dtypes: [bool, ints, uints, floats, complex]
     formula: isfinite(input)
     reference: torch.isfinite
 

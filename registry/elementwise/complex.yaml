@@ -43,6 +43,7 @@ ops:
 
   conj_physical:
     doc: The complex conjugate.
+    dtypes: [bool, ints, uints, floats, complex]
     formula: conj(input)
     gradient: derived
     reference: torch.conj_physical
@@ -62,6 +63,7 @@ ops:
 
   sgn:
     doc: input / |input|, and 0 at 0. For real numbers it is sign.
+    dtypes: [bool, ints, uints, floats, complex]
     formula: sign(input)
     gradient: derived
     reference: torch.sgn

@@ -2,7 +2,7 @@ version: 1
 family: elementwise
 defaults:
   signature: "input: Tensor, other: Tensor"
-  dtypes: [bool, ints, floats, complex]
+  dtypes: [bool, ints, uints, floats, complex]
   result: bool
 ops:
   logical_and:

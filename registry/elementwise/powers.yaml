@@ -7,6 +7,7 @@ defaults:
 ops:
   square:
     doc: input * input.
+    dtypes: [bool, ints, uints, floats, complex]
     result: number
     formula: input * input
     gradient: derived
@@ -50,7 +51,7 @@ ops:
     departures: >-
       An integer to a negative power is truncated, to 0 unless the base is 1 or -1, whether the
       exponent is a tensor or a number.
-    dtypes: [ints, floats, complex]
+    dtypes: [ints, uints, floats, complex]
     result: []
     exponential: true
     formula: &power >-

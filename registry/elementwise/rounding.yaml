@@ -6,7 +6,7 @@ defaults:
 ops:
   abs:
     doc: The magnitude.
-    dtypes: [bool, ints, floats, complex]
+    dtypes: [bool, ints, uints, floats, complex]
     result: real
     formula: abs(input)
     gradient: derived
@@ -15,7 +15,7 @@ ops:
 
   sign:
     doc: -1, 0 or 1. NaN gives 0.
-    dtypes: [bool, ints, floats]
+    dtypes: [bool, ints, uints, floats]
     formula: sign(input)
     gradient: derived
     reference: torch.sign

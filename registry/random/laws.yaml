@@ -83,6 +83,7 @@ ops:
     <<: *rand
     infer: infer_like
     constants: [input]
+    layout_only: [input]
     batch: &like_batch {when: memory_format is None, axes: "input: ..."}
     reference: references.random.rand_like
     opinfo: rand_like
@@ -94,6 +95,7 @@ ops:
     <<: *randn
     infer: infer_like
     constants: [input]
+    layout_only: [input]
     batch: *like_batch
     reference: references.random.randn_like
     opinfo: randn_like
@@ -189,6 +191,7 @@ ops:
     fuses: recomputed
     skus: [{backend: [numpy, kernel], planner: plan_randint, strided_outputs: true, bit_stable: true}]
     constants: [input]
+    layout_only: [input]
     batch: *like_batch
     reference: references.random.randint_like
     opinfo: randint_like

@@ -211,7 +211,7 @@ ops:
       Each slice across `dim`, or each element in row-major order, so many times in a row. Given a
       tensor of counts and their sum as `output_size`, it reads nothing back from the device. A
       vector alone is the counts, and repeats its own indices.
-    dtypes: [bool, ints, floats, complex]
+    dtypes: [bool, ints, uints, floats, complex]
     dynamic_size: {parameter: output_size, count: count}
     module: shape.repeating
     infer: infer_interleave
@@ -247,6 +247,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan_scatter, in_place: input, strided_outputs: true, bit_stable: true}
     traits: {view: slice}
+    fuses: saved
     gradient: scatter_gradient
     batch: {along: dim}
     reference: references.shape.slice_scatter
@@ -261,6 +262,7 @@ ops:
     skus:
       - {backend: [numpy, kernel], planner: plan_select_scatter, in_place: input, strided_outputs: true, bit_stable: true}
     traits: {view: select}
+    fuses: saved
     gradient: scatter_gradient
     batch:
       - {when: "dim not in (0, -input.ndim)", axes: "n *"}

@@ -60,7 +60,7 @@ ops:
       infer: shape.likes:infer
       skus: *fill
       constants: [input]
-      departures: ["A `device` other than the input's is refused; pass the shape to `full` for that."]
+      layout_only: [input]
       batch: {when: memory_format is None, axes: "input: ..."}
       fuses: recomputed
       samples: ["t(6, 5).T", "t(3), dtype=torch.int32"]

@@ -1,11 +1,13 @@
 """What the harness cannot see of the shape family: sharing, layouts, launches, errors and size."""
 
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
@@ -286,3 +288,14 @@ def test_bad_arguments_are_named(name, args, named):
 def test_more_than_2_to_the_31_elements(function):
     x = torch.randint(256, (65537, 32768), dtype=torch.uint8, device="cuda")
     assert torch.equal(function(bt, x), function(torch, x))
+
+
+@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", ["zeros_like", "empty_like", "randn_like"])
+def test_a_like_tensor_on_another_device(name, real):
+    with nullcontext() if real else FakeTensorMode():
+        x = torch.ones(3, 4, 5).permute(1, 2, 0)
+        there = getattr(bt, name)(x, device="cuda")
+        back = bt.full_like(there, 2, device="cpu")
+    assert there.is_cuda and not back.is_cuda and there.stride() == back.stride() == x.stride()
+    assert not real or back.eq(2).all()

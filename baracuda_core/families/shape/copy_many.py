@@ -61,7 +61,7 @@ def copy_many(p: Builder, pairs: Sequence[tuple[Ref, Ref]]) -> None:
     for target, source in pairs:
         if not target.size:
             continue
-        if not p.on_host and (part := _as_part(target, source)):
+        if not (p.on_host or p.fusing) and (part := _as_part(target, source)):
             parts.append(part)
         else:
             p.copy(target, source)

@@ -60,13 +60,10 @@ def _pieces(whole: Value, tensors: Sequence[Spec], dim: int) -> list[Any]:
 
 def plan_cat(p: Builder, tensors: list[Ref], dim: int, output: Ref) -> None:
     pairs = [pair for pair in zip(_pieces(output, tensors, dim), tensors) if pair[0]]
-    if not p.fusing:
-        copy_many(p, pairs)
-    elif len(tensors) <= MOST_PIECES and len({tensor.shape for tensor in tensors}) == 1:
+    if p.fusing and len(tensors) <= MOST_PIECES and len({x.shape for x in tensors}) == 1:
         join(p, output, dim % output.ndim, dict(enumerate(tensors)))
     else:
-        for pair in pairs:
-            p.copy(*pair)
+        copy_many(p, pairs)
 
 
 def cat_gradient(grad: Value, tensors_spec: list[Spec], dim: int) -> list[Value | None]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from baracuda_core.backends.builder import Builder
+from baracuda_core.backends.protocol import Refused
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import geometry
 from baracuda_core.base.errors import OutOfRangeError, require
@@ -120,6 +121,8 @@ def plan_scatter(
     elif step == 1:
         rest = (0, first), (stop, length - stop)
         copies += [(output.narrow(dim, *run), input.narrow(dim, *run)) for run in rest]
+    elif p.fusing:
+        raise Refused("a graph writes no element twice")
     else:
         p.copy(output, input)
     copy_many(p, copies)

@@ -36,6 +36,9 @@ ops:
       - "'ia,jb->ji', [t(4, 2), t(5, 3)]"
       - "'ij,jk->ik', [t(4, 0), t(0, 5)]"
       - "'ii,,i->i', [t(4, 4), t(), t(4)]"
+    skips:
+      - when: not (dtype.is_floating_point or dtype.is_complex) and label != 'sample 0'
+        reason: PyTorch widens an integer operand that it sums alone, and then cannot multiply it
     tolerances: &rounded_twice
       - &cancelling
         dtypes: [float32, complex64]

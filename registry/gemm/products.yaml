@@ -67,7 +67,7 @@ ops:
       beta: Scalar = 1, alpha: Scalar = 1
     doc: >
       beta * input + alpha * (mat1 @ mat2). With out=input it accumulates in place. Where beta is 0,
-      `input` is ignored, NaN and all.
+      `input` is ignored, NaN and all. For integers, `alpha` and `beta` are truncated first.
     dtype_from: mat1
     traits: {factors: [mat1, mat2], rank: 2}
     kept_for: {input: [beta], mat1: [mat2, alpha], mat2: [mat1, alpha]}
@@ -83,14 +83,13 @@ ops:
     batch: {axes: "mat1: m _; mat2: _ n; input: m? n?", broadcasts: input}
     autocast: lower
     reference: torch.addmm
-    departures: &whole ["Integers take integers for `alpha` and `beta`; nothing is truncated."]
     samples:
-      - "t(33, 24), t(33, 40), t(24, 40).T, beta=3, alpha=-2"
+      - "t(33, 24), t(33, 40), t(24, 40).T, beta=0.5, alpha=-2"
       - "t(16), t(9, 8), t(8, 16)"
-      - "t(9, 1), t(9, 8), t(8, 16), beta=0.5"
+      - "t(9, 1), t(9, 8), t(8, 16), beta=3"
       - "t(16, 9).T, t(9, 8), t(8, 16), beta=torch.tensor(2), alpha=torch.tensor(-3)"
-      - "t(16) * nan, t(9, 8), t(8, 16), beta=0"
-      - "t(9, 16) * nan, t(9, 8), t(8, 16), beta=0"
+      - "(t(16) * nan).to(dtype), t(9, 8), t(8, 16), beta=0"
+      - "(t(9, 16) * nan).to(dtype), t(9, 8), t(8, 16), beta=0"
       - "t(4, 3), t(4, 0), t(0, 3), beta=2"
     tolerances: &rounded_twice
       - *cancelling
@@ -113,12 +112,10 @@ ops:
     batch: {axes: "batch1: b m _; batch2: b _ n; input: b? m? n?", broadcasts: input}
     autocast: lower
     reference: torch.baddbmm
-    departures: *whole
     samples:
-      - "t(3, 17, 24), t(3, 17, 40), t(40, 24).expand(3, 40, 24), beta=-3, alpha=2"
-      - "t(3, 17, 24), t(3, 17, 40), t(3, 40, 24), beta=-1.5, alpha=0.25"
+      - "t(3, 17, 24), t(3, 17, 40), t(40, 24).expand(3, 40, 24), beta=1.5, alpha=2.25"
       - "t(16), t(3, 9, 8), t(3, 8, 16)"
-      - "t(9, 16), t(3, 9, 8), t(3, 8, 16)"
+      - "t(9, 16), t(3, 9, 8), t(3, 8, 16), beta=-2"
     tolerances: *rounded_twice
 
   addbmm:
@@ -131,6 +128,5 @@ ops:
     scalar_gradients: [alpha, beta]
     autocast: lower
     reference: torch.addbmm
-    departures: *whole
     samples: ["t(9, 8), t(3, 9, 5), t(3, 5, 8), beta=2, alpha=-3", "t(8), t(0, 9, 5), t(0, 5, 8)"]
     tolerances: *rounded_twice

@@ -59,7 +59,7 @@ ops:
     scalar_gradients: [alpha, beta]
     autocast: {cuda: lower}
     reference: torch.addr
-    samples: ["t(9, 16), t(9), t(16)", "t(16) * nan, t(9), t(16), beta=0, alpha=2"]
+    samples: ["t(9, 16), t(9), t(16)", "(t(16) * nan).to(dtype), t(9), t(16), beta=0, alpha=2"]
 
   mv:
     signature: "input: Tensor, vec: Tensor"
@@ -77,8 +77,7 @@ ops:
     scalar_gradients: [alpha, beta]
     autocast: {cuda: lower}
     reference: torch.addmv
-    departures: ["Integers take integers for `alpha` and `beta`; nothing is truncated."]
-    samples: ["t(17), t(17, 40), t(40), beta=2, alpha=-3", "t(1) * nan, t(9, 8), t(8), beta=0"]
+    samples: ["t(17), t(17, 40), t(40), beta=2, alpha=-3", "(t(1) * nan).to(dtype), t(9, 8), t(8), beta=0"]
     tolerances:
       - *cancelling
       - dtypes: [halves]

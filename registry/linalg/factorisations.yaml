@@ -278,7 +278,7 @@ ops:
     saved_gradient: hermitian_vectors_gradient
     autocast: {cpu: float32}
     reference: torch.linalg.eigvalsh
-    sampler: references.linalg.eigh_samples
+    sampler: references.linalg.eigvalsh_samples
     tolerances: *vectors
 
   linalg_eigvals:

@@ -44,7 +44,7 @@ ops:
     gradient: logdet_gradient
     constants: [LU]
     reference: torch.logdet
-    samples: ["torch.eye(6, dtype=dtype) + t(3, 6, 6) / 8", "t(3, 3) / 8 - torch.eye(3, dtype=dtype)"]
+    samples: ["torch.eye(6, dtype=dtype) + t(3, 6, 6) / 8", "t(1, 3, 3) / 8 - torch.eye(3, dtype=dtype)"]
     tolerances: *conditioned
 
   linalg_matrix_exp:

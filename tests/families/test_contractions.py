@@ -86,8 +86,17 @@ def test_bad_arguments(name, shapes, options, message):
         getattr(bt, name)(*map(torch.ones, shapes), **options)
 
 
-def test_integers_refuse_fractional_scales():
-    x = torch.ones(2, 2, dtype=torch.int32)
-    for function, factor in (bt.addmm, x), (bt.addr, x[0]):
-        with pytest.raises(TypeError, match="'alpha' is float64"):
-            function(x, factor, factor, alpha=0.5)
+def test_fractional_scales_of_integers_are_as_in_pytorch(device):
+    x, scales = torch.arange(4).view(2, 2), {"alpha": 2.5, "beta": -1.5}
+    found = bt.addmm(*[x.to(device)] * 3, **scales)
+    assert torch.equal(found.cpu(), torch.addmm(x, x, x, **scales))
+    with pytest.raises(TypeError, match="'alpha' is float64"):
+        bt.addr(x, x[0], x[0], alpha=0.5)
+
+
+@pytest.mark.parametrize("equation", ["ij,kl->i", "ij,jk->", "ij,ij->ji"])
+@pytest.mark.parametrize("dtype", ["int8", "uint64"])
+def test_einsum_of_integers_is_numpys(device, equation, dtype):
+    a = full_range(dtype, 5, 5)
+    found = bt.einsum(equation, [torch.from_numpy(a).to(device)] * 2)
+    np.testing.assert_array_equal(found.cpu().numpy(), np.einsum(equation, a, a), strict=True)

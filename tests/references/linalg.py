@@ -62,11 +62,11 @@ def cholesky_samples(t, dtype):
 
 
 def few_square_samples(t, dtype):
-    return [call(conditioned(t, *shape)) for shape in SQUARES[:3]]
+    return [call(conditioned(t, *shape)) for shape in (SQUARES[0], SQUARES[4])]
 
 
 def few_general_samples(t, dtype):
-    return [call(_factorable(t, *shape)) for shape in (SQUARES[0], *RECTANGLES[:3])]
+    return [call(_factorable(t, *shape)) for shape in (SQUARES[0], *RECTANGLES[:2], (1, 45, 34))]
 
 
 def few_solve_samples(t, dtype):
@@ -84,7 +84,7 @@ def cond(A, p=None):
 def condition_samples(t, dtype):
     for p in (1, None, -2, "fro", "nuc", -torch.inf):
         yield call(conditioned(t, 3, 6, 6), p)
-    yield call(conditioned(t, 7, 4))
+    yield call(conditioned(t, 1, 7, 4))
 
 
 def unpack_samples(t, dtype):
@@ -104,11 +104,14 @@ def _cholesky_factor(t, *shape, upper=False):
 
 def cholesky_solve_samples(t, dtype):
     yield call(t(3, 6, 2), _cholesky_factor(t, 3, 6, 6))
-    yield call(t(2, 35, 3), _cholesky_factor(t, 35, 35, upper=True), True)
+    yield call(t(2, 35, 3), _cholesky_factor(t, 1, 35, 35, upper=True), True)
 
 
 def cholesky_inverse_samples(t, dtype):
-    return [call(_cholesky_factor(t, 3, 6, 6)), call(_cholesky_factor(t, 35, 35, upper=True), True)]
+    return [
+        call(_cholesky_factor(t, 3, 6, 6)),
+        call(_cholesky_factor(t, 1, 35, 35, upper=True), True),
+    ]
 
 
 def ldl_samples(t, dtype):
@@ -132,9 +135,13 @@ def eigh_samples(t, dtype):
         yield call(_one_triangle(t, hermitian(t, *shape), i % 2), "LU"[i % 2])
 
 
+def eigvalsh_samples(t, dtype):
+    return [call(_one_triangle(t, hermitian(t, 3, 6, 6), x == "U"), x) for x in "LU"]
+
+
 def eig_samples(t, dtype):
     """Near a normal matrix with separate eigenvalues, among them real ones and conjugate pairs."""
-    for shape in ((3, 6, 6), (1, 1), (33, 33)):
+    for shape in ((3, 6, 6), (1, 1), (1, 33, 33)):
         n, Q = shape[-1], _basis(t, *shape)
         blocks = torch.diag(torch.linspace(-2, 3, n)) + _wide(t, *shape).triu(2) / (4 * n)
         for k in range(0, n - 2, 3):
@@ -175,7 +182,7 @@ def svd_samples(t, dtype):
 
 
 def spectrum_samples(t, dtype):
-    return [call(conditioned(t, *shape)) for shape in RECTANGLES[:3]]
+    return [call(conditioned(t, *shape)) for shape in (*RECTANGLES[:2], (1, 45, 34))]
 
 
 def svd_lowrank(a, q):

@@ -58,8 +58,8 @@ def _contracted(
 def tensordot(ops: Ops, a: Value, b: Value, dims: Any) -> Any:
     checks.dtype(a.dtype, b=b)
     if isinstance(dims, SupportsIndex):
-        checks.within(0, min(a.ndim, b.ndim), dims=dims)
-        dims = (*range(-dims, 0),), (*range(dims),)
+        checks.within(0, min(a.ndim, b.ndim), dims=(count := index(dims)))
+        dims = (*range(-count, 0),), (*range(count),)
     summed = _pairs("dims", dims, a, b)
     _require_equal(a, b, summed, broadcasts=True)
     return _contracted(ops, a, b, summed)

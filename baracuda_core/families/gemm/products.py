@@ -67,20 +67,10 @@ def matmul_gradient(needs: set[str], grad: Value, input: Value, other: Value) ->
     elif "input" in needs:
         found["input"] = (grad @ b.mH).sum_to(a.shape).reshape(*input.shape)
     if "other" in needs:
-        product = rows(a).mH @ rows(grad) if b.ndim == 2 else a.mH @ grad
-        found["other"] = product.sum_to(b.shape).reshape(*other.shape)
+        is_one = prod(b.shape[:-2]) == 1
+        product = rows(a).mH @ rows(grad) if is_one else (a.mH @ grad).sum_to(b.shape)
+        found["other"] = product.reshape(*other.shape)
     return found
-
-
-def check_scales(dtype: DType, alpha: Any, beta: Any) -> None:
-    scales = {"alpha": alpha, "beta": beta}
-    described = {
-        n: x if x is None or isinstance(x, Spec) else constant(x) for n, x in scales.items()
-    }
-    if not dtype.inexact:
-        checks.kind("bool", "int", "uint", **described)
-    elif dtype.kind != "complex":
-        checks.real(**described)
 
 
 def infer_accumulated(
@@ -98,7 +88,8 @@ def infer_accumulated(
     checks.dtype(first.dtype, **named)
     result = Spec(product_shape(rank, **named), out_dtype or first.dtype)
     checks.dtype(first.dtype, first.dtype.wide, out_dtype=out_dtype)
-    check_scales(first.dtype, alpha, beta)
+    if first.dtype.kind != "complex":
+        checks.real(alpha=alpha, beta=beta)
     if beta:
         checks.dtype(first.dtype, result.dtype, input=input)
         checks.broadcasts(result.shape, input=input)

@@ -5,10 +5,11 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.errors import ArgumentTypeError
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
+from baracuda_core.catalog.signature import constant
 from baracuda_core.families import checks
-from baracuda_core.families.gemm.products import check_scales
 from baracuda_core.schedules.formulas import elementwise
 
 
@@ -61,7 +62,10 @@ def addr(ops: Ops, input: Value, vec1: Value, vec2: Value, beta: Any, alpha: Any
     checks.rank(1, vec1=vec1, vec2=vec2)
     checks.broadcasts(vec1.shape + vec2.shape, input=input)
     dtype = dtypes.result_type([input, vec1, vec2])
-    check_scales(dtype, alpha, beta)
+    for name, scale in ("alpha", alpha), ("beta", beta):
+        own = (scale if isinstance(scale, Spec) else constant(scale)).dtype
+        if own.inexact and not dtypes.can_cast(own, dtype):
+            raise ArgumentTypeError(f"'{name}' is {own}, which a result of {dtype} cannot hold")
     formula = "(beta and input) or (alpha and x and y)" if dtype is dtypes.bool_ else _ADDR
     return ops.map(formula, dtype, input=input, x=vec1.unsqueeze(1), y=vec2, beta=beta, alpha=alpha)
 
@@ -85,11 +89,13 @@ def plan_cross(p: Builder, input: Ref, other: Ref, dim: int, output: Ref) -> Non
 def cross_gradient(
     ops: Ops, needs: set[str], grad: Value, input: Value, other: Value, dim: int
 ) -> dict[str, Value]:
+    if input.shape != other.shape:  # no share is rounded before the sum
+        grad = grad.to(grad.dtype.wide)
     found = {}
     if "input" in needs:
-        found["input"] = ops.linalg_cross(other.conj(), grad, dim=dim)
+        found["input"] = ops.linalg_cross(other.conj().to(grad.dtype), grad, dim=dim)
     if "other" in needs:
-        found["other"] = ops.linalg_cross(grad, input.conj(), dim=dim)
+        found["other"] = ops.linalg_cross(grad, input.conj().to(grad.dtype), dim=dim)
     return found
 
 

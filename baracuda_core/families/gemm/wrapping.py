@@ -37,8 +37,8 @@ def _multiply(p: Builder, output: Ref, a: Ref, b: Ref) -> None:
     else:
         name = f"wrapping_product<{a.dtype.ctype}, {output.dtype.ctype}>"
         factors = struct(a, *a.strides, m), struct(b, *b.mT.strides, n)
-        arguments = *factors, depth, output, *output.strides
-        p.launch(Kernel("gemm/wrapping.cu", name), tiles, _THREADS, *arguments)
+        kernel = Kernel("gemm/wrapping.cu", name)
+        p.launch(kernel, tiles, _THREADS, *factors, depth, output, *output.strides)
 
 
 def wrapping_product(p: Builder, output: Ref, a: Ref, b: Ref, epilogue: Epilogue) -> None:

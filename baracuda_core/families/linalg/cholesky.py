@@ -72,7 +72,7 @@ def gradient(ops: Ops, grad: Value, L: Value, upper: bool) -> Any:
     return ops.linalg_solve_triangular(L, half, upper=False, left=False)
 
 
-def _factor_gradient(ops: Ops, grad: Value, factor: Value, upper: bool) -> Value:
+def _factor_gradient(ops: Ops, grad: Value, factor: Value, upper: bool) -> Any:
     """From that of A. As in PyTorch it fills both triangles, though only one is read."""
     unread = ops.tril(factor, -1) if upper else ops.triu(factor, 1)
     formula = "x - noise if isfinite(noise) else 0"
@@ -116,5 +116,5 @@ def plan_inverse(p: Builder, L: Ref, upper: bool, output: Ref) -> None:
         p.ops.matmul(*((W.conj(), W.mT) if upper else (W.mT, W.conj())), out=output.mT)
 
 
-def inverse_gradient(ops: Ops, grad: Value, L: Value, upper: bool, output: Value) -> Value:
+def inverse_gradient(ops: Ops, grad: Value, L: Value, upper: bool, output: Value) -> Any:
     return _factor_gradient(ops, -(output @ grad @ output), L, upper)

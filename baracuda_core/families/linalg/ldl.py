@@ -117,8 +117,8 @@ def plan_solution(p: Builder, LD: Ref, pivots: Ref, B: Ref, hermitian: bool, out
         p.host(_unpack, stacked(L), given, *(stacked(ref, 1) for ref in made))
     else:
         kernel = Kernel("linalg/ldl.cu", f"ldl_unpack<{L.dtype.ctype}>")
-        arguments = as_matrices(L), given, given.shape[0], i32(given.shape[1]), *made
-        p.launch(kernel, ceil_div(given.size, _UNPACKING_THREADS), _UNPACKING_THREADS, *arguments)
+        (count, n), blocks = given.shape, ceil_div(given.size, _UNPACKING_THREADS)
+        p.launch(kernel, blocks, _UNPACKING_THREADS, as_matrices(L), given, count, i32(n), *made)
 
     solve, fault = p.ops.linalg_solve_triangular, p.bad_index("pivots")
     Y, X = p.ops.swap_rows(B, swaps, checked=True), p.empty_like(output)

@@ -2,15 +2,20 @@
 
 from typing import Any
 
+from baracuda_core.base.dtypes import bool_
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.linalg.matrices import identity, square
+from baracuda_core.families.linalg.matrices import square
 
 
-def matrix_power(ops: Ops, input: Value, n: int) -> Value:
+def matrix_power(ops: Ops, input: Value, n: int) -> Any:
     side = square(input, "input")[1]
     if n == 0:
-        return identity(ops, input, side).broadcast_to(input.shape)
+        return (
+            ops.eye(side, dtype=bool_, device=input.device)
+            .to(input.dtype)
+            .broadcast_to(input.shape)
+        )
     if n < 0 and (not input.dtype.inexact or input.dtype.wide is not input.dtype):
         raise checks.bad_value("n", n, f"not be negative, since {input.dtype} has no inverse")
     power = base = input if n > 0 else ops.linalg_inv(input)

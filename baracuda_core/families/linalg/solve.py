@@ -14,7 +14,6 @@ from baracuda_core.families.linalg import lu
 from baracuda_core.families.linalg.matrices import (
     column_major,
     holds_vectors,
-    identity,
     solution_shape,
     square,
 )
@@ -65,8 +64,8 @@ def infer_factored(A: Spec, LU: Spec, B: Spec, left: bool) -> Spec:
     return column_major(shape, A.dtype) if left else Spec(shape, A.dtype)
 
 
-def plan_factored(
-    p: Builder, LU: Ref, pivots: Ref, B: Ref, left: bool, output: Ref, checked: bool = False
+def _by_factors(
+    p: Builder, LU: Ref, pivots: Ref, B: Ref, left: bool, output: Ref, checked: bool
 ) -> None:
     """A = P L U, so A^-1 B = U^-1 L^-1 P^T B and (B A^-1)^T = P L^-T U^-T B^T."""
     solve = p.ops.linalg_solve_triangular
@@ -78,6 +77,10 @@ def plan_factored(
         x = solve(LU.mT, B.mT, upper=False)
         solve(LU.mT, x, upper=True, unitriangular=True, out=x)
         p.ops.swap_rows(x, pivots, True, checked=checked, out=output.mT)
+
+
+def plan_factored(p: Builder, LU: Ref, pivots: Ref, B: Ref, left: bool, output: Ref) -> None:
+    _by_factors(p, LU, pivots, B, left, output, checked=False)
 
 
 def factored_gradient(
@@ -161,8 +164,8 @@ def infer_inverse_with_info(A: Spec) -> tuple[Spec, Spec]:
 def plan_inverse(
     p: Builder, A: Ref, inverse: Ref, info: Ref | None = None, check_errors: bool = True
 ) -> None:
-    eye = identity(p.ops, A, A.shape[-1]).mT.broadcast_to(A.shape)
-    plan(p, A, eye, True, inverse, None, None, info, check_errors)
+    eye = p.ops.eye(A.shape[-1], dtype=A.dtype, device=A.device)
+    plan(p, A, eye.mT.broadcast_to(A.shape), True, inverse, None, None, info, check_errors)
 
 
 def inverse_gradient(grad: Value, inverse: Value) -> Value:
@@ -183,7 +186,7 @@ def plan_from_lu(
     """A^H X = B is X^T conj(A) = B^T."""
     if adjoint:
         LU, B, left, output = LU.conj(), B.mT, not left, output.mT
-    plan_factored(p, LU, pivots, B, left, output, checked=True)
+    _by_factors(p, LU, pivots, B, left, output, checked=True)
 
 
 def from_lu_gradient(

@@ -110,6 +110,16 @@ _SWEEPS: dict[str, tuple[Callable[[], Any], Function, Function]] = {
         lambda *operands: bt.einsum("bqhd,bkhd->bhqk", operands),
         partial(torch.einsum, "bqhd,bkhd->bhqk"),
     ),
+    "dot_general bf16 64x1024^3": (
+        _randn(*[(64, 1024, 1024)] * 2),
+        lambda a, b: bt.dot_general(a, b, (((2,), (2,)), ((0,), (0,)))),
+        lambda a, b: a @ b.mT,
+    ),
+    "linalg_multi_dot bf16 8192x1024x8192x1024": (
+        _randn((8192, 1024), (1024, 8192), (8192, 1024)),
+        lambda *chain: bt.linalg_multi_dot(chain),
+        lambda *chain: torch.linalg.multi_dot(chain),
+    ),
     "scaled_mm e4m3 8192^3, per tensor": (partial(_fp8, 1, 1), *_scaled("TensorWise")),
     "scaled_mm e4m3 8192^3, per row": (partial(_fp8, 8192, 8192), *_scaled("RowWise")),
     "int8_gemm 8192^3": (
@@ -118,6 +128,29 @@ _SWEEPS: dict[str, tuple[Callable[[], Any], Function, Function]] = {
         torch._int_mm,
     ),
 }
+
+_LONG, _TRIPLES = (1 << 26,), (1 << 24, 3)
+# Each is held against PyTorch's function of the same name.
+_BY_NAME: dict[str, list[tuple[int, ...]]] = {
+    "mm": [_SQUARE] * 2,
+    "addbmm": [(1024, 1024), *[(64, 1024, 1024)] * 2],
+    "mv": [(16384, 8192), (8192,)],
+    "addmv": [(16384,), (16384, 8192), (8192,)],
+    "addr": [(8192, 8192), (8192,), (8192,)],
+    "outer": [(8192,)] * 2,
+    "dot": [_LONG] * 2,
+    "vdot": [_LONG] * 2,
+    "inner": [_SQUARE] * 2,
+    "tensordot": [(4096, 64, 64), (64, 64, 4096)],
+    "bilinear": [(8192, 256), (8192, 256), (256, 256, 256)],
+    "linalg_vecdot": [(16384, 4096)] * 2,
+    "linalg_cross": [_TRIPLES] * 2,
+}
+for _name, _shapes in _BY_NAME.items():
+    _module = {"bilinear": F}.get(_name, torch.linalg if "linalg" in _name else torch)
+    _peer = getattr(_module, _name.removeprefix("linalg_"))
+    _title = f"{_name} f32 {', '.join('x'.join(map(str, shape)) for shape in _shapes)}"
+    _SWEEPS[_title] = _randn(*_shapes, dtype=torch.float32), getattr(bt, _name), _peer
 
 
 def _sweep(inputs: Callable[[], Any], ours: Function, theirs: Function) -> Case:

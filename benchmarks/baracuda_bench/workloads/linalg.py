@@ -36,11 +36,32 @@ def _reflected(*shape: int) -> Inputs:
     return *_reflectors(*shape), *_general(*shape)
 
 
+def _lu(*shape: int) -> Inputs:
+    return tuple(torch.linalg.lu_factor(*_general(*shape)))
+
+
+def _lu_system(*shape: int) -> Inputs:
+    return *_lu(*shape), _system(*shape)[1]
+
+
+def _ldl_system(*shape: int) -> Inputs:
+    return *torch.linalg.ldl_factor(*_positive(*shape)), _system(*shape)[1]
+
+
+def _cholesky(*shape: int) -> Inputs:
+    return (torch.linalg.cholesky(*_positive(*shape)),)
+
+
+def _cholesky_system(*shape: int) -> Inputs:
+    return _system(*shape)[1], *_cholesky(*shape)
+
+
 def _pair(*shape: int) -> Inputs:
     return *_general(*shape), *_general(*shape)
 
 
 _MANY = (8192, 16, 16), (512, 64, 64)
+_BOTH: list[tuple[int, ...]] = [(2048, 2048), (8192, 16, 16)]
 # Where PyTorch loops over a batch, it gets few matrices.
 _SWEEPS: dict[str, tuple[Callable[..., Inputs], list[tuple[int, ...]]]] = {
     "linalg_cholesky": (_positive, [(4096, 4096), *_MANY, (8192, 32, 32)]),
@@ -63,7 +84,31 @@ _SWEEPS: dict[str, tuple[Callable[..., Inputs], list[tuple[int, ...]]]] = {
     "linalg_matrix_exp": (_general, [(2048, 2048), (8192, 16, 16)]),
     "linalg_matrix_norm": (_general, [(8192, 8192), (262144, 16, 16)]),
     "kron": (_pair, [(96, 96)]),
+    "linalg_cholesky_ex": (_positive, _BOTH),
+    "linalg_lu_factor_ex": (_general, _BOTH),
+    "linalg_solve_ex": (_system, _BOTH),
+    "linalg_inv_ex": (_general, _BOTH),
+    "linalg_lu": (_general, _BOTH),
+    "lu_unpack": (_lu, _BOTH),
+    "linalg_lu_solve": (_lu_system, _BOTH),
+    "cholesky_solve": (_cholesky_system, _BOTH),
+    "cholesky_inverse": (_cholesky, _BOTH),
+    "linalg_ldl_factor": (_positive, [(2048, 2048), (256, 16, 16)]),
+    "linalg_ldl_solve": (_ldl_system, [(2048, 2048), (256, 16, 16)]),
+    "logdet": (_general, _BOTH),
+    "linalg_svdvals": (_general, [(512, 512), (2048, 16, 16)]),
+    "linalg_cond": (_general, [(512, 512)]),
+    "linalg_eigvalsh": (_positive, [(2048, 2048), (1024, 16, 16)]),
+    "linalg_eigvals": (_general, [(192, 192)]),
+    "linalg_matrix_power": (_general, _BOTH),
+    "linalg_norm": (_general, [(8192, 8192)]),
+    "linalg_vander": (_general, [(262144, 16)]),
 }
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "linalg_solve_triangular": {"upper": True},
+    "linalg_matrix_power": {"n": 5},
+}
+_CAPTURED = ("kron", "linalg_matrix_norm", "linalg_norm", "linalg_matrix_power", "linalg_vander")
 # The part of a result that is unique.
 _COMPARED: dict[str, Callable[[Any], Any]] = {
     "geqrf": lambda result: result[0].triu().abs(),
@@ -72,13 +117,14 @@ _COMPARED: dict[str, Callable[[Any], Any]] = {
     "linalg_svd": lambda result: result[1],
     "linalg_eigh": lambda result: result[0],
     "linalg_eig": lambda result: result[0].abs().sort().values,
+    "linalg_eigvals": lambda result: result.abs().sort().values,
 }
 
 
 def _uncaptured(function: Function, name: str) -> Function:
     """Solvers wait for a status, or set up work that a graph cannot hold."""
-    timed = partial(function, **({"upper": True} if name == "linalg_solve_triangular" else {}))
-    timed.reads_back = name not in ("kron", "linalg_matrix_norm")  # type: ignore[attr-defined]
+    timed = partial(function, **_OPTIONS.get(name, {}))
+    timed.reads_back = name not in _CAPTURED  # type: ignore[attr-defined]
     return timed
 
 

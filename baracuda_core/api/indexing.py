@@ -160,15 +160,20 @@ class Indexer:
             elif not _is_array(item):
                 parts = [item]
             else:
-                if _is_mask(item) and item.shape != shape[d : d + width]:
-                    message = f"a mask of shape {item.shape} is on axes of {shape[d : d + width]}"
-                    raise self.error(OutOfRangeError, message)
+                item = self._mask_on(item, shape[d : d + width]) if _is_mask(item) else item
                 parts = [WHOLE] * width or [None]  # a 0-d mask keeps a new axis, or drops it
                 self.arrays.append(item if width else self._shaped(item, 1))
                 self.axes += range(made, made + len(parts))
             basic += parts
             d, made = d + width, made + (0 if is_int(item) else len(parts))
         basic += [WHOLE] * (len(shape) - d)
+
+    def _mask_on(self, mask: Any, shape: Sequence[int]) -> Any:
+        if mask.shape == shape:
+            return mask
+        if any(size != 0 and size != own for size, own in zip(mask.shape, shape)):
+            raise self.error(OutOfRangeError, f"a mask of shape {mask.shape} is on axes of {shape}")
+        return self.call("zeros", shape, dtype=dtypes.bool_, device=self.x.device)
 
     def _is_one_mask(self) -> bool:
         return len(self.arrays) == 1 and _is_mask(self.arrays[0])

@@ -28,6 +28,7 @@ INDICES = [
     np.s_[1:, X[0] % 3 == 0],
     np.s_[np.array([True, False, True, True]), :, ROWS],
     np.s_[X[..., 0] < 0],
+    np.s_[np.zeros((4, 0), bool)],
     np.s_[:, np.array(True)],
     np.s_[np.array(False), 1],
 ]

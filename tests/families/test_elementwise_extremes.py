@@ -139,6 +139,17 @@ def test_complex_on_the_cuts_and_at_the_ends(name, dtype, rtol, device):
     assert_agree(ours(name, device, z), expected, [z], rtol)
 
 
+@pytest.mark.parametrize("name", ["sinh", "cosh", "asin", "acos", "asinh", "acosh", "atanh"])
+def test_complex_where_one_part_is_nan(name, device):
+    """C leaves the other part's sign open."""
+    parts = torch.tensor([0, 1, math.inf, math.nan], dtype=torch.float64)
+    z = torch.view_as_complex(torch.cartesian_prod(parts, parts))
+    with np.errstate(all="ignore"):
+        expected = torch.as_tensor(COMPLEX_REFERENCES[name](z.numpy()))
+    found, expected = (torch.view_as_real(x).abs() for x in (ours(name, device, z), expected))
+    torch.testing.assert_close(found, expected, equal_nan=True)
+
+
 def every_value(dtype):
     return torch.arange(2**16).to(torch.int16).view(dtype)
 

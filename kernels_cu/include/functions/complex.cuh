@@ -1,5 +1,6 @@
-// The elementary functions of a complex number. Branch cuts are C's, and the sign of a zero picks
-// the side. The inverse functions follow Kahan, "Branch Cuts for Complex Elementary Functions".
+// The elementary functions of a complex number. Branch cuts and special values are C's, and the
+// sign of a zero picks the side. The inverse functions follow Kahan, "Branch Cuts for Complex
+// Elementary Functions".
 #pragma once
 
 #include <functions/elementary.cuh>
@@ -114,11 +115,13 @@ BC_INLINE Complex<T> pow(Complex<T> x, auto y) {
 
 template <class T>
 BC_INLINE Complex<T> cosh(Complex<T> z) {
+  if (isinf(z.re) && !isfinite(z.im)) return {fabs(z.re), z.im - z.im};
   return analytic::hyperbolic(z.re, cos(z.im), sin(z.im));
 }
 
 template <class T>
 BC_INLINE Complex<T> sinh(Complex<T> z) {
+  if (isinf(z.re) && !isfinite(z.im)) return {z.re, z.im - z.im};
   Complex<T> swapped = analytic::hyperbolic(z.re, sin(z.im), cos(z.im));
   return {swapped.im, swapped.re};
 }
@@ -135,6 +138,7 @@ BC_INLINE Complex<T> tanh(Complex<T> z) {
 
 template <class T>
 BC_INLINE Complex<T> asin(Complex<T> z) {
+  if (z.re == 0 && isnan(z.im)) return z;
   if (analytic::is_huge(z))
     return {atan2(z.re, fabs(z.im)), copysign(analytic::log_abs(z) + T(analytic::kLn2), z.im)};
   Complex<T> a = sqrt(Complex<T>(1 - z.re, -z.im)), b = sqrt(Complex<T>(1 + z.re, z.im));
@@ -143,6 +147,7 @@ BC_INLINE Complex<T> asin(Complex<T> z) {
 
 template <class T>
 BC_INLINE Complex<T> acos(Complex<T> z) {
+  if (z.re == 0 && isnan(z.im)) return {T(analytic::kHalfPi), z.im};
   if (analytic::is_huge(z)) return {atan2(fabs(z.im), z.re), -asin(z).im};
   Complex<T> a = sqrt(Complex<T>(1 - z.re, -z.im)), b = sqrt(Complex<T>(1 + z.re, z.im));
   return {2 * atan2(a.re, b.re), asinh(b.re * a.im - b.im * a.re)};
@@ -156,6 +161,7 @@ BC_INLINE Complex<T> acosh(Complex<T> z) {
 
 template <class T>
 BC_INLINE Complex<T> atanh(Complex<T> z) {
+  if (isnan(z.im)) return {z.re == 0 || isinf(z.re) ? copysign(T(0), z.re) : z.im, z.im};
   if (analytic::is_huge(z))
     return {isinf(z) ? 0 : z.re / abs(z) / abs(z), copysign(T(analytic::kHalfPi), z.im)};
   T x = fabs(z.re), y = z.im;

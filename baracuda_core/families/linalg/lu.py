@@ -95,7 +95,8 @@ def plan_unpacked(p: Builder, LU_data: Ref, LU_pivots: Ref, P: Ref, L: Ref, U: R
 
 def _packed(ops: Ops, L: Value, U: Value) -> Any:
     (m, k), n = L.shape[-2:], U.shape[-1]
-    return ops.pad(ops.tril(L, -1), (0, n - k)) + ops.pad(ops.triu(U), (0, 0, 0, m - k))
+    L, U = ops.pad(L, (0, n - k)) if n > k else L, ops.pad(U, (0, 0, 0, m - k)) if m > k else U
+    return ops.tril(L, -1) + ops.triu(U)
 
 
 def unpacked_gradient(ops: Ops, grad_L: Value, grad_U: Value, unpack_data: bool) -> Any:

@@ -46,7 +46,6 @@ _ALIASES = {
     "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
     "_adaptive_avg_pool3d": "adaptive_avg_pool3d",
 }
-_SYNONYMS = {"mat2": "other", "vec": "other", "tensor": "other"}
 # What an argument that we do not take may be, besides its default.
 _NEUTRAL = {"layout": torch.strided, "pin_memory": False}
 
@@ -96,10 +95,8 @@ def _renaming(op: Op, arguments: list[Any]) -> dict[str, str] | None:
     """aten's names -> ours. None if the op would lack an argument, or miss one with no default."""
     names = {a.name: a.name for a in arguments if a.name in op.names}
     subject = "input" if "input" in op.names else op.names[0]
-    for a in arguments:
-        name = subject if a.name == "self" else _SYNONYMS.get(a.name)
-        if a.name not in names and name in op.names and name not in names.values():
-            names[a.name] = name
+    if any(a.name == "self" for a in arguments) and subject not in names:
+        names.setdefault("self", subject)
     lacking = any(p.default is None and p.name not in names.values() for p in op.parameters)
     missed = any(a.name not in names and not a.has_default_value() for a in arguments)
     return None if lacking or missed else names

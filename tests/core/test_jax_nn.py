@@ -133,7 +133,7 @@ def test_given_statistics(algorithm):
     ],
 )
 def test_one_hot(x, options):
-    assert_close(*(nn.one_hot(jnp.asarray(x), 5, **options) for nn in (bj.nn, jax.nn)))
+    assert_close(*(nn.one_hot(x, 5, **options) for nn in (bj.nn, jax.nn)))
 
 
 def test_one_hot_with_a_sharding():
@@ -170,7 +170,7 @@ def visible(*shape):
     return (randn(*shape) > 0) | (np.arange(shape[-1]) == 0)
 
 
-LENGTHS = {"query_seq_lengths": np.int32([4, 6]), "key_value_seq_lengths": np.int32([5, 2])}
+LENGTHS = {"query_seq_lengths": [4, 6], "key_value_seq_lengths": np.int32([5, 2])}
 # The queries, the keys, the shape of the bias, and the options.
 ATTENTION = {
     "plain": (6, 9, None, {}),

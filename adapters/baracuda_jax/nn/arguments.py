@@ -16,8 +16,6 @@ def array(x: Any) -> Any:
     """Within a fused function it is traced, so that its operators are our ops."""
     if isinstance(x, Traced):
         return x
-    if isinstance(x, list | tuple):
-        raise ArgumentTypeError(f"expected an array or a number, not a {type(x).__name__}")
     return trace.traced(jnp.asarray(x)) if (trace := current()) else jnp.asarray(x)
 
 

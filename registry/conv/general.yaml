@@ -29,7 +29,7 @@ ops:
       - "t(1, 2, 3, 4, 5), t(3, 2, 2, 2, 2), (1, 1, 2), 'SAME_LOWER', precision='highest'"
       - "t(3, 4), t(5, 3), (), 'VALID', dimension_numbers=((1, 0), (0, 1), (1, 0))"
       - "t(1, 2, 3), t(2, 2, 5), (1,), 'valid'"
-      - "t(1, 2, 3), t(2, 2, 2), (1,), [(-5, 7)], preferred_element_type=torch.float64"
+      - "t(1, 2, 3), t(2, 2, 2), (1,), [(-5, 7)], preferred_element_type=torch.promote_types(dtype, torch.float64)"
       - "t(1, 6, 7, 16), t(3, 3, 1, 16), (1, 1), [(0, 4), (2, -1)], None, None, ('NHWC', 'HWIO', 'NHWC'), 16"
 
   convolve1d:

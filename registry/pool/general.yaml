@@ -18,12 +18,4 @@ ops:
     gradient: composite
     departures: ["The computation is named, and there is one operand."]
     reference: references.pool.reduce_window
-    samples:
-      - "t(2, 8, 7, 8), 0, 'max' if dtype == torch.bool else 'add', (1, 3, 3, 1), (1, 2, 2, 1), 'SAME'"
-      - "index(3, 2, 3, 8, 9).to(dtype), -inf, 'max', (1, 1, 3, 2), (1, 1, 2, 1), 'SAME'"
-      - "t(3, 4, 3, 5), inf, 'min', (2, 1, 2, 3), None, [(0, 1), (-1, 0), (2, 0), (1, -1)]"
-      - "t(5, 6), 0.5, 'max', (2, 3), (2, 1), 'SAME_LOWER', (2, 1), (1, 2)"
-      - "t(5, 6), t(), 'add', (2, 3), (2, 1), [(1, 2), (-3, 0)], (1, 3), (2, 2)"
-      - "t(4, 7), 1, 'mul', (2, 3), (1, 2), 'SAME'"
-      - "index(9, 4, 7) - 9, -2**63, 'max', (2, 3), (1, 1), 'SAME', None, (2, 1)"
-      - "t(3), 0, 'add', (5,)"
+    sampler: references.pool.window_samples

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing._internal.common_utils import DeterministicGuard
 
+from conformance.samples import call, index
 from references.jax_bridge import via_jax
 from references.random import unit_interval
 
@@ -81,3 +82,17 @@ def _window_sums(operands, window_dimensions, options):
         return jax.lax.reduce_window(x, 0.0, jax.lax.add, window_dimensions, *options)
 
     return jax.vmap(sums)(operands)
+
+
+def window_samples(t, dtype):
+    total = "max" if dtype == torch.bool else "add"
+    yield call(t(2, 8, 7, 8), 0, total, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+    yield call(t(5, 6), t(), total, (2, 3), (2, 1), [(1, 2), (-3, 0)], (1, 3), (2, 2))
+    yield call(t(3, 2), 0, total, (5, 1), None, [(0, 0), (-2, -1)])
+    if dtype.is_floating_point:
+        ties, cuts = index(3, 2, 3, 8, 9).to(dtype), [(0, 1), (-1, 0), (2, 0), (1, -1)]
+        yield call(ties, -math.inf, "max", (1, 1, 3, 2), (1, 1, 2, 1), "SAME")
+        yield call(t(3, 4, 3, 5), math.inf, "min", (2, 1, 2, 3), None, cuts)
+        yield call(t(5, 6), 0.5, "max", (2, 3), (2, 1), "SAME_LOWER", (2, 1), (1, 2))
+        yield call(t(4, 7), 1, "mul", (2, 3), (1, 2), "SAME")
+        yield call(index(9, 4, 7) - 9, -(2**63), "max", (2, 3), (1, 1), "SAME", None, (2, 1))

@@ -67,8 +67,12 @@ def _correlated(
         return _correlated(ops, *lifted, *((1, *each) for each in steps)).squeeze(2)
     strides, holes, dilation = steps
     spans = margins.dilated(weight.shape[2:], dilation)
-    counts = margins.window_counts(margins.dilated(image.shape[2:], holes), pairs, spans, strides)
-    shape = (image.shape[0], weight.shape[0], *counts)
+    sizes = margins.dilated(image.shape[2:], holes)
+    require(
+        all(n + sum(pair) >= 0 for n, pair in zip(sizes, pairs)),
+        "'padding' removes more than 'lhs' has",
+    )
+    shape = (image.shape[0], weight.shape[0], *margins.window_counts(sizes, pairs, spans, strides))
     cut = [span - 1 - low for span, (low, _) in zip(spans, pairs)]
     if max(strides) == 1 < max(holes) and all(n >= 0 for n in cut):
         # A transposed convolution multiplies no holes.
@@ -134,7 +138,10 @@ def convolve1d(
     checks.rank(1, a=a, v=v)
     checks.one_of(("full", "same", "valid"), mode=mode)
     require(a.size != 0 and v.size != 0, "'a' and 'v' must not be empty")
-    dtype = dtypes.promote_types(a.dtype, v.dtype)
+    # No integer holds both a uint64 and a signed one; JAX then takes float64, as for int64.
+    dtype = dtypes.promote_types(
+        *(dtypes.int64 if x.dtype is dtypes.uint64 else x.dtype for x in (a, v))
+    )
     if not dtype.inexact:
         dtype = dtypes.float64 if dtype.itemsize == 8 else dtypes.float32
     dtype = _result_dtype(dtype, preferred_element_type)

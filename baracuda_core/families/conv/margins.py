@@ -45,9 +45,7 @@ def pairs_of(padding: Any, sizes: Shape, spans: Shape, strides: Shape) -> Pairs:
 
 
 def window_counts(sizes: Shape, pairs: Pairs, spans: Shape, strides: Shape) -> Shape:
-    padded = tuple(n + low + high for n, (low, high) in zip(sizes, pairs))
-    if any(n < 0 for n in padded):
-        raise checks.bad_value("padding", pairs, f"not remove more than there is of {sizes}")
+    padded = (n + low + high for n, (low, high) in zip(sizes, pairs))
     return tuple(max((n - k) // step + 1, 0) for n, k, step in zip(padded, spans, strides))
 
 

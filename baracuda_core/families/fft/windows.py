@@ -37,7 +37,7 @@ def plan(
     shape: str = "",
     cosines: Sequence[float] = (),
 ) -> None:
-    values = {name: value for name, value in arguments.items() if type(value) is float}
+    values: dict[str, Any] = {n: value for n, value in arguments.items() if type(value) is float}
     if not shape:
         shape, values = _cosine_sum((a or cosines) if alpha is None else (alpha, 1 - alpha))
     if M == 1 and center is None:

@@ -101,8 +101,8 @@ def _reduced(ops: Ops, x: Value, windows: list[_Windows], computation: str) -> V
     pools = floats and (computation == "max" or (computation == "add" and not dilated))
     axes, dtype = [d for d, w in enumerate(windows) if not w.is_trivial], x.dtype
     reach = _MAX_RANK if pools else 1
-    if computation != "max" and axes and axes[-1] - axes[0] >= reach:
-        x = x.to(dtype.wide)  # so that the result is rounded once
+    if axes and (not pools or axes[-1] - axes[0] >= reach):
+        x = x.to(dtype.wide)  # so that the result and the gradient are rounded once
     while axes:
         first, last = next(d for d in axes if axes[-1] - d < reach), axes[-1]
         if pools:
@@ -148,7 +148,7 @@ def reduce_window(
     if prod(shape) == 0:
         return ops.full(shape, 0, dtype=operand.dtype, device=operand.device)
     x, pairs = margins.spread(ops, operand, holes, pairs, identity)
-    windows = [_Windows(*w, *pair) for *w, pair in zip(taps, strides, dilation, pairs)]
+    windows = [_Windows(k, s, d, *pair) for k, s, d, pair in zip(taps, strides, dilation, pairs)]
     y = _reduced(ops, x, windows, computation)
     if not isinstance(init_value, Value) and init_value == identity:
         return y

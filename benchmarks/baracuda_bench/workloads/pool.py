@@ -67,7 +67,7 @@ for _name, _arguments, _variants in _SWEEPS:
 @workload("max_unpool2d bf16 2", "pool")
 def unpool() -> Case:
     inputs = F.max_pool2d(randn(*_SHAPES["2d"]), 2, return_indices=True)
-    peers = {"torch eager": partial(F.max_unpool2d, kernel_size=2)}
+    peers = {"torch eager": partial(F.max_unpool2d, kernel_size=(2, 2))}
     return Case(inputs, partial(bt.max_unpool2d, kernel_size=2), peers, compiles=False)
 
 

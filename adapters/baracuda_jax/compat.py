@@ -11,6 +11,7 @@ from baracuda_core.base import versions
 _NEEDS = (
     "jax._src.dispatch:prim_requires_devices_during_lowering",
     "jax.experimental.custom_partitioning:SdyShardingRule",
+    "jax.experimental.xla_metadata:set_xla_metadata",
     "jax.extend.core:Primitive",
     "jax.interpreters.batching:primitive_batchers",
     "jax.interpreters.mlir:register_lowering",

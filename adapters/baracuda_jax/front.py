@@ -48,9 +48,11 @@ class JaxFront(Front):
         words = jax.random.key_data(generator) if typed else generator
         return jnp.pad(words, (0, 2)) if words.shape == (2,) else words
 
-    def item(self, tensor: Any) -> Any:
+    def item(self, tensor: Any, name: str) -> Any:
         if isinstance(tensor, jax.core.Tracer):
-            raise ArgumentValueError("its size depends on the data; under jit or vmap, pass size=")
+            raise ArgumentValueError(
+                f"it reads data back; under jit or vmap, pass {name}= as an int"
+            )
         return tensor.item()
 
     def collectives(self, group: Any, ops: Any) -> Any:

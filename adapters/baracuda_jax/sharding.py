@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from itertools import count
 from typing import Any
 
@@ -14,9 +15,11 @@ from jax.experimental.custom_partitioning import (
     SdyShardingRule,
     custom_partitioning,
 )
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, use_abstract_mesh
 
+from baracuda_core import __version__
 from baracuda_core.catalog.signature import is_symbolic
 from baracuda_core.planning import call_text
 from baracuda_core.planning.sharding import Labels, MeshAxes, Splits
@@ -65,6 +68,20 @@ class _Split:
 
         operands = mappings(self.splits.operands, [spec.shape for spec in self.specs])
         return SdyShardingRule(operands, mappings(self.labels, self.shapes), **sizes)
+
+    def partitioned(self, whole: Callable[..., Any], device: str) -> Callable[..., Any]:
+        """JAX puts only the partitioner's address in the program, by which its persistent cache
+        could take one op for another. So the call also carries a digest of what it is."""
+        function, call = custom_partitioning(whole), self.call
+        function.def_partition(partial(self.partition, device), sharding_rule=self.rule())
+        weak = [spec.weak for spec in self.specs]
+        what = __version__, call.op.name, call.text, call.prefer, call.saved, call.orders, weak
+
+        def marked(*arrays: Any) -> Any:
+            with set_xla_metadata(baracuda=sha256(repr((what, self.x64)).encode()).hexdigest()):
+                return function(*arrays)
+
+        return marked
 
     def partition(self, device: str, mesh: Any, operands: Sequence[Any], _: Any) -> Any:
         axes = self.mesh_axes(mesh, [operand.sharding.spec for operand in operands])
@@ -122,8 +139,7 @@ def _lowered(platform: str, context: Any, *operands: Any, call: Call) -> Any:
     exported = module.lowering_parameters.for_export
     if len(devices) > 1 and placement.abstract_mesh is not None and device and not exported:
         if (split := _Split(call, context.avals_in)).splits.lengths:
-            function = custom_partitioning(whole)
-            function.def_partition(partial(split.partition, device), sharding_rule=split.rule())
+            function = split.partitioned(whole, device)
         elif call.op.backends == {"composite"} and call.op.name != "fused":
             function = call.by_composite
     return mlir.lower_fun(function, multiple_results=True)(context, *operands)

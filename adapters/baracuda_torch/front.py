@@ -165,9 +165,9 @@ class TorchFront(Front):
     ) -> _native.Plan | None:
         return eager.plan(self, op, values, seen, given, out)
 
-    def item(self, tensor: Any) -> Any:
+    def item(self, tensor: Any, name: str) -> Any:
         if torch._C._functorch.is_batchedtensor(tensor):
-            raise ArgumentValueError("its size depends on the data; under vmap, pass size=")
+            raise ArgumentValueError(f"it reads data back; under vmap, pass {name}= as an int")
         return tensor.item()
 
     def part(self, vector: Value, start: int, length: int) -> Value:

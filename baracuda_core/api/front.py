@@ -47,7 +47,8 @@ class Front(Dispatching):
     def default_device(self) -> Any:
         raise NotImplementedError
 
-    def item(self, tensor: Any) -> Any:
+    def item(self, tensor: Any, name: str) -> Any:
+        """Reads back what the parameter `name` takes as an int."""
         return tensor.item()
 
     def part(self, vector: Value, start: int, length: int) -> Value:
@@ -117,7 +118,8 @@ class Front(Dispatching):
             if size and size.is_open(named[size.parameter]):
                 counted = op.count({**bound, "op": op, "ops": ops})
                 counted, finish = counted if isinstance(counted, Counted) else (counted, None)
-                found = self.item(counted.data) if isinstance(counted, Value) else counted
+                is_tensor = isinstance(counted, Value)
+                found = self.item(counted.data, size.parameter) if is_tensor else counted
                 named[size.parameter] = found
                 if finish and type(found) is int:
                     made = partial(finish, partial(self.part, length=found))

@@ -14,6 +14,7 @@ from baracuda_core.base.value import Value
 from baracuda_core.catalog.op import Op, Saved
 from baracuda_core.planning.flat import flatten_arguments
 from baracuda_core.planning.gradients import Tape, differentiable_inputs
+from baracuda_core.planning.inference import as_value
 
 V = TypeVar("V", bound=Value)
 # Parameters by name, or a flag for each tensor. None stands for all that have a gradient.
@@ -42,8 +43,9 @@ class TapedFront(Front):
     def __init__(
         self, front: Front, prefer: Preference | None, keep: Callable[[Value], Value] = _snapshot
     ) -> None:
-        self.front, self.ops = front, front.namespace(prefer)
-        self.tape = Tape(self.ops, (), keep)
+        self.front, self.ops = front, (ops := front.namespace(prefer))
+        # An output's own `ops` would bind its copy to the SKU that was chosen for the op.
+        self.tape = Tape(self.ops, (), lambda value: keep(as_value(value, ops, value.data)))
         self.sources: list[Value] = []
 
     def taped(self, tensor: Any, source: bool = False) -> Value:
@@ -65,8 +67,8 @@ class TapedFront(Front):
     def random_key(self, generator: Any, device: str, beside: Any) -> Any:
         return self.front.random_key(untaped(generator), device, untaped(beside))
 
-    def item(self, tensor: Any) -> Any:
-        return self.front.item(untaped(tensor))
+    def item(self, tensor: Any, name: str) -> Any:
+        return self.front.item(untaped(tensor), name)
 
     def results(
         self, op: Op, values: Values, prefer: Preference | None, saved: Saved, out: Any = None

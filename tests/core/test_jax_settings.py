@@ -171,3 +171,14 @@ def test_debug_nans_names_the_op(function, name):
 def test_debug_infs():
     with jax.debug_infs(), pytest.raises(FloatingPointError, match=r"\(inf\) encountered in log"):
         bj.log(jnp.zeros(2))
+
+
+def test_a_sharded_call_is_told_apart_in_the_persistent_cache(request):
+    """JAX knows a partitioner only by an address, which another may have in another process."""
+    flag = "jax_remove_custom_partitioning_ptr_from_cache_key"
+    jax.config.update(flag, True)
+    request.addfinalizer(lambda: jax.config.update(flag, False))
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "rows")
+    x = jax.device_put(np.zeros((2, 3), "float32"), jax.NamedSharding(mesh, jax.P("rows")))
+    for name, value in ("sin", 0), ("cos", 1):
+        np.testing.assert_array_equal(jax.jit(lambda x, f=getattr(bj, name): f(x))(x), value)

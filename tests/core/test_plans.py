@@ -10,8 +10,10 @@ import torch
 import torch.nn.functional as F
 
 import baracuda_core as bc
-from baracuda_core import _native
+from baracuda_core import _native, catalog
 from baracuda_core.api import plans, tuning
+from baracuda_core.api.core_front import CORE
+from baracuda_core.api.pullback import vjp as general_vjp
 from baracuda_core.backends.cuda.absent import TYPICAL, AbsentGpu
 from baracuda_core.catalog import find
 
@@ -156,3 +158,11 @@ def test_autotuning_races_library_algorithms(tmp_path, monkeypatch):
         product, (a.double() @ a.double()).bfloat16(), atol=1e-2, rtol=1.6e-2
     )
     assert len(json.loads(next(tmp_path.iterdir()).read_text())["seconds"]) > 1
+
+
+def test_a_choice_binds_the_op_and_not_the_copies_of_its_pullback():
+    a = np.array([[2.0, 1], [0, 4]])
+    prefer = bc.Preference(choice=(catalog.find("linalg_inv").skus[-1].name, 0))
+    _, pullback = general_vjp(CORE, catalog.find("linalg_inv"), (a,), prefer)
+    inverse = np.linalg.inv(a)
+    np.testing.assert_allclose(pullback(a)[0].numpy(), -inverse.T @ a @ inverse.T)

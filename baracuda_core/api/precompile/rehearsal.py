@@ -49,7 +49,7 @@ class Rehearsal(CoreFront):
         key: Spec = generator
         return key
 
-    def item(self, tensor: Any) -> int:
+    def item(self, tensor: Any, name: str) -> int:
         """Stands for a size that the data would give."""
         return 2
 

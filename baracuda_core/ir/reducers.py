@@ -48,6 +48,18 @@ def _fold(combine: np.ufunc) -> Callable[[Array], tuple[Any, ...]]:
     return lambda terms: (combine.reduce(terms, -1, dtype=terms.dtype),)
 
 
+def _bound(combine: np.ufunc, side: int) -> Callable[[Array], tuple[Any, ...]]:
+    """Of nothing it is the dtype's lowest value (side 0) or its highest (1), as in the kernels."""
+
+    def host(terms: Array) -> tuple[Any, ...]:
+        ends: tuple[float, float] = (False, True) if terms.dtype == bool else (-np.inf, np.inf)
+        if terms.dtype.kind in "iu":
+            ends = np.iinfo(terms.dtype).min, np.iinfo(terms.dtype).max
+        return (combine.reduce(terms, -1, initial=ends[side]),)
+
+    return host
+
+
 def _scaled_product(terms: Array) -> tuple[Any, ...]:
     if not terms.size:
         return (terms.prod(-1),)
@@ -83,8 +95,8 @@ def _nan_moments(terms: Array) -> tuple[Any, ...]:
 SUM = Reducer("Sum", ("total",), _fold(np.add))
 PROD = Reducer("Prod", ("total",), _fold(np.multiply))
 SCALED_PROD = Reducer("ScaledProd", ("total",), _scaled_product, private=1)  # PROD, of floats
-AMAX = Reducer("Amax", ("total",), _fold(np.maximum))
-AMIN = Reducer("Amin", ("total",), _fold(np.minimum))
+AMAX = Reducer("Amax", ("total",), _bound(np.maximum, 0))
+AMIN = Reducer("Amin", ("total",), _bound(np.minimum, 1))
 MAX = Reducer("Max", ("value", "index"), _extremum(np.argmax))
 MIN = Reducer("Min", ("value", "index"), _extremum(np.argmin))
 POOLING_MAX = Reducer("PoolingMax", ("value", "index"), _extremum(_argmax_or_last_nan))

@@ -4,7 +4,9 @@ defaults:
   dtypes: [bool, ints, uints, floats, complex]
   dtype_from: promoted
   departures:
-    - The result is a 0-d bool tensor, which `if` and `assert` take as they would PyTorch's bool. So the call waits for nothing, and can be traced.
+    - >-
+      The result is a 0-d bool tensor, so the call waits for nothing and can be traced. `if` and
+      `assert` take it as they take PyTorch's bool.
 ops:
   equal:
     signature: "input: Tensor, other: Tensor"

@@ -40,35 +40,37 @@ ops:
         a: Tensor, axis: ints = None, *, keepdims: bool = False, initial: Scalar = None,
         where: Tensor = None
       promotes: [a]
-      formula: |
-        kept = where is None or where
-        fill = (-inf if greatest else inf) if kind == 'float' else initial
-        x = a if kept and (kind != 'float' or not isnan(a)) else fill
-        found = amax(x) if greatest else amin(x)
-        alone = found if kind != 'float' or amax(cast(not isnan(a))) else nan
-        joined = maximum(found, initial) if greatest else minimum(found, initial)
-        alone if initial is None else initial + cast(sum(x)) if empty else joined
       row: reduce.missing:extreme_rows
       gradient: derived
       scalar_gradients: [initial]
       batch: {axes: "a where: ...", along: axis, broadcasts: where}
+      departures: &keywords ["`out` has no position, so the parameters after it are keywords."]
       sampler: references.missing.extremes
     doc: >
       The greatest element that is not NaN, over some axes or all, among those that `where` marks
       and `initial`. With no `initial`, a line of NaN alone gives NaN. Ties share the gradient.
-    traits: {greatest: true}
+    formula: |
+      kept = (where is None or where) and (kind != 'float' or not isnan(a))
+      found = amax(a if kept else -inf if kind == 'float' else initial)
+      alone = found if kind != 'float' or amax(cast(kept)) else nan
+      alone if initial is None else maximum(found, initial)
     reference: references.missing.nanmax
 
   nanmin:
     <<: *extreme
     doc: As `nanmax`, for the least element.
-    traits: {greatest: false}
+    formula: |
+      kept = (where is None or where) and (kind != 'float' or not isnan(a))
+      found = amin(a if kept else inf if kind == 'float' else initial)
+      alone = found if kind != 'float' or amax(cast(kept)) else nan
+      alone if initial is None else minimum(found, initial)
     reference: references.missing.nanmin
 
   nanargmax:
     <<: &position
       signature: "a: Tensor, axis: int = None, *, keepdims: bool = False"
       composite: position
+      departures: *keywords
       sampler: references.missing.positions
     doc: As `argmax`, with NaN counted as -inf. A line of NaN alone gives -1.
     traits: {greatest: true}
@@ -88,6 +90,7 @@ ops:
       dtypes: [bool, ints, uints, floats, complex]
       composite: spread
       gradient: composite
+      departures: *keywords
       sampler: references.missing.spreads
     doc: >
       The variance of the n elements that `where` marks and that are not NaN, over some axes or all,

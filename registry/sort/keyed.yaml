@@ -2,7 +2,7 @@ version: 1
 family: sort
 defaults:
   module: sort.keyed
-  dtypes: [bool, ints, floats, complex]
+  dtypes: [bool, ints, uints, floats, complex]
 ops:
   lexsort:
     signature: "keys: Tensors | Tensor, axis: int = -1"

@@ -156,7 +156,8 @@ def test_bad_arguments():
     [
         (lambda x: bt.isin(1, 2), "must be a tensor"),
         (lambda x: bt.bucketize(x, x[None]), "'boundaries' has shape"),
-        (lambda x: bt.histc(x, 4, 2, 1), "a finite interval"),
+        (lambda x: bt.histc(x, 4, 2, 1), "'max' is 1"),
+        (lambda x: bt.histc(x.long(), 4, 0, 1e30), "'max' is 1e.30"),
         (lambda x: bt.interp(x, x, x[1:]), "'fp' has shape"),
         (lambda x: bt.interp(x, x[:0], x[:0]), "at least one point"),
         (lambda x: bt.interp(x, x, x, "clamp"), "'left' is 'clamp'"),

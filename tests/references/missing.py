@@ -54,10 +54,10 @@ def positions(t, dtype):
 
 def extremes(t, dtype):
     yield from positions(t, dtype)
-    yield call(_with_a_blank_row(t(4, 9)), (1,), initial=0.5, where=index(2, 9) > 0)
+    yield call(_with_a_blank_row(t(4, 9)), (1,), initial=1, where=index(2, 9) > 0)
     yield call(index(9, 3, 5), 0, initial=4, where=index(2, 3, 5) > 0)
     yield call(with_gaps(t(2, 3)), ())
-    yield call(t(3, 0), 1, initial=2.0)
+    yield call(t(3, 0), 1, initial=2)
 
 
 def spreads(t, dtype):

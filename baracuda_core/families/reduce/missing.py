@@ -40,15 +40,12 @@ def _rows(a: Spec, axis: Dims, keepdims: bool, where: Spec | None, mean: Spec | 
     return Rows([-1], {name: (*x.shape, 1) for name, x in given.items() if x}, reduced=a.shape)
 
 
-def extreme_rows(
-    a: Spec, axis: Dims, keepdims: bool, initial: Any, where: Spec | None, *, greatest: bool
-) -> Rows:
-    rows = _rows(a, axis, keepdims, where, None)
-    empty = axis != () and bool(reduced_count(a, axis) == 0)
+def extreme_rows(a: Spec, axis: Dims, keepdims: bool, initial: Any, where: Spec | None) -> Rows:
     if initial is None:
         require(where is None, "'where' may leave nothing, so it needs an 'initial'")
-        require(not empty, "'a' has an empty axis, so it needs an 'initial'")
-    return rows._replace(arguments={"greatest": greatest, "empty": empty})
+        some = axis == () or reduced_count(a, axis) != 0
+        require(some, "'a' has an empty axis, so it needs an 'initial'")
+    return _rows(a, axis, keepdims, where, None)
 
 
 def position(ops: Ops, a: Value, axis: int | None, keepdims: bool, *, greatest: bool) -> Any:

@@ -32,7 +32,7 @@ def diff(
     checks.min_rank(1, input=input)
     checks.at_least(0, n=n)
     axis = geometry.axis(dim, input.ndim)
-    pattern = (*input.shape[:axis], "any", *input.shape[axis + 1 :])
+    pattern: checks.Pattern = (*input.shape[:axis], "any", *input.shape[axis + 1 :])
     checks.shape(pattern, prepend=prepend, append=append)
     if n == 0:
         return ops.map("x", input.dtype, x=input)
@@ -66,9 +66,8 @@ def _derivative(ops: Ops, f: Value, given: DType, spacing: Any, axis: int, order
         return ops.map(formula, dtype, **values)
 
     start, end = (stencil(x, order + 1, at, 1) for x, at in zip(_ENDS[order], (0, n - 1 - order)))
-    return ops.cat(
-        [start, stencil(_UNEVEN_CENTRAL if uneven else _CENTRAL, 3, 0, n - 2), end], axis
-    )
+    inner = stencil(_UNEVEN_CENTRAL if uneven else _CENTRAL, 3, 0, n - 2)
+    return ops.cat([start, inner, end], axis)
 
 
 def derivatives(

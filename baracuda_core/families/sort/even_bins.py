@@ -1,7 +1,5 @@
 """histc. It finds a bin by PyTorch's arithmetic, and has no edges to compare with."""
 
-from math import inf
-
 import numpy as np
 
 from baracuda_core.backends.arguments import struct
@@ -9,7 +7,7 @@ from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.backends.steps import Frame
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentValueError, require
+from baracuda_core.base.errors import ArgumentValueError
 from baracuda_core.base.spec import Spec
 from baracuda_core.catalog.op import Sku
 from baracuda_core.families import checks
@@ -25,7 +23,9 @@ low - margin, high + margin"""
 
 def infer(input: Spec, bins: int, min: float, max: float) -> Spec:
     checks.positive(bins=bins)
-    require(-inf < min <= max < inf, f"'min' is {min} and 'max' is {max}; give a finite interval")
+    limit = float(np.finfo(input.dtype.wide.numpy).max) if input.dtype.inexact else 2**63 - 1
+    checks.within(-limit, limit, min=min, max=max)
+    checks.at_least(min, max=max)
     return Spec((bins,), input.dtype)
 
 

@@ -98,13 +98,6 @@ def _lexicographic_keys(p: Builder, columns: Ref) -> Ref:
     return columns
 
 
-def _taken(p: Builder, rows: Ref, order: Ref) -> Ref:
-    """index_select lacks the wider unsigned dtypes, so they pass as signed ones."""
-    signed = dtypes.BY_NAME[rows.dtype.name.removeprefix("u")]
-    taken: Ref = p.ops.index_select(rows.view(rows.shape, rows.strides, 0, signed), 0, order)
-    return taken.view(taken.shape, taken.strides, 0, rows.dtype)
-
-
 def _ordered(
     p: Builder, input: Ref, dim: int | None, sorts: bool, traced: bool
 ) -> tuple[Ref, Ref | None]:
@@ -119,7 +112,7 @@ def _ordered(
     parts = p.dense(rows).view((n, 2 * width), dtype=rows.dtype.real) if is_complex else rows
     if parts.shape[1] > 1:
         origins = sorted_rows(p, _lexicographic_keys(p, parts.permute(1, 0)))[1].view((n,))
-        return _taken(p, rows, origins), origins
+        return p.ops.index_select(rows, 0, origins), origins
     keys, order = p.empty((n, 1), rows.dtype), p.empty((n, 1), dtypes.int64) if traced else None
     take_ranks(p, rows, 0, keys, order)
     return keys, order

@@ -149,6 +149,7 @@ class Indexer:
         widths = [x.ndim if _is_mask(x) else int(x is not None and x is not ...) for x in items]
         if (spare := len(shape) - sum(widths)) < 0 or sum(item is ... for item in items) > 1:
             raise self.error(OutOfRangeError, f"too many indices for the shape {(*shape,)}")
+        parts: list[Any]
         d = made = 0  # axes read, and axes of the view
         for item, width in zip(items, widths):
             if item is ...:

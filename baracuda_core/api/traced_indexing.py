@@ -94,5 +94,6 @@ def _bounds(item: slice) -> list[Any]:
 
 def _mirrored(item: slice) -> slice:
     """What selects the same elements of the flipped axis."""
-    start, stop, step = _bounds(item)
-    return slice(*(None if n is None else -1 - n for n in (start, stop)), -step)
+    *ends, step = _bounds(item)
+    start, stop = (None if n is None else -1 - n for n in ends)
+    return slice(start, stop, -step)

@@ -52,7 +52,7 @@ def wrapped(x: Any) -> "Tensor":
     return tensor
 
 
-def is_reversed(tensor: "Tensor") -> bool:
+def is_reversed(tensor: _native.Array) -> bool:
     return any(stride < 0 for stride in tensor.strides)
 
 

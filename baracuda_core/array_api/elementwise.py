@@ -18,7 +18,8 @@ from baracuda_core.array_api.promotion import (
 from baracuda_core.array_api.views import viewed
 from baracuda_core.base import dtypes
 
-Unary, Binary = Callable[[Array], Array], Callable[[Any, Any], Array]
+Unary = Callable[[Array], Array]
+Binary = Callable[[Any, Any], Array]
 _Function = TypeVar("_Function", Unary, Binary)
 
 
@@ -65,15 +66,18 @@ def power(name: str, x1: Any, x2: Any, out: Array = None) -> Array:
     return binary(name, x1, x2, out=out)
 
 
+def quotient(name: str, x1: Any, x2: Any, out: Array = None) -> Array:
+    return binary(name, x1, x2, True, out)
+
+
 def floored(name: str, x1: Any, x2: Any, out: Array = None) -> Array:
     is_float = promotion.result_type(x1, x2).kind == "float"
     return binary("floor_of_quotient" if is_float else name, x1, x2, out=out)
 
 
-quotient = partial(binary, inexact=True)
 _inexact, _of_floats = partial(_unary, inexact=True), partial(_of_arrays, inexact=True)
 
-abs = _unary("abs")
+abs: Unary = _unary("abs")
 acos = _inexact("acos")
 acosh = _inexact("acosh")
 add = _binary("add")
@@ -83,13 +87,13 @@ atan = _inexact("atan")
 atan2 = _binary("atan2", compute=_of_floats)
 atanh = _inexact("atanh")
 bitwise_and = _binary("bitwise_and")
-bitwise_invert = _unary("bitwise_invert", "bitwise_not")
+bitwise_invert: Unary = _unary("bitwise_invert", "bitwise_not")
 bitwise_left_shift = _binary("bitwise_left_shift")
 bitwise_or = _binary("bitwise_or")
 bitwise_right_shift = _binary("bitwise_right_shift")
 bitwise_xor = _binary("bitwise_xor")
 ceil = _rounding("ceil")
-conj = _unary("conj", "conj_physical")
+conj: Unary = _unary("conj", "conj_physical")
 copysign = _binary("copysign", compute=_of_floats)
 cos = _inexact("cos")
 cosh = _inexact("cosh")
@@ -119,7 +123,7 @@ logical_xor = _binary("logical_xor", compute=_of_arrays)
 maximum = _binary("maximum", compute=_of_arrays)
 minimum = _binary("minimum", compute=_of_arrays)
 multiply = _binary("multiply", "mul")
-negative = _unary("negative", "neg")
+negative: Unary = _unary("negative", "neg")
 nextafter = _binary("nextafter", compute=_of_floats)
 not_equal = _binary("not_equal", "ne", compare)
 pow = _binary("pow", compute=power)

@@ -51,7 +51,8 @@ def matrix_transpose(x: Array, /) -> Array:
 
 def tensordot(x1: Array, x2: Array, /, *, axes: int | Sequence[Sequence[int]] = 2) -> Array:
     """The sum of products over the last and the first `axes` axes, or over two lists of axes."""
-    return ops.tensordot(*common(x1, x2), axes)
+    x1, x2 = common(x1, x2)
+    return ops.tensordot(x1, x2, axes)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

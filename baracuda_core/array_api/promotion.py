@@ -73,11 +73,11 @@ def as_floating(x: Array) -> Array:
     return cast(x, floating(dtype_of(x)))
 
 
-def fits(number: complex, dtype: DType) -> bool:
+def fits(number: Any, dtype: DType) -> bool:
     if not isinstance(number, int) or dtype.kind not in ("int", "uint"):
         return True
-    bits = 8 * dtype.itemsize
-    return 0 <= number + (dtype.kind == "int") * 2 ** (bits - 1) < 2**bits
+    count = 1 << 8 * dtype.itemsize
+    return 0 <= number + (dtype.kind == "int") * count // 2 < count
 
 
 def scalar(number: Any, dtype: DType, device: Any) -> Any:

@@ -15,6 +15,7 @@ def viewed(name: str, x: Array, *args: Any) -> Any:
     """A view op's result. The op itself would copy `x[::-1]`, and a write to that would be lost."""
     if isinstance(x, _native.Array) and is_reversed(x):
         op = catalog.find(name)
+        assert op.infer
         views = op.infer(infer(op, op.arguments(x, *args), CORE.spec).scope())
         if all(isinstance(view, View) for view in leaves(views)):
             return map_leaves(lambda view: CORE.view(x, view), views)

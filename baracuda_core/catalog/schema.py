@@ -198,8 +198,8 @@ class Entry(Model):
         return {"composite": "map.entry:composite", **fields} if "row" in fields else fields
 
     def all_batches(self) -> list[Batch]:
-        """With the one that a formula implies."""
-        return self.batch or [Batch(broadcasts=True)] * bool(self.formula)
+        """With the one that a pointwise formula implies."""
+        return self.batch or [Batch(broadcasts=True)] * bool(self.formula and not self.row)
 
     def all_skus(self, operands: Sequence[str]) -> list[SkuEntry]:
         """With the one that a formula, or a composite alone, implies."""

@@ -92,6 +92,9 @@ ops:
       gradient: composite
       departures: *keywords
       sampler: references.missing.spreads
+      skips:
+        - when: where is not None and not where.any()
+          reason: JAX's gradient is NaN for elements that are left out, if all are; ours is 0
     doc: >
       The variance of the n elements that `where` marks and that are not NaN, over some axes or all,
       about `mean` if that is given. It has n - ddof degrees of freedom, and is NaN with none.

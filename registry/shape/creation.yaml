@@ -147,7 +147,6 @@ ops:
     gradient: logspace_gradient
     scalar_gradients: [start, end]
     reference: torch.logspace
-    departures: ["The bounds of a 16-bit result are not rounded to 16 bits first."]
     upcast: false
     samples: ["0, 6, 7, 2, dtype=dtype", "-30, 30, 77", "1j, 2, 5"]
 

@@ -44,7 +44,7 @@ ops:
       gradient: gradient
       fuses: recomputed
     reference: torch.hstack
-    samples: ["[t(3, 4), t(3, 2)]", "[t(3), t(), t(2, dtype=torch.int8)]"]
+    samples: ["[t(3, 4), t(3, 2)]", "[t(3), t(), t(2, dtype=torch.int8 if dtype == torch.float32 else dtype)]"]
 
   vstack:
     doc: Joins tensors along axis 0. A vector is a row.

@@ -180,5 +180,5 @@ def test_a_sharded_call_is_told_apart_in_the_persistent_cache(request):
     request.addfinalizer(lambda: jax.config.update(flag, False))
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "rows")
     x = jax.device_put(np.zeros((2, 3), "float32"), jax.NamedSharding(mesh, jax.P("rows")))
-    for name, value in ("sin", 0), ("cos", 1):
-        np.testing.assert_array_equal(jax.jit(lambda x, f=getattr(bj, name): f(x))(x), value)
+    for function, value in (bj.sin, 0), (bj.cos, 1):
+        np.testing.assert_array_equal(jax.jit(lambda x, f=function: f(x))(x), value)

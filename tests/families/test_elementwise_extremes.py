@@ -43,7 +43,7 @@ def assert_agree(actual, expected, inputs, rtol=4e-6, atol=1e-37):
 
 # These subtract nearly equal numbers, as their definitions do.
 CANCELLING = {"tanhshrink", "logaddexp", "logaddexp2", "logit", "lgamma", "digamma", "hardsigmoid"}
-# Where PyTorch's float64 is not the function's value. test_elementwise_special.py has the right one.
+# Where PyTorch's float64 is not the function's value. test_elementwise_special.py has that.
 MISSED_BY_PYTORCH = {
     **dict.fromkeys(("i0", "special_i1"), torch.isinf),
     **{f"special_modified_bessel_i{n}": torch.isinf for n in (0, 1)},

@@ -71,11 +71,9 @@ RULES = {
     "add_to_odd": ("add_to_odd(a, b)", torch.add),
     "abs": ("abs(a - 0.5)", lambda a: (a - 0.5).abs()),
     **{
-        f"bessel_{name}": (
-            f"bessel_{name}(a - 0.5)",
-            lambda a, f=getattr(torch.special, name): f(a - 0.5),
-        )
+        f"bessel_{name}": (f"bessel_{name}(a - 0.5)", lambda a, f=f: f(a - 0.5))
         for name in ("i0", "i0e", "i1", "i1e")
+        for f in [getattr(torch.special, name)]
     },
     "beta_density": ("beta_density(a, b, c)", lambda a, b, c: Beta(a, b).log_prob(c).exp()),
     "cast": ("float64(complex128(a))", lambda a: a * 1),

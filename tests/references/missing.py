@@ -64,7 +64,8 @@ def spreads(t, dtype):
     yield call(with_gaps(t(4, 72)), 1)
     yield call(_with_a_blank_row(t(4, 72)), 1)
     yield call(with_gaps(t(2100, 4)), 0, ddof=1, where=index(2, 2100, 1) > 0)
-    yield call(with_gaps(t(4, 9)), 1, torch.float64, ddof=6, mean=t(4, 1))
+    wide = None if dtype.is_complex else torch.float64  # JAX takes no real one for complex values
+    yield call(with_gaps(t(4, 9)), 1, wide, ddof=6, mean=t(4, 1))
     yield call(t(2, 3), (), mean=t(1, 3))
     yield call(with_gaps(t(3, 9001)), keepdims=True)
 

@@ -26,7 +26,6 @@ EXCLUDED = {
     },
     "gather": {"sparse_grad": "sparse gradients are not offered"},
     "logcumsumexp": {"dtype.is_complex": "the logarithm's branch is not unique"},
-    "logspace": {"dtype.itemsize == 2 and dtype.is_floating_point": "PyTorch rounds the bounds"},
     "scaled_dot_product_attention": {"layout == 'empty'": "PyTorch then broadcasts nothing"},
     **{f"segment_{kind}": _SEGMENTS for kind in ("sum", "mean", "prod", "min", "max")},
     "take_along_dim": {

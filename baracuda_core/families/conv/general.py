@@ -10,7 +10,7 @@ from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
 from baracuda_core.families.conv import margins
 from baracuda_core.families.conv.margins import Pairs
-from baracuda_core.families.gemm.contractions import _rules_tf32_out
+from baracuda_core.families.gemm.contractions import rules_tf32_out
 
 _MAX_RANK = 3
 
@@ -127,7 +127,7 @@ def general(
         raise checks.bad_value("padding", padding, "be pairs of ints where 'lhs' is dilated")
     spans = margins.dilated(weight.shape[2:], dilation)
     pairs = margins.pairs_of(padding, image.shape[2:], spans, strides)
-    groups, ieee = feature_group_count * batch_group_count, _rules_tf32_out(precision)
+    groups, ieee = feature_group_count * batch_group_count, rules_tf32_out(precision)
     features = _correlated(ops, image, weight, groups, ieee, pairs, strides, holes, dilation)
     return features.permute(*map(orders[2].index, range(lhs.ndim)))
 

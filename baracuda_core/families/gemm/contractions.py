@@ -73,7 +73,7 @@ def inner(ops: Ops, input: Value, other: Value) -> Any:
     return _contracted(ops, input, other, ((input.ndim - 1,), (other.ndim - 1,)))
 
 
-def _rules_tf32_out(precision: Any) -> bool:
+def rules_tf32_out(precision: Any) -> bool:
     given = precision if isinstance(precision, tuple) else (precision,)
     names = [str(each or "default").rpartition(".")[2].lower() for each in given]
     for name in names:
@@ -104,7 +104,7 @@ def dot_general(
     # Integers and halves are widened as they are multiplied.
     widens = sums is common.wide or not (sums.inexact or common is dtypes.bool_)
     a, b = (x.to(common if widens else sums) for x in (lhs, rhs))
-    options = {"dtype": sums, "ieee": _rules_tf32_out(precision)}
+    options = {"dtype": sums, "ieee": rules_tf32_out(precision)}
     return _contracted(ops, a, b, summed, batch, **options).to(result)
 
 

@@ -116,9 +116,12 @@ def plan_linspace(
     p: Builder, start: Any, end: Any, steps: int, output: Ref, base: float | None = None
 ) -> None:
     """Each half counts from its own bound, so that both are met exactly."""
-    if not output.dtype.inexact:  # as in PyTorch, the bounds are cut to integers first
-        bounds = [p.empty((), dtypes.int64) for _ in range(2)]
-        elementwise(p, "start, end", bounds, dtypes.int64, start=start, end=end)
+    # As in PyTorch, the bounds are cut to integers first, and a 16-bit power's are rounded.
+    is_whole = not output.dtype.inexact
+    if is_whole or (base is not None and output.dtype.itemsize == 2 and steps > 1):
+        dtype = dtypes.int64 if is_whole else output.dtype
+        bounds = [p.empty((), dtype) for _ in range(2)]
+        elementwise(p, "start, end", bounds, dtype.wide, start=start, end=end)
         start, end = bounds
     elementwise(
         p,

@@ -76,7 +76,7 @@ def fold1d() -> Case:
 
 @workload("conv_general_dilated bf16 128x56x56x256 k3 NHWC", "conv")
 def general() -> Case:
-    def ours(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    def ours(x: torch.Tensor, w: torch.Tensor) -> object:
         return bt.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
 
     def theirs(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:

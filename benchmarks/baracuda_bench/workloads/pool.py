@@ -72,7 +72,7 @@ def unpool() -> Case:
 
 
 def _reduce_window(computation: str, start: float, peer: Function) -> Case:
-    def ours(x: torch.Tensor) -> torch.Tensor:
+    def ours(x: torch.Tensor) -> object:
         return bt.reduce_window(x, start, computation, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
 
     peers = {"torch eager": lambda x: peer(x.movedim(3, 1), 3, 2, ceil_mode=True).movedim(1, 3)}

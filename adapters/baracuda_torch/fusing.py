@@ -107,9 +107,8 @@ class TorchTrace(Trace):
             if x.dtype.inexact and (not is_plain or needs_gradient(self.recorder.sources[x.data]))
         }
         for call in self.recorder.calls:
-            op = call.op  # one that makes a tensor like its first does not read that
-            read = call.operands["device" in op.names and op.names[0] in op.entry.constants :]
-            if op.name != "stop_gradient" and not moving.isdisjoint(read):
+            read = call.operands[len(call.op.entry.layout_only) :]  # which come first
+            if call.op.name != "stop_gradient" and not moving.isdisjoint(read):
                 moving.update(number for number in call.results if specs[number].dtype.inexact)
         return moving
 

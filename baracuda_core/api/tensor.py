@@ -99,6 +99,13 @@ class Tensor(_native.Array):
     def reshape(self, *shape: Any) -> Any:
         return xp.reshape(self, sizes(shape))
 
+    def ravel(self) -> Any:
+        return xp.reshape(self, -1)
+
+    def flatten(self) -> Any:
+        """As `ravel`, but always a copy."""
+        return xp.reshape(self, -1, copy=True)
+
     def squeeze(self, axis: Any = None) -> Any:
         ones = [d for d, size in enumerate(self.shape) if size == 1]
         return xp.squeeze(self, ones if axis is None else axis)

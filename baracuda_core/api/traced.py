@@ -22,8 +22,8 @@ _BINARY |= {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
 _BINARY |= {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"}
 _ONE_FORM = {name: name for name in ("neg", "abs", "eq", "ne", "lt", "le", "gt", "ge")}
 _ONE_FORM |= {"invert": "bitwise_not"}
-_OF_TENSOR = """__array_namespace__ __pos__ all any argmax argmin astype clip conj copy imag max
-    mean min prod real std sum to_device transpose var"""
+_OF_TENSOR = """__array_namespace__ __pos__ all any argmax argmin astype clip conj copy flatten
+    imag max mean min prod ravel real squeeze std sum to_device transpose var"""
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"int": "int32", "long": "int64", "bool": "bool"}
 # NumPy's other methods, such as var and sort, mean something else than our ops of their names.

@@ -16,6 +16,8 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 def compare(name: str, x1: Any, x2: Any) -> Array:
     if isinstance(x1, NUMBERS):
         name, x1, x2 = _MIRRORED[name], x2, x1
+    if promotion.is_plain(x1, x2):
+        return promotion.internal(name)(x1, x2)
     holds, first = getattr(operator, name), dtype_of(x1)
     if isinstance(x2, np.generic):
         x2 = promotion.filled((), x2, dtype_of(x2), x1.device)

@@ -7,10 +7,11 @@ import numpy as np
 from baracuda_core import ops
 from baracuda_core.api import transfer
 from baracuda_core.array_api import promotion
-from baracuda_core.array_api.promotion import NUMBERS, Array, cast, dtype_of, result_type
+from baracuda_core.array_api.manipulation import broadcast_arrays
+from baracuda_core.array_api.promotion import NUMBERS, Array, as_shape, cast, dtype_of, result_type
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import as_dtype
-from baracuda_core.base.errors import ArgumentValueError, UnsupportedError
+from baracuda_core.base.errors import ArgumentValueError, UnsupportedError, require
 from baracuda_core.base.spec import as_device
 from baracuda_core.base.trees import leaves
 from baracuda_core.base.value import Value
@@ -126,21 +127,22 @@ def eye(
 
 def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """An array whose values are not set."""
-    return ops.empty(shape, dtype=dtype or dtypes.float64, device=device)
+    return ops.empty(as_shape(shape), dtype=dtype or dtypes.float64, device=device)
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """An array of zeros."""
-    return ops.zeros(shape, dtype=dtype or dtypes.float64, device=device)
+    return ops.zeros(as_shape(shape), dtype=dtype or dtypes.float64, device=device)
 
 
 def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """An array of ones."""
-    return ops.ones(shape, dtype=dtype or dtypes.float64, device=device)
+    return ops.ones(as_shape(shape), dtype=dtype or dtypes.float64, device=device)
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """An array of one value, by default in that value's dtype."""
+    shape = as_shape(shape)
     dtype = result_type(fill_value) if dtype is None else as_dtype(dtype)
     if _is_array(fill_value):
         device = fill_value.device if device is None else device
@@ -174,8 +176,14 @@ def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Any = 
 
 def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
     """Each vector along its own axis of a grid. With "xy" the first two axes are swapped."""
-    grids = ops.meshgrid(promotion.common(*arrays), indexing=indexing) if arrays else ()
-    return (*map(ops.clone, grids),)
+    require(indexing in ("xy", "ij"), f"meshgrid: 'indexing' is {indexing!r}; use 'xy' or 'ij'")
+    axes = [*range(len(arrays))]
+    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
+    lines = (
+        ops.reshape(x, [-1 if d == own else 1 for d in sorted(axes)])
+        for x, own in zip(arrays, axes)
+    )
+    return (*map(ops.clone, broadcast_arrays(*lines)),)
 
 
 def tril(x: Array, /, *, k: int = 0) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from baracuda_core import ops
+from baracuda_core import _native, ops
 from baracuda_core.array_api import promotion
 from baracuda_core.array_api.promotion import Array, dtype_of
 from baracuda_core.array_api.views import viewed
@@ -40,7 +40,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 def broadcast_to(x: Array, /, shape: Sequence[int]) -> Array:
     """A view that repeats `x` along new axes, and along those of length 1."""
-    return viewed("broadcast_to", x, shape)
+    return viewed("broadcast_to", x, promotion.as_shape(shape))
 
 
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
@@ -79,8 +79,8 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
 
 def reshape(x: Array, /, shape: Axes, *, copy: bool | None = None) -> Array:
     """The same elements in another shape: a view where the strides allow it."""
-    made = viewed("reshape", x, shape)
-    is_copy = x.size and getattr(made, "data_ptr", None) != getattr(x, "data_ptr", None)
+    made = viewed("reshape", x, promotion.as_shape(shape))
+    is_copy = isinstance(made, _native.Array) and 0 not in x.shape and made.data_ptr != x.data_ptr
     if is_copy and copy is False:
         raise ArgumentValueError("reshape: these strides need a copy, but copy=False")
     return ops.astype(made, dtype_of(x)) if copy and not is_copy else made

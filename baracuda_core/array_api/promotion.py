@@ -2,6 +2,7 @@
 first wherever the two differ."""
 
 from functools import cache, reduce
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from baracuda_core import ops
 from baracuda_core.api import transfer
 from baracuda_core.base import dtypes
 from baracuda_core.base.dtypes import DType, as_dtype
-from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError, require
 from baracuda_core.base.spec import Number
 
 Array = Any  # a bc.Tensor, or what stands for one in a fused function
 NUMBERS = bool, int, float, complex, np.generic
 
 
+@cache
 def internal(name: str) -> Any:
     """An op by its name, be it public or not."""
     return getattr(ops, f"_{name}")
@@ -83,12 +85,21 @@ def fits(number: Any, dtype: DType) -> bool:
 def scalar(number: Any, dtype: DType, device: Any) -> Any:
     """A number as an op takes it, to meet `dtype`. Only a uint64 past 2^63 becomes a tensor."""
     number = number.item() if isinstance(number, np.generic) else number
-    if not fits(number, dtype):
-        raise ArgumentValueError(f"{number} does not fit in {dtype}")
+    if isinstance(number, float) and dtype.kind in ("int", "uint"):
+        require(isfinite(number), f"{number} does not fit in {dtype}")
+        number = int(number)
+    require(fits(number, dtype), f"{number} does not fit in {dtype}")
     if isinstance(number, int) and not fits(number, dtypes.int64):
         is_whole = dtype.kind == "uint"
         return transfer.asarray(number, dtype, device=device) if is_whole else float(number)
     return number
+
+
+def as_shape(shape: Any) -> Any:
+    """A size may be a 0-d array, as a count is."""
+    if isinstance(shape, list | tuple):
+        return [*map(as_shape, shape)]
+    return shape.tolist() if hasattr(shape, "tolist") else shape
 
 
 def filled(shape: Any, number: Any, dtype: DType, device: Any) -> Array:
@@ -112,8 +123,20 @@ def common(*operands: Any) -> list[Array]:
     return in_dtype(result_type(*operands), *operands, as_arrays=True)
 
 
+def is_plain(x: Any, other: Any) -> bool:
+    """The usual case, which needs no promotion: floats of one dtype, or with a real number."""
+    dtype, kind = getattr(x, "dtype", None), type(other)
+    if type(dtype) is not DType or dtype.kind != "float" or dtype.itemsize == 1:
+        return False
+    if kind is int:
+        return bool(other.bit_length() < 64)
+    return kind is float or getattr(other, "dtype", None) is dtype
+
+
 def binary(name: str, x1: Any, x2: Any, inexact: bool = False, out: Array = None) -> Array:
     """An elementwise op whose operands may be numbers."""
+    if is_plain(x1, x2) or is_plain(x2, x1):
+        return internal(name)(x1, x2, out=out)
     dtype = result_type(x1, x2)
     dtype = floating(dtype) if inexact else dtype
     # The kernel casts as it loads, which spares a pass, where it would come to the same dtype.

@@ -1,5 +1,6 @@
 """Selecting, sorting and searching, and sets."""
 
+import math
 from typing import Any, NamedTuple
 
 from baracuda_core import ops
@@ -7,7 +8,7 @@ from baracuda_core.array_api import promotion
 from baracuda_core.array_api.manipulation import axes_of, flat
 from baracuda_core.array_api.promotion import Array, cast
 from baracuda_core.base import dtypes
-from baracuda_core.base.errors import ArgumentValueError
+from baracuda_core.base.errors import ArgumentTypeError, ArgumentValueError
 
 
 class UniqueAllResult(NamedTuple):
@@ -43,6 +44,8 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
 
 
 def _from_start(indices: Array, size: int) -> Array:
+    if promotion.dtype_of(indices) is dtypes.bool_:
+        raise ArgumentTypeError("'indices' must be integers; for a mask, write x[mask]")
     return promotion.internal("row_numbers")([indices], (size,), 0)
 
 
@@ -99,6 +102,6 @@ def unique_inverse(x: Array, /) -> UniqueInverseResult:
 def unique_all(x: Array, /) -> UniqueAllResult:
     """`unique_values`, where each first occurs, each element's position among them, and counts."""
     values, inverse, counts = ops.unique(x, return_inverse=True, return_counts=True)
-    positions = ops.arange(x.size, device=x.device)
+    positions = ops.arange(math.prod(x.shape), device=x.device)
     first = ops.scatter_reduce(counts, 0, flat(inverse), positions, "amin", include_self=False)
     return UniqueAllResult(values, first, inverse, counts)

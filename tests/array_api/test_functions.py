@@ -1,11 +1,16 @@
 """Each function of the namespace against NumPy's, on each backend, plain and fused."""
 
 import inspect
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
+import torch
 
 import baracuda_core as bc
+import baracuda_jax as bj
+import baracuda_torch as bt
 from baracuda_bench.array_programs import PROGRAMS, inputs_of
 from baracuda_core import array_api
 from baracuda_core.api.trace import Trace
@@ -43,7 +48,7 @@ CALLS = {
         *("linspace(0, 1, 5, endpoint=False)", "eye(3, 4, k=1)", "eye(2, dtype=xp.uint16)"),
         *("zeros(3)", "ones((2, 1), dtype=xp.int8)", "full((2,), 2**64 - 1, dtype=xp.uint64)"),
         *("zeros_like(n)", "ones_like(z)", "full_like(x, 2)", "empty(0)", "empty_like(x[:0])"),
-        *("meshgrid(i, i[:2])", "tril(x, k=1)", "triu(u)", "asarray([x[0, 0], 2 * x[0, 1]])"),
+        *("meshgrid(i, x[0], u[0])", "tril(x, k=1)", "triu(u)", "asarray([x[0, 0], 2 * x[0, 1]])"),
         "asarray([[1.5, 2]]) + p[:, :2]",
     ],
     "shapes": [
@@ -169,9 +174,32 @@ def test_copy_is_obeyed():
         xp.asarray(x, dtype=xp.float32, copy=False)
 
 
+def test_a_count_is_a_size_and_a_mask_is_no_index():
+    xp, mask = array_api, bc.asarray([True, False, True])
+    assert xp.zeros((mask.sum(), 3)).reshape(mask.sum() + 1, -1).shape == (3, 2)
+    with pytest.raises(TypeError, match="integers"):
+        xp.take(mask, mask)
+
+
 def test_floor_division_by_infinity_is_the_standards(device):
     x, y = (bc.asarray(a, device=device) for a in ([np.inf, -1.0, 1.0], [-2.0, np.inf, 0.1]))
     assert [*map(repr, (x // y).tolist())] == ["-inf", "-0.0", "9.0"]
+
+
+def test_the_namespace_in_the_adapters_fused_functions():
+    def run(xp, x):
+        steps = xp.linspace(0, 1, 4, dtype=xp.float32)
+        rows = xp.reshape(xp.concat([x, xp.flip(x, axis=1) * steps]), (2, -1))
+        return xp.sum(xp.where(xp.greater(rows, 0), xp.maximum(rows, 0.5), xp.exp(rows)) ** 2)
+
+    x = ARRAYS["x"]
+    value, slopes = jax.value_and_grad(partial(run, jax.numpy))(x)
+    ours = jax.jit(jax.value_and_grad(bj.fuse(partial(run, array_api))))(x)
+    leaf = torch.tensor(x, requires_grad=True)
+    (made := bt.fuse(partial(run, array_api))(leaf)).backward()
+    for found in ours, (made.detach(), leaf.grad):
+        np.testing.assert_allclose(found[0], value, 1e-5)
+        np.testing.assert_allclose(found[1], slopes, 1e-5, 1e-6)
 
 
 def test_a_warm_fused_call_does_not_trace_again(monkeypatch):

@@ -159,7 +159,8 @@ def test_bad_indices(index, message):
 
 
 @pytest.mark.parametrize(
-    ("value", "error"), [(np.ones(7), ValueError), (1j, TypeError), (300, ValueError)]
+    ("value", "error"),
+    [(np.ones(7), ValueError), (1j, TypeError), (300.0, ValueError), (np.nan, ValueError)],
 )
 def test_a_bad_value_changes_nothing(value, error):
     x = bc.asarray(X.astype("int8"))

@@ -101,7 +101,7 @@ def test_methods():
     a = np.arange(24, dtype="int16").reshape(2, 1, 3, 4) % 5
     calls = """sum() sum(2,keepdims=True) prod((0,2)) mean(-1) std(ddof=1) var(0) max(2) min()
     any(0) all() argmax(2) argmin() T mT real imag squeeze() reshape(6,4) reshape((-1,)) copy()
-    transpose(2,0,1,3) clip(1,3) astype("float32") conj()"""
+    transpose(2,0,1,3) clip(1,3) astype("float32") conj() T.ravel() flatten()"""
     for call in calls.split():
         same(eval(f"bc.asarray(a).{call}"), eval(f"a.{call}"))
     x = bc.asarray(a)

@@ -32,7 +32,9 @@ ops:
     composite: amin(input, dim, keepdim), amax(input, dim, keepdim)
     gradient: composite
     fuses: saved
-    reference: torch.aminmax
+    # torch.aminmax has no gradient in PyTorch 2.11.
+    reference: (torch.amin(input, dim, keepdim), torch.amax(input, dim, keepdim))
+    opinfo: aminmax
     samples: ["t(5, 72), dim=1", "index(9, 9001).to(dtype)"]
 
   amax_to_size:

@@ -26,7 +26,7 @@ LAYERS = """
     max_pool2d max_pool3d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d embedding nll_loss
     cross_entropy mse_loss huber_loss gelu silu relu leaky_relu hardtanh softplus glu linear pad
     elu prelu logsigmoid interpolate grid_sample affine_grid unfold embedding_bag ctc_loss
-    multilabel_margin_loss fractional_max_pool2d max_unpool2d pdist
+    multilabel_margin_loss fractional_max_pool2d max_unpool2d pdist rrelu
 """
 FUNCTIONS = """
     add div mul pow clamp clamp_min where eq sum mean var max argmax any cumsum sort topk mm mv

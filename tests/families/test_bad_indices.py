@@ -70,6 +70,7 @@ def scatters():
         yield case("index_add", lambda i: (X.half(), 0, T([0, i, 0, 0]), X.half()), SOME, **sku)
         yield case("index_add", lambda i: (X, 0, T([2, i, 2, 2]), X), SOME, **sku)
         yield case("index_copy", lambda i: (X, 0, T([2, i]), X[:2]), SOME, **sku)
+        yield case("max_unpool1d", lambda i: (X[:1, :2], T([[0, i]]), 2), SOME, (4, -1), **sku)
         yield case("bincount", lambda i: (T([0, i]), T([1.0, 2])), SOME, (-1,), size=2, **sku)
         for accumulate in (False, True):
             options = {"accumulate": accumulate, **sku}
@@ -114,7 +115,8 @@ def others():
     yield case("bernoulli", lambda i: (T([0.5, i]),), 1, **key)
     yield case("normal", lambda i: (0.0, T([1.0, i])), 1, (-1,), **key)
     yield case("cov", lambda i: (X,), ALL, (-1,), aweights=lambda i: T([1.0] * 7 + [i]))
-    yield case("histogram", lambda i: (T([0.0, i]), 3), ALL, (torch.inf, torch.nan))
+    for name in "histogram", "histc":
+        yield case(name, lambda i: (T([0.0, i]), 3), ALL, (torch.inf, torch.nan))
 
 
 CASES = [*gathers(), *scatters(), *losses(), *others()]
@@ -204,6 +206,7 @@ REPORTERS = {
     "loss/head/statistics": None,
     "loss/margin": "multilabel_margin_loss",
     "map/lowering": "cross_entropy",
+    "pool/unpooling": "max_unpool1d",
     "random/choices": None,
     "random/continuous": "normal",
     "random/discrete": "bernoulli",
@@ -212,11 +215,13 @@ REPORTERS = {
     "sampling/penalty": "token_penalty",
     "sampling/speculative": None,
     "shape/repeating": "repeat_interleave",
+    "sort/even_bins": "histc",
     "sort/histogram": "histogram",
+    "sort/membership": None,
     "sort/quantile": "quantile",
+    "sort/ranks": None,
     "sort/search": None,
     "sort/selection": None,
-    "sort/statistics": None,
     "sort/tally": "bincount",
     "sort/unique": None,
 }

@@ -44,6 +44,7 @@ def rare_samples():
     )
     yield "moe_mlp", call(x, gate_up, down, torch.randint(3, (400, 2)), torch.rand(400, 2))
     yield "cumsum", call(torch.randn(8195), 0)
+    yield "matmul", call(torch.randint(9, (2, 70, 37)), torch.randint(9, (37, 130)))
 
 
 def library_samples():

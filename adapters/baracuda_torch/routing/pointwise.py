@@ -81,6 +81,17 @@ def _elu_backward(ops: Ops, is_result: bool, self_or_result: Value, **given: Any
     return _mapped(ops, formula, x=self_or_result, **given)
 
 
+@translates("rrelu_with_noise_backward")
+def _rrelu_backward(
+    ops: Ops, grad_output: Value, self: Value, noise: Value, training: bool, **given: Any
+) -> Any:
+    if training:
+        return _mapped(ops, "g * noise", g=grad_output, noise=noise)
+    slope = (given["lower"] + given["upper"]) / 2
+    decline_if(given["self_is_result"] and slope < 0)
+    return _mapped(ops, "g if x > 0 else g * slope", g=grad_output, x=self, slope=slope)
+
+
 @translates("_prelu_kernel_backward")
 def _prelu_backward(ops: Ops, grad_output: Value, self: Value, weight: Value) -> Any:
     """Autograd sums the weight's."""

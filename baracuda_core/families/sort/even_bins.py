@@ -50,4 +50,10 @@ def plan(p: Builder, sku: Sku, input: Ref, bins: int, min: float, max: float, ou
 
     name = f"Even<{input.dtype.ctype}, {bound.ctype}, {real.ctype}>"
     binner = Binner(name, lambda: struct(samples, bounds, bins), on_host)
-    p.copy(output, tally(p, sku, binner, input.size, bins, None))
+    values = {
+        "count": tally(p, sku, binner, input.size, bins, None),
+        "low": ends[0],
+        "high": ends[1],
+    }
+    formula = "count if isfinite(low) and isfinite(high) else nan" if bound.inexact else "count"
+    elementwise(p, formula, output, bound, **values)

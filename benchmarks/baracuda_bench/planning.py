@@ -72,7 +72,7 @@ def planned(workload: Workload) -> Planned:
     with (
         place as backend,
         patch.object(backend, "program", noted),
-        patch.object(TORCH, "item", lambda _: _COUNT),
+        patch.object(TORCH, "item", lambda *_: _COUNT),
     ):
         try:
             case = workload.build()

@@ -142,7 +142,7 @@ def test_complex_on_the_cuts_and_at_the_ends(name, dtype, rtol, device):
 @pytest.mark.parametrize("name", ["sinh", "cosh", "asin", "acos", "asinh", "acosh", "atanh"])
 def test_complex_where_one_part_is_nan(name, device):
     """C leaves the other part's sign open."""
-    parts = torch.tensor([0, 1, math.inf, math.nan], dtype=torch.float64)
+    parts = torch.tensor([0, 1, 1e30, math.inf, math.nan], dtype=torch.float64)
     z = torch.view_as_complex(torch.cartesian_prod(parts, parts))
     with np.errstate(all="ignore"):
         expected = torch.as_tensor(COMPLEX_REFERENCES[name](z.numpy()))

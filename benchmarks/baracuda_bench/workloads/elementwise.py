@@ -46,6 +46,11 @@ def swiglu() -> Case:
     return Case((randn(8192, 28672),), bt.swiglu, {"torch eager": _gated(F.silu)})
 
 
+def _clamped_gate(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    u = a.clamp(max=7)
+    return u * torch.sigmoid(1.702 * u) * (b.clamp(-7, 7) + 1)
+
+
 def _population_count(x: torch.Tensor) -> torch.Tensor:
     x = x - (x >> 1 & 0x55555555)
     x = (x & 0x33333333) + (x >> 2 & 0x33333333)
@@ -88,6 +93,7 @@ SWEEP_PEERS: dict[str, Function] = {
     "betainc": _betainc_in_jax,
     "bitcast_convert_type": lambda x, dtype: x.unsqueeze(-1).view(dtype).clone(),
     "cbrt": lambda x: x.abs().pow(1 / 3).copysign(x),
+    "clamped_silu_mul": _clamped_gate,
     "clz": lambda x: torch.where(x < 0, 0, 32 - x.float().frexp().exponent),
     "conj": torch.conj_physical,
     "cube": lambda x: x**3,

@@ -37,7 +37,7 @@ def _reflected(*shape: int) -> Inputs:
 
 
 def _lu(*shape: int) -> Inputs:
-    return tuple(torch.linalg.lu_factor(*_general(*shape)))
+    return tuple(torch.linalg.lu_factor_ex(*_general(*shape))[:2])
 
 
 def _lu_system(*shape: int) -> Inputs:
@@ -45,11 +45,11 @@ def _lu_system(*shape: int) -> Inputs:
 
 
 def _ldl_system(*shape: int) -> Inputs:
-    return *torch.linalg.ldl_factor(*_positive(*shape)), _system(*shape)[1]
+    return *torch.linalg.ldl_factor_ex(*_positive(*shape))[:2], _system(*shape)[1]
 
 
 def _cholesky(*shape: int) -> Inputs:
-    return (torch.linalg.cholesky(*_positive(*shape)),)
+    return (torch.linalg.cholesky_ex(*_positive(*shape))[0],)
 
 
 def _cholesky_system(*shape: int) -> Inputs:

@@ -71,8 +71,8 @@ BC_INLINE Complex<T> exp2(Complex<T> z) {
 template <class T>
 BC_INLINE Complex<T> expm1(Complex<T> z) {
   if (!(fabs(z.re) < 1)) return exp(z) - Complex<T>(1);
-  T half = sin(z.im / 2);
-  return {expm1(z.re) * cos(z.im) - 2 * half * half, exp(z.re) * sin(z.im)};
+  T half = sin(z.im / 2);  // the sum below is +0 at -0, as the array API asks
+  return {expm1(z.re) * cos(z.im) + (0 - 2 * half * half), exp(z.re) * sin(z.im)};
 }
 
 template <class T>
@@ -162,6 +162,7 @@ BC_INLINE Complex<T> acosh(Complex<T> z) {
 template <class T>
 BC_INLINE Complex<T> atanh(Complex<T> z) {
   if (isnan(z.im)) return {z.re == 0 || isinf(z.re) ? copysign(T(0), z.re) : z.im, z.im};
+  if (isnan(z.re) && isfinite(z.im)) return {z.re, z.re};
   if (analytic::is_huge(z))
     return {isinf(z) ? 0 : z.re / abs(z) / abs(z), copysign(T(analytic::kHalfPi), z.im)};
   T x = fabs(z.re), y = z.im;

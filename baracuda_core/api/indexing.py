@@ -37,17 +37,17 @@ def _is_mask(item: Any) -> bool:
 class Indexer:
     """For a bc.Tensor, whose views are addresses and strides."""
 
-    def __init__(self, x: Any, index: Any, ints_are_arrays: bool = True) -> None:
+    def __init__(self, x: Any, index: Any, numpy_like: bool = True) -> None:
         """If the arrays are not neighbours, the axes that they give come first. To NumPy an int is
         one of them, and to PyTorch it is not."""
-        self.x = x
+        self.x, self.numpy_like = x, numpy_like
         items = [*map(self._item, index if type(index) is tuple else (index,))]
         self.basic: list[Any] = []
         self.arrays: list[Any] = []
         self.axes: list[int] = []  # of the view, which the arrays address
         self._parse(items)
         if self.arrays:
-            items = items if ints_are_arrays else [item for item in items if not is_int(item)]
+            items = items if numpy_like else [item for item in items if not is_int(item)]
             places = [i for i, item in enumerate(items) if _is_array(item) or is_int(item)]
             self.first = self.axes[0] if places[-1] - places[0] < len(places) else 0
 
@@ -59,6 +59,10 @@ class Indexer:
 
     def tensor(self, data: Any, dtype: Any = None) -> Any:
         return asarray(data, dtype=dtype, device=self.x.device)
+
+    def from_uint8(self, item: Any) -> Any:
+        """Indices to NumPy, and a mask to PyTorch."""
+        return self.call("astype", item, dtypes.int32 if self.numpy_like else dtypes.bool_)
 
     def view(self) -> Any:
         x, shape, strides, offset = self.x, [], [], 0
@@ -136,7 +140,7 @@ class Indexer:
             return self.tensor(item, dtypes.int64)
         if hasattr(type(item), "__dlpack__") or isinstance(item, (*NUMBERS, list, tuple, range)):
             if not dtype_of(item := self.tensor(item)).inexact:
-                return item
+                return self.from_uint8(item) if dtype_of(item) is dtypes.uint8 else item
         elif hasattr(item, "__index__"):
             return operator.index(item)
         found = getattr(item, "dtype", type(item).__name__)

@@ -22,6 +22,10 @@ class TracedIndexer(Indexer):
             return self.call("full", (), data, device=self.x.device)
         return self.x.trace.traced(data)
 
+    def from_uint8(self, item: Any) -> Any:
+        """A scalar function reads one element, which no mask can choose."""
+        return item if item.trace.functions.is_scalar(item) else super().from_uint8(item)
+
     def view(self) -> Any:
         x, d = self.x, 0
         for item in self.basic:

@@ -31,6 +31,7 @@ INDICES = [
     np.s_[np.zeros((4, 0), bool)],
     np.s_[:, np.array(True)],
     np.s_[np.array(False), 1],
+    np.s_[np.array([3, 0, 1], "uint8")],
 ]
 
 
@@ -129,6 +130,17 @@ def test_in_pytorch_its_rule_holds_and_gradients_flow():
     ours, theirs, cotangent = bt.fuse(run)(x, rows), run(x, rows), torch.randn(4, 5, 6)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(y, x, cotangent) for y in (ours, theirs)))
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+def test_in_pytorch_uint8_is_a_mask():
+    def run(x, mask):
+        y = x * 2
+        y[mask] = -x[mask]
+        return y, x[mask]
+
+    x, mask = torch.from_numpy(X), torch.tensor([1, 0, 0, 1], dtype=torch.uint8)
+    torch.testing.assert_close(bt.fuse(run)(x, mask), run(x, mask))
 
 
 def test_a_reversed_view_is_exported_as_a_copy():

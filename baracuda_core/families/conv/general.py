@@ -142,9 +142,7 @@ def convolve1d(
     dtype = dtypes.promote_types(
         *(dtypes.int64 if x.dtype is dtypes.uint64 else x.dtype for x in (a, v))
     )
-    if not dtype.inexact:
-        dtype = dtypes.float64 if dtype.itemsize == 8 else dtypes.float32
-    dtype = _result_dtype(dtype, preferred_element_type)
+    dtype = _result_dtype(dtype.inexact_of_size, preferred_element_type)
     a, v = (x.to(dtype).reshape(1, 1, x.size) for x in ((v, a) if a.size < v.size else (a, v)))
     padding = {"full": [(v.size - 1,) * 2], "same": "SAME_LOWER", "valid": "VALID"}[mode]
     made = ops.conv_general_dilated(a, ops.flip(v, 2), 1, padding, precision=precision)

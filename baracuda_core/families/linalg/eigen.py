@@ -14,7 +14,6 @@ from baracuda_core.families.linalg.matrices import (
     identity,
     square,
     workspace,
-    zeros_like,
 )
 from baracuda_core.families.linalg.status import (
     NO_CONVERGENCE,
@@ -89,7 +88,7 @@ def hermitian_values_gradient(grad: Value, eigenvectors: Value) -> Value:
 def hermitian_vectors_gradient(
     ops: Ops, grad_eigenvectors: Value, eigenvalues: Value, eigenvectors: Value
 ) -> Any:
-    still = zeros_like(eigenvalues)
+    still = ops.zeros_like(eigenvalues)
     return hermitian_gradient(ops, still, grad_eigenvectors, eigenvalues, eigenvectors)
 
 
@@ -137,4 +136,4 @@ def values_gradient(ops: Ops, grad: Value, eigenvectors: Value) -> Any:
 def vectors_gradient(
     ops: Ops, grad_eigenvectors: Value, eigenvalues: Value, eigenvectors: Value
 ) -> Any:
-    return gradient(ops, zeros_like(eigenvalues), grad_eigenvectors, eigenvalues, eigenvectors)
+    return gradient(ops, ops.zeros_like(eigenvalues), grad_eigenvectors, eigenvalues, eigenvectors)

@@ -82,11 +82,6 @@ def identity(ops: Ops, like: Spec, rows: int, columns: int | None = None) -> Val
     return eye
 
 
-def zeros_like(x: Value) -> Value:
-    zeros: Value = x.ops.zeros(x.shape, dtype=x.dtype, device=x.device)
-    return zeros
-
-
 @contextmanager
 def without_tf32(p: Builder) -> Iterator[None]:
     """Allowing TF32 is about a model's products, not about those inside a solver."""

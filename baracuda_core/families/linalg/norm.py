@@ -73,7 +73,7 @@ def condition(ops: Ops, A: Value, arguments: dict[str, Any]) -> Any:
         S = ops.linalg_svdvals(A)
         if ord == "nuc":
             return ops.sum(S, -1) * ops.sum(1 / S, -1)
-        greatest, least = (S.narrow(-1, k, 1).squeeze(-1) for k in (0, min(m, n) - 1))
+        greatest, least = (ops.select(S, -1, k) for k in (0, min(m, n) - 1))
         return greatest / least if ord == 2 else least / greatest
     inverse, info = ops.linalg_inv_ex(A)
     norms = {name: ops.linalg_matrix_norm(x, ord) for name, x in (("a", A), ("b", inverse))}

@@ -7,7 +7,7 @@ from baracuda_core.backends.ref import Ref
 from baracuda_core.base.spec import Spec
 from baracuda_core.base.value import Ops, Value
 from baracuda_core.families import checks
-from baracuda_core.families.linalg.matrices import column_major, grid, identity, sides, zeros_like
+from baracuda_core.families.linalg.matrices import column_major, grid, identity, sides
 from baracuda_core.families.linalg.status import NO_CONVERGENCE, raise_for, require_finite
 from baracuda_core.schedules.formulas import elementwise
 
@@ -95,4 +95,4 @@ def values_gradient(grad: Value, U: Value, Vh: Value) -> Value:
 def vectors_gradient(
     ops: Ops, grad_U: Value, grad_Vh: Value, output: Value, U: Value, Vh: Value
 ) -> Any:
-    return gradient(ops, grad_U, zeros_like(output), grad_Vh, U, output, Vh)
+    return gradient(ops, grad_U, ops.zeros_like(output), grad_Vh, U, output, Vh)

@@ -5,6 +5,7 @@ from typing import Any
 from baracuda_core.backends.builder import Builder
 from baracuda_core.backends.ref import Ref
 from baracuda_core.base import dtypes, geometry
+from baracuda_core.base.dtypes import DType
 from baracuda_core.base.errors import require
 from baracuda_core.base.geometry import Shape
 from baracuda_core.base.spec import Spec
@@ -52,26 +53,25 @@ def _corners(y: Value, x: Value | None, dx: Any, axis: int) -> dict[str, Any]:
     return {**heights, "dx": None, "start": start, "end": end}
 
 
-def _areas(ops: Ops, y: Value, x: Value | None, dx: Any, dim: int) -> Any:
-    wide = infer(y, x, dx, dim).dtype.wide
+def _areas(ops: Ops, y: Value, x: Value | None, dx: Any, axis: int, wide: DType) -> Any:
     x, dx = x and x.to(x.dtype.wide), dx.to(wide) if isinstance(dx, Value) else dx
-    return ops.map(_AREA, wide, **_corners(y.to(wide), x, dx, _from_end(y, dim)))
+    return ops.map(_AREA, wide, **_corners(y.to(wide), x, dx, axis))
 
 
 def total(ops: Ops, y: Value, x: Value | None, dx: Any, dim: int) -> Any:
     dtype, axis = infer(y, x, dx, dim).dtype, _from_end(y, dim)
     if x or y.shape[axis] == 0:
-        return ops.sum(_areas(ops, y, x, dx, dim), axis).to(dtype)
+        return ops.sum(_areas(ops, y, x, dx, axis, dtype.wide), axis).to(dtype)
     # Evenly spaced points are read once, in aligned packs: all count in full but the two ends.
     y = y.to(dtype.wide)
-    first, last = (y.narrow(axis, at, 1).squeeze(axis) for at in (0, y.shape[axis] - 1))
+    first, last = (ops.select(y, axis, at) for at in (0, -1))
     inner = ops.sum(y, axis) - (first + last) / 2
     return (inner if dx is None else inner * dx).to(dtype)
 
 
 def running(ops: Ops, y: Value, x: Value | None, dx: Any, dim: int) -> Any:
-    sums = ops.cumsum(_areas(ops, y, x, dx, dim), _from_end(y, dim))
-    return sums.to(infer(y, x, dx, dim).dtype)
+    dtype, axis = infer(y, x, dx, dim).dtype, _from_end(y, dim)
+    return ops.cumsum(_areas(ops, y, x, dx, axis, dtype.wide), axis).to(dtype)
 
 
 def plan_running(p: Builder, y: Ref, x: Ref | None, dx: Any, dim: int, output: Ref) -> None:

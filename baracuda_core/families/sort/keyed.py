@@ -13,7 +13,7 @@ def lexsort(ops: Ops, keys: list[Value] | Value, axis: int) -> Any:
         checks.min_rank(1, keys=keys)
         if keys.shape[0] == 0:
             raise checks.bad_shape("keys", keys, "hold at least one key")
-        keys = [keys.narrow(0, k, 1).squeeze(0) for k in range(keys.shape[0])]
+        keys = [ops.select(keys, 0, k) for k in range(keys.shape[0])]
     geometry.axis(axis, keys[0].ndim)
     order = None
     for key in keys:
